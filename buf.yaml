@@ -1,0 +1,6 @@
+version: v2
+modules:
+  - path: proto
+lint:
+  use:
+    - STANDARD

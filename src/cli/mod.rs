@@ -1,0 +1,188 @@
+//! The command line. Exit status: 0 fine, 1 bad news, 2 wrong use or cannot tell.
+
+mod audit;
+mod blocks;
+mod check;
+mod dlq;
+mod follow;
+mod output;
+mod publish;
+#[cfg(test)]
+mod reference;
+mod retire;
+mod status;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::{Format, Output};
+use crate::{
+    k8s::{KubeError, KubeSettings},
+    nats::{
+        NatsError,
+        connect::{ConnectError, NatsSettings},
+    },
+    telemetry::logs::{LogSettings, Telemetry},
+    webhook, worker,
+};
+
+/// Makes content publishes live on every pod of a deco site, and says what happened
+#[derive(Parser)]
+#[command(name = "decocast", version, max_term_width = 120)]
+#[command(after_help = "Example:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --wait\n\n\
+                        Exit status: 0 fine, 1 the answer is bad news, 2 wrong use or cannot tell")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How answers are printed
+    #[arg(short, long, env = "DECOCAST_OUTPUT", global = true, default_value = "text", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    nats: NatsSettings,
+    #[command(flatten)]
+    kube: KubeSettings,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a worker
+    #[command(after_help = "Example:\n  decocast run --cluster eks --nats nats://nats:4222")]
+    Run {
+        #[command(flatten)]
+        settings: worker::Settings,
+        #[command(flatten)]
+        logs: LogSettings,
+    },
+    /// Publish content to a site
+    #[command(after_help = "Examples:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --commit 9f2c1ab --wait\n  \
+                            decocast publish sites-acme/k3x9f2 --from 41")]
+    Publish(publish::Args),
+    /// Show the last publish per target and cluster
+    #[command(after_help = "Examples:\n  decocast status\n  decocast status sites-acme/k3x9f2 --history")]
+    Status(status::Args),
+    /// Ask each cluster whether a site can take a hot swap, and what its pods serve
+    #[command(after_help = "Example:\n  decocast check sites-acme/k3x9f2")]
+    Check(check::Args),
+    /// List the revisions whose next publish would fail
+    #[command(after_help = "Example:\n  decocast audit -n sites-acme")]
+    Audit(audit::Args),
+    /// List, show, replay or discard dead letters
+    #[command(subcommand, after_help = "Example:\n  decocast dlq list --reason MissingReloadToken")]
+    Dlq(dlq::Command),
+    /// Remove a cluster whose workers have been stopped for good
+    #[command(after_help = "Example:\n  decocast retire eks-old --yes")]
+    Retire(retire::Args),
+    /// Serve an admission webhook that warns about Services without a reload token
+    #[command(after_help = "Example:\n  decocast webhook --tls-cert tls.crt --tls-key tls.key")]
+    Webhook {
+        #[command(flatten)]
+        settings: webhook::Settings,
+        #[command(flatten)]
+        logs: LogSettings,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(decocast completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ended. The worst of several is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Fine,
+    CannotTell,
+    BadNews,
+}
+
+/// Why a command could not give its answer, and what to do about it.
+#[derive(Debug)]
+struct Failure(String);
+
+type Outcome = Result<Status, Failure>;
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self(message)
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<KubeError> for Failure {
+    fn from(error: KubeError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<NatsError> for Failure {
+    fn from(error: NatsError) -> Self {
+        Self(match &error {
+            NatsError::NoResponders(subject) if subject.starts_with("$JS.") => {
+                "JetStream is not enabled on this NATS server or account: start the server with -js".into()
+            }
+            _ if error.is_missing_stream() || matches!(error, NatsError::NoResponders(_)) => {
+                "decocast's streams do not exist: start a worker with `decocast run --cluster NAME`, or check --prefix"
+                    .into()
+            }
+            _ => error.to_string(),
+        })
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let outcome = tokio::runtime::Runtime::new().map_err(|error| Failure(error.to_string())).and_then(|runtime| {
+        let outcome = runtime.block_on(traced(cli));
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        outcome
+    });
+    ExitCode::from(match outcome {
+        Ok(Status::Fine) => 0,
+        Ok(Status::BadNews) => 1,
+        Ok(Status::CannotTell) => 2,
+        Err(Failure(message)) => {
+            output::note(&format!("error: {message}"));
+            2
+        }
+    })
+}
+
+async fn traced(cli: Cli) -> Outcome {
+    let logs = match &cli.command {
+        Command::Run { logs, .. } | Command::Webhook { logs, .. } => Some(logs),
+        _ => None,
+    };
+    let telemetry = Telemetry::start(logs)?;
+    let outcome = dispatch(cli).await;
+    telemetry.finish().await;
+    outcome
+}
+
+async fn dispatch(Cli { command, output, nats, kube }: Cli) -> Outcome {
+    let out = Output::new(output);
+    let outcome = match command {
+        Command::Run { settings, .. } => Ok(worker::run(settings, &nats, &kube).await.map(|()| Status::Fine)?),
+        Command::Webhook { settings, .. } => Ok(webhook::run(settings).await.map(|()| Status::Fine)?),
+        Command::Publish(args) => publish::run(args, &nats, &out).await,
+        Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
+        Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
+        Command::Audit(args) => audit::run(args, &kube.connect(None).await?, &out).await,
+        Command::Dlq(command) => dlq::run(command, &nats.connect().await?, &out).await,
+        Command::Retire(args) => retire::run(args, &nats.connect().await?, &out).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "decocast", &mut script);
+            out.write(&String::from_utf8_lossy(&script));
+            Ok(Status::Fine)
+        }
+    };
+    out.finish().and(outcome)
+}

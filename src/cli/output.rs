@@ -1,0 +1,164 @@
+//! Printing. Text from pods and events is escaped on the way out, and a closed pipe is no error.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use super::Failure;
+use crate::{
+    domain::{
+        text::{clean, steers},
+        time::Millis,
+    },
+    wire::proto::{Outcome, PodResult, PodState},
+};
+
+const LONGEST_LINE: usize = 4000;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub struct Output {
+    format: Format,
+    failed: OnceLock<io::Error>,
+}
+
+impl Output {
+    pub fn new(format: Format) -> Self {
+        Self { format, failed: OnceLock::new() }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    /// Writes as it is, so the text must be our own.
+    pub fn write(&self, text: &str) {
+        if self.failed.get().is_none()
+            && let Err(error) = io::stdout().write_all(text.as_bytes())
+        {
+            let _ = self.failed.set(error);
+        }
+    }
+
+    pub fn finish(self) -> Result<(), Failure> {
+        match self.failed.into_inner().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            Some(error) => Err(format!("cannot write the output: {error}").into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Prints in text format only.
+    pub fn line(&self, text: &str) {
+        if !self.is_json() {
+            self.write(&format!("{}\n", clean(text, LONGEST_LINE)));
+        }
+    }
+
+    /// Prints in text format only, and nothing without rows.
+    pub fn table<const N: usize>(&self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        if self.is_json() {
+            return;
+        }
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header).set_content_arrangement(ContentArrangement::Dynamic);
+        table.add_rows(
+            rows.into_iter().map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { clean(&cell, 400) })),
+        );
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        if !table.is_empty() {
+            self.write(&format!("{}\n", table.trim_fmt()));
+        }
+    }
+
+    /// Prints in JSON format only.
+    pub fn json(&self, value: &impl Serialize) {
+        if !self.is_json() {
+            return;
+        }
+        let mut safe = String::new();
+        for c in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
+            // JSON itself escapes only the ASCII controls.
+            if c != '\n' && steers(c) { safe += &format!("\\u{:04x}", u32::from(c)) } else { safe.push(c) }
+        }
+        self.write(&(safe + "\n"));
+    }
+
+    pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult>) {
+        let row = |pod: &PodResult| {
+            let state = match pod.state() {
+                PodState::Delivered => "delivered",
+                PodState::Skipped => "skipped",
+                PodState::RateLimited => "rate limited",
+                PodState::Failed => "failed",
+                PodState::Unspecified => "unknown",
+            };
+            [pod.name.clone(), state.into(), pod.cause.clone(), unless_zero(pod.http_status), pod.attempts.to_string()]
+        };
+        self.table(["POD", "STATE", "CAUSE", "HTTP", "ATTEMPTS"], pods.map(row));
+    }
+}
+
+/// For the person at the terminal, beside the answer.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", clean(text, LONGEST_LINE));
+}
+
+/// Shown on a terminal only.
+pub fn progress(length: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length).with_style(style.progress_chars("=> "))
+}
+
+/// Asks before something that cannot be undone.
+pub fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(format!("{question} There is no terminal to ask on: add --yes").into());
+    }
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).map_err(|error| error.to_string())?;
+    let agreed = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
+    if agreed { Ok(()) } else { Err("not confirmed, so nothing was changed".to_owned().into()) }
+}
+
+pub fn unless_zero(number: u32) -> String {
+    if number == 0 { String::new() } else { number.to_string() }
+}
+
+pub fn outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Delivered => "delivered",
+        Outcome::Superseded => "superseded",
+        Outcome::DeadLettered => "dead-lettered",
+        Outcome::Retrying => "retrying",
+        Outcome::Deferred => "deferred",
+        Outcome::Unspecified => "unknown",
+    }
+}
+
+pub fn now() -> Millis {
+    jiff::Timestamp::now().into()
+}
+
+/// In the largest unit that fits twice: "90s", "5m", "3d".
+pub fn rough(span: Duration) -> String {
+    let seconds = span.as_secs();
+    let unit = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= 2 * size);
+    let (size, letter) = unit.unwrap_or((1, 's'));
+    format!("{}{letter}", seconds / size)
+}

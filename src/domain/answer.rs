@@ -1,0 +1,81 @@
+//! What a pod's answer means.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    pod::{Pod, Token},
+    reason::Cause,
+};
+
+/// What one HTTP request came to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evidence {
+    Response {
+        status: u16,
+        html: bool,
+        retry_after: Option<Duration>,
+    },
+    /// No connection was made, so nothing was sent.
+    Refused,
+    ConnectTimeout,
+    Broken,
+    Timeout,
+}
+
+/// What one attempt on one pod came to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    /// `None` when the pod confirmed the content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    pub status: u16,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+    /// Content was sent and never answered: it may still land.
+    #[serde(skip)]
+    pub abandoned: bool,
+}
+
+impl Answer {
+    pub fn of_upload(evidence: Evidence, pod: &Pod) -> Self {
+        Self { abandoned: evidence == Evidence::Timeout, ..classify(evidence, pod) }
+    }
+
+    /// `None` when the probe was let in. That confirms nothing: the content has yet to be sent.
+    pub fn of_probe(evidence: Evidence, pod: &Pod) -> Option<Self> {
+        Some(classify(evidence, pod)).filter(|answer| answer.cause.is_some() && answer.status != 400)
+    }
+
+    /// A pod that refuses an upload breaks it, so the probe that follows says what the refusal was.
+    pub fn of_broken_upload(probe: Evidence, pod: &Pod) -> Self {
+        Self::of_probe(probe, pod).filter(|answer| answer.status != 0).unwrap_or(classify(Evidence::Broken, pod))
+    }
+}
+
+fn classify(evidence: Evidence, pod: &Pod) -> Answer {
+    let silent = |cause: Cause| (Some(if pod.ready { cause } else { Cause::NotReady }), 0, None);
+    let (cause, status, retry_after) = match evidence {
+        Evidence::Refused => silent(Cause::ConnectionRefused),
+        Evidence::Broken => silent(Cause::ConnectionBroken),
+        Evidence::Timeout | Evidence::ConnectTimeout => silent(Cause::Timeout),
+        Evidence::Response { status, html, retry_after } => (of_status(status, html, &pod.token), status, retry_after),
+    };
+    Answer { cause, status, retry_after, abandoned: false }
+}
+
+fn of_status(status: u16, html: bool, token: &Token) -> Option<Cause> {
+    Some(match (status, token) {
+        (200..=299, _) if html => Cause::NotReloadRoute,
+        (200..=299, _) => return None,
+        (300..=399, _) => Cause::Redirected,
+        (401, Token::Missing) => Cause::MissingReloadToken,
+        (401, Token::Unreadable) => Cause::TokenUnreadable,
+        (401, Token::Readable(_)) => Cause::TokenRejected,
+        (429, _) => Cause::RateLimited,
+        (408, _) => Cause::Timeout,
+        (500..=599, _) => Cause::ServerError,
+        _ => Cause::Rejected,
+    })
+}

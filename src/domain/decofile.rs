@@ -1,0 +1,65 @@
+//! The Decofile resource, and whether it still stands for an event.
+
+use serde::{Deserialize, Serialize};
+
+/// Where the operator keeps the content that new pods boot from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    ConfigMap {
+        name: String,
+    },
+    Url {
+        url: Option<String>,
+        sha256: Option<String>,
+    },
+    /// `tanstack-kv`: the site has no pods to notify.
+    Podless,
+}
+
+#[derive(Clone, Debug)]
+pub struct Decofile {
+    pub uid: String,
+    pub generation: i64,
+    pub resource_version: String,
+    pub deployment_id: String,
+    pub commit: Option<String>,
+    pub stored_commit: Option<String>,
+    pub storage: Storage,
+    /// Kept whole, because a patch must write the other writers' conditions back as they are.
+    pub conditions: Vec<serde_json::Value>,
+}
+
+/// The Decofile that an event met.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Met {
+    pub uid: String,
+    /// Its generation when it first matched the event. `None` until it does.
+    pub generation: Option<i64>,
+}
+
+impl Met {
+    /// Whether the Decofile matched the event, and has since changed or been deleted.
+    pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
+        let Some(generation) = self.generation else { return false };
+        match now.filter(|decofile| decofile.uid == self.uid) {
+            None => true,
+            Some(decofile) => decofile.names(commit).map_or(decofile.generation != generation, |same| !same),
+        }
+    }
+}
+
+impl Decofile {
+    /// Whether the spec names `commit`. `None` unless both sides have one.
+    pub fn names(&self, commit: &str) -> Option<bool> {
+        self.commit.as_deref().filter(|_| !commit.is_empty()).map(|own| own == commit)
+    }
+
+    /// Whether the stored copy is known to be of another commit than the spec and the event agree on.
+    pub fn stores_another(&self, commit: &str) -> bool {
+        self.names(commit).is_some() && self.stored_commit.as_deref() != Some(commit)
+    }
+
+    pub fn meet(&self, commit: &str) -> Met {
+        Met { uid: self.uid.clone(), generation: (self.names(commit) != Some(false)).then_some(self.generation) }
+    }
+}

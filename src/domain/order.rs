@@ -1,0 +1,115 @@
+//! Which of two events is newer.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::time::Millis;
+
+/// An event's place: the incarnation of the publish stream, then its sequence there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Order {
+    pub epoch: u64,
+    pub sequence: u64,
+}
+
+/// One run of an event. A replay ranks just above its original, and below every later event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Rank {
+    pub order: Order,
+    pub replay: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a place in the publish order")]
+pub struct BadOrder;
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.epoch, self.sequence)
+    }
+}
+
+impl FromStr for Order {
+    type Err = BadOrder;
+
+    fn from_str(text: &str) -> Result<Self, BadOrder> {
+        let (epoch, sequence) = text.split_once('.').ok_or(BadOrder)?;
+        Ok(Self { epoch: epoch.parse().map_err(|_| BadOrder)?, sequence: sequence.parse().map_err(|_| BadOrder)? })
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.order, self.replay)
+    }
+}
+
+impl FromStr for Rank {
+    type Err = BadOrder;
+
+    fn from_str(text: &str) -> Result<Self, BadOrder> {
+        let (order, replay) = text.rsplit_once('.').ok_or(BadOrder)?;
+        Ok(Self { order: order.parse()?, replay: replay.parse().map_err(|_| BadOrder)? })
+    }
+}
+
+impl From<Rank> for String {
+    fn from(rank: Rank) -> Self {
+        rank.to_string()
+    }
+}
+
+impl TryFrom<String> for Rank {
+    type Error = BadOrder;
+
+    fn try_from(text: String) -> Result<Self, BadOrder> {
+        text.parse()
+    }
+}
+
+/// The epoch of the publish stream, with the creation time by which that stream is recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub epoch: u64,
+    pub created: Millis,
+}
+
+impl Epoch {
+    /// The epoch of a stream that says it was `created` then, and whose oldest message is from `oldest`.
+    ///
+    /// A server can report a later creation time after a restart. Messages from before that time show
+    /// that the stream is the same, and a new epoch would let them outrank their successors.
+    pub fn of(known: Option<Self>, created: Millis, oldest: Option<Millis>) -> Self {
+        let by_time = u64::try_from(created.0).unwrap_or(0);
+        match known {
+            None => Self { epoch: by_time, created },
+            Some(known) if known.created == created || oldest.is_some_and(|oldest| oldest < created) => {
+                Self { created, ..known }
+            }
+            Some(known) => Self { epoch: by_time.max(known.epoch.saturating_add(1)), created },
+        }
+    }
+}
+
+/// How far a cluster has finished the stream. It outlives the cluster's consumer.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub epoch: u64,
+    pub finished: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recreated_stream_gets_a_new_epoch_and_it_is_always_higher() {
+        let first = Epoch::of(None, Millis(1000), None);
+        assert_eq!(Epoch::of(Some(first), Millis(1000), Some(Millis(1500))).epoch, 1000);
+        assert_eq!(Epoch::of(Some(first), Millis(2000), Some(Millis(1500))).epoch, 1000);
+        assert_eq!(Epoch::of(Some(first), Millis(2000), Some(Millis(2500))).epoch, 2000);
+        assert_eq!(Epoch::of(Some(first), Millis(500), None).epoch, 1001);
+    }
+}

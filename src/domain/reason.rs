@@ -1,0 +1,125 @@
+//! The public words for what happened.
+
+use serde::{Deserialize, Serialize};
+
+super::words! {
+    /// Why an event ended, or still waits.
+    Reason {
+        NotificationSucceeded,
+        Superseded,
+        RateLimited,
+        InvalidEvent,
+        KubernetesUnavailable,
+        DecofileNotFound,
+        CommitMismatch,
+        ContentUnavailable,
+        MissingReloadToken,
+        NotificationFailed,
+    }
+}
+
+impl Reason {
+    /// The outcome of an event that waits for this reason, if one can.
+    pub fn waiting(self) -> Option<Outcome> {
+        match self {
+            Self::RateLimited | Self::CommitMismatch => Some(Outcome::Deferred),
+            Self::KubernetesUnavailable
+            | Self::DecofileNotFound
+            | Self::ContentUnavailable
+            | Self::NotificationFailed => Some(Outcome::Retrying),
+            Self::NotificationSucceeded | Self::Superseded | Self::InvalidEvent | Self::MissingReloadToken => None,
+        }
+    }
+
+    /// The outcome of an event that ends for this reason.
+    pub fn ending(self) -> Outcome {
+        match self {
+            Self::NotificationSucceeded => Outcome::Delivered,
+            Self::Superseded => Outcome::Superseded,
+            _ => Outcome::DeadLettered,
+        }
+    }
+
+    pub fn of_dead_letters() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|reason| reason.ending() == Outcome::DeadLettered)
+    }
+}
+
+super::words! {
+    /// Why a pod does not have the content.
+    Cause {
+        NotRunning,
+        NoAddress,
+        Terminating,
+        NotReady,
+        RateLimited,
+        MissingReloadToken,
+        TokenRejected,
+        TokenUnreadable,
+        Timeout,
+        ConnectionRefused,
+        ConnectionBroken,
+        ServerError,
+        Rejected,
+        Redirected,
+        NotReloadRoute,
+    }
+}
+
+impl Cause {
+    pub fn state(self) -> PodState {
+        match self {
+            Self::NotRunning | Self::NoAddress | Self::Terminating | Self::NotReady => PodState::Skipped,
+            Self::RateLimited => PodState::RateLimited,
+            _ => PodState::Failed,
+        }
+    }
+
+    /// Whether the same pod may do better next time.
+    pub fn passes(self) -> bool {
+        matches!(
+            self,
+            Self::RateLimited | Self::Timeout | Self::ConnectionRefused | Self::ConnectionBroken | Self::ServerError
+        )
+    }
+}
+
+/// In the order in which results list pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodState {
+    Failed,
+    RateLimited,
+    Skipped,
+    Delivered,
+}
+
+impl PodState {
+    pub fn of(cause: Option<Cause>) -> Self {
+        cause.map_or(Self::Delivered, Cause::state)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Delivered,
+    Superseded,
+    DeadLettered,
+    Retrying,
+    Deferred,
+}
+
+impl Outcome {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Retrying | Self::Deferred)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Superseded => "superseded",
+            Self::DeadLettered => "dead_lettered",
+            Self::Retrying => "retrying",
+            Self::Deferred => "deferred",
+        }
+    }
+}

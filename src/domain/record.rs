@@ -1,0 +1,257 @@
+//! What a cluster remembers about one target. Every change to it is stored by compare-and-swap.
+//!
+//! Any worker may raise the head or report an abandoned request. The rest belongs to the lease holder.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    decofile::Met,
+    lane::{Doubt, Lane},
+    lease::{Lease, Watched},
+    order::Rank,
+    pod::{Census, Pod},
+    policy::Policy,
+    time::Millis,
+    verdict::Verdict,
+};
+
+/// How to acknowledge an event, from any worker.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub subject: String,
+    /// When its consumer was created. To a later consumer the same subject means another delivery.
+    pub consumer: Millis,
+}
+
+/// An event without its content: all that is needed to report on it and to find it again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub rank: Rank,
+    pub id: String,
+    pub commit: String,
+    /// Empty until the content has been read.
+    pub revision: String,
+    pub published_at: Millis,
+    pub traceparent: String,
+    pub receipt: Receipt,
+    /// The dead letter that it replays.
+    pub letter: Option<u64>,
+    pub met: Met,
+}
+
+impl Event {
+    pub fn trace_id(&self) -> &str {
+        self.traceparent.split('-').nth(1).unwrap_or("")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Open,
+    /// It will be dead-lettered with this verdict, by whoever gets there first.
+    Condemned(Box<Verdict>),
+    /// Its final result is stored. Late and doubted pods are still served.
+    Finished,
+    /// The Decofile has moved on, so it is never sent again.
+    Retired,
+}
+
+impl Stage {
+    /// A head only ever moves forward through the stages.
+    fn step(&self) -> u8 {
+        match self {
+            Self::Open => 0,
+            Self::Condemned(_) => 1,
+            Self::Finished => 2,
+            Self::Retired => 3,
+        }
+    }
+}
+
+/// The newest valid event: the only content that pods are sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub event: Event,
+    pub stage: Stage,
+    pub give_up_at: Millis,
+    pub catch_up_until: Millis,
+    /// The fingerprint of the verdict last reported.
+    pub reported: Option<u64>,
+    /// Failures in a row that were not a pod's, and when to try again after the last.
+    pub setbacks: u32,
+    pub paused_until: Option<Millis>,
+}
+
+impl Head {
+    /// `since` is when a worker first took the event up, so that time in a backlog is not held against it.
+    pub fn new(event: Event, since: Millis, now: Millis, policy: &Policy) -> Self {
+        Self {
+            event,
+            stage: Stage::Open,
+            give_up_at: since + policy.give_up_after,
+            catch_up_until: now + policy.catch_up,
+            reported: None,
+            setbacks: 0,
+            paused_until: None,
+        }
+    }
+
+    pub fn advance(&mut self, stage: Stage) {
+        if stage.step() > self.stage.step() {
+            self.stage = stage;
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.stage == Stage::Open
+    }
+
+    pub fn has_result(&self) -> bool {
+        matches!(self.stage, Stage::Finished | Stage::Retired)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub head: Option<Head>,
+    pub lease: Option<Lease>,
+    /// What the holder may be sending, and so what a successor must doubt.
+    pub sending: Option<Doubt>,
+    /// A request that may have been abandoned at any of the pods.
+    pub suspect: Option<Doubt>,
+    pub due_at: Option<Millis>,
+    /// By pod UID.
+    pub lanes: BTreeMap<String, Lane>,
+    pub census: Census,
+    /// The condition as last seen, for the gauge while Kubernetes cannot be read.
+    pub notified: Option<bool>,
+    /// When a dead letter was last about to be stored. While unset, a delivery has none to close.
+    pub lettered_at: Option<Millis>,
+}
+
+impl Record {
+    pub fn rank(&self) -> Option<Rank> {
+        self.head.as_ref().map(|head| head.event.rank)
+    }
+
+    pub fn head_at(&mut self, rank: Rank) -> Option<&mut Head> {
+        self.head.as_mut().filter(|head| head.event.rank == rank)
+    }
+
+    /// Makes `head` the head if it is newer, and says whether it was.
+    pub fn raise(&mut self, head: Head, now: Millis) -> bool {
+        if self.rank() >= Some(head.event.rank) {
+            return false;
+        }
+        if self.lease.is_some() {
+            Doubt::add(&mut self.sending, Doubt::about(&head.event.revision));
+        }
+        self.head = Some(head);
+        self.due_at = Some(now);
+        true
+    }
+
+    /// Takes the lease if it is free or has run out, and gives the holder its own copy to work on.
+    pub fn take(&mut self, mine: Lease, watched: Option<Watched>) -> Option<Self> {
+        if self.lease.is_some_and(|held| !watched.is_some_and(|watched| watched.outlasts(&held))) {
+            return None;
+        }
+        if let Some(inherited) = self.sending.take() {
+            Doubt::add(&mut self.suspect, inherited);
+        }
+        self.lease = Some(mine);
+        self.sending = self.head.as_ref().map(|head| Doubt::about(&head.event.revision));
+        let copy = self.clone();
+        self.shelve();
+        Some(copy)
+    }
+
+    /// Stores the holder's copy over `stored`, and gives its next copy. `None` if the lease is no longer its own.
+    ///
+    /// With `release` the lease is let go until that time, unless somebody has stored news meanwhile.
+    pub fn store_in(&self, stored: &mut Self, id: u64, release: Option<Option<Millis>>) -> Option<Self> {
+        let lease = stored.lease.filter(|lease| lease.id == id)?;
+        let news = stored.rank() > self.rank() || stored.suspect.is_some();
+        let mut next = self.clone();
+        next.absorb(std::mem::take(stored));
+        next.lease = Some(Lease { beat: lease.beat.wrapping_add(1), ..lease });
+        if let Some(due_at) = release.filter(|_| !news) {
+            next.release(due_at);
+        }
+        stored.clone_from(&next);
+        if next.lease.is_some() {
+            stored.shelve();
+        }
+        Some(next)
+    }
+
+    pub fn is_held_by(&self, id: u64) -> bool {
+        self.lease.is_some_and(|lease| lease.id == id)
+    }
+
+    fn release(&mut self, due_at: Option<Millis>) {
+        self.lease = None;
+        self.sending = None;
+        self.due_at = due_at;
+    }
+
+    /// What a worker leaves behind when it stops without a proper release, or finds its lease gone.
+    pub fn abandon(&mut self, id: u64, in_flight: Option<Doubt>, now: Millis) {
+        let mut unsure = None;
+        if self.is_held_by(id) {
+            unsure = self.sending.take();
+            self.release(None);
+        }
+        for doubt in unsure.into_iter().chain(in_flight) {
+            Doubt::add(&mut self.suspect, doubt);
+        }
+        self.due_at = Some(now);
+    }
+
+    /// The holder has the suspicion in hand. It stays on record only for a successor to inherit.
+    fn shelve(&mut self) {
+        if let Some(doubt) = self.suspect.take() {
+            Doubt::add(&mut self.sending, doubt);
+        }
+    }
+
+    /// Takes into the holder's copy what others have stored meanwhile.
+    fn absorb(&mut self, stored: Self) {
+        if stored.rank() > self.rank() {
+            self.head = stored.head;
+        } else if let Some(theirs) = stored.head
+            && let Some(ours) = self.head_at(theirs.event.rank)
+        {
+            ours.advance(theirs.stage);
+        }
+        self.sending = stored.sending;
+        if let Some(doubt) = stored.suspect {
+            Doubt::add(&mut self.suspect, doubt);
+        }
+        self.lettered_at = stored.lettered_at;
+    }
+
+    /// Brings the lanes in line with the pods that exist now.
+    pub fn survey(&mut self, pods: &[Pod], head: &Head, now: Millis) {
+        let welcome = head.is_open() || now < head.catch_up_until;
+        let suspect = self.suspect.take();
+        let mut old = std::mem::take(&mut self.lanes);
+        for pod in pods {
+            let known = old.remove(&pod.uid);
+            let Some(mut lane) = known.or_else(|| welcome.then(|| Lane::new(pod))) else { continue };
+            if lane.incarnation != pod.incarnation {
+                if !welcome {
+                    continue;
+                }
+                lane = Lane { doubt: lane.doubt, ..Lane::new(pod) };
+            }
+            if let Some(doubt) = &suspect {
+                lane.suspect(doubt.clone(), &head.event.revision);
+            }
+            self.lanes.insert(pod.uid.clone(), lane);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Which Knative revisions take publishes, and whether they could accept one.
+
+use super::{
+    pod::{Pod, Token},
+    reason::Cause,
+    text::some_of,
+};
+
+#[derive(Clone, Debug)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub deployment_id: Option<String>,
+    pub template_has_id: bool,
+    pub latest_created: Option<String>,
+    /// The latest ready revision, and those that traffic is routed to.
+    pub routed: Vec<String>,
+}
+
+impl Service {
+    /// The revision whose pods lack the label, because the Service was admitted before its Decofile arrived.
+    pub fn unlabelled_revision(&self) -> Option<&str> {
+        self.latest_created.as_deref().filter(|_| self.deployment_id.is_some() && !self.template_has_id)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub namespace: String,
+    pub name: String,
+    pub service: String,
+    pub deployment_id: Option<String>,
+    pub token: Token,
+    /// Knative's `routingState` label, when it is there: false for "reserve".
+    pub routable: Option<bool>,
+    pub deleted: bool,
+}
+
+impl Revision {
+    /// The deployment id under which it takes publishes. `None` if it is retired or never took any.
+    pub fn takes_publishes<'a>(&'a self, service: Option<&'a Service>, has_pods: bool) -> Option<&'a str> {
+        let name = Some(self.name.as_str());
+        let in_use = match service {
+            Some(service) => {
+                service.latest_created.as_deref() == name
+                    || service.routed.contains(&self.name)
+                    || self.routable == Some(true)
+            }
+            None => self.routable != Some(false),
+        };
+        let inherited =
+            service.filter(|it| it.unlabelled_revision() == name).and_then(|it| it.deployment_id.as_deref());
+        self.deployment_id.as_deref().or(inherited).filter(|_| !self.deleted && (in_use || has_pods))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fitness {
+    HotSwap,
+    FullDeploy,
+    Unknown,
+}
+
+#[derive(Debug)]
+pub struct Assessment {
+    pub fitness: Fitness,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Assessment {
+    pub fn new(fitness: Fitness, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { fitness, reason, message: message.into() }
+    }
+}
+
+impl Token {
+    /// Why a reload would be refused, going by the spec alone.
+    pub fn obstacle(&self) -> Option<Cause> {
+        match self {
+            Self::Missing => Some(Cause::MissingReloadToken),
+            Self::Unreadable => Some(Cause::TokenUnreadable),
+            Self::Readable(_) => None,
+        }
+    }
+}
+
+/// Can the site take a hot swap? `pods` are its serving pods, each with the reason its probe was refused.
+pub fn assess(revisions: &[Revision], pods: &[(&Pod, Option<Cause>)]) -> Assessment {
+    let by_revision =
+        revisions.iter().map(|revision| (format!("revision {}", revision.name), revision.token.obstacle()));
+    let by_pod = pods.iter().map(|(pod, refusal)| (format!("pod {}", pod.name), pod.token.obstacle().or(*refusal)));
+    let all: Vec<(String, Option<Cause>)> = by_revision.chain(by_pod).collect();
+    for (cause, problem) in [
+        (Cause::MissingReloadToken, "there is no reload token in"),
+        (Cause::TokenUnreadable, "the worker cannot read the reload token of"),
+        (Cause::TokenRejected, "the reload token is refused by"),
+        (Cause::NotReloadRoute, "there is no reload route in"),
+    ] {
+        let names: Vec<String> = all.iter().filter(|(_, found)| *found == Some(cause)).map(|it| it.0.clone()).collect();
+        if !names.is_empty() {
+            let message = format!("{problem} {}: redeploy", some_of(names.into_iter()));
+            return Assessment::new(Fitness::FullDeploy, cause.as_str(), message);
+        }
+    }
+    if all.is_empty() {
+        return Assessment::new(
+            Fitness::Unknown,
+            "NoRevision",
+            "no revision or pod carries this Decofile's deployment id",
+        );
+    }
+    let scaled = if pods.is_empty() { "; the site is scaled to zero" } else { "" };
+    Assessment::new(Fitness::HotSwap, "TokenPresent", format!("the reload token is in place{scaled}"))
+}

@@ -1,0 +1,44 @@
+//! As much of a record as every worker needs, to know when its target wants one of them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    lease::Lease,
+    order::Rank,
+    pod::Census,
+    record::{Record, Stage},
+    time::Millis,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub rank: Option<Rank>,
+    /// The head has no final result yet.
+    pub open: bool,
+    pub lease: Option<Lease>,
+    pub due_at: Option<Millis>,
+    pub catch_up_until: Option<Millis>,
+    pub census: Census,
+    pub notified: Option<bool>,
+}
+
+impl Summary {
+    pub fn of(record: &Record) -> Self {
+        let live = record.head.as_ref().filter(|head| head.stage != Stage::Retired);
+        Self {
+            rank: record.rank(),
+            open: live.is_some_and(|head| !head.has_result()),
+            lease: record.lease,
+            due_at: record.due_at,
+            catch_up_until: live.map(|head| head.catch_up_until),
+            census: record.census.clone(),
+            notified: record.notified,
+        }
+    }
+
+    /// Whether a pod that appeared now would be sent the head.
+    pub fn welcomes_pods(&self, now: Millis) -> bool {
+        self.open || Some(now) < self.catch_up_until
+    }
+}

@@ -1,0 +1,54 @@
+//! Time as a value.
+
+use std::{ops::Add, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// Milliseconds since 1970, by the NATS server's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Millis(pub i64);
+
+impl Millis {
+    /// Zero when `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+impl Add<Duration> for Millis {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl From<jiff::Timestamp> for Millis {
+    fn from(time: jiff::Timestamp) -> Self {
+        Self(time.as_millisecond())
+    }
+}
+
+impl From<Millis> for jiff::Timestamp {
+    fn from(time: Millis) -> Self {
+        Self::from_millisecond(time.0).unwrap_or(Self::MAX)
+    }
+}
+
+pub fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).min()
+}
+
+/// Reads a duration such as `500ms` or `2h`, from a millisecond to a year.
+pub fn span(text: &str) -> Result<Duration, String> {
+    match span_or_zero(text)? {
+        span if span < Duration::from_millis(1) => Err("it must be longer than zero".into()),
+        span => Ok(span),
+    }
+}
+
+pub fn span_or_zero(text: &str) -> Result<Duration, String> {
+    let span =
+        humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 30s, 5m or 2h"))?;
+    if span > Duration::from_secs(366 * 86_400) { Err("it must be no longer than a year".into()) } else { Ok(span) }
+}

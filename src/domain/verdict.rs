@@ -1,0 +1,177 @@
+//! Judging one event from its pods' answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    condition::Condition,
+    fingerprint,
+    lane::{Attempt, Lane},
+    order::Order,
+    pod::{Deployment, Pod},
+    reason::{Cause, Outcome, PodState, Reason},
+    record::{Event, Head},
+    text::{count, some_of},
+    time::{Millis, earliest},
+};
+
+/// The most pods that one result lists.
+const LISTED: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodReport {
+    pub name: String,
+    pub cause: Option<Cause>,
+    pub status: u16,
+    pub attempts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub reason: Reason,
+    pub message: String,
+    /// Set while the event waits; a verdict without it is final.
+    pub next_attempt_at: Option<Millis>,
+    pub superseded_by: Option<u64>,
+    pub pods: Vec<PodReport>,
+    pub pods_omitted: u32,
+    pub redeploy: Vec<Deployment>,
+}
+
+impl Verdict {
+    pub fn ended(reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+            next_attempt_at: None,
+            superseded_by: None,
+            pods: Vec::new(),
+            pods_omitted: 0,
+            redeploy: Vec::new(),
+        }
+    }
+
+    /// Waits until `retry_at`, unless it is time to give up.
+    pub fn waiting(reason: Reason, message: impl Into<String>, retry_at: Millis, end: Millis, now: Millis) -> Self {
+        Self { next_attempt_at: (now < end).then_some(retry_at.min(end)), ..Self::ended(reason, message) }
+    }
+
+    pub fn superseded(by: Order) -> Self {
+        let message = format!("a newer publish, sequence {}, has taken over", by.sequence);
+        Self { superseded_by: Some(by.sequence), ..Self::ended(Reason::Superseded, message) }
+    }
+
+    pub fn moved_on() -> Self {
+        Self::ended(Reason::Superseded, "the Decofile has changed or been deleted since this publish")
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.next_attempt_at.and(self.reason.waiting()).unwrap_or(self.reason.ending())
+    }
+
+    /// What to write on the Decofile. A verdict that learned nothing about the pods writes nothing.
+    pub fn condition(&self, event: &Event) -> Option<Condition> {
+        let reason = match self.reason {
+            Reason::NotificationSucceeded | Reason::MissingReloadToken | Reason::NotificationFailed => self.reason,
+            Reason::KubernetesUnavailable | Reason::ContentUnavailable => Reason::NotificationFailed,
+            Reason::RateLimited
+            | Reason::Superseded
+            | Reason::InvalidEvent
+            | Reason::DecofileNotFound
+            | Reason::CommitMismatch => return None,
+        };
+        Some(Condition::new(reason, &self.message, event))
+    }
+
+    /// Equal for verdicts that differ only in attempts and times, which are not worth another report.
+    pub fn fingerprint(&self) -> u64 {
+        let pods = self.pods.iter().flat_map(|pod| [pod.name.as_str(), pod.cause.map_or("", Cause::as_str)]);
+        fingerprint([self.outcome().label(), self.reason.as_str()].into_iter().chain(pods))
+    }
+
+    pub fn reached_a_pod(&self) -> bool {
+        self.pods_omitted > 0 || self.pods.iter().any(|pod| pod.cause.is_none())
+    }
+}
+
+/// `None` until every pod has had its quick attempts.
+pub fn judge(head: &Head, pods: &[Pod], lanes: &BTreeMap<String, Lane>, now: Millis) -> Option<Verdict> {
+    let mut reports = Vec::new();
+    let mut retry_at = None;
+    for pod in pods {
+        if let Err(cause) = pod.address {
+            reports.push((pod, PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0 }));
+        } else if let Some(lane) = lanes.get(&pod.uid) {
+            let attempt = lane.settled(pod, head, now)?;
+            retry_at = earliest(retry_at, attempt.retry_at);
+            reports.push((pod, report(pod, attempt)));
+        }
+    }
+    let verdict = summarize(reports);
+    let waits = verdict.reason.waiting().is_some() && now < head.give_up_at;
+    Some(Verdict { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..verdict })
+}
+
+/// Failures left by events that were superseded before they could be judged.
+pub fn outstanding(head: &Head, pods: &[Pod], lanes: &BTreeMap<String, Lane>) -> Option<Condition> {
+    let serving = pods.iter().filter(|pod| pod.address.is_ok());
+    let failed: Vec<_> =
+        serving.filter_map(|pod| Some((pod, report(pod, lanes.get(&pod.uid)?.outstanding(head)?)))).collect();
+    if failed.is_empty() {
+        return None;
+    }
+    let verdict = summarize(failed);
+    let summary = format!("{}, on an earlier publish that this one took over from", verdict.message);
+    Some(Condition::new(verdict.reason, &summary, &head.event))
+}
+
+fn report(pod: &Pod, attempt: &Attempt) -> PodReport {
+    let answer = attempt.answer;
+    PodReport { name: pod.name.clone(), cause: answer.cause, status: answer.status, attempts: attempt.count }
+}
+
+fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> Verdict {
+    reports.sort_by(|(_, a), (_, b)| (PodState::of(a.cause), &a.name).cmp(&(PodState::of(b.cause), &b.name)));
+    let in_state = |state: PodState| -> Vec<&PodReport> {
+        reports.iter().map(|(_, report)| report).filter(|report| PodState::of(report.cause) == state).collect()
+    };
+    let [failed, limited, skipped, delivered] =
+        [PodState::Failed, PodState::RateLimited, PodState::Skipped, PodState::Delivered].map(in_state);
+    let tokenless = || reports.iter().filter(|(_, report)| report.cause == Some(Cause::MissingReloadToken));
+    let redeploy: BTreeSet<Deployment> = tokenless().map(|(pod, _)| pod.deployment.clone()).collect();
+    let redeploy: Vec<Deployment> = redeploy.into_iter().filter(|it| *it != Deployment::default()).take(64).collect();
+
+    let (reason, mut message) = if tokenless().next().is_some() {
+        let what = some_of(redeploy.iter().map(|it| format!("Service {} (revision {})", it.service, it.revision)));
+        let what = if what.is_empty() { "the site" } else { &what };
+        let pods = count(tokenless().count(), "pod");
+        (Reason::MissingReloadToken, format!("{pods} started without a reload token and answered 401: redeploy {what}"))
+    } else if !failed.is_empty() {
+        let which = some_of(failed.iter().map(|report| describe(report)));
+        (Reason::NotificationFailed, format!("{} failed: {which}", count(failed.len(), "pod")))
+    } else if !limited.is_empty() {
+        (Reason::RateLimited, format!("{} answered 429", count(limited.len(), "pod")))
+    } else if delivered.is_empty() {
+        (Reason::NotificationSucceeded, "no pods to notify: the site is scaled to zero".into())
+    } else {
+        (Reason::NotificationSucceeded, format!("delivered to {}", count(delivered.len(), "pod")))
+    };
+    if reason != Reason::NotificationSucceeded && !delivered.is_empty() {
+        message += &format!("; {} delivered", delivered.len());
+    }
+    if !skipped.is_empty() {
+        message += &format!("; {} skipped", skipped.len());
+    }
+    let pods_omitted = reports.len().saturating_sub(LISTED).try_into().unwrap_or(u32::MAX);
+    let pods = reports.into_iter().take(LISTED).map(|(_, report)| report).collect();
+    Verdict { pods, pods_omitted, redeploy, ..Verdict::ended(reason, message) }
+}
+
+fn describe(report: &PodReport) -> String {
+    let cause = report.cause.map_or("", Cause::as_str);
+    match report.status {
+        0 => format!("{} ({cause})", report.name),
+        status => format!("{} ({cause}, HTTP {status})", report.name),
+    }
+}

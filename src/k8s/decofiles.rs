@@ -1,0 +1,135 @@
+//! Decofiles, their conditions, and the ConfigMap that stores their content.
+
+use bytes::Bytes;
+use http::{Request, header};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Kube, KubeError,
+    item::{Item, Kind},
+};
+use crate::{
+    domain::{
+        decofile::{Decofile, Storage},
+        target::{Target, is_object_name},
+    },
+    wire,
+};
+
+/// Pages are small because a Decofile can hold its whole content.
+pub(super) const DECOFILES: Kind = Kind {
+    group: "deco.sites",
+    version: "v1alpha1",
+    name: "Decofile",
+    plural: "decofiles",
+    listing: "list Decofiles",
+    page: 100,
+};
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+pub(super) type DecofileItem = Item<Spec, Status>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    deployment_id: Option<String>,
+    target: Option<String>,
+    github: Option<Github>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Github {
+    commit: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    conditions: Option<Vec<Value>>,
+    config_map_name: Option<String>,
+    github_commit: Option<String>,
+    content_hash: Option<String>,
+    #[serde(rename = "s3URL")]
+    s3_url: Option<String>,
+}
+
+impl DecofileItem {
+    pub(super) fn decofile(self) -> Option<(Target, Decofile)> {
+        let target = Target::new(self.namespace(), self.name()).ok()?;
+        let Self { metadata, spec, status } = self;
+        let set = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let storage = match spec.target.as_deref() {
+            Some("tanstack-kv") => Storage::Podless,
+            Some("s3") => Storage::Url { url: set(status.s3_url), sha256: set(status.content_hash) },
+            _ => Storage::ConfigMap {
+                name: set(status.config_map_name).unwrap_or_else(|| format!("decofile-{}", target.name())),
+            },
+        };
+        let decofile = Decofile {
+            uid: metadata.uid.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or(0),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            deployment_id: set(spec.deployment_id).unwrap_or_else(|| target.name().into()),
+            commit: set(spec.github.and_then(|github| github.commit)),
+            stored_commit: set(status.github_commit),
+            storage,
+            conditions: status.conditions.unwrap_or_default(),
+        };
+        Some((target, decofile))
+    }
+}
+
+fn path(target: &Target) -> String {
+    format!("{}/{}", DECOFILES.path(Some(target.namespace())), target.name())
+}
+
+impl Kube {
+    pub async fn decofile(&self, target: &Target) -> Result<Option<Decofile>, KubeError> {
+        let item = self.get::<DecofileItem>("get the Decofile", &path(target)).await?;
+        Ok(item.and_then(DecofileItem::decofile).map(|(_, decofile)| decofile))
+    }
+
+    pub async fn decofiles(&self, namespace: Option<&str>) -> Result<Vec<(Target, Decofile)>, KubeError> {
+        Ok(self.list(&DECOFILES, namespace, "", DecofileItem::decofile).await?.unwrap_or_default())
+    }
+
+    /// The list is atomic, so it is replaced whole. A 409 means that the Decofile has changed since it was `read`.
+    pub async fn set_conditions(
+        &self,
+        target: &Target,
+        read: &Decofile,
+        conditions: Vec<Value>,
+    ) -> Result<(), KubeError> {
+        let patch =
+            json!({ "metadata": { "resourceVersion": read.resource_version }, "status": { "conditions": conditions } });
+        let request = Request::patch(format!("{}/status?fieldManager=decocast", path(target)))
+            .header(header::CONTENT_TYPE, "application/merge-patch+json")
+            .header(header::ACCEPT, METADATA_ONLY);
+        self.call("write the condition", request, wire::json(&patch)).await.map(drop)
+    }
+
+    /// The text under `decofile.bin`, if the ConfigMap and that key exist.
+    pub async fn stored_content(&self, namespace: &str, name: &str) -> Result<Option<Bytes>, KubeError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ConfigMap {
+            data: Option<Keys>,
+            binary_data: Option<Keys>,
+        }
+        #[derive(Deserialize)]
+        struct Keys {
+            #[serde(rename = "decofile.bin")]
+            content: Option<String>,
+        }
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let found = self
+            .get::<ConfigMap>("get the ConfigMap", &format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
+            .await?;
+        Ok(found
+            .and_then(|map| [map.data, map.binary_data].into_iter().flatten().find_map(|keys| keys.content))
+            .map(Into::into))
+    }
+}

@@ -1,0 +1,120 @@
+//! Knative Services and Revisions. A cluster without Knative has none.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{
+    DEPLOYMENT_ID, Kube, KubeError,
+    item::{Item, Kind},
+    token::PodSpec,
+};
+use crate::domain::{
+    pod::Token,
+    revision::{Revision, Service},
+    target::is_label_value,
+};
+
+pub(super) const SERVICE: &str = "serving.knative.dev/service";
+pub(super) const REVISION: &str = "serving.knative.dev/revision";
+const ROUTING_STATE: &str = "serving.knative.dev/routingState";
+
+const SERVICES: Kind = Kind {
+    group: "serving.knative.dev",
+    version: "v1",
+    name: "Service",
+    plural: "services",
+    listing: "list Knative Services",
+    page: 500,
+};
+const REVISIONS: Kind = Kind { name: "Revision", plural: "revisions", listing: "list Knative Revisions", ..SERVICES };
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ServiceSpec {
+    template: Template,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    metadata: Labelled,
+    spec: PodSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Labelled {
+    labels: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServiceStatus {
+    latest_created_revision_name: Option<String>,
+    latest_ready_revision_name: Option<String>,
+    traffic: Vec<Traffic>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Traffic {
+    revision_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Unread {}
+
+impl ServiceSpec {
+    /// The token that its next revision would start with.
+    pub fn token(&self) -> Token {
+        self.template.spec.token()
+    }
+}
+
+impl Kube {
+    /// Those labelled with `deployment_id`, or all.
+    pub async fn services(
+        &self,
+        namespace: Option<&str>,
+        deployment_id: Option<&str>,
+    ) -> Result<Vec<Service>, KubeError> {
+        if deployment_id.is_some_and(|id| !is_label_value(id)) {
+            return Ok(Vec::new());
+        }
+        let selector = deployment_id.map_or_else(String::new, |id| format!("{DEPLOYMENT_ID}={id}"));
+        let keep = |item: Item<ServiceSpec, ServiceStatus>| {
+            let routed = item.status.traffic.iter().map(|traffic| &traffic.revision_name);
+            Some(Service {
+                namespace: item.namespace().into(),
+                name: item.name().into(),
+                deployment_id: item.label(DEPLOYMENT_ID).map(Into::into),
+                template_has_id: item
+                    .spec
+                    .template
+                    .metadata
+                    .labels
+                    .as_ref()
+                    .is_some_and(|it| it.contains_key(DEPLOYMENT_ID)),
+                routed: routed.chain([&item.status.latest_ready_revision_name]).flatten().cloned().collect(),
+                latest_created: item.status.latest_created_revision_name,
+            })
+        };
+        Ok(self.list(&SERVICES, namespace, &selector, keep).await?.unwrap_or_default())
+    }
+
+    pub async fn revisions(&self, namespace: Option<&str>) -> Result<Vec<Revision>, KubeError> {
+        let keep = |item: Item<PodSpec, Unread>| {
+            Some(Revision {
+                namespace: item.namespace().into(),
+                name: item.name().into(),
+                service: item.label(SERVICE).unwrap_or("").into(),
+                deployment_id: item.label(DEPLOYMENT_ID).map(Into::into),
+                token: item.spec.token(),
+                routable: item.label(ROUTING_STATE).map(|state| state != "reserve"),
+                deleted: item.is_terminating(),
+            })
+        };
+        Ok(self.list(&REVISIONS, namespace, "", keep).await?.unwrap_or_default())
+    }
+}

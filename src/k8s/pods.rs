@@ -1,0 +1,125 @@
+//! Finding the pods that a Decofile's publishes go to.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::StatusCode;
+use serde::Deserialize;
+
+use super::{
+    DEPLOYMENT_ID, Kube, KubeError,
+    item::{Item, Kind},
+    knative::{REVISION, SERVICE},
+    token::PodSpec,
+};
+use crate::domain::{
+    fingerprint,
+    pod::{Deployment, Fleet, Pod},
+    reason::Cause,
+    revision::Service,
+    target::is_label_value,
+};
+
+pub(super) const PODS: Kind =
+    Kind { group: "", version: "v1", name: "Pod", plural: "pods", listing: "list pods", page: 500 };
+
+pub(super) type PodItem = Item<PodSpec, PodStatus>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodStatus {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    restart_count: u64,
+}
+
+impl PodItem {
+    pub(super) fn pod(&self) -> Pod {
+        let status = &self.status;
+        let address = match status.pod_ip.parse::<IpAddr>() {
+            _ if self.is_terminating() => Err(Cause::Terminating),
+            _ if status.phase != "Running" => Err(Cause::NotRunning),
+            Ok(ip) => Ok(SocketAddr::new(ip, self.spec.port())),
+            Err(_) => Err(Cause::NoAddress),
+        };
+        let app = status.container_statuses.iter().find(|container| container.name == self.spec.app_name());
+        let (container, restarts) = app.map_or(("", 0), |app| (&app.container_id, app.restart_count));
+        let label = |key: &str| self.label(key).unwrap_or("").to_owned();
+        Pod {
+            name: self.name().into(),
+            uid: self.uid().into(),
+            incarnation: fingerprint([self.uid(), container, &restarts.to_string()]),
+            address,
+            // Only a pod that is known to be unready may be skipped for its silence.
+            ready: !status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "False"),
+            token: self.spec.token(),
+            deployment: Deployment { service: label(SERVICE), revision: label(REVISION) },
+        }
+    }
+
+    /// The label by which a lookup would find it.
+    pub(super) fn group(&self) -> Option<String> {
+        let by = |key: &str| Some(group(self.namespace(), key, self.label(key)?));
+        by(DEPLOYMENT_ID).or_else(|| by(REVISION))
+    }
+}
+
+fn group(namespace: &str, key: &str, value: &str) -> String {
+    format!("{namespace}/{}={value}", if key == DEPLOYMENT_ID { "id" } else { "revision" })
+}
+
+impl Kube {
+    pub async fn fleet(&self, namespace: &str, deployment_id: &str) -> Result<Fleet, KubeError> {
+        let mut fleet = Fleet::default();
+        if !is_label_value(deployment_id) {
+            return Ok(fleet);
+        }
+        fleet.pods =
+            self.pods(Some(namespace), &format!("{DEPLOYMENT_ID}={deployment_id}"), |it| Some(it.pod())).await?;
+        fleet.groups.push(group(namespace, DEPLOYMENT_ID, deployment_id));
+        if fleet.pods.iter().any(|pod| !matches!(pod.address, Err(Cause::Terminating))) {
+            return Ok(fleet);
+        }
+        let services = self.services(Some(namespace), Some(deployment_id)).await?;
+        for revision in services.iter().filter_map(Service::unlabelled_revision).filter(|name| is_label_value(name)) {
+            let selector = format!("{REVISION}={revision},!{DEPLOYMENT_ID}");
+            fleet.pods.extend(self.pods(Some(namespace), &selector, |it| Some(it.pod())).await?);
+            fleet.groups.push(group(namespace, REVISION, revision));
+        }
+        Ok(fleet)
+    }
+
+    /// The revisions that have a pod, as (namespace, name).
+    pub async fn revisions_with_pods(&self, namespace: Option<&str>) -> Result<Vec<(String, String)>, KubeError> {
+        let serving =
+            |it: PodItem| Some((it.namespace().into(), it.label(REVISION).filter(|_| !it.is_terminating())?.into()));
+        self.pods(namespace, REVISION, serving).await
+    }
+
+    /// Every cluster has pods, so a 404 here is a failure and never "no pods".
+    async fn pods<U>(
+        &self,
+        namespace: Option<&str>,
+        selector: &str,
+        keep: impl FnMut(PodItem) -> Option<U>,
+    ) -> Result<Vec<U>, KubeError> {
+        self.list(&PODS, namespace, selector, keep).await?.ok_or(KubeError::Status(PODS.listing, StatusCode::NOT_FOUND))
+    }
+}

@@ -1,0 +1,112 @@
+//! Watches that start again when they are dropped or expire. They are hints: deliveries use live reads.
+
+use std::{fmt::Debug, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api,
+    runtime::watcher::{self, Event},
+};
+use serde::de::DeserializeOwned;
+
+use super::{
+    DEPLOYMENT_ID, Kube,
+    decofiles::{DECOFILES, DecofileItem},
+    item::{Item, Kind},
+    knative::REVISION,
+    pods::{PODS, PodItem},
+};
+use crate::domain::{decofile::Decofile, target::Target};
+
+/// The server ends each watch sooner than this, so a longer silence is a dead connection.
+pub(super) const QUIETEST: Duration = Duration::from_secs(320);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+pub enum Seen<T> {
+    /// A full listing begins. What it does not bring again by [`Seen::Listed`] is gone.
+    Listing,
+    Listed,
+    Present(T),
+    Gone(T),
+}
+
+/// A pod's share of its group's census.
+pub struct Mark {
+    pub uid: String,
+    pub group: String,
+    pub mark: u64,
+}
+
+/// The two kinds of pod that take publishes. No pod is of both.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodKind {
+    Labelled,
+    UnlabelledRevision,
+}
+
+impl Kube {
+    pub async fn watch_decofiles(&self, seen: impl FnMut(Seen<(Target, Decofile)>)) {
+        self.watch(DECOFILES, "", DecofileItem::decofile, seen).await;
+    }
+
+    pub async fn watch_pods(&self, kind: PodKind, seen: impl FnMut(Seen<Mark>)) {
+        let selector = match kind {
+            PodKind::Labelled => DEPLOYMENT_ID.into(),
+            PodKind::UnlabelledRevision => format!("{REVISION},!{DEPLOYMENT_ID}"),
+        };
+        let keep = |item: PodItem| Some(Mark { uid: item.uid().into(), group: item.group()?, mark: item.pod().mark() });
+        self.watch(PODS, &selector, keep, seen).await;
+    }
+
+    async fn watch<Spec, Status, T>(
+        &self,
+        kind: Kind,
+        selector: &str,
+        keep: impl Fn(Item<Spec, Status>) -> Option<T>,
+        mut seen: impl FnMut(Seen<T>),
+    ) where
+        Item<Spec, Status>: Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let api = Api::<Item<Spec, Status>>::all_with(self.client.clone(), &kind);
+        let config = watcher::Config::default().labels(selector).page_size(kind.page);
+        let start = || watcher::watcher(api.clone(), config.clone()).boxed();
+        let (mut events, mut listing, mut pause) = (start(), true, Duration::ZERO);
+        loop {
+            let event = if listing {
+                tokio::time::timeout(self.deadline * 3, events.next()).await.ok().flatten()
+            } else {
+                events.next().await
+            };
+            match event {
+                Some(Ok(Event::Init)) => {
+                    listing = true;
+                    seen(Seen::Listing);
+                    continue;
+                }
+                Some(Ok(Event::InitDone)) => {
+                    listing = false;
+                    seen(Seen::Listed);
+                }
+                Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
+                    keep(item).map(Seen::Present).into_iter().for_each(&mut seen)
+                }
+                Some(Ok(Event::Delete(item))) => keep(item).map(Seen::Gone).into_iter().for_each(&mut seen),
+                failure => {
+                    if failure.is_none() {
+                        (events, listing) = (start(), true);
+                    }
+                    if pause == LONGEST_PAUSE / 2 {
+                        tracing::warn!(
+                            kind = kind.name,
+                            "a watch keeps failing: check Kubernetes and this account's RBAC rules"
+                        );
+                    }
+                    pause = (pause * 2).clamp(LONGEST_PAUSE / 32, LONGEST_PAUSE);
+                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                    continue;
+                }
+            }
+            pause = Duration::ZERO;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Taking events from the cluster's consumer, no more than there is room for, and answering for them.
+
+use std::time::Duration;
+
+use async_nats::{HeaderMap, StatusCode, Subscriber};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{NatsError, bus::Bus, membership::Membership, streams::Stored};
+use crate::domain::record::Receipt;
+
+const WAIT: Duration = Duration::from_secs(2);
+/// After a longer break between pulls, the consumer may have been replaced unseen.
+const UNWATCHED: Duration = Duration::from_millis(250);
+
+pub struct Delivery {
+    pub message: Stored,
+    pub epoch: u64,
+    pub receipt: Receipt,
+    /// A worker may have begun on it before.
+    pub repeated: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Reply {
+    Done,
+    Working,
+    AgainIn(Duration),
+}
+
+/// The deliveries of one consumer. It fails when that consumer is gone, since the epoch may have changed too.
+pub struct Inbox {
+    bus: Bus,
+    cluster: String,
+    membership: Membership,
+    inbox: String,
+    subscriber: Subscriber,
+    connections: u64,
+    asked: usize,
+    heard: Instant,
+    consumer_sequence: u64,
+}
+
+impl Inbox {
+    pub async fn open(bus: &Bus, cluster: &str, membership: Membership, connections: u64) -> Result<Self, NatsError> {
+        let (inbox, subscriber) = bus.mailbox().await?;
+        let (bus, cluster, heard) = (bus.clone(), cluster.into(), Instant::now());
+        Ok(Self { bus, cluster, membership, inbox, subscriber, connections, asked: 0, heard, consumer_sequence: 0 })
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.asked > 0
+    }
+
+    pub async fn ask(&mut self, most: usize) -> Result<(), NatsError> {
+        if self.heard.elapsed() > UNWATCHED
+            && !self.bus.consumer(&self.cluster).await?.is_some_and(|info| info.is(&self.membership))
+        {
+            return Err(self.interrupted());
+        }
+        let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
+        self.bus.pull(&self.subject(), &self.inbox, request).await?;
+        self.asked = most;
+        Ok(())
+    }
+
+    /// The next of the events asked for, or `None` when the server has stopped waiting for them.
+    pub async fn next(&mut self) -> Result<Option<Delivery>, NatsError> {
+        let subject = self.subject();
+        let received = async { Ok(self.subscriber.next().await) };
+        let message = self.bus.exchange(&subject, WAIT * 2, received).await?.ok_or_else(|| self.interrupted())?;
+        self.heard = Instant::now();
+        if message.status == Some(StatusCode::TIMEOUT) && self.connections == self.bus.connections() {
+            self.asked = 0;
+            return Ok(None);
+        }
+        let (message, tag) = Stored::delivered(message).ok_or_else(|| self.interrupted())?;
+        if self.connections != self.bus.connections() || tag.consumer_sequence <= self.consumer_sequence {
+            self.bus.reply(&tag.reply, Reply::AgainIn(Duration::ZERO)).await?;
+            return Err(self.interrupted());
+        }
+        (self.asked, self.consumer_sequence) = (self.asked.saturating_sub(1), tag.consumer_sequence);
+        let repeated = tag.deliveries > 1 || message.time <= self.membership.consumer;
+        let receipt = Receipt { subject: tag.reply, consumer: self.membership.consumer };
+        Ok(Some(Delivery { message, epoch: self.membership.epoch, receipt, repeated }))
+    }
+
+    /// Hands back what is still on its way, so that another worker gets it at once.
+    pub async fn close(mut self) {
+        let hand_back = async {
+            self.subscriber.drain().await.ok()?;
+            while let Some(message) = self.subscriber.next().await {
+                if let Some(reply) = message.reply {
+                    self.bus.reply(&reply, Reply::AgainIn(Duration::ZERO)).await.ok()?;
+                }
+            }
+            Some(())
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(1), hand_back).await;
+    }
+
+    fn subject(&self) -> String {
+        format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.bus.consumer_path(&self.cluster))
+    }
+
+    fn interrupted(&self) -> NatsError {
+        NatsError::Interrupted(self.bus.consumer_path(&self.cluster))
+    }
+}
+
+impl Bus {
+    /// Does not wait for the server: a reply that is lost only brings the event again.
+    pub async fn reply(&self, subject: &str, reply: Reply) -> Result<(), NatsError> {
+        let payload = match reply {
+            Reply::Done => "+ACK".into(),
+            Reply::Working => "+WPI".into(),
+            Reply::AgainIn(Duration::ZERO) => "-NAK".into(),
+            Reply::AgainIn(delay) => format!("-NAK {{\"delay\":{}}}", delay.as_nanos()).into(),
+        };
+        self.send(subject, HeaderMap::new(), payload).await
+    }
+}

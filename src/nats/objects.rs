@@ -1,0 +1,196 @@
+//! Objects in NATS's object store format, read and written chunk by chunk.
+//!
+//! The client library's reader waits for ever on missing chunks, and cannot be paced.
+
+use aws_lc_rs::digest::{Context, Digest, SHA256};
+use base64::{Engine, engine::general_purpose::URL_SAFE};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{
+    NatsError,
+    bus::{Ack, Bus, headers},
+    cursor::{Cursor, Scan, Start},
+};
+use crate::wire;
+
+const CHUNK: usize = 128 * 1024;
+const BATCH_BYTES: u64 = 4 << 20;
+const UNCONFIRMED_CHUNKS: usize = 16;
+/// Bounds the bytes on their way to this process, which all share its one connection.
+static BATCHES: Semaphore = Semaphore::const_new(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("it does not exist, or its upload did not finish")]
+    Missing,
+    #[error("parts of it are gone")]
+    Incomplete,
+    #[error("it does not match its size or digest")]
+    Corrupt,
+    #[error(transparent)]
+    Nats(#[from] NatsError),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    name: String,
+    bucket: String,
+    nuid: String,
+    pub size: u64,
+    chunks: u64,
+    digest: String,
+    mtime: String,
+    deleted: bool,
+}
+
+pub struct Download {
+    object: Object,
+    cursor: Cursor,
+    batch: Option<SemaphorePermit<'static>>,
+    hash: Context,
+    size: u64,
+    chunks: u64,
+}
+
+pub struct Upload {
+    bus: Bus,
+    object: Object,
+    hash: Context,
+    unconfirmed: FuturesOrdered<BoxFuture<'static, Result<Ack, NatsError>>>,
+}
+
+impl Object {
+    fn chunk_subject(&self) -> String {
+        format!("$O.{}.C.{}", self.bucket, self.nuid)
+    }
+}
+
+fn meta_subject(bucket: &str, name: &str) -> String {
+    format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
+}
+
+fn stream(bucket: &str) -> String {
+    format!("OBJ_{bucket}")
+}
+
+impl Bus {
+    pub async fn object(&self, bucket: &str, name: &str) -> Result<Object, ObjectError> {
+        let subject = meta_subject(bucket, name);
+        let mut meta = self.last_on(&stream(bucket), &subject).await?;
+        // Some clients encode the name without padding.
+        if meta.is_none() && subject.ends_with('=') {
+            meta = self.last_on(&stream(bucket), subject.trim_end_matches('=')).await?;
+        }
+        let meta = meta.ok_or(ObjectError::Missing)?;
+        let object: Object = serde_json::from_slice(&meta.payload).map_err(|_| ObjectError::Corrupt)?;
+        if object.deleted {
+            return Err(ObjectError::Missing);
+        }
+        // The nuid goes into a subject.
+        wire::names::token(&object.nuid).map_err(|_| ObjectError::Corrupt)?;
+        Ok(Object { bucket: bucket.into(), ..object })
+    }
+
+    pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
+        let batch = (BATCH_BYTES / (object.size / object.chunks.max(1)).max(1)).clamp(1, 256);
+        let scan = Scan { batch, ..Scan::new(stream(&object.bucket), object.chunk_subject(), Start::First) };
+        let (cursor, hash) = (scan.open(self).await?, Context::new(&SHA256));
+        Ok(Download { object: object.clone(), cursor, batch: None, hash, size: 0, chunks: 0 })
+    }
+
+    pub fn upload(&self, bucket: &str, name: &str) -> Upload {
+        let nuid = format!("{:032x}", fastrand::u128(..));
+        let object = Object { name: name.into(), bucket: bucket.into(), nuid, ..Object::default() };
+        Upload { bus: self.clone(), object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
+    }
+
+    /// Reads a whole object of at most `limit` bytes into memory.
+    pub async fn object_bytes(&self, bucket: &str, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
+        let object =
+            Some(self.object(bucket, name).await?).filter(|it| it.size <= limit).ok_or(ObjectError::Corrupt)?;
+        let (mut download, mut bytes) = (self.download(&object).await?, Vec::new());
+        while let Some(chunk) = download.next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        download.verify()?;
+        Ok(bytes.into())
+    }
+
+    pub async fn copy_object(&self, object: &Object, bucket: &str, name: &str) -> Result<(), ObjectError> {
+        let (mut download, mut upload) = (self.download(object).await?, self.upload(bucket, name));
+        while let Some(chunk) = download.next().await? {
+            upload.write(chunk).await?;
+        }
+        download.verify()?;
+        Ok(upload.finish().await?)
+    }
+
+    pub async fn delete_object(&self, bucket: &str, name: &str) -> Result<(), NatsError> {
+        match self.object(bucket, name).await {
+            Ok(object) => self.purge(&stream(bucket), &object.chunk_subject()).await?,
+            Err(ObjectError::Nats(error)) => return Err(error),
+            Err(_) => {}
+        }
+        self.purge(&stream(bucket), &meta_subject(bucket, name)).await
+    }
+}
+
+impl Download {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ObjectError> {
+        if self.chunks == self.object.chunks || self.cursor.between_batches() {
+            self.batch = None;
+        }
+        if self.chunks == self.object.chunks {
+            return Ok(None);
+        }
+        if self.batch.is_none() {
+            // Each holder's batch has a deadline, so this wait has one too.
+            self.batch = BATCHES.acquire().await.ok();
+        }
+        let chunk = self.cursor.next().await?.ok_or(ObjectError::Incomplete)?.payload;
+        self.hash.update(&chunk);
+        (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
+        if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }
+    }
+
+    /// Checks what was read against the object's record, and gives its SHA-256.
+    pub fn verify(self) -> Result<Digest, ObjectError> {
+        let digest = self.hash.finish();
+        // Clients differ in the base64 alphabet and padding that they use.
+        let given = self.object.digest.get("SHA-256=".len()..).unwrap_or("").replace('+', "-").replace('/', "_");
+        let matches = given.trim_end_matches('=') == URL_SAFE.encode(digest).trim_end_matches('=');
+        if matches && self.size == self.object.size { Ok(digest) } else { Err(ObjectError::Corrupt) }
+    }
+}
+
+impl Upload {
+    pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
+        let most = CHUNK.min(self.bus.room(&Default::default())).max(1);
+        while !bytes.is_empty() {
+            let chunk = bytes.split_to(most.min(bytes.len()));
+            self.hash.update(&chunk);
+            (self.object.chunks, self.object.size) = (self.object.chunks + 1, self.object.size + chunk.len() as u64);
+            let (bus, subject) = (self.bus.clone(), self.object.chunk_subject());
+            // Chunks must leave in order, so each is queued before the next is begun.
+            let answer = bus.begin_store(subject, chunk).await?;
+            self.unconfirmed.push_back(answer.boxed());
+            if self.unconfirmed.len() >= UNCONFIRMED_CHUNKS {
+                self.unconfirmed.next().await.transpose()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The object exists only once this has succeeded.
+    pub async fn finish(mut self) -> Result<(), NatsError> {
+        while self.unconfirmed.try_next().await?.is_some() {}
+        self.object.digest = format!("SHA-256={}", URL_SAFE.encode(self.hash.finish()));
+        self.object.mtime = jiff::Timestamp::now().to_string();
+        let subject = meta_subject(&self.object.bucket, &self.object.name);
+        self.bus.store(&subject, headers([("Nats-Rollup", "sub")]), wire::json(&self.object)).await.map(drop)
+    }
+}

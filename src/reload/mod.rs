@@ -1,0 +1,176 @@
+//! Bounded HTTP exchanges with pods. A token goes to its own pod only: no proxy, no redirect.
+
+mod body;
+mod sockets;
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, header};
+use reqwest::{Body, Response};
+use secrecy::ExposeSecret;
+use tracing::{Instrument, Span};
+
+pub use self::sockets::Socket;
+use self::{body::Parts, sockets::Sockets};
+use crate::{
+    domain::{
+        answer::{Answer, Evidence},
+        pod::{Pod, Token},
+        policy::retry_after,
+        reason::PodState,
+    },
+    telemetry::trace::Traced,
+};
+
+const ROUTE: &str = "/.decofile/reload";
+/// Changes nothing in any runtime. `{"decofile":{}}` would wipe the site.
+const PROBE: &str = "{}";
+const MOST_READ: usize = 16 << 10;
+const READ_PATIENCE: Duration = Duration::from_millis(100);
+
+pub struct Reloader {
+    sockets: Sockets,
+    timeout: Duration,
+}
+
+/// Valid content, shared by every request that carries it.
+#[derive(Clone, Debug)]
+pub struct Content {
+    pub bytes: Bytes,
+    pub revision: String,
+}
+
+/// Where an exchange goes.
+pub struct Call<'a> {
+    pub socket: Socket<'a>,
+    pub pod: &'a Pod,
+    pub address: SocketAddr,
+}
+
+/// What a pod says about itself.
+pub struct Inspection {
+    /// `None` when the probe was let in.
+    pub refusal: Option<Answer>,
+    pub status: u16,
+    pub revision: String,
+}
+
+impl Reloader {
+    /// Keeps at most `sockets` open.
+    pub fn new(timeout: Duration, sockets: usize) -> Result<Self, reqwest::Error> {
+        Ok(Self { sockets: Sockets::new(timeout, sockets)?, timeout })
+    }
+
+    /// Waits for a free socket. Each holder has a deadline, so this wait ends too.
+    pub async fn call<'a>(&'a self, pod: &'a Pod) -> Option<Call<'a>> {
+        let address = pod.address.ok()?;
+        Some(Call { socket: self.sockets.take(address).await?, pod, address })
+    }
+
+    /// One attempt. `None` if `may_send` forbade it, and no content left.
+    pub async fn deliver(&self, call: Call<'_>, content: &Content, may_send: impl Fn() -> bool) -> Option<Answer> {
+        let pod = call.pod;
+        if !matches!(pod.token, Token::Readable(_)) {
+            let span = call.span("probe");
+            if let Some(refusal) = Answer::of_probe(self.post(&call, "", PROBE.into(), &span).await.0, pod) {
+                return Some(mark(&span, refusal));
+            }
+        }
+        if !may_send() {
+            return None;
+        }
+        let span = call.span("POST");
+        let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
+        let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
+        let answer = match self.post(&call, "", body, &span).await.0 {
+            Evidence::Broken => {
+                let probe = span.in_scope(|| call.span("probe"));
+                Answer::of_broken_upload(self.post(&call, "", PROBE.into(), &probe).await.0, pod)
+            }
+            evidence => Answer::of_upload(evidence, pod),
+        };
+        Some(mark(&span, answer))
+    }
+
+    pub async fn inspect(&self, call: Call<'_>) -> Inspection {
+        let (evidence, revision) = self.post(&call, "?__d", PROBE.into(), &call.span("probe")).await;
+        let status = if let Evidence::Response { status, .. } = evidence { status } else { 0 };
+        Inspection { refusal: Answer::of_probe(evidence, call.pod), status, revision }
+    }
+
+    /// The evidence, and the revision that the pod says it serves.
+    async fn post(&self, call: &Call<'_>, query: &str, body: Body, span: &Span) -> (Evidence, String) {
+        let url = format!("http://{}{ROUTE}{query}", call.address);
+        span.tag("url.full", url.clone());
+        let mut request = call.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
+        if let Token::Readable(token) = &call.pod.token
+            && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
+        {
+            value.set_sensitive(true);
+            request = request.header(header::AUTHORIZATION, value);
+        }
+        if let Some(traceparent) = Some(span.traceparent()).filter(|text| !text.is_empty()) {
+            request = request.header("traceparent", traceparent);
+        }
+        let evidence = match tokio::time::timeout(self.timeout, request.send().instrument(span.clone())).await {
+            Ok(Ok(response)) => {
+                span.tag("http.response.status_code", i64::from(response.status().as_u16()));
+                return read(response).await;
+            }
+            Ok(Err(error)) if error.is_connect() && error.is_timeout() => Evidence::ConnectTimeout,
+            Ok(Err(error)) if error.is_connect() => Evidence::Refused,
+            Ok(Err(error)) if !error.is_timeout() => Evidence::Broken,
+            _ => Evidence::Timeout,
+        };
+        (evidence, String::new())
+    }
+}
+
+impl Call<'_> {
+    fn span(&self, kind: &str) -> Span {
+        tracing::info_span!(
+            "request",
+            otel.name = format!("{kind} {ROUTE}"),
+            otel.kind = "client",
+            http.request.method = "POST",
+            server.address = %self.address.ip(),
+            server.port = i64::from(self.address.port()),
+            k8s.pod.name = self.pod.name,
+        )
+    }
+}
+
+fn mark(span: &Span, answer: Answer) -> Answer {
+    if let Some(cause) = answer.cause {
+        span.tag("decocast.cause", cause.as_str());
+        if cause.state() == PodState::Failed {
+            span.fail(cause.as_str(), cause.as_str());
+        }
+    }
+    answer
+}
+
+/// Reads a little of the body: enough to know a page by its first character, and to keep the connection.
+async fn read(mut response: Response) -> (Evidence, String) {
+    let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
+    let mut html = text("content-type").to_ascii_lowercase().contains("html");
+    let retry_after = retry_after(text("retry-after"), SystemTime::now());
+    let revision = crate::domain::text::clean(text("x-deco-revision"), 128);
+    let status = response.status().as_u16();
+    let mut seen = 0;
+    let rest = async {
+        while let Ok(Some(chunk)) = response.chunk().await {
+            html |= seen == 0 && chunk.trim_ascii_start().starts_with(b"<");
+            seen += Bytes::len(&chunk);
+            if seen > MOST_READ {
+                break;
+            }
+        }
+    };
+    let _ = tokio::time::timeout(READ_PATIENCE, rest).await;
+    (Evidence::Response { status, html, retry_after }, revision)
+}

@@ -1,0 +1,68 @@
+//! A TLS certificate that follows its files. While they are broken, the last good one is kept.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio_rustls::TlsAcceptor;
+
+/// Polled, because a mounted Secret changes by a swap of links that file watches miss.
+const EVERY: Duration = Duration::from_secs(1);
+
+pub struct Certificate {
+    chain: PathBuf,
+    key: PathBuf,
+    acceptor: Mutex<TlsAcceptor>,
+    loaded: [Vec<u8>; 2],
+}
+
+impl Certificate {
+    pub async fn load(chain: PathBuf, key: PathBuf) -> Result<Self, String> {
+        let loaded = [read(&chain).await?, read(&key).await?];
+        Ok(Self { chain, key, acceptor: Mutex::new(acceptor(&loaded)?), loaded })
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.acceptor.lock().clone()
+    }
+
+    pub async fn keep_fresh(&self) {
+        let mut seen = self.loaded.clone();
+        loop {
+            tokio::time::sleep(EVERY).await;
+            let files = [read(&self.chain).await.unwrap_or_default(), read(&self.key).await.unwrap_or_default()];
+            if files == seen {
+                continue;
+            }
+            match acceptor(&files) {
+                Ok(acceptor) => {
+                    *self.acceptor.lock() = acceptor;
+                    tracing::info!("loaded a new certificate");
+                }
+                Err(error) => tracing::warn!(error, "keeping the old certificate"),
+            }
+            seen = files;
+        }
+    }
+}
+
+async fn read(path: &Path) -> Result<Vec<u8>, String> {
+    tokio::fs::read(path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+fn acceptor([chain, key]: &[Vec<u8>; 2]) -> Result<TlsAcceptor, String> {
+    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "--tls-cert is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "--tls-key holds no private key in PEM")?;
+    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?).into())
+}

@@ -1,0 +1,185 @@
+//! Reading a `PublishEvent`.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Undecodable, either, proto::PublishEvent};
+use crate::domain::{
+    content::BYTE_ORDER_MARK,
+    text::{clean, steers},
+};
+
+/// The longest id, commit or object name, in bytes.
+pub const LONGEST_FIELD: usize = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Inline(Bytes),
+    Object(String),
+    Stored,
+}
+
+/// An event as far as it could be read. Even an invalid one is answered under its id.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Publish {
+    pub id: String,
+    pub commit: String,
+    pub clusters: Vec<String>,
+    /// Where the content is, or why the event is invalid.
+    pub source: Result<Source, String>,
+}
+
+/// The JSON mapping, except that `content` may be the object itself, which must keep its bytes.
+#[derive(Deserialize)]
+struct Json<'a> {
+    id: Option<String>,
+    commit: Option<String>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    object: Option<String>,
+    clusters: Option<Vec<String>>,
+}
+
+struct Fields {
+    id: String,
+    commit: String,
+    content: Option<Bytes>,
+    object: Option<String>,
+    clusters: Vec<String>,
+}
+
+impl Publish {
+    pub fn decode(content_type: &str, payload: &Bytes) -> Self {
+        let from_protobuf = |event: PublishEvent| Fields {
+            id: event.id,
+            commit: event.commit,
+            content: event.content.map(Bytes::from),
+            object: event.object,
+            clusters: event.clusters,
+        };
+        match either(content_type, payload, || from_json(payload), from_protobuf) {
+            Ok(fields) => {
+                let shown = |text: &str| if is_plain(text) { text.to_owned() } else { clean(text, 32) };
+                let source = source(&fields);
+                Self { id: shown(&fields.id), commit: shown(&fields.commit), clusters: fields.clusters, source }
+            }
+            Err(error) => Self::invalid(format!("the event cannot be read: {error}")),
+        }
+    }
+
+    pub fn invalid(cause: String) -> Self {
+        Self { id: String::new(), commit: String::new(), clusters: Vec::new(), source: Err(cause) }
+    }
+
+    pub fn concerns(&self, cluster: &str) -> bool {
+        self.clusters.is_empty() || self.clusters.iter().any(|named| named == cluster)
+    }
+}
+
+/// Whether `text` may be an id, a commit or an object name.
+pub fn is_plain(text: &str) -> bool {
+    text.len() <= LONGEST_FIELD && !text.chars().any(steers)
+}
+
+fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
+    let text = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
+    // serde would take an array for the fields in order.
+    if !text.trim_ascii_start().starts_with(b"{") {
+        return Err(Undecodable::Json(serde::de::Error::custom("expected an object")));
+    }
+    let json: Json<'_> = serde_json::from_slice(text)?;
+    let content = match json.content.map(RawValue::get) {
+        Some(quoted) if quoted.starts_with('"') => Some(serde_json::from_str::<String>(quoted)?.into()),
+        Some(itself) => Some(payload.slice_ref(itself.as_bytes())),
+        None => None,
+    };
+    Ok(Fields {
+        id: json.id.unwrap_or_default(),
+        commit: json.commit.unwrap_or_default(),
+        content,
+        object: json.object,
+        clusters: json.clusters.unwrap_or_default(),
+    })
+}
+
+fn source(fields: &Fields) -> Result<Source, String> {
+    let object = fields.object.as_deref().unwrap_or("");
+    for (name, text) in [("id", fields.id.as_str()), ("commit", &fields.commit), ("object", object)] {
+        if !is_plain(text) {
+            return Err(format!("the event's {name} has control characters or is over {LONGEST_FIELD} bytes"));
+        }
+    }
+    match (&fields.content, object) {
+        // An encoder that writes every field leaves both empty. Empty content alone is a mistake.
+        (Some(content), "") if content.is_empty() && fields.object.is_some() => Ok(Source::Stored),
+        (Some(content), "") => Ok(Source::Inline(content.clone())),
+        (None, "") => Ok(Source::Stored),
+        (Some(content), _) if !content.is_empty() => Err("the event gives both content and object".into()),
+        (_, name) => Ok(Source::Object(name.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{domain::seeded, wire::Encoding};
+
+    fn source_of(content_type: &str, payload: &str) -> Result<Source, String> {
+        Publish::decode(content_type, &Bytes::copy_from_slice(payload.as_bytes())).source
+    }
+
+    #[test]
+    fn content_given_as_an_object_keeps_its_bytes() {
+        let content = r#"{"z":1.10, "a":"\ud800"}"#;
+        let event = format!(r#"{{"later_field":[1],"content":{content}}}"#);
+        assert_eq!(source_of("Application/JSON; charset=utf-8", &event), Ok(Source::Inline(content.into())));
+    }
+
+    #[test]
+    fn only_an_event_that_names_no_content_means_the_stored_copy() {
+        for stored in ["{}", "", r#"{"content":null}"#, r#"{"content":"","object":""}"#] {
+            assert_eq!(source_of("", stored), Ok(Source::Stored), "{stored}");
+        }
+        assert_eq!(source_of("", r#"{"content":""}"#), Ok(Source::Inline(Bytes::new())));
+        for noise in ["[]", "[null,null,null,null,null]", "null", "hi", r#"{"content":"{}","object":"o"}"#] {
+            assert!(source_of("", noise).is_err(), "{noise}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn both_encodings_read_back_with_or_without_their_header(
+            id in "[ -~é世]{0,40}", commit in "[0-9a-f]{0,40}", content in "(?s).{1,200}",
+            clusters in prop::collection::vec("[a-z]{1,8}", 0..3), protobuf: bool, header: bool,
+        ) {
+            let encoding = if protobuf { Encoding::Protobuf } else { Encoding::Json };
+            let event = PublishEvent {
+                id: id.clone(), commit: commit.clone(), content: Some(content.clone()), object: None,
+                clusters: clusters.clone(),
+            };
+            let read = Publish::decode(if header { encoding.content_type() } else { "" }, &encoding.encode(&event));
+            prop_assert_eq!(read, Publish { id, commit, clusters, source: Ok(Source::Inline(content.into())) });
+        }
+
+        #[test]
+        fn a_damaged_event_never_panics_or_echoes_control_characters(
+            protobuf: bool, edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6),
+        ) {
+            let event = PublishEvent {
+                id: "pub-42".into(), commit: "9f2c1ab".into(), content: Some(r#"{"a":"b"}"#.into()),
+                ..PublishEvent::default()
+            };
+            let mut bytes = if protobuf { Encoding::Protobuf } else { Encoding::Json }.encode(&event).to_vec();
+            for (at, byte) in edits {
+                *at.get_mut(&mut bytes) = byte;
+            }
+            let read = Publish::decode("", &bytes.into());
+            prop_assert!(is_plain(&read.id) && is_plain(&read.commit));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What goes over NATS and what is stored there, to and from domain values.
+
+pub mod event;
+#[cfg(test)]
+mod fixtures;
+pub mod names;
+pub mod result;
+pub mod stored;
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+#[allow(clippy::all, reason = "generated")]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/decocast.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/decocast.v1.serde.rs"));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Encoding {
+    Json,
+    Protobuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Undecodable {
+    #[error("it is not valid JSON for its message type: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("it is not valid protobuf: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+    #[error("its Content-Type is neither application/json nor application/protobuf")]
+    ContentType,
+}
+
+impl Encoding {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/protobuf",
+        }
+    }
+
+    /// `None` when the header is absent, and so either may be meant.
+    fn named(content_type: &str) -> Result<Option<Self>, Undecodable> {
+        match content_type.split(';').next().unwrap_or("").trim().to_ascii_lowercase().as_str() {
+            "" => Ok(None),
+            "application/json" => Ok(Some(Self::Json)),
+            "application/protobuf" | "application/x-protobuf" => Ok(Some(Self::Protobuf)),
+            _ => Err(Undecodable::ContentType),
+        }
+    }
+
+    pub fn encode<M: prost::Message + Serialize>(self, message: &M) -> Bytes {
+        match self {
+            Self::Json => json(message),
+            Self::Protobuf => message.encode_to_vec().into(),
+        }
+    }
+}
+
+/// For our own types, whose keys are all strings and which therefore always serialize.
+pub fn json(value: &impl Serialize) -> Bytes {
+    serde_json::to_vec(value).unwrap_or_default().into()
+}
+
+pub fn decode<M>(content_type: &str, payload: &[u8]) -> Result<M, Undecodable>
+where
+    M: prost::Message + DeserializeOwned + Default + PartialEq,
+{
+    either(content_type, payload, || Ok(serde_json::from_slice(payload)?), |message: M| message)
+}
+
+/// Reads by the header or, without one, whichever encoding parses.
+fn either<M: prost::Message + Default + PartialEq, T>(
+    content_type: &str,
+    payload: &[u8],
+    from_json: impl FnOnce() -> Result<T, Undecodable>,
+    from_protobuf: impl FnOnce(M) -> T,
+) -> Result<T, Undecodable> {
+    match Encoding::named(content_type)? {
+        Some(Encoding::Json) => from_json(),
+        Some(Encoding::Protobuf) => Ok(from_protobuf(M::decode(payload)?)),
+        None => from_json().or_else(|not_json| match M::decode(payload) {
+            // Much noise parses as protobuf with unknown fields alone, and must not pass for an empty message.
+            Ok(message) if payload.is_empty() || message != M::default() => Ok(from_protobuf(message)),
+            _ => Err(not_json),
+        }),
+    }
+}

@@ -1,0 +1,121 @@
+//! Subjects, streams and buckets.
+
+use crate::domain::{reason::Reason, target::Target};
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    prefix: String,
+}
+
+/// What a subject of the publish stream asks for. The target is as written, and may name no Decofile.
+#[derive(Debug, PartialEq)]
+pub enum Route<'a> {
+    Publish { target: &'a str },
+    Replay { cluster: &'a str, target: &'a str },
+}
+
+/// What a dead letter's subject says, so that it is known even when the letter cannot be read.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub cluster: String,
+    pub reason: String,
+    pub target: Target,
+}
+
+/// Accepts a prefix or a cluster's name: one token, valid in subjects, keys and stream names.
+pub fn token(text: &str) -> Result<String, String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    if (1..=63).contains(&text.len()) && text.bytes().all(allowed) {
+        Ok(text.into())
+    } else {
+        Err("use 1 to 63 letters, digits, dashes or underscores".into())
+    }
+}
+
+impl Names {
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.into() }
+    }
+
+    /// `<prefix>.<rest>`
+    pub fn subject(&self, rest: &str) -> String {
+        format!("{}.{rest}", self.prefix)
+    }
+
+    /// What follows `<prefix>.<kind>.` in a subject.
+    pub fn after<'a>(&self, kind: &str, subject: &'a str) -> Option<&'a str> {
+        subject.strip_prefix(&self.prefix)?.strip_prefix('.')?.strip_prefix(kind)?.strip_prefix('.')
+    }
+
+    pub fn publish(&self, target: &Target) -> String {
+        self.subject(&format!("publish.{}", target.tokens()))
+    }
+
+    pub fn replay(&self, cluster: &str, target: &Target) -> String {
+        self.subject(&format!("replay.{cluster}.{}", target.tokens()))
+    }
+
+    pub fn result(&self, cluster: &str, target: &Target) -> String {
+        self.subject(&format!("result.{cluster}.{}", target.tokens()))
+    }
+
+    pub fn dead(&self, cluster: &str, reason: Reason, target: &Target) -> String {
+        self.subject(&format!("dead.{cluster}.{reason}.{}", target.tokens()))
+    }
+
+    /// A filter for dead letters. `None` stands for any.
+    pub fn dead_filter(&self, cluster: Option<&str>, reason: Option<&str>, target: Option<&Target>) -> String {
+        let target = target.map_or_else(|| ">".into(), Target::tokens);
+        self.subject(&format!("dead.{}.{}.{target}", cluster.unwrap_or("*"), reason.unwrap_or("*")))
+    }
+
+    pub fn check(&self, cluster: &str, target: &Target) -> String {
+        self.subject(&format!("check.{cluster}.{}", target.tokens()))
+    }
+
+    pub fn route<'a>(&self, subject: &'a str) -> Option<Route<'a>> {
+        if let Some(target) = self.after("publish", subject) {
+            return Some(Route::Publish { target });
+        }
+        let (cluster, target) = self.after("replay", subject)?.split_once('.')?;
+        Some(Route::Replay { cluster, target })
+    }
+
+    pub fn address(&self, subject: &str) -> Address {
+        let mut parts = self.after("dead", subject).unwrap_or("").splitn(3, '.');
+        let mut next = || parts.next().unwrap_or("");
+        Address { cluster: next().into(), reason: next().into(), target: Target::lossy(next()) }
+    }
+
+    pub fn publish_stream(&self) -> String {
+        self.stream("PUBLISH")
+    }
+
+    pub fn result_stream(&self) -> String {
+        self.stream("RESULT")
+    }
+
+    pub fn dead_stream(&self) -> String {
+        self.stream("DEAD")
+    }
+
+    fn stream(&self, kind: &str) -> String {
+        format!("{}_{kind}", self.prefix.to_ascii_uppercase())
+    }
+
+    pub fn consumer(&self, cluster: &str) -> String {
+        format!("{}-{cluster}", self.prefix)
+    }
+
+    pub fn content_bucket(&self) -> String {
+        format!("{}-content", self.prefix)
+    }
+
+    pub fn letters_bucket(&self) -> String {
+        format!("{}-letters", self.prefix)
+    }
+
+    pub fn state_bucket(&self) -> String {
+        format!("{}-state", self.prefix)
+    }
+}

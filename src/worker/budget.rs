@@ -1,0 +1,183 @@
+//! `--memory-budget`: content is held only against a reservation, which ends with the last request that carries it.
+//!
+//! Large contents wait in line. Small ones have a share of their own, so they never wait behind large ones.
+
+use std::{io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use memmap2::{MmapMut, MmapOptions};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const UNIT: u64 = 1024;
+const SMALL: u64 = 1 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+pub struct Budget {
+    small: Pool,
+    large: Pool,
+    /// Those in line each hold one of the worker's slots, and must leave some for others.
+    line: Semaphore,
+}
+
+#[derive(Clone)]
+struct Pool {
+    free: Arc<Semaphore>,
+    size: u32,
+}
+
+/// The budget has no room now. Nothing is wrong with the event.
+#[derive(Debug)]
+pub struct Busy;
+
+pub struct Reservation {
+    pool: Pool,
+    permit: OwnedSemaphorePermit,
+}
+
+/// Content on its way in.
+pub struct Buffer {
+    memory: Memory,
+    length: usize,
+    reservation: Reservation,
+    overflow: Option<Overflow>,
+}
+
+/// Large contents get a mapping, which goes back to the system at once. The allocator would keep the memory.
+enum Memory {
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Overflow {
+    Capacity,
+    Budget,
+}
+
+impl Pool {
+    fn new(bytes: u64) -> Self {
+        let size = u32::try_from(bytes.div_ceil(UNIT)).unwrap_or(u32::MAX);
+        Self { free: Arc::new(Semaphore::new(size as usize)), size }
+    }
+
+    fn units(&self, bytes: u64) -> u32 {
+        u32::try_from(bytes.div_ceil(UNIT)).unwrap_or(u32::MAX).min(self.size)
+    }
+
+    fn take_now(&self, bytes: u64) -> Option<Reservation> {
+        let permit = self.free.clone().try_acquire_many_owned(self.units(bytes)).ok()?;
+        Some(Reservation { pool: self.clone(), permit })
+    }
+
+    async fn take(&self, bytes: u64) -> Result<Reservation, Busy> {
+        let waited = tokio::time::timeout(LONGEST_WAIT, self.free.clone().acquire_many_owned(self.units(bytes))).await;
+        Ok(Reservation { pool: self.clone(), permit: waited.map_err(|_| Busy)?.map_err(|_| Busy)? })
+    }
+}
+
+impl Budget {
+    pub fn new(budget: u64, largest: u64, slots: usize) -> Self {
+        let small = (budget / 8).min(budget.saturating_sub(largest));
+        Self { small: Pool::new(small), large: Pool::new(budget - small), line: Semaphore::new(slots.div_ceil(2)) }
+    }
+
+    pub fn in_use(&self) -> u64 {
+        [&self.small, &self.large]
+            .map(|pool| u64::from(pool.size) - pool.free.available_permits() as u64)
+            .iter()
+            .sum::<u64>()
+            * UNIT
+    }
+
+    pub async fn reserve(&self, bytes: u64) -> Result<Reservation, Busy> {
+        if bytes <= SMALL.min(u64::from(self.small.size) * UNIT) {
+            return match self.small.take_now(bytes).or_else(|| self.large.take_now(bytes)) {
+                Some(reservation) => Ok(reservation),
+                None => self.small.take(bytes).await,
+            };
+        }
+        let _place = self.line.try_acquire().map_err(|_| Busy)?;
+        self.large.take(bytes).await
+    }
+
+    /// Room for `capacity` bytes, of which `expected` are reserved now and the rest as they arrive.
+    pub async fn buffer(&self, expected: u64, capacity: u64) -> Result<Buffer, Busy> {
+        let reservation = self.reserve(expected.min(capacity)).await?;
+        let memory = if capacity <= SMALL {
+            Memory::Heap(vec![0; capacity as usize])
+        } else {
+            Memory::Mapped(MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| Busy)?)
+        };
+        Ok(Buffer { memory, length: 0, reservation, overflow: None })
+    }
+}
+
+impl Reservation {
+    /// Ties the reservation to bytes that are in memory already.
+    pub fn hold(self, bytes: Bytes) -> Bytes {
+        struct Held(Bytes, #[expect(dead_code, reason = "held until dropped")] Reservation);
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        Bytes::from_owner(Held(bytes, self))
+    }
+
+    /// Never waits: two that waited while holding could wait for each other.
+    fn cover(&mut self, bytes: u64) -> bool {
+        let short = bytes.saturating_sub(self.permit.num_permits() as u64 * UNIT);
+        let fits = bytes <= u64::from(self.pool.size) * UNIT;
+        short == 0 || self.pool.take_now(short).filter(|_| fits).map(|more| self.permit.merge(more.permit)).is_some()
+    }
+}
+
+impl Buffer {
+    /// Why a write failed, if the buffer was the cause.
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.overflow
+    }
+
+    pub fn clear(&mut self) {
+        self.length = 0;
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        let Reservation { pool, permit } = &mut self.reservation;
+        drop(permit.split(permit.num_permits().saturating_sub(pool.units(self.length as u64) as usize)));
+        Bytes::from_owner(self)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Heap(memory) => &memory[..self.length],
+            Memory::Mapped(memory) => &memory[..self.length],
+        }
+    }
+}
+
+impl io::Write for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let end = self.length + bytes.len();
+        let memory: &mut [u8] = match &mut self.memory {
+            Memory::Heap(memory) => memory,
+            Memory::Mapped(memory) => memory,
+        };
+        self.overflow = match memory.get_mut(self.length..end) {
+            None => Some(Overflow::Capacity),
+            Some(_) if !self.reservation.cover(end as u64) => Some(Overflow::Budget),
+            Some(room) => {
+                room.copy_from_slice(bytes);
+                self.length = end;
+                return Ok(bytes.len());
+            }
+        };
+        Err(io::ErrorKind::StorageFull.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

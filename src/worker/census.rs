@@ -1,0 +1,43 @@
+//! The mark of each watched pod, from which the sums of their groups are kept.
+
+use std::collections::HashMap;
+
+use crate::k8s::watch::{Mark, Seen};
+
+#[derive(Default)]
+pub struct Census {
+    /// By pod UID.
+    pods: HashMap<String, Counted>,
+}
+
+struct Counted {
+    group: String,
+    mark: u64,
+    confirmed: bool,
+}
+
+impl Census {
+    /// What to add to which groups' sums.
+    pub fn see(&mut self, seen: Seen<Mark>) -> Vec<(String, u64)> {
+        let (gone, new): (Vec<Counted>, _) = match seen {
+            Seen::Listing => {
+                self.pods.values_mut().for_each(|pod| pod.confirmed = false);
+                return Vec::new();
+            }
+            Seen::Listed => (self.pods.extract_if(|_, pod| !pod.confirmed).map(|(_, pod)| pod).collect(), None),
+            Seen::Gone(pod) => (self.pods.remove(&pod.uid).into_iter().collect(), None),
+            Seen::Present(Mark { uid, group, mark }) => {
+                let old = self.pods.insert(uid, Counted { group: group.clone(), mark, confirmed: true });
+                if old.as_ref().is_some_and(|old| old.group == group && old.mark == mark) {
+                    return Vec::new();
+                }
+                (old.into_iter().collect(), Some((group, mark)))
+            }
+        };
+        gone.into_iter()
+            .map(|pod| (pod.group, pod.mark.wrapping_neg()))
+            .chain(new)
+            .filter(|(_, mark)| *mark != 0)
+            .collect()
+    }
+}

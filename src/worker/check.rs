@@ -1,0 +1,120 @@
+//! Answers "can this site take a hot swap?". It reads and probes, and changes nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+
+use super::Worker;
+use crate::{
+    domain::{
+        admission::Setback,
+        decofile::Storage,
+        pod::Pod,
+        reason::{Cause, Reason},
+        revision::{Assessment, Fitness, Revision, assess},
+        target::Target,
+    },
+    k8s::KubeError,
+    nats::bus::headers,
+    reload::Inspection,
+    wire::proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
+};
+
+const AT_ONCE: usize = 16;
+/// The asker is waiting, so a hung pod gets less time than in a delivery.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const MOST_PODS: usize = 1000;
+
+pub async fn serve(worker: Arc<Worker>) {
+    let (bus, kind) = (&worker.bus, format!("check.{}", worker.cluster()));
+    loop {
+        if let Ok(requests) = bus.share(&bus.names().subject(&format!("{kind}.>")), "decocast").await {
+            let answer = async |request: async_nats::Message| {
+                let Some(to) = request.reply else { return };
+                let reply = worker.check(bus.names().after(&kind, &request.subject).unwrap_or("")).await;
+                let encoding = worker.settings.encoding;
+                let _ =
+                    bus.send(&to, headers([("Content-Type", encoding.content_type())]), encoding.encode(&reply)).await;
+            };
+            requests.take_until(worker.draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+impl Worker {
+    async fn check(&self, tokens: &str) -> CheckReply {
+        let mut reply = CheckReply { cluster: self.cluster().into(), ..CheckReply::default() };
+        let assessment = match Target::from_tokens(tokens) {
+            Ok(target) => self.examine(&target, &mut reply).await.unwrap_or_else(|error| {
+                let setback = Setback::from(error);
+                Assessment::new(Fitness::Unknown, setback.reason.as_str(), setback.message)
+            }),
+            Err(error) => Assessment::new(Fitness::Unknown, Reason::InvalidEvent.as_str(), error.to_string()),
+        };
+        reply.set_verdict(match assessment.fitness {
+            Fitness::HotSwap => Verdict::HotSwap,
+            Fitness::FullDeploy => Verdict::FullDeploy,
+            Fitness::Unknown => Verdict::Unknown,
+        });
+        CheckReply { reason: assessment.reason.into(), message: assessment.message, ..reply }
+    }
+
+    async fn examine(&self, target: &Target, reply: &mut CheckReply) -> Result<Assessment, KubeError> {
+        let Some(decofile) = self.kube.decofile(target).await? else {
+            return Ok(Assessment::new(
+                Fitness::Unknown,
+                Reason::DecofileNotFound.as_str(),
+                "there is no such Decofile",
+            ));
+        };
+        if decofile.storage == Storage::Podless {
+            return Ok(Assessment::new(
+                Fitness::FullDeploy,
+                "NoPods",
+                "the Decofile's target is tanstack-kv, which has no pods to notify",
+            ));
+        }
+        let (namespace, id) = (target.namespace(), decofile.deployment_id.as_str());
+        let (fleet, services, revisions) = tokio::try_join!(
+            self.kube.fleet(namespace, id),
+            self.kube.services(Some(namespace), None),
+            self.kube.revisions(Some(namespace))
+        )?;
+        let takes_them = |revision: &Revision| {
+            let service = services.iter().find(|service| service.name == revision.service);
+            let has_pods = fleet.pods.iter().any(|pod| pod.address.is_ok() && pod.deployment.revision == revision.name);
+            revision.takes_publishes(service, has_pods) == Some(id)
+        };
+        let revisions: Vec<Revision> = revisions.into_iter().filter(takes_them).collect();
+        reply.revisions = revisions
+            .iter()
+            .map(|it| RevisionCheck {
+                name: it.name.clone(),
+                service: it.service.clone(),
+                has_token: it.token.obstacle().is_none(),
+            })
+            .collect();
+
+        let probes: Vec<_> = fleet.pods.iter().map(|pod| self.probe(pod)).collect();
+        let probed: Vec<(Option<Cause>, PodCheck)> =
+            stream::iter(probes).buffered(self.settings.fanout.into()).collect().await;
+        let serving = fleet.pods.iter().zip(&probed).filter(|(pod, _)| pod.address.is_ok());
+        let assessment = assess(&revisions, &serving.map(|(pod, (refusal, _))| (pod, *refusal)).collect::<Vec<_>>());
+        reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
+        Ok(assessment)
+    }
+
+    async fn probe(&self, pod: &Pod) -> (Option<Cause>, PodCheck) {
+        let inspect = async { Some(self.reloader.inspect(self.reloader.call(pod).await?).await) };
+        let (cause, status, revision) = match tokio::time::timeout(PROBE_PATIENCE, inspect).await {
+            Ok(Some(Inspection { refusal, status, revision })) => {
+                (refusal.and_then(|answer| answer.cause), status, revision)
+            }
+            Ok(None) => (pod.address.err(), 0, String::new()),
+            Err(_) => (Some(Cause::Timeout), 0, String::new()),
+        };
+        let answer = cause.map_or("Accepted", Cause::as_str).into();
+        (cause, PodCheck { name: pod.name.clone(), answer, http_status: status.into(), revision })
+    }
+}

@@ -1,0 +1,170 @@
+//! Fetching and validating an event's content, within the memory budget.
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use aws_lc_rs::digest::Digest;
+use bytes::Bytes;
+use flate2::write::MultiGzDecoder;
+use tracing::Instrument;
+
+use super::{
+    Worker,
+    budget::{Buffer, Busy, Overflow},
+    origin::Origin,
+};
+use crate::{
+    domain::{
+        admission::Setback,
+        content::{BYTE_ORDER_MARK, Flaw, GZIP, hex, sha256, validate},
+        decofile::Decofile,
+        reason::Reason,
+        target::Target,
+    },
+    nats::objects::{Object, ObjectError},
+    reload::Content,
+    telemetry::trace::Traced,
+    wire::event::Source,
+};
+
+const DEADLINE: Duration = Duration::from_secs(300);
+/// Checking more than this would hold up the other tasks on its thread.
+const QUICK_TO_CHECK: usize = 256 << 10;
+/// A guess at how well a decofile compresses.
+pub const EXPANSION: u64 = 8;
+
+/// Why there is no content.
+#[derive(Debug)]
+pub enum Unready {
+    Invalid(Flaw),
+    Unavailable(Setback),
+    Busy,
+    /// It grew past its reservation, and must be read again with a larger one.
+    Outgrown,
+}
+
+/// Bytes as they were fetched, and their SHA-256 if that is known already.
+pub struct Fetched(pub Bytes, pub Option<Digest>);
+
+impl Unready {
+    pub fn unavailable(message: impl AsRef<str>) -> Self {
+        Self::Unavailable(Setback::new(Reason::ContentUnavailable, message))
+    }
+}
+
+impl From<Busy> for Unready {
+    fn from(_: Busy) -> Self {
+        Self::Busy
+    }
+}
+
+impl Worker {
+    /// `decofile` is needed for a stored copy only.
+    pub(super) async fn fetch(
+        &self,
+        target: &Target,
+        origin: &Origin,
+        source: &Source,
+        decofile: Option<&Decofile>,
+    ) -> Result<Arc<Content>, Unready> {
+        let span = tracing::info_span!("fetch content");
+        let read = async |least: u64| match (source, decofile) {
+            (Source::Inline(bytes), _) => {
+                self.within_limit(bytes.len() as u64)?;
+                Ok(Fetched(self.budget.reserve(bytes.len() as u64).await?.hold(bytes.clone()), None))
+            }
+            (Source::Object(name), _) => self.read_object(origin, name, least).await,
+            (Source::Stored, Some(decofile)) => self.read_stored(target, decofile, least).await,
+            (Source::Stored, None) => Err(Unready::unavailable("there is no Decofile to read the stored copy of")),
+        };
+        let work = async {
+            let fetched = match read(0).await {
+                Err(Unready::Outgrown) => read(self.settings.max_content.0).await?,
+                first => first?,
+            };
+            if fetched.0.len() <= QUICK_TO_CHECK { check(fetched) } else { blocking(move || check(fetched)).await }
+        };
+        let done = tokio::time::timeout(DEADLINE, work.instrument(span.clone())).await;
+        let done = done.unwrap_or_else(|_| Err(Unready::unavailable("reading the content took too long")));
+        match &done {
+            Ok(content) => span.tag("decocast.content_bytes", content.bytes.len() as i64),
+            Err(Unready::Invalid(flaw)) => span.fail(Reason::InvalidEvent.as_str(), &flaw.to_string()),
+            Err(Unready::Unavailable(setback)) => span.set_back(setback),
+            Err(Unready::Busy | Unready::Outgrown) => {}
+        }
+        done
+    }
+
+    pub(super) fn within_limit(&self, size: u64) -> Result<(), Unready> {
+        let limit = self.settings.max_content.0;
+        if size > limit { Err(Unready::Invalid(Flaw::TooLarge { limit })) } else { Ok(()) }
+    }
+
+    /// Why a write to `buffer` failed: for want of room, or else because of what was being decoded.
+    pub(super) fn unwritten(&self, buffer: &Buffer, otherwise: &str) -> Unready {
+        match buffer.overflow() {
+            Some(Overflow::Capacity) => Unready::Invalid(Flaw::TooLarge { limit: self.settings.max_content.0 }),
+            Some(Overflow::Budget) => Unready::Outgrown,
+            None => Unready::unavailable(otherwise),
+        }
+    }
+
+    async fn read_object(&self, origin: &Origin, name: &str, least: u64) -> Result<Fetched, Unready> {
+        let failed = |error: ObjectError| Unready::unavailable(format!("the object {name} cannot be read: {error}"));
+        let object = origin.object(&self.bus, name).await.map_err(failed)?;
+        self.within_limit(object.size)?;
+        // Reserved before the first chunk is asked for, so that none waits in memory outside the budget.
+        let buffer = self.budget.buffer(object.size.max(least), self.settings.max_content.0).await?;
+        self.fill(buffer, &object, failed).await
+    }
+
+    async fn fill(
+        &self,
+        mut buffer: Buffer,
+        object: &Object,
+        failed: impl Fn(ObjectError) -> Unready,
+    ) -> Result<Fetched, Unready> {
+        const CORRUPT: &str = "the object starts as gzip, and is corrupt or cut short";
+        let mut download = self.bus.download(object).await.map_err(|error| failed(error.into()))?;
+        while buffer.as_ref().len() < GZIP.len()
+            && let Some(chunk) = download.next().await.map_err(&failed)?
+        {
+            let start = buffer.as_ref().to_vec();
+            if !start.iter().chain(chunk.iter()).take(GZIP.len()).eq(GZIP) {
+                buffer.write_all(&chunk).map_err(|_| self.unwritten(&buffer, CORRUPT))?;
+                continue;
+            }
+            buffer.clear();
+            let mut gzip = MultiGzDecoder::new(buffer);
+            gzip.write_all(&start)
+                .and_then(|()| gzip.write_all(&chunk))
+                .map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
+            while let Some(chunk) = download.next().await.map_err(&failed)? {
+                gzip.write_all(&chunk).map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
+                tokio::task::yield_now().await;
+            }
+            download.verify().map_err(&failed)?;
+            gzip.try_finish().map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
+            return Ok(Fetched(gzip.finish().map_err(|_| Unready::unavailable(CORRUPT))?.finish(), None));
+        }
+        while let Some(chunk) = download.next().await.map_err(&failed)? {
+            buffer.write_all(&chunk).map_err(|_| self.unwritten(&buffer, CORRUPT))?;
+        }
+        Ok(Fetched(buffer.finish(), Some(download.verify().map_err(failed)?)))
+    }
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Unready> + Send + 'static,
+) -> Result<T, Unready> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Unready::unavailable("decoding the content failed")))
+}
+
+fn check(Fetched(mut bytes, mut digest): Fetched) -> Result<Arc<Content>, Unready> {
+    // Inside the request's body, a byte order mark would be a syntax error.
+    if bytes.starts_with(BYTE_ORDER_MARK) {
+        (bytes, digest) = (bytes.slice(BYTE_ORDER_MARK.len()..), None);
+    }
+    validate(&bytes).map_err(Unready::Invalid)?;
+    let revision = hex(digest.unwrap_or_else(|| sha256(&bytes)).as_ref());
+    Ok(Arc::new(Content { bytes, revision }))
+}

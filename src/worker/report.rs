@@ -1,0 +1,85 @@
+//! Reporting on a head: the condition first, then the result.
+
+use std::sync::Arc;
+
+use super::{Worker, condition::Written, site::Site, tenure::Tenure};
+use crate::{
+    domain::{
+        admission::Setback,
+        condition::Condition,
+        decofile::Decofile,
+        reason::Outcome,
+        record::{Event, Record, Stage},
+        verdict::Verdict,
+    },
+    nats::NatsError,
+};
+
+pub struct Report {
+    pub event: Event,
+    pub condition: Option<Condition>,
+    pub decofile: Option<Decofile>,
+    /// Without its condition, the verdict must not be announced.
+    pub insist: bool,
+    /// `None` when only the condition is written.
+    pub verdict: Option<Verdict>,
+    /// What the head has been told of afterwards.
+    pub fingerprint: Option<u64>,
+}
+
+pub enum Reported {
+    Made { written: Option<Written>, ended: Option<Stage> },
+    Unwritten(Setback),
+    MovedOn,
+    Failed(NatsError),
+}
+
+impl Worker {
+    pub(super) async fn report(&self, site: &Arc<Site>, report: &Report, tenure: &Tenure) -> Reported {
+        let mut written = None;
+        if let Some(condition) = &report.condition {
+            match self
+                .write_condition(&site.target, &report.event, condition, report.decofile.clone(), || tenure.holds())
+                .await
+            {
+                Ok(Written::MovedOn) => return Reported::MovedOn,
+                Ok(done) => written = Some(done),
+                Err(setback) if report.insist => return Reported::Unwritten(setback),
+                Err(_) => {}
+            }
+        }
+        let ended = match &report.verdict {
+            Some(verdict) => self.conclude(site, &report.event, verdict).await,
+            None => Ok(None),
+        };
+        ended.map_or_else(Reported::Failed, |ended| Reported::Made { written, ended })
+    }
+
+    /// Publishes a verdict, and gives the stage that it takes the head to.
+    async fn conclude(&self, site: &Site, event: &Event, verdict: &Verdict) -> Result<Option<Stage>, NatsError> {
+        let target = &site.target;
+        match verdict.outcome() {
+            Outcome::Retrying | Outcome::Deferred => self.progress(target, event, verdict).await.map(|()| None),
+            Outcome::Superseded => self.finish(target, event, verdict, None).await.map(|()| Some(Stage::Retired)),
+            Outcome::Delivered => {
+                self.close_older_letters(site, event).await?;
+                self.finish(target, event, verdict, None).await.map(|()| Some(Stage::Finished))
+            }
+            Outcome::DeadLettered => {
+                // The letter and the result are two writes, so the verdict is frozen for whoever makes the second.
+                let now = self.clock.now();
+                let freeze = |record: &mut Record| {
+                    let head = record.head_at(event.rank)?;
+                    head.advance(Stage::Condemned(Box::new(verdict.clone())));
+                    let Stage::Condemned(frozen) = head.stage.clone() else { return None };
+                    record.lettered_at = Some(now);
+                    Some(frozen)
+                };
+                if let Some(frozen) = self.update(site, freeze).await? {
+                    self.finish(target, event, &frozen, None).await?;
+                }
+                Ok(Some(Stage::Finished))
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The flags of `decocast run`.
+
+use std::{net::SocketAddr, time::Duration};
+
+use bytesize::ByteSize;
+
+use crate::{
+    domain::{
+        policy::Policy,
+        time::{span, span_or_zero},
+    },
+    wire::{Encoding, names::token},
+};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Settings {
+    /// The name of this Kubernetes cluster, the same for all of its workers
+    #[arg(long, env = "DECOCAST_CLUSTER", value_name = "NAME", value_parser = token)]
+    pub cluster: String,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "DECOCAST_LISTEN", default_value = "0.0.0.0:9090", value_name = "ADDRESS")]
+    pub listen: SocketAddr,
+    /// Targets at once
+    #[arg(long, env = "DECOCAST_CONCURRENCY", default_value = "256", value_name = "N",
+          value_parser = clap::value_parser!(u16).range(1..))]
+    pub concurrency: u16,
+    /// Pods at once per target
+    #[arg(long, env = "DECOCAST_FANOUT", default_value = "128", value_name = "N",
+          value_parser = clap::value_parser!(u16).range(1..))]
+    pub fanout: u16,
+    /// How long a pod has to answer
+    #[arg(long, env = "DECOCAST_REQUEST_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = span)]
+    pub request_timeout: Duration,
+    /// The first durable retry's delay, which doubles up to 5 minutes
+    #[arg(long, env = "DECOCAST_RETRY_DELAY", default_value = "5s", value_name = "DURATION", value_parser = span)]
+    pub retry_delay: Duration,
+    /// The wait after a 429 without Retry-After
+    #[arg(long, env = "DECOCAST_RATE_LIMIT_DELAY", default_value = "20s", value_name = "DURATION", value_parser = span)]
+    pub rate_limit_delay: Duration,
+    /// When an event that still waits is dead-lettered
+    #[arg(long, env = "DECOCAST_GIVE_UP_AFTER", default_value = "1h", value_name = "DURATION", value_parser = span)]
+    pub give_up_after: Duration,
+    /// How long an event waits for its Decofile to exist and name its commit
+    #[arg(long, env = "DECOCAST_DECOFILE_WAIT", default_value = "5m", value_name = "DURATION", value_parser = span_or_zero)]
+    pub decofile_wait: Duration,
+    /// How long after a publish new and restarted pods are sent it
+    #[arg(long, env = "DECOCAST_CATCH_UP", default_value = "10m", value_name = "DURATION", value_parser = span_or_zero)]
+    pub catch_up: Duration,
+    /// How long a silent worker keeps its events and leases
+    #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
+    pub ack_wait: Duration,
+    /// The largest content, once decompressed
+    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
+    pub max_content: ByteSize,
+    /// The most content held at once
+    #[arg(long, env = "DECOCAST_MEMORY_BUDGET", default_value = "512MiB", value_name = "SIZE")]
+    pub memory_budget: ByteSize,
+    /// How long requests in flight get to finish after SIGTERM
+    #[arg(long, env = "DECOCAST_DRAIN_TIMEOUT", default_value = "25s", value_name = "DURATION", value_parser = span_or_zero)]
+    pub drain_timeout: Duration,
+    /// The type of the condition written on Decofiles
+    #[arg(long, env = "DECOCAST_CONDITION_TYPE", default_value = "PodsNotified", value_name = "TYPE", value_parser = token)]
+    pub condition_type: String,
+    /// How results and dead letters are written
+    #[arg(long, env = "DECOCAST_ENCODING", default_value = "json")]
+    pub encoding: Encoding,
+    /// Replicas of the streams that this worker creates; more than one needs NATS 2.10
+    #[arg(long, env = "DECOCAST_REPLICAS", default_value = "1", value_name = "N",
+          value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub replicas: u8,
+}
+
+fn ack_wait(text: &str) -> Result<Duration, String> {
+    Some(span(text)?).filter(|wait| *wait >= Duration::from_secs(1)).ok_or_else(|| "it must be at least 1s".into())
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), String> {
+        if !(1..=1 << 30).contains(&self.max_content.0) {
+            return Err("--max-content must be between 1B and 1GiB".into());
+        }
+        if self.memory_budget < self.max_content {
+            return Err(format!("--memory-budget must hold one publish of --max-content ({})", self.max_content));
+        }
+        Ok(())
+    }
+
+    pub fn policy(&self) -> Policy {
+        let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, .. } = *self;
+        Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up }
+    }
+}

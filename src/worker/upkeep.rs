@@ -1,0 +1,87 @@
+//! What is done every few seconds, at a cost that does not grow with the number of sites.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::Worker;
+use crate::{
+    domain::{order::Checkpoint, reason::Reason},
+    nats::NatsError,
+};
+
+const EVERY: Duration = Duration::from_secs(5);
+const CLOCK_EVERY: Duration = Duration::from_secs(60);
+
+/// What was last seen, so that nothing is done twice.
+struct Upkeep {
+    checkpoint: Option<Checkpoint>,
+    letters: Option<(u64, u64)>,
+    clock_read: Instant,
+}
+
+pub async fn nats(worker: Arc<Worker>) {
+    let mut upkeep = Upkeep { checkpoint: None, letters: None, clock_read: Instant::now() };
+    loop {
+        if let Err(error) = upkeep.once(&worker).await {
+            tracing::debug!(%error, "upkeep failed");
+        }
+        worker.parked.lock().forget_overdue();
+        tokio::time::sleep(EVERY.min(worker.settings.ack_wait / 4)).await;
+    }
+}
+
+impl Upkeep {
+    async fn once(&mut self, worker: &Worker) -> Result<(), NatsError> {
+        let (bus, cluster) = (&worker.bus, worker.cluster());
+        if bus.missed_a_stream() {
+            bus.ensure_streams(worker.settings.replicas).await?;
+            self.checkpoint = None;
+        }
+        if self.clock_read.elapsed() > CLOCK_EVERY {
+            worker.clock.adjust(bus, cluster).await?;
+            self.clock_read = Instant::now();
+        }
+        let membership = *worker.membership.lock();
+        if let Some(membership) = membership
+            && let Some(consumer) = bus.consumer(cluster).await?.filter(|consumer| consumer.is(&membership))
+        {
+            worker.metrics.backlog.set(consumer.backlog().try_into().unwrap_or(i64::MAX));
+            let reached = Checkpoint { epoch: membership.epoch, finished: consumer.finished() };
+            if self.checkpoint != Some(reached) {
+                bus.checkpoint(cluster, reached).await?;
+                self.checkpoint = Some(reached);
+            }
+        }
+        self.count_letters(worker).await
+    }
+
+    async fn count_letters(&mut self, worker: &Worker) -> Result<(), NatsError> {
+        let (bus, names) = (&worker.bus, worker.bus.names());
+        let state = bus.stream_info(&names.dead_stream()).await?.state;
+        if self.letters == Some((state.messages, state.last_seq)) {
+            return Ok(());
+        }
+        for reason in Reason::of_dead_letters() {
+            let filter = names.dead_filter(Some(worker.cluster()), Some(reason.as_str()), None);
+            let open: u64 = bus.subject_counts(&names.dead_stream(), &filter).await?.values().sum();
+            worker.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
+        }
+        self.letters = Some((state.messages, state.last_seq));
+        Ok(())
+    }
+}
+
+pub async fn kubernetes(worker: Arc<Worker>) {
+    loop {
+        let failure = worker.kube.ping().await.err().filter(|error| !error.was_answered());
+        worker.kube_answers.store(failure.is_none(), Ordering::Relaxed);
+        if let Some(error) = &failure {
+            tracing::warn!(%error, "waiting for Kubernetes");
+        }
+        tokio::time::sleep(if failure.is_some() { EVERY / 5 } else { EVERY }).await;
+    }
+}

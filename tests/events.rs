@@ -1,0 +1,313 @@
+//! Reading events and their content, wherever it is kept.
+
+use std::io::Write;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::testbed::{stack::DEAD, *};
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+async fn store_copy(site: &Site, bytes: &[u8]) {
+    let mut encoder = brotli::CompressorWriter::new(Vec::new(), 4096, 2, 22);
+    encoder.write_all(bytes).unwrap();
+    let (maps, name) = (format!("/api/v1/namespaces/{}/configmaps", site.namespace), format!("decofile-{}", site.name));
+    site.api.call(reqwest::Method::DELETE, &format!("{maps}/{name}"), None).await;
+    site.api
+        .create(
+            &maps,
+            &json!({ "metadata": { "name": name }, "data": { "decofile.bin": STANDARD.encode(encoder.into_inner()) } }),
+        )
+        .await;
+}
+
+#[tokio::test]
+async fn every_encoding_of_an_event_is_read_and_content_keeps_its_bytes() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    let content = |n: usize| {
+        format!(
+            "{{\"z\":{n}, \"big\":123456789012345678901234567890,\r\n\t\"price\":1.10,\"a\":\"\\u00e9\\/\\ud800é\"}}"
+        )
+    };
+    let protobuf = |n| proto::PublishEvent { content: Some(content(n)), ..Default::default() }.encode_to_vec();
+    let events = [
+        ("application/protobuf", protobuf(0)),
+        ("", [protobuf(1), vec![0xf8, 0x07, 1]].concat()),
+        ("", json!({ "content": content(2) }).to_string().into()),
+        ("application/json; charset=utf-8", format!(r#"{{"sent_by":"admin","content":{}}}"#, content(3)).into()),
+    ];
+    for (n, (content_type, payload)) in events.into_iter().enumerate() {
+        let headers = [("content-type", content_type)];
+        let headers = &headers[..usize::from(!content_type.is_empty())];
+        stack.delivered(stack.store(&format!("decocast.publish.{}", site.tokens()), headers, payload).await).await;
+        assert!(pod.serves(content(n)), "event {n}");
+    }
+}
+
+#[tokio::test]
+async fn results_and_letters_can_be_written_as_protobuf() {
+    let (stack, _worker) = Stack::running("--encoding protobuf").await;
+    let site = stack.site("acme").await;
+    let _pod = site.pod_with(Spec::tokenless()).await;
+
+    stack.publish(&site, 1).await;
+    stack.holds(stack::RESULT, 1).await;
+
+    let (results, letters) = (stack.messages(stack::RESULT, ">", 0).await, stack.messages(DEAD, ">", 0).await);
+    assert!(
+        [&results[0], &letters[0]].iter().all(|message| message.headers.contains("Content-Type: application/protobuf"))
+    );
+    let result = proto::ResultEvent::decode(&results[0].payload[..]).unwrap();
+    assert_eq!((result.outcome(), &*result.reason), (proto::Outcome::DeadLettered, "MissingReloadToken"));
+    assert_eq!(proto::DeadLetter::decode(&letters[0].payload[..]).unwrap().result, Some(result));
+    assert_eq!(letters[0].subject, format!("decocast.dead.eks.MissingReloadToken.{}", site.tokens()));
+    stack.cli("dlq show 1").await.exits(0).says("acme-site-00001");
+}
+
+#[tokio::test]
+async fn an_invalid_event_is_dead_lettered_with_its_cause_and_touches_nothing() {
+    let (stack, _worker) = Stack::running("--max-content 100KiB").await;
+    let site = stack.site("acme").await;
+    let (pod, resource) = (site.pod().await, site.resource().await);
+    let with = |content: &str| json!({ "content": content }).to_string();
+    let cases = [
+        ("\u{7}garbage".into(), "cannot be read"),
+        (with(""), "empty"),
+        (with("{}"), "no blocks"),
+        (with("[1]"), "not a JSON object"),
+        (with("\"x\""), "not a JSON object"),
+        (with("{\"a\":1,\n}"), "line 2, column 1: it is not JSON: a trailing comma"),
+        (with(&format!("{{\"a\":{}", "[".repeat(50_000))), "nested more than 256"),
+        (with(&sized(1, 200 << 10)), "larger than --max-content"),
+        (json!({ "content": content(1), "object": "o" }).to_string(), "both content and object"),
+        (json!({ "content": content(1), "commit": "a\u{1b}[2J" }).to_string(), "commit has control characters"),
+        (json!({ "content": content(1), "clusters": "eks" }).to_string(), "cannot be read"),
+    ];
+    for (payload, cause) in &cases {
+        let sequence = stack.store(&format!("decocast.publish.{}", site.tokens()), &[], payload.clone()).await;
+        let result = stack.dead(sequence, "InvalidEvent").await;
+        assert!(text(&result["message"]).contains(cause), "{result}");
+        assert_eq!(STANDARD.decode(text(&stack.letters().await.pop().unwrap()["event"])).unwrap(), payload.as_bytes());
+    }
+    for subject in ["decocast.publish.no-name", "decocast.publish.UPPER.a%2Fb", "decocast.replay.eks.a.b"] {
+        stack.dead(stack.store(subject, &[], with(&content(1))).await, "InvalidEvent").await;
+    }
+    let other_type = stack
+        .store(&format!("decocast.publish.{}", site.tokens()), &[("Content-Type", "text/xml")], with(&content(1)))
+        .await;
+    assert!(text(&stack.dead(other_type, "InvalidEvent").await["message"]).contains("Content-Type"));
+
+    assert!(pod.requests().is_empty());
+    assert_eq!(site.resource().await, resource);
+    stack.delivered(stack.publish(&site, 1).await).await;
+    assert_eq!(stack.letters().await.len(), cases.len() + 4, "a delivery closes no InvalidEvent letter");
+}
+
+#[tokio::test]
+async fn a_decofile_whose_target_has_no_pods_makes_the_event_invalid() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.unborn("acme");
+    site.create(json!({ "target": "tanstack-kv" })).await;
+
+    let result = stack.dead(stack.publish(&site, 1).await, "InvalidEvent").await;
+
+    assert!(text(&result["message"]).contains("tanstack-kv") && site.condition().await.is_null());
+}
+
+#[tokio::test]
+async fn an_event_that_just_fits_max_payload_gets_a_letter_that_can_be_replayed() {
+    let (stack, worker) = Stack::running("--max-content 512KiB").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    let content = sized(1, (1 << 20) - r#"{"content":}"#.len());
+    let event = format!(r#"{{"content":{content}}}"#);
+
+    stack.client.request(format!("decocast.publish.{}", site.tokens()), event.into()).await.unwrap();
+    stack.dead(1, "InvalidEvent").await;
+
+    assert_ne!(stack.letters().await[0]["eventObject"], "");
+    worker.stop().await;
+    let _worker = stack.worker("").await;
+    stack.js("STREAM.PURGE.DECOCAST_PUBLISH", Value::Null).await;
+    stack.cli("dlq replay 1 --wait").await.exits(0);
+    assert!(pod.serves(content));
+    stack.holds("OBJ_decocast-letters", 0).await;
+}
+
+#[tokio::test]
+async fn objects_are_read_plain_or_gzipped_up_to_64_mib() {
+    let (stack, worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    for (n, size, zipped) in [(1, 100, false), (2, 100, true), (3, 3 << 20, true), (4, 64 << 20, false)] {
+        let content = sized(n, size);
+        let bytes = if zipped { gzip(content.as_bytes()) } else { content.clone().into() };
+        stack.delivered(stack.publish_object(&site, bytes).await).await;
+        assert!(pod.serves(&content), "content {n}");
+    }
+    stack.delivered(stack.publish_object(&site, format!("\u{feff}{}", content(5))).await).await;
+    assert!(pod.serves(content(5)));
+    worker.reads("decocast_content_bytes", Some(0.0)).await;
+}
+
+#[tokio::test]
+async fn bombs_and_oversized_objects_are_invalid() {
+    let (stack, _worker) = Stack::running("--max-content 2MiB").await;
+    let site = stack.site("acme").await;
+    let bomb = gzip(&vec![b' '; 1 << 20]).repeat(100);
+    store_copy(&site, &vec![b' '; 64 << 20]).await;
+
+    for sequence in [
+        stack.publish_object(&site, bomb).await,
+        stack.publish_object(&site, sized(1, 3 << 20)).await,
+        stack.send(&site, json!({})).await,
+    ] {
+        assert!(text(&stack.dead(sequence, "InvalidEvent").await["message"]).contains("larger than --max-content"));
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_object_is_unavailable_and_one_that_arrives_late_is_delivered() {
+    let (stack, _worker) = Stack::running("--give-up-after 2s").await;
+    let large = sized(1, 1 << 20);
+    let chunks = async || stack.messages("OBJ_decocast-content", "$O.decocast-content.C.>", 0).await;
+    let mut names = vec!["never uploaded".to_owned()];
+
+    names.push(stack.upload(large.as_bytes()).await);
+    stack.js("STREAM.MSG.DELETE.OBJ_decocast-content", json!({ "seq": chunks().await[3].sequence })).await;
+    names.push(stack.upload(large.as_bytes()).await);
+    let last = chunks().await.pop().unwrap();
+    stack.js("STREAM.MSG.DELETE.OBJ_decocast-content", json!({ "seq": last.sequence })).await;
+    stack.store(&last.subject, &[], vec![b' '; last.payload.len()]).await;
+    names.push(stack.upload(large.as_bytes()).await);
+    stack.js("STREAM.PURGE.OBJ_decocast-content", json!({ "filter": chunks().await.pop().unwrap().subject })).await;
+    let zipped = gzip(large.as_bytes());
+    names.push(stack.upload(&zipped[..zipped.len() - 4]).await);
+
+    for (index, name) in names.iter().enumerate() {
+        let site = stack.site(&format!("case{index}")).await;
+        let pod = site.pod().await;
+        let sequence = stack.send(&site, json!({ "object": name })).await;
+        stack.progress(sequence, "RETRYING", "ContentUnavailable").await;
+        assert_eq!(site.condition().await["reason"], "NotificationFailed");
+        assert!(pod.requests().is_empty());
+    }
+    for sequence in 1..=5 {
+        stack.dead(sequence, "ContentUnavailable").await;
+    }
+    let store = async_nats::jetstream::new(stack.client.clone()).get_object_store("decocast-content").await.unwrap();
+    store.put("never uploaded", &mut large.as_bytes()).await.unwrap();
+    stack.cli(&format!("dlq replay --target {}/case0 --yes --wait", stack.namespace)).await.exits(0).says("delivered");
+}
+
+#[tokio::test]
+async fn an_object_deleted_while_it_is_read_is_unavailable() {
+    let (stack, _worker) = Stack::running("--max-content 2MiB --memory-budget 2MiB").await;
+    let (first, second) = (stack.site("first").await, stack.site("second").await);
+    let (holder, pod) = (first.pod_with(Spec::mood(Mood::Hold)).await, second.pod().await);
+    stack.publish_object(&first, sized(1, 2 << 20)).await;
+    holder.is_sent(1).await;
+
+    // The worker has read the object's record, and waits for memory before it asks for the chunks.
+    let name = stack.upload(sized(2, 2 << 20).as_bytes()).await;
+    let sequence = stack.send(&second, json!({ "object": name })).await;
+    stack.dead(stack.send(&second, json!({ "id": 7 })).await, "InvalidEvent").await;
+    async_nats::jetstream::new(stack.client.clone())
+        .get_object_store("decocast-content")
+        .await
+        .unwrap()
+        .delete(name)
+        .await
+        .unwrap();
+    holder.release();
+
+    stack.progress(sequence, "RETRYING", "ContentUnavailable").await;
+    assert!(pod.requests().is_empty());
+}
+
+#[tokio::test]
+async fn large_publishes_wait_for_memory_and_small_ones_pass_them() {
+    let (stack, worker) = Stack::running("--max-content 4MiB --memory-budget 8MiB --concurrency 4").await;
+    let (mut pods, mut sequences) = (Vec::new(), Vec::new());
+    for n in 0..6 {
+        let site = stack.site(&format!("large{n}")).await;
+        pods.push(site.pod_with(Spec::mood(Mood::Hold)).await);
+        let content = sized(n, 4 << 20);
+        sequences.push(
+            stack.publish_object(&site, if n % 2 == 0 { content.into() } else { gzip(content.as_bytes()) }).await,
+        );
+    }
+    pods[0].is_sent(0).await;
+
+    stack.delivered(stack.publish(&stack.site("small").await, 1).await).await;
+
+    assert_eq!(pods.iter().filter(|pod| !pod.requests().is_empty()).count(), 1);
+    assert!(worker.metric("decocast_content_bytes").await.unwrap() <= f64::from(8 << 20));
+    pods.iter().for_each(|pod| pod.set(Mood::Healthy));
+    pods[0].release();
+    for sequence in sequences {
+        stack.delivered(sequence).await;
+        assert_eq!(stack.results_of(sequence).await.len(), 1, "waiting for memory is no failure");
+    }
+}
+
+#[tokio::test]
+async fn the_stored_copy_is_delivered_once_it_is_of_the_events_commit() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.unborn("acme");
+    site.create(json!({ "github": { "commit": "new" } })).await;
+    let pod = site.pod().await;
+    let missing = stack.send(&site, json!({})).await;
+    stack.progress(missing, "RETRYING", "ContentUnavailable").await;
+    store_copy(&site, sized(1, 3 << 20).as_bytes()).await;
+    stack.delivered(missing).await;
+    assert!(pod.serves(sized(1, 3 << 20)));
+
+    site.set_status(json!({ "githubCommit": "old" })).await;
+    let sequence = stack.send(&site, json!({ "commit": "new" })).await;
+    stack.progress(sequence, "DEFERRED", "CommitMismatch").await;
+    store_copy(&site, content(2).as_bytes()).await;
+    site.set_status(json!({ "githubCommit": "new" })).await;
+
+    stack.delivered(sequence).await;
+    assert_eq!(pod.history(), [1, 2]);
+}
+
+#[tokio::test]
+async fn a_stored_copy_at_a_url_is_checked_against_its_hash_size_and_deadline() {
+    let (stack, _worker) = Stack::running("--max-content 1MiB --request-timeout 2s").await;
+    let bucket = std::net::SocketAddr::from((address(), 18_000));
+    let endless = async || {
+        axum::body::Body::from_stream(futures::stream::repeat_with(|| Ok::<_, std::io::Error>([b' '; 4096].to_vec())))
+    };
+    let routes = axum::Router::new()
+        .route("/good", axum::routing::get(async || content(1)))
+        .route("/endless", axum::routing::get(endless))
+        .route("/hung", axum::routing::get(std::future::pending::<()>));
+    let _bucket = proxy::serve(bucket, routes).await;
+    let publish = async |name: &str, path: &str, hashed: u64| {
+        let site = stack.unborn(name);
+        site.create(json!({ "target": "s3" })).await;
+        let url = format!("http://{bucket}/{path}?signature={SECRET}");
+        site.set_status(json!({ "s3URL": url, "contentHash": revision(content(hashed).as_bytes()) })).await;
+        (site.pod().await, stack.send(&site, json!({})).await)
+    };
+
+    let (pod, sequence) = publish("good", "good", 1).await;
+    stack.delivered(sequence).await;
+    assert!(pod.serves(content(1)));
+    stack.dead(publish("endless", "endless", 1).await.1, "InvalidEvent").await;
+    for (name, path, cause) in [("stale", "good", "contentHash"), ("gone", "gone", "404"), ("hung", "hung", "in time")]
+    {
+        let result = stack.progress(publish(name, path, 2).await.1, "RETRYING", "ContentUnavailable").await;
+        assert!(text(&result["message"]).contains(cause), "{result}");
+    }
+}

@@ -1,0 +1,170 @@
+//! kube-apiserver on etcd, without nodes. Tests share one, each in a namespace of its own.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Stdio},
+    sync::OnceLock,
+};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    PATIENCE, address,
+    certs::Authority,
+    eventually, http_client,
+    process::{isolated, root, tool},
+};
+
+pub const ADMIN: &str = "admin-bearer";
+/// Has the role in `deploy/base/rbac.yaml`, so every test also shows that the role is enough.
+pub const WORKER: &str = "worker-bearer";
+
+/// A static is never dropped, so the servers end when our end of their shell's input closes.
+const SUPERVISOR: &str = r#"
+"$ETCD" --data-dir etcd --listen-client-urls "http://$IP:12379" --advertise-client-urls "http://$IP:12379" \
+  --listen-peer-urls "http://$IP:12380" --initial-advertise-peer-urls "http://$IP:12380" \
+  --initial-cluster "default=http://$IP:12380" --quota-backend-bytes 8000000000 >etcd.log 2>&1 &
+etcd=$!
+"$APISERVER" --etcd-servers "http://$IP:12379" --bind-address "$IP" --advertise-address "$IP" --secure-port 16443 \
+  --tls-cert-file api.crt --tls-private-key-file api.key --cert-dir . --endpoint-reconciler-type=none \
+  --token-auth-file tokens.csv --authorization-mode=RBAC --service-account-issuer "https://$IP:16443" \
+  --service-account-key-file api.key --service-account-signing-key-file api.key \
+  --service-cluster-ip-range 10.96.0.0/16 --disable-admission-plugins=ServiceAccount >api.log 2>&1 &
+api=$!
+trap '' INT TERM
+read -r _
+kill -9 $etcd $api
+wait
+rm -rf "$PWD"
+"#;
+
+pub struct Cluster {
+    pub url: String,
+    pub folder: PathBuf,
+    pub ca: String,
+    supervisor: Child,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub cluster: &'static Cluster,
+    pub client: reqwest::Client,
+}
+
+impl Cluster {
+    fn spawn() -> Self {
+        let (folder, ip, authority) = (tempfile::tempdir().unwrap().keep(), address().to_string(), Authority::new());
+        authority.issue(&folder, "api", &ip);
+        let tokens = format!("{ADMIN},admin,1,system:masters\n{WORKER},system:serviceaccount:decocast:decocast,2\n");
+        fs::write(folder.join("tokens.csv"), tokens).unwrap();
+        let mut shell = isolated("sh");
+        shell
+            .args(["-c", SUPERVISOR])
+            .current_dir(&folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        shell.env("IP", &ip).env("ETCD", tool("etcd")).env("APISERVER", tool("kube-apiserver"));
+        Self { url: format!("https://{ip}:16443"), folder, ca: authority.pem(), supervisor: shell.spawn().unwrap() }
+    }
+}
+
+impl Api {
+    pub async fn shared() -> Self {
+        static SHARED: tokio::sync::OnceCell<&Cluster> = tokio::sync::OnceCell::const_new();
+        Self::of(SHARED.get_or_init(async || Self::start(true).await.cluster).await)
+    }
+
+    /// A server that lasts as long as this process.
+    pub async fn start(knative: bool) -> Self {
+        let api = Self::bare().await;
+        let crds: Value = serde_json::from_slice(&fs::read(root().join("deploy/sandbox/crds.json")).unwrap()).unwrap();
+        for crd in crds["items"].as_array().unwrap().iter().take(if knative { 3 } else { 1 }) {
+            api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).await;
+            let [group, version, plural] = ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"]
+                .map(|at| super::text(crd.pointer(at).unwrap()));
+            eventually("the CRD is served", async || {
+                api.call(Method::GET, &format!("/apis/{group}/{version}/{plural}"), None).await.0 == 200
+            })
+            .await;
+        }
+        api.kubectl(&["apply", "-f", "deploy/base/namespace.yaml", "-f", "deploy/base/rbac.yaml"]).await;
+        api
+    }
+
+    /// Without CRDs or roles.
+    pub async fn bare() -> Self {
+        let api = Self::of(Box::leak(Box::new(Cluster::spawn())));
+        eventually("kube-apiserver is ready", async || api.call(Method::GET, "/readyz", None).await.0 == 200).await;
+        api
+    }
+
+    fn of(cluster: &'static Cluster) -> Self {
+        let ca = reqwest::Certificate::from_pem(cluster.ca.as_bytes()).unwrap();
+        Self { cluster, client: http_client().tls_certs_only([ca]).build().unwrap() }
+    }
+
+    pub fn kubeconfig(&self, folder: &Path, token: &str) -> PathBuf {
+        let cluster =
+            json!({ "server": self.cluster.url, "certificate-authority": self.cluster.folder.join("ca.crt") });
+        kubeconfig(folder, cluster, token)
+    }
+
+    /// Its standard output and its standard error.
+    pub async fn kubectl(&self, args: &[&str]) -> (String, String) {
+        let mut command = isolated(tool("kubectl"));
+        command.env("HOME", &self.cluster.folder).env("KUBECONFIG", self.kubeconfig(&self.cluster.folder, ADMIN));
+        let ran = super::Ran::of(command.args(args).current_dir(root()), b"").await;
+        assert_eq!(ran.code, 0, "kubectl {args:?}: {}", ran.err);
+        (ran.out, ran.err)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {
+        self.call_as(ADMIN, method, path, body).await
+    }
+
+    pub async fn call_as(&self, token: &str, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request =
+            self.client.request(method, format!("{}{path}", self.cluster.url)).bearer_auth(token).timeout(PATIENCE);
+        let request = request.header("content-type", kind).body(body.map(Value::to_string).unwrap_or_default());
+        let Ok(response) = request.send().await else { return (0, Value::Null) };
+        (response.status().as_u16(), serde_json::from_slice(&response.bytes().await.unwrap()).unwrap_or_default())
+    }
+
+    async fn must(&self, method: Method, path: &str, body: Option<&Value>) -> Value {
+        let (status, answer) = self.call(method.clone(), path, body).await;
+        assert!((200..300).contains(&status), "{method} {path}: {status} {answer}");
+        answer
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.must(Method::GET, path, None).await
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Value {
+        self.must(Method::POST, path, Some(object)).await
+    }
+
+    pub async fn patch(&self, path: &str, patch: Value) -> Value {
+        self.must(Method::PATCH, path, Some(&patch)).await
+    }
+
+    pub async fn delete(&self, path: &str) {
+        self.must(Method::DELETE, path, None).await;
+    }
+}
+
+pub fn kubeconfig(folder: &Path, cluster: Value, token: &str) -> PathBuf {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "testbed",
+        "clusters": [{ "name": "testbed", "cluster": cluster }],
+        "users": [{ "name": "testbed", "user": { "token": token } }],
+        "contexts": [{ "name": "testbed", "context": { "cluster": "testbed", "user": "testbed" } }],
+    });
+    let path = folder.join(format!("kubeconfig-{:08x}", fastrand::u32(..)));
+    fs::write(&path, config.to_string()).unwrap();
+    path
+}

@@ -1,0 +1,100 @@
+//! Real servers on loopback, for the tests, the demo, the soak and the benchmark. They go away on drop.
+#![allow(dead_code, unused_imports, reason = "each of its users needs a different part")]
+
+pub mod api;
+pub mod certs;
+pub mod jaeger;
+pub mod nats;
+pub mod pod;
+pub mod process;
+pub mod proxy;
+pub mod site;
+pub mod stack;
+pub mod worker;
+
+use std::time::{Duration, Instant};
+
+pub use self::{
+    api::Api,
+    nats::Nats,
+    pod::{Mood, Server},
+    process::{Process, address, tool},
+    proxy::{Fault, KubeProxy, NatsTap},
+    site::{Pod, Site, Spec},
+    stack::Stack,
+    worker::{Ran, Worker},
+};
+
+#[allow(clippy::all)]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/decocast.v1.rs"));
+}
+
+/// Every reload token starts with this, and it must appear in no output.
+pub const SECRET: &str = "s3cret";
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep((start.elapsed() / 10).clamp(ms(5), ms(100))).await;
+    }
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    until(what, async || holds().await.then_some(())).await;
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Content numbered `n`, by which pods tell what they were sent.
+pub fn content(n: u64) -> String {
+    format!(r#"{{"n":{n},"site":{{"title":"Shop"}}}}"#)
+}
+
+/// The same, grown to `size` bytes with blocks like a storefront's.
+pub fn sized(n: u64, size: usize) -> String {
+    let mut text = format!(r#"{{"n":{n}"#);
+    for block in 0.. {
+        let next = format!(
+            r#","pages-{block}":{{"__resolveType":"site/sections/Shelf.tsx","title":"Offers \"{block}\"","props":{{"count":12,"sort":"price:asc","images":[{{"src":"/assets/{:016x}/banner-desktop.webp","width":1440,"preload":false}}]}}}}"#,
+            (block as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        );
+        if text.len() + next.len() + 10 > size {
+            break;
+        }
+        text += &next;
+    }
+    let padding = "x".repeat(size.saturating_sub(text.len() + 10));
+    text + &format!(r#","pad":"{padding}"}}"#)
+}
+
+pub fn revision(content: &[u8]) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content);
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn http_client() -> reqwest::ClientBuilder {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}
+
+/// The status and body, or `None` if nothing answers.
+pub async fn get(url: &str) -> Option<(u16, String)> {
+    let response = http_client().timeout(PATIENCE).build().unwrap().get(url).send().await.ok()?;
+    Some((response.status().as_u16(), response.text().await.ok()?))
+}
+
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or("")
+}
+
+pub fn time(value: &serde_json::Value) -> jiff::Timestamp {
+    text(value).parse().unwrap()
+}

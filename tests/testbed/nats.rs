@@ -1,0 +1,85 @@
+//! nats-server with JetStream.
+
+use std::{fs, net::Ipv4Addr};
+
+use tempfile::TempDir;
+
+use super::{Process, address, eventually, process::isolated, tool};
+
+pub struct Nats {
+    pub ip: Ipv4Addr,
+    pub folder: TempDir,
+    program: &'static str,
+    process: Option<Process>,
+}
+
+impl Nats {
+    pub async fn start() -> Self {
+        Self::configured("nats-server", address(), "").await
+    }
+
+    pub async fn configured(program: &'static str, ip: Ipv4Addr, extra: &str) -> Self {
+        let mut nats = Self::prepared(program, ip, extra);
+        nats.resume().await;
+        nats
+    }
+
+    /// Not running yet.
+    pub fn prepared(program: &'static str, ip: Ipv4Addr, extra: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let store = folder.path().join("store");
+        let config = format!(
+            "listen: \"{ip}:14222\"\nserver_name: \"n{}\"\njetstream {{ store_dir: {store:?} }}\n{extra}\n",
+            ip.to_bits()
+        );
+        fs::write(folder.path().join("nats.conf"), config).unwrap();
+        Self { ip, folder, program, process: None }
+    }
+
+    pub async fn three() -> Vec<Self> {
+        let ips = [address(), address(), address()];
+        let routes = ips.map(|ip| format!("\"nats://{ip}:16222\"")).join(", ");
+        let mut servers = Vec::new();
+        for ip in ips {
+            let cluster = format!("cluster {{ name: testbed, listen: \"{ip}:16222\", routes: [{routes}] }}");
+            servers.push(Self::configured("nats-server", ip, &cluster).await);
+        }
+        servers
+    }
+
+    pub fn name(&self) -> String {
+        format!("n{}", self.ip.to_bits())
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://{}:14222", self.ip)
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// A clean stop, after which all that was acknowledged is on disk.
+    pub async fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.signal(rustix::process::Signal::INT);
+            process.exit_code().await;
+        }
+    }
+
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.folder.path().join("store")).unwrap();
+    }
+
+    pub async fn resume(&mut self) {
+        let mut process =
+            Process::spawn(isolated(tool(self.program)).arg("-c").arg(self.folder.path().join("nats.conf")));
+        let ready = async || {
+            assert!(!process.has_ended(), "nats-server ended: {}", process.log());
+            process.log().contains("Server is ready")
+        };
+        eventually("NATS is ready", ready).await;
+        self.process = Some(process);
+    }
+}

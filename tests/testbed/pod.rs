@@ -1,0 +1,275 @@
+//! A storefront's reload route, on a socket of its own. Like the real one, it refuses before it reads the body.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mood {
+    Healthy,
+    /// Takes this long over content, and swaps it in even if the sender has gone by then.
+    Slow(Duration),
+    /// Like `Slow`, until [`Server::release`].
+    Hold,
+    /// Reads content, and then neither swaps it in nor answers.
+    Hang,
+    /// Answers this status with these header lines, unread, and closes.
+    Refuse(u16, String),
+    Reset,
+    /// Breaks uploads without a word, and answers probes with this status.
+    BreakUploads(u16),
+    /// A catch-all route that answers 200 with a page.
+    Page,
+    /// Answers this status with a body that never ends.
+    Endless(u16),
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub at: Instant,
+    pub length: usize,
+    pub headers: HashMap<String, String>,
+}
+
+/// Content that was read whole.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Swap {
+    pub n: u64,
+    pub revision: String,
+    /// Of the whole request body.
+    pub checksum: u32,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub requests: Vec<Request>,
+    /// In the order of arrival, and in the order in which they took effect.
+    pub received: Vec<Swap>,
+    pub swaps: Vec<Swap>,
+    pub swapped_at: Option<Instant>,
+    pub most_in_flight: usize,
+    in_flight: usize,
+}
+
+struct Shared {
+    /// `None` has no token and refuses everyone. `Some("")` is an old runtime that lets everyone in.
+    token: Option<String>,
+    mood: Mutex<Mood>,
+    released: watch::Sender<()>,
+    log: Mutex<Log>,
+}
+
+pub struct Server {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+impl Mood {
+    pub fn status(status: u16) -> Self {
+        Self::Refuse(status, String::new())
+    }
+
+    pub fn retry_after(value: &str) -> Self {
+        Self::Refuse(429, format!("retry-after: {value}\r\n"))
+    }
+}
+
+impl Swap {
+    /// What a pod must have after being sent `content`, byte for byte.
+    pub fn of(content: &[u8]) -> Self {
+        let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, super::revision(content));
+        let (mut start, mut crc) = (Vec::new(), flate2::Crc::new());
+        for part in [opening.as_bytes(), content, b"}"] {
+            absorb(&mut start, &mut crc, part);
+        }
+        Self::from(&start, &crc)
+    }
+
+    fn from(start: &[u8], crc: &flate2::Crc) -> Self {
+        let start = String::from_utf8_lossy(start);
+        let after = |marker: &str, end: char| start.split_once(marker)?.1.split(end).next().map(str::to_owned);
+        let n = after(r#""decofile":{"n":"#, ',').and_then(|n| n.parse().ok()).unwrap_or(0);
+        Self { n, revision: after(r#""timestamp":""#, '"').unwrap_or_default(), checksum: crc.sum() }
+    }
+}
+
+fn absorb(start: &mut Vec<u8>, crc: &mut flate2::Crc, bytes: &[u8]) {
+    start.extend(&bytes[..bytes.len().min(160 - start.len())]);
+    crc.update(bytes);
+}
+
+impl Server {
+    pub async fn start(address: SocketAddr, token: Option<String>, mood: Mood) -> Self {
+        let listener =
+            TcpListener::bind(address).await.unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
+        let shared =
+            Arc::new(Shared { token, mood: mood.into(), released: watch::Sender::new(()), log: Mutex::default() });
+        let (address, served) = (listener.local_addr().unwrap(), shared.clone());
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                let (mut socket, shared) = (listener.accept().await.unwrap().0, served.clone());
+                while connections.try_join_next().is_some() {}
+                connections.spawn(async move { while exchange(&mut socket, &shared).await.is_some() {} });
+            }
+        });
+        Self { address, shared, task: Some(AbortOnDropHandle::new(task)) }
+    }
+
+    /// Closes the listener and every connection.
+    pub async fn stop(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    pub fn set(&self, mood: Mood) {
+        *self.shared.mood.lock() = mood;
+    }
+
+    pub fn release(&self) {
+        self.shared.released.send_replace(());
+    }
+
+    pub fn log<T>(&self, read: impl FnOnce(&mut Log) -> T) -> T {
+        read(&mut self.shared.log.lock())
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.log(|log| log.requests.clone())
+    }
+
+    /// The numbers of the contents that it was sent.
+    pub fn received(&self) -> Vec<u64> {
+        self.log(|log| log.received.iter().map(|swap| swap.n).collect())
+    }
+
+    /// The numbers of the contents that it has served.
+    pub fn history(&self) -> Vec<u64> {
+        self.log(|log| log.swaps.iter().map(|swap| swap.n).collect())
+    }
+
+    pub fn serves(&self, content: impl AsRef<[u8]>) -> bool {
+        let last = self.log(|log| log.swaps.last().cloned());
+        last.is_some_and(|last| last == Swap::of(content.as_ref()))
+    }
+
+    pub async fn gets(&self, content: impl AsRef<[u8]>) {
+        let wanted = Swap::of(content.as_ref());
+        super::eventually(&format!("the pod serves content {}", wanted.n), async || {
+            self.log(|log| log.swaps.last() == Some(&wanted))
+        })
+        .await;
+    }
+
+    pub async fn is_sent(&self, n: u64) {
+        super::eventually(&format!("the pod is sent content {n}"), async || self.received().contains(&n)).await;
+    }
+}
+
+struct InFlight<'a>(&'a Shared);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.log.lock().in_flight -= 1;
+    }
+}
+
+/// One request. `None` closes the connection.
+async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
+    let mut buffer = Vec::with_capacity(1024);
+    let head_length = loop {
+        socket.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        if let Some(at) = memchr::memmem::find(&buffer, b"\r\n\r\n") {
+            break at + 4;
+        }
+    };
+    let head = String::from_utf8_lossy(&buffer[..head_length]).into_owned();
+    let pairs = head.lines().filter_map(|line| line.split_once(": "));
+    let headers: HashMap<String, String> = pairs.map(|(name, value)| (name.to_lowercase(), value.into())).collect();
+    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+    let given = headers.get("authorization").and_then(|value| value.strip_prefix("Token "));
+    let let_in = pod.token.as_deref().is_some_and(|token| token.is_empty() || given == Some(token));
+    let (mood, mut released) = (pod.mood.lock().clone(), pod.released.subscribe());
+    let flying = {
+        let mut log = pod.log.lock();
+        log.requests.push(Request { at: Instant::now(), length, headers });
+        log.in_flight += 1;
+        log.most_in_flight = log.most_in_flight.max(log.in_flight);
+        InFlight(pod)
+    };
+    let refusal = match &mood {
+        Mood::Reset => return socket.set_zero_linger().ok().and(None),
+        Mood::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
+        Mood::BreakUploads(status) => Some((*status, "")),
+        Mood::Refuse(status, lines) => Some((*status, lines.as_str())),
+        _ if !head.starts_with("POST /.decofile/reload") => Some((404, "")),
+        _ => (!let_in).then_some((401, "")),
+    };
+    if let Some((status, lines)) = refusal {
+        drop(flying);
+        return respond(socket, status, &format!("{lines}connection: close\r\n"), r#"{"error":"Refused"}"#)
+            .await
+            .and(None);
+    }
+
+    let (mut start, mut crc, mut read) = (Vec::new(), flate2::Crc::new(), buffer.len() - head_length);
+    absorb(&mut start, &mut crc, &buffer[head_length..]);
+    buffer = Vec::with_capacity(length.min(256 << 10));
+    while read < length {
+        buffer.clear();
+        read += socket.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        absorb(&mut start, &mut crc, &buffer);
+    }
+    if mood == Mood::Page {
+        return respond(socket, 200, "content-type: text/html\r\n", "<!doctype html><p>Shop").await;
+    }
+    if length <= 2 {
+        let serving = pod.log.lock().swaps.last().map_or("booted".into(), |swap| swap.revision.clone());
+        let lines = if head.contains("?__d ") { format!("x-deco-revision: {serving}\r\n") } else { String::new() };
+        drop(flying);
+        return respond(socket, 400, &lines, r#"{"error":"No decofile"}"#).await;
+    }
+    let swap = Swap::from(&start, &crc);
+    pod.log.lock().received.push(swap.clone());
+    match mood {
+        Mood::Slow(delay) => tokio::time::sleep(delay).await,
+        Mood::Hold => released.changed().await.ok()?,
+        Mood::Hang => return socket.read(&mut [0]).await.ok().and(None),
+        _ => {}
+    }
+    if !matches!(mood, Mood::Endless(300..)) {
+        let mut log = pod.log.lock();
+        log.swaps.push(swap);
+        log.swapped_at = Some(Instant::now());
+    }
+    drop(flying);
+    if let Mood::Endless(status) = mood {
+        socket.write_all(format!("HTTP/1.1 {status} X\r\n\r\n").as_bytes()).await.ok()?;
+        loop {
+            socket.write_all(&[b' '; 8192]).await.ok()?;
+        }
+    }
+    respond(socket, 200, "content-type: application/json\r\n", r#"{"success":true}"#).await
+}
+
+async fn respond(socket: &mut TcpStream, status: u16, lines: &str, body: &str) -> Option<()> {
+    socket
+        .write_all(format!("HTTP/1.1 {status} X\r\n{lines}content-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await
+        .ok()
+}

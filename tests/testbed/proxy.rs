@@ -1,0 +1,174 @@
+//! Faults between the worker and its servers, so that the product needs no hooks for tests.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use axum::{Router, body::Body, extract::Request, response::Response};
+use futures::StreamExt;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Api, Nats, Stack, address, api, eventually};
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    Status(u16),
+    RetryAfter(u32),
+    /// Waits until the faults are changed, and then goes through.
+    Hang,
+}
+
+/// Stands before the API server. Its faults apply to requests whose "METHOD path?query" holds a given text.
+pub struct KubeProxy {
+    pub kubeconfig: PathBuf,
+    address: SocketAddr,
+    api: Api,
+    faults: watch::Sender<Vec<(&'static str, Fault)>>,
+    seen: Arc<Mutex<Vec<String>>>,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+/// Serves `routes` until the handle is dropped, which also cuts every connection.
+pub async fn serve(address: SocketAddr, routes: Router) -> AbortOnDropHandle<()> {
+    let listener = TcpListener::bind(address).await.unwrap();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut connections = JoinSet::new();
+        loop {
+            let (socket, service) = (listener.accept().await.unwrap().0, TowerToHyperService::new(routes.clone()));
+            socket.set_nodelay(true).unwrap();
+            while connections.try_join_next().is_some() {}
+            connections
+                .spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+        }
+    }))
+}
+
+impl KubeProxy {
+    pub async fn start(stack: &Stack) -> Self {
+        Self::before(&stack.api, stack.folder.path()).await
+    }
+
+    pub async fn before(api: &Api, folder: &std::path::Path) -> Self {
+        let address = SocketAddr::from((address(), 18_080));
+        let kubeconfig = api::kubeconfig(folder, serde_json::json!({ "server": format!("http://{address}") }), "none");
+        let faults = watch::Sender::new(Vec::new());
+        let mut proxy = Self { kubeconfig, address, api: api.clone(), faults, seen: Arc::default(), task: None };
+        proxy.up().await;
+        proxy
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--kubeconfig {}", self.kubeconfig.display())
+    }
+
+    pub fn fail(&self, matching: &'static str, fault: Fault) {
+        self.faults.send_replace(vec![(matching, fault)]);
+    }
+
+    pub fn heal(&self) {
+        self.faults.send_replace(Vec::new());
+    }
+
+    pub fn seen(&self, matching: &str) -> usize {
+        self.seen.lock().iter().filter(|line| line.contains(matching)).count()
+    }
+
+    pub async fn sees(&self, matching: &str, times: usize) {
+        eventually(&format!("Kubernetes is asked {matching} {times} times"), async || self.seen(matching) >= times)
+            .await;
+    }
+
+    pub async fn down(&mut self) {
+        if let Some(task) = self.task.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    pub async fn up(&mut self) {
+        let (api, faults, seen) = (self.api.clone(), self.faults.clone(), self.seen.clone());
+        let relay = async move |request: Request| {
+            let (line, mut faults) = (format!("{} {}", request.method(), request.uri()), faults.subscribe());
+            let fault =
+                faults.borrow().iter().find(|(matching, _)| line.contains(matching)).map(|(_, fault)| fault.clone());
+            seen.lock().push(line);
+            let refuse = |status: u16| Response::builder().status(status);
+            match fault {
+                Some(Fault::Status(status)) => return refuse(status).body(Body::empty()).unwrap(),
+                Some(Fault::RetryAfter(seconds)) => {
+                    return refuse(429).header("retry-after", seconds).body(Body::empty()).unwrap();
+                }
+                Some(Fault::Hang) => drop(faults.changed().await),
+                None => {}
+            }
+            forward(&api, request).await.unwrap_or_else(|| refuse(502).body(Body::empty()).unwrap())
+        };
+        self.task = Some(serve(self.address, Router::new().fallback(relay)).await);
+    }
+}
+
+async fn forward(api: &Api, request: Request) -> Option<Response> {
+    let (mut parts, body) = request.into_parts();
+    parts.headers.remove("host");
+    parts.headers.remove("authorization");
+    let request = api.client.request(parts.method, format!("{}{}", api.cluster.url, parts.uri)).headers(parts.headers);
+    let response =
+        request.bearer_auth(api::WORKER).body(axum::body::to_bytes(body, usize::MAX).await.ok()?).send().await.ok()?;
+    let status = response.status();
+    let chunks =
+        futures::stream::unfold(response, async |mut response| Some((response.chunk().await.transpose()?, response)));
+    Response::builder()
+        .status(status)
+        .header("content-type", "application/json")
+        .body(Body::from_stream(chunks.boxed()))
+        .ok()
+}
+
+/// Stands before NATS, and lets nothing through from the first write that holds a given text.
+pub struct NatsTap {
+    pub url: String,
+    cut: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl NatsTap {
+    pub async fn start(nats: &Nats, at: &'static str) -> Self {
+        let listener = TcpListener::bind((address(), 14_222)).await.unwrap();
+        let (url, upstream, cut) =
+            (format!("nats://{}", listener.local_addr().unwrap()), (nats.ip, 14_222), Arc::<AtomicBool>::default());
+        let flag = cut.clone();
+        let task = tokio::spawn(async move {
+            let (mut from_worker, mut to_worker) = listener.accept().await.unwrap().0.into_split();
+            let (mut from_nats, mut to_nats) = TcpStream::connect(upstream).await.unwrap().into_split();
+            let up = async {
+                let mut buffer = vec![0; 1 << 20];
+                while let Ok(read @ 1..) = from_worker.read(&mut buffer).await {
+                    let found = memchr::memmem::find(&buffer[..read], at.as_bytes());
+                    let _ = to_nats.write_all(&buffer[..found.unwrap_or(read)]).await;
+                    if found.is_some() {
+                        return flag.store(true, Ordering::Relaxed);
+                    }
+                }
+            };
+            let _ = tokio::join!(up, tokio::io::copy(&mut from_nats, &mut to_worker));
+        });
+        Self { url, cut, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub async fn has_cut(&self) {
+        eventually("the worker reaches the step", async || self.cut.load(Ordering::Relaxed)).await;
+    }
+}

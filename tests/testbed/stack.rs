@@ -1,0 +1,305 @@
+//! One test's world: its own NATS, a namespace, and the admin's and ops' view of them.
+
+use std::{
+    path::PathBuf,
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use async_nats::{HeaderMap, jetstream};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+use super::{
+    Api, Nats, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until, worker::binary,
+};
+
+pub const PUBLISH: &str = "DECOCAST_PUBLISH";
+pub const RESULT: &str = "DECOCAST_RESULT";
+pub const DEAD: &str = "DECOCAST_DEAD";
+pub const STATE: &str = "KV_decocast-state";
+
+pub struct Stack {
+    pub api: Api,
+    pub nats: Vec<Nats>,
+    pub client: async_nats::Client,
+    pub namespace: String,
+    pub folder: TempDir,
+    pub kubeconfig: PathBuf,
+    /// The results read so far.
+    results: Mutex<(u64, Vec<Value>)>,
+}
+
+pub struct Message {
+    pub sequence: u64,
+    pub subject: String,
+    pub time: jiff::Timestamp,
+    pub headers: String,
+    pub payload: Vec<u8>,
+}
+
+pub fn is_final(result: &Value) -> bool {
+    !result["finishedAt"].is_null()
+}
+
+impl Stack {
+    pub async fn new() -> Self {
+        Self::on(Api::shared().await, vec![Nats::start().await]).await
+    }
+
+    /// With a worker running.
+    pub async fn running(flags: &str) -> (Self, Worker) {
+        let stack = Self::new().await;
+        let worker = stack.worker(flags).await;
+        (stack, worker)
+    }
+
+    pub async fn on(api: Api, nats: Vec<Nats>) -> Self {
+        Self::connected(api, nats, async_nats::ConnectOptions::new()).await
+    }
+
+    pub async fn connected(api: Api, nats: Vec<Nats>, options: async_nats::ConnectOptions) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        let namespace = format!("sites-{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        api.create("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } })).await;
+        let urls: Vec<String> = nats.iter().map(Nats::url).collect();
+        let options =
+            options.retry_on_initial_connect().reconnect_delay_callback(|_| ms(20)).request_timeout(Some(ms(2000)));
+        let (client, folder) = (options.connect(urls).await.unwrap(), tempfile::tempdir().unwrap());
+        let kubeconfig = api.kubeconfig(folder.path(), api::WORKER);
+        Self { api, nats, client, namespace, folder, kubeconfig, results: Mutex::default() }
+    }
+
+    /// A site without a Decofile yet.
+    pub fn unborn(&self, name: &str) -> Site {
+        Site { api: self.api.clone(), namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    pub async fn site(&self, name: &str) -> Site {
+        let site = self.unborn(name);
+        site.create(json!({})).await;
+        site
+    }
+
+    pub fn nats_url(&self) -> String {
+        self.nats.iter().map(Nats::url).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn file(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, bytes).unwrap();
+        path
+    }
+
+    /// `decocast <words>`, in the stack's folder.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = isolated(binary());
+        command.args(words.split_whitespace()).current_dir(self.folder.path());
+        command.env("NATS_URL", self.nats_url()).env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    pub async fn cli(&self, words: &str) -> Ran {
+        Ran::of(&mut self.command(words), b"").await
+    }
+
+    /// `decocast run` for the cluster eks, with short delays unless `flags` say otherwise.
+    pub fn run(&self, flags: &str) -> Command {
+        let mut command = self.command(&format!("run {flags}"));
+        command.env("DECOCAST_CLUSTER", "eks").env("DECOCAST_LOG_LEVEL", "debug");
+        command.env("DECOCAST_RETRY_DELAY", "300ms").env("DECOCAST_RATE_LIMIT_DELAY", "500ms");
+        command
+    }
+
+    pub async fn worker(&self, flags: &str) -> Worker {
+        Worker::start(&mut self.run(flags)).await
+    }
+
+    /// Calls the JetStream API, again and again while NATS is away.
+    pub async fn js(&self, operation: &str, body: Value) -> Value {
+        let call = async || {
+            let payload = if body.is_null() { String::new() } else { body.to_string() };
+            let reply = self.client.request(format!("$JS.API.{operation}"), payload.into()).await.ok()?;
+            serde_json::from_slice::<Value>(&reply.payload).ok().filter(|answer| answer["error"]["code"] != 503)
+        };
+        until(&format!("JetStream answers {operation}"), call).await
+    }
+
+    /// Stores a message, once however often it has to be tried, and gives its sequence.
+    pub async fn store(&self, subject: &str, headers: &[(&str, &str)], payload: impl Into<Bytes>) -> u64 {
+        let (mut map, payload) = (HeaderMap::new(), payload.into());
+        map.insert("Nats-Msg-Id", format!("{:016x}", fastrand::u64(..)));
+        headers.iter().for_each(|(name, value)| map.insert(*name, *value));
+        let store = async || {
+            let reply =
+                self.client.request_with_headers(subject.to_owned(), map.clone(), payload.clone()).await.ok()?;
+            serde_json::from_slice::<Value>(&reply.payload).ok()?["seq"].as_u64().filter(|sequence| *sequence > 0)
+        };
+        until(&format!("{subject} is stored"), store).await
+    }
+
+    pub async fn send(&self, site: &Site, event: Value) -> u64 {
+        self.store(
+            &format!("decocast.publish.{}", site.tokens()),
+            &[("Content-Type", "application/json")],
+            event.to_string(),
+        )
+        .await
+    }
+
+    /// Publishes content number `n`.
+    pub async fn publish(&self, site: &Site, n: u64) -> u64 {
+        self.send(site, json!({ "content": content(n) })).await
+    }
+
+    /// Writes an object with the client library, as any other program would.
+    pub async fn upload(&self, bytes: &[u8]) -> String {
+        let store = jetstream::new(self.client.clone()).get_object_store("decocast-content").await.unwrap();
+        let name = format!("upload {:x}", fastrand::u64(..));
+        store.put(name.as_str(), &mut &*bytes).await.unwrap();
+        name
+    }
+
+    pub async fn publish_object(&self, site: &Site, bytes: impl AsRef<[u8]>) -> u64 {
+        self.send(site, json!({ "object": self.upload(bytes.as_ref()).await })).await
+    }
+
+    pub async fn messages(&self, stream: &str, filter: &str, mut after: u64) -> Vec<Message> {
+        let mut messages = Vec::new();
+        loop {
+            let got =
+                self.js(&format!("STREAM.MSG.GET.{stream}"), json!({ "seq": after + 1, "next_by_subj": filter })).await;
+            let message = &got["message"];
+            let Some(sequence) = message["seq"].as_u64() else { return messages };
+            let [headers, payload] = ["hdrs", "data"].map(|field| STANDARD.decode(text(&message[field])).unwrap());
+            assert!(memchr::memmem::find(&payload, SECRET.as_bytes()).is_none(), "a token is in {stream}");
+            let (subject, headers) = (text(&message["subject"]).into(), String::from_utf8(headers).unwrap());
+            messages.push(Message { sequence, subject, time: super::time(&message["time"]), headers, payload });
+            after = sequence;
+        }
+    }
+
+    /// Those of all results that `keep` accepts.
+    pub async fn results(&self, keep: impl Fn(&Value) -> bool) -> Vec<Value> {
+        let (last, results) = &mut *self.results.lock().await;
+        for message in self.messages(RESULT, "decocast.result.>", *last).await {
+            results.extend(serde_json::from_slice(&message.payload));
+            *last = message.sequence;
+        }
+        results.iter().filter(|result| keep(result)).cloned().collect()
+    }
+
+    pub async fn results_of(&self, sequence: u64) -> Vec<Value> {
+        let sequence = sequence.to_string();
+        self.results(|result| result["sequence"] == sequence).await
+    }
+
+    /// After NATS has been wiped.
+    pub async fn forget_results(&self) {
+        *self.results.lock().await = Default::default();
+    }
+
+    /// Waits for progress with this outcome and reason.
+    pub async fn progress(&self, sequence: u64, outcome: &str, reason: &str) -> Value {
+        let wanted = |result: &Value| result["outcome"] == format!("OUTCOME_{outcome}") && result["reason"] == reason;
+        until(&format!("event {sequence} is {outcome}, {reason}"), async || {
+            self.results_of(sequence).await.into_iter().find(wanted)
+        })
+        .await
+    }
+
+    /// Waits for the final result, and checks it.
+    pub async fn ends(&self, sequence: u64, outcome: &str, reason: &str) -> Value {
+        let result = self.ended(sequence).await;
+        assert_eq!(
+            (text(&result["outcome"]), text(&result["reason"])),
+            (&*format!("OUTCOME_{outcome}"), reason),
+            "{result}"
+        );
+        result
+    }
+
+    pub async fn ended(&self, sequence: u64) -> Value {
+        until(&format!("event {sequence} ends"), async || self.results_of(sequence).await.into_iter().find(is_final))
+            .await
+    }
+
+    pub async fn delivered(&self, sequence: u64) -> Value {
+        self.ends(sequence, "DELIVERED", "NotificationSucceeded").await
+    }
+
+    pub async fn dead(&self, sequence: u64, reason: &str) -> Value {
+        self.ends(sequence, "DEAD_LETTERED", reason).await
+    }
+
+    pub async fn superseded(&self, sequence: u64) -> Value {
+        self.ends(sequence, "SUPERSEDED", "Superseded").await
+    }
+
+    /// The open letters, each with its `number`.
+    pub async fn letters(&self) -> Vec<Value> {
+        let read = |message: Message| {
+            let mut letter: Value = serde_json::from_slice(&message.payload).unwrap_or_default();
+            letter["number"] = message.sequence.into();
+            letter
+        };
+        self.messages(DEAD, "decocast.dead.>", 0).await.into_iter().map(read).collect()
+    }
+
+    pub async fn count(&self, stream: &str) -> u64 {
+        self.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["state"]["messages"].as_u64().unwrap_or(0)
+    }
+
+    pub async fn holds(&self, stream: &str, messages: u64) {
+        eventually(&format!("{stream} holds {messages}"), async || self.count(stream).await == messages).await;
+    }
+
+    /// The values under `filter` in the state bucket.
+    pub async fn state(&self, filter: &str) -> Vec<Value> {
+        let messages = self.messages(STATE, &format!("$KV.decocast-state.{filter}"), 0).await;
+        messages
+            .iter()
+            .map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap_or_default()["value"].take())
+            .collect()
+    }
+
+    pub async fn backlog(&self, cluster: &str) -> Option<u64> {
+        let info = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-{cluster}"), Value::Null).await;
+        Some(info["num_pending"].as_u64()? + info["num_ack_pending"].as_u64()?)
+    }
+
+    /// Waits until every event is acknowledged and no target is leased or due: nothing more will be sent.
+    pub async fn at_rest(&self) {
+        let resting = async || {
+            self.backlog("eks").await == Some(0)
+                && self
+                    .state("target.eks.>")
+                    .await
+                    .iter()
+                    .all(|record| record["lease"].is_null() && record["due_at"].is_null())
+        };
+        eventually("the workers are at rest", resting).await;
+    }
+
+    /// Checks that each event has exactly one final result in eks, and at most one dead letter.
+    pub async fn accounts_for(&self, sequences: impl IntoIterator<Item = u64>) {
+        let mut finals = std::collections::HashMap::<String, u32>::new();
+        for result in
+            self.results(|result| is_final(result) && result["cluster"] == "eks" && result["replay"] == 0).await
+        {
+            *finals.entry(text(&result["sequence"]).into()).or_default() += 1;
+        }
+        let letters = self.letters().await;
+        for sequence in sequences.into_iter().map(|sequence| sequence.to_string()) {
+            assert_eq!(finals.get(&sequence), Some(&1), "final results of event {sequence}");
+            assert!(
+                letters.iter().filter(|letter| letter["result"]["sequence"] == sequence).count() <= 1,
+                "letters of event {sequence}"
+            );
+        }
+    }
+}

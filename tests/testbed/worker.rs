@@ -1,0 +1,140 @@
+//! The real binary: as a server, and as a command.
+
+use std::{
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+
+use super::{PATIENCE, Process, SECRET, address, eventually, get};
+
+pub fn binary() -> PathBuf {
+    let built = option_env!("CARGO_BIN_EXE_decocast").map(Into::into);
+    built.or(std::env::var_os("DECOCAST_BINARY")).expect("run this through ./dev").into()
+}
+
+pub struct Worker {
+    process: Process,
+    pub url: String,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Worker {
+    /// Does not wait for it to be ready.
+    pub fn spawn(command: &mut Command) -> Self {
+        let listen = format!("{}:19090", address());
+        Self { process: Process::spawn(command.env("DECOCAST_LISTEN", &listen)), url: format!("http://{listen}") }
+    }
+
+    pub async fn start(command: &mut Command) -> Self {
+        let mut worker = Self::spawn(command);
+        let ready = async || {
+            assert!(!worker.has_ended(), "the worker ended");
+            worker.status("/readyz").await == 200
+        };
+        eventually("the worker is ready", ready).await;
+        worker
+    }
+
+    pub async fn status(&self, path: &str) -> u16 {
+        get(&format!("{}{path}", self.url)).await.map_or(0, |(status, _)| status)
+    }
+
+    pub async fn metrics(&self) -> String {
+        let text = get(&format!("{}/metrics", self.url)).await.unwrap_or_default().1;
+        assert!(!text.contains(SECRET));
+        text
+    }
+
+    /// `series` is a name with its labels, as they are printed.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        self.metrics().await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    pub async fn reads(&self, series: &str, value: Option<f64>) {
+        eventually(&format!("{series} is {value:?}"), async || self.metric(series).await == value).await;
+    }
+
+    pub async fn logs(&self, text: &str) {
+        eventually(&format!("the log says {text}"), async || self.log().contains(text)).await;
+    }
+
+    pub async fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.exit_code().await, Some(0));
+    }
+}
+
+impl Deref for Worker {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Worker {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let log = self.log();
+        if std::thread::panicking() {
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- the worker at {} ---\n{}", self.url, lines[lines.len().saturating_sub(30)..].join("\n"));
+        } else {
+            assert!(!log.contains(SECRET) && !log.contains("panicked"), "{log}");
+        }
+    }
+}
+
+impl Ran {
+    pub async fn of(command: &mut Command, input: &[u8]) -> Self {
+        let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let feed = async move { stdin.write_all(input).await };
+        let (_, done) = tokio::join!(feed, tokio::time::timeout(PATIENCE * 3, child.wait_with_output()));
+        let done = done.expect("the command did not end").unwrap();
+        let [out, err] = [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert!(![&out, &err].iter().any(|text| text.contains(SECRET) || text.contains("panicked")), "{out}\n{err}");
+        Self { code: done.status.code().unwrap_or(-1), out, err }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}\n{}", self.out, self.err);
+        self
+    }
+
+    /// On either of its outputs.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.out.contains(text) || self.err.contains(text), "no {text:?} in:\n{}\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.out, self.err))
+    }
+}

@@ -192,6 +192,7 @@ async fn a_damaged_object_is_unavailable_and_one_that_arrives_late_is_delivered(
     let zipped = gzip(large.as_bytes());
     names.push(stack.upload(&zipped[..zipped.len() - 4]).await);
 
+    let mut pods = Vec::new();
     for (index, name) in names.iter().enumerate() {
         let site = stack.site(&format!("case{index}")).await;
         let pod = site.pod().await;
@@ -199,6 +200,7 @@ async fn a_damaged_object_is_unavailable_and_one_that_arrives_late_is_delivered(
         stack.progress(sequence, "RETRYING", "ContentUnavailable").await;
         assert_eq!(site.condition().await["reason"], "NotificationFailed");
         assert!(pod.requests().is_empty());
+        pods.push(pod);
     }
     for sequence in 1..=5 {
         stack.dead(sequence, "ContentUnavailable").await;

@@ -1,6 +1,15 @@
 //! Behaviour, through the real binary on real NATS and a real kube-apiserver.
 
+mod client;
+mod connecting;
+mod dead_letters;
 mod delivery;
+mod deploying;
 mod events;
+mod faults;
+mod foresight;
 mod incidents;
+mod pool;
+mod publishing;
 mod testbed;
+mod traces;

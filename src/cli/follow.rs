@@ -1,22 +1,34 @@
 //! Waiting for final results. It reads the result stream, so none that came early is missed.
+//!
+//! It polls, because the right to create consumers would let a publisher redirect messages onto any subject.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use tokio::time::Instant;
+
 use super::{
     Status,
     output::{self, Output},
 };
 use crate::{
-    nats::{
-        NatsError,
-        bus::Bus,
-        cursor::{Scan, Start},
-    },
+    domain::time::Millis,
+    nats::{NatsError, bus::Bus},
     wire::proto::{Outcome, PodState, ResultEvent},
 };
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Where in the result stream the answers can be.
+#[derive(Default)]
+pub struct Since {
+    pub after: u64,
+    /// Results from before the publish stream was created may carry the same sequences.
+    pub stored: Millis,
+}
 
 /// One run of an event in one cluster: (cluster, sequence, replay).
 pub type Run = (String, u64, u32);
@@ -32,37 +44,29 @@ impl Awaited {
         Self { unanswered: runs.into_iter().collect(), results: BTreeMap::new() }
     }
 
-    /// Returns when all have answered, or no final result has come for `patience`.
+    /// Returns when all have answered, or when `patience` has run out.
     pub async fn follow(
         &mut self,
         bus: &Bus,
         filter: &str,
-        mut start: Start,
+        Since { mut after, stored }: Since,
         patience: Duration,
         mut each: impl FnMut(&ResultEvent),
     ) -> Result<(), NatsError> {
-        let mut cursor = None;
-        let mut next = async || {
-            let open = match &mut cursor {
-                Some(open) => open,
-                None => cursor.insert(Scan::new(bus.names().result_stream(), filter.into(), start).open(bus).await?),
-            };
-            let message = open.follow().await.inspect_err(|_| cursor = None)?;
-            start = message.as_ref().map_or(start, |message| Start::Sequence(message.sequence + 1));
-            Ok(message.and_then(|message| message.result().ok()))
-        };
-        let mut deadline = tokio::time::Instant::now() + patience;
+        let (stream, begun) = (bus.names().result_stream(), Instant::now());
+        let mut deadline = begun + patience;
         while !self.unanswered.is_empty() {
-            let result = match tokio::time::timeout_at(deadline, next()).await {
+            let message = match tokio::time::timeout_at(deadline, bus.first_on(&stream, filter, after + 1)).await {
                 Err(_) => break,
-                Ok(Ok(Some(result))) => result,
-                Ok(Ok(None)) => continue,
+                Ok(Ok(Some(message))) => message,
                 Ok(Err(error @ NatsError::Refused(_))) => return Err(error),
-                Ok(Err(_)) => {
-                    tokio::time::sleep(Duration::from_millis(250)).await;
+                Ok(Ok(None) | Err(_)) => {
+                    tokio::time::sleep((begun.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
                     continue;
                 }
             };
+            after = message.sequence;
+            let Some(result) = message.result().ok().filter(|_| message.time >= stored) else { continue };
             let run = (result.cluster.clone(), result.sequence, result.replay);
             if !self.unanswered.contains(&run) {
                 continue;
@@ -70,7 +74,7 @@ impl Awaited {
             if result.is_final() {
                 self.unanswered.remove(&run);
                 // One publish has one deadline, however many clusters answer it.
-                deadline = if result.replay > 0 { tokio::time::Instant::now() + patience } else { deadline };
+                deadline = if result.replay > 0 { Instant::now() + patience } else { deadline };
             }
             each(&result);
             self.results.insert(run, result);

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::{
     Failure, Outcome, Status, blocks,
-    follow::{self, Awaited},
+    follow::{self, Awaited, Since},
     output::{self, Output},
 };
 use crate::{
@@ -22,7 +22,6 @@ use crate::{
         NatsError,
         bus::{Ack, Bus, headers},
         connect::NatsSettings,
-        cursor::Start,
         objects::ObjectError,
     },
     telemetry::trace::Traced,
@@ -109,8 +108,8 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
     let mut awaited = Awaited::new(clusters.iter().filter(|_| args.wait).map(|cluster| (cluster.clone(), ack.seq, 0)));
     if args.wait {
         let start = match ack.duplicate {
-            true => Start::Time(bus.stream_info(&bus.names().publish_stream()).await?.created.into()),
-            false => Start::Sequence(before + 1),
+            true => Since { after: 0, stored: bus.stream_info(&bus.names().publish_stream()).await?.created.into() },
+            false => Since { after: before, ..Since::default() },
         };
         let filter = bus.names().result("*", &args.target);
         awaited.follow(&bus, &filter, start, args.timeout, |result| follow::show(out, &result.cluster, result)).await?;

@@ -23,7 +23,6 @@ const IDLE_LIFE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug)]
 pub enum Start {
     First,
-    Sequence(u64),
     Time(Millis),
 }
 
@@ -65,14 +64,13 @@ impl Scan {
             num_pending: u64,
         }
         let name = format!("{:032x}", fastrand::u128(..));
-        let (policy, sequence, time) = match self.start {
-            Start::First => ("all", None, None),
-            Start::Sequence(sequence) => ("by_start_sequence", Some(sequence.max(1)), None),
-            Start::Time(time) => ("by_start_time", None, Some(jiff::Timestamp::from(time))),
+        let (policy, time) = match self.start {
+            Start::First => ("all", None),
+            Start::Time(time) => ("by_start_time", Some(jiff::Timestamp::from(time))),
         };
         let config = json!({
             "name": name, "filter_subject": self.filter, "headers_only": self.headers_only,
-            "deliver_policy": policy, "opt_start_seq": sequence, "opt_start_time": time,
+            "deliver_policy": policy, "opt_start_time": time,
             "ack_policy": "none", "mem_storage": true, "num_replicas": 1,
             "inactive_threshold": IDLE_LIFE.as_nanos() as u64,
         });

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{NatsError, bus::Bus, membership::Membership, streams::Stored};
 use crate::domain::record::Receipt;
 
-const WAIT: Duration = Duration::from_secs(2);
+const WAIT: Duration = Duration::from_secs(1);
 /// After a longer break between pulls, the consumer may have been replaced unseen.
 const UNWATCHED: Duration = Duration::from_millis(250);
 
@@ -60,16 +60,15 @@ impl Inbox {
             return Err(self.interrupted());
         }
         let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
-        self.bus.pull(&self.subject(), &self.inbox, request).await?;
         self.asked = most;
-        Ok(())
+        self.bus.pull(&self.subject(), &self.inbox, request).await
     }
 
     /// The next of the events asked for, or `None` when the server has stopped waiting for them.
     pub async fn next(&mut self) -> Result<Option<Delivery>, NatsError> {
         let subject = self.subject();
         let received = async { Ok(self.subscriber.next().await) };
-        let message = self.bus.exchange(&subject, WAIT * 2, received).await?.ok_or_else(|| self.interrupted())?;
+        let message = self.bus.exchange(&subject, WAIT * 4, received).await?.ok_or_else(|| self.interrupted())?;
         self.heard = Instant::now();
         if message.status == Some(StatusCode::TIMEOUT) && self.connections == self.bus.connections() {
             self.asked = 0;
@@ -87,17 +86,16 @@ impl Inbox {
     }
 
     /// Hands back what is still on its way, so that another worker gets it at once.
+    ///
+    /// It sees the pull out. After an unsubscribe the server may drop an event that it counts as delivered.
     pub async fn close(mut self) {
         let hand_back = async {
-            self.subscriber.drain().await.ok()?;
-            while let Some(message) = self.subscriber.next().await {
-                if let Some(reply) = message.reply {
-                    self.bus.reply(&reply, Reply::AgainIn(Duration::ZERO)).await.ok()?;
-                }
+            for _ in 0..self.asked {
+                self.bus.reply(&self.subscriber.next().await?.reply?, Reply::AgainIn(Duration::ZERO)).await.ok()?;
             }
             Some(())
         };
-        let _ = tokio::time::timeout(Duration::from_secs(1), hand_back).await;
+        let _ = tokio::time::timeout(WAIT * 2, hand_back).await;
     }
 
     fn subject(&self) -> String {

@@ -41,6 +41,7 @@ pub struct Metrics {
 
 /// What is read from the running worker at each scrape.
 pub struct Readings {
+    pub ready: bool,
     pub notified: Vec<(Target, bool)>,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
@@ -129,6 +130,13 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
             let labels = [("namespace", target.namespace()), ("decofile", target.name())];
             ConstGauge::new(i64::from(*notified)).encode(family.encode_family(&labels)?)?;
         }
+        let help = "Whether /readyz says ready.";
+        ConstGauge::new(i64::from(readings.ready)).encode(encoder.encode_descriptor(
+            "decocast_ready",
+            help,
+            None,
+            MetricType::Gauge,
+        )?)?;
         let help = "The part of --memory-budget in use.";
         ConstGauge::new(i64::try_from(readings.content_bytes).unwrap_or(i64::MAX))
             .encode(encoder.encode_descriptor("decocast_content_bytes", help, None, MetricType::Gauge)?)?;

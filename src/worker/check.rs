@@ -30,7 +30,9 @@ pub async fn serve(worker: Arc<Worker>) {
     loop {
         if let Ok(requests) = bus.share(&bus.names().subject(&format!("{kind}.>")), "decocast").await {
             let answer = async |request: async_nats::Message| {
-                let Some(to) = request.reply else { return };
+                // The asker names the reply's subject, and must not get us to write where it may not.
+                let guarded = |to: &str| to.starts_with('$') || to.starts_with(&bus.names().subject(""));
+                let Some(to) = request.reply.filter(|to| !guarded(to)) else { return };
                 let reply = worker.check(bus.names().after(&kind, &request.subject).unwrap_or("")).await;
                 let encoding = worker.settings.encoding;
                 let _ =

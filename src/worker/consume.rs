@@ -22,7 +22,7 @@ pub async fn run(worker: Arc<Worker>) {
             tracing::warn!(%error, "looking for the cluster's consumer again");
             let lost = worker.membership.lock().take().is_some();
             if let Some(inbox) = inbox.take() {
-                inbox.close().await;
+                worker.tasks.spawn(inbox.close());
             }
             tokio::time::sleep(if lost { AFTER_FAILURE / 10 } else { AFTER_FAILURE }).await;
         }

@@ -175,6 +175,7 @@ impl Worker {
     fn readings(&self) -> Readings {
         let notified = self.known.lock().notified();
         Readings {
+            ready: self.readiness().is_ok(),
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
             notified: notified.unwrap_or_else(|| self.board.notified()),
             content_bytes: self.budget.in_use(),

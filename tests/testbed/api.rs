@@ -30,7 +30,7 @@ etcd=$!
 "$APISERVER" --etcd-servers "http://$IP:12379" --bind-address "$IP" --advertise-address "$IP" --secure-port 16443 \
   --tls-cert-file api.crt --tls-private-key-file api.key --cert-dir . --endpoint-reconciler-type=none \
   --token-auth-file tokens.csv --authorization-mode=RBAC --service-account-issuer "https://$IP:16443" \
-  --service-account-key-file api.key --service-account-signing-key-file api.key \
+  --service-account-key-file api.crt --service-account-signing-key-file api.key \
   --service-cluster-ip-range 10.96.0.0/16 --disable-admission-plugins=ServiceAccount >api.log 2>&1 &
 api=$!
 trap '' INT TERM

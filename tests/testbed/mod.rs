@@ -8,6 +8,7 @@ pub mod nats;
 pub mod pod;
 pub mod process;
 pub mod proxy;
+pub mod shops;
 pub mod site;
 pub mod stack;
 pub mod worker;
@@ -20,6 +21,7 @@ pub use self::{
     pod::{Mood, Server},
     process::{Process, address, tool},
     proxy::{Fault, KubeProxy, NatsTap},
+    shops::Shops,
     site::{Pod, Site, Spec},
     stack::Stack,
     worker::{Ran, Worker},
@@ -32,7 +34,7 @@ pub mod proto {
 
 /// Every reload token starts with this, and it must appear in no output.
 pub const SECRET: &str = "s3cret";
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();

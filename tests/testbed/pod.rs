@@ -87,6 +87,16 @@ impl Mood {
     }
 }
 
+impl Log {
+    /// Forgets all but the latest content.
+    pub fn keep_last(&mut self) {
+        self.requests.clear();
+        for swaps in [&mut self.received, &mut self.swaps] {
+            swaps.drain(..swaps.len().saturating_sub(1));
+        }
+    }
+}
+
 impl Swap {
     /// What a pod must have after being sent `content`, byte for byte.
     pub fn of(content: &[u8]) -> Self {

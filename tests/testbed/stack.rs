@@ -198,6 +198,11 @@ impl Stack {
         self.results(|result| result["sequence"] == sequence).await
     }
 
+    /// The results read so far, which are then forgotten.
+    pub async fn take_results(&self) -> Vec<Value> {
+        std::mem::take(&mut self.results.lock().await.1)
+    }
+
     /// After NATS has been wiped.
     pub async fn forget_results(&self) {
         *self.results.lock().await = Default::default();

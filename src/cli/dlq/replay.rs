@@ -13,14 +13,11 @@ use super::{
 use crate::{
     cli::{
         Failure, Outcome, Status,
-        follow::{self, Awaited},
+        follow::{self, Awaited, Since},
         output::{self, Output},
     },
     domain::{order::Rank, text::count, time::span},
-    nats::{
-        bus::{Bus, headers},
-        cursor::Start,
-    },
+    nats::bus::{Bus, headers},
     wire::{
         Encoding,
         proto::{self, ReplayRequest, ResultEvent},
@@ -131,7 +128,9 @@ async fn wait(bus: &Bus, out: &Output, awaited: &mut Awaited, before: u64, patie
             });
         }
     };
-    awaited.follow(bus, &bus.names().subject("result.>"), Start::Sequence(before + 1), patience, each).await?;
+    awaited
+        .follow(bus, &bus.names().subject("result.>"), Since { after: before, ..Since::default() }, patience, each)
+        .await?;
     bar.finish_and_clear();
     if total > 1 {
         let tally =

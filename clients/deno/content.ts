@@ -1,0 +1,39 @@
+/** Checks content as the worker will, so that a mistake fails in the caller and not in a dead letter. */
+
+import { DecocastError } from "./types.ts";
+
+/** A decofile: the blocks by id, or their JSON text. Text reaches the pods byte for byte. */
+export type Content = Record<string, unknown> | string | Uint8Array;
+
+const DEEPEST = 256;
+
+const refuse = (why: string, cause?: unknown): DecocastError =>
+  new DecocastError("InvalidContent", `the content ${why}; nothing was published`, { cause });
+
+export function toText(content: Content, limit: number): { text: string; bytes: Uint8Array<ArrayBuffer> } {
+  let text: string, blocks: unknown;
+  try {
+    if (content instanceof Uint8Array) text = new TextDecoder("utf-8", { fatal: true }).decode(content);
+    else text = typeof content === "string" ? content.replace(/^\ufeff/, "") : JSON.stringify(content);
+    // UTF-8 cannot hold a lone surrogate, but a JSON string can.
+    text = text.replace(/\p{Surrogate}/gu, (lone: string): string => `\\u${lone.charCodeAt(0).toString(16)}`);
+    blocks = text.length > limit ? undefined : JSON.parse(text);
+  } catch (error) {
+    throw refuse(`is not JSON (${error instanceof Error ? error.message : error})`, error);
+  }
+  const bytes = new TextEncoder().encode(text);
+  if (bytes.length > limit) throw refuse(`is larger than ${limit} bytes`);
+  if (!isNested(blocks) || Array.isArray(blocks) || Object.keys(blocks).length === 0) {
+    throw refuse("is not an object with at least one block, and would wipe the site");
+  }
+  let level: object[] = [blocks];
+  for (let depth = 1; level.length > 0; depth++) {
+    if (depth > DEEPEST) throw refuse(`is nested more than ${DEEPEST} levels deep`);
+    level = level.flatMap((parent: object): object[] => Object.values(parent).filter(isNested));
+  }
+  return { text, bytes };
+}
+
+function isNested(value: unknown): value is object {
+  return typeof value === "object" && value !== null;
+}

@@ -1,0 +1,104 @@
+/** Reads what workers write, as JSON or as protobuf, into the JSON form. */
+
+import { BinaryReader } from "@bufbuild/protobuf/wire";
+import type { CheckReply, DeadLetter, ResultEvent } from "./types.ts";
+
+type Kind = "string" | "uint32" | "uint64" | "bool" | "time" | string[] | Schema;
+type Field = [name: string, kind: Kind, form?: "optional" | "repeated"];
+type Schema = { [number: number]: Field };
+
+const named = (prefix: string, ...names: string[]): string[] =>
+  ["UNSPECIFIED", ...names].map((it) => `${prefix}_${it}`);
+
+const POD: Schema = {
+  1: ["name", "string"],
+  2: ["state", named("POD_STATE", "DELIVERED", "SKIPPED", "RATE_LIMITED", "FAILED")],
+  3: ["cause", "string"],
+  4: ["httpStatus", "uint32"],
+  5: ["attempts", "uint32"],
+};
+
+const RESULT: Schema = {
+  1: ["id", "string"],
+  2: ["sequence", "uint64"],
+  3: ["cluster", "string"],
+  4: ["namespace", "string"],
+  5: ["decofile", "string"],
+  6: ["commit", "string"],
+  7: ["revision", "string"],
+  8: ["outcome", named("OUTCOME", "DELIVERED", "SUPERSEDED", "DEAD_LETTERED", "RETRYING", "DEFERRED")],
+  9: ["reason", "string"],
+  10: ["message", "string"],
+  11: ["replay", "uint32"],
+  12: ["traceId", "string"],
+  13: ["publishedAt", "time", "optional"],
+  14: ["finishedAt", "time", "optional"],
+  15: ["nextAttemptAt", "time", "optional"],
+  16: ["pods", POD, "repeated"],
+  17: ["supersededBy", "uint64", "optional"],
+  18: ["epoch", "uint64"],
+  19: ["podsOmitted", "uint32"],
+};
+
+const CHECK: Schema = {
+  1: ["verdict", named("VERDICT", "HOT_SWAP", "FULL_DEPLOY", "UNKNOWN")],
+  2: ["reason", "string"],
+  3: ["message", "string"],
+  4: ["revisions", { 1: ["name", "string"], 2: ["service", "string"], 3: ["hasToken", "bool"] }, "repeated"],
+  5: ["pods", {
+    1: ["name", "string"],
+    2: ["answer", "string"],
+    3: ["httpStatus", "uint32"],
+    4: ["revision", "string"],
+  }, "repeated"],
+  6: ["cluster", "string"],
+};
+
+const LETTER: Schema = {
+  1: ["result", RESULT, "optional"],
+  2: ["subject", "string"],
+  4: ["redeploy", { 1: ["service", "string"], 2: ["revision", "string"] }, "repeated"],
+};
+
+/** A NATS message, whether it came live or from a stream. */
+export interface Encoded {
+  data: Uint8Array;
+  contentType: string | undefined;
+}
+
+export const decodeResult = (message: Encoded): ResultEvent => decode(message, RESULT) as ResultEvent;
+export const decodeCheck = (message: Encoded): CheckReply => decode(message, CHECK) as CheckReply;
+export const decodeLetter = (message: Encoded): DeadLetter => decode(message, LETTER) as DeadLetter;
+
+function decode({ data, contentType }: Encoded, schema: Schema): unknown {
+  return contentType === "application/protobuf" ? fields(data, schema) : JSON.parse(new TextDecoder().decode(data));
+}
+
+function fields(bytes: Uint8Array, schema: Schema): Record<string, unknown> {
+  const message: Record<string, unknown> = {};
+  for (const [name, kind, form] of Object.values(schema)) {
+    // A zero byte reads as each kind's default.
+    if (form !== "optional") message[name] = form ? [] : value(new BinaryReader(new Uint8Array(1)), kind);
+  }
+  const reader = new BinaryReader(bytes);
+  while (reader.pos < reader.len) {
+    const [number, wireType] = reader.tag();
+    if (!(number in schema)) {
+      reader.skip(wireType, number);
+      continue;
+    }
+    const [name, kind, form] = schema[number];
+    if (form === "repeated") (message[name] as unknown[]).push(value(reader, kind));
+    else message[name] = value(reader, kind);
+  }
+  return message;
+}
+
+function value(reader: BinaryReader, kind: Kind): unknown {
+  if (Array.isArray(kind)) return kind[reader.int32()] ?? kind[0];
+  if (typeof kind === "object") return fields(reader.bytes(), kind);
+  if (kind === "uint64") return reader.uint64().toString();
+  if (kind !== "time") return reader[kind]();
+  const { seconds, nanos } = fields(reader.bytes(), { 1: ["seconds", "uint64"], 2: ["nanos", "uint32"] });
+  return new Date(Number(seconds) * 1000 + Number(nanos) / 1e6).toISOString();
+}

@@ -1,0 +1,282 @@
+/**
+ * Publishes a site's content through decocast, and says when it is live.
+ *
+ * ```ts
+ * const decocast = new Decocast(await connect({ servers }));
+ * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42" });
+ * const { live, results } = await decocast.waitUntilLive(published);
+ * ```
+ * @module
+ */
+
+import {
+  jetstream,
+  JetStreamApiCodes,
+  JetStreamApiError,
+  type JetStreamClient,
+  type JetStreamManager,
+  type MsgRequest,
+  type StoredMsg,
+} from "@nats-io/jetstream";
+import { Objm } from "@nats-io/obj";
+import { errors, headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
+import { type Content, toText } from "./content.ts";
+import { decodeCheck, decodeResult } from "./decode.ts";
+import { type CheckReply, DecocastError, type Outcome, type ResultEvent } from "./types.ts";
+
+export type { Content } from "./content.ts";
+export { decodeLetter, decodeResult } from "./decode.ts";
+export * from "./types.ts";
+
+export interface Options {
+  /** As the workers' `--prefix`. */
+  prefix?: string;
+  /** As the workers' `--max-content`, in bytes. */
+  maxContent?: number;
+}
+
+/** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
+export type Publish = ({ content: Content; stored?: false } | { content?: undefined; stored: true }) & {
+  /** Within 24 hours, the same id is published once. */
+  id?: string;
+  /** Delivery waits until the Decofile names this commit. */
+  commit?: string;
+  /** Only these clusters. */
+  clusters?: string[];
+  /** The W3C trace context to continue. */
+  traceparent?: string;
+};
+
+/** A stored publish. It is plain data, so another process can wait for it. */
+export interface Published {
+  target: string;
+  sequence: string;
+  /** This id had been published before, and nothing new was sent. */
+  duplicate: boolean;
+  /** The clusters that will answer. */
+  clusters: string[];
+  /** Its results come after this place in the result stream. */
+  resultsAfter: number;
+}
+
+export interface WaitOptions {
+  /** Two minutes unless given. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+  /** Called for each result, progress included. */
+  onResult?: (result: ResultEvent) => void;
+}
+
+export interface Liveness {
+  /** Every cluster delivered this very publish. */
+  live: boolean;
+  /** The latest from each cluster. */
+  results: ResultEvent[];
+  /** Clusters without a final result when the time ran out. The publish still stands. */
+  unanswered: string[];
+}
+
+const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED"];
+const LABEL = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?";
+const TARGET = new RegExp(`^(?=.{1,63}/.{1,253}$)${LABEL}/${LABEL}(?:\\.${LABEL})*$`);
+const TRACEPARENT = /^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
+const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
+const encoder: TextEncoder = new TextEncoder();
+
+export class Decocast {
+  readonly #nats: NatsConnection;
+  readonly #js: JetStreamClient;
+  readonly #prefix: string;
+  readonly #maxContent: number;
+
+  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20 }: Options = {}) {
+    if (!/^[\w-]{1,63}$/.test(prefix)) {
+      throw new DecocastError("InvalidArgument", "the prefix is not one subject token");
+    }
+    this.#nats = nats;
+    this.#js = jetstream(nats, { checkAPI: false });
+    this.#prefix = prefix;
+    this.#maxContent = maxContent;
+  }
+
+  /** Stores a publish for `target`, which is `namespace/name`. It resolves once NATS has it. */
+  async publish(target: string, publish: Publish): Promise<Published> {
+    const site = tokens(target), { id = "", commit = "", clusters = [], traceparent = "" } = publish;
+    if ([id, commit].some((text) => STEERING.test(text) || encoder.encode(text).length > 256)) {
+      throw new DecocastError("InvalidArgument", "an id or commit has at most 256 bytes, and no control characters");
+    }
+    if ((publish.content === undefined) !== (publish.stored === true)) {
+      throw new DecocastError("InvalidArgument", "give either content or stored: true");
+    }
+    const content = publish.content === undefined ? undefined : toText(publish.content, this.#maxContent);
+    const head = headers();
+    head.set("Content-Type", "application/json");
+    if (id) head.set("Nats-Msg-Id", `${site}:${id}`);
+    if (TRACEPARENT.test(traceparent)) head.set("traceparent", traceparent);
+
+    return await explained(async (): Promise<Published> => {
+      const [concerned, results] = await Promise.all([
+        this.#clusters(clusters),
+        (await this.#manager()).streams.info(this.#stream("RESULT")),
+      ]);
+      const event = (where: object): Uint8Array => encoder.encode(JSON.stringify({ id, commit, clusters, ...where }));
+      const room = this.#room(head);
+      let payload = content && content.bytes.length > room ? undefined : event({ content: content?.text });
+      if (content && (!payload || payload.length > room)) {
+        payload = event({ object: await this.#upload(target, content.bytes) });
+      }
+      // JetStream's own publish reports a refusal as a missing server.
+      const reply = await this.#nats.request(`${this.#prefix}.publish.${site}`, payload, {
+        headers: head,
+        timeout: 10_000,
+      });
+      const ack = reply.json<{ seq: number; duplicate?: boolean; error?: { description: string } }>();
+      if (ack.error) throw new DecocastError("Unavailable", `NATS did not store the event: ${ack.error.description}`);
+      const duplicate = ack.duplicate === true;
+      return {
+        target,
+        sequence: String(ack.seq),
+        duplicate,
+        clusters: concerned,
+        resultsAfter: duplicate ? 0 : results.state.last_seq,
+      };
+    });
+  }
+
+  /** Waits for each cluster's final result. It reads the stored results, so it cannot miss an early one. */
+  async waitUntilLive(
+    published: Published,
+    { timeoutMs = 120_000, signal, onResult }: WaitOptions = {},
+  ): Promise<Liveness> {
+    const filter = `${this.#prefix}.result.*.${tokens(published.target)}`, start = performance.now();
+    const latest = new Map<string, ResultEvent>(), unanswered = new Set(published.clusters);
+    const { streams } = await this.#manager();
+    let after = published.resultsAfter, born: Date | undefined;
+    const next = async (): Promise<StoredMsg | null> => {
+      // Results of an earlier publish stream may carry the same sequence.
+      born ??= new Date(published.resultsAfter > 0 ? 0 : (await streams.info(this.#stream("PUBLISH"))).created);
+      return await streams.getMessage(this.#stream("RESULT"), { seq: after + 1, next_by_subj: filter } as MsgRequest);
+    };
+    while (unanswered.size > 0) {
+      signal?.throwIfAborted();
+      const message = await explained(next).catch((error: DecocastError): null => {
+        if (error.code === "Refused" || this.#nats.isClosed()) throw error;
+        return null;
+      });
+      if (!message) {
+        const waited = performance.now() - start;
+        if (waited >= timeoutMs) break;
+        await new Promise((resolve) => setTimeout(resolve, Math.min(5 + waited / 10, 250)));
+        continue;
+      }
+      after = message.seq;
+      const result = born && message.time < born ? undefined : readable(message);
+      if (result?.sequence !== published.sequence || result.replay !== 0 || !unanswered.has(result.cluster)) continue;
+      latest.set(result.cluster, result);
+      if (FINAL.includes(result.outcome)) unanswered.delete(result.cluster);
+      onResult?.(result);
+    }
+    const results = [...latest.values()];
+    const live = unanswered.size === 0 && results.every((result) => result.outcome === "OUTCOME_DELIVERED");
+    return { live, results, unanswered: [...unanswered] };
+  }
+
+  /** Asks each cluster whether `target` can take a hot swap. A cluster that does not answer is `VERDICT_UNKNOWN`. */
+  async check(
+    target: string,
+    { clusters = [], timeoutMs = 30_000 }: { clusters?: string[]; timeoutMs?: number } = {},
+  ): Promise<CheckReply[]> {
+    const site = tokens(target);
+    const ask = async (cluster: string): Promise<CheckReply> => {
+      try {
+        const reply = await explained(() =>
+          this.#nats.request(`${this.#prefix}.check.${cluster}.${site}`, "", { timeout: timeoutMs })
+        );
+        return decodeCheck({ data: reply.data, contentType: reply.headers?.get("Content-Type") });
+      } catch (error) {
+        if (error instanceof DecocastError && error.code === "Refused") throw error;
+        return {
+          cluster,
+          verdict: "VERDICT_UNKNOWN",
+          reason: "NoAnswer",
+          message: "no worker answered",
+          revisions: [],
+          pods: [],
+        };
+      }
+    };
+    return await Promise.all((await explained(() => this.#clusters(clusters))).map(ask));
+  }
+
+  #manager(): Promise<JetStreamManager> {
+    return this.#js.jetstreamManager(false);
+  }
+
+  #stream(kind: string): string {
+    return `${this.#prefix.toUpperCase()}_${kind}`;
+  }
+
+  #room(head: MsgHdrs): number {
+    return (this.#nats.info?.max_payload ?? 2 ** 20) - encoder.encode(head.toString()).length;
+  }
+
+  async #clusters(asked: string[]): Promise<string[]> {
+    const reply = await this.#nats.request(`$JS.API.CONSUMER.NAMES.${this.#stream("PUBLISH")}`, "{}", {
+      timeout: 5000,
+    });
+    const start = `${this.#prefix}-`, names = reply.json<{ consumers?: string[] }>().consumers ?? [];
+    const known = names.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));
+    if (known.length === 0) throw noWorker();
+    const unknown = asked.find((name) => !known.includes(name));
+    if (unknown !== undefined) {
+      throw new DecocastError("InvalidArgument", `there is no cluster ${unknown}: choose from ${known.join(", ")}`);
+    }
+    return known.filter((name) => asked.length === 0 || asked.includes(name));
+  }
+
+  async #upload(target: string, bytes: Uint8Array): Promise<string> {
+    const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
+    const store = await new Objm(this.#js).open(`${this.#prefix}-content`);
+    await store.putBlob({ name, options: { max_chunk_size: Math.min(128 * 1024, this.#room(headers())) } }, bytes);
+    return name;
+  }
+}
+
+function tokens(target: string): string {
+  if (!TARGET.test(target)) {
+    throw new DecocastError("InvalidArgument", `${JSON.stringify(target)} is not namespace/name`);
+  }
+  return target.replace("/", ".");
+}
+
+function readable(message: StoredMsg): ResultEvent | undefined {
+  try {
+    return decodeResult({ data: message.data, contentType: message.header?.get("Content-Type") });
+  } catch {
+    return undefined;
+  }
+}
+
+function noWorker(cause?: unknown): DecocastError {
+  return new DecocastError("NoWorker", "no cluster is listening: start a worker with `decocast run --cluster NAME`", {
+    cause,
+  });
+}
+
+/** Turns the NATS client's errors into ones that say what to do. */
+async function explained<T>(work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof DecocastError) throw error;
+    for (let cause = error; cause instanceof Error; cause = cause.cause) {
+      if (cause instanceof errors.PermissionViolationError) {
+        throw new DecocastError("Refused", `NATS refused this user: ${cause.message}`, { cause });
+      }
+      if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.StreamNotFound) throw noWorker(cause);
+    }
+    throw new DecocastError("Unavailable", `NATS is unavailable (${error}); with an id, trying again is safe`, {
+      cause: error,
+    });
+  }
+}

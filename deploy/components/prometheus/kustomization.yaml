@@ -1,0 +1,6 @@
+# Scraping and alerts, for the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - monitor.yaml
+  - rules.yaml

@@ -1,0 +1,89 @@
+//! The admin's TypeScript client and the redeploy example, under real Deno.
+
+use std::{net::SocketAddr, process::Command, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    connecting::{role, with_roles},
+    testbed::{process::root, *},
+};
+
+fn deno(stack: &Stack, words: &str) -> Command {
+    let mut command = process::isolated(tool("deno"));
+    command
+        .args(["run", "--node-modules-dir=manual", "--allow-net", "--allow-env", "--allow-read"])
+        .args(words.split_whitespace());
+    command.current_dir(root()).env("DENO_DIR", stack.folder.path().join("deno")).env("DENO_NO_UPDATE_CHECK", "1");
+    command.env("NO_COLOR", "1").env("NATS_URL", stack.nats_url());
+    command
+}
+
+#[tokio::test]
+async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() {
+    for encoding in ["json", "protobuf"] {
+        let stack = with_roles().await;
+        let _worker = stack.worker(&format!("--encoding {encoding} {}", role("worker"))).await;
+        let (good, bad) = (stack.site("good").await, stack.site("bad").await);
+        good.deploy(&Spec::default(), true).await;
+        let (pod, _tokenless) = (good.pod().await, bad.pod_with(Spec::tokenless()).await);
+        let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
+
+        Ran::of(
+            &mut deno(&stack, &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace)),
+            b"",
+        )
+        .await
+        .exits(0);
+
+        assert_eq!(pod.history(), [1, 2, 3, 4, 5]);
+        assert!(pod.serves(r#"{"n":5, "price":1.10,"lone":"\ud800"}"#));
+        assert!(pod.requests()[0].headers["traceparent"].contains(trace));
+        let events = stack.messages(stack::PUBLISH, ">", 0).await;
+        let as_object: Vec<bool> = events
+            .iter()
+            .map(|event| serde_json::from_slice::<Value>(&event.payload).unwrap()["object"].is_string())
+            .collect();
+        assert_eq!(as_object, [false, true, true, false, false, false, false]);
+    }
+}
+
+#[tokio::test]
+async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_and_keeps_its_cap() {
+    let (stack, _worker) = Stack::running("").await;
+    let (hook, calls) = (SocketAddr::from((address(), 18_000)), Arc::new(Mutex::new(Vec::<Value>::new())));
+    let record = calls.clone();
+    let called = async move |body: String| {
+        record.lock().push(serde_json::from_str(&body).unwrap());
+        if body.contains("shop1") { axum::http::StatusCode::BAD_GATEWAY } else { axum::http::StatusCode::OK }
+    };
+    let _hook = proxy::serve(hook, axum::Router::new().fallback(called)).await;
+    let shops = Shops::open(&stack, 3, 2, Spec::tokenless).await;
+    for shop in [0, 0, 1, 1, 2] {
+        stack.dead(shops.publish(&stack, shop).await, "MissingReloadToken").await;
+    }
+    stack.dead(stack.send(&shops.shops[0].site, json!({ "content": "" })).await, "InvalidEvent").await;
+    let run = async |flags: &str| {
+        Ran::of(&mut deno(&stack, &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")), b"").await
+    };
+    let revisions = || calls.lock().iter().map(|call| text(&call["revision"]).to_owned()).collect::<Vec<_>>();
+
+    assert_eq!(run("").await.exits(0).out.matches("would call").count(), 5);
+    assert!(revisions().is_empty());
+
+    let copies = futures::future::join_all([1, 2].map(|_| run("--apply --max-per-hour 2"))).await;
+    let printed: String = copies.into_iter().map(|ran| ran.exits(0).out).collect();
+    assert!(printed.contains(r#""failed""#) && printed.contains(r#""capped""#), "{printed}");
+    assert_eq!(revisions(), ["shop0-site-00001", "shop1-site-00001"]);
+
+    // Even a copy that has lost its place, and reads every letter again.
+    for (cap, total) in [(2, 2), (3, 3)] {
+        stack.js("CONSUMER.DELETE.DECOCAST_DEAD.decocast-redeploy", Value::Null).await;
+        run(&format!("--apply --max-per-hour {cap}")).await.exits(0).says("already called");
+        assert_eq!(revisions().len(), total);
+    }
+    let expected = json!({ "cluster": "eks", "namespace": stack.namespace, "decofile": "shop2", "service": "shop2-site", "revision": "shop2-site-00001" });
+    assert_eq!((stack.count(stack::DEAD).await, &calls.lock()[2]), (6, &expected));
+    run("--max-per-hour 0").await.exits(2).says("usage");
+}

@@ -1,0 +1,171 @@
+//! Credentials, TLS and permissions, on real servers.
+
+use async_nats::ConnectOptions;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use nkeys::KeyPair;
+use serde_json::{Value, json};
+
+use crate::testbed::{certs::Authority, process::root, *};
+
+async fn guarded(config: &str) -> Stack {
+    Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), config).await]).await
+}
+
+/// A worker and a command both get in with `flags`, and a command is refused without them.
+async fn admits_only(stack: &Stack, flags: &str, refusal: &str) {
+    let _worker = stack.worker(flags).await;
+    stack.cli(&format!("dlq list {flags}")).await.exits(0);
+    stack.cli("dlq list").await.exits(2).says(refusal);
+}
+
+#[tokio::test]
+async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_never_shown() {
+    let stack = guarded(r#"authorization { user: ops, password: "s3cret/pass" }"#).await;
+    stack.file("password", "s3cret/pass\r\n");
+    admits_only(&stack, "--nats-user ops --nats-password-file password", "refused the credentials").await;
+    let with_password = |password: &str| stack.nats_url().replace("://", &format!("://ops:{password}@"));
+    stack.cli(&format!("dlq list --nats nats://{}:1,{}", address(), with_password("s3cret%2Fpass"))).await.exits(0);
+    stack.cli(&format!("dlq list --nats {}", with_password("s3cret-wrong"))).await.exits(2).says("refused");
+    stack.cli("dlq list --nats nats://ops:s3cret@:x").await.exits(2).says("not a list of URLs");
+    stack.cli("dlq list --nats-user ops").await.exits(2).says("--nats-password");
+
+    let stack = guarded(r#"authorization { token: "s3cret-token" }"#).await;
+    stack.file("token", "s3cret-token\n");
+    admits_only(&stack, "--nats-token-file token", "refused the credentials").await;
+    for command in ["dlq list", "run --help"] {
+        Ran::of(stack.command(command).env("DECOCAST_NATS_TOKEN", "s3cret-token"), b"").await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn an_nkey_gets_in() {
+    let user = KeyPair::new_user();
+    let stack = guarded(&format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key())).await;
+    stack.file("seed", user.seed().unwrap());
+
+    admits_only(&stack, "--nats-nkey-file seed", "refused the credentials").await;
+}
+
+fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
+    claims["version"] = 2.into();
+    let body =
+        json!({ "jti": "id", "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let signed = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), body]
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".");
+    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn a_credentials_file_gets_into_its_account() {
+    let [operator, system, account, user] =
+        [KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account(), KeyPair::new_user()];
+    let limits = json!({ "subs": -1, "data": -1, "payload": -1, "conn": -1, "mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1 });
+    let config = format!(
+        "operator: {:?}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload: {{ {1}: {:?}, {}: {:?} }}",
+        jwt(&operator, &operator, json!({ "type": "operator" })),
+        system.public_key(),
+        jwt(&operator, &system, json!({ "type": "account" })),
+        account.public_key(),
+        jwt(&operator, &account, json!({ "type": "account", "limits": limits })),
+    );
+    let stack = guarded(&config).await;
+    let block = |name: &str, body: String| format!("-----BEGIN {name}-----\n{body}\n------END {name}------\n\n");
+    let token = jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
+    stack.file("user.creds", block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap()));
+    stack.file("wrong.creds", "s3cret");
+
+    admits_only(&stack, "--nats-creds user.creds", "refused the credentials").await;
+    stack.cli("dlq list --nats-creds wrong.creds").await.exits(2).says("not a NATS credentials file");
+}
+
+#[tokio::test]
+async fn tls_with_a_private_authority_and_a_client_certificate() {
+    let (authority, folder, ip) = (Authority::new(), tempfile::tempdir().unwrap(), address());
+    let [ca, cert, key] = authority.issue(folder.path(), "server", &ip.to_string());
+    let config = format!("tls {{ ca_file: {ca:?}, cert_file: {cert:?}, key_file: {key:?}, verify: true }}");
+    let stack = Stack::on(Api::shared().await, vec![Nats::configured("nats-server", ip, &config).await]).await;
+    authority.issue(stack.folder.path(), "client", "ops");
+
+    admits_only(&stack, "--nats-ca ca.crt --nats-cert client.crt --nats-key client.key", "--nats-ca").await;
+    stack.cli("dlq list --nats-ca ca.crt").await.exits(2).says("--nats-cert");
+}
+
+/// A server with the three roles of `deploy/nats-permissions.conf`, whose passwords are their names.
+pub async fn with_roles() -> Stack {
+    let users = ["admin", "worker", "ops"]
+        .map(|role| format!("{{ user: {role}, password: {role}, permissions: $DECOCAST_{} }}", role.to_uppercase()));
+    let roles = std::fs::read_to_string(root().join("deploy/nats-permissions.conf")).unwrap();
+    let config =
+        format!("{roles}\nauthorization {{ users: [{}, {{ user: root, password: root }}] }}", users.join(", "));
+    let nats = vec![Nats::configured("nats-server", address(), &config).await];
+    Stack::connected(Api::shared().await, nats, ConnectOptions::with_user_and_password("root".into(), "root".into()))
+        .await
+}
+
+pub fn role(name: &str) -> String {
+    format!("--nats-user {name} --nats-password {name} --nats-inbox-prefix _{}", name.to_uppercase())
+}
+
+#[tokio::test]
+async fn each_role_can_do_its_job_with_the_documented_permissions() {
+    let stack = with_roles().await;
+    let worker = stack.worker(&format!("--ack-wait 2s --decofile-wait 1s {}", role("worker"))).await;
+    let site = stack.site("acme").await;
+    let (pod, target) = (site.pod_with(Spec::mood(Mood::status(404))).await, site.target());
+    stack.file("site.json", sized(1, 2 << 20));
+    let as_role = async |name: &str, words: &str| stack.cli(&format!("{words} {}", role(name))).await;
+
+    for _ in 0..2 {
+        as_role("admin", &format!("publish {target} site.json --wait")).await.exits(1);
+    }
+    pod.set(Mood::Healthy);
+    as_role("admin", &format!("check {target}")).await.exits(0);
+    for words in [
+        "dlq list",
+        "dlq show 1",
+        "dlq discard 1",
+        "dlq replay 2 --wait",
+        &format!("publish {target} --from 1 --wait"),
+        &format!("status {target}"),
+    ] {
+        as_role("ops", words).await.exits(0);
+    }
+    site.delete().await;
+    eventually("the record is gone", async || stack.state("target.>").await.is_empty()).await;
+
+    assert!(!worker.log().contains("Violation"), "{}", worker.log());
+    worker.stop().await;
+    as_role("ops", "retire eks --yes").await.exits(0);
+}
+
+#[tokio::test]
+async fn the_admin_cannot_forge_a_result_or_a_replay_and_a_refusal_is_called_one() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&role("worker")).await;
+    let site = stack.site("acme").await;
+    let (refusals, mut refused) = tokio::sync::mpsc::unbounded_channel();
+    let options = ConnectOptions::with_user_and_password("admin".into(), "admin".into()).custom_inbox_prefix("_ADMIN");
+    let options = options.event_callback(move |event| {
+        let _ = refusals.send(event.to_string());
+        std::future::ready(())
+    });
+    let admin = options.connect(stack.nats_url()).await.unwrap();
+
+    for kind in ["result.eks", "replay.eks", "dead.eks.InvalidEvent"] {
+        let subject = format!("decocast.{kind}.{}", site.tokens());
+        admin.publish(subject.clone(), r#"{"letter":"1"}"#.into()).await.unwrap();
+        eventually("it is refused", async || refused.try_recv().is_ok_and(|event| event.contains(&subject))).await;
+        admin.publish_with_reply(format!("decocast.check.eks.{}", site.tokens()), subject, "".into()).await.unwrap();
+    }
+    admin.request(format!("decocast.check.eks.{}", site.tokens()), "".into()).await.unwrap();
+
+    for stream in [stack::PUBLISH, stack::RESULT, stack::DEAD] {
+        assert_eq!(stack.count(stream).await, 0, "{stream}");
+    }
+    stack.cli(&format!("dlq list {}", role("admin"))).await.exits(2).says("NATS refused this user");
+    stack.cli(&format!("publish a/b --stored {}", role("worker"))).await.exits(2).says("NATS refused this user");
+    stack.file("large.json", sized(1, 2 << 20));
+    stack.cli(&format!("publish a/b large.json {}", role("worker"))).await.exits(2).says("NATS refused this user");
+    stack.cli("status --nats-user ops --nats-password ops").await.exits(2).says("Subscription");
+}

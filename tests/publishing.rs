@@ -1,0 +1,219 @@
+//! `decocast publish` and `decocast status`.
+
+use serde_json::{Value, json};
+
+use crate::testbed::{stack::PUBLISH, *};
+
+async fn shop() -> (Stack, Worker, Site, Pod) {
+    let (stack, worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    (stack, worker, site, pod)
+}
+
+#[tokio::test]
+async fn a_file_or_standard_input_goes_inline_or_as_an_object_by_the_servers_limit() {
+    let stack =
+        Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), "max_payload: 64KB").await])
+            .await;
+    let _worker = stack.worker("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    // The second fits as it is, and not once it is quoted in its event.
+    for (n, size, field) in [(1, 40 << 10, "content"), (2, 63 << 10, "object"), (3, 3 << 20, "object")] {
+        let content = sized(n, size);
+        let ran =
+            Ran::of(&mut stack.command(&format!("publish {} - --wait -o json", site.target())), content.as_bytes())
+                .await
+                .exits(0)
+                .json();
+
+        assert!(pod.serves(&content));
+        assert_eq!(
+            (&ran["revision"], &ran["results"][0]["outcome"]),
+            (&json!(revision(content.as_bytes())), &json!("OUTCOME_DELIVERED"))
+        );
+        let event: Value = serde_json::from_slice(&stack.messages(PUBLISH, ">", n - 1).await[0].payload).unwrap();
+        assert!(event[field].is_string(), "content {n}");
+    }
+    let path = stack.file(
+        "meu conteúdo.json",
+        format!("\u{feff}{}", content(4)).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    Ran::of(stack.command(&format!("publish {} --wait", site.target())).arg(path), b"")
+        .await
+        .exits(0)
+        .says("eks: delivered");
+    assert!(pod.serves(content(4)));
+}
+
+#[tokio::test]
+async fn a_blocks_folder_is_read_as_the_runtime_reads_it() {
+    let (stack, _worker, site, pod) = shop().await;
+    for (name, block) in [
+        ("a%20b.json", "{\r\n\t\"z\": 1.10,\r\n\t\"a\": 123456789012345678901234567890\r\n}\r\n"),
+        ("a%2520b.json", "\u{feff}{\"text\": \"two  spaces \\\" \\ud800\"}"),
+        ("c+d.json", "{}"),
+        ("店%22.json", "[1, 2]"),
+        (".DS_Store", "\0"),
+        ("._c+d.json", "\0"),
+        ("c+d.json~", "old"),
+        ("nested.json/inner.json", "{}"),
+    ] {
+        stack.file(&format!("site/.deco/blocks/{name}"), block);
+    }
+    stack.file("site/deno.json", "{}");
+    let expected = r#"{"a b":{"z":1.10,"a":123456789012345678901234567890},"a%20b":{"text":"two  spaces \" \ud800"},"c+d":{},"店\"":[1,2]}"#;
+
+    for path in ["site", "site/.deco", "site/.deco/blocks/"] {
+        pod.log(|log| log.swaps.clear());
+        stack.cli(&format!("publish {} {path} --wait", site.target())).await.exits(0);
+        assert!(pod.serves(expected), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn bad_content_is_refused_with_file_line_and_cause_and_nothing_is_published() {
+    let (stack, _worker, site, _pod) = shop().await;
+    let deep = format!("{{\"a\":{}", "[".repeat(300));
+    let cases: [(&[(&str, &str)], &str); 15] = [
+        (&[("f.json", "{\n\"a\": tru }")], "f.json: line 2"),
+        (&[("f.json", "{\n// note\n\"a\":1}")], "line 2, column 1: it is not JSON: a comment"),
+        (&[("f.json", "{\"a\":[1,\n]}")], "a trailing comma"),
+        (&[("f.json", "")], "it is empty"),
+        (&[("f.json", "{ }")], "would wipe the site"),
+        (&[("f.json", "[{}]")], "would wipe the site"),
+        (&[("f.json", "\"x\"")], "would wipe the site"),
+        (&[("f.json", &deep)], "nested more than 256"),
+        (&[("f.json", &sized(1, 11_000))], "larger than --max-content"),
+        (
+            &[("d/a.json", "{\n<<<<<<< HEAD\n}")],
+            "a.json: line 2, column 1: it is not JSON: an unresolved merge conflict",
+        ),
+        (&[("d/a b.json", "{}"), ("d/a%20b.json", "{}")], "are both the block \"a b\""),
+        (&[("d/100%.json", "{}")], "100%.json: the runtime cannot read this name"),
+        (&[("d/%E9.json", "{}")], "%E9.json: the runtime cannot read this name"),
+        (&[("d/notes.txt", "")], "no blocks"),
+        (&[("d/deno.json", "{}")], "has no .deco/blocks"),
+    ];
+    for (index, (files, cause)) in cases.iter().enumerate() {
+        files.iter().for_each(|(name, text)| drop(stack.file(&format!("{index}/{name}"), text)));
+        let path = files[0].0.split('/').next().unwrap();
+        stack.cli(&format!("publish {} {index}/{path} --max-content 10KB", site.target())).await.exits(2).says(cause);
+    }
+    stack.file("good.json", content(1));
+    for (words, cause) in [
+        ("missing.json", "missing.json"),
+        ("", "required"),
+        ("good.json --stored", "cannot be used"),
+        ("good.json --clusters mars", "choose from eks"),
+    ] {
+        stack.cli(&format!("publish {} {words}", site.target())).await.exits(2).says(cause);
+    }
+    stack.cli("publish acme.> good.json").await.exits(2).says("NAMESPACE/NAME");
+    assert_eq!(stack.count(PUBLISH).await, 0);
+}
+
+#[tokio::test]
+async fn one_id_publishes_once_and_without_an_id_every_publish_counts() {
+    let (stack, _worker, site, pod) = shop().await;
+    let publish = async |site: &Site, n: u64, flags: &str| {
+        stack.file("site.json", content(n));
+        stack.cli(&format!("publish {} site.json --wait -o json {flags}", site.target())).await.exits(0).json()
+    };
+
+    for n in [1, 2, 1] {
+        publish(&site, n, "").await;
+    }
+    let (first, again) = (publish(&site, 3, "--id pub-42").await, publish(&site, 4, "--id pub-42").await);
+    let elsewhere = publish(&stack.site("other").await, 5, "--id pub-42").await;
+
+    assert_eq!(pod.history(), [1, 2, 1, 3]);
+    assert_eq!([&first, &again, &elsewhere].map(|it| it["duplicate"].as_bool().unwrap()), [false, true, false]);
+    assert_eq!((&again["sequence"], &again["results"]), (&first["sequence"], &first["results"]));
+}
+
+#[tokio::test]
+async fn from_rolls_back_in_pod_memory_without_the_commit() {
+    let (stack, _worker, site, pod) = shop().await;
+    stack.file("old.json", sized(1, 2 << 20));
+    stack.cli(&format!("publish {} old.json --commit old --wait", site.target())).await.exits(0);
+    site.set_commit("new").await;
+    stack.delivered(stack.publish(&site, 2).await).await;
+    stack.cli(&format!("publish {} --stored", site.target())).await.exits(0).says("the stored copy");
+
+    stack.cli(&format!("publish {} --from 1 --wait", site.target())).await.exits(0).says("until pods restart");
+    assert!(pod.serves(sized(1, 2 << 20)));
+    stack.cli(&format!("publish {} --from 2 --wait", site.target())).await.exits(0);
+
+    assert_eq!(pod.history(), [1, 2, 1, 2]);
+    stack.cli(&format!("publish {} --from 3", site.target())).await.exits(2).says("stored copy");
+    stack.cli(&format!("publish {} --from 99", site.target())).await.exits(2).says("not in the publish stream");
+    stack.cli("publish sites-other/acme --from 1").await.exits(2).says("another site");
+}
+
+#[tokio::test]
+async fn wait_exits_by_the_outcomes_and_names_the_clusters_that_are_silent() {
+    let (stack, _worker, site, pod) = shop().await;
+    stack.worker("--cluster gke").await.stop().await;
+    stack.file("site.json", content(1));
+    let publish = async |flags: &str| stack.cli(&format!("publish {} site.json --wait {flags}", site.target())).await;
+
+    publish("--timeout 3s").await.exits(2).says("No final result from gke");
+    publish("--clusters eks").await.exits(0);
+    pod.set(Mood::status(404));
+    publish("--clusters eks").await.exits(1).says("dead-lettered").says(&format!("{}  failed", pod.name));
+}
+
+#[tokio::test]
+async fn without_nats_or_a_worker_the_error_names_the_fix() {
+    let mut stack = Stack::new().await;
+    stack.file("site.json", content(1));
+    for command in ["publish a/b site.json", "status", "dlq list", "check a/b"] {
+        stack.cli(command).await.exits(2).says("decocast run --cluster");
+    }
+    stack.nats[0].kill();
+    stack.cli("publish a/b site.json").await.exits(2).says("cannot reach NATS").says("NATS_URL");
+    let silent = tokio::net::TcpListener::bind((address(), 14_222)).await.unwrap();
+    stack.cli(&format!("status --nats {}", silent.local_addr().unwrap())).await.exits(2).says("cannot reach NATS");
+}
+
+#[tokio::test]
+async fn status_shows_the_newest_publish_of_each_target_and_when_it_tries_next() {
+    let (stack, worker, site, pod) = shop().await;
+    let calm = stack.site("calm").await;
+    stack.cli(&format!("status {}", site.target())).await.exits(2).says("No results");
+    stack.delivered(stack.publish(&site, 1).await).await;
+    stack.delivered(stack.publish(&calm, 1).await).await;
+    stack.cli("status").await.exits(0).says("calm");
+
+    pod.set(Mood::Hold);
+    let older = stack.publish(&site, 2).await;
+    pod.is_sent(2).await;
+    let newest = stack.publish(&site, 3).await;
+    stack.superseded(older).await;
+    pod.set(Mood::status(503));
+    pod.release();
+    let first = stack.progress(newest, "RETRYING", "NotificationFailed").await;
+
+    let later = async || {
+        Some(stack.cli("status -o json").await.exits(1).json())
+            .filter(|rows| time(&rows[0]["nextAttemptAt"]) > time(&first["nextAttemptAt"]))
+    };
+    let rows = until("the next try has moved on", later).await;
+    assert_eq!(
+        [&rows[0]["sequence"], &rows[0]["lastDelivered"], &rows[1]["decofile"]],
+        [&json!("4"), &json!("1"), &json!("calm")]
+    );
+    let history = stack.cli(&format!("status {} --history -o json", site.target())).await.exits(1).json();
+    let outcomes: Vec<&str> = history.as_array().unwrap().iter().map(|row| text(&row["outcome"])).collect();
+    assert_eq!(outcomes, ["OUTCOME_RETRYING", "OUTCOME_SUPERSEDED", "OUTCOME_DELIVERED"]);
+    stack.cli(&format!("status {}", site.target())).await.says("ServerError");
+    worker.stop().await;
+    stack.publish(&calm, 2).await;
+    stack
+        .cli(&format!("status {}", calm.target()))
+        .await
+        .exits(2)
+        .says("Sequence 5 is published and has no result yet");
+}

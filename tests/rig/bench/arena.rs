@@ -1,0 +1,152 @@
+//! The servers, the sites and the contenders, and timing a publish by the NATS server's own stamps.
+
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::pods::{Manner, Pods, TOKEN};
+use crate::testbed::{pod::Swap, stack::is_final, *};
+
+pub struct Arena {
+    pub stack: Stack,
+    pub pods: Pods,
+    published: AtomicU64,
+}
+
+/// Sites that are alike, and the numbers of their pods.
+#[derive(Clone)]
+pub struct Group {
+    pub sites: Vec<Site>,
+    pub pods: Range<usize>,
+}
+
+/// Who takes a publish, by the prefix of its subjects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum By {
+    Worker,
+    Floor,
+    Old,
+}
+
+pub struct Event {
+    pub payload: bytes::Bytes,
+    pub swap: Swap,
+}
+
+impl By {
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Worker => "decocast",
+            Self::Floor => "floor",
+            Self::Old => "old",
+        }
+    }
+}
+
+impl Group {
+    pub fn first(&self, sites: usize) -> Self {
+        let each = self.pods.len() / self.sites.len();
+        Self { sites: self.sites[..sites].to_vec(), pods: self.pods.start..self.pods.start + sites * each }
+    }
+}
+
+impl Arena {
+    pub async fn new() -> Self {
+        Self { stack: Stack::new().await, pods: Pods::spawn(), published: 0.into() }
+    }
+
+    /// At default settings, but for `flags`. It returns once the worker has caught up with its watches.
+    pub async fn worker(&self, flags: &str) -> Worker {
+        let worker = Worker::start(&mut self.stack.command(&format!("run --cluster eks {flags}"))).await;
+        let calm = async || {
+            let before = worker.cpu_seconds();
+            tokio::time::sleep(ms(400)).await;
+            worker.cpu_seconds() == before
+        };
+        eventually("the worker is idle", calm).await;
+        worker
+    }
+
+    pub async fn baseline(&self, by: By) -> Process {
+        let (cluster, mut command) = (self.stack.api.cluster, process::isolated(std::env::current_exe().unwrap()));
+        command.args(["floor", by.prefix(), &self.stack.nats_url(), &cluster.url]).arg(cluster.folder.join("ca.crt"));
+        let process = Process::spawn(command.args((by == By::Old).then_some("--old")));
+        eventually("the baseline is ready", async || process.log().contains("ready")).await;
+        process
+    }
+
+    /// Each site has a namespace of its own, as in production.
+    pub async fn group(&self, name: &str, sites: usize, each: usize, manner: Manner) -> Group {
+        let (pods, addresses) = self.pods.start(sites * each).await;
+        self.pods.set(pods.clone(), manner).await;
+        let spec = Spec { token: (manner != Manner::Tokenless).then(|| TOKEN.into()), ..Spec::default() };
+        let create = async |index: usize| {
+            let site = Site { namespace: format!("sites-{name}-{index}"), ..self.stack.unborn(name) };
+            site.api.create("/api/v1/namespaces", &json!({ "metadata": { "name": site.namespace } })).await;
+            site.create(json!({})).await;
+            site
+        };
+        let sites: Vec<Site> = stream::iter(0..sites).map(create).buffered(16).collect().await;
+        let register = async |(index, address): (usize, _)| drop(sites[index / each].register(address, &spec).await);
+        stream::iter(addresses).enumerate().for_each_concurrent(16, register).await;
+        Group { sites, pods }
+    }
+
+    /// New content, inline or uploaded as its size demands.
+    pub async fn event(&self, size: usize) -> Event {
+        let content = sized(self.published.fetch_add(1, Ordering::Relaxed), size);
+        let payload = match size < 1_000_000 {
+            true => format!(r#"{{"content":{content}}}"#),
+            false => json!({ "object": self.stack.upload(content.as_bytes()).await }).to_string(),
+        };
+        Event { payload: payload.into(), swap: Swap::of(content.as_bytes()) }
+    }
+
+    /// Stores `event` once for each of `sites`, and gives the first sequence.
+    pub async fn store<'a>(&self, by: By, sites: impl Iterator<Item = &'a Site>, event: &Event) -> u64 {
+        let store = async |site: &Site| {
+            self.stack.store(&format!("{}.publish.{}", by.prefix(), site.tokens()), &[], event.payload.clone()).await
+        };
+        stream::iter(sites).map(store).buffered(64).fold(u64::MAX, async |first, sequence| first.min(sequence)).await
+    }
+
+    pub async fn stored_at(&self, by: By, sequence: u64) -> jiff::Timestamp {
+        let stream = format!("{}_PUBLISH", by.prefix().to_uppercase());
+        time(&self.stack.js(&format!("STREAM.MSG.GET.{stream}"), json!({ "seq": sequence })).await["message"]["time"])
+    }
+
+    /// Milliseconds from the first event being stored to the last final result, for one publish to each site.
+    pub async fn time(&self, by: By, group: &Group, size: usize, outcome: &str) -> f64 {
+        let event = self.event(size).await;
+        let results = format!("{}_RESULT", by.prefix().to_uppercase());
+        let state = async || self.stack.js(&format!("STREAM.INFO.{results}"), Value::Null).await["state"].take();
+        let mut live = self.stack.client.subscribe(format!("{}.result.>", by.prefix())).await.unwrap();
+        let wanted = state().await["last_seq"].as_u64().unwrap() + group.sites.len() as u64;
+        let first = self.store(by, group.sites.iter(), &event).await;
+        for _ in &group.sites {
+            let result = tokio::time::timeout(PATIENCE, live.next()).await.expect("a result").unwrap();
+            let result: Value = serde_json::from_slice(&result.payload).unwrap();
+            assert!(is_final(&result) && result["outcome"] == outcome, "{result}");
+        }
+        let last =
+            until("the results are stored", async || Some(state().await).filter(|state| state["last_seq"] == wanted))
+                .await;
+        if outcome == "OUTCOME_DELIVERED" {
+            self.check(group, &event).await;
+        }
+        time(&last["last_ts"]).duration_since(self.stored_at(by, first).await).as_secs_f64() * 1000.0
+    }
+
+    pub async fn deliver(&self, by: By, group: &Group, size: usize) -> f64 {
+        self.time(by, group, size, "OUTCOME_DELIVERED").await
+    }
+
+    pub async fn check(&self, group: &Group, event: &Event) {
+        let had = self.pods.inspect(group.pods.clone()).await;
+        assert!(had.iter().all(|had| had.swap.as_ref() == Some(&event.swap)), "a pod lacks the content");
+    }
+}

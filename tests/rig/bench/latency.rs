@@ -1,0 +1,132 @@
+//! How long one publish takes.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Bench, MB, Spent,
+    arena::{By, Group},
+    pods::Manner,
+    report::{Row, Timing},
+};
+use crate::testbed::{eventually, ms, until};
+
+impl Bench {
+    /// Takes turns, with another contender first each round, after one round that warms them up.
+    async fn race<const N: usize>(
+        &self,
+        contenders: [By; N],
+        group: &Group,
+        size: usize,
+        rounds: usize,
+    ) -> [Timing; N] {
+        let mut samples = contenders.map(|_| Vec::new());
+        for round in 0..=rounds {
+            for turn in (0..N).map(|turn| (turn + round) % N) {
+                tokio::time::sleep(ms(15)).await;
+                let took = self.arena.deliver(contenders[turn], group, size).await;
+                samples[turn].extend((round > 0).then_some(took));
+            }
+        }
+        std::array::from_fn(|turn| Timing::new(contenders[turn].prefix(), samples[turn].clone()))
+    }
+
+    pub(super) async fn against_the_baselines(&mut self, hundred: &Group) {
+        let small = self.arena.group("small", 1, 3, Manner::Prompt).await;
+        let tokenless = self.arena.group("tokenless", 1, 16, Manner::Tokenless).await;
+        let worker = self.arena.worker("").await;
+        let _baselines = [self.arena.baseline(By::Floor).await, self.arena.baseline(By::Old).await];
+
+        let (rounds, spent) = (self.pick(60, 500), Spent::by(&worker).await);
+        let timings = self.race([By::Worker, By::Floor], &small, 50_000, rounds).await;
+        let row = Row::new("50 KB to 3 pods", &timings).at_most(
+            "over the floor, ms",
+            timings[0].median - timings[1].median,
+            5.0,
+        );
+        self.add(spent.since(&worker, rounds + 1, "publish", row).await);
+
+        for (manner, kind, rounds) in [
+            (Manner::Slow, "pods that take 200 ms", self.pick(3, 15)),
+            (Manner::Prompt, "prompt pods", self.pick(7, 40)),
+        ] {
+            self.arena.pods.set(hundred.pods.clone(), manner).await;
+            let spent = Spent::by(&worker).await;
+            let timings = self.race([By::Worker, By::Floor, By::Old], hundred, 4 * MB, rounds).await;
+            let row = Row::new(format!("4 MB to 100 {kind}"), &timings).at_most(
+                "times the floor",
+                timings[0].median / timings[1].median,
+                1.25,
+            );
+            let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
+            let row = if manner == Manner::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
+            self.add(spent.since(&worker, rounds + 1, "publish", row).await);
+        }
+
+        let (mut ours, mut old, mut sent) = (Vec::new(), Vec::new(), 0);
+        for _ in 0..self.pick(1, 3) {
+            for _ in 0..5 {
+                ours.push(self.arena.time(By::Worker, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
+                sent = sent
+                    .max(self.arena.pods.inspect(tokenless.pods.clone()).await.iter().map(|had| had.body_bytes).sum());
+            }
+            old.push(self.arena.time(By::Old, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
+            self.arena.pods.inspect(tokenless.pods.clone()).await;
+        }
+        let timings = [Timing::new("decocast", ours), Timing::new("old", old)];
+        let row = Row::new("the verdict on 16 pods without a token, 4 MB", &timings);
+        let row = row.at_least("times sooner than the old schedule", timings[1].median / timings[0].median, 100.0);
+        self.add(row.at_most("body bytes sent", sent as f64, 1000.0));
+        worker.stop().await;
+    }
+
+    /// Calm, then troubled, then calm again. The troubled stretch spans whole waves of deferred retries.
+    pub(super) async fn isolation(&mut self, many: &Group) {
+        let (arena, span) = (&self.arena, Duration::from_secs(self.pick(6, 60) as u64));
+        let site = arena.group("isolated", 1, 16, Manner::Prompt).await;
+        let worker = arena.worker("").await;
+        let (hung, healthy) = (site.pods.start..site.pods.start + 1, site.pods.start + 1..site.pods.end);
+        let sample = async |span: Duration| {
+            let (start, mut samples) = (Instant::now(), Vec::new());
+            while start.elapsed() < span {
+                let event = arena.event(50_000).await;
+                let sequence = arena.store(By::Worker, site.sites.iter(), &event).await;
+                tokio::time::sleep(ms(50)).await;
+                let served = async || {
+                    Some(arena.pods.inspect(healthy.clone()).await)
+                        .filter(|all| all.iter().all(|had| had.swap.as_ref() == Some(&event.swap)))
+                };
+                let (served, stored) =
+                    (until("the healthy pods have it", served).await, arena.stored_at(By::Worker, sequence).await);
+                samples.extend(served.iter().map(|had| had.at.unwrap().duration_since(stored).as_secs_f64() * 1000.0));
+            }
+            samples
+        };
+        let mut calm = sample(span / 2).await;
+
+        arena.pods.set(hung.clone(), Manner::Hung).await;
+        arena.pods.set(many.pods.clone(), Manner::RateLimited).await;
+        arena.store(By::Worker, many.sites.iter(), &arena.event(10_000).await).await;
+        let deferred = r#"decocast_events_total{outcome="deferred",reason="RateLimited"}"#;
+        eventually("all are deferred", async || worker.metric(deferred).await >= Some(many.sites.len() as f64)).await;
+        let limited = async || worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap();
+        let before = limited().await;
+        let troubled = Timing::new("troubled", sample(span).await);
+        let retries = (limited().await - before) / 3.0;
+
+        if !self.args.quick {
+            arena.pods.set(hung, Manner::Prompt).await;
+            arena.pods.set(many.pods.clone(), Manner::Prompt).await;
+            eventually("all have ended", async || arena.stack.backlog("eks").await == Some(0)).await;
+            calm.extend(sample(span / 2).await);
+        }
+        let timings = [Timing::new("calm", calm), troubled];
+        let row = Row::new(
+            format!("50 KB to the healthy pods, with 1 of 16 hung and {} sites deferred", many.sites.len()),
+            &timings,
+        );
+        self.add(
+            row.at_most("p99, times that of the calm run", timings[1].p99 / timings[0].p99, 1.5)
+                .with("deferred retries meanwhile", retries),
+        );
+    }
+}

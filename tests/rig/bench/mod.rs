@@ -1,0 +1,103 @@
+//! The release binary against two baselines, on the same servers in the same run. See docs/performance.md.
+
+mod arena;
+mod capacity;
+pub mod floor;
+mod latency;
+pub mod pods;
+mod report;
+
+use self::{arena::Arena, pods::Manner, report::Row};
+use crate::testbed::Worker;
+
+const MB: usize = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Fewer runs and fewer sites, in under two minutes
+    #[arg(long)]
+    quick: bool,
+    /// Only these parts
+    #[arg(long, value_delimiter = ',', value_parser = ["latency", "memory", "sites", "scale"])]
+    only: Vec<String>,
+    #[arg(short, long, default_value = "text", value_parser = ["text", "json"])]
+    output: String,
+}
+
+struct Bench {
+    arena: Arena,
+    args: Args,
+    rows: Vec<Row>,
+}
+
+impl Bench {
+    /// The first number in quick mode, and the second otherwise.
+    fn pick(&self, quick: usize, full: usize) -> usize {
+        if self.args.quick { quick } else { full }
+    }
+
+    fn wants(&self, part: &str) -> bool {
+        self.args.only.is_empty() || self.args.only.iter().any(|wanted| wanted == part)
+    }
+
+    fn add(&mut self, row: Row) {
+        if self.args.output == "text" {
+            println!("{}", row.text())
+        } else {
+            eprintln!("{}", row.text())
+        }
+        self.rows.push(row);
+    }
+}
+
+/// What a worker has spent so far.
+#[derive(Clone, Copy)]
+struct Spent {
+    cpu_ms: f64,
+    kubernetes: f64,
+    nats: f64,
+}
+
+impl Spent {
+    async fn by(worker: &Worker) -> Self {
+        let count = async |name: &str| worker.metric(name).await.unwrap();
+        let cpu_ms = worker.cpu_seconds() * 1000.0;
+        Self {
+            cpu_ms,
+            kubernetes: count("decocast_kubernetes_requests_total").await,
+            nats: count("decocast_nats_round_trips_total").await,
+        }
+    }
+
+    /// Adds what has been spent since, for each of `units`.
+    async fn since(self, worker: &Worker, units: usize, unit: &str, row: Row) -> Row {
+        let (now, units) = (Self::by(worker).await, units as f64);
+        row.with(format!("worker CPU per {unit}, ms"), (now.cpu_ms - self.cpu_ms) / units)
+            .with(format!("Kubernetes requests per {unit}"), (now.kubernetes - self.kubernetes) / units)
+            .with(format!("NATS round trips per {unit}"), (now.nats - self.nats) / units)
+            .with("worker peak memory, MB", worker.memory("VmHWM") as f64 / MB as f64)
+    }
+}
+
+pub async fn run(args: Args) {
+    let mut bench = Bench { arena: Arena::new().await, args, rows: Vec::new() };
+    let hundred = bench.arena.group("hundred", 1, 100, Manner::Prompt).await;
+    if bench.wants("latency") {
+        bench.against_the_baselines(&hundred).await;
+    }
+    if bench.wants("memory") {
+        bench.one_large_site(&hundred).await;
+    }
+    if bench.wants("sites") {
+        let many = bench.arena.group("many", bench.pick(200, 1000), 3, Manner::Prompt).await;
+        bench.throughput(&many).await;
+        bench.more_workers(&many).await;
+        bench.isolation(&many).await;
+    }
+    if bench.wants("scale") && !bench.args.quick {
+        bench.ten_times_the_sites().await;
+    }
+    if bench.args.output == "json" {
+        println!("{:#}", serde_json::json!(bench.rows));
+    }
+}

@@ -1,0 +1,101 @@
+//! Three publishes, and the on-call loop for the one that fails.
+
+use crate::testbed::{jaeger::Jaeger, *};
+
+struct Demo {
+    stack: Stack,
+    jaeger: Option<Jaeger>,
+}
+
+impl Demo {
+    fn tracing(&self) -> Vec<(&'static str, String)> {
+        self.jaeger.iter().flat_map(|jaeger| jaeger.variables(false)).collect()
+    }
+
+    async fn shows(&self, words: &str, code: i32) {
+        println!("\n$ decocast {words}");
+        let ran = Ran::of(self.stack.command(words).envs(self.tracing()), b"").await.exits(code);
+        print!("{}{}", ran.out, ran.err);
+    }
+
+    async fn outcome(&self, site: &Site, reason: &str) {
+        let condition = site.condition().await;
+        assert_eq!(condition["reason"], reason);
+        println!("condition: PodsNotified={} {reason}: {}", text(&condition["status"]), text(&condition["message"]));
+        if let (Some(jaeger), Some(result)) = (&self.jaeger, self.stack.results(|_| true).await.last()) {
+            println!("trace: {}/trace/{}", jaeger.url(), text(&result["traceId"]));
+        }
+    }
+}
+
+pub async fn run(keep: bool) {
+    println!("Starting NATS, etcd, kube-apiserver{} and a worker on loopback…", if keep { ", Jaeger" } else { "" });
+    let demo = Demo { stack: Stack::new().await, jaeger: if keep { Some(Jaeger::start().await) } else { None } };
+    let stack = &demo.stack;
+    // Without catch-up, the redeployed pods get their content from the replay and from nothing else.
+    let worker = Worker::start(stack.run("--catch-up 0s").envs(demo.tracing())).await;
+    let headline = |title: &str| drop(stack.file("blocks/home.json", format!(r#"{{ "title": "{title}" }}"#)));
+    let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
+    shop.deploy(&Spec::default(), true).await;
+    let pods = shop.pods(3, || Spec::mood(Mood::Slow(ms(30)))).await;
+
+    println!("\n== 1. A publish reaches every pod");
+    headline("Summer sale");
+    demo.shows(&format!("publish {} blocks --commit 9f2c1ab --wait", shop.target()), 0).await;
+    demo.outcome(&shop, "NotificationSucceeded").await;
+
+    println!("\n== 2. One pod answers 429: the publish is deferred, and the condition is left alone meanwhile");
+    headline("Last day");
+    pods[1].set(Mood::retry_after("1"));
+    let (before, publish) =
+        (shop.condition().await, format!("publish {} blocks --commit 4be07d3 --wait", shop.target()));
+    let relent = async {
+        stack.progress(2, "DEFERRED", "RateLimited").await;
+        assert_eq!(shop.condition().await, before);
+        pods[1].set(Mood::Slow(ms(30)));
+    };
+    tokio::join!(demo.shows(&publish, 0), relent);
+    demo.outcome(&shop, "NotificationSucceeded").await;
+
+    println!("\n== 3. Another site was deployed before its Decofile arrived, so its pods have no reload token");
+    outlet.deploy(&Spec::tokenless(), false).await;
+    let tokenless = outlet.pods(2, || Spec::tokenless().unlabelled()).await;
+    demo.shows("audit", 1).await;
+    demo.shows(&format!("publish {} blocks --commit c81d5e2 --wait", outlet.target()), 1).await;
+    demo.outcome(&outlet, "MissingReloadToken").await;
+    demo.shows("dlq list", 0).await;
+    demo.shows("dlq show 1", 0).await;
+
+    println!("\n== 4. The site is redeployed, and the dead letter replayed");
+    let mended = Spec { revision: 2, ..Spec::default() };
+    outlet.deploy(&mended, true).await;
+    let redeployed = outlet.pods(2, || mended.clone()).await;
+    futures::future::join_all(tokenless.iter().map(Pod::delete)).await;
+    demo.shows(&format!("check {}", outlet.target()), 0).await;
+    demo.shows("dlq replay 1 --wait", 0).await;
+    demo.outcome(&outlet, "NotificationSucceeded").await;
+    demo.shows("dlq list", 0).await;
+    demo.shows("status", 0).await;
+    assert!(pods.iter().chain(&redeployed).all(|pod| pod.serves(r#"{"home":{"title":"Last day"}}"#)));
+
+    if keep {
+        println!("\nThe stack stays up until Ctrl-C. In another terminal:\n");
+        let path = [worker::binary(), tool("kubectl")]
+            .map(|program| program.parent().unwrap().display().to_string())
+            .join(":");
+        println!("export PATH={path}:$PATH");
+        println!(
+            "export NATS_URL={} KUBECONFIG={}",
+            stack.nats_url(),
+            stack.api.kubeconfig(stack.folder.path(), api::ADMIN).display()
+        );
+        println!(
+            "export {}",
+            demo.tracing().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+        );
+        println!("echo '{{\"home\":{{\"title\":\"Hello\"}}}}' | decocast publish {} - --wait", shop.target());
+        println!("kubectl get decofiles -n {} -o yaml\ncurl {}/metrics", stack.namespace, worker.url);
+        std::future::pending::<()>().await;
+    }
+    worker.stop().await;
+}

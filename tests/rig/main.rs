@@ -1,0 +1,56 @@
+//! Runs the testbed for `./dev demo`, `./dev soak` and `./dev bench`.
+
+mod bench;
+mod demo;
+mod soak;
+#[path = "../testbed/mod.rs"]
+mod testbed;
+
+use std::time::Duration;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "./dev")]
+enum Command {
+    /// The whole story, on a local stack
+    Demo {
+        /// Leave the stack up, with Jaeger, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Three workers under random faults
+    Soak {
+        #[arg(default_value = "1m", value_parser = humantime::parse_duration)]
+        duration: Duration,
+        /// Repeats an earlier run's choice of faults
+        #[arg(long)]
+        seed: Option<u64>,
+    },
+    /// The release binary against the floor
+    Bench(bench::Args),
+    #[command(hide = true)]
+    Pods,
+    #[command(hide = true)]
+    Floor(bench::floor::Args),
+}
+
+#[tokio::main]
+async fn main() {
+    let run = async {
+        match Command::parse() {
+            Command::Demo { keep } => demo::run(keep).await,
+            Command::Soak { duration, seed } => soak::run(duration, seed.unwrap_or_else(|| fastrand::u64(..))).await,
+            Command::Bench(args) => bench::run(args).await,
+            Command::Pods => bench::pods::serve().await,
+            Command::Floor(args) => bench::floor::run(args).await,
+        }
+    };
+    // Dropping the run ends the servers that it started.
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).unwrap();
+    tokio::select! {
+        () = run => {}
+        _ = tokio::signal::ctrl_c() => {}
+        _ = terminate.recv() => {}
+    }
+}

@@ -170,12 +170,14 @@ async fn filters_choose_letters_and_bulk_changes_need_consent() {
     }
     assert_eq!((stack.count(DEAD).await, stack.count(PUBLISH).await), (3, 3));
 
-    let asked = async |answer: &str| {
-        let (mut command, discard) =
-            (process::isolated("script"), format!("{} dlq discard --reason InvalidEvent", worker::binary().display()));
-        Ran::of(command.args(["-qec", &discard, "/dev/null"]).env("NATS_URL", stack.nats_url()), answer.as_bytes())
-            .await
+    let on_a_terminal = async |words: &str, typed: &str| {
+        let (mut command, line) =
+            (process::isolated("script"), format!("stty cols 44 rows 24; {} {words}", worker::binary().display()));
+        Ran::of(command.args(["-qec", &line, "/dev/null"]).env("NATS_URL", stack.nats_url()), typed.as_bytes()).await
     };
+    let narrow = on_a_terminal("dlq list", "").await.exits(0).says("NUMBER").out;
+    assert!(narrow.lines().all(|line| line.trim_end().len() <= 44), "{narrow}");
+    let asked = async |answer: &str| on_a_terminal("dlq discard --reason InvalidEvent", answer).await;
     asked("n\n").await.exits(2).says("Discard 2 dead letters? [y/N]");
     asked("y\n").await.exits(0).says("discarded 2 dead letters");
     assert_eq!(numbers(&stack, "list").await, [1]);

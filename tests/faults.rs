@@ -187,6 +187,27 @@ async fn fault_05_nats_restarts_and_is_then_wiped() {
 }
 
 #[tokio::test]
+async fn fault_05_a_request_from_before_a_wipe_is_repaired_if_it_lands_late() {
+    let (mut stack, worker) = Stack::running("--ack-wait 4s --request-timeout 6s").await;
+    let shops = Shops::open(&stack, 1, 1, || Spec::mood(Mood::Hold)).await;
+    let pod = &shops.shops[0].pods[0];
+    shops.round(&stack).await;
+    pod.is_sent(1).await;
+
+    stack.nats[0].wipe();
+    stack.nats[0].resume().await;
+    worker.logs("gave up a target's lease").await;
+    shops.forget();
+    pod.set(Mood::Healthy);
+    shops.round(&stack).await;
+    pod.gets(content(2)).await;
+    pod.release();
+
+    eventually("it has landed, and been repaired", async || pod.history().ends_with(&[1, 2])).await;
+    shops.verify(&stack, 0).await;
+}
+
+#[tokio::test]
 async fn fault_06_the_consumer_is_deleted_and_events_come_while_it_is_absent() {
     let (stack, worker) = Stack::running(QUICK).await;
     // With another cluster reading, one that had no checkpoint would start from new events.

@@ -208,7 +208,7 @@ impl Record {
         for doubt in unsure.into_iter().chain(in_flight) {
             Doubt::add(&mut self.suspect, doubt);
         }
-        self.due_at = Some(now);
+        self.due_at = self.head.as_ref().map(|_| now);
     }
 
     /// The holder has the suspicion in hand. It stays on record only for a successor to inherit.

@@ -23,8 +23,9 @@ pub const FRESH: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Flights {
     tasks: JoinSet<Landing>,
-    /// By pod UID: the revision on its way, and since when.
-    aloft: HashMap<String, (String, Instant)>,
+    /// By pod UID: since when.
+    aloft: HashMap<String, Instant>,
+    sent: Option<Doubt>,
 }
 
 pub struct Flight {
@@ -57,12 +58,13 @@ impl Flights {
     }
 
     pub fn any_older_than(&self, age: Duration) -> bool {
-        self.aloft.values().any(|(_, since)| since.elapsed() > age)
+        self.aloft.values().any(|since| since.elapsed() > age)
     }
 
     pub fn launch(&mut self, worker: &Arc<Worker>, flight: Flight) {
         let Flight { view, pod, content, sent, tenure, span } = flight;
-        self.aloft.insert(pod.uid.clone(), (sent.revision.clone(), Instant::now()));
+        self.aloft.insert(pod.uid.clone(), Instant::now());
+        Doubt::add(&mut self.sent, Doubt::about(&sent.revision));
         let worker = worker.clone();
         let fly = async move {
             let answer = match worker.reloader.call(&pod).await {
@@ -86,15 +88,14 @@ impl Flights {
     /// Waits for ever while nothing is in flight. `None` if a task died, and its answer with it.
     pub async fn next(&mut self) -> Option<Landing> {
         let Some(joined) = self.tasks.join_next().await else { return std::future::pending().await };
-        joined.ok().inspect(|landing| drop(self.aloft.remove(&landing.uid)))
+        let landing = joined.ok()?;
+        self.aloft.remove(&landing.uid);
+        Some(landing)
     }
 
-    /// Drops every request, and says what may still land.
+    /// Drops every request, and says what was sent. Even an answered one may have crossed with a rival's.
     pub async fn abandon(&mut self) -> Option<Doubt> {
         self.tasks.shutdown().await;
-        self.aloft.drain().fold(None, |mut doubt, (_, (revision, _))| {
-            Doubt::add(&mut doubt, Doubt::about(&revision));
-            doubt
-        })
+        self.sent.take()
     }
 }

@@ -101,5 +101,10 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- process {} ---\n{}", self.id(), lines[lines.len().saturating_sub(25)..].join("\n"));
+        }
     }
 }

@@ -92,10 +92,7 @@ impl DerefMut for Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         let log = self.log();
-        if std::thread::panicking() {
-            let lines: Vec<&str> = log.lines().collect();
-            eprintln!("--- the worker at {} ---\n{}", self.url, lines[lines.len().saturating_sub(30)..].join("\n"));
-        } else {
+        if !std::thread::panicking() {
             assert!(!log.contains(SECRET) && !log.contains("panicked"), "{log}");
         }
     }

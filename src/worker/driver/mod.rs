@@ -41,6 +41,8 @@ pub struct Driver {
     worker: Arc<Worker>,
     site: Arc<Site>,
     tenure: Tenure,
+    /// The NATS connection on which the lease was last confirmed.
+    connections: u64,
     record: Record,
     serving: Option<Serving>,
     content: Option<Arc<Content>>,
@@ -76,6 +78,7 @@ impl Driver {
             worker: worker.clone(),
             site,
             tenure,
+            connections: worker.bus.connections(),
             record,
             serving: None,
             content: None,
@@ -112,6 +115,10 @@ impl Driver {
     async fn work(&mut self) -> Result<(), Lost> {
         let (worker, mut news) = (self.worker.clone(), self.site.news());
         loop {
+            // The server may have come back without our lease.
+            while self.connections != worker.bus.connections() {
+                self.save(None).await?;
+            }
             let draining = worker.draining.is_cancelled();
             let wake_at = self.advance(draining && !self.flights.any_older_than(STUCK));
             let idle = self.flights.is_empty() && self.preparing.is_none() && self.reporting.is_none();
@@ -196,6 +203,7 @@ impl Driver {
     /// Stores our progress and renews the lease. With `release`, lets it go unless there is news; true if it did.
     async fn save(&mut self, release: Option<Option<Millis>>) -> Result<bool, Lost> {
         let (begun, id, mine) = (Instant::now(), self.tenure.lease.id, &self.record);
+        let connections = self.worker.bus.connections();
         let saved = self.worker.update(&self.site, |stored| mine.store_in(stored, id, release)).await;
         let Ok(saved) = saved else {
             tokio::time::sleep(AFTER_NATS_FAILURE).await;
@@ -203,7 +211,7 @@ impl Driver {
         };
         let saved = saved.ok_or(Lost)?;
         self.look_again |= saved.suspect.is_some();
-        (self.record, self.dirty) = (saved, true);
+        (self.record, self.connections, self.dirty) = (saved, connections, true);
         self.tenure.renew(begun);
         Ok(self.record.lease.is_none())
     }
@@ -215,9 +223,7 @@ impl Driver {
         let (worker, id) = (&self.worker, self.tenure.lease.id);
         tracing::warn!(target = %self.site.target, "gave up a target's lease before the work was done");
         for _ in 0..ABANDON_ATTEMPTS {
-            let leave = |record: &mut Record| {
-                record.head.is_some().then(|| record.abandon(id, doubt.clone(), worker.clock.now()))
-            };
+            let leave = |record: &mut Record| record.abandon(id, doubt.clone(), worker.clock.now());
             if worker.update(&self.site, leave).await.is_ok() {
                 return;
             }

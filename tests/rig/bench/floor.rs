@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use tokio::sync::Semaphore;
 
 use crate::testbed::{api, http_client, revision, text};
 
@@ -30,6 +31,8 @@ struct Floor {
     args: Args,
     nats: async_nats::Client,
     http: reqwest::Client,
+    /// As many requests at once as the worker makes. With more, the API server spends its time on handshakes.
+    kubernetes: Semaphore,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +95,7 @@ pub async fn run(args: Args) {
     let floor = Arc::new(Floor {
         args,
         nats,
+        kubernetes: Semaphore::new(64),
         http: http_client().tls_certs_only([ca]).timeout(Duration::from_secs(30)).build().unwrap(),
     });
     let events = consumer.messages().await.unwrap();
@@ -109,8 +113,7 @@ impl Floor {
             "{}/api/v1/namespaces/{namespace}/pods?labelSelector=app.deco%2FdeploymentId%3D{name}",
             self.args.api
         );
-        let get =
-            async |url: &str| self.http.get(url).bearer_auth(api::WORKER).send().await.unwrap().bytes().await.unwrap();
+        let get = |url: &str| self.call(self.http.get(url));
         let ((revision, content), resource, pods) =
             tokio::join!(self.content(&message.payload), get(&decofile), get(&pods));
 
@@ -132,22 +135,10 @@ impl Floor {
             "type": "Baseline", "status": if confirmed { "True" } else { "False" }, "reason": "Measured",
             "message": format!("timestamp:{revision} {}", self.args.prefix), "lastTransitionTime": "2026-01-01T00:00:00Z",
         }));
-        let patch = self
-            .http
-            .patch(format!("{decofile}/status"))
-            .bearer_auth(api::WORKER)
-            .header("content-type", "application/merge-patch+json");
+        let patch =
+            self.http.patch(format!("{decofile}/status")).header("content-type", "application/merge-patch+json");
         let patch = patch.header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
-        patch
-            .body(json!({ "status": { "conditions": conditions } }).to_string())
-            .send()
-            .await
-            .unwrap()
-            .error_for_status()
-            .unwrap()
-            .bytes()
-            .await
-            .unwrap();
+        self.call(patch.body(json!({ "status": { "conditions": conditions } }).to_string())).await;
         let outcome = if confirmed { "OUTCOME_DELIVERED" } else { "OUTCOME_DEAD_LETTERED" };
         let result = json!({ "sequence": message.info().unwrap().stream_sequence.to_string(), "outcome": outcome, "finishedAt": "" });
         self.nats
@@ -155,6 +146,11 @@ impl Floor {
             .await
             .unwrap();
         message.ack().await.unwrap();
+    }
+
+    async fn call(&self, request: reqwest::RequestBuilder) -> Bytes {
+        let _turn = self.kubernetes.acquire().await;
+        request.bearer_auth(api::WORKER).send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap()
     }
 
     /// An object's chunks are neither copied nor hashed: its record has the digest.

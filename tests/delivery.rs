@@ -321,13 +321,24 @@ async fn the_worker_is_alive_but_not_ready_until_it_reaches_both_servers() {
 }
 
 #[tokio::test]
-async fn an_operators_changes_to_a_stream_are_left_alone() {
+async fn streams_expire_as_documented_and_an_operators_changes_are_left_alone() {
+    const DAY: u64 = 86_400_000_000_000;
     let (stack, worker) = Stack::running("").await;
     let mut config = stack.js("STREAM.INFO.DECOCAST_RESULT", Value::Null).await["config"].take();
-    assert_eq!(
-        (&config["max_age"], &config["duplicate_window"]),
-        (&json!(7 * 86_400_000_000_000u64), &json!(86_400_000_000_000u64))
-    );
+    assert_eq!(config["duplicate_window"], DAY);
+    for (stream, days) in [
+        ("DECOCAST_PUBLISH", 7),
+        ("DECOCAST_RESULT", 7),
+        ("DECOCAST_DEAD", 30),
+        ("OBJ_decocast-content", 8),
+        ("OBJ_decocast-letters", 31),
+    ] {
+        assert_eq!(
+            stack.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["config"]["max_age"],
+            days * DAY,
+            "{stream}"
+        );
+    }
     config["max_msgs"] = 12_345.into();
     stack.js("STREAM.UPDATE.DECOCAST_RESULT", config.clone()).await;
 

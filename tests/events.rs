@@ -112,6 +112,63 @@ async fn an_invalid_event_is_dead_lettered_with_its_cause_and_touches_nothing() 
 }
 
 #[tokio::test]
+async fn headers_that_the_nats_client_cannot_parse_do_not_poison_the_stream() {
+    use tokio::io::AsyncWriteExt;
+    for program in ["nats-server", "nats-server-2.9"] {
+        let stack = Stack::on(Api::shared().await, vec![Nats::configured(program, address(), "").await]).await;
+        stack.worker("--ack-wait 2s").await.stop().await;
+        let site = stack.site("acme").await;
+        let pod = site.pod().await;
+        let mut raw = tokio::net::TcpStream::connect((stack.nats[0].ip, 14_222)).await.unwrap();
+        raw.write_all(b"CONNECT {\"headers\":true,\"verbose\":false}\r\n").await.unwrap();
+        let heads: [&[u8]; 3] = [
+            b"NATS/1.0\r\nNats-Msg-Id: promo\xe7\xe3o\r\n\r\n",
+            b"NATS/1.0\r\nno colon\r\n\r\n",
+            b"NATS/1.0 408\r\n\r\n",
+        ];
+        for (n, head) in (1..).zip(heads) {
+            let event = json!({ "content": content(n) }).to_string();
+            let line =
+                format!("HPUB decocast.publish.{} {} {}\r\n", site.tokens(), head.len(), head.len() + event.len());
+            raw.write_all(&[line.as_bytes(), head, event.as_bytes(), b"\r\n"].concat()).await.unwrap();
+        }
+        stack.holds(stack::PUBLISH, 3).await;
+
+        let _worker = stack.worker("--ack-wait 2s").await;
+
+        for garbled in [1, 2] {
+            assert!(text(&stack.dead(garbled, "InvalidEvent").await["message"]).contains("headers cannot be read"));
+        }
+        stack.delivered(3).await;
+        stack.at_rest().await;
+        assert_eq!(pod.history(), [3]);
+    }
+}
+
+#[tokio::test]
+async fn inline_events_that_find_no_memory_wait_in_nats() {
+    let (stack, _worker) = Stack::running("--max-content 1MiB --memory-budget 1MiB").await;
+    let shops = Shops::open(&stack, 5, 1, || Spec::mood(Mood::Hold)).await;
+    let event = json!({ "content": sized(1, 800 << 10) });
+    for shop in &shops.shops {
+        stack.send(&shop.site, event.clone()).await;
+    }
+
+    let sent_back = async || {
+        stack.js("CONSUMER.INFO.DECOCAST_PUBLISH.decocast-eks", Value::Null).await["num_redelivered"].as_u64()
+            >= Some(4)
+    };
+    eventually("all but one have been sent back", sent_back).await;
+
+    assert_eq!(shops.pods().filter(|pod| !pod.requests().is_empty()).count(), 1);
+    assert_eq!(stack.count(stack::RESULT).await, 0, "waiting for memory is no failure");
+    let held = shops.pods().find(|pod| !pod.requests().is_empty()).unwrap();
+    held.release();
+    eventually("the next has its turn", async || shops.pods().filter(|pod| !pod.requests().is_empty()).count() == 2)
+        .await;
+}
+
+#[tokio::test]
 async fn a_decofile_whose_target_has_no_pods_makes_the_event_invalid() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.unborn("acme");

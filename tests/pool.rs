@@ -150,6 +150,24 @@ async fn late_pods_are_sent_the_newest_content_and_may_change_the_condition_but_
 }
 
 #[tokio::test]
+async fn watches_that_have_expired_list_again_and_find_what_they_missed() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    proxy.fail("watch=true", Fault::Expired);
+    let _worker = stack.worker(&proxy.flag()).await;
+    let (site, doomed) = (stack.site("acme").await, stack.site("doomed").await);
+    let _tokenless = doomed.pod_with(Spec::tokenless()).await;
+    stack.delivered(stack.publish(&site, 1).await).await;
+    stack.dead(stack.publish(&doomed, 1).await, "MissingReloadToken").await;
+
+    let late = site.pod().await;
+    doomed.delete().await;
+
+    late.gets(content(1)).await;
+    stack.holds(DEAD, 0).await;
+}
+
+#[tokio::test]
 async fn catch_up_ends_with_its_time_and_when_the_decofile_moves_on() {
     let (stack, worker) = Stack::running("--catch-up 0s").await;
     let sites = [stack.site("expired").await, stack.site("moved").await, stack.site("witness").await];

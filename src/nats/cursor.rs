@@ -120,7 +120,8 @@ impl Cursor {
             self.subscriber.next().await.ok_or_else(interrupted)
         };
         let message = self.bus.exchange(&subject, DEADLINE, exchange).await?;
-        match message.status {
+        // A stored message can carry a status line too. Only the server's own have no reply subject.
+        match message.status.filter(|_| message.reply.is_none()) {
             Some(StatusCode::NOT_FOUND) => (self.asked, self.pending) = (0, 0),
             Some(StatusCode::TIMEOUT) => self.asked = 0,
             _ => {

@@ -14,6 +14,10 @@ const WAIT: Duration = Duration::from_secs(1);
 /// After a longer break between pulls, the consumer may have been replaced unseen.
 const UNWATCHED: Duration = Duration::from_millis(250);
 
+/// The most that one pull can bring, unless a single event is larger.
+pub const BATCH_BYTES: usize = 32 << 20;
+const MOST_SEARCHED: u64 = 1024;
+
 pub struct Delivery {
     pub message: Stored,
     pub epoch: u64,
@@ -40,13 +44,26 @@ pub struct Inbox {
     asked: usize,
     heard: Instant,
     consumer_sequence: u64,
+    /// Of the last event received.
+    pub sequence: u64,
 }
 
 impl Inbox {
     pub async fn open(bus: &Bus, cluster: &str, membership: Membership, connections: u64) -> Result<Self, NatsError> {
         let (inbox, subscriber) = bus.mailbox().await?;
         let (bus, cluster, heard) = (bus.clone(), cluster.into(), Instant::now());
-        Ok(Self { bus, cluster, membership, inbox, subscriber, connections, asked: 0, heard, consumer_sequence: 0 })
+        Ok(Self {
+            bus,
+            cluster,
+            membership,
+            inbox,
+            subscriber,
+            connections,
+            asked: 0,
+            heard,
+            consumer_sequence: 0,
+            sequence: 0,
+        })
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -60,6 +77,8 @@ impl Inbox {
             return Err(self.interrupted());
         }
         let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
+        // A pull cannot be told to stop at a number of bytes without blurring where it ends.
+        let most = most.min(BATCH_BYTES / self.bus.client().max_payload().max(1)).max(1);
         self.asked = most;
         self.bus.pull(&self.subject(), &self.inbox, request).await
     }
@@ -70,7 +89,9 @@ impl Inbox {
         let received = async { Ok(self.subscriber.next().await) };
         let message = self.bus.exchange(&subject, WAIT * 4, received).await?.ok_or_else(|| self.interrupted())?;
         self.heard = Instant::now();
-        if message.status == Some(StatusCode::TIMEOUT) && self.connections == self.bus.connections() {
+        // An event can carry a status line too. Only the server's own have no reply subject.
+        let expired = message.status == Some(StatusCode::TIMEOUT) && message.reply.is_none();
+        if expired && self.connections == self.bus.connections() {
             self.asked = 0;
             return Ok(None);
         }
@@ -80,6 +101,7 @@ impl Inbox {
             return Err(self.interrupted());
         }
         (self.asked, self.consumer_sequence) = (self.asked.saturating_sub(1), tag.consumer_sequence);
+        self.sequence = message.sequence;
         let repeated = tag.deliveries > 1 || message.time <= self.membership.consumer;
         let receipt = Receipt { subject: tag.reply, consumer: self.membership.consumer };
         Ok(Some(Delivery { message, epoch: self.membership.epoch, receipt, repeated }))
@@ -108,6 +130,33 @@ impl Inbox {
 }
 
 impl Bus {
+    /// Events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
+    ///
+    /// One is likely just after the sequence `last` received, and in the end it is the oldest that is unfinished.
+    pub async fn garbled_events(
+        &self,
+        cluster: &str,
+        membership: Membership,
+        last: u64,
+    ) -> Result<Vec<Delivery>, NatsError> {
+        let Some(info) = self.consumer(cluster).await?.filter(|info| info.is(&membership)) else {
+            return Ok(Vec::new());
+        };
+        let (oldest, next) = (info.finished() + 1, last.max(info.finished() + 1) + 1);
+        let mut found = Vec::new();
+        for sequence in [oldest].into_iter().chain(next..next + MOST_SEARCHED).take_while(|it| *it <= info.handed_out())
+        {
+            let message = self.first_on(&self.names().publish_stream(), ">", sequence).await?;
+            if let Some(message) = message.filter(|it| it.garbled && it.sequence <= info.handed_out()) {
+                // The server goes by the stream's sequence alone.
+                let subject = format!("$JS.ACK.{}.1.{}.1.0.0", self.consumer_path(cluster), message.sequence);
+                let receipt = Receipt { subject, consumer: membership.consumer };
+                found.push(Delivery { message, epoch: membership.epoch, receipt, repeated: true });
+            }
+        }
+        Ok(found)
+    }
+
     /// Does not wait for the server: a reply that is lost only brings the event again.
     pub async fn reply(&self, subject: &str, reply: Reply) -> Result<(), NatsError> {
         let payload = match reply {

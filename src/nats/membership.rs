@@ -24,7 +24,8 @@ pub struct Membership {
 pub struct ConsumerInfo {
     created: jiff::Timestamp,
     config: ConsumerConfig,
-    ack_floor: AckFloor,
+    ack_floor: Place,
+    delivered: Place,
     num_pending: u64,
     num_ack_pending: u64,
 }
@@ -36,7 +37,7 @@ struct ConsumerConfig {
 }
 
 #[derive(Debug, Deserialize)]
-struct AckFloor {
+struct Place {
     stream_seq: u64,
 }
 
@@ -53,6 +54,10 @@ impl ConsumerInfo {
     /// Events that no worker has been given yet.
     pub fn unseen(&self) -> u64 {
         self.num_pending
+    }
+
+    pub fn handed_out(&self) -> u64 {
+        self.delivered.stream_seq
     }
 
     pub fn finished(&self) -> u64 {

@@ -25,6 +25,8 @@ pub struct Stored {
     pub time: Millis,
     pub headers: HeaderMap,
     pub payload: Bytes,
+    /// It has headers that cannot be read, and they are left out.
+    pub garbled: bool,
 }
 
 /// What a consumer says about a delivery, in its reply subject.
@@ -69,7 +71,14 @@ impl Stored {
         let (deliveries, sequence, consumer_sequence, pending) = (number(0)?, number(1)?, number(2)?, number(4)?);
         let time = Millis((number(3)? / 1_000_000).try_into().ok()?);
         let headers = message.headers.unwrap_or_default();
-        let stored = Self { subject: message.subject.to_string(), sequence, time, headers, payload: message.payload };
+        let stored = Self {
+            subject: message.subject.to_string(),
+            sequence,
+            time,
+            headers,
+            payload: message.payload,
+            garbled: false,
+        };
         Some((stored, Tag { reply, deliveries, consumer_sequence, pending }))
     }
 }
@@ -106,12 +115,16 @@ impl Bus {
         }
         let got = self.api::<Got>(&format!("STREAM.MSG.GET.{stream}"), which).await;
         let Some(got) = absent_on(ErrorCode::NO_MESSAGE_FOUND, got)? else { return Ok(None) };
-        let message = StreamMessage::try_from(got.message).map_err(|_| NatsError::Malformed(stream.into()))?;
+        let mut raw = got.message;
+        let headers = RawMessage { headers: raw.headers.take(), payload: String::new(), subject: String::new(), ..raw };
+        let headers = StreamMessage::try_from(headers).map(|message| message.headers);
+        let message = StreamMessage::try_from(raw).map_err(|_| NatsError::Malformed(stream.into()))?;
         Ok(Some(Stored {
             subject: message.subject.to_string(),
             sequence: message.sequence,
             time: Millis((message.time.unix_timestamp_nanos() / 1_000_000) as i64),
-            headers: message.headers,
+            garbled: headers.is_err(),
+            headers: headers.unwrap_or_default(),
             payload: message.payload,
         }))
     }

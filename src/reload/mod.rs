@@ -140,6 +140,7 @@ impl Call<'_> {
             server.address = %self.address.ip(),
             server.port = i64::from(self.address.port()),
             k8s.pod.name = self.pod.name,
+            peer.service = Some(&self.pod.deployment.service).filter(|name| !name.is_empty()),
         )
     }
 }

@@ -1,61 +1,78 @@
 //! Pulls events while there are free slots, and finds the consumer again whenever it is lost.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::sync::OwnedSemaphorePermit;
+use futures::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::Worker;
 use crate::nats::{
     NatsError,
-    inbox::{Delivery, Inbox, Reply},
+    inbox::{BATCH_BYTES, Delivery, Inbox, Reply},
 };
 
 const LARGEST_BATCH: usize = 64;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
+struct Consumer {
+    worker: Arc<Worker>,
+    inbox: Option<Inbox>,
+    /// The last sequence received before the inbox failed. `None` until we have had one.
+    failed_after: Option<u64>,
+    /// The size of the events that are being taken in.
+    in_hand: watch::Sender<usize>,
+}
+
 /// Ends when the worker drains.
 pub async fn run(worker: Arc<Worker>) {
-    let (mut was_member, mut inbox) = (false, None);
+    let mut consumer =
+        Consumer { worker: worker.clone(), inbox: None, failed_after: None, in_hand: watch::Sender::new(0) };
     let forever = async {
         loop {
-            let Err(error) = consume(&worker, &mut was_member, &mut inbox).await;
+            let Err(error) = consumer.consume().await;
             tracing::warn!(%error, "looking for the cluster's consumer again");
             let lost = worker.membership.lock().take().is_some();
-            if let Some(inbox) = inbox.take() {
+            if let Some(inbox) = consumer.inbox.take() {
+                consumer.failed_after = Some(inbox.sequence);
                 worker.tasks.spawn(inbox.close());
             }
             tokio::time::sleep(if lost { AFTER_FAILURE / 10 } else { AFTER_FAILURE }).await;
         }
     };
     worker.draining.run_until_cancelled(forever).await;
-    if let Some(inbox) = inbox {
+    if let Some(inbox) = consumer.inbox {
         inbox.close().await;
     }
 }
 
-async fn consume(
-    worker: &Arc<Worker>,
-    was_member: &mut bool,
-    inbox: &mut Option<Inbox>,
-) -> Result<std::convert::Infallible, NatsError> {
-    let Worker { bus, settings, .. } = &**worker;
-    let connections = bus.connections();
-    bus.ensure_streams(settings.replicas).await?;
-    worker.clock.adjust(bus, &settings.cluster).await?;
-    let membership = bus.join(&settings.cluster, settings.ack_wait, *was_member).await?;
-    *was_member = true;
-    let inbox = inbox.insert(Inbox::open(bus, &settings.cluster, membership, connections).await?);
-    *worker.membership.lock() = Some(membership);
-    let heartbeat = (membership.ack_wait.min(settings.ack_wait) / 3).max(Duration::from_millis(100));
-    loop {
-        if !inbox.is_waiting() {
-            // Slots are not held while we wait for events: retries need them too.
-            drop(worker.slots.acquire().await);
-            inbox.ask(worker.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
+impl Consumer {
+    async fn consume(&mut self) -> Result<Infallible, NatsError> {
+        let worker = &self.worker;
+        let Worker { bus, settings, .. } = &**worker;
+        let connections = bus.connections();
+        bus.ensure_streams(settings.replicas).await?;
+        worker.clock.adjust(bus, &settings.cluster).await?;
+        let membership = bus.join(&settings.cluster, settings.ack_wait, self.failed_after.is_some()).await?;
+        let inbox = self.inbox.insert(Inbox::open(bus, &settings.cluster, membership, connections).await?);
+        *worker.membership.lock() = Some(membership);
+        let heartbeat = (membership.ack_wait.min(settings.ack_wait) / 3).max(Duration::from_millis(100));
+        let take = |delivery: Delivery| {
+            let (size, in_hand) = (delivery.message.payload.len(), self.in_hand.clone());
+            in_hand.send_modify(|bytes| *bytes += size);
+            let attended = attend(worker.clone(), delivery, worker.slots.clone().try_acquire_owned().ok(), heartbeat);
+            worker.tasks.spawn(attended.map(move |()| in_hand.send_modify(|bytes| *bytes -= size)));
+        };
+        if let Some(last) = self.failed_after {
+            bus.garbled_events(&settings.cluster, membership, last).await?.into_iter().for_each(take);
         }
-        if let Some(delivery) = inbox.next().await? {
-            let slot = worker.slots.clone().try_acquire_owned().ok();
-            worker.tasks.spawn(attend(worker.clone(), delivery, slot, heartbeat));
+        loop {
+            if !inbox.is_waiting() {
+                drop(self.in_hand.subscribe().wait_for(|bytes| *bytes <= BATCH_BYTES).await);
+                // Slots are not held while we wait for events: retries need them too.
+                drop(worker.slots.acquire().await);
+                inbox.ask(worker.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
+            }
+            inbox.next().await?.into_iter().for_each(take);
         }
     }
 }

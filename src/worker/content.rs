@@ -27,6 +27,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(300);
+/// Inline content is in memory while it waits for the budget, so it soon goes back to NATS instead.
+const INLINE_WAIT: Duration = Duration::from_millis(250);
 /// Checking more than this would hold up the other tasks on its thread.
 const QUICK_TO_CHECK: usize = 256 << 10;
 /// A guess at how well a decofile compresses.
@@ -70,7 +72,8 @@ impl Worker {
         let read = async |least: u64| match (source, decofile) {
             (Source::Inline(bytes), _) => {
                 self.within_limit(bytes.len() as u64)?;
-                Ok(Fetched(self.budget.reserve(bytes.len() as u64).await?.hold(bytes.clone()), None))
+                let reserved = tokio::time::timeout(INLINE_WAIT, self.budget.reserve(bytes.len() as u64)).await;
+                Ok(Fetched(reserved.map_err(|_| Busy)??.hold(bytes.clone()), None))
             }
             (Source::Object(name), _) => self.read_object(origin, name, least).await,
             (Source::Stored, Some(decofile)) => self.read_stored(target, decofile, least).await,

@@ -93,6 +93,9 @@ impl Worker {
         match self.bus.names().route(&message.subject) {
             Some(Route::Publish { target }) => {
                 let publish = origin.publish(self.bus.names());
+                let garbled = "the event's headers cannot be read: they must be UTF-8 lines of Name: value";
+                let publish =
+                    if message.garbled { Publish { source: Err(garbled.into()), ..publish } } else { publish };
                 let concerned = publish.concerns(self.cluster());
                 let event = Event { id: publish.id, commit: publish.commit, ..event };
                 Ok(concerned.then(|| Request {

@@ -140,6 +140,9 @@ fn zipkin(span: &Span, service: &Value) -> Value {
         "duration": (span.end_time_unix_nano.saturating_sub(span.start_time_unix_nano) / 1000).max(1),
         "localEndpoint": { "serviceName": service },
     });
+    if kind == "client" {
+        zipkin["kind"] = "CLIENT".into();
+    }
     if !span.parent_span_id.is_empty() {
         zipkin["parentId"] = hex(&span.parent_span_id).into();
     }

@@ -27,6 +27,8 @@ use super::{Api, Nats, Stack, address, api, eventually};
 pub enum Fault {
     Status(u16),
     RetryAfter(u32),
+    /// Tells a watch that its place is too old.
+    Expired,
     /// Waits until the faults are changed, and then goes through.
     Hang,
 }
@@ -110,6 +112,13 @@ impl KubeProxy {
                 Some(Fault::Status(status)) => return refuse(status).body(Body::empty()).unwrap(),
                 Some(Fault::RetryAfter(seconds)) => {
                     return refuse(429).header("retry-after", seconds).body(Body::empty()).unwrap();
+                }
+                Some(Fault::Expired) => {
+                    let status =
+                        serde_json::json!({ "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410 });
+                    return Response::new(
+                        format!("{}\n", serde_json::json!({ "type": "ERROR", "object": status })).into(),
+                    );
                 }
                 Some(Fault::Hang) => drop(faults.changed().await),
                 None => {}

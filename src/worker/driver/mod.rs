@@ -21,6 +21,7 @@ use super::{
 };
 use crate::{
     domain::{
+        order::Rank,
         record::{Head, Record, Stage},
         time::{Millis, earliest},
     },
@@ -45,6 +46,7 @@ pub struct Driver {
     connections: u64,
     record: Record,
     serving: Option<Serving>,
+    span: Option<(Rank, Span)>,
     content: Option<Arc<Content>>,
     flights: Flights,
     /// Pods that are due, by their index in the view.
@@ -81,6 +83,7 @@ impl Driver {
             connections: worker.bus.connections(),
             record,
             serving: None,
+            span: None,
             content: None,
             flights: Flights::default(),
             queue: VecDeque::new(),

@@ -47,13 +47,14 @@ impl Serving {
 }
 
 impl Driver {
-    pub(super) fn span_for(&self, event: &Event) -> Span {
-        let current = self.serving.as_ref().filter(|serving| serving.head.event.rank == event.rank);
-        current.map(|serving| serving.span.clone()).unwrap_or_else(|| {
-            let span = tracing::info_span!(parent: None, "deliver").under(&event.traceparent);
-            span.about(self.worker.cluster(), &self.site.target, event);
-            span
-        })
+    /// The span of our turn at `event`. It ends when we turn to another.
+    pub(super) fn span_for(&mut self, event: &Event) -> Span {
+        if let Some((_, span)) = self.span.as_ref().filter(|(rank, _)| *rank == event.rank) {
+            return span.clone();
+        }
+        let span = tracing::info_span!(parent: None, "deliver").under(&event.traceparent);
+        span.about(self.worker.cluster(), &self.site.target, event);
+        self.span.insert((event.rank, span)).1.clone()
     }
 
     pub(super) fn accept_handover(&mut self, now: Millis) {
@@ -194,8 +195,8 @@ impl Driver {
                 tokio::spawn(fetch.instrument(serving.span.clone()))
             }
             (_, Some(head)) if self.wants_view() => {
-                let span = tracing::info_span!(parent: None, "look again").under(&head.event.traceparent);
                 let (head, since) = (Box::new(head.clone()), Instant::now());
+                let span = self.span_for(&head.event);
                 self.look_again = false;
                 tokio::spawn(async move { Prepared::View(head, worker.look(&site, since).await) }.instrument(span))
             }

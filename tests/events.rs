@@ -341,6 +341,34 @@ async fn the_stored_copy_is_delivered_once_it_is_of_the_events_commit() {
 }
 
 #[tokio::test]
+async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
+    let (stack, worker) = Stack::running("").await;
+    let shops = Shops::open(&stack, 3, 1, || Spec::mood(Mood::retry_after("2"))).await;
+    let [stored, replaced, dropped] = [0, 1, 2].map(|shop| &shops.shops[shop].site);
+    store_copy(stored, content(1).as_bytes()).await;
+    let name = stack.upload(content(1).as_bytes()).await;
+    for (site, event) in
+        [(stored, json!({})), (replaced, json!({ "object": name })), (dropped, json!({ "content": content(1) }))]
+    {
+        stack.progress(stack.send(site, event).await, "DEFERRED", "RateLimited").await;
+    }
+    worker.stop().await;
+
+    store_copy(stored, content(2).as_bytes()).await;
+    let store = async_nats::jetstream::new(stack.client.clone()).get_object_store("decocast-content").await.unwrap();
+    store.put(name.as_str(), &mut content(2).as_bytes()).await.unwrap();
+    stack.js("STREAM.MSG.DELETE.DECOCAST_PUBLISH", json!({ "seq": 3 })).await;
+    shops.pods().for_each(|pod| pod.set(Mood::Healthy));
+    let _worker = stack.worker("").await;
+
+    stack.superseded(1).await;
+    for (sequence, cause) in [(2, "has been replaced"), (3, "no longer holds")] {
+        assert!(text(&stack.progress(sequence, "RETRYING", "ContentUnavailable").await["message"]).contains(cause));
+    }
+    assert!(shops.pods().all(|pod| pod.received().is_empty()));
+}
+
+#[tokio::test]
 async fn a_stored_copy_at_a_url_is_checked_against_its_hash_size_and_deadline() {
     let (stack, _worker) = Stack::running("--max-content 1MiB --request-timeout 2s").await;
     let bucket = std::net::SocketAddr::from((address(), 18_000));

@@ -93,11 +93,33 @@ async fn fault_02_a_dead_letter_that_was_begun_survives_a_newer_publish() {
     let first = stack.publish(&site, 1).await;
     tap.has_cut().await;
     doomed.kill();
+    drop(tap);
 
     let _heir = stack.worker("").await;
     stack.publish(&site, 2).await;
 
     assert_eq!(stack.dead(first, "MissingReloadToken").await, stack.letters().await[0]["result"]);
+}
+
+#[tokio::test]
+async fn fault_02_a_letter_is_taken_back_if_a_rival_has_ended_the_event_otherwise() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let _pod = site.pod_with(Spec::tokenless()).await;
+    let id = format!("final:eks:{}.1.0", stack.state("epoch").await[0]["epoch"]);
+    stack
+        .store(
+            &format!("decocast.result.eks.{}", site.tokens()),
+            &[("Nats-Msg-Id", &id)],
+            r#"{"outcome":"OUTCOME_SUPERSEDED"}"#,
+        )
+        .await;
+
+    stack.publish(&site, 1).await;
+    stack.at_rest().await;
+
+    let state = stack.js(&format!("STREAM.INFO.{DEAD}"), Value::Null).await["state"].take();
+    assert_eq!((&state["last_seq"], &state["messages"], stack.count(RESULT).await), (&json!(1), &json!(0), 1));
 }
 
 #[tokio::test]
@@ -378,6 +400,23 @@ async fn fault_11_pods_are_deleted_restarted_or_their_address_reused_between_att
     assert_eq!(stack.delivered(sequence).await["message"], "delivered to 3 pods");
     assert!([restarted, newcomer, waiting].iter().all(|pod| pod.serves(content(1))));
     assert!(stranger.requests().is_empty());
+}
+
+#[tokio::test]
+async fn fault_11_a_retry_lists_the_pods_again_even_when_the_watch_has_seen_nothing() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    proxy.fail("watch=true", Fault::Hang);
+    let _worker = stack.worker(&format!("--request-timeout 1500ms --retry-delay 10ms {}", proxy.flag())).await;
+    let site = stack.site("acme").await;
+    let pod = site.pod_with(Spec::mood(Mood::Hang)).await;
+    let sequence = stack.publish(&site, 1).await;
+    pod.is_sent(1).await;
+
+    pod.delete().await;
+
+    stack.delivered(sequence).await;
+    assert_eq!(pod.requests().len(), 1);
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 use super::{
-    Api, Nats, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until, worker::binary,
+    Api, Nats, PATIENCE, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until, worker::binary,
 };
 
 pub const PUBLISH: &str = "DECOCAST_PUBLISH";
@@ -279,13 +279,17 @@ impl Stack {
 
     /// Waits until every event is acknowledged and no target is leased or due: nothing more will be sent.
     pub async fn at_rest(&self) {
+        let start = std::time::Instant::now();
         let resting = async || {
-            self.backlog("eks").await == Some(0)
-                && self
-                    .state("target.eks.>")
-                    .await
-                    .iter()
-                    .all(|record| record["lease"].is_null() && record["due_at"].is_null())
+            let backlog = self.backlog("eks").await;
+            let mut busy = self.state("target.eks.>").await;
+            busy.retain(|record| !record["lease"].is_null() || !record["due_at"].is_null());
+            if start.elapsed() > PATIENCE - ms(2000) {
+                let consumer = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-eks"), Value::Null).await;
+                let next = self.results_of(consumer["ack_floor"]["stream_seq"].as_u64().unwrap_or(0) + 1).await;
+                panic!("the workers do not come to rest:\n{consumer}\n{}\n{}", json!(busy), json!(next));
+            }
+            backlog == Some(0) && busy.is_empty()
         };
         eventually("the workers are at rest", resting).await;
     }

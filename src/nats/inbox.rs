@@ -76,9 +76,9 @@ impl Inbox {
         {
             return Err(self.interrupted());
         }
-        let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
         // A pull cannot be told to stop at a number of bytes without blurring where it ends.
         let most = most.min(BATCH_BYTES / self.bus.client().max_payload().max(1)).max(1);
+        let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
         self.asked = most;
         self.bus.pull(&self.subject(), &self.inbox, request).await
     }

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 use super::{
-    Api, Nats, PATIENCE, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until, worker::binary,
+    Api, Nats, PATIENCE, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until,
+    worker::binary,
 };
 
 pub const PUBLISH: &str = "DECOCAST_PUBLISH";

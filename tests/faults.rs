@@ -300,6 +300,28 @@ async fn fault_07_the_leader_of_a_three_node_nats_cluster_is_killed_under_load()
 }
 
 #[tokio::test]
+async fn fault_07_a_consumer_that_has_lost_its_quorum_for_good_is_replaced() {
+    let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
+    stack.worker("--replicas 3").await.stop().await;
+    stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await;
+    let config = json!({ "durable_name": "decocast-eks", "ack_policy": "explicit", "num_replicas": 1 });
+    let lone = stack
+        .js(
+            "CONSUMER.DURABLE.CREATE.DECOCAST_PUBLISH.decocast-eks",
+            json!({ "stream_name": PUBLISH, "config": config }),
+        )
+        .await;
+    stack.nats.retain(|nats| lone["cluster"]["leader"] != nats.name());
+    assert_eq!(stack.nats.len(), 2);
+    let sequence = stack.publish(&stack.site("acme").await, 1).await;
+
+    let worker = Worker::spawn(&mut stack.run("--replicas 3"));
+
+    worker.logs("replacing the cluster's consumer").await;
+    stack.delivered(sequence).await;
+}
+
+#[tokio::test]
 async fn fault_08_the_api_server_is_down_hangs_refuses_or_throttles() {
     let stack = Stack::new().await;
     let mut proxy = KubeProxy::start(&stack).await;

@@ -159,6 +159,16 @@ impl Bus {
         Ok(())
     }
 
+    /// Whether the cluster's consumer gives no answer although its stream does, as when it has lost its quorum.
+    pub async fn consumer_is_stalled(&self, cluster: &str) -> bool {
+        matches!(self.consumer(cluster).await, Err(NatsError::Api(_) | NatsError::Timeout(_)))
+            && self.stream_info(&self.names().publish_stream()).await.is_ok()
+    }
+
+    pub async fn delete_consumer(&self, cluster: &str) -> Result<(), NatsError> {
+        self.api::<IgnoredAny>(&format!("CONSUMER.DELETE.{}", self.consumer_path(cluster)), Value::Null).await.map(drop)
+    }
+
     /// Removes a cluster's consumer and state. Its results and dead letters stay.
     pub async fn retire(&self, cluster: &str) -> Result<(), NatsError> {
         let stream = self.state_stream();
@@ -168,6 +178,6 @@ impl Bus {
         for key in [Key::Clock(cluster), Key::Checkpoint(cluster)] {
             self.purge(&stream, &key.subject(self)).await?;
         }
-        self.api::<IgnoredAny>(&format!("CONSUMER.DELETE.{}", self.consumer_path(cluster)), Value::Null).await.map(drop)
+        self.delete_consumer(cluster).await
     }
 }

@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::Instant,
+};
 
 use super::Worker;
 use crate::nats::{
@@ -13,6 +16,9 @@ use crate::nats::{
 
 const LARGEST_BATCH: usize = 64;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// Longer than an election. A consumer silent for this long is replaced, which the checkpoint makes safe.
+const STALLED: Duration = Duration::from_secs(20);
 
 struct Consumer {
     worker: Arc<Worker>,
@@ -27,6 +33,7 @@ struct Consumer {
 pub async fn run(worker: Arc<Worker>) {
     let mut consumer =
         Consumer { worker: worker.clone(), inbox: None, failed_after: None, in_hand: watch::Sender::new(0) };
+    let mut fine_at = Instant::now();
     let forever = async {
         loop {
             let Err(error) = consumer.consume().await;
@@ -35,6 +42,14 @@ pub async fn run(worker: Arc<Worker>) {
             if let Some(inbox) = consumer.inbox.take() {
                 consumer.failed_after = Some(inbox.sequence);
                 worker.tasks.spawn(inbox.close());
+            }
+            if lost || !worker.bus.consumer_is_stalled(worker.cluster()).await {
+                fine_at = Instant::now();
+            } else if fine_at.elapsed() > STALLED {
+                tracing::warn!("replacing the cluster's consumer, which has stopped answering");
+                // A stalled consumer may not confirm its own deletion.
+                let _ = worker.bus.delete_consumer(worker.cluster()).await;
+                fine_at = Instant::now();
             }
             tokio::time::sleep(if lost { AFTER_FAILURE / 10 } else { AFTER_FAILURE }).await;
         }

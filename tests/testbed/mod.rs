@@ -34,7 +34,7 @@ pub mod proto {
 
 /// Every reload token starts with this, and it must appear in no output.
 pub const SECRET: &str = "s3cret";
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use clap::ValueEnum;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use crate::testbed::{stack::is_final, *};
 const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --log-level info";
 const MIB: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 enum Trouble {
     KillWorker,
     FreezeWorker,
@@ -28,24 +29,6 @@ enum Trouble {
     PodRestarts,
     DecofileMovesOn,
 }
-
-const TROUBLES: [Trouble; 12] = {
-    use Trouble::*;
-    [
-        KillWorker,
-        FreezeWorker,
-        RollWorker,
-        KillNatsLeader,
-        RestartNats,
-        DeleteConsumer,
-        ApiServer,
-        PodRefuses,
-        PodHangs,
-        PodLandsLate,
-        PodRestarts,
-        DecofileMovesOn,
-    ]
-};
 
 struct Soak {
     random: fastrand::Rng,
@@ -76,7 +59,7 @@ pub async fn run(duration: Duration, seed: u64) {
 
     println!("{:>6} {:>7}  {:<18} faults", "time", "events", "worker RSS, MiB");
     while start.elapsed() < duration {
-        let troubles: Vec<Trouble> = (0..3).map(|_| soak.random.choice(TROUBLES).unwrap()).collect();
+        let troubles: Vec<Trouble> = (0..3).map(|_| *soak.random.choice(Trouble::value_variants()).unwrap()).collect();
         let wipe = soak.random.u8(..20) == 0;
         if wipe {
             soak.nats.iter_mut().for_each(Nats::wipe);

@@ -45,23 +45,16 @@ impl Row {
         self
     }
 
-    pub fn at_most(mut self, name: impl Into<String>, value: f64, most: f64) -> Self {
-        self.figures.push(Figure {
-            name: name.into(),
-            value,
-            target: Some(format!("≤ {most}")),
-            met: Some(value <= most),
-        });
-        self
+    pub fn at_most(self, name: impl Into<String>, value: f64, most: f64) -> Self {
+        self.against(name, value, format!("≤ {most}"), value <= most)
     }
 
-    pub fn at_least(mut self, name: impl Into<String>, value: f64, least: f64) -> Self {
-        self.figures.push(Figure {
-            name: name.into(),
-            value,
-            target: Some(format!("≥ {least}")),
-            met: Some(value >= least),
-        });
+    pub fn at_least(self, name: impl Into<String>, value: f64, least: f64) -> Self {
+        self.against(name, value, format!("≥ {least}"), value >= least)
+    }
+
+    fn against(mut self, name: impl Into<String>, value: f64, target: String, met: bool) -> Self {
+        self.figures.push(Figure { name: name.into(), value, target: Some(target), met: Some(met) });
         self
     }
 

@@ -5,10 +5,9 @@ use std::{net::SocketAddr, process::Command, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{
-    connecting::{role, with_roles},
-    testbed::{process::root, *},
-};
+use testbed::{process::root, *};
+
+use crate::connecting::{role, with_roles};
 
 fn deno(stack: &Stack, words: &str) -> Command {
     let mut command = process::isolated(tool("deno"));

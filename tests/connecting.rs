@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
 
-use crate::testbed::{certs::Authority, process::root, *};
+use testbed::{certs::Authority, process::root, *};
 
 async fn guarded(config: &str) -> Stack {
     Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), config).await]).await

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::*, *};
+use testbed::{stack::*, *};
 
 /// A site whose one pod has refused a publish for want of its token.
 async fn lettered(stack: &Stack, name: &str, event: Value) -> (Site, Pod) {

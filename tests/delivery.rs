@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::testbed::{site::ID, *};
+use testbed::{site::ID, *};
 
 fn causes(result: &Value) -> Vec<&str> {
     let mut causes: Vec<&str> = result["pods"].as_array().unwrap().iter().map(|pod| text(&pod["cause"])).collect();

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::testbed::{process::root, *};
+use testbed::{process::root, *};
 
 /// The base with every component, as kustomize builds it.
 async fn everything(stack: &Stack) -> Vec<Value> {

@@ -6,7 +6,12 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::DEAD, *};
+use testbed::{stack::DEAD, *};
+
+#[allow(clippy::all, dead_code, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/decocast.v1.rs"));
+}
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::*, *};
+use testbed::{stack::*, *};
 
 /// Leases and doubts that run out within a test.
 const QUICK: &str = "--ack-wait 2s --request-timeout 2s";

@@ -5,7 +5,7 @@ use futures::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::testbed::{certs::Authority, site::VARIABLE, *};
+use testbed::{certs::Authority, site::VARIABLE, *};
 
 #[tokio::test]
 async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {

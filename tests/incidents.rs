@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
-use crate::testbed::{site::VARIABLE, *};
+use testbed::{site::VARIABLE, *};
 
 #[tokio::test]
 async fn sixteen_pods_without_a_token_are_diagnosed_by_probes_and_the_healthy_one_is_served() {

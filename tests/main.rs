@@ -11,5 +11,4 @@ mod foresight;
 mod incidents;
 mod pool;
 mod publishing;
-mod testbed;
 mod traces;

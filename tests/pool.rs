@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::*, *};
+use testbed::{stack::*, *};
 
 #[tokio::test]
 async fn a_burst_to_a_slow_site_costs_a_few_requests_and_gives_every_result() {

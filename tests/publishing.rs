@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::PUBLISH, *};
+use testbed::{stack::PUBLISH, *};
 
 async fn shop() -> (Stack, Worker, Site, Pod) {
     let (stack, worker) = Stack::running("").await;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::testbed::{jaeger::Jaeger, *};
+use testbed::{jaeger::Jaeger, *};
 
 const REQUEST: &str = "POST /.decofile/reload";
 

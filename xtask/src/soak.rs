@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::testbed::{stack::is_final, *};
+use testbed::{stack::is_final, *};
 
 const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --log-level info";
 const MIB: u64 = 1 << 20;

@@ -1,6 +1,6 @@
 //! Three publishes, and the on-call loop for the one that fails.
 
-use crate::testbed::{jaeger::Jaeger, *};
+use testbed::{jaeger::Jaeger, *};
 
 struct Demo {
     stack: Stack,

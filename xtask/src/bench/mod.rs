@@ -8,7 +8,7 @@ pub mod pods;
 mod report;
 
 use self::{arena::Arena, pods::Manner, report::Row};
-use crate::testbed::Worker;
+use testbed::Worker;
 
 const MB: usize = 1_000_000;
 

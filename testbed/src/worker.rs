@@ -11,9 +11,10 @@ use tokio::io::AsyncWriteExt;
 
 use super::{PATIENCE, Process, SECRET, address, eventually, get};
 
+/// The program under test. Cargo names it for the integration tests, and `./dev` for everything else.
 pub fn binary() -> PathBuf {
-    let built = option_env!("CARGO_BIN_EXE_decocast").map(Into::into);
-    built.or(std::env::var_os("DECOCAST_BINARY")).expect("run this through ./dev").into()
+    let named = ["CARGO_BIN_EXE_decocast", "DECOCAST_BINARY"].into_iter().find_map(std::env::var_os);
+    named.expect("run this through ./dev").into()
 }
 
 pub struct Worker {

@@ -4,7 +4,6 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Child, Stdio},
-    sync::OnceLock,
 };
 
 use reqwest::Method;
@@ -44,7 +43,8 @@ pub struct Cluster {
     pub url: String,
     pub folder: PathBuf,
     pub ca: String,
-    supervisor: Child,
+    /// Holds the shell's input open.
+    _supervisor: Child,
 }
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Cluster {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         shell.env("IP", &ip).env("ETCD", tool("etcd")).env("APISERVER", tool("kube-apiserver"));
-        Self { url: format!("https://{ip}:16443"), folder, ca: authority.pem(), supervisor: shell.spawn().unwrap() }
+        Self { url: format!("https://{ip}:16443"), folder, ca: authority.pem(), _supervisor: shell.spawn().unwrap() }
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::{
     sync::Mutex,
 };
 
-use crate::testbed::{Mood, Server, address, ms, pod::Swap};
+use testbed::{Mood, Server, address, ms, pod::Swap};
 
 pub const TOKEN: &str = "s3cret-bench";
 
@@ -95,7 +95,7 @@ pub async fn serve() {
     }
 }
 
-fn had(log: &mut crate::testbed::pod::Log) -> Had {
+fn had(log: &mut testbed::pod::Log) -> Had {
     let body_bytes = log.requests.iter().map(|request| request.length).sum();
     log.keep_last();
     Had {

@@ -3,8 +3,6 @@
 mod bench;
 mod demo;
 mod soak;
-#[path = "../testbed/mod.rs"]
-mod testbed;
 
 use std::time::Duration;
 

@@ -1,5 +1,4 @@
 //! Real servers on loopback, for the tests, the demo, the soak and the benchmark. They go away on drop.
-#![allow(dead_code, unused_imports, reason = "each of its users needs a different part")]
 
 pub mod api;
 pub mod certs;
@@ -26,11 +25,6 @@ pub use self::{
     stack::Stack,
     worker::{Ran, Worker},
 };
-
-#[allow(clippy::all)]
-pub mod proto {
-    include!(concat!(env!("OUT_DIR"), "/decocast.v1.rs"));
-}
 
 /// Every reload token starts with this, and it must appear in no output.
 pub const SECRET: &str = "s3cret";

@@ -8,7 +8,7 @@ use super::{
     pods::Manner,
     report::{Row, Timing},
 };
-use crate::testbed::{eventually, ms, until};
+use testbed::{eventually, ms, until};
 
 impl Bench {
     /// Takes turns, with another contender first each round, after one round that warms them up.

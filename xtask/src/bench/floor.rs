@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::Semaphore;
 
-use crate::testbed::{api, http_client, revision, text};
+use testbed::{api, http_client, revision, text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,7 +8,7 @@ use super::{
     pods::Manner,
     report::{Row, Timing},
 };
-use crate::testbed::{Worker, ms, stack::RESULT};
+use testbed::{Worker, ms, stack::RESULT};
 
 impl Bench {
     /// Worker CPU in milliseconds for one publish to each site of `group`.
@@ -148,7 +148,7 @@ impl Bench {
         let mut left = u64::MAX;
         while left > 0 {
             let moved = async || self.arena.stack.backlog("eks").await.filter(|now| *now < left);
-            left = crate::testbed::until("the backlog shrinks", moved).await;
+            left = testbed::until("the backlog shrinks", moved).await;
             tokio::time::sleep(ms(250)).await;
         }
         assert!(self.arena.stack.count(RESULT).await >= results + events as u64);

@@ -7,6 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
+    #[expect(clippy::new_without_default, reason = "each call makes a different authority")]
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

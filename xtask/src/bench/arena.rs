@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::pods::{Manner, Pods, TOKEN};
-use crate::testbed::{pod::Swap, stack::is_final, *};
+use testbed::{pod::Swap, stack::is_final, *};
 
 pub struct Arena {
     pub stack: Stack,

@@ -25,11 +25,11 @@ async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() 
         let stack = with_roles().await;
         let _worker = stack.worker(&format!("--encoding {encoding} {}", role("worker"))).await;
         let (good, bad) = (stack.site("good").await, stack.site("bad").await);
-        good.deploy(&Spec::default(), true).await;
-        let (pod, _tokenless) = (good.pod().await, bad.pod_with(Spec::tokenless()).await);
+        good.deploy(&PodSpec::default(), true).await;
+        let (pod, _tokenless) = (good.pod().await, bad.pod_with(PodSpec::tokenless()).await);
         let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
 
-        Ran::of(
+        CommandOutput::of(
             &mut deno(&stack, &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace)),
             b"",
         )
@@ -58,13 +58,14 @@ async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_an
         if body.contains("shop1") { axum::http::StatusCode::BAD_GATEWAY } else { axum::http::StatusCode::OK }
     };
     let _hook = proxy::serve(hook, axum::Router::new().fallback(called)).await;
-    let shops = Shops::open(&stack, 3, 2, Spec::tokenless).await;
+    let shops = Shops::open(&stack, 3, 2, PodSpec::tokenless).await;
     for shop in [0, 0, 1, 1, 2] {
         stack.dead(shops.publish(&stack, shop).await, "MissingReloadToken").await;
     }
     stack.dead(stack.send(&shops.shops[0].site, json!({ "content": "" })).await, "InvalidEvent").await;
     let run = async |flags: &str| {
-        Ran::of(&mut deno(&stack, &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")), b"").await
+        CommandOutput::of(&mut deno(&stack, &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")), b"")
+            .await
     };
     let revisions = || calls.lock().iter().map(|call| text(&call["revision"]).to_owned()).collect::<Vec<_>>();
 
@@ -72,7 +73,7 @@ async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_an
     assert!(revisions().is_empty());
 
     let copies = futures::future::join_all([1, 2].map(|_| run("--apply --max-per-hour 2"))).await;
-    let printed: String = copies.into_iter().map(|ran| ran.exits(0).out).collect();
+    let printed: String = copies.into_iter().map(|output| output.exits(0).out).collect();
     assert!(printed.contains(r#""failed""#) && printed.contains(r#""capped""#), "{printed}");
     assert_eq!(revisions(), ["shop0-site-00001", "shop1-site-00001"]);
 

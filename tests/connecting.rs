@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use testbed::{certs::Authority, process::root, *};
 
-async fn guarded(config: &str) -> Stack {
+async fn with_authorization(config: &str) -> Stack {
     Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), config).await]).await
 }
 
@@ -20,7 +20,7 @@ async fn admits_only(stack: &Stack, flags: &str, refusal: &str) {
 
 #[tokio::test]
 async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_never_shown() {
-    let stack = guarded(r#"authorization { user: ops, password: "s3cret/pass" }"#).await;
+    let stack = with_authorization(r#"authorization { user: ops, password: "s3cret/pass" }"#).await;
     stack.file("password", "s3cret/pass\r\n");
     admits_only(&stack, "--nats-user ops --nats-password-file password", "refused the credentials").await;
     let with_password = |password: &str| stack.nats_url().replace("://", &format!("://ops:{password}@"));
@@ -29,18 +29,18 @@ async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_neve
     stack.cli("dlq list --nats nats://ops:s3cret@:x").await.exits(2).says("not a list of URLs");
     stack.cli("dlq list --nats-user ops").await.exits(2).says("--nats-password");
 
-    let stack = guarded(r#"authorization { token: "s3cret-token" }"#).await;
+    let stack = with_authorization(r#"authorization { token: "s3cret-token" }"#).await;
     stack.file("token", "s3cret-token\n");
     admits_only(&stack, "--nats-token-file token", "refused the credentials").await;
     for command in ["dlq list", "run --help"] {
-        Ran::of(stack.command(command).env("DECOCAST_NATS_TOKEN", "s3cret-token"), b"").await.exits(0);
+        CommandOutput::of(stack.command(command).env("DECOCAST_NATS_TOKEN", "s3cret-token"), b"").await.exits(0);
     }
 }
 
 #[tokio::test]
 async fn an_nkey_gets_in() {
     let user = KeyPair::new_user();
-    let stack = guarded(&format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key())).await;
+    let stack = with_authorization(&format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key())).await;
     stack.file("seed", user.seed().unwrap());
 
     admits_only(&stack, "--nats-nkey-file seed", "refused the credentials").await;
@@ -69,7 +69,7 @@ async fn a_credentials_file_gets_into_its_account() {
         account.public_key(),
         jwt(&operator, &account, json!({ "type": "account", "limits": limits })),
     );
-    let stack = guarded(&config).await;
+    let stack = with_authorization(&config).await;
     let block = |name: &str, body: String| format!("-----BEGIN {name}-----\n{body}\n------END {name}------\n\n");
     let token = jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
     stack.file("user.creds", block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap()));
@@ -112,14 +112,14 @@ async fn each_role_can_do_its_job_with_the_documented_permissions() {
     let stack = with_roles().await;
     let worker = stack.worker(&format!("--ack-wait 2s --decofile-wait 1s {}", role("worker"))).await;
     let site = stack.site("acme").await;
-    let (pod, target) = (site.pod_with(Spec::mood(Mood::status(404))).await, site.target());
+    let (pod, target) = (site.pod_with(PodSpec::behavior(Behavior::status(404))).await, site.target());
     stack.file("site.json", sized(1, 2 << 20));
     let as_role = async |name: &str, words: &str| stack.cli(&format!("{words} {}", role(name))).await;
 
     for _ in 0..2 {
         as_role("admin", &format!("publish {target} site.json --wait")).await.exits(1);
     }
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
     as_role("admin", &format!("check {target}")).await.exits(0);
     for words in [
         "dlq list",

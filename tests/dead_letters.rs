@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use testbed::{stack::*, *};
 
 /// A site whose one pod has refused a publish for want of its token.
-async fn lettered(stack: &Stack, name: &str, event: Value) -> (Site, Pod) {
-    let site = stack.unborn(name);
+async fn site_with_dead_letter(stack: &Stack, name: &str, event: Value) -> (Site, Pod) {
+    let site = stack.site_without_decofile(name);
     site.create(json!({ "github": { "commit": "one" } })).await;
-    let pod = site.pod_with(Spec::tokenless()).await;
+    let pod = site.pod_with(PodSpec::tokenless()).await;
     stack.dead(stack.send(&site, event).await, "MissingReloadToken").await;
     (site, pod)
 }
@@ -27,8 +27,12 @@ async fn numbers(stack: &Stack, words: &str) -> Vec<u64> {
 async fn after_a_redeploy_a_replay_delivers_even_when_the_event_and_its_object_have_aged_out() {
     let (stack, worker) = Stack::running("--catch-up 0s --ack-wait 4s").await;
     let content = sized(1, 2 << 20);
-    let (site, old) =
-        lettered(&stack, "acme", json!({ "object": stack.upload(content.as_bytes()).await, "id": "pub-1" })).await;
+    let (site, old) = site_with_dead_letter(
+        &stack,
+        "acme",
+        json!({ "object": stack.upload(content.as_bytes()).await, "id": "pub-1" }),
+    )
+    .await;
     let trace = stack.letters().await[0]["result"]["traceId"].clone();
     stack.cli("dlq list").await.exits(0).says(&format!("eks      {}  MissingReloadToken", site.target()));
     let shown = stack.cli("dlq show 1").await.exits(0).says(&old.name).says("401").says(text(&trace));
@@ -40,17 +44,17 @@ async fn after_a_redeploy_a_replay_delivers_even_when_the_event_and_its_object_h
     stack.cli("dlq replay 1 --wait").await.exits(1).says("MissingReloadToken");
     assert_eq!(numbers(&stack, "list").await, [2], "a replay that fails leaves one letter");
     old.delete().await;
-    let new = site.pod_with(Spec { revision: 2, ..Spec::default() }).await;
+    let new = site.pod_with(PodSpec { revision: 2, ..PodSpec::default() }).await;
     let result = stack.cli("dlq replay 2 --wait -o json").await.exits(0).json()["results"][0].take();
 
     assert_eq!(
         [&result["outcome"], &result["sequence"], &result["replay"], &result["id"]],
         [&json!("OUTCOME_DELIVERED"), &json!("1"), &json!(2), &json!("pub-1")]
     );
-    assert!(new.serves(&content) && site.names(&content).await);
+    assert!(new.serves(&content) && site.is_true_for(&content).await);
     assert_eq!(stack.count(DEAD).await, 0);
-    stack.holds("OBJ_decocast-letters", 0).await;
-    worker.reads(r#"decocast_dead_letters{reason="MissingReloadToken"}"#, Some(0.0)).await;
+    stack.until_count("OBJ_decocast-letters", 0).await;
+    worker.until_metric(r#"decocast_dead_letters{reason="MissingReloadToken"}"#, Some(0.0)).await;
 }
 
 #[tokio::test]
@@ -58,27 +62,29 @@ async fn letters_close_with_their_decofile_also_while_no_worker_runs_but_invalid
     let (stack, worker) = Stack::running("").await;
     let mut sites = Vec::new();
     for name in ["watched", "unwatched", "recreated", "kept"] {
-        sites.push(lettered(&stack, name, plain()).await.0);
+        sites.push(site_with_dead_letter(&stack, name, plain()).await.0);
     }
     stack.dead(stack.send(&sites[0], json!({ "content": "[]" })).await, "InvalidEvent").await;
 
     sites[0].delete().await;
-    stack.holds(DEAD, 4).await;
+    stack.until_count(DEAD, 4).await;
     worker.stop().await;
     sites[1].delete().await;
     sites[2].delete().await;
     sites[2].create(json!({})).await;
     let _worker = stack.worker("").await;
 
-    stack.holds(DEAD, 2).await;
+    stack.until_count(DEAD, 2).await;
     assert_eq!(numbers(&stack, "list").await, [4, 5]);
 }
 
 #[tokio::test]
 async fn a_later_delivery_closes_only_that_targets_letters() {
     let (stack, _worker) = Stack::running("--decofile-wait 0s").await;
-    let ((site, old), _other) =
-        (lettered(&stack, "acme", plain()).await, lettered(&stack, "acme.other", plain()).await);
+    let ((site, old), _other) = (
+        site_with_dead_letter(&stack, "acme", plain()).await,
+        site_with_dead_letter(&stack, "acme.other", plain()).await,
+    );
     stack.dead(stack.send(&site, json!({ "content": content(2), "commit": "two" })).await, "CommitMismatch").await;
     old.delete().await;
 
@@ -90,9 +96,9 @@ async fn a_later_delivery_closes_only_that_targets_letters() {
 #[tokio::test]
 async fn a_replay_after_a_newer_publish_or_another_commit_touches_no_pod_and_says_why() {
     let (stack, _worker) = Stack::running("--decofile-wait 0s").await;
-    let (newer, first) = lettered(&stack, "newer", plain()).await;
+    let (newer, first) = site_with_dead_letter(&stack, "newer", plain()).await;
     stack.dead(stack.publish(&newer, 2).await, "MissingReloadToken").await;
-    let (moved, second) = lettered(&stack, "moved", plain()).await;
+    let (moved, second) = site_with_dead_letter(&stack, "moved", plain()).await;
     moved.set_commit("two").await;
     stack.dead(stack.send(&moved, json!({ "content": content(2), "commit": "three" })).await, "CommitMismatch").await;
     stack.at_rest().await;
@@ -109,22 +115,23 @@ async fn a_replay_after_a_newer_publish_or_another_commit_touches_no_pod_and_say
 async fn replaying_twice_or_killing_the_worker_midway_does_no_harm() {
     let flags = "--catch-up 0s --ack-wait 2s";
     let (stack, mut worker) = Stack::running(flags).await;
-    let (site, old) = lettered(&stack, "acme", plain()).await;
+    let (site, old) = site_with_dead_letter(&stack, "acme", plain()).await;
     old.delete().await;
-    let pod = site.pod_with(Spec::mood(Mood::Hang)).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Hang)).await;
 
     let interrupt = async {
-        pod.is_sent(1).await;
-        stack.holds(PUBLISH, 3).await;
+        pod.until_sent(1).await;
+        stack.until_count(PUBLISH, 3).await;
         worker.kill();
         assert_eq!(stack.count(DEAD).await, 1);
-        pod.set(Mood::Healthy);
+        pod.set(Behavior::Healthy);
         stack.worker(flags).await
     };
-    let (one, two, _heir) = tokio::join!(stack.cli("dlq replay 1 --wait"), stack.cli("dlq replay 1 --wait"), interrupt);
+    let (one, two, _successor) =
+        tokio::join!(stack.cli("dlq replay 1 --wait"), stack.cli("dlq replay 1 --wait"), interrupt);
 
-    for ran in [one, two] {
-        ran.exits(0).says("delivered");
+    for output in [one, two] {
+        output.exits(0).says("delivered");
     }
     stack.cli("dlq replay 1").await.exits(1).says("Letter 1 is not open");
     let bare = stack.store(&format!("decocast.replay.eks.{}", site.tokens()), &[], r#"{"letter":1}"#).await;
@@ -139,7 +146,7 @@ async fn replaying_twice_or_killing_the_worker_midway_does_no_harm() {
 #[tokio::test]
 async fn a_replay_request_reaches_only_the_letters_of_its_own_subject() {
     let (stack, _worker) = Stack::running("").await;
-    let (_site, pod) = lettered(&stack, "acme", plain()).await;
+    let (_site, pod) = site_with_dead_letter(&stack, "acme", plain()).await;
     let other = stack.site("other").await;
 
     stack
@@ -152,8 +159,8 @@ async fn a_replay_request_reaches_only_the_letters_of_its_own_subject() {
 #[tokio::test]
 async fn filters_choose_letters_and_bulk_changes_need_consent() {
     let (stack, _worker) = Stack::running("").await;
-    let (site, _pod) = lettered(&stack, "acme", plain()).await;
-    for site in [&site, &stack.unborn("other")] {
+    let (site, _pod) = site_with_dead_letter(&stack, "acme", plain()).await;
+    for site in [&site, &stack.site_without_decofile("other")] {
         stack.dead(stack.send(site, json!({ "content": "" })).await, "InvalidEvent").await;
     }
 
@@ -173,7 +180,11 @@ async fn filters_choose_letters_and_bulk_changes_need_consent() {
     let on_a_terminal = async |words: &str, typed: &str| {
         let (mut command, line) =
             (process::isolated("script"), format!("stty cols 44 rows 24; {} {words}", worker::binary().display()));
-        Ran::of(command.args(["-qec", &line, "/dev/null"]).env("NATS_URL", stack.nats_url()), typed.as_bytes()).await
+        CommandOutput::of(
+            command.args(["-qec", &line, "/dev/null"]).env("NATS_URL", stack.nats_url()),
+            typed.as_bytes(),
+        )
+        .await
     };
     let narrow = on_a_terminal("dlq list", "").await.exits(0).says("NUMBER").out;
     assert!(narrow.lines().all(|line| line.trim_end().len() <= 44), "{narrow}");
@@ -195,8 +206,8 @@ async fn an_unreadable_letter_is_reported_and_hostile_text_never_reaches_the_ter
     let listed = stack.cli("dlq list").await.exits(0).says("Letter 1 cannot be read").says("a/hostile");
     let json = stack.cli("dlq show 2 -o json").await.exits(0);
     assert_eq!(json.json()["result"]["id"], hostile);
-    for ran in [listed, stack.cli("dlq show --all").await.exits(2).says("owned"), json] {
-        let printed = ran.out + &ran.err;
+    for output in [listed, stack.cli("dlq show --all").await.exits(2).says("owned"), json] {
+        let printed = output.out + &output.err;
         assert!(
             !printed.contains(['\u{1b}', '\u{7}', '\u{9b}', '\u{202e}']) && !printed.contains("\nforged"),
             "{printed:?}"
@@ -209,7 +220,7 @@ async fn an_unreadable_letter_is_reported_and_hostile_text_never_reaches_the_ter
 #[tokio::test]
 async fn ten_thousand_letters_list_and_replay_while_a_live_publish_goes_through() {
     let (stack, _worker) = Stack::running("--log-level warn").await;
-    let (site, old) = lettered(&stack, "acme", plain()).await;
+    let (site, old) = site_with_dead_letter(&stack, "acme", plain()).await;
     old.delete().await;
     // Copies of a real letter, as if from earlier publishes.
     let letter = stack.letters().await.remove(0);
@@ -225,7 +236,7 @@ async fn ten_thousand_letters_list_and_replay_while_a_live_publish_goes_through(
     head.args(["-c", r#"set -o pipefail; "$0" dlq list | head -2"#])
         .arg(worker::binary())
         .env("NATS_URL", stack.nats_url());
-    assert_eq!(Ran::of(&mut head, b"").await.exits(0).err, "");
+    assert_eq!(CommandOutput::of(&mut head, b"").await.exits(0).err, "");
 
     let live = async {
         eventually("replays are under way", async || stack.count(RESULT).await > 200).await;
@@ -243,7 +254,7 @@ async fn ten_thousand_letters_list_and_replay_while_a_live_publish_goes_through(
     let (replayed, ()) = tokio::join!(stack.cli("dlq replay --all --yes --wait"), live);
 
     replayed.exits(0).says("1 delivered, 9999 superseded, 0 dead-lettered");
-    stack.holds(DEAD, 0).await;
+    stack.until_count(DEAD, 0).await;
 }
 
 #[tokio::test]
@@ -272,5 +283,5 @@ async fn every_command_has_help_with_an_example_and_completions_work() {
 
     let script = stack.cli("completions bash").await.exits(0).out
         + "COMP_WORDS=(decocast dlq rep); COMP_CWORD=2; _decocast decocast rep dlq; echo $COMPREPLY";
-    assert_eq!(Ran::of(&mut process::isolated("bash"), script.as_bytes()).await.out, "replay\n");
+    assert_eq!(CommandOutput::of(&mut process::isolated("bash"), script.as_bytes()).await.out, "replay\n");
 }

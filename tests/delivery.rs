@@ -14,7 +14,7 @@ fn causes(result: &Value) -> Vec<&str> {
 async fn a_publish_reaches_every_pod_and_is_reported() {
     let (stack, worker) = Stack::running("--log-format json").await;
     let (site, other) = (stack.site("acme.v2").await, stack.site("other").await);
-    let (pods, stranger) = (site.pods(3, Spec::default).await, other.pod().await);
+    let (pods, stranger) = (site.pods(3, PodSpec::default).await, other.pod().await);
     assert_eq!(
         worker.metric(r#"decocast_events_total{outcome="dead_lettered",reason="InvalidEvent"}"#).await,
         Some(0.0)
@@ -39,7 +39,7 @@ async fn a_publish_reaches_every_pod_and_is_reported() {
     let stored = stack.messages(stack::RESULT, &format!("decocast.result.eks.{}", site.tokens()), 0).await;
     assert!(stored.len() == 1 && stored[0].headers.contains("Content-Type: application/json"));
 
-    let condition = site.says("True", "NotificationSucceeded").await;
+    let condition = site.until_condition("True", "NotificationSucceeded").await;
     assert!(
         text(&condition["message"]).contains("commit:9f2c1ab") && condition["observedGeneration"] == 1,
         "{condition}"
@@ -74,13 +74,13 @@ async fn the_port_and_token_come_from_the_right_container_also_over_ipv6() {
     };
     let mut pods = Vec::new();
     for spec in [
-        Spec { address: Some("[::1]:0".parse().unwrap()), ..Spec::default() },
-        Spec { edit: |pod| put_first(pod, "sidecar"), ..Spec::default() },
-        Spec { edit: renamed, ..Spec::default() },
-        Spec {
+        PodSpec { address: Some("[::1]:0".parse().unwrap()), ..PodSpec::default() },
+        PodSpec { edit: |pod| put_first(pod, "sidecar"), ..PodSpec::default() },
+        PodSpec { edit: renamed, ..PodSpec::default() },
+        PodSpec {
             address: Some((address(), 8000).into()),
             edit: |pod| pod["spec"]["containers"][0]["ports"] = json!([]),
-            ..Spec::default()
+            ..PodSpec::default()
         },
     ] {
         pods.push(site.pod_with(spec).await);
@@ -96,8 +96,9 @@ async fn the_deployment_id_of_the_spec_picks_the_pods_and_stays_text() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
     let by_name = site.pod().await;
-    let by_id =
-        site.pod_with(Spec { edit: |pod| pod["metadata"]["labels"][ID] = "k3x9f2".into(), ..Spec::default() }).await;
+    let by_id = site
+        .pod_with(PodSpec { edit: |pod| pod["metadata"]["labels"][ID] = "k3x9f2".into(), ..PodSpec::default() })
+        .await;
 
     site.set_spec(json!({ "deploymentId": "k3x9f2" })).await;
     stack.delivered(stack.publish(&site, 1).await).await;
@@ -111,13 +112,15 @@ async fn the_deployment_id_of_the_spec_picks_the_pods_and_stays_text() {
 async fn pods_that_are_not_serving_are_skipped() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let unready = Spec { edit: |pod| pod["status"]["conditions"][0]["status"] = "False".into(), ..Spec::default() };
+    let unready =
+        PodSpec { edit: |pod| pod["status"]["conditions"][0]["status"] = "False".into(), ..PodSpec::default() };
     let pending =
-        site.pod_with(Spec { edit: |pod| pod["status"]["phase"] = "Pending".into(), ..Spec::default() }).await;
-    let no_ip =
-        site.pod_with(Spec { edit: |pod| pod["status"] = json!({ "phase": "Running" }), ..Spec::default() }).await;
+        site.pod_with(PodSpec { edit: |pod| pod["status"]["phase"] = "Pending".into(), ..PodSpec::default() }).await;
+    let no_ip = site
+        .pod_with(PodSpec { edit: |pod| pod["status"] = json!({ "phase": "Running" }), ..PodSpec::default() })
+        .await;
     let terminating = site
-        .pod_with(Spec { edit: |pod| pod["metadata"]["finalizers"] = json!(["testbed/hold"]), ..Spec::default() })
+        .pod_with(PodSpec { edit: |pod| pod["metadata"]["finalizers"] = json!(["testbed/hold"]), ..PodSpec::default() })
         .await;
     terminating.delete().await;
     let (answering, mut silent) = (site.pod_with(unready.clone()).await, site.pod_with(unready).await);
@@ -137,12 +140,12 @@ async fn a_site_scaled_to_zero_succeeds_and_says_so_also_without_knative() {
     let proxy = KubeProxy::start(&stack).await;
     let _worker = stack.worker(&proxy.flag()).await;
     let site = stack.site("acme").await;
-    site.deploy(&Spec::default(), true).await;
+    site.deploy(&PodSpec::default(), true).await;
     for n in [1, 2] {
         let result = stack.delivered(stack.publish(&site, n).await).await;
         assert!(text(&result["message"]).contains("scaled to zero"));
-        assert!(site.names(&content(n)).await);
-        proxy.fail("serving.knative.dev/v1", Fault::Status(404));
+        assert!(site.is_true_for(&content(n)).await);
+        proxy.fail("serving.knative.dev/v1", KubeFault::Status(404));
     }
 }
 
@@ -150,11 +153,11 @@ async fn a_site_scaled_to_zero_succeeds_and_says_so_also_without_knative() {
 async fn answers_that_will_not_change_are_not_retried_and_a_redirect_is_not_followed() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let elsewhere = Server::start((address(), 18_000).into(), Some(String::new()), Mood::Healthy).await;
-    let redirect = Mood::Refuse(307, format!("location: http://{}/.decofile/reload\r\n", elsewhere.address));
+    let elsewhere = Server::start((address(), 18_000).into(), Some(String::new()), Behavior::Healthy).await;
+    let redirect = Behavior::Refuse(307, format!("location: http://{}/.decofile/reload\r\n", elsewhere.address));
     let mut pods = Vec::new();
-    for mood in [Mood::status(400), Mood::status(404), Mood::status(413), redirect, Mood::Page] {
-        pods.push(site.pod_with(Spec::mood(mood)).await);
+    for behavior in [Behavior::status(400), Behavior::status(404), Behavior::status(413), redirect, Behavior::Page] {
+        pods.push(site.pod_with(PodSpec::behavior(behavior)).await);
     }
 
     let sequence = stack.publish(&site, 1).await;
@@ -173,10 +176,16 @@ async fn passing_failures_get_three_quick_attempts_and_then_only_those_pods_are_
     let site = stack.site("acme").await;
     let healthy = site.pod().await;
     let mut failing = Vec::new();
-    for mood in [Mood::status(408), Mood::status(503), Mood::Reset, Mood::BreakUploads(400), Mood::Endless(500)] {
-        failing.push(site.pod_with(Spec::mood(mood)).await);
+    for behavior in [
+        Behavior::status(408),
+        Behavior::status(503),
+        Behavior::Reset,
+        Behavior::BreakUploads(400),
+        Behavior::Endless(500),
+    ] {
+        failing.push(site.pod_with(PodSpec::behavior(behavior)).await);
     }
-    let spec = Spec::default();
+    let spec = PodSpec::default();
     let mut refusing = site.pod_with(spec.clone()).await;
     refusing.server.stop().await;
 
@@ -188,9 +197,9 @@ async fn passing_failures_get_three_quick_attempts_and_then_only_those_pods_are_
         ["", "ConnectionBroken", "ConnectionBroken", "ConnectionRefused", "ServerError", "ServerError", "Timeout"]
     );
     assert!(result["pods"].as_array().unwrap()[..6].iter().all(|pod| pod["attempts"] == 3), "{result}");
-    site.says("False", "NotificationFailed").await;
-    failing.iter().for_each(|pod| pod.set(Mood::Healthy));
-    refusing.server = Server::start(refusing.address, spec.token, Mood::Healthy).await;
+    site.until_condition("False", "NotificationFailed").await;
+    failing.iter().for_each(|pod| pod.set(Behavior::Healthy));
+    refusing.server = Server::start(refusing.address, spec.token, Behavior::Healthy).await;
     stack.delivered(sequence).await;
     assert!(failing.iter().chain([&refusing]).all(|pod| pod.serves(content(1))));
     assert_eq!(healthy.requests().len(), 1);
@@ -200,7 +209,7 @@ async fn passing_failures_get_three_quick_attempts_and_then_only_those_pods_are_
 async fn a_time_out_ends_the_quick_attempts_and_retries_end_in_a_dead_letter() {
     let (stack, _worker) = Stack::running("--request-timeout 500ms --give-up-after 4s --catch-up 0s").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::Hang)).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Hang)).await;
 
     let sequence = stack.publish(&site, 1).await;
     let first = stack.progress(sequence, "RETRYING", "NotificationFailed").await;
@@ -217,13 +226,13 @@ async fn a_pod_without_a_token_ends_the_event_at_once_and_its_sibling_is_still_r
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
     let (_tokenless, flaky) =
-        (site.pod_with(Spec::tokenless()).await, site.pod_with(Spec::mood(Mood::status(503))).await);
+        (site.pod_with(PodSpec::tokenless()).await, site.pod_with(PodSpec::behavior(Behavior::status(503))).await);
 
     let sequence = stack.publish(&site, 1).await;
     stack.dead(sequence, "MissingReloadToken").await;
-    flaky.set(Mood::Healthy);
+    flaky.set(Behavior::Healthy);
 
-    flaky.gets(content(1)).await;
+    flaky.until_serves(content(1)).await;
     stack.at_rest().await;
     stack.accounts_for([sequence]).await;
     assert_eq!(site.condition().await["reason"], "MissingReloadToken");
@@ -232,12 +241,12 @@ async fn a_pod_without_a_token_ends_the_event_at_once_and_its_sibling_is_still_r
 #[tokio::test]
 async fn an_endless_response_and_proxy_variables_change_nothing() {
     let stack = Stack::new().await;
-    let proxy = Server::start((address(), 18_000).into(), Some(String::new()), Mood::Healthy).await;
+    let proxy = Server::start((address(), 18_000).into(), Some(String::new()), Behavior::Healthy).await;
     let variables = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY"]
         .map(|name| (name, format!("http://{}", proxy.address)));
     let _worker = Worker::start(stack.run("").envs(variables)).await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::Endless(200))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Endless(200))).await;
 
     stack.delivered(stack.publish(&site, 1).await).await;
 
@@ -248,7 +257,7 @@ async fn an_endless_response_and_proxy_variables_change_nothing() {
 async fn fanout_bounds_the_pods_at_once() {
     let (stack, _worker) = Stack::running("--fanout 2").await;
     let (site, other) = (stack.site("acme").await, stack.site("other").await);
-    let pods = site.pods(5, || Spec::mood(Mood::Hold)).await;
+    let pods = site.pods(5, || PodSpec::behavior(Behavior::Hold)).await;
     let asked = || pods.iter().filter(|pod| !pod.received().is_empty()).count();
 
     let sequence = stack.publish(&site, 1).await;
@@ -256,7 +265,7 @@ async fn fanout_bounds_the_pods_at_once() {
     stack.delivered(stack.publish(&other, 1).await).await;
 
     assert_eq!(asked(), 2);
-    pods.iter().for_each(|pod| pod.set(Mood::Healthy));
+    pods.iter().for_each(|pod| pod.set(Behavior::Healthy));
     pods.iter().for_each(|pod| pod.release());
     stack.delivered(sequence).await;
     assert!(pods.iter().all(|pod| pod.history() == [1]));
@@ -266,11 +275,11 @@ async fn fanout_bounds_the_pods_at_once() {
 async fn the_condition_keeps_what_another_writer_wrote_meanwhile_and_its_own_transition_time() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::Hold)).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Hold)).await;
     let condition = |kind: &str| json!({ "type": kind, "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z" });
 
     let sequence = stack.publish(&site, 1).await;
-    pod.is_sent(1).await;
+    pod.until_sent(1).await;
     site.set_status(json!({ "conditions": [condition("Ready"), condition("PodsNotified")], "configMapName": "kept" }))
         .await;
     pod.release();
@@ -278,9 +287,9 @@ async fn the_condition_keeps_what_another_writer_wrote_meanwhile_and_its_own_tra
 
     let status = site.resource().await["status"].take();
     assert_eq!((&status["conditions"][0], &status["configMapName"]), (&condition("Ready"), &json!("kept")));
-    assert!(site.names(&content(1)).await);
+    assert!(site.is_true_for(&content(1)).await);
     assert_eq!(status["conditions"][1]["lastTransitionTime"], "2020-01-01T00:00:00Z");
-    pod.set(Mood::status(404));
+    pod.set(Behavior::status(404));
     stack.dead(stack.publish(&site, 2).await, "NotificationFailed").await;
     assert_ne!(site.condition().await["lastTransitionTime"], "2020-01-01T00:00:00Z");
 }
@@ -291,7 +300,7 @@ async fn another_prefix_and_condition_type_stay_apart_from_the_defaults() {
     let site = stack.site("acme").await;
 
     stack.store(&format!("trial.publish.{}", site.tokens()), &[], json!({ "content": content(1) }).to_string()).await;
-    stack.holds("TRIAL_RESULT", 1).await;
+    stack.until_count("TRIAL_RESULT", 1).await;
 
     assert_eq!(site.resource().await["status"]["conditions"][0]["type"], "DecocastNotified");
     let streams =

@@ -67,7 +67,7 @@ async fn the_manifests_apply_and_their_worker_delivers_with_no_more_rights_than_
     )
     .await;
     let site = stack.site("acme").await;
-    site.deploy(&Spec::default(), true).await;
+    site.deploy(&PodSpec::default(), true).await;
     let served = site.pod().await;
 
     stack.delivered(stack.publish(&site, 1).await).await;
@@ -100,7 +100,7 @@ async fn alerts_fire_when_they_should_and_every_metric_that_is_named_exists() {
         everything(&stack).await.into_iter().find(|object| object["kind"] == "PrometheusRule").unwrap()["spec"].take();
     stack.file("rules.json", rules.to_string());
     let cases = stack.file("alerts.yaml", fs::read(root().join("tests/alerts.yaml")).unwrap());
-    Ran::of(process::isolated(tool("promtool")).args(["test", "rules"]).arg(cases), b"").await.exits(0);
+    CommandOutput::of(process::isolated(tool("promtool")).args(["test", "rules"]).arg(cases), b"").await.exits(0);
 
     let read = |path: &str| fs::read_to_string(root().join(path)).unwrap();
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
@@ -114,7 +114,7 @@ async fn alerts_fire_when_they_should_and_every_metric_that_is_named_exists() {
         .map(|query| json!({ "record": "panel", "expr": text(&query["expr"]).replace("$__rate_interval", "5m") }))
         .collect();
     let panels = stack.file("panels.json", json!({ "groups": [{ "name": "panels", "rules": queries }] }).to_string());
-    Ran::of(process::isolated(tool("promtool")).args(["check", "rules", "--lint=none"]).arg(panels), b"")
+    CommandOutput::of(process::isolated(tool("promtool")).args(["check", "rules", "--lint=none"]).arg(panels), b"")
         .await
         .exits(0);
 
@@ -143,7 +143,7 @@ async fn alerts_fire_when_they_should_and_every_metric_that_is_named_exists() {
 /// No container engine is needed: each service's own command runs natively, with its hosts and folders replaced.
 #[tokio::test]
 async fn the_compose_file_is_valid_and_its_commands_deliver_a_publish() {
-    let config = Ran::of(
+    let config = CommandOutput::of(
         process::isolated(tool("docker-compose")).args(["config", "--format", "json"]).current_dir(root()),
         b"",
     )
@@ -172,7 +172,7 @@ async fn the_compose_file_is_valid_and_its_commands_deliver_a_publish() {
     };
     assert_eq!(config["services"]["worker-1"], config["services"]["worker-2"]);
 
-    Ran::of(&mut native("secrets", tool("deno")), b"").await.exits(0);
+    CommandOutput::of(&mut native("secrets", tool("deno")), b"").await.exits(0);
     let services = [("nats", "nats-server"), ("etcd", "etcd"), ("kubernetes", "kube-apiserver"), ("site", "deno")];
     let mut running = services.map(|(service, program)| Process::spawn(&mut native(service, tool(program))));
     let site = format!("http://{ip}:8000/");
@@ -189,7 +189,7 @@ async fn the_compose_file_is_valid_and_its_commands_deliver_a_publish() {
 
     let mut publish = process::isolated(worker::binary());
     publish.args(["publish", "sites-demo/shop", "-", "--wait", "-o", "json"]).env("NATS_URL", format!("{ip}:4222"));
-    let published = Ran::of(&mut publish, content(1).as_bytes()).await.exits(0).json();
+    let published = CommandOutput::of(&mut publish, content(1).as_bytes()).await.exits(0).json();
 
     assert_eq!(get(&site).await.unwrap().1, content(1));
     jaeger.spans(text(&published["traceId"]), &["send result: delivered"]).await;

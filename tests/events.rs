@@ -61,10 +61,10 @@ async fn every_encoding_of_an_event_is_read_and_content_keeps_its_bytes() {
 async fn results_and_letters_can_be_written_as_protobuf() {
     let (stack, _worker) = Stack::running("--encoding protobuf").await;
     let site = stack.site("acme").await;
-    let _pod = site.pod_with(Spec::tokenless()).await;
+    let _pod = site.pod_with(PodSpec::tokenless()).await;
 
     stack.publish(&site, 1).await;
-    stack.holds(stack::RESULT, 1).await;
+    stack.until_count(stack::RESULT, 1).await;
 
     let (results, letters) = (stack.messages(stack::RESULT, ">", 0).await, stack.messages(DEAD, ">", 0).await);
     assert!(
@@ -137,7 +137,7 @@ async fn headers_that_the_nats_client_cannot_parse_do_not_poison_the_stream() {
                 format!("HPUB decocast.publish.{} {} {}\r\n", site.tokens(), head.len(), head.len() + event.len());
             raw.write_all(&[line.as_bytes(), head, event.as_bytes(), b"\r\n"].concat()).await.unwrap();
         }
-        stack.holds(stack::PUBLISH, 3).await;
+        stack.until_count(stack::PUBLISH, 3).await;
 
         let _worker = stack.worker("--ack-wait 2s").await;
 
@@ -153,7 +153,7 @@ async fn headers_that_the_nats_client_cannot_parse_do_not_poison_the_stream() {
 #[tokio::test]
 async fn inline_events_that_find_no_memory_wait_in_nats() {
     let (stack, _worker) = Stack::running("--max-content 1MiB --memory-budget 1MiB").await;
-    let shops = Shops::open(&stack, 5, 1, || Spec::mood(Mood::Hold)).await;
+    let shops = Shops::open(&stack, 5, 1, || PodSpec::behavior(Behavior::Hold)).await;
     let event = json!({ "content": sized(1, 800 << 10) });
     for shop in &shops.shops {
         stack.send(&shop.site, event.clone()).await;
@@ -176,7 +176,7 @@ async fn inline_events_that_find_no_memory_wait_in_nats() {
 #[tokio::test]
 async fn a_decofile_whose_target_has_no_pods_makes_the_event_invalid() {
     let (stack, _worker) = Stack::running("").await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     site.create(json!({ "target": "tanstack-kv" })).await;
 
     let result = stack.dead(stack.publish(&site, 1).await, "InvalidEvent").await;
@@ -201,7 +201,7 @@ async fn an_event_that_just_fits_max_payload_gets_a_letter_that_can_be_replayed(
     stack.js("STREAM.PURGE.DECOCAST_PUBLISH", Value::Null).await;
     stack.cli("dlq replay 1 --wait").await.exits(0);
     assert!(pod.serves(content));
-    stack.holds("OBJ_decocast-letters", 0).await;
+    stack.until_count("OBJ_decocast-letters", 0).await;
 }
 
 #[tokio::test]
@@ -217,7 +217,7 @@ async fn objects_are_read_plain_or_gzipped_up_to_64_mib() {
     }
     stack.delivered(stack.publish_object(&site, format!("\u{feff}{}", content(5))).await).await;
     assert!(pod.serves(content(5)));
-    worker.reads("decocast_content_bytes", Some(0.0)).await;
+    worker.until_metric("decocast_content_bytes", Some(0.0)).await;
 }
 
 #[tokio::test]
@@ -276,9 +276,9 @@ async fn a_damaged_object_is_unavailable_and_one_that_arrives_late_is_delivered(
 async fn an_object_deleted_while_it_is_read_is_unavailable() {
     let (stack, _worker) = Stack::running("--max-content 2MiB --memory-budget 2MiB").await;
     let (first, second) = (stack.site("first").await, stack.site("second").await);
-    let (holder, pod) = (first.pod_with(Spec::mood(Mood::Hold)).await, second.pod().await);
+    let (holder, pod) = (first.pod_with(PodSpec::behavior(Behavior::Hold)).await, second.pod().await);
     stack.publish_object(&first, sized(1, 2 << 20)).await;
-    holder.is_sent(1).await;
+    holder.until_sent(1).await;
 
     // The worker has read the object's record, and waits for memory before it asks for the chunks.
     let name = stack.upload(sized(2, 2 << 20).as_bytes()).await;
@@ -303,19 +303,19 @@ async fn large_publishes_wait_for_memory_and_small_ones_pass_them() {
     let (mut pods, mut sequences) = (Vec::new(), Vec::new());
     for n in 0..6 {
         let site = stack.site(&format!("large{n}")).await;
-        pods.push(site.pod_with(Spec::mood(Mood::Hold)).await);
+        pods.push(site.pod_with(PodSpec::behavior(Behavior::Hold)).await);
         let content = sized(n, 4 << 20);
         sequences.push(
             stack.publish_object(&site, if n % 2 == 0 { content.into() } else { gzip(content.as_bytes()) }).await,
         );
     }
-    pods[0].is_sent(0).await;
+    pods[0].until_sent(0).await;
 
     stack.delivered(stack.publish(&stack.site("small").await, 1).await).await;
 
     assert_eq!(pods.iter().filter(|pod| !pod.requests().is_empty()).count(), 1);
     assert!(worker.metric("decocast_content_bytes").await.unwrap() <= f64::from(8 << 20));
-    pods.iter().for_each(|pod| pod.set(Mood::Healthy));
+    pods.iter().for_each(|pod| pod.set(Behavior::Healthy));
     pods[0].release();
     for sequence in sequences {
         stack.delivered(sequence).await;
@@ -326,7 +326,7 @@ async fn large_publishes_wait_for_memory_and_small_ones_pass_them() {
 #[tokio::test]
 async fn the_stored_copy_is_delivered_once_it_is_of_the_events_commit() {
     let (stack, _worker) = Stack::running("").await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     site.create(json!({ "github": { "commit": "new" } })).await;
     let pod = site.pod().await;
     let missing = stack.send(&site, json!({})).await;
@@ -348,7 +348,7 @@ async fn the_stored_copy_is_delivered_once_it_is_of_the_events_commit() {
 #[tokio::test]
 async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     let (stack, worker) = Stack::running("").await;
-    let shops = Shops::open(&stack, 3, 1, || Spec::mood(Mood::retry_after("2"))).await;
+    let shops = Shops::open(&stack, 3, 1, || PodSpec::behavior(Behavior::retry_after("2"))).await;
     let [stored, replaced, dropped] = [0, 1, 2].map(|shop| &shops.shops[shop].site);
     store_copy(stored, content(1).as_bytes()).await;
     let name = stack.upload(content(1).as_bytes()).await;
@@ -363,7 +363,7 @@ async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     let store = async_nats::jetstream::new(stack.client.clone()).get_object_store("decocast-content").await.unwrap();
     store.put(name.as_str(), &mut content(2).as_bytes()).await.unwrap();
     stack.js("STREAM.MSG.DELETE.DECOCAST_PUBLISH", json!({ "seq": 3 })).await;
-    shops.pods().for_each(|pod| pod.set(Mood::Healthy));
+    shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
     let _worker = stack.worker("").await;
 
     stack.superseded(1).await;
@@ -386,7 +386,7 @@ async fn a_stored_copy_at_a_url_is_checked_against_its_hash_size_and_deadline() 
         .route("/hung", axum::routing::get(std::future::pending::<()>));
     let _bucket = proxy::serve(bucket, routes).await;
     let publish = async |name: &str, path: &str, hashed: u64| {
-        let site = stack.unborn(name);
+        let site = stack.site_without_decofile(name);
         site.create(json!({ "target": "s3" })).await;
         let url = format!("http://{bucket}/{path}?signature={SECRET}");
         site.set_status(json!({ "s3URL": url, "contentHash": revision(content(hashed).as_bytes()) })).await;

@@ -9,23 +9,23 @@ use testbed::{stack::*, *};
 /// Leases and doubts that run out within a test.
 const QUICK: &str = "--ack-wait 2s --request-timeout 2s";
 
-fn slow() -> Spec {
-    Spec::mood(Mood::Slow(ms(60)))
+fn slow() -> PodSpec {
+    PodSpec::behavior(Behavior::Slow(ms(60)))
 }
 
 #[tokio::test]
 async fn fault_01_a_worker_is_killed_mid_post_under_load() {
-    let (stack, mut doomed) = Stack::running(QUICK).await;
+    let (stack, mut victim) = Stack::running(QUICK).await;
     let shops = Shops::open(&stack, 4, 2, slow).await;
     let held = &shops.shops[0].pods[0];
-    held.set(Mood::Hang);
+    held.set(Behavior::Hang);
 
     let _survivor = shops
         .during(&stack, ms(50), async {
-            held.is_sent(1).await;
+            held.until_sent(1).await;
             let survivor = stack.worker(QUICK).await;
-            doomed.kill();
-            held.set(Mood::Healthy);
+            victim.kill();
+            held.set(Behavior::Healthy);
             shops.more(40).await;
             survivor
         })
@@ -38,20 +38,20 @@ async fn fault_01_a_worker_is_killed_mid_post_under_load() {
 async fn fault_02_a_worker_dies_between_each_two_steps_of_finishing() {
     // The step that it never takes; whether the event has a pod; the letters and results stored by then.
     let steps = [
-        ("HPUB decocast.dead.", Some(Spec::tokenless()), (0, 0)),
-        ("HPUB decocast.result.", Some(Spec::tokenless()), (1, 0)),
-        ("PUB $JS.ACK.", Some(Spec::tokenless()), (1, 1)),
-        ("HPUB decocast.result.", Some(Spec::default()), (0, 0)),
-        ("PUB $JS.ACK.", Some(Spec::default()), (0, 1)),
+        ("HPUB decocast.dead.", Some(PodSpec::tokenless()), (0, 0)),
+        ("HPUB decocast.result.", Some(PodSpec::tokenless()), (1, 0)),
+        ("PUB $JS.ACK.", Some(PodSpec::tokenless()), (1, 1)),
+        ("HPUB decocast.result.", Some(PodSpec::default()), (0, 0)),
+        ("PUB $JS.ACK.", Some(PodSpec::default()), (0, 1)),
         ("HPUB decocast.dead.", None, (0, 0)),
         ("HPUB decocast.result.", None, (1, 0)),
         ("PUB $JS.ACK.", None, (1, 1)),
     ];
-    let die_before = async |(step, spec, stored): (&'static str, Option<Spec>, (u64, u64))| {
+    let die_before = async |(step, spec, stored): (&'static str, Option<PodSpec>, (u64, u64))| {
         let stack = Stack::new().await;
-        let tap = NatsTap::start(&stack.nats[0], step).await;
-        let mut doomed = stack.worker(&format!("--ack-wait 3s --decofile-wait 0s --nats {}", tap.url)).await;
-        let (site, mut pod) = (stack.unborn("acme"), None);
+        let nats_proxy = NatsProxy::start(&stack.nats[0], step).await;
+        let mut victim = stack.worker(&format!("--ack-wait 3s --decofile-wait 0s --nats {}", nats_proxy.url)).await;
+        let (site, mut pod) = (stack.site_without_decofile("acme"), None);
         let reason = spec.as_ref().map_or("DecofileNotFound", |it| {
             if it.token.is_some() { "NotificationSucceeded" } else { "MissingReloadToken" }
         });
@@ -61,8 +61,8 @@ async fn fault_02_a_worker_dies_between_each_two_steps_of_finishing() {
         }
 
         let sequence = stack.publish(&site, 1).await;
-        tap.has_cut().await;
-        doomed.kill();
+        nats_proxy.until_cut().await;
+        victim.kill();
         assert_eq!((stack.count(DEAD).await, stack.count(RESULT).await), stored, "before {step}");
         // The world changes, and a verdict that has been frozen must not.
         match &pod {
@@ -70,7 +70,7 @@ async fn fault_02_a_worker_dies_between_each_two_steps_of_finishing() {
             Some(_) => {}
             None => site.create(json!({})).await,
         }
-        let _heir = stack.worker(QUICK).await;
+        let _successor = stack.worker(QUICK).await;
 
         let result = stack.ended(sequence).await;
         stack.at_rest().await;
@@ -86,16 +86,16 @@ async fn fault_02_a_worker_dies_between_each_two_steps_of_finishing() {
 #[tokio::test]
 async fn fault_02_a_dead_letter_that_was_begun_survives_a_newer_publish() {
     let stack = Stack::new().await;
-    let tap = NatsTap::start(&stack.nats[0], "HPUB decocast.result.").await;
-    let mut doomed = stack.worker(&format!("--nats {}", tap.url)).await;
+    let nats_proxy = NatsProxy::start(&stack.nats[0], "HPUB decocast.result.").await;
+    let mut victim = stack.worker(&format!("--nats {}", nats_proxy.url)).await;
     let site = stack.site("acme").await;
-    let _pod = site.pod_with(Spec::tokenless()).await;
+    let _pod = site.pod_with(PodSpec::tokenless()).await;
     let first = stack.publish(&site, 1).await;
-    tap.has_cut().await;
-    doomed.kill();
-    drop(tap);
+    nats_proxy.until_cut().await;
+    victim.kill();
+    drop(nats_proxy);
 
-    let _heir = stack.worker("").await;
+    let _successor = stack.worker("").await;
     stack.publish(&site, 2).await;
 
     assert_eq!(stack.dead(first, "MissingReloadToken").await, stack.letters().await[0]["result"]);
@@ -105,7 +105,7 @@ async fn fault_02_a_dead_letter_that_was_begun_survives_a_newer_publish() {
 async fn fault_02_a_letter_is_taken_back_if_a_rival_has_ended_the_event_otherwise() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let _pod = site.pod_with(Spec::tokenless()).await;
+    let _pod = site.pod_with(PodSpec::tokenless()).await;
     let id = format!("final:eks:{}.1.0", stack.state("epoch").await[0]["epoch"]);
     stack
         .store(
@@ -126,18 +126,18 @@ async fn fault_02_a_letter_is_taken_back_if_a_rival_has_ended_the_event_otherwis
 async fn fault_03_a_frozen_worker_wakes_after_a_newer_publish() {
     let flags = "--ack-wait 2s --request-timeout 3s --fanout 1";
     let (stack, frozen) = Stack::running(flags).await;
-    let shops = Shops::open(&stack, 1, 3, || Spec::mood(Mood::Hold)).await;
+    let shops = Shops::open(&stack, 1, 3, || PodSpec::behavior(Behavior::Hold)).await;
     shops.round(&stack).await;
     let held = until("one pod is sent it", async || shops.pods().find(|pod| pod.received() == [1])).await;
     frozen.signal(Signal::STOP);
-    shops.pods().for_each(|pod| pod.set(Mood::Healthy));
+    shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
     let _other = stack.worker(flags).await;
     stack.delivered(shops.publish(&stack, 0).await).await;
 
     held.release();
     eventually("the old request lands", async || held.history().contains(&1)).await;
     frozen.signal(Signal::CONT);
-    frozen.logs("gave up a target's lease").await;
+    frozen.until_logged("gave up a target's lease").await;
 
     shops.verify(&stack, 0).await;
 }
@@ -164,19 +164,19 @@ async fn fault_04_a_rolling_update_waits_out_no_lease() {
 #[tokio::test]
 async fn fault_04_a_drain_lets_requests_finish_and_hands_on_those_that_do_not() {
     let (stack, mut worker) = Stack::running("--ack-wait 10m --drain-timeout 3s").await;
-    let shops = Shops::open(&stack, 2, 1, || Spec::mood(Mood::Hold)).await;
+    let shops = Shops::open(&stack, 2, 1, || PodSpec::behavior(Behavior::Hold)).await;
     let [prompt, hung] = [0, 1].map(|shop| &shops.shops[shop].pods[0]);
-    hung.set(Mood::Hang);
+    hung.set(Behavior::Hang);
     shops.round(&stack).await;
-    tokio::join!(prompt.is_sent(1), hung.is_sent(2));
+    tokio::join!(prompt.until_sent(1), hung.until_sent(2));
 
     worker.signal(Signal::TERM);
     eventually("it drains", async || worker.status("/readyz").await == 503).await;
     prompt.release();
     stack.delivered(1).await;
     assert_eq!(worker.exit_code().await, Some(0));
-    hung.set(Mood::Healthy);
-    let _heir = stack.worker("").await;
+    hung.set(Behavior::Healthy);
+    let _successor = stack.worker("").await;
 
     shops.verify(&stack, 0).await;
     assert_eq!(prompt.requests().len(), 1);
@@ -211,18 +211,18 @@ async fn fault_05_nats_restarts_and_is_then_wiped() {
 #[tokio::test]
 async fn fault_05_a_request_from_before_a_wipe_is_repaired_if_it_lands_late() {
     let (mut stack, worker) = Stack::running("--ack-wait 4s --request-timeout 6s").await;
-    let shops = Shops::open(&stack, 1, 1, || Spec::mood(Mood::Hold)).await;
+    let shops = Shops::open(&stack, 1, 1, || PodSpec::behavior(Behavior::Hold)).await;
     let pod = &shops.shops[0].pods[0];
     shops.round(&stack).await;
-    pod.is_sent(1).await;
+    pod.until_sent(1).await;
 
     stack.nats[0].wipe();
     stack.nats[0].resume().await;
-    worker.logs("gave up a target's lease").await;
+    worker.until_logged("gave up a target's lease").await;
     shops.forget();
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
     shops.round(&stack).await;
-    pod.gets(content(2)).await;
+    pod.until_serves(content(2)).await;
     pod.release();
 
     eventually("it has landed, and been repaired", async || pod.history().ends_with(&[1, 2])).await;
@@ -261,8 +261,8 @@ async fn fault_06_the_consumer_is_deleted_and_events_come_while_it_is_absent() {
 #[tokio::test]
 async fn fault_06_an_event_that_had_ended_is_not_run_again_by_a_new_consumer() {
     let (stack, _worker) = Stack::running("--decofile-wait 0s --ack-wait 2s").await;
-    let (blocked, late) = (stack.site("blocked").await, stack.unborn("late"));
-    let blocker = blocked.pod_with(Spec::mood(Mood::status(429))).await;
+    let (blocked, late) = (stack.site("blocked").await, stack.site_without_decofile("late"));
+    let blocker = blocked.pod_with(PodSpec::behavior(Behavior::status(429))).await;
     stack.progress(stack.publish(&blocked, 1).await, "DEFERRED", "RateLimited").await;
     stack.dead(stack.publish(&late, 2).await, "DecofileNotFound").await;
     late.create(json!({})).await;
@@ -270,7 +270,7 @@ async fn fault_06_an_event_that_had_ended_is_not_run_again_by_a_new_consumer() {
     eventually("its note is gone", async || stack.state("note.>").await.is_empty()).await;
 
     stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await;
-    blocker.set(Mood::Healthy);
+    blocker.set(Behavior::Healthy);
     stack.at_rest().await;
 
     stack.accounts_for([1, 2]).await;
@@ -317,7 +317,7 @@ async fn fault_07_a_consumer_that_has_lost_its_quorum_for_good_is_replaced() {
 
     let worker = Worker::spawn(&mut stack.run("--replicas 3"));
 
-    worker.logs("replacing the cluster's consumer").await;
+    worker.until_logged("replacing the cluster's consumer").await;
     stack.delivered(sequence).await;
 }
 
@@ -326,9 +326,10 @@ async fn fault_08_the_api_server_is_down_hangs_refuses_or_throttles() {
     let stack = Stack::new().await;
     let mut proxy = KubeProxy::start(&stack).await;
     let _worker = stack.worker(&format!("--kube-timeout 2s {}", proxy.flag())).await;
-    let shops = Shops::open(&stack, 1, 2, Spec::default).await;
-    let faults = [None, Some(("", Fault::Hang)), Some(("", Fault::Status(403))), Some(("", Fault::Status(429)))];
-    let on_pods = [403, 404, 500].map(|status| Some(("/pods?", Fault::Status(status))));
+    let shops = Shops::open(&stack, 1, 2, PodSpec::default).await;
+    let faults =
+        [None, Some(("", KubeFault::Hang)), Some(("", KubeFault::Status(403))), Some(("", KubeFault::Status(429)))];
+    let on_pods = [403, 404, 500].map(|status| Some(("/pods?", KubeFault::Status(status))));
     for fault in faults.into_iter().chain(on_pods) {
         match fault.clone() {
             Some((matching, fault)) => proxy.fail(matching, fault),
@@ -336,7 +337,7 @@ async fn fault_08_the_api_server_is_down_hangs_refuses_or_throttles() {
         }
         let sequence = shops.publish(&stack, 0).await;
         match &fault {
-            Some((_, Fault::Status(429))) => stack.progress(sequence, "DEFERRED", "RateLimited").await,
+            Some((_, KubeFault::Status(429))) => stack.progress(sequence, "DEFERRED", "RateLimited").await,
             _ => stack.progress(sequence, "RETRYING", "KubernetesUnavailable").await,
         };
         match fault {
@@ -355,7 +356,7 @@ async fn fault_08_a_failed_service_lookup_is_never_no_pods_and_ends_in_a_letter(
     let stack = Stack::new().await;
     let proxy = KubeProxy::start(&stack).await;
     let _worker = stack.worker(&format!("--give-up-after 1s {}", proxy.flag())).await;
-    proxy.fail("/services?", Fault::Status(403));
+    proxy.fail("/services?", KubeFault::Status(403));
 
     let result = stack.dead(stack.publish(&stack.site("acme").await, 1).await, "KubernetesUnavailable").await;
 
@@ -365,20 +366,21 @@ async fn fault_08_a_failed_service_lookup_is_never_no_pods_and_ends_in_a_letter(
 #[tokio::test]
 async fn fault_09_a_hung_pod_and_hundreds_of_rate_limited_sites_delay_nobody() {
     let (stack, _worker) = Stack::running("--concurrency 8 --request-timeout 10m").await;
-    let limited = Shops::open(&stack, 200, 1, || Spec::mood(Mood::retry_after("300"))).await;
+    let limited = Shops::open(&stack, 200, 1, || PodSpec::behavior(Behavior::retry_after("300"))).await;
     limited.round(&stack).await;
     eventually("all are deferred", async || stack.results(|it| it["reason"] == "RateLimited").await.len() == 200).await;
     let site = stack.site("acme").await;
-    let (hung, siblings) = (site.pod_with(Spec::mood(Mood::Hold)).await, site.pods(3, Spec::default).await);
+    let (hung, siblings) =
+        (site.pod_with(PodSpec::behavior(Behavior::Hold)).await, site.pods(3, PodSpec::default).await);
 
     let mut sequences = Vec::new();
     for n in [1, 2] {
         sequences.push(stack.publish(&site, n).await);
-        futures::future::join_all(siblings.iter().map(|pod| pod.gets(content(n)))).await;
+        futures::future::join_all(siblings.iter().map(|pod| pod.until_serves(content(n)))).await;
     }
 
     assert_eq!(hung.received(), [1], "one request in flight at most");
-    hung.set(Mood::Healthy);
+    hung.set(Behavior::Healthy);
     hung.release();
     stack.superseded(sequences[0]).await;
     stack.delivered(sequences[1]).await;
@@ -389,13 +391,13 @@ async fn fault_09_a_hung_pod_and_hundreds_of_rate_limited_sites_delay_nobody() {
 #[tokio::test]
 async fn fault_10_a_request_that_timed_out_lands_after_newer_content() {
     let (stack, _worker) = Stack::running("--request-timeout 3s --retry-delay 1m").await;
-    let shops = Shops::open(&stack, 1, 2, Spec::default).await;
+    let shops = Shops::open(&stack, 1, 2, PodSpec::default).await;
     let [late, prompt] = &shops.shops[0].pods[..] else { unreachable!() };
-    late.set(Mood::Hold);
+    late.set(Behavior::Hold);
     stack.progress(shops.publish(&stack, 0).await, "RETRYING", "NotificationFailed").await;
-    late.set(Mood::Healthy);
+    late.set(Behavior::Healthy);
     shops.round(&stack).await;
-    late.gets(content(2)).await;
+    late.until_serves(content(2)).await;
 
     late.release();
 
@@ -407,17 +409,17 @@ async fn fault_10_a_request_that_timed_out_lands_after_newer_content() {
 async fn fault_11_pods_are_deleted_restarted_or_their_address_reused_between_attempts() {
     let (stack, _worker) = Stack::running("--rate-limit-delay 2s").await;
     let (site, other) = (stack.site("acme").await, stack.site("other").await);
-    let (restarted, mut replaced) = (site.pod().await, site.pod_with(Spec::mood(Mood::status(429))).await);
-    let waiting = site.pod_with(Spec::mood(Mood::status(429))).await;
+    let (restarted, mut replaced) = (site.pod().await, site.pod_with(PodSpec::behavior(Behavior::status(429))).await);
+    let waiting = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
     let sequence = stack.publish(&site, 1).await;
     stack.progress(sequence, "DEFERRED", "RateLimited").await;
 
     replaced.delete().await;
     replaced.server.stop().await;
-    let stranger = other.pod_with(Spec { address: Some(replaced.address), ..Spec::default() }).await;
+    let stranger = other.pod_with(PodSpec { address: Some(replaced.address), ..PodSpec::default() }).await;
     restarted.restart().await;
     let newcomer = site.pod().await;
-    waiting.set(Mood::Healthy);
+    waiting.set(Behavior::Healthy);
 
     assert_eq!(stack.delivered(sequence).await["message"], "delivered to 3 pods");
     assert!([restarted, newcomer, waiting].iter().all(|pod| pod.serves(content(1))));
@@ -428,12 +430,12 @@ async fn fault_11_pods_are_deleted_restarted_or_their_address_reused_between_att
 async fn fault_11_a_retry_lists_the_pods_again_even_when_the_watch_has_seen_nothing() {
     let stack = Stack::new().await;
     let proxy = KubeProxy::start(&stack).await;
-    proxy.fail("watch=true", Fault::Hang);
+    proxy.fail("watch=true", KubeFault::Hang);
     let _worker = stack.worker(&format!("--request-timeout 1500ms --retry-delay 10ms {}", proxy.flag())).await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::Hang)).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Hang)).await;
     let sequence = stack.publish(&site, 1).await;
-    pod.is_sent(1).await;
+    pod.until_sent(1).await;
 
     pod.delete().await;
 
@@ -444,7 +446,7 @@ async fn fault_11_a_retry_lists_the_pods_again_even_when_the_watch_has_seen_noth
 #[tokio::test]
 async fn fault_12_the_decofile_arrives_late_and_names_the_commit_later_still() {
     let (stack, _worker) = Stack::running("--retry-delay 4m").await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     let pod = site.pod().await;
 
     let sequence = stack.send(&site, json!({ "commit": "new", "content": content(1) })).await;
@@ -462,10 +464,10 @@ async fn fault_12_the_decofile_arrives_late_and_names_the_commit_later_still() {
 #[tokio::test]
 async fn fault_12_a_decofile_that_never_comes_or_never_matches_ends_in_a_letter() {
     let (stack, _worker) = Stack::running("--decofile-wait 1s").await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     site.create(json!({ "github": { "commit": "old" } })).await;
 
-    let absent = stack.publish(&stack.unborn("absent"), 1).await;
+    let absent = stack.publish(&stack.site_without_decofile("absent"), 1).await;
     let mismatched = stack.send(&site, json!({ "commit": "new", "content": content(1) })).await;
 
     stack.dead(absent, "DecofileNotFound").await;
@@ -477,9 +479,9 @@ async fn fault_12_a_decofile_that_never_comes_or_never_matches_ends_in_a_letter(
 async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recreated() {
     let (stack, _worker) = Stack::running("--rate-limit-delay 4m").await;
     for change in ["commit", "generation", "deleted", "recreated"] {
-        let site = stack.unborn(change);
+        let site = stack.site_without_decofile(change);
         site.create(json!({ "github": { "commit": "one" } })).await;
-        let pod = site.pod_with(Spec::mood(Mood::status(429))).await;
+        let pod = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
         let commit = if change == "generation" { "" } else { "one" };
         let sequence = stack.send(&site, json!({ "commit": commit, "content": content(1) })).await;
         stack.progress(sequence, "DEFERRED", "RateLimited").await;
@@ -501,14 +503,14 @@ async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recre
 #[tokio::test]
 async fn fault_12_a_change_that_keeps_the_commit_is_not_moving_on() {
     let (stack, _worker) = Stack::running("").await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     site.create(json!({ "github": { "commit": "one" } })).await;
-    let pod = site.pod_with(Spec::mood(Mood::status(429))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
     let sequence = stack.send(&site, json!({ "commit": "one", "content": content(1) })).await;
     stack.progress(sequence, "DEFERRED", "RateLimited").await;
 
     site.set_spec(json!({ "github": { "path": "elsewhere" } })).await;
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
 
     stack.delivered(sequence).await;
     assert_eq!(site.condition().await["observedGeneration"], 2);

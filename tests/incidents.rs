@@ -10,7 +10,7 @@ use testbed::{site::VARIABLE, *};
 async fn sixteen_pods_without_a_token_are_diagnosed_by_probes_and_the_healthy_one_is_served() {
     let (stack, worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let (tokenless, healthy) = (site.pods(16, Spec::tokenless).await, site.pod().await);
+    let (tokenless, healthy) = (site.pods(16, PodSpec::tokenless).await, site.pod().await);
     let content = sized(1, 4 << 20);
 
     let result = stack.dead(stack.publish_object(&site, &content).await, "MissingReloadToken").await;
@@ -37,16 +37,16 @@ async fn sixteen_pods_without_a_token_are_diagnosed_by_probes_and_the_healthy_on
     assert_eq!(letters.len(), 1);
     assert_eq!(letters[0]["redeploy"], json!([{ "service": "acme-site", "revision": "acme-site-00001" }]));
     assert_eq!(letters[0]["result"], result);
-    worker.reads(r#"decocast_dead_letters{reason="MissingReloadToken"}"#, Some(1.0)).await;
+    worker.until_metric(r#"decocast_dead_letters{reason="MissingReloadToken"}"#, Some(1.0)).await;
 }
 
 #[tokio::test]
 async fn pods_are_found_through_a_service_that_alone_has_the_label() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    site.deploy(&Spec::default(), false).await;
-    let earlier = site.pod_with(Spec::default().unlabelled()).await;
-    let latest = Spec { revision: 2, ..Spec::tokenless() }.unlabelled();
+    site.deploy(&PodSpec::default(), false).await;
+    let earlier = site.pod_with(PodSpec::default().unlabelled()).await;
+    let latest = PodSpec { revision: 2, ..PodSpec::tokenless() }.unlabelled();
     site.deploy(&latest, false).await;
     let _pods = site.pods(2, || latest.clone()).await;
 
@@ -67,15 +67,18 @@ async fn without_both_halves_of_the_evidence_it_is_an_ordinary_failure() {
     };
     let cases = [
         (
-            Spec { env: Some(json!([{ "name": VARIABLE, "value": "s3cret-other" }])), ..Spec::default() },
+            PodSpec { env: Some(json!([{ "name": VARIABLE, "value": "s3cret-other" }])), ..PodSpec::default() },
             "TokenRejected",
         ),
-        (Spec { env: Some(in_secret), ..Spec::default() }, "TokenUnreadable"),
-        (Spec { env: Some(json!([])), edit: imported, ..Spec::default() }, "TokenUnreadable"),
-        (Spec { env: Some(json!([{ "name": VARIABLE, "value": "$(OTHER)" }])), ..Spec::default() }, "TokenUnreadable"),
-        (Spec { mood: Mood::status(403), ..Spec::tokenless() }, "Rejected"),
-        (Spec { mood: Mood::status(500), ..Spec::tokenless() }, "ServerError"),
-        (Spec { mood: Mood::Reset, ..Spec::tokenless() }, "ConnectionBroken"),
+        (PodSpec { env: Some(in_secret), ..PodSpec::default() }, "TokenUnreadable"),
+        (PodSpec { env: Some(json!([])), edit: imported, ..PodSpec::default() }, "TokenUnreadable"),
+        (
+            PodSpec { env: Some(json!([{ "name": VARIABLE, "value": "$(OTHER)" }])), ..PodSpec::default() },
+            "TokenUnreadable",
+        ),
+        (PodSpec { behavior: Behavior::status(403), ..PodSpec::tokenless() }, "Rejected"),
+        (PodSpec { behavior: Behavior::status(500), ..PodSpec::tokenless() }, "ServerError"),
+        (PodSpec { behavior: Behavior::Reset, ..PodSpec::tokenless() }, "ConnectionBroken"),
     ];
     for (index, (spec, cause)) in cases.into_iter().enumerate() {
         let site = stack.site(&format!("case{index}")).await;
@@ -90,7 +93,7 @@ async fn without_both_halves_of_the_evidence_it_is_an_ordinary_failure() {
 async fn an_old_runtime_without_a_token_lets_us_in_after_a_probe() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec { token: Some(String::new()), ..Spec::default() }).await;
+    let pod = site.pod_with(PodSpec { token: Some(String::new()), ..PodSpec::default() }).await;
 
     stack.delivered(stack.publish(&site, 1).await).await;
 
@@ -103,14 +106,14 @@ async fn an_old_runtime_without_a_token_lets_us_in_after_a_probe() {
 #[tokio::test]
 async fn a_429_leaves_the_resource_as_it_was_whether_true_or_false() {
     let (stack, worker) = Stack::running("").await;
-    for (name, before) in [("true", Mood::Healthy), ("false", Mood::status(404))] {
+    for (name, before) in [("true", Behavior::Healthy), ("false", Behavior::status(404))] {
         let site = stack.site(name).await;
-        let pod = site.pod_with(Spec::mood(before)).await;
+        let pod = site.pod_with(PodSpec::behavior(before)).await;
         stack.ended(stack.publish(&site, 1).await).await;
         let resource = site.resource().await;
         let counted = worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap();
 
-        pod.set(Mood::status(429));
+        pod.set(Behavior::status(429));
         let sequence = stack.publish(&site, 2).await;
         let deferred = stack.progress(sequence, "DEFERRED", "RateLimited").await;
         eventually("it has been tried again", async || pod.requests().len() >= 4).await;
@@ -118,9 +121,9 @@ async fn a_429_leaves_the_resource_as_it_was_whether_true_or_false() {
         assert_eq!(deferred["pods"][0]["state"], "POD_STATE_RATE_LIMITED");
         assert_eq!(site.resource().await, resource);
         assert!(worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap() >= counted + 2.0);
-        pod.set(Mood::Healthy);
+        pod.set(Behavior::Healthy);
         stack.delivered(sequence).await;
-        assert!(site.names(&content(2)).await);
+        assert!(site.is_true_for(&content(2)).await);
         assert_eq!(stack.results_of(sequence).await.len(), 2, "progress is sent only when something changes");
     }
 }
@@ -129,15 +132,17 @@ async fn a_429_leaves_the_resource_as_it_was_whether_true_or_false() {
 async fn a_429_that_breaks_an_upload_is_found_by_the_probe() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let pods =
-        [site.pod_with(Spec::mood(Mood::BreakUploads(429))).await, site.pod_with(Spec::mood(Mood::status(429))).await];
+    let pods = [
+        site.pod_with(PodSpec::behavior(Behavior::BreakUploads(429))).await,
+        site.pod_with(PodSpec::behavior(Behavior::status(429))).await,
+    ];
     let (resource, content) = (site.resource().await, sized(1, 8 << 20));
 
     let sequence = stack.publish_object(&site, &content).await;
     stack.progress(sequence, "DEFERRED", "RateLimited").await;
 
     assert_eq!(site.resource().await, resource);
-    pods.iter().for_each(|pod| pod.set(Mood::Healthy));
+    pods.iter().for_each(|pod| pod.set(Behavior::Healthy));
     stack.delivered(sequence).await;
     assert!(pods.iter().all(|pod| pod.serves(&content)));
 }
@@ -148,14 +153,14 @@ async fn a_deferral_lasts_20_seconds_or_as_retry_after_says() {
     let _worker = Worker::start(stack.run("").env_remove("DECOCAST_RATE_LIMIT_DELAY")).await;
     let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(200));
     let cases = [
-        (Mood::retry_after(&date), 170..=210),
-        (Mood::status(429), 20..=30),
-        (Mood::retry_after("90"), 90..=100),
-        (Mood::retry_after("86400"), 300..=310),
+        (Behavior::retry_after(&date), 170..=210),
+        (Behavior::status(429), 20..=30),
+        (Behavior::retry_after("90"), 90..=100),
+        (Behavior::retry_after("86400"), 300..=310),
     ];
-    for (index, (mood, seconds)) in cases.into_iter().enumerate() {
+    for (index, (behavior, seconds)) in cases.into_iter().enumerate() {
         let site = stack.site(&format!("case{index}")).await;
-        let pod = site.pod_with(Spec::mood(mood)).await;
+        let pod = site.pod_with(PodSpec::behavior(behavior)).await;
         let result = stack.progress(stack.publish(&site, 1).await, "DEFERRED", "RateLimited").await;
         let waits =
             time(&result["nextAttemptAt"]).duration_since(time(&result["publishedAt"])).as_secs_f64().round() as u64;
@@ -173,7 +178,7 @@ async fn a_429_from_kubernetes_defers_at_each_step_and_writes_nothing() {
     let pod = site.pod().await;
     for (n, step) in (1..).zip(["/decofiles/acme", "/pods?", "PATCH"]) {
         let resource = site.resource().await;
-        proxy.fail(step, Fault::RetryAfter(1));
+        proxy.fail(step, KubeFault::RetryAfter(1));
         let sequence = stack.publish(&site, n).await;
         let result = stack.progress(sequence, "DEFERRED", "RateLimited").await;
 
@@ -190,8 +195,10 @@ async fn a_429_from_kubernetes_defers_at_each_step_and_writes_nothing() {
 async fn a_429_does_not_hide_another_pods_failure() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let _pods =
-        [site.pod_with(Spec::mood(Mood::status(429))).await, site.pod_with(Spec::mood(Mood::status(500))).await];
+    let _pods = [
+        site.pod_with(PodSpec::behavior(Behavior::status(429))).await,
+        site.pod_with(PodSpec::behavior(Behavior::status(500))).await,
+    ];
 
     stack.progress(stack.publish(&site, 1).await, "RETRYING", "NotificationFailed").await;
 
@@ -203,7 +210,7 @@ async fn a_429_does_not_hide_another_pods_failure() {
 async fn an_event_that_is_rate_limited_to_the_end_is_dead_lettered_without_a_condition() {
     let (stack, _worker) = Stack::running("--give-up-after 1s").await;
     let site = stack.site("acme").await;
-    let _pod = site.pod_with(Spec::mood(Mood::retry_after("200"))).await;
+    let _pod = site.pod_with(PodSpec::behavior(Behavior::retry_after("200"))).await;
 
     stack.dead(stack.publish(&site, 1).await, "RateLimited").await;
 
@@ -214,24 +221,24 @@ async fn an_event_that_is_rate_limited_to_the_end_is_dead_lettered_without_a_con
 async fn the_gauge_is_back_after_a_restart_while_everything_is_rate_limited() {
     let (stack, worker) = Stack::running("").await;
     let (good, bad) = (stack.site("good").await, stack.site("bad").await);
-    let pods = [good.pod().await, bad.pod_with(Spec::tokenless()).await];
+    let pods = [good.pod().await, bad.pod_with(PodSpec::tokenless()).await];
     for site in [&good, &bad] {
         stack.ended(stack.publish(site, 1).await).await;
     }
     worker.stop().await;
-    pods.iter().for_each(|pod| pod.set(Mood::status(429)));
+    pods.iter().for_each(|pod| pod.set(Behavior::status(429)));
     let proxy = KubeProxy::start(&stack).await;
-    proxy.fail("", Fault::Status(429));
+    proxy.fail("", KubeFault::Status(429));
     let gauge =
         |site: &Site| format!(r#"decocast_pods_notified{{namespace="{}",decofile="{}"}}"#, site.namespace, site.name);
 
     let worker = stack.worker(&proxy.flag()).await;
     stack.progress(stack.publish(&good, 2).await, "DEFERRED", "RateLimited").await;
 
-    worker.reads(&gauge(&good), Some(1.0)).await;
-    worker.reads(&gauge(&bad), Some(0.0)).await;
+    worker.until_metric(&gauge(&good), Some(1.0)).await;
+    worker.until_metric(&gauge(&bad), Some(0.0)).await;
     proxy.heal();
     bad.delete().await;
-    worker.reads(&gauge(&bad), None).await;
+    worker.until_metric(&gauge(&bad), None).await;
     assert_eq!(worker.metric(&gauge(&good)).await, Some(1.0));
 }

@@ -8,13 +8,13 @@ use testbed::{stack::*, *};
 async fn a_burst_to_a_slow_site_costs_a_few_requests_and_gives_every_result() {
     let (stack, _first) = Stack::running("").await;
     let _second = stack.worker("").await;
-    let shops = Shops::open(&stack, 1, 3, || Spec::mood(Mood::Hold)).await;
+    let shops = Shops::open(&stack, 1, 3, || PodSpec::behavior(Behavior::Hold)).await;
 
     for _ in 0..100 {
         shops.round(&stack).await;
     }
     eventually("all but the last have ended", async || stack.results(is_final).await.len() == 99).await;
-    shops.pods().for_each(|pod| pod.set(Mood::Slow(ms(300))));
+    shops.pods().for_each(|pod| pod.set(Behavior::Slow(ms(300))));
     shops.pods().for_each(|pod| pod.release());
 
     shops.verify(&stack, 0).await;
@@ -30,12 +30,12 @@ async fn content_a_b_a_ends_on_a() {
     let pod = site.pod().await;
     stack.delivered(stack.publish(&site, 1).await).await;
 
-    pod.set(Mood::Hold);
+    pod.set(Behavior::Hold);
     stack.publish(&site, 2).await;
-    pod.is_sent(2).await;
+    pod.until_sent(2).await;
     let last = stack.publish(&site, 1).await;
     stack.superseded(2).await;
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
     pod.release();
 
     stack.delivered(last).await;
@@ -46,7 +46,7 @@ async fn content_a_b_a_ends_on_a() {
 async fn a_newer_event_that_is_invalid_or_unavailable_does_not_cancel_an_older_one() {
     let (stack, _worker) = Stack::running("--retry-delay 4m").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::status(429))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
     let valid = stack.publish(&site, 1).await;
     stack.progress(valid, "DEFERRED", "RateLimited").await;
 
@@ -54,7 +54,7 @@ async fn a_newer_event_that_is_invalid_or_unavailable_does_not_cancel_an_older_o
     let unavailable = stack.send(&site, json!({ "object": "missing" })).await;
     stack.progress(unavailable, "RETRYING", "ContentUnavailable").await;
     let condition = site.condition().await;
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
 
     stack.delivered(valid).await;
     assert!(pod.serves(content(1)));
@@ -66,19 +66,20 @@ async fn a_newer_event_that_is_invalid_or_unavailable_does_not_cancel_an_older_o
 #[tokio::test]
 async fn a_failing_pod_stays_visible_under_publishes_that_supersede_each_other() {
     let (stack, _worker) = Stack::running("--request-timeout 2s").await;
-    let shops = Shops::open(&stack, 2, 2, Spec::default).await;
+    let shops = Shops::open(&stack, 2, 2, PodSpec::default).await;
     shops.round(&stack).await;
     shops.verify(&stack, 0).await;
-    shops.shops[0].pods[0].set(Mood::status(500));
-    shops.shops[1].pods[0].set(Mood::Hang);
+    shops.shops[0].pods[0].set(Behavior::status(500));
+    shops.shops[1].pods[0].set(Behavior::Hang);
 
-    let visible =
-        futures::future::join_all(shops.shops.iter().map(|shop| shop.site.says("False", "NotificationFailed")));
+    let visible = futures::future::join_all(
+        shops.shops.iter().map(|shop| shop.site.until_condition("False", "NotificationFailed")),
+    );
     for (condition, shop) in shops.during(&stack, ms(40), visible).await.iter().zip(&shops.shops) {
         assert!(text(&condition["message"]).contains(&shop.pods[0].name), "{condition}");
     }
 
-    shops.pods().for_each(|pod| pod.set(Mood::Healthy));
+    shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
     shops.verify(&stack, 0).await;
 }
 
@@ -95,11 +96,11 @@ async fn skewed_worker_clocks_break_no_lease_and_no_deadline() {
         .each_ref()
         .map(|worker| worker.log().split_whitespace().next().unwrap().parse::<jiff::Timestamp>().unwrap());
     assert!(clocks[1].duration_since(clocks[0]).as_hours() >= 5, "the clocks are skewed");
-    let shops = Shops::open(&stack, 2, 1, || Spec::mood(Mood::Slow(ms(5000)))).await;
-    shops.shops[1].pods[0].set(Mood::status(503));
+    let shops = Shops::open(&stack, 2, 1, || PodSpec::behavior(Behavior::Slow(ms(5000)))).await;
+    shops.shops[1].pods[0].set(Behavior::status(503));
 
-    shops.during(&stack, ms(200), shops.shops[0].pods[0].gets(content(1))).await;
-    shops.pods().for_each(|pod| pod.set(Mood::Healthy));
+    shops.during(&stack, ms(200), shops.shops[0].pods[0].until_serves(content(1))).await;
+    shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
 
     shops.verify(&stack, 0).await;
     assert!(shops.pods().all(|pod| pod.log(|log| log.most_in_flight) == 1));
@@ -109,15 +110,15 @@ async fn skewed_worker_clocks_break_no_lease_and_no_deadline() {
 #[tokio::test]
 async fn retries_and_their_deadline_outlive_every_worker() {
     let (stack, mut worker) = Stack::running("--give-up-after 4s --retry-delay 2s --ack-wait 2s").await;
-    let shops = Shops::open(&stack, 2, 1, || Spec::mood(Mood::status(503))).await;
+    let shops = Shops::open(&stack, 2, 1, || PodSpec::behavior(Behavior::status(503))).await;
     shops.round(&stack).await;
     for sequence in [1, 2] {
         stack.progress(sequence, "RETRYING", "NotificationFailed").await;
     }
 
     worker.kill();
-    shops.shops[0].pods[0].set(Mood::Healthy);
-    let _heir = stack.worker("--give-up-after 1h --ack-wait 2s").await;
+    shops.shops[0].pods[0].set(Behavior::Healthy);
+    let _successor = stack.worker("--give-up-after 1h --ack-wait 2s").await;
 
     stack.delivered(1).await;
     stack.dead(2, "NotificationFailed").await;
@@ -134,17 +135,17 @@ async fn late_pods_are_sent_the_newest_content_and_may_change_the_condition_but_
     stack.at_rest().await;
 
     let started = site.pod().await;
-    started.gets(content(1)).await;
+    started.until_serves(content(1)).await;
     started.restart().await;
-    started.gets(content(1)).await;
+    started.until_serves(content(1)).await;
     stack.at_rest().await;
     proxy.down().await;
     let unseen = site.pod().await;
     proxy.up().await;
-    unseen.gets(content(1)).await;
-    let _tokenless = site.pod_with(Spec::tokenless()).await;
+    unseen.until_serves(content(1)).await;
+    let _tokenless = site.pod_with(PodSpec::tokenless()).await;
 
-    site.says("False", "MissingReloadToken").await;
+    site.until_condition("False", "MissingReloadToken").await;
     stack.at_rest().await;
     assert_eq!((stack.results_of(sequence).await.len(), stack.count(DEAD).await, started.requests().len()), (1, 0, 2));
 }
@@ -153,18 +154,18 @@ async fn late_pods_are_sent_the_newest_content_and_may_change_the_condition_but_
 async fn watches_that_have_expired_list_again_and_find_what_they_missed() {
     let stack = Stack::new().await;
     let proxy = KubeProxy::start(&stack).await;
-    proxy.fail("watch=true", Fault::Expired);
+    proxy.fail("watch=true", KubeFault::Expired);
     let _worker = stack.worker(&proxy.flag()).await;
-    let (site, doomed) = (stack.site("acme").await, stack.site("doomed").await);
-    let _tokenless = doomed.pod_with(Spec::tokenless()).await;
+    let (site, deleted) = (stack.site("acme").await, stack.site("deleted").await);
+    let _tokenless = deleted.pod_with(PodSpec::tokenless()).await;
     stack.delivered(stack.publish(&site, 1).await).await;
-    stack.dead(stack.publish(&doomed, 1).await, "MissingReloadToken").await;
+    stack.dead(stack.publish(&deleted, 1).await, "MissingReloadToken").await;
 
     let late = site.pod().await;
-    doomed.delete().await;
+    deleted.delete().await;
 
-    late.gets(content(1)).await;
-    stack.holds(DEAD, 0).await;
+    late.until_serves(content(1)).await;
+    stack.until_count(DEAD, 0).await;
 }
 
 #[tokio::test]
@@ -180,7 +181,7 @@ async fn catch_up_ends_with_its_time_and_when_the_decofile_moves_on() {
     sites[1].set_spec(json!({ "inline": { "value": { "other": {} } } })).await;
 
     let pods = [sites[0].pod().await, sites[1].pod().await, sites[2].pod().await];
-    pods[2].gets(content(1)).await;
+    pods[2].until_serves(content(1)).await;
     eventually("it has moved on", async || {
         stack.state(&format!("target.eks.{}", sites[1].tokens())).await[0]["head"]["stage"] == "Retired"
     })
@@ -219,7 +220,7 @@ async fn clusters_join_from_new_events_come_back_and_do_not_disturb_each_other()
     stack.delivered(stack.publish(&site, 3).await).await;
     let _worker = stack.worker(&gke).await;
     assert_eq!(answers(3, 2).await.len(), 2);
-    far.set(Mood::status(404));
+    far.set(Behavior::status(404));
     assert_eq!(
         answers(stack.publish(&site, 4).await, 2).await,
         ["eks NotificationSucceeded", "gke NotificationFailed"]
@@ -255,10 +256,10 @@ async fn nats_2_9_delivers_but_is_refused_replicas() {
 
     let _worker = stack.worker("").await;
     let site = stack.site("acme").await;
-    let (pod, content) = (site.pod_with(Spec::mood(Mood::status(404))).await, sized(1, 5 << 20));
+    let (pod, content) = (site.pod_with(PodSpec::behavior(Behavior::status(404))).await, sized(1, 5 << 20));
     stack.file("site.json", &content);
     stack.cli(&format!("publish {} site.json --wait", site.target())).await.exits(1);
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
     stack.cli("dlq replay --all --yes --wait").await.exits(0);
     stack.cli("status").await.exits(0).says("1 replay 1");
     assert!(pod.serves(content));
@@ -267,9 +268,9 @@ async fn nats_2_9_delivers_but_is_refused_replicas() {
 #[tokio::test]
 async fn the_state_of_finished_events_and_deleted_decofiles_goes_away() {
     let (stack, worker) = Stack::running("--decofile-wait 1s --ack-wait 2s").await;
-    let shops = Shops::open(&stack, 3, 1, Spec::default).await;
+    let shops = Shops::open(&stack, 3, 1, PodSpec::default).await;
     shops.round(&stack).await;
-    stack.dead(stack.publish(&stack.unborn("never"), 1).await, "DecofileNotFound").await;
+    stack.dead(stack.publish(&stack.site_without_decofile("never"), 1).await, "DecofileNotFound").await;
     shops.verify(&stack, 0).await;
 
     shops.shops[0].site.delete().await;
@@ -279,7 +280,7 @@ async fn the_state_of_finished_events_and_deleted_decofiles_goes_away() {
     let _worker = stack.worker("--decofile-wait 1s --ack-wait 2s").await;
 
     // The epoch, the clock, the checkpoint and the one site that is left.
-    stack.holds(STATE, 4).await;
+    stack.until_count(STATE, 4).await;
     assert_eq!(stack.count(DEAD).await, 1, "a letter that never met a Decofile stays");
 }
 
@@ -287,10 +288,10 @@ async fn the_state_of_finished_events_and_deleted_decofiles_goes_away() {
 async fn a_lost_or_damaged_record_does_not_stop_a_site_or_roll_it_back() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::status(404))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::status(404))).await;
     stack.dead(stack.publish(&site, 1).await, "NotificationFailed").await;
     let letter = stack.messages(DEAD, ">", 0).await.remove(0);
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
     stack.delivered(stack.publish(&site, 2).await).await;
     stack.at_rest().await;
 
@@ -309,7 +310,7 @@ async fn open_sockets_stay_within_the_file_limit() {
     let mut limited = process::isolated("sh");
     limited.args(["-c", r#"ulimit -n 200 && exec "$0" run"#]).arg(run.get_program());
     let worker = Worker::start(limited.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))))).await;
-    let shops = Shops::open(&stack, 3, 100, || Spec::mood(Mood::Slow(ms(100)))).await;
+    let shops = Shops::open(&stack, 3, 100, || PodSpec::behavior(Behavior::Slow(ms(100)))).await;
 
     shops.round(&stack).await;
 
@@ -321,16 +322,16 @@ async fn open_sockets_stay_within_the_file_limit() {
 async fn the_backlog_gauge_counts_events_without_a_final_result() {
     let (stack, worker) = Stack::running("--ack-wait 2s").await;
     let site = stack.site("acme").await;
-    let pod = site.pod_with(Spec::mood(Mood::status(429))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
 
     stack.publish(&site, 1).await;
-    worker.reads("decocast_backlog", Some(1.0)).await;
+    worker.until_metric("decocast_backlog", Some(1.0)).await;
     let deliveries = async || {
         stack.js("CONSUMER.INFO.DECOCAST_PUBLISH.decocast-eks", Value::Null).await["delivered"]["consumer_seq"].as_u64()
     };
     eventually("the event has come again", async || deliveries().await > Some(1)).await;
     assert_eq!(stack.backlog("eks").await, Some(1));
-    pod.set(Mood::Healthy);
+    pod.set(Behavior::Healthy);
 
-    worker.reads("decocast_backlog", Some(0.0)).await;
+    worker.until_metric("decocast_backlog", Some(0.0)).await;
 }

@@ -22,15 +22,17 @@ async fn a_file_or_standard_input_goes_inline_or_as_an_object_by_the_servers_lim
     // The second fits as it is, and not once it is quoted in its event.
     for (n, size, field) in [(1, 40 << 10, "content"), (2, 63 << 10, "object"), (3, 3 << 20, "object")] {
         let content = sized(n, size);
-        let ran =
-            Ran::of(&mut stack.command(&format!("publish {} - --wait -o json", site.target())), content.as_bytes())
-                .await
-                .exits(0)
-                .json();
+        let output = CommandOutput::of(
+            &mut stack.command(&format!("publish {} - --wait -o json", site.target())),
+            content.as_bytes(),
+        )
+        .await
+        .exits(0)
+        .json();
 
         assert!(pod.serves(&content));
         assert_eq!(
-            (&ran["revision"], &ran["results"][0]["outcome"]),
+            (&output["revision"], &output["results"][0]["outcome"]),
             (&json!(revision(content.as_bytes())), &json!("OUTCOME_DELIVERED"))
         );
         let event: Value = serde_json::from_slice(&stack.messages(PUBLISH, ">", n - 1).await[0].payload).unwrap();
@@ -40,7 +42,7 @@ async fn a_file_or_standard_input_goes_inline_or_as_an_object_by_the_servers_lim
         "meu conteúdo.json",
         format!("\u{feff}{}", content(4)).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
     );
-    Ran::of(stack.command(&format!("publish {} --wait", site.target())).arg(path), b"")
+    CommandOutput::of(stack.command(&format!("publish {} --wait", site.target())).arg(path), b"")
         .await
         .exits(0)
         .says("eks: delivered");
@@ -161,7 +163,7 @@ async fn wait_exits_by_the_outcomes_and_names_the_clusters_that_are_silent() {
 
     publish("--timeout 3s").await.exits(2).says("No final result from gke");
     publish("--clusters eks").await.exits(0);
-    pod.set(Mood::status(404));
+    pod.set(Behavior::status(404));
     publish("--clusters eks").await.exits(1).says("dead-lettered").says(&format!("{}  failed", pod.name));
 }
 
@@ -187,12 +189,12 @@ async fn status_shows_the_newest_publish_of_each_target_and_when_it_tries_next()
     stack.delivered(stack.publish(&calm, 1).await).await;
     stack.cli("status").await.exits(0).says("calm");
 
-    pod.set(Mood::Hold);
+    pod.set(Behavior::Hold);
     let older = stack.publish(&site, 2).await;
-    pod.is_sent(2).await;
+    pod.until_sent(2).await;
     let newest = stack.publish(&site, 3).await;
     stack.superseded(older).await;
-    pod.set(Mood::status(503));
+    pod.set(Behavior::status(503));
     pod.release();
     let first = stack.progress(newest, "RETRYING", "NotificationFailed").await;
 

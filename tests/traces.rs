@@ -21,19 +21,22 @@ async fn one_trace_runs_from_the_command_through_two_workers_to_the_result() {
     let first =
         Worker::start(stack.run("").envs(jaeger.variables(false)).env("OTEL_BSP_SCHEDULE_DELAY", "600000")).await;
     let site = stack.site("acme").await;
-    let (failing, limited) =
-        (site.pod_with(Spec::mood(Mood::status(503))).await, site.pod_with(Spec::mood(Mood::status(429))).await);
+    let (failing, limited) = (
+        site.pod_with(PodSpec::behavior(Behavior::status(503))).await,
+        site.pod_with(PodSpec::behavior(Behavior::status(429))).await,
+    );
     stack.file("site.json", r#"{"private":"unpublished-price"}"#);
 
     let mut publish =
         stack.command(&format!("publish {} site.json --id pub-42 --commit 9f2c1ab -o json", site.target()));
-    let trace = text(&Ran::of(publish.envs(jaeger.variables(false)), b"").await.exits(0).json()["traceId"]).to_owned();
+    let trace = text(&CommandOutput::of(publish.envs(jaeger.variables(false)), b"").await.exits(0).json()["traceId"])
+        .to_owned();
     stack.progress(1, "RETRYING", "NotificationFailed").await;
     first.stop().await;
-    [&failing, &limited].iter().for_each(|pod| pod.set(Mood::Healthy));
+    [&failing, &limited].iter().for_each(|pod| pod.set(Behavior::Healthy));
     let second = Worker::start(stack.run("").envs(jaeger.variables(true))).await;
     assert_eq!(stack.delivered(1).await["traceId"], trace);
-    second.logs(&format!("trace_id={trace}")).await;
+    second.until_logged(&format!("trace_id={trace}")).await;
     second.stop().await;
 
     let steps = [
@@ -92,7 +95,7 @@ async fn one_trace_runs_from_the_command_through_two_workers_to_the_result() {
 async fn a_bad_traceparent_starts_one_new_trace_and_a_replay_links_to_it() {
     let (stack, jaeger) = (Stack::new().await, Jaeger::start().await);
     let _worker = Worker::start(stack.run("--decofile-wait 1s").envs(jaeger.variables(false))).await;
-    let site = stack.unborn("acme");
+    let site = stack.site_without_decofile("acme");
     let (subject, event) =
         (format!("decocast.publish.{}", site.tokens()), json!({ "content": content(1) }).to_string());
 

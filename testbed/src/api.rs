@@ -116,9 +116,9 @@ impl Api {
     pub async fn kubectl(&self, args: &[&str]) -> (String, String) {
         let mut command = isolated(tool("kubectl"));
         command.env("HOME", &self.cluster.folder).env("KUBECONFIG", self.kubeconfig(&self.cluster.folder, ADMIN));
-        let ran = super::Ran::of(command.args(args).current_dir(root()), b"").await;
-        assert_eq!(ran.code, 0, "kubectl {args:?}: {}", ran.err);
-        (ran.out, ran.err)
+        let output = super::CommandOutput::of(command.args(args).current_dir(root()), b"").await;
+        assert_eq!(output.code, 0, "kubectl {args:?}: {}", output.err);
+        (output.out, output.err)
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {

@@ -17,13 +17,13 @@ use std::time::{Duration, Instant};
 pub use self::{
     api::Api,
     nats::Nats,
-    pod::{Mood, Server},
+    pod::{Behavior, Server},
     process::{Process, address, tool},
-    proxy::{Fault, KubeProxy, NatsTap},
+    proxy::{KubeFault, KubeProxy, NatsProxy},
     shops::Shops,
-    site::{Pod, Site, Spec},
+    site::{Pod, PodSpec, Site},
     stack::Stack,
-    worker::{Ran, Worker},
+    worker::{CommandOutput, Worker},
 };
 
 /// Every reload token starts with this, and it must appear in no output.

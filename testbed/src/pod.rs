@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Mood {
+pub enum Behavior {
     Healthy,
     /// Takes this long over content, and swaps it in even if the sender has gone by then.
     Slow(Duration),
@@ -43,12 +43,13 @@ pub struct Request {
     pub headers: HashMap<String, String>,
 }
 
-/// Content that was read whole.
+/// One upload of content that the pod read to its end.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Swap {
+    /// The number given to [`crate::content`].
     pub n: u64,
     pub revision: String,
-    /// Of the whole request body.
+    /// The CRC-32 of the whole request body.
     pub checksum: u32,
 }
 
@@ -66,7 +67,7 @@ pub struct Log {
 struct Shared {
     /// `None` has no token and refuses everyone. `Some("")` is an old runtime that lets everyone in.
     token: Option<String>,
-    mood: Mutex<Mood>,
+    behavior: Mutex<Behavior>,
     released: watch::Sender<()>,
     log: Mutex<Log>,
 }
@@ -77,7 +78,7 @@ pub struct Server {
     task: Option<AbortOnDropHandle<()>>,
 }
 
-impl Mood {
+impl Behavior {
     pub fn status(status: u16) -> Self {
         Self::Refuse(status, String::new())
     }
@@ -122,11 +123,15 @@ fn absorb(start: &mut Vec<u8>, crc: &mut flate2::Crc, bytes: &[u8]) {
 }
 
 impl Server {
-    pub async fn start(address: SocketAddr, token: Option<String>, mood: Mood) -> Self {
+    pub async fn start(address: SocketAddr, token: Option<String>, behavior: Behavior) -> Self {
         let listener =
             TcpListener::bind(address).await.unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
-        let shared =
-            Arc::new(Shared { token, mood: mood.into(), released: watch::Sender::new(()), log: Mutex::default() });
+        let shared = Arc::new(Shared {
+            token,
+            behavior: behavior.into(),
+            released: watch::Sender::new(()),
+            log: Mutex::default(),
+        });
         let (address, served) = (listener.local_addr().unwrap(), shared.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -147,8 +152,8 @@ impl Server {
         }
     }
 
-    pub fn set(&self, mood: Mood) {
-        *self.shared.mood.lock() = mood;
+    pub fn set(&self, behavior: Behavior) {
+        *self.shared.behavior.lock() = behavior;
     }
 
     pub fn release(&self) {
@@ -178,7 +183,7 @@ impl Server {
         last.is_some_and(|last| last == Swap::of(content.as_ref()))
     }
 
-    pub async fn gets(&self, content: impl AsRef<[u8]>) {
+    pub async fn until_serves(&self, content: impl AsRef<[u8]>) {
         let wanted = Swap::of(content.as_ref());
         super::eventually(&format!("the pod serves content {}", wanted.n), async || {
             self.log(|log| log.swaps.last() == Some(&wanted))
@@ -186,7 +191,7 @@ impl Server {
         .await;
     }
 
-    pub async fn is_sent(&self, n: u64) {
+    pub async fn until_sent(&self, n: u64) {
         super::eventually(&format!("the pod is sent content {n}"), async || self.received().contains(&n)).await;
     }
 }
@@ -214,7 +219,7 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
     let given = headers.get("authorization").and_then(|value| value.strip_prefix("Token "));
     let let_in = pod.token.as_deref().is_some_and(|token| token.is_empty() || given == Some(token));
-    let (mood, mut released) = (pod.mood.lock().clone(), pod.released.subscribe());
+    let (behavior, mut released) = (pod.behavior.lock().clone(), pod.released.subscribe());
     let flying = {
         let mut log = pod.log.lock();
         log.requests.push(Request { at: Instant::now(), length, headers });
@@ -222,11 +227,11 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         log.most_in_flight = log.most_in_flight.max(log.in_flight);
         InFlight(pod)
     };
-    let refusal = match &mood {
-        Mood::Reset => return socket.set_zero_linger().ok().and(None),
-        Mood::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
-        Mood::BreakUploads(status) => Some((*status, "")),
-        Mood::Refuse(status, lines) => Some((*status, lines.as_str())),
+    let refusal = match &behavior {
+        Behavior::Reset => return socket.set_zero_linger().ok().and(None),
+        Behavior::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
+        Behavior::BreakUploads(status) => Some((*status, "")),
+        Behavior::Refuse(status, lines) => Some((*status, lines.as_str())),
         _ if !head.starts_with("POST /.decofile/reload") => Some((404, "")),
         _ => (!let_in).then_some((401, "")),
     };
@@ -245,7 +250,7 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         read += socket.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
         absorb(&mut start, &mut crc, &buffer);
     }
-    if mood == Mood::Page {
+    if behavior == Behavior::Page {
         return respond(socket, 200, "content-type: text/html\r\n", "<!doctype html><p>Shop").await;
     }
     if length <= 2 {
@@ -256,19 +261,19 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     }
     let swap = Swap::from(&start, &crc);
     pod.log.lock().received.push(swap.clone());
-    match mood {
-        Mood::Slow(delay) => tokio::time::sleep(delay).await,
-        Mood::Hold => released.changed().await.ok()?,
-        Mood::Hang => return socket.read(&mut [0]).await.ok().and(None),
+    match behavior {
+        Behavior::Slow(delay) => tokio::time::sleep(delay).await,
+        Behavior::Hold => released.changed().await.ok()?,
+        Behavior::Hang => return socket.read(&mut [0]).await.ok().and(None),
         _ => {}
     }
-    if !matches!(mood, Mood::Endless(300..)) {
+    if !matches!(behavior, Behavior::Endless(300..)) {
         let mut log = pod.log.lock();
         log.swaps.push(swap);
         log.swapped_at = Some(Instant::now());
     }
     drop(flying);
-    if let Mood::Endless(status) = mood {
+    if let Behavior::Endless(status) = behavior {
         socket.write_all(format!("HTTP/1.1 {status} X\r\n\r\n").as_bytes()).await.ok()?;
         loop {
             socket.write_all(&[b' '; 8192]).await.ok()?;

@@ -91,7 +91,7 @@ impl Process {
         line.split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0) * 1024
     }
 
-    /// Of all its threads, ended ones too.
+    /// The CPU time of all its threads, including those that have ended.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
         let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);

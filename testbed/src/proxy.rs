@@ -12,7 +12,6 @@ use std::{
 use axum::{Router, body::Body, extract::Request, response::Response};
 use futures::StreamExt;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -24,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Api, Nats, Stack, address, api, eventually};
 
 #[derive(Clone, Debug)]
-pub enum Fault {
+pub enum KubeFault {
     Status(u16),
     RetryAfter(u32),
     /// Tells a watch that its place is too old.
@@ -33,13 +32,12 @@ pub enum Fault {
     Hang,
 }
 
-/// Stands before the API server. Its faults apply to requests whose "METHOD path?query" holds a given text.
+/// A proxy in front of the API server. Its faults apply to requests whose "METHOD path?query" holds a given text.
 pub struct KubeProxy {
     pub kubeconfig: PathBuf,
     address: SocketAddr,
     api: Api,
-    faults: watch::Sender<Vec<(&'static str, Fault)>>,
-    seen: Arc<Mutex<Vec<String>>>,
+    faults: watch::Sender<Vec<(&'static str, KubeFault)>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -60,14 +58,14 @@ pub async fn serve(address: SocketAddr, routes: Router) -> AbortOnDropHandle<()>
 
 impl KubeProxy {
     pub async fn start(stack: &Stack) -> Self {
-        Self::before(&stack.api, stack.folder.path()).await
+        Self::in_front_of(&stack.api, stack.folder.path()).await
     }
 
-    pub async fn before(api: &Api, folder: &std::path::Path) -> Self {
+    pub async fn in_front_of(api: &Api, folder: &std::path::Path) -> Self {
         let address = SocketAddr::from((address(), 18_080));
         let kubeconfig = api::kubeconfig(folder, serde_json::json!({ "server": format!("http://{address}") }), "none");
         let faults = watch::Sender::new(Vec::new());
-        let mut proxy = Self { kubeconfig, address, api: api.clone(), faults, seen: Arc::default(), task: None };
+        let mut proxy = Self { kubeconfig, address, api: api.clone(), faults, task: None };
         proxy.up().await;
         proxy
     }
@@ -76,21 +74,12 @@ impl KubeProxy {
         format!("--kubeconfig {}", self.kubeconfig.display())
     }
 
-    pub fn fail(&self, matching: &'static str, fault: Fault) {
+    pub fn fail(&self, matching: &'static str, fault: KubeFault) {
         self.faults.send_replace(vec![(matching, fault)]);
     }
 
     pub fn heal(&self) {
         self.faults.send_replace(Vec::new());
-    }
-
-    pub fn seen(&self, matching: &str) -> usize {
-        self.seen.lock().iter().filter(|line| line.contains(matching)).count()
-    }
-
-    pub async fn sees(&self, matching: &str, times: usize) {
-        eventually(&format!("Kubernetes is asked {matching} {times} times"), async || self.seen(matching) >= times)
-            .await;
     }
 
     pub async fn down(&mut self) {
@@ -101,26 +90,25 @@ impl KubeProxy {
     }
 
     pub async fn up(&mut self) {
-        let (api, faults, seen) = (self.api.clone(), self.faults.clone(), self.seen.clone());
+        let (api, faults) = (self.api.clone(), self.faults.clone());
         let relay = async move |request: Request| {
             let (line, mut faults) = (format!("{} {}", request.method(), request.uri()), faults.subscribe());
             let fault =
                 faults.borrow().iter().find(|(matching, _)| line.contains(matching)).map(|(_, fault)| fault.clone());
-            seen.lock().push(line);
             let refuse = |status: u16| Response::builder().status(status);
             match fault {
-                Some(Fault::Status(status)) => return refuse(status).body(Body::empty()).unwrap(),
-                Some(Fault::RetryAfter(seconds)) => {
+                Some(KubeFault::Status(status)) => return refuse(status).body(Body::empty()).unwrap(),
+                Some(KubeFault::RetryAfter(seconds)) => {
                     return refuse(429).header("retry-after", seconds).body(Body::empty()).unwrap();
                 }
-                Some(Fault::Expired) => {
+                Some(KubeFault::Expired) => {
                     let status =
                         serde_json::json!({ "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410 });
                     return Response::new(
                         format!("{}\n", serde_json::json!({ "type": "ERROR", "object": status })).into(),
                     );
                 }
-                Some(Fault::Hang) => drop(faults.changed().await),
+                Some(KubeFault::Hang) => drop(faults.changed().await),
                 None => {}
             }
             forward(&api, request).await.unwrap_or_else(|| refuse(502).body(Body::empty()).unwrap())
@@ -146,14 +134,14 @@ async fn forward(api: &Api, request: Request) -> Option<Response> {
         .ok()
 }
 
-/// Stands before NATS, and lets nothing through from the first write that holds a given text.
-pub struct NatsTap {
+/// A proxy in front of NATS. It cuts the worker off at the first write that contains a given text.
+pub struct NatsProxy {
     pub url: String,
     cut: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl NatsTap {
+impl NatsProxy {
     pub async fn start(nats: &Nats, at: &'static str) -> Self {
         let listener = TcpListener::bind((address(), 14_222)).await.unwrap();
         let (url, upstream, cut) =
@@ -177,7 +165,7 @@ impl NatsTap {
         Self { url, cut, _task: AbortOnDropHandle::new(task) }
     }
 
-    pub async fn has_cut(&self) {
+    pub async fn until_cut(&self) {
         eventually("the worker reaches the step", async || self.cut.load(Ordering::Relaxed)).await;
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Pod, Site, Spec, Stack, content, eventually};
+use super::{Pod, PodSpec, Site, Stack, content, eventually};
 
 pub struct Shop {
     pub site: Site,
@@ -19,7 +19,7 @@ pub struct Shops {
 }
 
 impl Shops {
-    pub async fn open(stack: &Stack, sites: usize, pods: usize, spec: impl Fn() -> Spec) -> Self {
+    pub async fn open(stack: &Stack, sites: usize, pods: usize, spec: impl Fn() -> PodSpec) -> Self {
         let mut shops = Vec::new();
         for index in 0..sites {
             let site = stack.site(&format!("shop{index}")).await;
@@ -87,7 +87,7 @@ impl Shops {
         let published = self.published.lock().clone();
         for (index, shop) in self.shops.iter().enumerate() {
             if let Some((_, newest, _)) = published.iter().rfind(|(shop, ..)| *shop == index) {
-                futures::future::join_all(shop.pods.iter().map(|pod| pod.gets(content(*newest)))).await;
+                futures::future::join_all(shop.pods.iter().map(|pod| pod.until_serves(content(*newest)))).await;
             }
         }
     }
@@ -99,7 +99,12 @@ impl Shops {
         stack.accounts_for(published.iter().map(|(.., sequence)| *sequence)).await;
         for (index, Shop { site, pods }) in self.shops.iter().enumerate() {
             let Some((_, newest, _)) = published.iter().rfind(|(shop, ..)| *shop == index) else { continue };
-            assert!(site.names(&content(*newest)).await, "{} after {newest}: {}", site.name, site.condition().await);
+            assert!(
+                site.is_true_for(&content(*newest)).await,
+                "{} after {newest}: {}",
+                site.name,
+                site.condition().await
+            );
             for pod in pods {
                 assert!(pod.serves(content(*newest)), "{} ends on {:?}, not {newest}", pod.name, pod.history().last());
                 let received = pod.received();

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Api, Mood, SECRET, Server, address, text, until};
+use super::{Api, Behavior, SECRET, Server, address, text, until};
 
 pub const ID: &str = "app.deco/deploymentId";
 pub const VARIABLE: &str = "DECO_RELEASE_RELOAD_TOKEN";
@@ -29,31 +29,31 @@ pub struct Pod {
 
 /// How a pod differs from a healthy one.
 #[derive(Clone)]
-pub struct Spec {
+pub struct PodSpec {
     /// What its process checks requests against: see [`Server`].
     pub token: Option<String>,
     /// Its container's variables, when they do not simply give that token.
     pub env: Option<Value>,
-    pub mood: Mood,
+    pub behavior: Behavior,
     pub address: Option<SocketAddr>,
     pub revision: u32,
     pub edit: fn(&mut Value),
 }
 
-impl Default for Spec {
+impl Default for PodSpec {
     fn default() -> Self {
         let token = Some(format!("{SECRET}-{:x}", fastrand::u64(..)));
-        Self { token, env: None, mood: Mood::Healthy, address: None, revision: 1, edit: |_| {} }
+        Self { token, env: None, behavior: Behavior::Healthy, address: None, revision: 1, edit: |_| {} }
     }
 }
 
-impl Spec {
+impl PodSpec {
     pub fn tokenless() -> Self {
         Self { token: None, ..Self::default() }
     }
 
-    pub fn mood(mood: Mood) -> Self {
-        Self { mood, ..Self::default() }
+    pub fn behavior(behavior: Behavior) -> Self {
+        Self { behavior, ..Self::default() }
     }
 
     pub fn unlabelled(self) -> Self {
@@ -118,24 +118,24 @@ impl Site {
         conditions.find(|condition| condition["type"] == "PodsNotified").cloned().unwrap_or_default()
     }
 
-    pub async fn says(&self, status: &str, reason: &str) -> Value {
+    pub async fn until_condition(&self, status: &str, reason: &str) -> Value {
         let wanted =
             async || Some(self.condition().await).filter(|it| it["status"] == status && it["reason"] == reason);
         until(&format!("the condition is {status}, {reason}"), wanted).await
     }
 
     /// Whether the condition is True about this content.
-    pub async fn names(&self, content: &str) -> bool {
+    pub async fn is_true_for(&self, content: &str) -> bool {
         let condition = self.condition().await;
         condition["status"] == "True"
             && text(&condition["message"]).contains(&format!("timestamp:{}", super::revision(content.as_bytes())))
     }
 
     pub async fn pod(&self) -> Pod {
-        self.pod_with(Spec::default()).await
+        self.pod_with(PodSpec::default()).await
     }
 
-    pub async fn pods(&self, count: usize, spec: impl Fn() -> Spec) -> Vec<Pod> {
+    pub async fn pods(&self, count: usize, spec: impl Fn() -> PodSpec) -> Vec<Pod> {
         let mut pods = Vec::new();
         for _ in 0..count {
             pods.push(self.pod_with(spec()).await);
@@ -143,16 +143,19 @@ impl Site {
         pods
     }
 
-    pub async fn pod_with(&self, spec: Spec) -> Pod {
-        let server =
-            Server::start(spec.address.unwrap_or((address(), 18_000).into()), spec.token.clone(), spec.mood.clone())
-                .await;
+    pub async fn pod_with(&self, spec: PodSpec) -> Pod {
+        let server = Server::start(
+            spec.address.unwrap_or((address(), 18_000).into()),
+            spec.token.clone(),
+            spec.behavior.clone(),
+        )
+        .await;
         let (name, path) = self.register(server.address, &spec).await;
         Pod { name, path, server, api: self.api.clone() }
     }
 
     /// Creates the Pod for a server at `address`, and gives its name and path.
-    pub async fn register(&self, address: SocketAddr, spec: &Spec) -> (String, String) {
+    pub async fn register(&self, address: SocketAddr, spec: &PodSpec) -> (String, String) {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let name = format!("{}-{}", self.name, NEXT.fetch_add(1, Ordering::Relaxed));
         let mut app = spec.container();
@@ -187,7 +190,7 @@ impl Site {
     }
 
     /// A Service as the operator leaves it: unless `injected`, its template has no label.
-    pub fn service_object(&self, spec: &Spec, injected: bool) -> Value {
+    pub fn service_object(&self, spec: &PodSpec, injected: bool) -> Value {
         json!({
             "apiVersion": "serving.knative.dev/v1", "kind": "Service",
             "metadata": { "name": self.service(), "labels": { ID: self.name }, "annotations": { "deco.sites/decofile-inject": "true" } },
@@ -196,7 +199,7 @@ impl Site {
     }
 
     /// Does what Knative would: creates or updates the Service, and makes `spec.revision` its latest.
-    pub async fn deploy(&self, spec: &Spec, injected: bool) {
+    pub async fn deploy(&self, spec: &PodSpec, injected: bool) {
         let (path, mut service) =
             (format!("{}/{}", self.knative("services"), self.service()), self.service_object(spec, injected));
         let mut labels = json!({ "serving.knative.dev/service": self.service() });

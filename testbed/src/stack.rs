@@ -1,4 +1,4 @@
-//! One test's world: its own NATS, a namespace, and the admin's and ops' view of them.
+//! What one test runs on: its own NATS server and namespace, with helpers that publish and read results.
 
 use std::{
     path::PathBuf,
@@ -14,8 +14,8 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 use super::{
-    Api, Nats, PATIENCE, Ran, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text, until,
-    worker::binary,
+    Api, CommandOutput, Nats, PATIENCE, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text,
+    until, worker::binary,
 };
 
 pub const PUBLISH: &str = "DECOCAST_PUBLISH";
@@ -75,12 +75,12 @@ impl Stack {
     }
 
     /// A site without a Decofile yet.
-    pub fn unborn(&self, name: &str) -> Site {
+    pub fn site_without_decofile(&self, name: &str) -> Site {
         Site { api: self.api.clone(), namespace: self.namespace.clone(), name: name.into() }
     }
 
     pub async fn site(&self, name: &str) -> Site {
-        let site = self.unborn(name);
+        let site = self.site_without_decofile(name);
         site.create(json!({})).await;
         site
     }
@@ -104,8 +104,8 @@ impl Stack {
         command
     }
 
-    pub async fn cli(&self, words: &str) -> Ran {
-        Ran::of(&mut self.command(words), b"").await
+    pub async fn cli(&self, words: &str) -> CommandOutput {
+        CommandOutput::of(&mut self.command(words), b"").await
     }
 
     /// `decocast run` for the cluster eks, with short delays unless `flags` say otherwise.
@@ -260,7 +260,7 @@ impl Stack {
         self.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["state"]["messages"].as_u64().unwrap_or(0)
     }
 
-    pub async fn holds(&self, stream: &str, messages: u64) {
+    pub async fn until_count(&self, stream: &str, messages: u64) {
         eventually(&format!("{stream} holds {messages}"), async || self.count(stream).await == messages).await;
     }
 

@@ -24,7 +24,7 @@ pub struct Worker {
 
 /// A command that has ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub out: String,
     pub err: String,
@@ -62,11 +62,11 @@ impl Worker {
         self.metrics().await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
-    pub async fn reads(&self, series: &str, value: Option<f64>) {
+    pub async fn until_metric(&self, series: &str, value: Option<f64>) {
         eventually(&format!("{series} is {value:?}"), async || self.metric(series).await == value).await;
     }
 
-    pub async fn logs(&self, text: &str) {
+    pub async fn until_logged(&self, text: &str) {
         eventually(&format!("the log says {text}"), async || self.log().contains(text)).await;
     }
 
@@ -99,7 +99,7 @@ impl Drop for Worker {
     }
 }
 
-impl Ran {
+impl CommandOutput {
     pub async fn of(command: &mut Command, input: &[u8]) -> Self {
         let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
         let mut child = command

@@ -14,8 +14,8 @@ impl Demo {
 
     async fn shows(&self, words: &str, code: i32) {
         println!("\n$ decocast {words}");
-        let ran = Ran::of(self.stack.command(words).envs(self.tracing()), b"").await.exits(code);
-        print!("{}{}", ran.out, ran.err);
+        let output = CommandOutput::of(self.stack.command(words).envs(self.tracing()), b"").await.exits(code);
+        print!("{}{}", output.out, output.err);
     }
 
     async fn outcome(&self, site: &Site, reason: &str) {
@@ -36,8 +36,8 @@ pub async fn run(keep: bool) {
     let worker = Worker::start(stack.run("--catch-up 0s").envs(demo.tracing())).await;
     let headline = |title: &str| drop(stack.file("blocks/home.json", format!(r#"{{ "title": "{title}" }}"#)));
     let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
-    shop.deploy(&Spec::default(), true).await;
-    let pods = shop.pods(3, || Spec::mood(Mood::Slow(ms(30)))).await;
+    shop.deploy(&PodSpec::default(), true).await;
+    let pods = shop.pods(3, || PodSpec::behavior(Behavior::Slow(ms(30)))).await;
 
     println!("\n== 1. A publish reaches every pod");
     headline("Summer sale");
@@ -46,20 +46,20 @@ pub async fn run(keep: bool) {
 
     println!("\n== 2. One pod answers 429: the publish is deferred, and the condition is left alone meanwhile");
     headline("Last day");
-    pods[1].set(Mood::retry_after("1"));
+    pods[1].set(Behavior::retry_after("1"));
     let (before, publish) =
         (shop.condition().await, format!("publish {} blocks --commit 4be07d3 --wait", shop.target()));
     let relent = async {
         stack.progress(2, "DEFERRED", "RateLimited").await;
         assert_eq!(shop.condition().await, before);
-        pods[1].set(Mood::Slow(ms(30)));
+        pods[1].set(Behavior::Slow(ms(30)));
     };
     tokio::join!(demo.shows(&publish, 0), relent);
     demo.outcome(&shop, "NotificationSucceeded").await;
 
     println!("\n== 3. Another site was deployed before its Decofile arrived, so its pods have no reload token");
-    outlet.deploy(&Spec::tokenless(), false).await;
-    let tokenless = outlet.pods(2, || Spec::tokenless().unlabelled()).await;
+    outlet.deploy(&PodSpec::tokenless(), false).await;
+    let tokenless = outlet.pods(2, || PodSpec::tokenless().unlabelled()).await;
     demo.shows("audit", 1).await;
     demo.shows(&format!("publish {} blocks --commit c81d5e2 --wait", outlet.target()), 1).await;
     demo.outcome(&outlet, "MissingReloadToken").await;
@@ -67,7 +67,7 @@ pub async fn run(keep: bool) {
     demo.shows("dlq show 1", 0).await;
 
     println!("\n== 4. The site is redeployed, and the dead letter replayed");
-    let mended = Spec { revision: 2, ..Spec::default() };
+    let mended = PodSpec { revision: 2, ..PodSpec::default() };
     outlet.deploy(&mended, true).await;
     let redeployed = outlet.pods(2, || mended.clone()).await;
     futures::future::join_all(tokenless.iter().map(Pod::delete)).await;

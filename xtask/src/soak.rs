@@ -15,7 +15,7 @@ const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-time
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-enum Trouble {
+enum Fault {
     KillWorker,
     FreezeWorker,
     RollWorker,
@@ -54,12 +54,12 @@ pub async fn run(duration: Duration, seed: u64) {
     for _ in 0..3 {
         soak.workers.push(stack.worker(&soak.flags).await);
     }
-    let shops = Shops::open(&stack, 8, 3, || Spec::mood(Mood::Slow(ms(20)))).await;
+    let shops = Shops::open(&stack, 8, 3, || PodSpec::behavior(Behavior::Slow(ms(20)))).await;
     let (start, mut finished, mut tally, mut events) = (Instant::now(), HashSet::new(), BTreeMap::new(), 0);
 
     println!("{:>6} {:>7}  {:<18} faults", "time", "events", "worker RSS, MiB");
     while start.elapsed() < duration {
-        let troubles: Vec<Trouble> = (0..3).map(|_| *soak.random.choice(Trouble::value_variants()).unwrap()).collect();
+        let faults: Vec<Fault> = (0..3).map(|_| *soak.random.choice(Fault::value_variants()).unwrap()).collect();
         let wipe = soak.random.u8(..20) == 0;
         if wipe {
             soak.nats.iter_mut().for_each(Nats::wipe);
@@ -68,16 +68,16 @@ pub async fn run(duration: Duration, seed: u64) {
             finished.clear();
         }
         let all = async {
-            for trouble in &troubles {
-                soak.cause(*trouble, &stack, &shops).await;
+            for fault in &faults {
+                soak.cause(*fault, &stack, &shops).await;
             }
         };
         shops.during(&stack, ms(150), all).await;
-        if troubles.contains(&Trouble::DecofileMovesOn) {
+        if faults.contains(&Fault::DecofileMovesOn) {
             shops.round(&stack).await;
         }
         shops.converge().await;
-        shops.verify(&stack, troubles.iter().filter(|it| **it == Trouble::FreezeWorker).count()).await;
+        shops.verify(&stack, faults.iter().filter(|it| **it == Fault::FreezeWorker).count()).await;
         for result in stack.take_results().await.iter().filter(|result| is_final(result)) {
             assert!(finished.insert(result["sequence"].clone()), "a second final result: {result}");
             assert_ne!(result["outcome"], "OUTCOME_DEAD_LETTERED", "{result}");
@@ -87,7 +87,7 @@ pub async fn run(duration: Duration, seed: u64) {
         shops.forget();
         shops.pods().for_each(|pod| pod.log(pod::Log::keep_last));
         let names: Vec<String> =
-            wipe.then(|| "WipeNats".into()).into_iter().chain(troubles.iter().map(|it| format!("{it:?}"))).collect();
+            wipe.then(|| "WipeNats".into()).into_iter().chain(faults.iter().map(|it| format!("{it:?}"))).collect();
         names.iter().for_each(|name| *tally.entry(name.clone()).or_insert(0) += 1);
         let memory: Vec<String> =
             soak.workers.iter().map(|worker| format!("{:5.1}", worker.memory("VmRSS") as f64 / MIB as f64)).collect();
@@ -100,25 +100,25 @@ pub async fn run(duration: Duration, seed: u64) {
 }
 
 impl Soak {
-    async fn cause(&mut self, trouble: Trouble, stack: &Stack, shops: &Shops) {
+    async fn cause(&mut self, fault: Fault, stack: &Stack, shops: &Shops) {
         let (worker, shop) = (self.random.usize(..3), &shops.shops[self.random.usize(..shops.shops.len())]);
         let (pod, lasts, kind) =
             (&shop.pods[self.random.usize(..3)], ms(self.random.u64(300..4500)), self.random.usize(..4));
         let pause = || tokio::time::sleep(lasts);
         shops.more(8).await;
-        match trouble {
-            Trouble::KillWorker | Trouble::RollWorker => {
+        match fault {
+            Fault::KillWorker | Fault::RollWorker => {
                 let old = std::mem::replace(&mut self.workers[worker], stack.worker(&self.flags).await);
-                if trouble == Trouble::RollWorker {
+                if fault == Fault::RollWorker {
                     old.stop().await;
                 }
             }
-            Trouble::FreezeWorker => {
+            Fault::FreezeWorker => {
                 self.workers[worker].signal(Signal::STOP);
                 tokio::time::sleep(lasts + ms(2000)).await;
                 self.workers[worker].signal(Signal::CONT);
             }
-            Trouble::KillNatsLeader => {
+            Fault::KillNatsLeader => {
                 let stream = [stack::STATE, stack::PUBLISH, stack::RESULT][kind % 3];
                 let leader = stack.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["cluster"]["leader"].take();
                 let at = self.nats.iter().position(|nats| leader == nats.name()).unwrap_or(0);
@@ -126,15 +126,13 @@ impl Soak {
                 pause().await;
                 self.nats[at].resume().await;
             }
-            Trouble::RestartNats => {
+            Fault::RestartNats => {
                 futures::future::join_all(self.nats.iter_mut().map(Nats::stop)).await;
                 futures::future::join_all(self.nats.iter_mut().map(Nats::resume)).await;
             }
-            Trouble::DeleteConsumer => {
-                drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await)
-            }
-            Trouble::ApiServer => {
-                match [Fault::Hang, Fault::Status(403), Fault::Status(429)].get(kind) {
+            Fault::DeleteConsumer => drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await),
+            Fault::ApiServer => {
+                match [KubeFault::Hang, KubeFault::Status(403), KubeFault::Status(429)].get(kind) {
                     Some(fault) => self.proxy.fail("", fault.clone()),
                     None => self.proxy.down().await,
                 }
@@ -144,19 +142,21 @@ impl Soak {
                     self.proxy.up().await;
                 }
             }
-            Trouble::PodRefuses | Trouble::PodHangs | Trouble::PodLandsLate => {
-                pod.set(match trouble {
-                    Trouble::PodRefuses => {
-                        [Mood::status(429), Mood::status(503), Mood::Reset, Mood::retry_after("1")][kind].clone()
+            Fault::PodRefuses | Fault::PodHangs | Fault::PodLandsLate => {
+                pod.set(match fault {
+                    Fault::PodRefuses => {
+                        [Behavior::status(429), Behavior::status(503), Behavior::Reset, Behavior::retry_after("1")]
+                            [kind]
+                            .clone()
                     }
-                    Trouble::PodHangs => Mood::Hang,
-                    _ => Mood::Slow(ms(3000)),
+                    Fault::PodHangs => Behavior::Hang,
+                    _ => Behavior::Slow(ms(3000)),
                 });
                 pause().await;
-                pod.set(Mood::Slow(ms(20)));
+                pod.set(Behavior::Slow(ms(20)));
             }
-            Trouble::PodRestarts => pod.restart().await,
-            Trouble::DecofileMovesOn => {
+            Fault::PodRestarts => pod.restart().await,
+            Fault::DecofileMovesOn => {
                 shop.site.set_spec(json!({ "inline": { "value": { "deploy": self.random.u32(..) } } })).await
             }
         }
@@ -171,7 +171,7 @@ async fn memory_stays_within_the_budget() {
         let content = sized(n, 20_000_000);
         let object = stack.upload(content.as_bytes()).await;
         sites.push((
-            site.pods(2, || Spec::mood(Mood::Slow(ms(3000)))).await,
+            site.pods(2, || PodSpec::behavior(Behavior::Slow(ms(3000)))).await,
             site,
             object,
             pod::Swap::of(content.as_bytes()),

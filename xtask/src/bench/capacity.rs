@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Bench, MB, Spent,
-    arena::{By, Group},
-    pods::Manner,
+    Bench, Cost, MB,
+    fixture::{Contender, Group},
+    pods::PodKind,
     report::{Row, Timing},
 };
 use testbed::{Worker, ms, stack::RESULT};
@@ -15,7 +15,7 @@ impl Bench {
     async fn cpu(&self, worker: &Worker, group: &Group, size: usize, rounds: usize) -> f64 {
         let before = worker.cpu_seconds();
         for _ in 0..rounds {
-            self.arena.deliver(By::Worker, group, size).await;
+            self.fixture.deliver(Contender::Worker, group, size).await;
         }
         (worker.cpu_seconds() - before) * 1000.0 / rounds as f64
     }
@@ -29,12 +29,12 @@ impl Bench {
     }
 
     pub(super) async fn one_large_site(&mut self, hundred: &Group) {
-        let ten = self.arena.group("ten", 1, 10, Manner::Prompt).await;
-        let thousand = self.arena.group("thousand", 1, 1000, Manner::Prompt).await;
+        let ten = self.fixture.group("ten", 1, 10, PodKind::Prompt).await;
+        let thousand = self.fixture.group("thousand", 1, 1000, PodKind::Prompt).await;
         let mut row = Row::new("peak memory for one publish, on a new worker", &[]);
         for (group, megabytes) in [(&ten, 4), (&thousand, 4), (&ten, 40)] {
-            let worker = self.arena.worker("").await;
-            self.arena.deliver(By::Worker, group, megabytes * MB).await;
+            let worker = self.fixture.worker("").await;
+            self.fixture.deliver(Contender::Worker, group, megabytes * MB).await;
             let peak = worker.memory("VmHWM") as f64 / MB as f64;
             row = row.at_most(
                 format!("{megabytes} MB to {} pods, MB", group.pods.len()),
@@ -45,7 +45,7 @@ impl Bench {
         }
         self.add(row);
         if !self.args.quick {
-            let worker = self.arena.worker("").await;
+            let worker = self.fixture.worker("").await;
             let pods = [
                 self.cpu(&worker, hundred, 4 * MB, 30).await / 100.0,
                 self.cpu(&worker, &thousand, 4 * MB, 5).await / 1000.0,
@@ -63,18 +63,18 @@ impl Bench {
         let (sites, bursts) = (many.sites.len(), self.pick(2, 3));
         let (mut ours, mut floor, mut row) = (Vec::new(), Vec::new(), Row::new("", &[]));
         for _ in 0..self.pick(1, 3) {
-            let worker = self.arena.worker("").await;
-            self.arena.deliver(By::Worker, many, 10_000).await;
-            let spent = Spent::by(&worker).await;
+            let worker = self.fixture.worker("").await;
+            self.fixture.deliver(Contender::Worker, many, 10_000).await;
+            let spent = Cost::of(&worker).await;
             for _ in 0..bursts {
-                ours.push(self.arena.deliver(By::Worker, many, 10_000).await);
+                ours.push(self.fixture.deliver(Contender::Worker, many, 10_000).await);
             }
             row = spent.since(&worker, sites * bursts, "publish", Row::new("", &[])).await;
             worker.stop().await;
-            let _floor = self.arena.baseline(By::Floor).await;
-            self.arena.deliver(By::Floor, many, 10_000).await;
+            let _floor = self.fixture.baseline(Contender::Floor).await;
+            self.fixture.deliver(Contender::Floor, many, 10_000).await;
             for _ in 0..bursts {
-                floor.push(self.arena.deliver(By::Floor, many, 10_000).await);
+                floor.push(self.fixture.deliver(Contender::Floor, many, 10_000).await);
             }
         }
         let timings = [Timing::new("decocast", ours), Timing::new("floor", floor)];
@@ -89,14 +89,15 @@ impl Bench {
 
     pub(super) async fn more_workers(&mut self, many: &Group) {
         let group = many.first(self.pick(64, 256));
-        self.arena.pods.set(group.pods.clone(), Manner::Slow).await;
+        self.fixture.pods.set(group.pods.clone(), PodKind::Slow).await;
         let (mut workers, mut alone) = (Vec::new(), 0.0);
         let mut row = Row::new("1, 2 and 4 workers at --concurrency 4, with pods that take 200 ms", &[]);
         for count in [1, 2, 4] {
             while workers.len() < count {
-                workers.push(self.arena.worker("--concurrency 4").await);
+                workers.push(self.fixture.worker("--concurrency 4").await);
             }
-            let rate = group.sites.len() as f64 * 1000.0 / self.arena.deliver(By::Worker, &group, 10_000).await;
+            let rate =
+                group.sites.len() as f64 * 1000.0 / self.fixture.deliver(Contender::Worker, &group, 10_000).await;
             row = row.with(format!("events a second with {count}"), rate);
             match count {
                 1 => alone = rate,
@@ -105,27 +106,27 @@ impl Bench {
         }
         self.add(row);
         futures::future::join_all(workers.into_iter().map(Worker::stop)).await;
-        self.arena.pods.set(group.pods, Manner::Prompt).await;
+        self.fixture.pods.set(group.pods, PodKind::Prompt).await;
     }
 
     pub(super) async fn ten_times_the_sites(&mut self) {
-        let thousand = self.arena.group("few", 1000, 1, Manner::Prompt).await;
+        let thousand = self.fixture.group("few", 1000, 1, PodKind::Prompt).await;
         let backlogs = [self.backlog(&thousand, 10).await, self.backlog(&thousand, 100).await];
         self.tenfold("backlog, 10,000 to 100,000 events of 1 KB", "event", backlogs);
 
         let per_site = async |group: &Group, rounds: usize| {
-            let worker = self.arena.worker("").await;
-            self.arena.deliver(By::Worker, group, 10_000).await;
+            let worker = self.fixture.worker("").await;
+            self.fixture.deliver(Contender::Worker, group, 10_000).await;
             (self.cpu(&worker, group, 10_000, rounds).await / group.sites.len() as f64, worker)
         };
         let (before, worker) = per_site(&thousand, 5).await;
         worker.stop().await;
-        let (after, worker) = per_site(&self.arena.group("all", 10_000, 1, Manner::Prompt).await, 1).await;
+        let (after, worker) = per_site(&self.fixture.group("all", 10_000, 1, PodKind::Prompt).await, 1).await;
         worker.stop().await;
         self.tenfold("sites, 1,000 to 10,000", "site", [before, after]);
 
-        let worker = self.arena.worker("").await;
-        let spent = Spent::by(&worker).await;
+        let worker = self.fixture.worker("").await;
+        let spent = Cost::of(&worker).await;
         tokio::time::sleep(Duration::from_secs(30)).await;
         self.add(
             spent
@@ -134,25 +135,27 @@ impl Bench {
         );
     }
 
-    /// CPU per event for a backlog that was stored while no worker ran. The worker's start is not counted.
+    /// CPU per event for a backlog that was stored while no worker output. The worker's start is not counted.
     async fn backlog(&self, group: &Group, rounds: usize) -> f64 {
-        let worker = self.arena.worker("").await;
-        let (before, results) = (worker.cpu_seconds(), self.arena.stack.count(RESULT).await);
+        let worker = self.fixture.worker("").await;
+        let (before, results) = (worker.cpu_seconds(), self.fixture.stack.count(RESULT).await);
         worker.stop().await;
         let mut last = None;
         for _ in 0..rounds {
-            self.arena.store(By::Worker, group.sites.iter(), last.insert(self.arena.event(1000).await)).await;
+            self.fixture
+                .store(Contender::Worker, group.sites.iter(), last.insert(self.fixture.event(1000).await))
+                .await;
         }
         let (worker, events) =
-            (Worker::start(&mut self.arena.stack.command("run --cluster eks")).await, rounds * group.sites.len());
+            (Worker::start(&mut self.fixture.stack.command("run --cluster eks")).await, rounds * group.sites.len());
         let mut left = u64::MAX;
         while left > 0 {
-            let moved = async || self.arena.stack.backlog("eks").await.filter(|now| *now < left);
+            let moved = async || self.fixture.stack.backlog("eks").await.filter(|now| *now < left);
             left = testbed::until("the backlog shrinks", moved).await;
             tokio::time::sleep(ms(250)).await;
         }
-        assert!(self.arena.stack.count(RESULT).await >= results + events as u64);
-        self.arena.check(group, &last.unwrap()).await;
+        assert!(self.fixture.stack.count(RESULT).await >= results + events as u64);
+        self.fixture.check(group, &last.unwrap()).await;
         let spent = (worker.cpu_seconds() - before) * 1000.0 / events as f64;
         worker.stop().await;
         spent

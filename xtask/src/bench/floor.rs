@@ -1,4 +1,4 @@
-//! The yardstick: the least that the job needs, with no order, lease, validation or trace.
+//! The baseline: the least that the job needs, with no ordering, lease, validation or trace.
 //!
 //! With `--old` it keeps the operator's schedule: 10 pods at a time, and 3 attempts 2 s and 4 s apart.
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Bench, MB, Spent,
-    arena::{By, Group},
-    pods::Manner,
+    Bench, Cost, MB,
+    fixture::{Contender, Group},
+    pods::PodKind,
     report::{Row, Timing},
 };
 use testbed::{eventually, ms, until};
@@ -14,7 +14,7 @@ impl Bench {
     /// Takes turns, with another contender first each round, after one round that warms them up.
     async fn race<const N: usize>(
         &self,
-        contenders: [By; N],
+        contenders: [Contender; N],
         group: &Group,
         size: usize,
         rounds: usize,
@@ -23,7 +23,7 @@ impl Bench {
         for round in 0..=rounds {
             for turn in (0..N).map(|turn| (turn + round) % N) {
                 tokio::time::sleep(ms(15)).await;
-                let took = self.arena.deliver(contenders[turn], group, size).await;
+                let took = self.fixture.deliver(contenders[turn], group, size).await;
                 samples[turn].extend((round > 0).then_some(took));
             }
         }
@@ -31,13 +31,13 @@ impl Bench {
     }
 
     pub(super) async fn against_the_baselines(&mut self, hundred: &Group) {
-        let small = self.arena.group("small", 1, 3, Manner::Prompt).await;
-        let tokenless = self.arena.group("tokenless", 1, 16, Manner::Tokenless).await;
-        let worker = self.arena.worker("").await;
-        let _baselines = [self.arena.baseline(By::Floor).await, self.arena.baseline(By::Old).await];
+        let small = self.fixture.group("small", 1, 3, PodKind::Prompt).await;
+        let tokenless = self.fixture.group("tokenless", 1, 16, PodKind::Tokenless).await;
+        let worker = self.fixture.worker("").await;
+        let _baselines = [self.fixture.baseline(Contender::Floor).await, self.fixture.baseline(Contender::Old).await];
 
-        let (rounds, spent) = (self.pick(60, 500), Spent::by(&worker).await);
-        let timings = self.race([By::Worker, By::Floor], &small, 50_000, rounds).await;
+        let (rounds, spent) = (self.pick(60, 500), Cost::of(&worker).await);
+        let timings = self.race([Contender::Worker, Contender::Floor], &small, 50_000, rounds).await;
         let row = Row::new("50 KB to 3 pods", &timings).at_most(
             "over the floor, ms",
             timings[0].median - timings[1].median,
@@ -45,32 +45,40 @@ impl Bench {
         );
         self.add(spent.since(&worker, rounds + 1, "publish", row).await);
 
-        for (manner, kind, rounds) in [
-            (Manner::Slow, "pods that take 200 ms", self.pick(3, 15)),
-            (Manner::Prompt, "prompt pods", self.pick(7, 40)),
+        for (kind, label, rounds) in [
+            (PodKind::Slow, "pods that take 200 ms", self.pick(3, 15)),
+            (PodKind::Prompt, "prompt pods", self.pick(7, 40)),
         ] {
-            self.arena.pods.set(hundred.pods.clone(), manner).await;
-            let spent = Spent::by(&worker).await;
-            let timings = self.race([By::Worker, By::Floor, By::Old], hundred, 4 * MB, rounds).await;
-            let row = Row::new(format!("4 MB to 100 {kind}"), &timings).at_most(
+            self.fixture.pods.set(hundred.pods.clone(), kind).await;
+            let spent = Cost::of(&worker).await;
+            let timings =
+                self.race([Contender::Worker, Contender::Floor, Contender::Old], hundred, 4 * MB, rounds).await;
+            let row = Row::new(format!("4 MB to 100 {label}"), &timings).at_most(
                 "times the floor",
                 timings[0].median / timings[1].median,
                 1.25,
             );
             let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
-            let row = if manner == Manner::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
+            let row = if kind == PodKind::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
             self.add(spent.since(&worker, rounds + 1, "publish", row).await);
         }
 
         let (mut ours, mut old, mut sent) = (Vec::new(), Vec::new(), 0);
         for _ in 0..self.pick(1, 3) {
             for _ in 0..5 {
-                ours.push(self.arena.time(By::Worker, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
-                sent = sent
-                    .max(self.arena.pods.inspect(tokenless.pods.clone()).await.iter().map(|had| had.body_bytes).sum());
+                ours.push(self.fixture.time(Contender::Worker, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
+                sent = sent.max(
+                    self.fixture
+                        .pods
+                        .inspect(tokenless.pods.clone())
+                        .await
+                        .iter()
+                        .map(|received| received.body_bytes)
+                        .sum(),
+                );
             }
-            old.push(self.arena.time(By::Old, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
-            self.arena.pods.inspect(tokenless.pods.clone()).await;
+            old.push(self.fixture.time(Contender::Old, &tokenless, 4 * MB, "OUTCOME_DEAD_LETTERED").await);
+            self.fixture.pods.inspect(tokenless.pods.clone()).await;
         }
         let timings = [Timing::new("decocast", ours), Timing::new("old", old)];
         let row = Row::new("the verdict on 16 pods without a token, 4 MB", &timings);
@@ -81,31 +89,35 @@ impl Bench {
 
     /// Calm, then troubled, then calm again. The troubled stretch spans whole waves of deferred retries.
     pub(super) async fn isolation(&mut self, many: &Group) {
-        let (arena, span) = (&self.arena, Duration::from_secs(self.pick(6, 60) as u64));
-        let site = arena.group("isolated", 1, 16, Manner::Prompt).await;
-        let worker = arena.worker("").await;
+        let (fixture, span) = (&self.fixture, Duration::from_secs(self.pick(6, 60) as u64));
+        let site = fixture.group("isolated", 1, 16, PodKind::Prompt).await;
+        let worker = fixture.worker("").await;
         let (hung, healthy) = (site.pods.start..site.pods.start + 1, site.pods.start + 1..site.pods.end);
         let sample = async |span: Duration| {
             let (start, mut samples) = (Instant::now(), Vec::new());
             while start.elapsed() < span {
-                let event = arena.event(50_000).await;
-                let sequence = arena.store(By::Worker, site.sites.iter(), &event).await;
+                let event = fixture.event(50_000).await;
+                let sequence = fixture.store(Contender::Worker, site.sites.iter(), &event).await;
                 tokio::time::sleep(ms(50)).await;
                 let served = async || {
-                    Some(arena.pods.inspect(healthy.clone()).await)
-                        .filter(|all| all.iter().all(|had| had.swap.as_ref() == Some(&event.swap)))
+                    Some(fixture.pods.inspect(healthy.clone()).await)
+                        .filter(|all| all.iter().all(|received| received.swap.as_ref() == Some(&event.swap)))
                 };
-                let (served, stored) =
-                    (until("the healthy pods have it", served).await, arena.stored_at(By::Worker, sequence).await);
-                samples.extend(served.iter().map(|had| had.at.unwrap().duration_since(stored).as_secs_f64() * 1000.0));
+                let (served, stored) = (
+                    until("the healthy pods have it", served).await,
+                    fixture.stored_at(Contender::Worker, sequence).await,
+                );
+                samples.extend(
+                    served.iter().map(|received| received.at.unwrap().duration_since(stored).as_secs_f64() * 1000.0),
+                );
             }
             samples
         };
         let mut calm = sample(span / 2).await;
 
-        arena.pods.set(hung.clone(), Manner::Hung).await;
-        arena.pods.set(many.pods.clone(), Manner::RateLimited).await;
-        arena.store(By::Worker, many.sites.iter(), &arena.event(10_000).await).await;
+        fixture.pods.set(hung.clone(), PodKind::Hung).await;
+        fixture.pods.set(many.pods.clone(), PodKind::RateLimited).await;
+        fixture.store(Contender::Worker, many.sites.iter(), &fixture.event(10_000).await).await;
         let deferred = r#"decocast_events_total{outcome="deferred",reason="RateLimited"}"#;
         eventually("all are deferred", async || worker.metric(deferred).await >= Some(many.sites.len() as f64)).await;
         let limited = async || worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap();
@@ -114,9 +126,9 @@ impl Bench {
         let retries = (limited().await - before) / 3.0;
 
         if !self.args.quick {
-            arena.pods.set(hung, Manner::Prompt).await;
-            arena.pods.set(many.pods.clone(), Manner::Prompt).await;
-            eventually("all have ended", async || arena.stack.backlog("eks").await == Some(0)).await;
+            fixture.pods.set(hung, PodKind::Prompt).await;
+            fixture.pods.set(many.pods.clone(), PodKind::Prompt).await;
+            eventually("all have ended", async || fixture.stack.backlog("eks").await == Some(0)).await;
             calm.extend(sample(span / 2).await);
         }
         let timings = [Timing::new("calm", calm), troubled];

@@ -1,13 +1,13 @@
 //! The release binary against two baselines, on the same servers in the same run. See docs/performance.md.
 
-mod arena;
 mod capacity;
+mod fixture;
 pub mod floor;
 mod latency;
 pub mod pods;
 mod report;
 
-use self::{arena::Arena, pods::Manner, report::Row};
+use self::{fixture::Fixture, pods::PodKind, report::Row};
 use testbed::Worker;
 
 const MB: usize = 1_000_000;
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 struct Bench {
-    arena: Arena,
+    fixture: Fixture,
     args: Args,
     rows: Vec<Row>,
 }
@@ -52,14 +52,14 @@ impl Bench {
 
 /// What a worker has spent so far.
 #[derive(Clone, Copy)]
-struct Spent {
+struct Cost {
     cpu_ms: f64,
     kubernetes: f64,
     nats: f64,
 }
 
-impl Spent {
-    async fn by(worker: &Worker) -> Self {
+impl Cost {
+    async fn of(worker: &Worker) -> Self {
         let count = async |name: &str| worker.metric(name).await.unwrap();
         let cpu_ms = worker.cpu_seconds() * 1000.0;
         Self {
@@ -71,7 +71,7 @@ impl Spent {
 
     /// Adds what has been spent since, for each of `units`.
     async fn since(self, worker: &Worker, units: usize, unit: &str, row: Row) -> Row {
-        let (now, units) = (Self::by(worker).await, units as f64);
+        let (now, units) = (Self::of(worker).await, units as f64);
         row.with(format!("worker CPU per {unit}, ms"), (now.cpu_ms - self.cpu_ms) / units)
             .with(format!("Kubernetes requests per {unit}"), (now.kubernetes - self.kubernetes) / units)
             .with(format!("NATS round trips per {unit}"), (now.nats - self.nats) / units)
@@ -80,8 +80,8 @@ impl Spent {
 }
 
 pub async fn run(args: Args) {
-    let mut bench = Bench { arena: Arena::new().await, args, rows: Vec::new() };
-    let hundred = bench.arena.group("hundred", 1, 100, Manner::Prompt).await;
+    let mut bench = Bench { fixture: Fixture::new().await, args, rows: Vec::new() };
+    let hundred = bench.fixture.group("hundred", 1, 100, PodKind::Prompt).await;
     if bench.wants("latency") {
         bench.against_the_baselines(&hundred).await;
     }
@@ -89,7 +89,7 @@ pub async fn run(args: Args) {
         bench.one_large_site(&hundred).await;
     }
     if bench.wants("sites") {
-        let many = bench.arena.group("many", bench.pick(200, 1000), 3, Manner::Prompt).await;
+        let many = bench.fixture.group("many", bench.pick(200, 1000), 3, PodKind::Prompt).await;
         bench.throughput(&many).await;
         bench.more_workers(&many).await;
         bench.isolation(&many).await;

@@ -1,4 +1,4 @@
-//! The benchmark's pods, in a process of their own. It takes one order per line, and answers each with a line.
+//! The benchmark's pods, in a process of their own. It takes one instruction per line, and answers each with a line.
 
 use std::{net::SocketAddr, ops::Range, process::Stdio};
 
@@ -10,12 +10,12 @@ use tokio::{
     sync::Mutex,
 };
 
-use testbed::{Mood, Server, address, ms, pod::Swap};
+use testbed::{Behavior, Server, address, ms, pod::Swap};
 
 pub const TOKEN: &str = "s3cret-bench";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Manner {
+pub enum PodKind {
     Prompt,
     Slow,
     Tokenless,
@@ -24,15 +24,15 @@ pub enum Manner {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Order {
+enum Instruction {
     Start(usize),
-    Set(Range<usize>, Manner),
+    Set(Range<usize>, PodKind),
     Inspect(Range<usize>),
 }
 
 /// What a pod has had since it was last inspected.
 #[derive(Serialize, Deserialize)]
-pub struct Had {
+pub struct Received {
     pub swap: Option<Swap>,
     pub at: Option<jiff::Timestamp>,
     pub body_bytes: usize,
@@ -49,56 +49,59 @@ impl Pods {
         Self(Mutex::new((child, lines)))
     }
 
-    async fn ask<T: DeserializeOwned>(&self, order: Order) -> T {
+    async fn ask<T: DeserializeOwned>(&self, instruction: Instruction) -> T {
         let (child, lines) = &mut *self.0.lock().await;
-        child.stdin.as_mut().unwrap().write_all(format!("{}\n", json!(order)).as_bytes()).await.unwrap();
+        child.stdin.as_mut().unwrap().write_all(format!("{}\n", json!(instruction)).as_bytes()).await.unwrap();
         serde_json::from_str(&lines.next_line().await.unwrap().unwrap()).unwrap()
     }
 
     /// Their numbers and addresses.
     pub async fn start(&self, count: usize) -> (Range<usize>, Vec<SocketAddr>) {
-        self.ask(Order::Start(count)).await
+        self.ask(Instruction::Start(count)).await
     }
 
-    pub async fn set(&self, pods: Range<usize>, manner: Manner) {
-        self.ask(Order::Set(pods, manner)).await
+    pub async fn set(&self, pods: Range<usize>, kind: PodKind) {
+        self.ask(Instruction::Set(pods, kind)).await
     }
 
-    pub async fn inspect(&self, pods: Range<usize>) -> Vec<Had> {
-        self.ask(Order::Inspect(pods)).await
+    pub async fn inspect(&self, pods: Range<usize>) -> Vec<Received> {
+        self.ask(Instruction::Inspect(pods)).await
     }
 }
 
 pub async fn serve() {
-    let (mut servers, mut orders) = (Vec::<Server>::new(), BufReader::new(tokio::io::stdin()).lines());
-    while let Some(line) = orders.next_line().await.unwrap() {
+    let (mut servers, mut instructions) = (Vec::<Server>::new(), BufReader::new(tokio::io::stdin()).lines());
+    while let Some(line) = instructions.next_line().await.unwrap() {
         let answer = match serde_json::from_str(&line).unwrap() {
-            Order::Start(count) => {
+            Instruction::Start(count) => {
                 let first = servers.len();
                 for _ in 0..count {
-                    servers.push(Server::start((address(), 18_000).into(), Some(TOKEN.into()), Mood::Healthy).await);
+                    servers
+                        .push(Server::start((address(), 18_000).into(), Some(TOKEN.into()), Behavior::Healthy).await);
                 }
                 json!((first..servers.len(), servers[first..].iter().map(|server| server.address).collect::<Vec<_>>()))
             }
-            Order::Set(pods, manner) => {
-                let mood = match manner {
-                    Manner::Prompt | Manner::Tokenless => Mood::Healthy,
-                    Manner::Slow => Mood::Slow(ms(200)),
-                    Manner::Hung => Mood::Hang,
-                    Manner::RateLimited => Mood::status(429),
+            Instruction::Set(pods, kind) => {
+                let behavior = match kind {
+                    PodKind::Prompt | PodKind::Tokenless => Behavior::Healthy,
+                    PodKind::Slow => Behavior::Slow(ms(200)),
+                    PodKind::Hung => Behavior::Hang,
+                    PodKind::RateLimited => Behavior::status(429),
                 };
-                json!(servers[pods].iter().for_each(|server| server.set(mood.clone())))
+                json!(servers[pods].iter().for_each(|server| server.set(behavior.clone())))
             }
-            Order::Inspect(pods) => json!(servers[pods].iter().map(|server| server.log(had)).collect::<Vec<_>>()),
+            Instruction::Inspect(pods) => {
+                json!(servers[pods].iter().map(|server| server.log(received)).collect::<Vec<_>>())
+            }
         };
         println!("{answer}");
     }
 }
 
-fn had(log: &mut testbed::pod::Log) -> Had {
+fn received(log: &mut testbed::pod::Log) -> Received {
     let body_bytes = log.requests.iter().map(|request| request.length).sum();
     log.keep_last();
-    Had {
+    Received {
         swap: log.swaps.last().cloned(),
         at: log.swapped_at.map(|at| jiff::Timestamp::now() - at.elapsed()),
         body_bytes,

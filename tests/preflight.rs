@@ -1,4 +1,4 @@
-//! Finding the next failure first: `check`, `audit` and the webhook.
+//! Finding a failure before a publish meets it: `check`, `audit` and the webhook.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::StreamExt;
@@ -14,9 +14,9 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
         stack.cli(&format!("check {} -o json", site.target())).await.exits(code).json()[0].take()
     };
     let (good, bad) = (stack.site("good").await, stack.site("bad").await);
-    good.deploy(&Spec::tokenless(), true).await;
-    good.deploy(&Spec { revision: 2, ..Spec::default() }, true).await;
-    bad.deploy(&Spec::tokenless(), false).await;
+    good.deploy(&PodSpec::tokenless(), true).await;
+    good.deploy(&PodSpec { revision: 2, ..PodSpec::default() }, true).await;
+    bad.deploy(&PodSpec::tokenless(), false).await;
 
     let asleep = check(&good, 0).await;
     assert_eq!(
@@ -27,8 +27,8 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
     assert_eq!((&asleep["verdict"], &asleep["reason"]), (&json!("VERDICT_FULL_DEPLOY"), &json!("MissingReloadToken")));
 
     let (served, refusing) = (
-        good.pod_with(Spec { revision: 2, ..Spec::default() }).await,
-        bad.pod_with(Spec::tokenless().unlabelled()).await,
+        good.pod_with(PodSpec { revision: 2, ..PodSpec::default() }).await,
+        bad.pod_with(PodSpec::tokenless().unlabelled()).await,
     );
     stack.delivered(stack.publish(&good, 1).await).await;
     let resource = good.resource().await;
@@ -40,7 +40,7 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
         .exits(1)
         .says("eks: full deploy")
         .says(&format!("{}  MissingReloadToken  401", refusing.name));
-    served.set(Mood::status(401));
+    served.set(Behavior::status(401));
     assert_eq!(check(&good, 1).await["reason"], "TokenRejected");
     assert_eq!((served.history(), good.resource().await), (vec![1], resource));
 }
@@ -55,11 +55,11 @@ async fn check_says_unknown_rather_than_guess() {
         drop(stack.cli(&format!("check {}", site.target())).await.exits(2).says(&format!("unknown ({reason})")))
     };
 
-    unknown(&stack.unborn("absent"), "DecofileNotFound").await;
+    unknown(&stack.site_without_decofile("absent"), "DecofileNotFound").await;
     unknown(&site, "NoRevision").await;
-    site.deploy(&Spec::default(), true).await;
+    site.deploy(&PodSpec::default(), true).await;
     for lookup in ["/decofiles/", "/pods?", "/services?", "/revisions?"] {
-        proxy.fail(lookup, Fault::Status(500));
+        proxy.fail(lookup, KubeFault::Status(500));
         unknown(&site, "KubernetesUnavailable").await;
     }
     worker.stop().await;
@@ -80,11 +80,11 @@ async fn audit_finds_the_revisions_that_would_fail_with_read_rights_alone() {
     let audit = format!("audit -n {}", stack.namespace);
 
     let mended = stack.site("mended").await;
-    mended.deploy(&Spec::tokenless(), true).await;
-    mended.deploy(&Spec { revision: 2, ..Spec::default() }, true).await;
-    let podless = stack.unborn("podless");
+    mended.deploy(&PodSpec::tokenless(), true).await;
+    mended.deploy(&PodSpec { revision: 2, ..PodSpec::default() }, true).await;
+    let podless = stack.site_without_decofile("podless");
     podless.create(json!({ "target": "tanstack-kv" })).await;
-    podless.deploy(&Spec::tokenless(), true).await;
+    podless.deploy(&PodSpec::tokenless(), true).await;
     // More retired revisions than fit in a page, sorted before the ones that matter.
     let retired = async |n: u32| {
         let labels = json!({ site::ID: "mended", "serving.knative.dev/service": mended.service() });
@@ -94,12 +94,13 @@ async fn audit_finds_the_revisions_that_would_fail_with_read_rights_alone() {
     futures::stream::iter(0..510).for_each_concurrent(16, retired).await;
     stack.cli(&audit).await.exits(0).says("Found 1 revision taking publishes");
 
-    stack.site("asleep").await.deploy(&Spec::tokenless(), true).await;
+    stack.site("asleep").await.deploy(&PodSpec::tokenless(), true).await;
     let unlabelled = stack.site("unlabelled").await;
-    unlabelled.deploy(&Spec::tokenless(), false).await;
-    let _pods = [unlabelled.pod_with(Spec::tokenless().unlabelled()).await, mended.pod_with(Spec::tokenless()).await];
+    unlabelled.deploy(&PodSpec::tokenless(), false).await;
+    let _pods =
+        [unlabelled.pod_with(PodSpec::tokenless().unlabelled()).await, mended.pod_with(PodSpec::tokenless()).await];
     let in_secret = json!([{ "name": VARIABLE, "valueFrom": { "secretKeyRef": { "name": "s", "key": "k" } } }]);
-    stack.site("secret").await.deploy(&Spec { env: Some(in_secret), ..Spec::default() }, true).await;
+    stack.site("secret").await.deploy(&PodSpec { env: Some(in_secret), ..PodSpec::default() }, true).await;
 
     let findings = stack.cli(&format!("{audit} -o json")).await.exits(1).json();
     let found: Vec<String> = findings
@@ -150,17 +151,18 @@ async fn the_webhook_warns_through_the_api_server_always_admits_and_reloads_its_
         let path = stack.file("service.json", service.to_string());
         stack.api.kubectl(&["create", "-n", &stack.namespace, "--validate=false", "-f", path.to_str().unwrap()]).await.1
     };
-    let service = |spec: Spec| stack.unborn(&format!("s{}", fastrand::u32(..))).service_object(&spec, true);
+    let service =
+        |spec: PodSpec| stack.site_without_decofile(&format!("s{}", fastrand::u32(..))).service_object(&spec, true);
 
     eventually("the API server calls the webhook", async || {
-        warnings(service(Spec::tokenless())).await.contains("MissingReloadToken")
+        warnings(service(PodSpec::tokenless())).await.contains("MissingReloadToken")
     })
     .await;
-    let mut not_asking = service(Spec::tokenless());
+    let mut not_asking = service(PodSpec::tokenless());
     not_asking["metadata"]["annotations"] = json!({});
-    assert_eq!([warnings(service(Spec::default())).await, warnings(not_asking).await], ["", ""]);
+    assert_eq!([warnings(service(PodSpec::default())).await, warnings(not_asking).await], ["", ""]);
     assert_eq!(webhook.metric("decocast_webhook_warnings_total").await, Some(1.0));
-    webhook.logs(&format!("service={}/s", stack.namespace)).await;
+    webhook.until_logged(&format!("service={}/s", stack.namespace)).await;
 
     let post = async |authority: &Authority, method: Method, body: String| {
         let client = http_client()
@@ -181,12 +183,12 @@ async fn the_webhook_warns_through_the_api_server_always_admits_and_reloads_its_
         );
     }
     stack.file("tls.key", "half written");
-    webhook.logs("keeping the old certificate").await;
+    webhook.until_logged("keeping the old certificate").await;
     assert!(post(&authority, Method::POST, "[".repeat(1 << 20)).await.is_some());
     let next = Authority::new();
     next.issue(stack.folder.path(), "tls", &ip.to_string());
     until("the new certificate is served", async || post(&next, Method::POST, String::new()).await).await;
 
     webhook.stop().await;
-    assert_eq!(warnings(service(Spec::tokenless())).await, "");
+    assert_eq!(warnings(service(PodSpec::tokenless())).await, "");
 }

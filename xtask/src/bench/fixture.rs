@@ -8,10 +8,10 @@ use std::{
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::pods::{Manner, Pods, TOKEN};
+use super::pods::{PodKind, Pods, TOKEN};
 use testbed::{pod::Swap, stack::is_final, *};
 
-pub struct Arena {
+pub struct Fixture {
     pub stack: Stack,
     pub pods: Pods,
     published: AtomicU64,
@@ -26,7 +26,7 @@ pub struct Group {
 
 /// Who takes a publish, by the prefix of its subjects.
 #[derive(Clone, Copy, PartialEq)]
-pub enum By {
+pub enum Contender {
     Worker,
     Floor,
     Old,
@@ -37,7 +37,7 @@ pub struct Event {
     pub swap: Swap,
 }
 
-impl By {
+impl Contender {
     pub fn prefix(self) -> &'static str {
         match self {
             Self::Worker => "decocast",
@@ -54,7 +54,7 @@ impl Group {
     }
 }
 
-impl Arena {
+impl Fixture {
     pub async fn new() -> Self {
         Self { stack: Stack::new().await, pods: Pods::spawn(), published: 0.into() }
     }
@@ -71,21 +71,23 @@ impl Arena {
         worker
     }
 
-    pub async fn baseline(&self, by: By) -> Process {
+    pub async fn baseline(&self, contender: Contender) -> Process {
         let (cluster, mut command) = (self.stack.api.cluster, process::isolated(std::env::current_exe().unwrap()));
-        command.args(["floor", by.prefix(), &self.stack.nats_url(), &cluster.url]).arg(cluster.folder.join("ca.crt"));
-        let process = Process::spawn(command.args((by == By::Old).then_some("--old")));
+        command
+            .args(["floor", contender.prefix(), &self.stack.nats_url(), &cluster.url])
+            .arg(cluster.folder.join("ca.crt"));
+        let process = Process::spawn(command.args((contender == Contender::Old).then_some("--old")));
         eventually("the baseline is ready", async || process.log().contains("ready")).await;
         process
     }
 
     /// Each site has a namespace of its own, as in production.
-    pub async fn group(&self, name: &str, sites: usize, each: usize, manner: Manner) -> Group {
+    pub async fn group(&self, name: &str, sites: usize, each: usize, kind: PodKind) -> Group {
         let (pods, addresses) = self.pods.start(sites * each).await;
-        self.pods.set(pods.clone(), manner).await;
-        let spec = Spec { token: (manner != Manner::Tokenless).then(|| TOKEN.into()), ..Spec::default() };
+        self.pods.set(pods.clone(), kind).await;
+        let spec = PodSpec { token: (kind != PodKind::Tokenless).then(|| TOKEN.into()), ..PodSpec::default() };
         let create = async |index: usize| {
-            let site = Site { namespace: format!("sites-{name}-{index}"), ..self.stack.unborn(name) };
+            let site = Site { namespace: format!("sites-{name}-{index}"), ..self.stack.site_without_decofile(name) };
             site.api.create("/api/v1/namespaces", &json!({ "metadata": { "name": site.namespace } })).await;
             site.create(json!({})).await;
             site
@@ -107,26 +109,28 @@ impl Arena {
     }
 
     /// Stores `event` once for each of `sites`, and gives the first sequence.
-    pub async fn store<'a>(&self, by: By, sites: impl Iterator<Item = &'a Site>, event: &Event) -> u64 {
+    pub async fn store<'a>(&self, contender: Contender, sites: impl Iterator<Item = &'a Site>, event: &Event) -> u64 {
         let store = async |site: &Site| {
-            self.stack.store(&format!("{}.publish.{}", by.prefix(), site.tokens()), &[], event.payload.clone()).await
+            self.stack
+                .store(&format!("{}.publish.{}", contender.prefix(), site.tokens()), &[], event.payload.clone())
+                .await
         };
         stream::iter(sites).map(store).buffered(64).fold(u64::MAX, async |first, sequence| first.min(sequence)).await
     }
 
-    pub async fn stored_at(&self, by: By, sequence: u64) -> jiff::Timestamp {
-        let stream = format!("{}_PUBLISH", by.prefix().to_uppercase());
+    pub async fn stored_at(&self, contender: Contender, sequence: u64) -> jiff::Timestamp {
+        let stream = format!("{}_PUBLISH", contender.prefix().to_uppercase());
         time(&self.stack.js(&format!("STREAM.MSG.GET.{stream}"), json!({ "seq": sequence })).await["message"]["time"])
     }
 
     /// Milliseconds from the first event being stored to the last final result, for one publish to each site.
-    pub async fn time(&self, by: By, group: &Group, size: usize, outcome: &str) -> f64 {
+    pub async fn time(&self, contender: Contender, group: &Group, size: usize, outcome: &str) -> f64 {
         let event = self.event(size).await;
-        let results = format!("{}_RESULT", by.prefix().to_uppercase());
+        let results = format!("{}_RESULT", contender.prefix().to_uppercase());
         let state = async || self.stack.js(&format!("STREAM.INFO.{results}"), Value::Null).await["state"].take();
-        let mut live = self.stack.client.subscribe(format!("{}.result.>", by.prefix())).await.unwrap();
+        let mut live = self.stack.client.subscribe(format!("{}.result.>", contender.prefix())).await.unwrap();
         let wanted = state().await["last_seq"].as_u64().unwrap() + group.sites.len() as u64;
-        let first = self.store(by, group.sites.iter(), &event).await;
+        let first = self.store(contender, group.sites.iter(), &event).await;
         for _ in &group.sites {
             let result = tokio::time::timeout(PATIENCE, live.next()).await.expect("a result").unwrap();
             let result: Value = serde_json::from_slice(&result.payload).unwrap();
@@ -138,15 +142,15 @@ impl Arena {
         if outcome == "OUTCOME_DELIVERED" {
             self.check(group, &event).await;
         }
-        time(&last["last_ts"]).duration_since(self.stored_at(by, first).await).as_secs_f64() * 1000.0
+        time(&last["last_ts"]).duration_since(self.stored_at(contender, first).await).as_secs_f64() * 1000.0
     }
 
-    pub async fn deliver(&self, by: By, group: &Group, size: usize) -> f64 {
-        self.time(by, group, size, "OUTCOME_DELIVERED").await
+    pub async fn deliver(&self, contender: Contender, group: &Group, size: usize) -> f64 {
+        self.time(contender, group, size, "OUTCOME_DELIVERED").await
     }
 
     pub async fn check(&self, group: &Group, event: &Event) {
-        let had = self.pods.inspect(group.pods.clone()).await;
-        assert!(had.iter().all(|had| had.swap.as_ref() == Some(&event.swap)), "a pod lacks the content");
+        let received = self.pods.inspect(group.pods.clone()).await;
+        assert!(received.iter().all(|received| received.swap.as_ref() == Some(&event.swap)), "a pod lacks the content");
     }
 }

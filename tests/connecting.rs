@@ -156,12 +156,13 @@ async fn the_admin_cannot_forge_a_result_or_a_replay_and_a_refusal_is_called_one
         let subject = format!("decocast.{kind}.{}", site.tokens());
         admin.publish(subject.clone(), r#"{"letter":"1"}"#.into()).await.unwrap();
         eventually("it is refused", async || refused.try_recv().is_ok_and(|event| event.contains(&subject))).await;
-        admin.publish_with_reply(format!("decocast.check.eks.{}", site.tokens()), subject, "".into()).await.unwrap();
+        // A check that names no Decofile needs no lookup, so a reply to it would leave before the one below.
+        admin.publish_with_reply("decocast.check.eks.nameless", subject, "".into()).await.unwrap();
     }
     admin.request(format!("decocast.check.eks.{}", site.tokens()), "".into()).await.unwrap();
 
-    for stream in [stack::PUBLISH, stack::RESULT, stack::DEAD] {
-        assert_eq!(stack.count(stream).await, 0, "{stream}");
+    for subject in ["result.eks.a.b", "replay.other.a.b", "dead.eks.InvalidEvent.a.b"] {
+        assert_eq!(stack.store(&format!("decocast.{subject}"), &[], "").await, 1, "the first message of its stream");
     }
     stack.cli(&format!("dlq list {}", role("admin"))).await.exits(2).says("NATS refused this user");
     stack.cli(&format!("publish a/b --stored {}", role("worker"))).await.exits(2).says("NATS refused this user");

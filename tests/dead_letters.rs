@@ -152,6 +152,8 @@ async fn a_replay_request_reaches_only_the_letters_of_its_own_subject() {
     stack
         .superseded(stack.store(&format!("decocast.replay.eks.{}", other.tokens()), &[], r#"{"letter":"1"}"#).await)
         .await;
+    // A replay closes its letter after its result, and before it is acknowledged.
+    stack.at_rest().await;
 
     assert_eq!((stack.count(DEAD).await, pod.requests().len()), (1, 1));
 }

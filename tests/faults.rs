@@ -385,7 +385,7 @@ async fn fault_09_a_hung_pod_and_hundreds_of_rate_limited_sites_delay_nobody() {
     stack.superseded(sequences[0]).await;
     stack.delivered(sequences[1]).await;
     assert_eq!(hung.history(), [1, 2]);
-    assert!(limited.pods().all(|pod| pod.received().is_empty()));
+    assert!(limited.pods().all(|pod| pod.uploads() == 1), "a pod that asked for a pause is not sent it again");
 }
 
 #[tokio::test]
@@ -478,6 +478,8 @@ async fn fault_12_a_decofile_that_never_comes_or_never_matches_ends_in_a_letter(
 #[tokio::test]
 async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recreated() {
     let (stack, _worker) = Stack::running("--rate-limit-delay 4m").await;
+    let witness = stack.site("witness").await;
+    stack.delivered(stack.publish(&witness, 1).await).await;
     for change in ["commit", "generation", "deleted", "recreated"] {
         let site = stack.site_without_decofile(change);
         site.create(json!({ "github": { "commit": "one" } })).await;
@@ -495,8 +497,9 @@ async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recre
         }
 
         assert!(stack.superseded(sequence).await["supersededBy"].is_null(), "{change}");
-        stack.at_rest().await;
-        assert!(pod.received().is_empty());
+        let late = site.pod().await;
+        stack.past_late_pods(&witness, &content(1)).await;
+        assert_eq!((pod.uploads(), late.uploads()), (1, 0), "{change}");
     }
 }
 

@@ -165,7 +165,7 @@ async fn a_deferral_lasts_20_seconds_or_as_retry_after_says() {
         let waits =
             time(&result["nextAttemptAt"]).duration_since(time(&result["publishedAt"])).as_secs_f64().round() as u64;
         assert!(seconds.contains(&waits), "{waits} s, not {seconds:?}");
-        assert!(pod.requests().iter().filter(|request| request.length > 2).count() == 1, "a 429 gets no quick retry");
+        assert_eq!(pod.uploads(), 1, "a 429 gets no quick retry");
     }
 }
 

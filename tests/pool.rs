@@ -180,14 +180,14 @@ async fn catch_up_ends_with_its_time_and_when_the_decofile_moves_on() {
     }
     sites[1].set_spec(json!({ "inline": { "value": { "other": {} } } })).await;
 
-    let pods = [sites[0].pod().await, sites[1].pod().await, sites[2].pod().await];
-    pods[2].until_serves(content(1)).await;
+    let pods = [sites[0].pod().await, sites[1].pod().await];
     eventually("it has moved on", async || {
         stack.state(&format!("target.eks.{}", sites[1].tokens())).await[0]["head"]["stage"] == "Retired"
     })
     .await;
 
-    assert!(pods[..2].iter().all(|pod| pod.requests().is_empty()));
+    stack.past_late_pods(&sites[2], &content(1)).await;
+    assert!(pods.iter().all(|pod| pod.requests().is_empty()));
 }
 
 #[tokio::test]

@@ -40,6 +40,7 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
         .exits(1)
         .says("eks: full deploy")
         .says(&format!("{}  MissingReloadToken  401", refusing.name));
+    assert_eq!(served.uploads(), 1, "a check sends no content");
     served.set(Behavior::status(401));
     assert_eq!(check(&good, 1).await["reason"], "TokenRejected");
     assert_eq!((served.history(), good.resource().await), (vec![1], resource));

@@ -168,7 +168,12 @@ impl Server {
         self.log(|log| log.requests.clone())
     }
 
-    /// The numbers of the contents that it was sent.
+    /// How many uploads were begun, whether the pod read them or refused them. Probes do not count.
+    pub fn uploads(&self) -> usize {
+        self.log(|log| log.requests.iter().filter(|request| request.length > 2).count())
+    }
+
+    /// The numbers of the contents that it has read. A pod that refuses uploads reads none: see [`Self::uploads`].
     pub fn received(&self) -> Vec<u64> {
         self.log(|log| log.received.iter().map(|swap| swap.n).collect())
     }

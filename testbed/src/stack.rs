@@ -295,6 +295,22 @@ impl Stack {
         eventually("the workers are at rest", resting).await;
     }
 
+    /// Waits until the workers have reacted to every pod that exists now, so that a test can check for silence.
+    ///
+    /// One watch brings all pods in order, and a worker lets each change settle for the same time. So by the time
+    /// that two pods of `witness`, one started after the other was served, have `content`, every earlier pod's target
+    /// has been leased if it ever will be. `witness` must be within its catch-up time.
+    pub async fn past_late_pods(&self, witness: &Site, content: &str) {
+        let mut pods = Vec::new();
+        for _ in 0..2 {
+            let pod = witness.pod().await;
+            pod.until_serves(content).await;
+            pods.push(pod);
+        }
+        self.at_rest().await;
+        futures::future::join_all(pods.iter().map(crate::Pod::delete)).await;
+    }
+
     /// Checks that each event has exactly one final result in eks, and at most one dead letter.
     pub async fn accounts_for(&self, sequences: impl IntoIterator<Item = u64>) {
         let mut finals = std::collections::HashMap::<String, u32>::new();

@@ -20,6 +20,7 @@ mod domain;
 mod k8s;
 mod nats;
 mod reload;
+mod server;
 mod telemetry;
 mod webhook;
 mod wire;

@@ -1,9 +1,7 @@
-//! Logs, traces, metrics and health.
+//! Logs, traces and metrics.
 
-pub mod http;
 pub mod logs;
 pub mod metrics;
-pub mod signals;
 pub mod trace;
 
 /// Logs about one event, with the fields by which ops find it.

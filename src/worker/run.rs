@@ -20,11 +20,8 @@ use crate::{
         connect::{ConnectError, NatsSettings},
     },
     reload::Reloader,
-    telemetry::{
-        http,
-        metrics::{Live, Metrics, Readings},
-        signals::Signals,
-    },
+    server::{health, listener, signals::Signals},
+    telemetry::metrics::{Live, Metrics, Readings},
 };
 
 const HEALTH_CONNECTIONS: usize = 16;
@@ -43,9 +40,9 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
 
     let started = Arc::new(OnceLock::<Arc<Worker>>::new());
     let (registry, seen) = (Arc::new(Mutex::new(registry)), started.clone());
-    let routes = http::routes(registry.clone(), move || seen.get().ok_or("NATS has not been reached")?.readiness());
-    let listener = http::bind(settings.listen, "--listen").await?;
-    tokio::spawn(http::serve(listener, routes, HEALTH_CONNECTIONS, |socket| std::future::ready(Ok(socket))));
+    let routes = health::routes(registry.clone(), move || seen.get().ok_or("NATS has not been reached")?.readiness());
+    let listener = listener::bind(settings.listen, "--listen").await?;
+    tokio::spawn(listener::serve(listener, routes, HEALTH_CONNECTIONS, |socket| std::future::ready(Ok(socket))));
 
     let (bus, clock) = tokio::select! {
         reached = reach(&settings, nats) => reached?,

@@ -1,14 +1,12 @@
-//! `/healthz`, `/readyz` and `/metrics`, and the bounded server that they and the webhook share.
+//! An HTTP listener with a bound on its connections, and a deadline for each step of a client.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Router, http::StatusCode, routing::get};
+use axum::Router;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -17,24 +15,6 @@ use tokio::{
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const CONNECTION_LIFE: Duration = Duration::from_secs(60);
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-/// `ready` says what the process still waits for, if anything.
-pub fn routes(
-    registry: Arc<Mutex<Registry>>,
-    ready: impl Fn() -> Result<(), &'static str> + Clone + Send + Sync + 'static,
-) -> Router {
-    let readyz = async move || match ready() {
-        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
-        Err(waiting) => (StatusCode::SERVICE_UNAVAILABLE, format!("{waiting}\n")),
-    };
-    let metrics = async move || {
-        let mut text = String::new();
-        let encoded = prometheus_client::encoding::text::encode(&mut text, &registry.lock());
-        encoded.map(|()| ([("content-type", OPENMETRICS)], text)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-    };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readyz)).route("/metrics", get(metrics))
-}
 
 pub async fn bind(address: SocketAddr, purpose: &str) -> Result<TcpListener, String> {
     let failed =

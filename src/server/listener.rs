@@ -2,51 +2,61 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::Router;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
+use axum::{Extension, Router};
+use axum_server::{
+    Server,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    net::TcpListener,
+    sync::{AcquireError, Semaphore},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const CONNECTION_LIFE: Duration = Duration::from_secs(60);
+/// How long a client may take over a handshake or a request's headers, or leave an answer unread.
+const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn bind(address: SocketAddr, purpose: &str) -> Result<TcpListener, String> {
-    let failed =
-        |error: io::Error| format!("cannot listen on {address}: {error}. Choose another address for {purpose}");
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    tracing::info!(address = %listener.local_addr().map_err(failed)?, flag = purpose, "listening");
-    Ok(listener)
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {source}. Choose another address for {flag}")]
+pub struct ListenError {
+    address: SocketAddr,
+    flag: &'static str,
+    source: io::Error,
 }
 
-/// Serves at most `connections` at once, each after `prepare` has had it, for example to add TLS.
-pub async fn serve<S, F>(listener: TcpListener, routes: Router, connections: usize, prepare: impl Fn(TcpStream) -> F)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    F: Future<Output = io::Result<S>> + Send + 'static,
-{
-    let room = Arc::new(Semaphore::new(connections));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (prepared, service) = (prepare(socket), TowerToHyperService::new(routes.clone()));
-        tokio::spawn(async move {
-            let _permit = permit;
-            let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, prepared).await else { return };
-            let mut builder = hyper::server::conn::http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-            let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-            if tokio::time::timeout(CONNECTION_LIFE, connection.as_mut()).await.is_err() {
-                connection.as_mut().graceful_shutdown();
-                let _ = tokio::time::timeout(PATIENCE, connection).await;
-            }
+pub struct Listener(Server<SocketAddr>);
+
+impl Listener {
+    /// `flag` is the setting that chose the address, for the log and for errors.
+    pub async fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, ListenError> {
+        let failed = |source: io::Error| ListenError { address, flag, source };
+        let socket = TcpListener::bind(address).await.map_err(failed)?;
+        // Accepted sockets inherit this, so a client that stops reading does not keep its connection.
+        #[cfg(target_os = "linux")]
+        rustix::net::sockopt::set_tcp_user_timeout(&socket, CLIENT_DEADLINE.as_millis() as u32)
+            .map_err(|error| failed(error.into()))?;
+        tracing::info!(address = %socket.local_addr().map_err(failed)?, flag, "listening");
+        let mut server = Server::from_listener(socket).http1_only();
+        server.http_builder().http1().header_read_timeout(CLIENT_DEADLINE);
+        Ok(Self(server))
+    }
+
+    /// Serves at most `connections` at once, over TLS if there is a configuration for it.
+    pub async fn serve(self, routes: Router, connections: usize, tls: Option<RustlsConfig>) {
+        let free = Arc::new(Semaphore::new(connections));
+        // The server accepts nothing more while it waits here, and a connection holds its permit until it closes.
+        let per_connection = tower::service_fn(move |_: SocketAddr| {
+            let (free, routes) = (free.clone(), routes.clone());
+            async move { Ok::<_, AcquireError>(routes.layer(Extension(Arc::new(free.acquire_owned().await?)))) }
         });
+        let served = match tls {
+            Some(config) => {
+                let acceptor = RustlsAcceptor::new(config).handshake_timeout(CLIENT_DEADLINE);
+                self.0.acceptor(acceptor).serve(per_connection).await
+            }
+            None => self.0.serve(per_connection).await,
+        };
+        if let Err(error) = served {
+            tracing::error!(%error, "a listener has stopped");
+        }
     }
 }

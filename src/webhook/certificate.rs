@@ -6,31 +6,31 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
+use axum_server::tls_rustls::RustlsConfig;
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tokio_rustls::TlsAcceptor;
 
-/// Polled, because a mounted Secret changes by a swap of links that file watches miss.
+/// The files are polled, because a mounted Secret changes by a swap of links that file watches miss.
 const EVERY: Duration = Duration::from_secs(1);
 
 pub struct Certificate {
     chain: PathBuf,
     key: PathBuf,
-    acceptor: Mutex<TlsAcceptor>,
+    config: RustlsConfig,
     loaded: [Vec<u8>; 2],
 }
 
 impl Certificate {
     pub async fn load(chain: PathBuf, key: PathBuf) -> Result<Self, String> {
         let loaded = [read(&chain).await?, read(&key).await?];
-        Ok(Self { chain, key, acceptor: Mutex::new(acceptor(&loaded)?), loaded })
+        Ok(Self { chain, key, config: RustlsConfig::from_config(server_config(&loaded)?), loaded })
     }
 
-    pub fn acceptor(&self) -> TlsAcceptor {
-        self.acceptor.lock().clone()
+    /// A configuration that follows the files while [`Self::keep_fresh`] runs.
+    pub fn config(&self) -> RustlsConfig {
+        self.config.clone()
     }
 
     pub async fn keep_fresh(&self) {
@@ -41,9 +41,9 @@ impl Certificate {
             if files == seen {
                 continue;
             }
-            match acceptor(&files) {
-                Ok(acceptor) => {
-                    *self.acceptor.lock() = acceptor;
+            match server_config(&files) {
+                Ok(config) => {
+                    self.config.reload_from_config(config);
                     tracing::info!("loaded a new certificate");
                 }
                 Err(error) => tracing::warn!(error, "keeping the old certificate"),
@@ -57,12 +57,13 @@ async fn read(path: &Path) -> Result<Vec<u8>, String> {
     tokio::fs::read(path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
-fn acceptor([chain, key]: &[Vec<u8>; 2]) -> Result<TlsAcceptor, String> {
+/// axum-server's own loader would offer HTTP/2, whose streams the bound on connections does not limit.
+fn server_config([chain, key]: &[Vec<u8>; 2]) -> Result<Arc<ServerConfig>, String> {
     let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "--tls-cert is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "--tls-key holds no private key in PEM")?;
     let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
     let config = builder
         .with_safe_default_protocol_versions()
         .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?).into())
+    Ok(Arc::new(config.map_err(|error| format!("--tls-cert and --tls-key are not a usable pair: {error}"))?))
 }

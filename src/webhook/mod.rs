@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
 use self::certificate::Certificate;
-use crate::server::{health, listener, signals::Signals};
+use crate::server::{health, listener::Listener, signals::Signals};
 
 /// A review holds the new object and the old, and the API server accepts 3 MiB of each.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -50,12 +50,12 @@ pub async fn run(settings: Settings) -> Result<(), String> {
         }
         ([("content-type", "application/json")], review.reply())
     };
-    let reviewing = listener::bind(settings.tls_listen, "--tls-listen").await?;
-    let health = listener::bind(settings.listen, "--listen").await?;
+    let reviewing = Listener::bind(settings.tls_listen, "--tls-listen").await.map_err(|error| error.to_string())?;
+    let health = Listener::bind(settings.listen, "--listen").await.map_err(|error| error.to_string())?;
     let health_routes = health::routes(Arc::new(Mutex::new(registry)), || Ok(()));
     tokio::select! {
-        () = listener::serve(reviewing, Router::new().fallback(admit), CONNECTIONS, |socket| certificate.acceptor().accept(socket)) => {}
-        () = listener::serve(health, health_routes, CONNECTIONS, |socket| std::future::ready(Ok(socket))) => {}
+        () = reviewing.serve(Router::new().fallback(admit), CONNECTIONS, Some(certificate.config())) => {}
+        () = health.serve(health_routes, CONNECTIONS, None) => {}
         () = certificate.keep_fresh() => {}
         () = signals.next() => {}
     }

@@ -20,7 +20,7 @@ use crate::{
         connect::{ConnectError, NatsSettings},
     },
     reload::Reloader,
-    server::{health, listener, signals::Signals},
+    server::{health, listener::Listener, signals::Signals},
     telemetry::metrics::{Live, Metrics, Readings},
 };
 
@@ -41,8 +41,8 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
     let started = Arc::new(OnceLock::<Arc<Worker>>::new());
     let (registry, seen) = (Arc::new(Mutex::new(registry)), started.clone());
     let routes = health::routes(registry.clone(), move || seen.get().ok_or("NATS has not been reached")?.readiness());
-    let listener = listener::bind(settings.listen, "--listen").await?;
-    tokio::spawn(listener::serve(listener, routes, HEALTH_CONNECTIONS, |socket| std::future::ready(Ok(socket))));
+    let listener = Listener::bind(settings.listen, "--listen").await.map_err(|error| error.to_string())?;
+    tokio::spawn(listener.serve(routes, HEALTH_CONNECTIONS, None));
 
     let (bus, clock) = tokio::select! {
         reached = reach(&settings, nats) => reached?,

@@ -6,6 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::{Resource, core::DynamicResourceScope};
 use serde::{Deserialize, Deserializer};
 
+/// The annotation by which a Knative Service asks the operator for its Decofile and a reload token.
+pub const INJECT: &str = "deco.sites/decofile-inject";
+
+/// A kind of resource, and how to list it.
 #[derive(Clone, Debug)]
 pub struct Kind {
     pub group: &'static str,
@@ -14,6 +18,7 @@ pub struct Kind {
     pub plural: &'static str,
     /// Completes "asked to …" in errors.
     pub listing: &'static str,
+    /// Items in one page of a list.
     pub page: u32,
 }
 
@@ -55,7 +60,7 @@ impl<Spec, Status> Item<Spec, Status> {
     }
 }
 
-/// Skips annotations and managed fields, which are most of an object's metadata.
+/// Skips the managed fields and all annotations but one, which are most of an object's metadata.
 fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -67,8 +72,14 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         generation: Option<i64>,
         labels: Option<BTreeMap<String, String>>,
         deletion_timestamp: Option<Time>,
+        annotations: Option<Annotations>,
     }
-    let Slim { name, namespace, uid, resource_version, generation, labels, deletion_timestamp } =
+    #[derive(Deserialize)]
+    struct Annotations {
+        #[serde(rename = "deco.sites/decofile-inject")]
+        inject: Option<String>,
+    }
+    let Slim { name, namespace, uid, resource_version, generation, labels, deletion_timestamp, annotations } =
         Slim::deserialize(deserializer)?;
     Ok(ObjectMeta {
         name,
@@ -78,6 +89,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         generation,
         labels,
         deletion_timestamp,
+        annotations: annotations.and_then(|it| it.inject).map(|value| [(INJECT.to_owned(), value)].into()),
         ..ObjectMeta::default()
     })
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     DEPLOYMENT_ID, Kube, KubeError,
-    item::{Item, Kind},
+    item::{INJECT, Item, Kind},
     token::PodSpec,
 };
 use crate::domain::{
@@ -19,7 +19,7 @@ pub(super) const SERVICE: &str = "serving.knative.dev/service";
 pub(super) const REVISION: &str = "serving.knative.dev/revision";
 const ROUTING_STATE: &str = "serving.knative.dev/routingState";
 
-const SERVICES: Kind = Kind {
+pub const SERVICES: Kind = Kind {
     group: "serving.knative.dev",
     version: "v1",
     name: "Service",
@@ -28,6 +28,8 @@ const SERVICES: Kind = Kind {
     page: 500,
 };
 const REVISIONS: Kind = Kind { name: "Revision", plural: "revisions", listing: "list Knative Revisions", ..SERVICES };
+
+pub type ServiceItem = Item<ServiceSpec, ServiceStatus>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -50,7 +52,7 @@ struct Labelled {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ServiceStatus {
+pub struct ServiceStatus {
     latest_created_revision_name: Option<String>,
     latest_ready_revision_name: Option<String>,
     traffic: Vec<Traffic>,
@@ -65,10 +67,11 @@ struct Traffic {
 #[derive(Default, Deserialize)]
 struct Unread {}
 
-impl ServiceSpec {
-    /// The token that its next revision would start with.
-    pub fn token(&self) -> Token {
-        self.template.spec.token()
+impl ServiceItem {
+    /// Whether it asks the operator for a reload token, and its next revision would have none.
+    pub fn would_start_without_token(&self) -> bool {
+        let asks = self.metadata.annotations.as_ref().and_then(|all| all.get(INJECT)).is_some_and(|it| it == "true");
+        asks && !self.is_terminating() && matches!(self.spec.template.spec.token(), Token::Missing)
     }
 }
 
@@ -83,7 +86,7 @@ impl Kube {
             return Ok(Vec::new());
         }
         let selector = deployment_id.map_or_else(String::new, |id| format!("{DEPLOYMENT_ID}={id}"));
-        let keep = |item: Item<ServiceSpec, ServiceStatus>| {
+        let keep = |item: ServiceItem| {
             let routed = item.status.traffic.iter().map(|traffic| &traffic.revision_name);
             Some(Service {
                 namespace: item.namespace().into(),

@@ -42,13 +42,13 @@ pub async fn run(settings: Settings) -> Result<(), String> {
 
     let admit = async move |body: Body| {
         let body = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, LARGEST_REVIEW)).await;
-        let review = review::read(&body.ok().and_then(Result::ok).unwrap_or_default());
+        let review = review::review(&body.ok().and_then(Result::ok).unwrap_or_default());
         reviews.inc();
         if let Some(service) = &review.tokenless {
             warnings.inc();
             tracing::warn!(%service, "a Service that asks for injection will start without its reload token");
         }
-        ([("content-type", "application/json")], review.reply())
+        ([("content-type", "application/json")], review.reply)
     };
     let reviewing = Listener::bind(settings.tls_listen, "--tls-listen").await.map_err(|error| error.to_string())?;
     let health = Listener::bind(settings.listen, "--listen").await.map_err(|error| error.to_string())?;

@@ -1,7 +1,8 @@
 //! Decofiles, their conditions, and the ConfigMap that stores their content.
 
 use bytes::Bytes;
-use http::{Request, header};
+use http::{HeaderValue, header};
+use kube::api::{GetParams, Patch, PatchParams};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,12 +10,9 @@ use super::{
     Kube, KubeError,
     item::{Item, Kind},
 };
-use crate::{
-    domain::{
-        decofile::{Decofile, Storage},
-        target::{Target, is_object_name},
-    },
-    wire,
+use crate::domain::{
+    decofile::{Decofile, Storage},
+    target::{Target, is_object_name},
 };
 
 /// Pages are small because a Decofile can hold its whole content.
@@ -26,6 +24,8 @@ pub(super) const DECOFILES: Kind = Kind {
     listing: "list Decofiles",
     page: 100,
 };
+const CONFIG_MAPS: Kind =
+    Kind { group: "", version: "v1", name: "ConfigMap", plural: "configmaps", listing: "list ConfigMaps", page: 100 };
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 pub(super) type DecofileItem = Item<Spec, Status>;
@@ -80,13 +80,10 @@ impl DecofileItem {
     }
 }
 
-fn path(target: &Target) -> String {
-    format!("{}/{}", DECOFILES.path(Some(target.namespace())), target.name())
-}
-
 impl Kube {
     pub async fn decofile(&self, target: &Target) -> Result<Option<Decofile>, KubeError> {
-        let item = self.get::<DecofileItem>("get the Decofile", &path(target)).await?;
+        let request = DECOFILES.requests(Some(target.namespace())).get(target.name(), &GetParams::default());
+        let item = self.read::<DecofileItem>("get the Decofile", request).await?;
         Ok(item.and_then(DecofileItem::decofile).map(|(_, decofile)| decofile))
     }
 
@@ -103,10 +100,14 @@ impl Kube {
     ) -> Result<(), KubeError> {
         let patch =
             json!({ "metadata": { "resourceVersion": read.resource_version }, "status": { "conditions": conditions } });
-        let request = Request::patch(format!("{}/status?fieldManager=decocast", path(target)))
-            .header(header::CONTENT_TYPE, "application/merge-patch+json")
-            .header(header::ACCEPT, METADATA_ONLY);
-        self.call("write the condition", request, wire::json(&patch)).await.map(drop)
+        let params = PatchParams { field_manager: Some("decocast".into()), ..PatchParams::default() };
+        let requests = DECOFILES.requests(Some(target.namespace()));
+        let mut request = requests.patch_subresource("status", target.name(), &params, &Patch::Merge(patch));
+        // The answer would otherwise repeat the whole Decofile, with any inline content.
+        if let Ok(request) = &mut request {
+            request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+        }
+        self.send("write the condition", request).await.map(drop)
     }
 
     /// The text under `decofile.bin`, if the ConfigMap and that key exist.
@@ -125,9 +126,8 @@ impl Kube {
         if !is_object_name(name) {
             return Ok(None);
         }
-        let found = self
-            .get::<ConfigMap>("get the ConfigMap", &format!("/api/v1/namespaces/{namespace}/configmaps/{name}"))
-            .await?;
+        let request = CONFIG_MAPS.requests(Some(namespace)).get(name, &GetParams::default());
+        let found = self.read::<ConfigMap>("get the ConfigMap", request).await?;
         Ok(found
             .and_then(|map| [map.data, map.binary_data].into_iter().flatten().find_map(|keys| keys.content))
             .map(Into::into))

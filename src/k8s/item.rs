@@ -3,7 +3,10 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::{Resource, core::DynamicResourceScope};
+use kube::{
+    Resource,
+    core::{DynamicResourceScope, Request},
+};
 use serde::{Deserialize, Deserializer};
 
 /// The annotation by which a Knative Service asks the operator for its Decofile and a reload token.
@@ -23,8 +26,9 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub fn path(&self, namespace: Option<&str>) -> String {
-        <Item<(), ()> as Resource>::url_path(self, namespace)
+    /// Builds the requests for this kind, in one namespace or in all.
+    pub fn requests(&self, namespace: Option<&str>) -> Request {
+        Request::new(<Item<(), ()> as Resource>::url_path(self, namespace))
     }
 }
 

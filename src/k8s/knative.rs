@@ -64,8 +64,9 @@ struct Traffic {
     revision_name: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-struct Unread {}
+/// Stands for a part of an object that is not read.
+#[derive(Clone, Default, Deserialize)]
+struct Ignored {}
 
 impl ServiceItem {
     /// Whether it asks the operator for a reload token, and its next revision would have none.
@@ -107,7 +108,7 @@ impl Kube {
     }
 
     pub async fn revisions(&self, namespace: Option<&str>) -> Result<Vec<Revision>, KubeError> {
-        let keep = |item: Item<PodSpec, Unread>| {
+        let keep = |item: Item<PodSpec, Ignored>| {
             Some(Revision {
                 namespace: item.namespace().into(),
                 name: item.name().into(),

@@ -19,9 +19,10 @@ use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::{
     Client, Config,
+    api::{ListParams, ObjectList},
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use self::item::Kind;
@@ -35,6 +36,8 @@ pub const DEPLOYMENT_ID: &str = "app.deco/deploymentId";
 pub const CONNECTIONS: usize = 64;
 const LARGEST_ANSWER: usize = 256 << 20;
 const MOST_PAGES: usize = 10_000;
+
+type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Kubernetes")]
@@ -119,27 +122,25 @@ impl KubeSettings {
 
 impl Kube {
     pub async fn ping(&self) -> Result<(), KubeError> {
-        self.call("tell its version", Request::get("/version"), Bytes::new()).await.map(drop)
+        let request = Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
+        self.send("tell its version", request).await.map(drop)
     }
 
-    /// `action` completes "asked to …" in errors.
-    async fn call(
-        &self,
-        action: &'static str,
-        request: http::request::Builder,
-        body: Bytes,
-    ) -> Result<Bytes, KubeError> {
-        let request = request.body(body.into()).map_err(|_| KubeError::Malformed(action))?;
+    /// Sends a request that kube has built. `action` completes "asked to …" in errors.
+    ///
+    /// kube's `Api` would send it too, but it drops a 429's `Retry-After` header and reads a body of any size.
+    async fn send(&self, action: &'static str, request: BuiltRequest) -> Result<Bytes, KubeError> {
+        let request = request.map_err(|_| KubeError::Malformed(action))?.map(Into::into);
         let exchange = async {
             let _permit = self.connections.acquire().await;
             self.metrics.as_ref().map(|metrics| metrics.kubernetes_requests.inc());
             let response =
-                self.client.send(request).await.map_err(|error| KubeError::Unreachable(action, root(&error)))?;
+                self.client.send(request).await.map_err(|error| KubeError::Unreachable(action, root_cause(&error)))?;
             let (parts, body) = response.into_parts();
             let body = Limited::new(body, LARGEST_ANSWER).collect().await;
             match parts.status {
                 status if status.is_success() => {
-                    Ok(body.map_err(|error| KubeError::Unreachable(action, root(error.as_ref())))?.to_bytes())
+                    Ok(body.map_err(|error| KubeError::Unreachable(action, root_cause(error.as_ref())))?.to_bytes())
                 }
                 StatusCode::TOO_MANY_REQUESTS => {
                     self.metrics.as_ref().map(|metrics| metrics.rate_limited(Limiter::Kubernetes).inc());
@@ -153,44 +154,36 @@ impl Kube {
         tokio::time::timeout(self.deadline, exchange).await.unwrap_or(Err(KubeError::Timeout(action)))
     }
 
-    /// `None` on a 404.
-    async fn get<T: DeserializeOwned>(&self, action: &'static str, path: &str) -> Result<Option<T>, KubeError> {
-        match self.call(action, Request::get(path), Bytes::new()).await {
+    /// Sends a request and parses its answer. Gives `None` on a 404.
+    async fn read<T: DeserializeOwned>(
+        &self,
+        action: &'static str,
+        request: BuiltRequest,
+    ) -> Result<Option<T>, KubeError> {
+        match self.send(action, request).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
             answer => serde_json::from_slice(&answer?).map(Some).map_err(|_| KubeError::Malformed(action)),
         }
     }
 
-    /// Lists page by page, keeping only what `keep` makes of each item. `None` if the cluster has no such kind.
-    async fn list<T: DeserializeOwned, U>(
+    /// Lists page by page, keeping only what `keep` makes of each item. Gives `None` if the cluster has no such kind.
+    async fn list<T: Clone + DeserializeOwned, U>(
         &self,
         kind: &Kind,
         namespace: Option<&str>,
         selector: &str,
         mut keep: impl FnMut(T) -> Option<U>,
     ) -> Result<Option<Vec<U>>, KubeError> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            items: Vec<T>,
-            metadata: Rest,
-        }
-        #[derive(Deserialize)]
-        struct Rest {
-            #[serde(default, rename = "continue")]
-            token: String,
-        }
-        let (mut kept, mut token) = (Vec::new(), String::new());
-        for page in 0..MOST_PAGES {
-            let query = url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs([("labelSelector", selector), ("limit", &kind.page.to_string()), ("continue", &token)])
-                .finish();
-            let found = self.get::<Page<T>>(kind.listing, &format!("{}?{query}", kind.path(namespace))).await?;
-            let Some(Page { items, metadata }) = found else {
-                return if page == 0 { Ok(None) } else { Err(KubeError::Status(kind.listing, StatusCode::NOT_FOUND)) };
+        let (mut kept, mut params) = (Vec::new(), ListParams::default().labels(selector).limit(kind.page));
+        for _ in 0..MOST_PAGES {
+            let page = match self.read::<ObjectList<T>>(kind.listing, kind.requests(namespace).list(&params)).await? {
+                Some(page) => page,
+                None if params.continue_token.is_none() => return Ok(None),
+                None => return Err(KubeError::Status(kind.listing, StatusCode::NOT_FOUND)),
             };
-            kept.extend(items.into_iter().filter_map(&mut keep));
-            token = metadata.token;
-            if token.is_empty() {
+            kept.extend(page.items.into_iter().filter_map(&mut keep));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
                 return Ok(Some(kept));
             }
         }
@@ -198,6 +191,7 @@ impl Kube {
     }
 }
 
-fn root(error: &(dyn Error + 'static)) -> String {
+/// The innermost cause, which is the one that says what went wrong.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     Api,
@@ -20,7 +21,14 @@ use crate::domain::{decofile::Decofile, target::Target};
 
 /// The server ends each watch sooner than this, so a longer silence is a dead connection.
 pub(super) const QUIETEST: Duration = Duration::from_secs(320);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// The pauses before a failed watch is tried again. Jitter can double each.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(Duration::from_secs(4))
+    .with_jitter()
+    .without_max_times();
+/// Watches are dropped routinely, so only this many failures in a row are worth a warning.
+const WARN_AFTER: usize = 6;
 
 pub enum Seen<T> {
     /// A full listing begins. What it does not bring again by [`Seen::Listed`] is gone.
@@ -70,8 +78,9 @@ impl Kube {
         let api = Api::<Item<Spec, Status>>::all_with(self.client.clone(), &kind);
         let config = watcher::Config::default().labels(selector).page_size(kind.page);
         let start = || watcher::watcher(api.clone(), config.clone()).boxed();
-        let (mut events, mut listing, mut pause) = (start(), true, Duration::ZERO);
+        let (mut events, mut listing, mut pauses) = (start(), true, BACKOFF.build().zip(1..));
         loop {
+            // kube puts no deadline on the pages of a listing.
             let event = if listing {
                 tokio::time::timeout(self.deadline * 3, events.next()).await.ok().flatten()
             } else {
@@ -95,18 +104,18 @@ impl Kube {
                     if failure.is_none() {
                         (events, listing) = (start(), true);
                     }
-                    if pause == LONGEST_PAUSE / 2 {
+                    let (pause, failures) = pauses.next().unwrap_or_default();
+                    if failures == WARN_AFTER {
                         tracing::warn!(
                             kind = kind.name,
                             "a watch keeps failing: check Kubernetes and this account's RBAC rules"
                         );
                     }
-                    pause = (pause * 2).clamp(LONGEST_PAUSE / 32, LONGEST_PAUSE);
-                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                    tokio::time::sleep(pause).await;
                     continue;
                 }
             }
-            pause = Duration::ZERO;
+            pauses = BACKOFF.build().zip(1..);
         }
     }
 }

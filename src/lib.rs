@@ -16,6 +16,7 @@
 //! | `domain` | pure decisions |
 
 mod cli;
+mod content;
 mod domain;
 mod k8s;
 mod nats;

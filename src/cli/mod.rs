@@ -1,7 +1,6 @@
 //! The command line. Exit status: 0 fine, 1 bad news, 2 wrong use or cannot tell.
 
 mod audit;
-mod blocks;
 mod check;
 mod dlq;
 mod follow;

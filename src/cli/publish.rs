@@ -8,16 +8,16 @@ use serde_json::json;
 use tracing::Span;
 
 use super::{
-    Failure, Outcome, Status, blocks,
+    Failure, Outcome, Status,
     follow::{self, Awaited, Since},
     output::{self, Output},
 };
 use crate::{
-    domain::{
-        content::{hex, sha256},
-        target::Target,
-        time::span,
+    content::{
+        files,
+        validate::{hex, sha256},
     },
+    domain::{target::Target, time::span},
     nats::{
         NatsError,
         bus::{Ack, Bus, headers},
@@ -76,7 +76,7 @@ fn plain(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
-    let read = args.path.as_ref().map(|path| blocks::read(path, args.max_content.0));
+    let read = args.path.as_ref().map(|path| files::read(path, args.max_content.0));
     let mut content = read.transpose().map_err(|error| format!("{error}. Nothing was published"))?;
     let bus = nats.connect().await?;
     let clusters = concerned(&bus, &args.clusters).await?;
@@ -227,9 +227,9 @@ async fn earlier(bus: &Bus, args: &Args, sequence: u64) -> Result<Vec<u8>, Failu
             })?
         }
     };
-    let text = match bytes.starts_with(crate::domain::content::GZIP) {
-        true => blocks::text(flate2::read::MultiGzDecoder::new(&bytes[..]), limit),
-        false => blocks::text(&bytes[..], limit),
+    let text = match bytes.starts_with(crate::content::validate::GZIP) {
+        true => files::text(flate2::read::MultiGzDecoder::new(&bytes[..]), limit),
+        false => files::text(&bytes[..], limit),
     };
-    text.and_then(|text| blocks::checked(text, limit)).map_err(|cause| refuse(format!("has invalid content: {cause}")))
+    text.and_then(|text| files::checked(text, limit)).map_err(|cause| refuse(format!("has invalid content: {cause}")))
 }

@@ -3,7 +3,6 @@
 pub mod admission;
 pub mod answer;
 pub mod condition;
-pub mod content;
 pub mod decofile;
 pub mod lane;
 pub mod lease;

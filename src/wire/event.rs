@@ -5,10 +5,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Undecodable, either, proto::PublishEvent};
-use crate::domain::{
-    content::BYTE_ORDER_MARK,
-    text::{clean, steers},
-};
+use crate::content::validate::BYTE_ORDER_MARK;
+use crate::domain::text::{clean, steers};
 
 /// The longest id, commit or object name, in bytes.
 pub const LONGEST_FIELD: usize = 256;

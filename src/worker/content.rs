@@ -13,13 +13,8 @@ use super::{
     origin::Origin,
 };
 use crate::{
-    domain::{
-        admission::Setback,
-        content::{BYTE_ORDER_MARK, Flaw, GZIP, hex, sha256, validate},
-        decofile::Decofile,
-        reason::Reason,
-        target::Target,
-    },
+    content::validate::{BYTE_ORDER_MARK, Flaw, GZIP, hex, sha256, validate},
+    domain::{admission::Setback, decofile::Decofile, reason::Reason, target::Target},
     nats::objects::{Object, ObjectError},
     reload::Content,
     telemetry::trace::Traced,

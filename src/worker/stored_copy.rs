@@ -9,8 +9,8 @@ use super::{
     Worker,
     content::{EXPANSION, Fetched, Unready, blocking},
 };
+use crate::content::validate::{hex, sha256};
 use crate::domain::{
-    content::{hex, sha256},
     decofile::{Decofile, Storage},
     target::Target,
 };

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::domain::content::{BYTE_ORDER_MARK, DEEPEST, Flaw, validate, validate_json};
+use super::validate::{BYTE_ORDER_MARK, DEEPEST, Flaw, validate, validate_json};
 
 /// Valid content of at most `limit` bytes, or what is wrong and where.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, String> {

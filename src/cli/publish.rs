@@ -13,10 +13,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    content::{
-        files,
-        validate::{hex, sha256},
-    },
+    content::{files, gzip::Unpacker, revision, text::decode},
     domain::{target::Target, time::span},
     nats::{
         NatsError,
@@ -90,7 +87,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
     let before = if args.wait { bus.stream_info(&results).await?.state.last_seq } else { 0 };
 
     let (size, revision) =
-        content.as_ref().map(|content| (ByteSize(content.len() as u64), hex(sha256(content).as_ref()))).unzip();
+        content.as_ref().map(|content| (ByteSize(content.len() as u64), revision(content.as_bytes()))).unzip();
     let span = sending(&bus, &args);
     let ack =
         send(&bus, &args, content, &span).await.inspect_err(|Failure(message)| span.fail("NotPublished", message))?;
@@ -162,7 +159,7 @@ fn sending(bus: &Bus, args: &Args) -> Span {
     span
 }
 
-async fn send(bus: &Bus, args: &Args, content: Option<Vec<u8>>, span: &Span) -> Result<Ack, Failure> {
+async fn send(bus: &Bus, args: &Args, content: Option<String>, span: &Span) -> Result<Ack, Failure> {
     let (id, commit) = (args.id.clone().unwrap_or_default(), args.commit.clone().unwrap_or_default());
     let once = if id.is_empty() { String::new() } else { format!("{}:{id}", args.target.tokens()) };
     let headers =
@@ -170,7 +167,7 @@ async fn send(bus: &Bus, args: &Args, content: Option<Vec<u8>>, span: &Span) -> 
     let mut event = PublishEvent { id, commit, clusters: args.clusters.clone(), content: None, object: None };
     if let Some(content) = content {
         let room = bus.room(&headers);
-        event.content = (content.len() < room).then(|| String::from_utf8_lossy(&content).into_owned());
+        event.content = (content.len() < room).then(|| content.clone());
         if event.content.is_none() || Encoding::Json.encode(&event).len() > room {
             (event.content, event.object) = (None, Some(upload(bus, &args.target, content.into()).await?));
         }
@@ -200,7 +197,7 @@ async fn upload(bus: &Bus, target: &Target, mut content: Bytes) -> Result<String
 }
 
 /// The content of an earlier publish. It is uploaded anew, so that it lasts as long as the new event.
-async fn earlier(bus: &Bus, args: &Args, sequence: u64) -> Result<Vec<u8>, Failure> {
+async fn earlier(bus: &Bus, args: &Args, sequence: u64) -> Result<String, Failure> {
     let refuse =
         |why: String| Failure(format!("sequence {sequence} {why}. See `decocast status {} --history`", args.target));
     let message = bus.message(&bus.names().publish_stream(), sequence).await?;
@@ -227,9 +224,10 @@ async fn earlier(bus: &Bus, args: &Args, sequence: u64) -> Result<Vec<u8>, Failu
             })?
         }
     };
-    let text = match bytes.starts_with(crate::content::validate::GZIP) {
-        true => files::text(flate2::read::MultiGzDecoder::new(&bytes[..]), limit),
-        false => files::text(&bytes[..], limit),
-    };
-    text.and_then(|text| files::checked(text, limit)).map_err(|cause| refuse(format!("has invalid content: {cause}")))
+    // Content that does not fit is cut short here, and then refused for its size.
+    let mut room = vec![0; limit.min(1 << 30) as usize + 4];
+    let unpacked = Unpacker::new(std::io::Cursor::new(&mut room[..])).push(&bytes).and_then(Unpacker::finish);
+    let length = unpacked.map_err(|error| refuse(format!("has invalid content: {error}")))?.position() as usize;
+    let text = decode(&room[..length]).and_then(|text| files::check(&text, limit).map(|()| text.into_owned()));
+    text.map_err(|cause| refuse(format!("has invalid content: {cause}")))
 }

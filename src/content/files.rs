@@ -7,58 +7,73 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::validate::{BYTE_ORDER_MARK, DEEPEST, Flaw, validate, validate_json};
+use super::{
+    text::decode,
+    validate::{DEEPEST, Flaw, validate, validate_json},
+};
 
-/// Valid content of at most `limit` bytes, or what is wrong and where.
-pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
-    let (name, content) = match path.to_str() {
-        Some("-") => ("standard input".into(), text(io::stdin().lock(), limit)),
-        _ if path.is_dir() => (path.display().to_string(), Ok(folder(&blocks_of(path)?, limit)?)),
-        _ => (path.display().to_string(), file(path, limit)),
+/// What is wrong, and with which file.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {problem}")]
+pub struct FileError {
+    file: String,
+    #[source]
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error(transparent)]
+    Invalid(#[from] Flaw),
+    #[error("it looks like a site's root, and has no .deco/blocks")]
+    NoBlocksFolder,
+    #[error("the runtime cannot read this name: it must be UTF-8, with each % written as %25")]
+    BadName,
+    #[error("it and {} are both the block \"{id}\"", other.display())]
+    SameBlock { other: PathBuf, id: String },
+}
+
+fn at<E: Into<Problem>>(path: &Path) -> impl FnOnce(E) -> FileError {
+    |problem| FileError { file: path.display().to_string(), problem: problem.into() }
+}
+
+/// Reads valid content of at most `limit` bytes from a file, a folder, or standard input when `path` is `-`.
+pub fn read(path: &Path, limit: u64) -> Result<String, FileError> {
+    let (name, content) = if path == Path::new("-") {
+        (Path::new("standard input"), read_text(io::stdin().lock(), limit))
+    } else if path.is_dir() {
+        (path, Ok(read_folder(&blocks_folder(path)?, limit)?))
+    } else {
+        (path, read_file(path, limit))
     };
-    content.and_then(|content| checked(content, limit)).map_err(|cause| format!("{name}: {cause}"))
+    let content = content.map_err(at(name))?;
+    check(&content, limit).map_err(at(name))?;
+    Ok(content)
 }
 
-pub fn checked(content: Vec<u8>, limit: u64) -> Result<Vec<u8>, String> {
-    let flaw = if content.len() as u64 > limit { Err(Flaw::TooLarge { limit }) } else { validate(&content) };
-    flaw.map(|()| content).map_err(|flaw| flaw.to_string())
+/// Accepts a decofile of at most `limit` bytes.
+pub fn check(content: &str, limit: u64) -> Result<(), Flaw> {
+    if content.len() as u64 > limit { Err(Flaw::TooLarge { limit }) } else { validate(content) }
 }
 
-fn file(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
-    text(File::open(path).map_err(|error| error.to_string())?, limit)
+fn read_file(path: &Path, limit: u64) -> Result<String, Problem> {
+    read_text(File::open(path)?, limit)
 }
 
-/// Gives UTF-8 without a byte order mark, for UTF-8 or UTF-16.
-pub fn text(source: impl Read, limit: u64) -> Result<Vec<u8>, String> {
-    // UTF-16 takes twice the room.
+fn read_text(source: impl Read, limit: u64) -> Result<String, Problem> {
+    // As UTF-16, content within the limit can take twice the room.
     let (mut bytes, most) = (Vec::new(), limit.saturating_mul(2).saturating_add(4));
-    source.take(most).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    source.take(most).read_to_end(&mut bytes)?;
     if bytes.len() as u64 == most {
-        return Err(Flaw::TooLarge { limit }.to_string());
+        return Err(Flaw::TooLarge { limit }.into());
     }
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=255, 0, ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=255, ..] => utf16(rest, u16::from_be_bytes),
-        _ if bytes.starts_with(BYTE_ORDER_MARK) => Ok(bytes.split_off(BYTE_ORDER_MARK.len())),
-        _ => Ok(bytes),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Vec<u8>, String> {
-    let (pairs, []) = bytes.as_chunks::<2>() else { return Err("it is UTF-16 that is cut short".into()) };
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok(c) => text.push(c),
-            // UTF-8 cannot hold a lone surrogate, but a JSON string can.
-            Err(lone) => text += &format!("\\u{:04x}", lone.unpaired_surrogate()),
-        }
-    }
-    Ok(text.into_bytes())
+    Ok(decode(&bytes)?.into_owned())
 }
 
 /// The blocks folder itself, given it, `.deco` or the site's root.
-fn blocks_of(path: &Path) -> Result<PathBuf, String> {
+fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
     let named = |name: &str| path.canonicalize().is_ok_and(|path| path.ends_with(name));
     if path.join(".deco/blocks").is_dir() {
         return Ok(path.join(".deco/blocks"));
@@ -69,71 +84,71 @@ fn blocks_of(path: &Path) -> Result<PathBuf, String> {
     // Publishing deno.json as the site's only block would wipe it.
     let project = ["deno.json", "deno.jsonc", "package.json", ".deco"].iter().any(|name| path.join(name).exists());
     if project && !named("blocks") {
-        return Err(format!("{}: it looks like a site's root, and has no .deco/blocks", path.display()));
+        return Err(at(path)(Problem::NoBlocksFolder));
     }
     Ok(path.into())
 }
 
-fn folder(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
-    let mut content = vec![b'{'];
-    for (id, path) in ids(path)? {
-        let at_fault = |cause: String| format!("{}: {cause}", path.display());
-        let block = file(&path, limit).map_err(at_fault)?;
-        validate_json(&block, DEEPEST - 1).map_err(|flaw| at_fault(flaw.to_string()))?;
+fn read_folder(folder: &Path, limit: u64) -> Result<String, FileError> {
+    let mut content = String::from("{");
+    for (id, path) in block_files(folder)? {
+        let block = read_file(&path, limit).map_err(at(&path))?;
+        validate_json(&block, DEEPEST - 1).map_err(at(&path))?;
         if content.len() > 1 {
-            content.push(b',');
+            content.push(',');
         }
-        content.extend(crate::wire::json(&id));
-        content.push(b':');
+        content += &serde_json::Value::String(id).to_string();
+        content.push(':');
         minify(&block, &mut content);
+        // The caller refuses it, so the rest need not be read.
         if content.len() as u64 > limit {
             break;
         }
     }
-    content.push(b'}');
+    content.push('}');
     Ok(content)
 }
 
-fn ids(folder: &Path) -> Result<BTreeMap<String, PathBuf>, String> {
+/// The folder's block files, by block id.
+fn block_files(folder: &Path) -> Result<BTreeMap<String, PathBuf>, FileError> {
     let listed =
         fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
-    let mut paths = listed.map_err(|error| format!("{}: {error}", folder.display()))?;
+    let mut paths = listed.map_err(at(folder))?;
     paths.sort();
-    let mut ids = BTreeMap::new();
+    let mut files = BTreeMap::new();
     for path in paths {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         // macOS and Emacs leave files whose names end like the one they belong to.
-        let litter = name.starts_with(b"._") || name.starts_with(b".#");
-        let Some(stem) = name.strip_suffix(b".json").filter(|_| !litter && !path.is_dir()) else { continue };
-        let id = id(stem).ok_or_else(|| {
-            format!(
-                "{}: the runtime cannot read this name: it must be UTF-8, with each % written as %25",
-                path.display()
-            )
-        })?;
-        if let Some(other) = ids.insert(id.clone(), path.clone()) {
-            return Err(format!("{} and {} are both the block \"{id}\"", other.display(), path.display()));
+        if name.starts_with(b"._") || name.starts_with(b".#") || path.is_dir() {
+            continue;
+        }
+        let Some(stem) = name.strip_suffix(b".json") else { continue };
+        let id = block_id(stem).ok_or(Problem::BadName).map_err(at(&path))?;
+        if let Some(other) = files.insert(id.clone(), path.clone()) {
+            return Err(at(&path)(Problem::SameBlock { other, id }));
         }
     }
-    Ok(ids)
+    Ok(files)
 }
 
-/// Decodes once, and as strictly as JavaScript's `decodeURIComponent`.
-fn id(stem: &[u8]) -> Option<String> {
-    let escape = |at: usize| stem.get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-    memchr::memchr_iter(b'%', stem).all(escape).then_some(())?;
+/// Percent-decodes a file's name once, and as strictly as JavaScript's `decodeURIComponent`.
+fn block_id(stem: &[u8]) -> Option<String> {
+    let is_escape = |at: usize| stem.get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    if !memchr::memchr_iter(b'%', stem).all(is_escape) {
+        return None;
+    }
     Some(percent_encoding::percent_decode(stem).decode_utf8().ok()?.into_owned())
 }
 
 /// Drops the white space between tokens and nothing else, so that line endings do not change the revision.
-fn minify(json: &[u8], out: &mut Vec<u8>) {
+fn minify(json: &str, out: &mut String) {
     let (mut in_string, mut escaped) = (false, false);
-    for &byte in json {
-        if in_string || !byte.is_ascii_whitespace() {
-            out.push(byte);
+    for c in json.chars() {
+        if in_string || !c.is_ascii_whitespace() {
+            out.push(c);
         }
-        in_string ^= byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
     }
 }
 
@@ -152,8 +167,7 @@ mod tests {
             0 => text.into(),
             1 => marked.into(),
             2 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            3 => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            _ => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         }
     }
 
@@ -162,7 +176,7 @@ mod tests {
 
         #[test]
         fn a_folder_reads_as_its_blocks_however_they_were_saved(
-            blocks in prop::collection::btree_map("[ -~é世]{1,20}", (r#"(?s)[ "\\\n]{0,4}.{0,20}"#, 0..5u8), 1..6),
+            blocks in prop::collection::btree_map("[ -~é世]{1,20}", (r#"(?s)[ "\\\n]{0,4}.{0,20}"#, 0..4u8), 1..6),
         ) {
             let folder = tempfile::tempdir().unwrap();
             let mut expected = serde_json::Map::new();
@@ -173,7 +187,7 @@ mod tests {
                 expected.insert(id, block);
             }
             let content = read(folder.path(), 1 << 20).unwrap();
-            prop_assert_eq!(String::from_utf8(content).unwrap(), Value::Object(expected).to_string());
+            prop_assert_eq!(content, Value::Object(expected).to_string());
         }
 
         #[test]
@@ -181,8 +195,8 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("x.json"), bytes).unwrap();
             match read(folder.path(), 1 << 20) {
-                Ok(content) => prop_assert_eq!(serde_json::from_slice::<BTreeMap<String, serde::de::IgnoredAny>>(&content).unwrap().len(), 1),
-                Err(error) => prop_assert!(error.contains("x.json: "), "{}", error),
+                Ok(content) => prop_assert_eq!(serde_json::from_str::<BTreeMap<String, serde::de::IgnoredAny>>(&content).unwrap().len(), 1),
+                Err(error) => prop_assert!(error.to_string().contains("x.json: "), "{}", error),
             }
         }
     }

@@ -1,4 +1,17 @@
 //! A decofile: reading it from files, decoding it, and checking that it is safe to send.
 
 pub mod files;
+pub mod gzip;
+pub mod text;
 pub mod validate;
+
+use aws_lc_rs::digest::{Digest, SHA256, digest};
+
+pub fn sha256(bytes: &[u8]) -> Digest {
+    digest(&SHA256, bytes)
+}
+
+/// The name by which pods and results know some content: its SHA-256 in hex.
+pub fn revision(bytes: &[u8]) -> String {
+    hex::encode(sha256(bytes))
+}

@@ -1,13 +1,11 @@
 //! What counts as a decofile. Content is checked in place: no tree is built and no byte changes.
 
-use std::fmt::Write;
-
 use serde::de::IgnoredAny;
 
+/// The most levels of nesting. Real sites have about 15.
 pub const DEEPEST: usize = 256;
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-pub const GZIP: &[u8] = b"\x1f\x8b";
 
+/// Why some bytes are not a decofile.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Flaw {
     #[error("it is empty, which would wipe the site")]
@@ -16,8 +14,10 @@ pub enum Flaw {
     NoBlocks,
     #[error("it is not a JSON object of blocks, which would wipe the site")]
     NotAnObject,
-    #[error("line {line}: it is not UTF-8 text")]
-    NotText { line: usize },
+    #[error("line {line}: it is not {encoding} text")]
+    NotText { line: usize, encoding: &'static str },
+    #[error("it has a NUL among its first bytes, like UTF-16 without a byte order mark: save it as UTF-8")]
+    UnmarkedUtf16,
     #[error("line {line}, column {column}: it is not JSON: {cause}")]
     Syntax { line: usize, column: usize, cause: String },
     #[error("line {line}: it is nested more than {DEEPEST} levels deep")]
@@ -27,28 +27,29 @@ pub enum Flaw {
 }
 
 /// Accepts a JSON object with at least one block.
-pub fn validate(content: &[u8]) -> Result<(), Flaw> {
+pub fn validate(content: &str) -> Result<(), Flaw> {
     validate_json(content, DEEPEST)?;
-    let inside = content.trim_ascii().strip_prefix(b"{").ok_or(Flaw::NotAnObject)?;
-    if inside.trim_ascii_start().starts_with(b"}") { Err(Flaw::NoBlocks) } else { Ok(()) }
+    let inside = content.trim_ascii().strip_prefix('{').ok_or(Flaw::NotAnObject)?;
+    if inside.trim_ascii_start().starts_with('}') { Err(Flaw::NoBlocks) } else { Ok(()) }
 }
 
 /// Accepts any one JSON value that nests no deeper than `deepest`.
-pub fn validate_json(json: &[u8], deepest: usize) -> Result<(), Flaw> {
+pub fn validate_json(text: &str, deepest: usize) -> Result<(), Flaw> {
+    let json = text.as_bytes();
     if json.trim_ascii().is_empty() {
         return Err(Flaw::Empty);
     }
-    let text = std::str::from_utf8(json).map_err(|error| Flaw::NotText { line: line_at(json, error.valid_up_to()) })?;
     if let Some(offset) = too_deep_at(json, deepest) {
         return Err(Flaw::TooDeep { line: line_at(json, offset) });
     }
     serde_json::from_str::<IgnoredAny>(text).map(drop).map_err(|error| syntax(text, &error))
 }
 
-fn line_at(text: &[u8], offset: usize) -> usize {
+pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', text.get(..offset).unwrap_or(text)).count()
 }
 
+/// Where the nesting first passes `deepest`. serde_json sets no limit on a value that it skips.
 fn too_deep_at(json: &[u8], deepest: usize) -> Option<usize> {
     let (mut at, mut depth) = (0, 0usize);
     while let Some(byte) = json.get(at) {
@@ -87,17 +88,6 @@ fn syntax(text: &str, error: &serde_json::Error) -> Flaw {
     Flaw::Syntax { line, column, cause }
 }
 
-pub fn sha256(bytes: &[u8]) -> aws_lc_rs::digest::Digest {
-    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes)
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,21 +95,21 @@ mod tests {
     #[test]
     fn what_javascript_reads_is_accepted() {
         for text in [r#"{"a":"\ud800"}"#, r#"{"\udc00":1e999}"#, " \r\n{\t\"a\": 123456789012345678901234567890 }\n"] {
-            assert_eq!(validate(text.as_bytes()), Ok(()), "{text}");
+            assert_eq!(validate(text), Ok(()), "{text}");
         }
     }
 
     #[test]
     fn brackets_inside_strings_are_not_nesting() {
         let text = format!(r#"{{"a":"\\","b":"\"{}"}}"#, "[".repeat(1000));
-        assert_eq!(validate(text.as_bytes()), Ok(()));
+        assert_eq!(validate(&text), Ok(()));
         let nested = |n: usize| format!(r#"{{"a":{}{}}}"#, "[".repeat(n - 1), "]".repeat(n - 1));
-        assert_eq!(validate(nested(DEEPEST).as_bytes()), Ok(()));
-        assert_eq!(validate(nested(DEEPEST + 1).as_bytes()), Err(Flaw::TooDeep { line: 1 }));
+        assert_eq!(validate(&nested(DEEPEST)), Ok(()));
+        assert_eq!(validate(&nested(DEEPEST + 1)), Err(Flaw::TooDeep { line: 1 }));
     }
 
     #[test]
     fn content_cannot_break_out_of_the_request_body() {
-        assert!(matches!(validate(br#"{"a":1},"decofile":{}"#), Err(Flaw::Syntax { .. })));
+        assert!(matches!(validate(r#"{"a":1},"decofile":{}"#), Err(Flaw::Syntax { .. })));
     }
 }

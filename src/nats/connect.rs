@@ -10,7 +10,10 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::broadcast;
 
 use super::bus::Bus;
-use crate::wire::names::{self, Names};
+use crate::{
+    content::text::decode,
+    wire::names::{self, Names},
+};
 
 const DEADLINE: Duration = Duration::from_secs(4);
 
@@ -175,12 +178,13 @@ impl NatsSettings {
 
 async fn secret(value: &Option<SecretString>, file: &Option<PathBuf>) -> Result<Option<String>, ConnectError> {
     Ok(match file {
-        Some(path) => Some(read(path).await?.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
+        Some(path) => Some(read(path).await?.trim_end_matches(['\r', '\n']).to_owned()),
         None => value.as_ref().map(|value| value.expose_secret().to_owned()),
     })
 }
 
 async fn read(path: &Path) -> Result<String, ConnectError> {
-    let failed = |error| ConnectError::Settings(format!("cannot read {}: {error}", path.display()));
-    tokio::fs::read_to_string(path).await.map_err(failed)
+    let failed = |cause: String| ConnectError::Settings(format!("cannot read {}: {cause}", path.display()));
+    let bytes = tokio::fs::read(path).await.map_err(|error| failed(error.to_string()))?;
+    Ok(decode(&bytes).map_err(|flaw| failed(flaw.to_string()))?.into_owned())
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Undecodable, either, proto::PublishEvent};
-use crate::content::validate::BYTE_ORDER_MARK;
+use crate::content::text::decode_in_place;
 use crate::domain::text::{clean, steers};
 
 /// The longest id, commit or object name, in bytes.
@@ -81,12 +81,13 @@ pub fn is_plain(text: &str) -> bool {
 }
 
 fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
-    let text = payload.strip_prefix(BYTE_ORDER_MARK).unwrap_or(payload);
+    // Bytes that are not text go to the parser as they are. It says where they matter.
+    let text = decode_in_place(payload, |_| Ok(())).unwrap_or_else(|_| payload.clone());
     // serde would take an array for the fields in order.
     if !text.trim_ascii_start().starts_with(b"{") {
         return Err(Undecodable::Json(serde::de::Error::custom("expected an object")));
     }
-    let json: Json<'_> = serde_json::from_slice(text)?;
+    let json: Json<'_> = serde_json::from_slice(&text)?;
     let content = match json.content.map(RawValue::get) {
         Some(quoted) if quoted.starts_with('"') => Some(serde_json::from_str::<String>(quoted)?.into()),
         Some(itself) => Some(payload.slice_ref(itself.as_bytes())),

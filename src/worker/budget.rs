@@ -39,7 +39,6 @@ pub struct Buffer {
     memory: Memory,
     length: usize,
     reservation: Reservation,
-    overflow: Option<Overflow>,
 }
 
 /// Large contents get a mapping, which goes back to the system at once. The allocator would keep the memory.
@@ -48,10 +47,20 @@ enum Memory {
     Mapped(MmapMut),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why a [`Buffer`] refused a write. It is the source of the `io::Error`.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Overflow {
+    #[error("the content is larger than its buffer")]
     Capacity,
+    #[error("the content is larger than its reservation, and the budget has no more")]
     Budget,
+}
+
+impl Overflow {
+    /// `None` if the write failed for another reason, such as corrupt input to a decoder.
+    pub fn behind(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().copied()
+    }
 }
 
 impl Pool {
@@ -108,7 +117,7 @@ impl Budget {
         } else {
             Memory::Mapped(MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| Busy)?)
         };
-        Ok(Buffer { memory, length: 0, reservation, overflow: None })
+        Ok(Buffer { memory, length: 0, reservation })
     }
 }
 
@@ -133,15 +142,6 @@ impl Reservation {
 }
 
 impl Buffer {
-    /// Why a write failed, if the buffer was the cause.
-    pub fn overflow(&self) -> Option<Overflow> {
-        self.overflow
-    }
-
-    pub fn clear(&mut self) {
-        self.length = 0;
-    }
-
     pub fn finish(mut self) -> Bytes {
         let Reservation { pool, permit } = &mut self.reservation;
         drop(permit.split(permit.num_permits().saturating_sub(pool.units(self.length as u64) as usize)));
@@ -165,16 +165,16 @@ impl io::Write for Buffer {
             Memory::Heap(memory) => memory,
             Memory::Mapped(memory) => memory,
         };
-        self.overflow = match memory.get_mut(self.length..end) {
-            None => Some(Overflow::Capacity),
-            Some(_) if !self.reservation.cover(end as u64) => Some(Overflow::Budget),
+        let overflow = match memory.get_mut(self.length..end) {
+            None => Overflow::Capacity,
+            Some(_) if !self.reservation.cover(end as u64) => Overflow::Budget,
             Some(room) => {
                 room.copy_from_slice(bytes);
                 self.length = end;
                 return Ok(bytes.len());
             }
         };
-        Err(io::ErrorKind::StorageFull.into())
+        Err(io::Error::new(io::ErrorKind::StorageFull, overflow))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,10 +1,9 @@
 //! Fetching and validating an event's content, within the memory budget.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::Digest;
 use bytes::Bytes;
-use flate2::write::MultiGzDecoder;
 use tracing::Instrument;
 
 use super::{
@@ -13,7 +12,12 @@ use super::{
     origin::Origin,
 };
 use crate::{
-    content::validate::{BYTE_ORDER_MARK, Flaw, GZIP, hex, sha256, validate},
+    content::{
+        gzip::Unpacker,
+        sha256,
+        text::decode_in_place,
+        validate::{Flaw, validate},
+    },
     domain::{admission::Setback, decofile::Decofile, reason::Reason, target::Target},
     nats::objects::{Object, ObjectError},
     reload::Content,
@@ -98,8 +102,8 @@ impl Worker {
     }
 
     /// Why a write to `buffer` failed: for want of room, or else because of what was being decoded.
-    pub(super) fn unwritten(&self, buffer: &Buffer, otherwise: &str) -> Unready {
-        match buffer.overflow() {
+    pub(super) fn unwritten(&self, error: &io::Error, otherwise: &str) -> Unready {
+        match Overflow::behind(error) {
             Some(Overflow::Capacity) => Unready::Invalid(Flaw::TooLarge { limit: self.settings.max_content.0 }),
             Some(Overflow::Budget) => Unready::Outgrown,
             None => Unready::unavailable(otherwise),
@@ -117,37 +121,22 @@ impl Worker {
 
     async fn fill(
         &self,
-        mut buffer: Buffer,
+        buffer: Buffer,
         object: &Object,
         failed: impl Fn(ObjectError) -> Unready,
     ) -> Result<Fetched, Unready> {
         const CORRUPT: &str = "the object starts as gzip, and is corrupt or cut short";
         let mut download = self.bus.download(object).await.map_err(|error| failed(error.into()))?;
-        while buffer.as_ref().len() < GZIP.len()
-            && let Some(chunk) = download.next().await.map_err(&failed)?
-        {
-            let start = buffer.as_ref().to_vec();
-            if !start.iter().chain(chunk.iter()).take(GZIP.len()).eq(GZIP) {
-                buffer.write_all(&chunk).map_err(|_| self.unwritten(&buffer, CORRUPT))?;
-                continue;
-            }
-            buffer.clear();
-            let mut gzip = MultiGzDecoder::new(buffer);
-            gzip.write_all(&start)
-                .and_then(|()| gzip.write_all(&chunk))
-                .map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
-            while let Some(chunk) = download.next().await.map_err(&failed)? {
-                gzip.write_all(&chunk).map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
+        let mut unpacker = Unpacker::new(buffer);
+        while let Some(chunk) = download.next().await.map_err(&failed)? {
+            unpacker = unpacker.push(&chunk).map_err(|error| self.unwritten(&error, CORRUPT))?;
+            if unpacker.is_gzip() {
                 tokio::task::yield_now().await;
             }
-            download.verify().map_err(&failed)?;
-            gzip.try_finish().map_err(|_| self.unwritten(gzip.get_ref(), CORRUPT))?;
-            return Ok(Fetched(gzip.finish().map_err(|_| Unready::unavailable(CORRUPT))?.finish(), None));
         }
-        while let Some(chunk) = download.next().await.map_err(&failed)? {
-            buffer.write_all(&chunk).map_err(|_| self.unwritten(&buffer, CORRUPT))?;
-        }
-        Ok(Fetched(buffer.finish(), Some(download.verify().map_err(failed)?)))
+        let digest = download.verify().map_err(failed)?;
+        let digest = (!unpacker.is_gzip()).then_some(digest);
+        Ok(Fetched(unpacker.finish().map_err(|error| self.unwritten(&error, CORRUPT))?.finish(), digest))
     }
 }
 
@@ -157,12 +146,10 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Unready::unavailable("decoding the content failed")))
 }
 
-fn check(Fetched(mut bytes, mut digest): Fetched) -> Result<Arc<Content>, Unready> {
-    // Inside the request's body, a byte order mark would be a syntax error.
-    if bytes.starts_with(BYTE_ORDER_MARK) {
-        (bytes, digest) = (bytes.slice(BYTE_ORDER_MARK.len()..), None);
-    }
-    validate(&bytes).map_err(Unready::Invalid)?;
-    let revision = hex(digest.unwrap_or_else(|| sha256(&bytes)).as_ref());
+fn check(Fetched(fetched, digest): Fetched) -> Result<Arc<Content>, Unready> {
+    let bytes = decode_in_place(&fetched, validate).map_err(Unready::Invalid)?;
+    // The digest of what was fetched is of no use once a byte order mark has been dropped.
+    let digest = if bytes.len() == fetched.len() { digest } else { None };
+    let revision = hex::encode(digest.unwrap_or_else(|| sha256(&bytes)));
     Ok(Arc::new(Content { bytes, revision }))
 }

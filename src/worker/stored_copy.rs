@@ -9,7 +9,7 @@ use super::{
     Worker,
     content::{EXPANSION, Fetched, Unready, blocking},
 };
-use crate::content::validate::{hex, sha256};
+use crate::content::sha256;
 use crate::domain::{
     decofile::{Decofile, Storage},
     target::Target,
@@ -52,7 +52,7 @@ impl Worker {
             Ok((buffer, decoded))
         })
         .await?;
-        decoded.map_err(|_| self.unwritten(&buffer, &corrupt))?;
+        decoded.map_err(|error| self.unwritten(&error, &corrupt))?;
         Ok(Fetched(buffer.finish(), None))
     }
 
@@ -79,12 +79,12 @@ impl Worker {
         self.within_limit(size)?;
         let mut buffer = self.budget.buffer(size.max(least), self.settings.max_content.0).await?;
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            buffer.write_all(&chunk).map_err(|_| self.unwritten(&buffer, "status.s3URL cannot be read"))?;
+            buffer.write_all(&chunk).map_err(|error| self.unwritten(&error, "status.s3URL cannot be read"))?;
         }
         let bytes = buffer.finish();
         let hashed = bytes.clone();
         let digest = blocking(move || Ok(sha256(&hashed))).await?;
-        if !hex(digest.as_ref()).eq_ignore_ascii_case(expected_hash.trim_start_matches("sha256:")) {
+        if !hex::encode(digest).eq_ignore_ascii_case(expected_hash.trim_start_matches("sha256:")) {
             return Err(Unready::unavailable("the content at status.s3URL does not match status.contentHash"));
         }
         Ok(Fetched(bytes, Some(digest)))

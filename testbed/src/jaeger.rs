@@ -125,17 +125,16 @@ fn tags(attributes: &[KeyValue]) -> Map<String, Value> {
 }
 
 fn zipkin(span: &Span, service: &Value) -> Value {
-    let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let mut tags = tags(&span.attributes);
     if let Some(status) = span.status.as_ref().filter(|status| status.code == 2) {
         tags.insert("error".into(), status.message.clone().into());
     }
     // Zipkin has no links.
-    tags.extend(span.links.iter().map(|link| ("link.trace_id".into(), hex(&link.trace_id).into())));
+    tags.extend(span.links.iter().map(|link| ("link.trace_id".into(), hex::encode(&link.trace_id).into())));
     let kind = ["internal", "internal", "server", "client", "producer", "consumer"][span.kind as usize];
     tags.insert("otel.kind".into(), kind.into());
     let mut zipkin = json!({
-        "traceId": hex(&span.trace_id), "id": hex(&span.span_id), "name": span.name, "tags": tags,
+        "traceId": hex::encode(&span.trace_id), "id": hex::encode(&span.span_id), "name": span.name, "tags": tags,
         "timestamp": span.start_time_unix_nano / 1000,
         "duration": (span.end_time_unix_nano.saturating_sub(span.start_time_unix_nano) / 1000).max(1),
         "localEndpoint": { "serviceName": service },
@@ -144,7 +143,7 @@ fn zipkin(span: &Span, service: &Value) -> Value {
         zipkin["kind"] = "CLIENT".into();
     }
     if !span.parent_span_id.is_empty() {
-        zipkin["parentId"] = hex(&span.parent_span_id).into();
+        zipkin["parentId"] = hex::encode(&span.parent_span_id).into();
     }
     zipkin
 }

@@ -72,8 +72,7 @@ pub fn sized(n: u64, size: usize) -> String {
 }
 
 pub fn revision(content: &[u8]) -> String {
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content))
 }
 
 pub fn http_client() -> reqwest::ClientBuilder {

@@ -1,6 +1,7 @@
 //! Keeps `docs/reference.md` true. `UPDATE_REFERENCE=1 ./dev test reference` rewrites its flags.
 
 use clap::{Arg, Command, CommandFactory};
+use strum::VariantArray;
 
 use super::Cli;
 use crate::domain::reason::{Cause, Reason};
@@ -55,7 +56,7 @@ fn the_reference_lists_every_flag() {
 #[test]
 fn the_reference_and_the_runbook_explain_every_reason_and_cause() {
     let (reference, runbook) = (doc("reference").0, doc("runbook").0);
-    for word in Reason::ALL.iter().map(|it| it.as_str()).chain(Cause::ALL.iter().map(|it| it.as_str())) {
+    for word in Reason::VARIANTS.iter().map(|it| it.as_str()).chain(Cause::VARIANTS.iter().map(|it| it.as_str())) {
         assert!(reference.contains(&format!("`{word}`")), "{word}");
     }
     for reason in Reason::of_dead_letters() {

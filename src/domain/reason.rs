@@ -1,24 +1,30 @@
 //! The public words for what happened.
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-super::words! {
-    /// Why an event ended, or still waits.
-    Reason {
-        NotificationSucceeded,
-        Superseded,
-        RateLimited,
-        InvalidEvent,
-        KubernetesUnavailable,
-        DecofileNotFound,
-        CommitMismatch,
-        ContentUnavailable,
-        MissingReloadToken,
-        NotificationFailed,
-    }
+/// Why an event ended, or still waits.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+pub enum Reason {
+    NotificationSucceeded,
+    Superseded,
+    RateLimited,
+    InvalidEvent,
+    KubernetesUnavailable,
+    DecofileNotFound,
+    CommitMismatch,
+    ContentUnavailable,
+    MissingReloadToken,
+    NotificationFailed,
 }
 
 impl Reason {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     /// The outcome of an event that waits for this reason, if one can.
     pub fn waiting(self) -> Option<Outcome> {
         match self {
@@ -41,32 +47,37 @@ impl Reason {
     }
 
     pub fn of_dead_letters() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(|reason| reason.ending() == Outcome::DeadLettered)
+        Self::VARIANTS.iter().copied().filter(|reason| reason.ending() == Outcome::DeadLettered)
     }
 }
 
-super::words! {
-    /// Why a pod does not have the content.
-    Cause {
-        NotRunning,
-        NoAddress,
-        Terminating,
-        NotReady,
-        RateLimited,
-        MissingReloadToken,
-        TokenRejected,
-        TokenUnreadable,
-        Timeout,
-        ConnectionRefused,
-        ConnectionBroken,
-        ServerError,
-        Rejected,
-        Redirected,
-        NotReloadRoute,
-    }
+/// Why a pod does not have the content.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString, IntoStaticStr, VariantArray,
+)]
+pub enum Cause {
+    NotRunning,
+    NoAddress,
+    Terminating,
+    NotReady,
+    RateLimited,
+    MissingReloadToken,
+    TokenRejected,
+    TokenUnreadable,
+    Timeout,
+    ConnectionRefused,
+    ConnectionBroken,
+    ServerError,
+    Rejected,
+    Redirected,
+    NotReloadRoute,
 }
 
 impl Cause {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
     pub fn state(self) -> PodState {
         match self {
             Self::NotRunning | Self::NoAddress | Self::Terminating | Self::NotReady => PodState::Skipped,
@@ -85,7 +96,8 @@ impl Cause {
 }
 
 /// In the order in which results list pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum PodState {
     Failed,
     RateLimited,
@@ -99,7 +111,8 @@ impl PodState {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Delivered,
     Superseded,
@@ -113,13 +126,8 @@ impl Outcome {
         !matches!(self, Self::Retrying | Self::Deferred)
     }
 
+    /// The word in logs and metric labels.
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Delivered => "delivered",
-            Self::Superseded => "superseded",
-            Self::DeadLettered => "dead_lettered",
-            Self::Retrying => "retrying",
-            Self::Deferred => "deferred",
-        }
+        self.into()
     }
 }

@@ -14,6 +14,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::domain::{
     reason::{Outcome, PodState, Reason},
@@ -22,7 +23,9 @@ use crate::domain::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-#[derive(Clone, Copy, Debug)]
+/// What answered 429.
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Limiter {
     Pod,
     Kubernetes,
@@ -73,15 +76,15 @@ impl Metrics {
         );
         registry.register("decocast_backlog", "Events without a final result in this cluster", backlog);
         registry.register("decocast_kubernetes_requests", "Requests to Kubernetes, watches aside", kubernetes_requests);
-        for reason in Reason::ALL {
+        for reason in Reason::VARIANTS {
             for outcome in reason.waiting().into_iter().chain([reason.ending()]) {
                 metrics.events(outcome, *reason);
             }
         }
-        for state in [PodState::Delivered, PodState::Failed, PodState::RateLimited, PodState::Skipped] {
+        for &state in PodState::VARIANTS {
             metrics.pod_requests(state);
         }
-        for limiter in [Limiter::Pod, Limiter::Kubernetes] {
+        for &limiter in Limiter::VARIANTS {
             metrics.rate_limited(limiter);
         }
         Reason::of_dead_letters().for_each(|reason| drop(metrics.dead_letters(reason)));
@@ -93,21 +96,11 @@ impl Metrics {
     }
 
     pub fn pod_requests(&self, state: PodState) -> Counter {
-        let result = match state {
-            PodState::Delivered => "delivered",
-            PodState::Failed => "failed",
-            PodState::RateLimited => "rate_limited",
-            PodState::Skipped => "skipped",
-        };
-        self.pod_requests.get_or_create(&[("result", result)]).clone()
+        self.pod_requests.get_or_create(&[("result", state.into())]).clone()
     }
 
     pub fn rate_limited(&self, by: Limiter) -> Counter {
-        let source = match by {
-            Limiter::Pod => "pod",
-            Limiter::Kubernetes => "kubernetes",
-        };
-        self.rate_limited.get_or_create(&[("source", source)]).clone()
+        self.rate_limited.get_or_create(&[("source", by.into())]).clone()
     }
 
     pub fn dead_letters(&self, reason: Reason) -> Gauge {

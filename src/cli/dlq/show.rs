@@ -56,7 +56,7 @@ fn print(out: &Output, letter: &Letter) {
         out.pods(result.pods.iter());
     }
     field("Unlisted", &output::unless_zero(result.pods_omitted));
-    let (advice, verb) = match Reason::ALL.iter().find(|reason| reason.as_str() == letter.reason) {
+    let (advice, verb) = match letter.reason.parse().ok() {
         Some(Reason::MissingReloadToken) => ("Redeploy the site: only new pods can get a token. Then", "replay"),
         Some(Reason::InvalidEvent) => ("Mend the publisher and publish again. Then", "discard"),
         Some(Reason::DecofileNotFound) => {

@@ -11,7 +11,7 @@ use super::{
     publish::concerned,
 };
 use crate::{
-    domain::{target::Target, time::span},
+    domain::{target::Target, time::duration},
     nats::{
         NatsError,
         bus::{Bus, header},
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
     clusters: Vec<String>,
     /// How long each cluster has to answer
-    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
 }
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Failure;
 use crate::{
     domain::{
-        text::{clean, steers},
+        text::{is_unprintable, printable},
         time::Millis,
     },
     wire::proto::{Outcome, PodResult, PodState},
@@ -60,7 +60,7 @@ impl Output {
     /// Prints in text format only.
     pub fn line(&self, text: &str) {
         if !self.is_json() {
-            self.write(&format!("{}\n", clean(text, LONGEST_LINE)));
+            self.write(&format!("{}\n", printable(text, LONGEST_LINE)));
         }
     }
 
@@ -72,7 +72,8 @@ impl Output {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header).set_content_arrangement(ContentArrangement::Dynamic);
         table.add_rows(
-            rows.into_iter().map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { clean(&cell, 400) })),
+            rows.into_iter()
+                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell, 400) })),
         );
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
@@ -90,7 +91,7 @@ impl Output {
         let mut safe = String::new();
         for c in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
             // JSON itself escapes only the ASCII controls.
-            if c != '\n' && steers(c) { safe += &format!("\\u{:04x}", u32::from(c)) } else { safe.push(c) }
+            if c != '\n' && is_unprintable(c) { safe += &format!("\\u{:04x}", u32::from(c)) } else { safe.push(c) }
         }
         self.write(&(safe + "\n"));
     }
@@ -112,7 +113,7 @@ impl Output {
 
 /// For the person at the terminal, beside the answer.
 pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", clean(text, LONGEST_LINE));
+    let _ = writeln!(io::stderr(), "{}", printable(text, LONGEST_LINE));
 }
 
 /// Shown on a terminal only.

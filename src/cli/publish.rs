@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     content::{files, gzip::Unpacker, revision, text::decode},
-    domain::{target::Target, time::span},
+    domain::{target::Target, time::duration},
     nats::{
         NatsError,
         bus::{Ack, Bus, headers},
@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
     /// How long to wait
-    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
     /// The largest content that the workers accept
     #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]

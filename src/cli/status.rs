@@ -10,7 +10,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    domain::{admission::Note, order::Rank, record::Record, target::Target, time::Millis},
+    domain::{admission::PendingEvent, order::Rank, record::Record, target::Target, time::Millis},
     nats::{
         NatsError,
         bus::Bus,
@@ -131,7 +131,7 @@ async fn row(bus: &Bus, sequence: u64, delivered: Option<Rank>) -> Result<Option
 /// Progress is published only when something changes, so its time may be long past. The workers' state is current.
 async fn next_attempt(bus: &Bus, result: &ResultEvent) -> Option<Millis> {
     let cluster = crate::wire::names::token(&result.cluster).ok()?;
-    if let Some(note) = bus.read::<Note>(Key::Note(&cluster, result.rank())).await.ok()?.0 {
+    if let Some(note) = bus.read::<PendingEvent>(Key::PendingEvent(&cluster, result.rank())).await.ok()?.0 {
         return note.verdict?.next_attempt_at;
     }
     let target = Target::new(&result.namespace, &result.decofile).ok()?;

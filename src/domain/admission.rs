@@ -5,27 +5,27 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    condition::standing,
-    decofile::{Decofile, Met, Storage},
+    condition::observed_condition,
+    decofile::{Decofile, DecofileIdentity, Storage},
     policy::Policy,
     reason::Reason,
     record::Event,
-    text::clean,
+    report::EventReport,
+    text::printable,
     time::Millis,
-    verdict::Verdict,
 };
 
 /// Something other than a pod that holds an event up.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Setback {
+pub struct Blocker {
     pub reason: Reason,
     pub message: String,
     pub retry_after: Option<Duration>,
 }
 
-impl Setback {
+impl Blocker {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: clean(message.as_ref(), 600), retry_after: None }
+        Self { reason, message: printable(message.as_ref(), 600), retry_after: None }
     }
 
     /// How long to wait, after `earlier` setbacks in a row.
@@ -46,26 +46,26 @@ impl Setback {
 
 /// Why an event does not take over now.
 #[derive(Debug)]
-pub enum Refusal {
-    End(Box<Verdict>),
-    Wait(Setback),
+pub enum Rejection {
+    End(Box<EventReport>),
+    Wait(Blocker),
 }
 
-impl Refusal {
+impl Rejection {
     pub fn invalid(cause: impl AsRef<str>) -> Self {
-        Verdict::ended(Reason::InvalidEvent, clean(cause.as_ref(), 600)).into()
+        EventReport::ended(Reason::InvalidEvent, printable(cause.as_ref(), 600)).into()
     }
 }
 
-impl From<Verdict> for Refusal {
-    fn from(verdict: Verdict) -> Self {
+impl From<EventReport> for Rejection {
+    fn from(verdict: EventReport) -> Self {
         Self::End(Box::new(verdict))
     }
 }
 
-impl From<Setback> for Refusal {
-    fn from(setback: Setback) -> Self {
-        Self::Wait(setback)
+impl From<Blocker> for Rejection {
+    fn from(blocker: Blocker) -> Self {
+        Self::Wait(blocker)
     }
 }
 
@@ -75,75 +75,82 @@ pub fn admit<'a>(
     stored: bool,
     decofile: Option<&'a Decofile>,
     condition_type: &str,
-) -> Result<&'a Decofile, Refusal> {
+) -> Result<&'a Decofile, Rejection> {
     if decofile.is_some_and(|decofile| decofile.storage == Storage::Podless) {
-        return Err(Refusal::invalid("the Decofile's target is tanstack-kv, which has no pods to notify"));
+        return Err(Rejection::invalid("the Decofile's target is tanstack-kv, which has no pods to notify"));
     }
-    if event.met.moved_on(&event.commit, decofile) {
-        return Err(Verdict::moved_on().into());
+    if event.decofile_identity.moved_on(&event.commit, decofile) {
+        return Err(EventReport::moved_on().into());
     }
-    let decofile = decofile.ok_or_else(|| Setback::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
+    let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
     // The condition is a second witness of the order, should the target's record have been lost.
     let order = event.rank.order;
-    let delivered = standing(condition_type, &decofile.conditions).filter(|it| it.notified).and_then(|it| it.order);
+    let delivered =
+        observed_condition(condition_type, &decofile.conditions).filter(|it| it.notified).and_then(|it| it.order);
     if let Some(newer) = delivered.filter(|other| other.epoch == order.epoch && *other > order) {
-        return Err(Verdict::superseded(newer).into());
+        return Err(EventReport::superseded(newer).into());
     }
-    if event.met.generation.is_none() {
-        event.met = decofile.meet(&event.commit);
+    if event.decofile_identity.generation.is_none() {
+        event.decofile_identity = decofile.identity(&event.commit);
     }
     let mismatch = |field: &str, named: &Option<String>| {
-        format!("the Decofile's {field} is {}, not {}", clean(named.as_deref().unwrap_or("unset"), 128), event.commit)
+        format!(
+            "the Decofile's {field} is {}, not {}",
+            printable(named.as_deref().unwrap_or("unset"), 128),
+            event.commit
+        )
     };
     if decofile.names(&event.commit) == Some(false) {
         let message = mismatch("commit", &decofile.commit);
         return Err(match event.letter {
-            Some(_) => Verdict::ended(Reason::Superseded, message).into(),
-            None => Setback::new(Reason::CommitMismatch, message).into(),
+            Some(_) => EventReport::ended(Reason::Superseded, message).into(),
+            None => Blocker::new(Reason::CommitMismatch, message).into(),
         });
     }
     if stored && decofile.stores_another(&event.commit) {
-        return Err(Setback::new(Reason::CommitMismatch, mismatch("stored commit", &decofile.stored_commit)).into());
+        return Err(Blocker::new(Reason::CommitMismatch, mismatch("stored commit", &decofile.stored_commit)).into());
     }
     Ok(decofile)
 }
 
 /// What is remembered about an event that has not taken over. It is removed when the event does, or ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Note {
+pub struct PendingEvent {
     pub since: Millis,
-    pub met: Met,
+    #[serde(rename = "met")]
+    pub decofile_identity: DecofileIdentity,
     /// Set once the content has been found valid, so that it is not read at each look.
     pub revision: String,
     /// Keeps every attempt in one trace, also when the publisher began none.
     pub traceparent: String,
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub times_blocked: u32,
     /// The latest. Once it is final it never changes, and whoever finds it completes it.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<EventReport>,
 }
 
-impl Note {
+impl PendingEvent {
     pub fn new(since: Millis) -> Self {
         Self {
             since,
-            met: Met::default(),
+            decofile_identity: DecofileIdentity::default(),
             revision: String::new(),
             traceparent: String::new(),
-            setbacks: 0,
+            times_blocked: 0,
             verdict: None,
         }
     }
 
-    pub fn frozen(&self) -> Option<&Verdict> {
+    pub fn final_report(&self) -> Option<&EventReport> {
         self.verdict.as_ref().filter(|verdict| verdict.outcome().is_final())
     }
 
     /// Counts a setback, and says what it comes to.
-    pub fn suffer(&mut self, setback: Setback, now: Millis, policy: &Policy, jitter: f64) -> Verdict {
-        let same = self.verdict.as_ref().is_some_and(|last| last.reason == setback.reason);
-        let earlier = if same { self.setbacks } else { 0 };
-        self.setbacks = earlier.saturating_add(1);
-        let (retry_at, end) = (now + setback.delay(earlier, policy, jitter), self.since + setback.patience(policy));
-        Verdict::waiting(setback.reason, setback.message, retry_at, end, now)
+    pub fn record_failure(&mut self, blocker: Blocker, now: Millis, policy: &Policy, jitter: f64) -> EventReport {
+        let same = self.verdict.as_ref().is_some_and(|last| last.reason == blocker.reason);
+        let earlier = if same { self.times_blocked } else { 0 };
+        self.times_blocked = earlier.saturating_add(1);
+        let (retry_at, end) = (now + blocker.delay(earlier, policy, jitter), self.since + blocker.patience(policy));
+        EventReport::waiting(blocker.reason, blocker.message, retry_at, end, now)
     }
 }

@@ -11,7 +11,7 @@ use super::{
 
 /// What one HTTP request came to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Evidence {
+pub enum HttpResult {
     Response {
         status: u16,
         html: bool,
@@ -39,28 +39,30 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn of_upload(evidence: Evidence, pod: &Pod) -> Self {
-        Self { abandoned: evidence == Evidence::Timeout, ..classify(evidence, pod) }
+    pub fn of_upload(result: HttpResult, pod: &Pod) -> Self {
+        Self { abandoned: result == HttpResult::Timeout, ..classify(result, pod) }
     }
 
     /// `None` when the probe was let in. That confirms nothing: the content has yet to be sent.
-    pub fn of_probe(evidence: Evidence, pod: &Pod) -> Option<Self> {
-        Some(classify(evidence, pod)).filter(|answer| answer.cause.is_some() && answer.status != 400)
+    pub fn of_probe(result: HttpResult, pod: &Pod) -> Option<Self> {
+        Some(classify(result, pod)).filter(|answer| answer.cause.is_some() && answer.status != 400)
     }
 
     /// A pod that refuses an upload breaks it, so the probe that follows says what the refusal was.
-    pub fn of_broken_upload(probe: Evidence, pod: &Pod) -> Self {
-        Self::of_probe(probe, pod).filter(|answer| answer.status != 0).unwrap_or(classify(Evidence::Broken, pod))
+    pub fn of_broken_upload(probe: HttpResult, pod: &Pod) -> Self {
+        Self::of_probe(probe, pod).filter(|answer| answer.status != 0).unwrap_or(classify(HttpResult::Broken, pod))
     }
 }
 
-fn classify(evidence: Evidence, pod: &Pod) -> Answer {
+fn classify(result: HttpResult, pod: &Pod) -> Answer {
     let silent = |cause: Cause| (Some(if pod.ready { cause } else { Cause::NotReady }), 0, None);
-    let (cause, status, retry_after) = match evidence {
-        Evidence::Refused => silent(Cause::ConnectionRefused),
-        Evidence::Broken => silent(Cause::ConnectionBroken),
-        Evidence::Timeout | Evidence::ConnectTimeout => silent(Cause::Timeout),
-        Evidence::Response { status, html, retry_after } => (of_status(status, html, &pod.token), status, retry_after),
+    let (cause, status, retry_after) = match result {
+        HttpResult::Refused => silent(Cause::ConnectionRefused),
+        HttpResult::Broken => silent(Cause::ConnectionBroken),
+        HttpResult::Timeout | HttpResult::ConnectTimeout => silent(Cause::Timeout),
+        HttpResult::Response { status, html, retry_after } => {
+            (of_status(status, html, &pod.token), status, retry_after)
+        }
     };
     Answer { cause, status, retry_after, abandoned: false }
 }

@@ -13,7 +13,7 @@ pub struct Condition {
 
 /// Our condition as it stands on a resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
+pub struct ObservedCondition {
     pub notified: bool,
     /// `None` if another program wrote it.
     pub order: Option<Order>,
@@ -37,7 +37,8 @@ impl Condition {
 
     /// The whole list to write, or `None` if nothing would change or a newer event has written.
     pub fn apply(&self, kind: &str, decofile: &Decofile, now: Millis) -> Option<Vec<Value>> {
-        if standing(kind, &decofile.conditions).and_then(|old| old.order).is_some_and(|old| old > self.order) {
+        if observed_condition(kind, &decofile.conditions).and_then(|old| old.order).is_some_and(|old| old > self.order)
+        {
             return None;
         }
         let status = if self.notified() { "True" } else { "False" };
@@ -64,8 +65,8 @@ impl Condition {
     }
 }
 
-pub fn standing(kind: &str, conditions: &[Value]) -> Option<Standing> {
+pub fn observed_condition(kind: &str, conditions: &[Value]) -> Option<ObservedCondition> {
     let ours = conditions.iter().find(|condition| condition["type"] == kind)?;
     let order = ours["message"].as_str().and_then(|text| text.rsplit_once(" order:")?.1.parse().ok());
-    Some(Standing { notified: ours["status"] == "True", order })
+    Some(ObservedCondition { notified: ours["status"] == "True", order })
 }

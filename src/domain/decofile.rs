@@ -31,13 +31,13 @@ pub struct Decofile {
 
 /// The Decofile that an event met.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Met {
+pub struct DecofileIdentity {
     pub uid: String,
     /// Its generation when it first matched the event. `None` until it does.
     pub generation: Option<i64>,
 }
 
-impl Met {
+impl DecofileIdentity {
     /// Whether the Decofile matched the event, and has since changed or been deleted.
     pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
         let Some(generation) = self.generation else { return false };
@@ -59,7 +59,10 @@ impl Decofile {
         self.names(commit).is_some() && self.stored_commit.as_deref() != Some(commit)
     }
 
-    pub fn meet(&self, commit: &str) -> Met {
-        Met { uid: self.uid.clone(), generation: (self.names(commit) != Some(false)).then_some(self.generation) }
+    pub fn identity(&self, commit: &str) -> DecofileIdentity {
+        DecofileIdentity {
+            uid: self.uid.clone(),
+            generation: (self.names(commit) != Some(false)).then_some(self.generation),
+        }
     }
 }

@@ -12,13 +12,14 @@ pub struct Lease {
     /// New for each acquisition.
     pub id: u64,
     /// Grows with each write by the holder.
-    pub beat: u64,
+    #[serde(rename = "beat")]
+    pub renewals: u64,
     pub millis: u64,
 }
 
 impl Lease {
     pub fn new(id: u64, length: Duration) -> Self {
-        Self { id, beat: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX) }
+        Self { id, renewals: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX) }
     }
 
     /// How long a rival must see the same beat before it takes over.
@@ -27,7 +28,7 @@ impl Lease {
     }
 
     /// How long the holder may act after it began its last successful write.
-    pub fn tenure(&self) -> Duration {
+    pub fn usable_for(&self) -> Duration {
         self.length() / 5 * 4
     }
 
@@ -38,13 +39,13 @@ impl Lease {
 
 /// A lease as a rival has watched it.
 #[derive(Clone, Copy, Debug)]
-pub struct Watched {
+pub struct ObservedLease {
     pub lease: Lease,
     pub unchanged_for: Duration,
 }
 
-impl Watched {
-    pub fn outlasts(&self, current: &Lease) -> bool {
+impl ObservedLease {
+    pub fn has_expired(&self, current: &Lease) -> bool {
         self.lease == *current && self.unchanged_for >= current.length()
     }
 }

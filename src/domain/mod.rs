@@ -4,22 +4,22 @@ pub mod admission;
 pub mod answer;
 pub mod condition;
 pub mod decofile;
-pub mod lane;
+pub mod knative;
 pub mod lease;
 pub mod order;
 pub mod plan;
 pub mod pod;
 pub mod policy;
+pub mod progress;
 pub mod reason;
 pub mod record;
-pub mod revision;
+pub mod report;
 #[cfg(test)]
 mod simulation;
 pub mod summary;
 pub mod target;
 pub mod text;
 pub mod time;
-pub mod verdict;
 
 /// A short hash that is the same in every process and release.
 pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    lane::Lane,
     pod::Pod,
+    progress::PodProgress,
     record::Head,
     time::{Millis, earliest},
 };
@@ -22,7 +22,7 @@ pub struct Plan {
 pub fn plan(
     head: &Head,
     pods: &[Pod],
-    lanes: &BTreeMap<String, Lane>,
+    progress: &BTreeMap<String, PodProgress>,
     busy: impl Fn(&Pod) -> bool,
     seen: Millis,
     now: Millis,
@@ -30,9 +30,9 @@ pub fn plan(
     let mut plan = Plan::default();
     let mut troubled = Vec::new();
     for (index, pod) in pods.iter().enumerate().filter(|(_, pod)| !busy(pod)) {
-        let Some(lane) = lanes.get(&pod.uid) else { continue };
+        let Some(lane) = progress.get(&pod.uid) else { continue };
         match lane.due(pod, head, now) {
-            Some(due) if due <= seen && lane.streak > 0 => troubled.push(index),
+            Some(due) if due <= seen && lane.failures_in_a_row > 0 => troubled.push(index),
             Some(due) if due <= seen => plan.send.push(index),
             Some(due) if due <= now => plan.look_again = true,
             later => plan.wake_at = earliest(plan.wake_at, later),

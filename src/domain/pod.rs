@@ -17,7 +17,7 @@ pub enum Token {
 
 /// A Knative revision and its Service. Either is empty for a pod that Knative did not start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Deployment {
+pub struct KnativeOwner {
     pub service: String,
     pub revision: String,
 }
@@ -27,38 +27,41 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     /// Changes when the container restarts, and so loses the content in its memory.
-    pub incarnation: u64,
+    pub container_start: u64,
     /// Where to send, or why the pod is skipped.
     pub address: Result<SocketAddr, Cause>,
     pub ready: bool,
     pub token: Token,
-    pub deployment: Deployment,
+    pub owner: KnativeOwner,
 }
 
 impl Pod {
     /// This pod's share of a sum that changes when a site's pods come, go, restart or turn ready.
-    pub fn mark(&self) -> u64 {
-        if self.address.is_ok() { self.incarnation.rotate_left(u32::from(self.ready)) } else { 0 }
+    pub fn checksum(&self) -> u64 {
+        if self.address.is_ok() { self.container_start.rotate_left(u32::from(self.ready)) } else { 0 }
     }
 }
 
 /// The pods that a Decofile's publishes go to.
 #[derive(Clone, Debug, Default)]
-pub struct Fleet {
+pub struct SitePods {
     pub pods: Vec<Pod>,
     /// The labels by which they were found.
     pub groups: Vec<String>,
 }
 
-impl Fleet {
-    pub fn census(&self) -> Census {
-        Census { groups: self.groups.clone(), sum: self.pods.iter().map(Pod::mark).fold(0, u64::wrapping_add) }
+impl SitePods {
+    pub fn checksum(&self) -> SiteChecksum {
+        SiteChecksum {
+            groups: self.groups.clone(),
+            sum: self.pods.iter().map(Pod::checksum).fold(0, u64::wrapping_add),
+        }
     }
 }
 
 /// A fleet in a few bytes. A pod watch that arrives at another sum has seen a late pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Census {
+pub struct SiteChecksum {
     pub groups: Vec<String>,
     pub sum: u64,
 }

@@ -87,7 +87,7 @@ impl Cause {
     }
 
     /// Whether the same pod may do better next time.
-    pub fn passes(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(
             self,
             Self::RateLimited | Self::Timeout | Self::ConnectionRefused | Self::ConnectionBroken | Self::ServerError

@@ -7,19 +7,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    decofile::Met,
-    lane::{Doubt, Lane},
-    lease::{Lease, Watched},
+    decofile::DecofileIdentity,
+    lease::{Lease, ObservedLease},
     order::Rank,
-    pod::{Census, Pod},
+    pod::{Pod, SiteChecksum},
     policy::Policy,
+    progress::{PodProgress, UnconfirmedSend},
+    report::EventReport,
     time::Millis,
-    verdict::Verdict,
 };
 
 /// How to acknowledge an event, from any worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct AckAddress {
     pub subject: String,
     /// When its consumer was created. To a later consumer the same subject means another delivery.
     pub consumer: Millis,
@@ -35,10 +35,12 @@ pub struct Event {
     pub revision: String,
     pub published_at: Millis,
     pub traceparent: String,
-    pub receipt: Receipt,
+    #[serde(rename = "receipt")]
+    pub ack_address: AckAddress,
     /// The dead letter that it replays.
     pub letter: Option<u64>,
-    pub met: Met,
+    #[serde(rename = "met")]
+    pub decofile_identity: DecofileIdentity,
 }
 
 impl Event {
@@ -51,11 +53,13 @@ impl Event {
 pub enum Stage {
     Open,
     /// It will be dead-lettered with this verdict, by whoever gets there first.
-    Condemned(Box<Verdict>),
+    #[serde(rename = "Condemned")]
+    DeadLetterPending(Box<EventReport>),
     /// Its final result is stored. Late and doubted pods are still served.
     Finished,
     /// The Decofile has moved on, so it is never sent again.
-    Retired,
+    #[serde(rename = "Retired")]
+    Obsolete,
 }
 
 impl Stage {
@@ -63,9 +67,9 @@ impl Stage {
     fn step(&self) -> u8 {
         match self {
             Self::Open => 0,
-            Self::Condemned(_) => 1,
+            Self::DeadLetterPending(_) => 1,
             Self::Finished => 2,
-            Self::Retired => 3,
+            Self::Obsolete => 3,
         }
     }
 }
@@ -80,7 +84,8 @@ pub struct Head {
     /// The fingerprint of the verdict last reported.
     pub reported: Option<u64>,
     /// Failures in a row that were not a pod's, and when to try again after the last.
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub times_blocked: u32,
     pub paused_until: Option<Millis>,
 }
 
@@ -93,7 +98,7 @@ impl Head {
             give_up_at: since + policy.give_up_after,
             catch_up_until: now + policy.catch_up,
             reported: None,
-            setbacks: 0,
+            times_blocked: 0,
             paused_until: None,
         }
     }
@@ -109,7 +114,7 @@ impl Head {
     }
 
     pub fn has_result(&self) -> bool {
-        matches!(self.stage, Stage::Finished | Stage::Retired)
+        matches!(self.stage, Stage::Finished | Stage::Obsolete)
     }
 }
 
@@ -119,17 +124,21 @@ pub struct Record {
     pub head: Option<Head>,
     pub lease: Option<Lease>,
     /// What the holder may be sending, and so what a successor must doubt.
-    pub sending: Option<Doubt>,
+    pub sending: Option<UnconfirmedSend>,
     /// A request that may have been abandoned at any of the pods.
-    pub suspect: Option<Doubt>,
+    #[serde(rename = "suspect")]
+    pub abandoned: Option<UnconfirmedSend>,
     pub due_at: Option<Millis>,
     /// By pod UID.
-    pub lanes: BTreeMap<String, Lane>,
-    pub census: Census,
+    #[serde(rename = "lanes")]
+    pub progress: BTreeMap<String, PodProgress>,
+    #[serde(rename = "census")]
+    pub pods: SiteChecksum,
     /// The condition as last seen, for the gauge while Kubernetes cannot be read.
     pub notified: Option<bool>,
     /// When a dead letter was last about to be stored. While unset, a delivery has none to close.
-    pub lettered_at: Option<Millis>,
+    #[serde(rename = "lettered_at")]
+    pub letter_begun_at: Option<Millis>,
 }
 
 impl Record {
@@ -147,7 +156,7 @@ impl Record {
             return false;
         }
         if self.lease.is_some() {
-            Doubt::add(&mut self.sending, Doubt::about(&head.event.revision));
+            UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.event.revision));
         }
         self.head = Some(head);
         self.due_at = Some(now);
@@ -155,17 +164,17 @@ impl Record {
     }
 
     /// Takes the lease if it is free or has run out, and gives the holder its own copy to work on.
-    pub fn take(&mut self, mine: Lease, watched: Option<Watched>) -> Option<Self> {
-        if self.lease.is_some_and(|held| !watched.is_some_and(|watched| watched.outlasts(&held))) {
+    pub fn take(&mut self, mine: Lease, watched: Option<ObservedLease>) -> Option<Self> {
+        if self.lease.is_some_and(|held| !watched.is_some_and(|watched| watched.has_expired(&held))) {
             return None;
         }
         if let Some(inherited) = self.sending.take() {
-            Doubt::add(&mut self.suspect, inherited);
+            UnconfirmedSend::add(&mut self.abandoned, inherited);
         }
         self.lease = Some(mine);
-        self.sending = self.head.as_ref().map(|head| Doubt::about(&head.event.revision));
+        self.sending = self.head.as_ref().map(|head| UnconfirmedSend::about(&head.event.revision));
         let copy = self.clone();
-        self.shelve();
+        self.keep_abandoned_for_successor();
         Some(copy)
     }
 
@@ -174,16 +183,16 @@ impl Record {
     /// With `release` the lease is let go until that time, unless somebody has stored news meanwhile.
     pub fn store_in(&self, stored: &mut Self, id: u64, release: Option<Option<Millis>>) -> Option<Self> {
         let lease = stored.lease.filter(|lease| lease.id == id)?;
-        let news = stored.rank() > self.rank() || stored.suspect.is_some();
+        let news = stored.rank() > self.rank() || stored.abandoned.is_some();
         let mut next = self.clone();
         next.absorb(std::mem::take(stored));
-        next.lease = Some(Lease { beat: lease.beat.wrapping_add(1), ..lease });
+        next.lease = Some(Lease { renewals: lease.renewals.wrapping_add(1), ..lease });
         if let Some(due_at) = release.filter(|_| !news) {
             next.release(due_at);
         }
         stored.clone_from(&next);
         if next.lease.is_some() {
-            stored.shelve();
+            stored.keep_abandoned_for_successor();
         }
         Some(next)
     }
@@ -199,22 +208,22 @@ impl Record {
     }
 
     /// What a worker leaves behind when it stops without a proper release, or finds its lease gone.
-    pub fn abandon(&mut self, id: u64, in_flight: Option<Doubt>, now: Millis) {
+    pub fn abandon(&mut self, id: u64, in_flight: Option<UnconfirmedSend>, now: Millis) {
         let mut unsure = None;
         if self.is_held_by(id) {
             unsure = self.sending.take();
             self.release(None);
         }
-        for doubt in unsure.into_iter().chain(in_flight) {
-            Doubt::add(&mut self.suspect, doubt);
+        for unconfirmed in unsure.into_iter().chain(in_flight) {
+            UnconfirmedSend::add(&mut self.abandoned, unconfirmed);
         }
         self.due_at = self.head.as_ref().map(|_| now);
     }
 
     /// The holder has the suspicion in hand. It stays on record only for a successor to inherit.
-    fn shelve(&mut self) {
-        if let Some(doubt) = self.suspect.take() {
-            Doubt::add(&mut self.sending, doubt);
+    fn keep_abandoned_for_successor(&mut self) {
+        if let Some(unconfirmed) = self.abandoned.take() {
+            UnconfirmedSend::add(&mut self.sending, unconfirmed);
         }
     }
 
@@ -228,30 +237,30 @@ impl Record {
             ours.advance(theirs.stage);
         }
         self.sending = stored.sending;
-        if let Some(doubt) = stored.suspect {
-            Doubt::add(&mut self.suspect, doubt);
+        if let Some(unconfirmed) = stored.abandoned {
+            UnconfirmedSend::add(&mut self.abandoned, unconfirmed);
         }
-        self.lettered_at = stored.lettered_at;
+        self.letter_begun_at = stored.letter_begun_at;
     }
 
     /// Brings the lanes in line with the pods that exist now.
-    pub fn survey(&mut self, pods: &[Pod], head: &Head, now: Millis) {
+    pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
         let welcome = head.is_open() || now < head.catch_up_until;
-        let suspect = self.suspect.take();
-        let mut old = std::mem::take(&mut self.lanes);
+        let abandoned = self.abandoned.take();
+        let mut old = std::mem::take(&mut self.progress);
         for pod in pods {
             let known = old.remove(&pod.uid);
-            let Some(mut lane) = known.or_else(|| welcome.then(|| Lane::new(pod))) else { continue };
-            if lane.incarnation != pod.incarnation {
+            let Some(mut lane) = known.or_else(|| welcome.then(|| PodProgress::new(pod))) else { continue };
+            if lane.container_start != pod.container_start {
                 if !welcome {
                     continue;
                 }
-                lane = Lane { doubt: lane.doubt, ..Lane::new(pod) };
+                lane = PodProgress { unconfirmed: lane.unconfirmed, ..PodProgress::new(pod) };
             }
-            if let Some(doubt) = &suspect {
-                lane.suspect(doubt.clone(), &head.event.revision);
+            if let Some(unconfirmed) = &abandoned {
+                lane.add_abandoned_send(unconfirmed.clone(), &head.event.revision);
             }
-            self.lanes.insert(pod.uid.clone(), lane);
+            self.progress.insert(pod.uid.clone(), lane);
         }
     }
 }

@@ -7,19 +7,19 @@ use std::{collections::BTreeSet, time::Duration};
 use proptest::prelude::*;
 
 use super::{
-    answer::{Answer, Evidence},
-    condition::standing,
+    answer::{Answer, HttpResult},
+    condition::observed_condition,
     decofile::{Decofile, Storage},
-    lane::{Doubt, Sent},
-    lease::{Lease, Watched},
+    lease::{Lease, ObservedLease},
     order::{Order, Rank},
     plan::{Plan, plan},
-    pod::{Fleet, Pod, Token},
+    pod::{Pod, SitePods, Token},
     policy::{Policy, tests},
+    progress::{Sent, UnconfirmedSend},
     reason::Outcome,
     record::{Event, Head, Record, Stage},
+    report::judge,
     time::Millis,
-    verdict::judge,
 };
 
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
@@ -87,11 +87,11 @@ impl World {
         let pod = |index: usize| Pod {
             name: index.to_string(),
             uid: index.to_string(),
-            incarnation: 1,
+            container_start: 1,
             address: Ok(([127, 0, 0, 1], 1).into()),
             ready: true,
             token: Token::Unreadable,
-            deployment: Default::default(),
+            owner: Default::default(),
         };
         let decofile = Decofile {
             uid: String::new(),
@@ -120,7 +120,7 @@ impl World {
     }
 
     fn holds(&self, holder: &Holder) -> bool {
-        self.now.since(holder.renewed) < holder.lease.tenure()
+        self.now.since(holder.renewed) < holder.lease.usable_for()
     }
 
     fn take(&mut self, step: Step) {
@@ -143,7 +143,7 @@ impl World {
                 }
             }
             Step::Restart { pod } => {
-                self.pods[pod].incarnation += 1;
+                self.pods[pod].container_start += 1;
                 self.serving[pod].clear();
             }
             Step::Wait { seconds } => self.now = self.now + Duration::from_secs(seconds),
@@ -163,15 +163,17 @@ impl World {
     }
 
     fn claim(&mut self, worker: usize) {
-        let census = Fleet { pods: self.pods.clone(), groups: Vec::new() }.census();
+        let census = SitePods { pods: self.pods.clone(), groups: Vec::new() }.checksum();
         let wanted = self.stored.lease.is_some()
             || self.stored.due_at.is_some_and(|at| at <= self.now)
-            || self.stored.census != census;
+            || self.stored.pods != census;
         if self.holders[worker].is_none() && self.stored.head.is_some() && wanted {
             self.leases += 1;
             let lease = Lease::new(self.leases, LEASE);
-            let watched =
-                self.stored.lease.map(|lease| Watched { lease, unchanged_for: self.now.since(self.lease_changed) });
+            let watched = self
+                .stored
+                .lease
+                .map(|lease| ObservedLease { lease, unchanged_for: self.now.since(self.lease_changed) });
             let record = self.stored.take(lease, watched);
             self.holders[worker] =
                 record.map(|record| Holder { lease, renewed: self.now, record, flights: Vec::new() });
@@ -187,31 +189,34 @@ impl World {
     /// One step of a holder. `None` when it no longer is one.
     fn drive(&mut self, mut holder: Holder, step: Step) -> Option<Holder> {
         if !self.holds(&holder) {
-            let mut doubt = None;
-            holder.flights.iter().for_each(|(_, sent)| Doubt::add(&mut doubt, Doubt::about(&sent.revision)));
-            self.stored.abandon(holder.lease.id, doubt, self.now);
+            let mut unconfirmed = None;
+            holder
+                .flights
+                .iter()
+                .for_each(|(_, sent)| UnconfirmedSend::add(&mut unconfirmed, UnconfirmedSend::about(&sent.revision)));
+            self.stored.abandon(holder.lease.id, unconfirmed, self.now);
             self.strand(holder);
             return None;
         }
         let head = holder.record.head.clone()?;
-        holder.record.survey(&self.pods, &head, self.now);
-        holder.record.census = Fleet { pods: self.pods.clone(), groups: Vec::new() }.census();
+        holder.record.track_pods(&self.pods, &head, self.now);
+        holder.record.pods = SitePods { pods: self.pods.clone(), groups: Vec::new() }.checksum();
         let busy = |pod: &Pod| holder.flights.iter().any(|(index, _)| self.pods[*index].uid == pod.uid);
-        let Plan { send, wake_at, .. } = plan(&head, &self.pods, &holder.record.lanes, busy, self.now, self.now);
+        let Plan { send, wake_at, .. } = plan(&head, &self.pods, &holder.record.progress, busy, self.now, self.now);
         match step {
             Step::Send(_) => {
                 for pod in send {
                     assert!(head.event.rank >= self.newest_sent[pod], "a pod is sent older content after newer");
                     assert!(holder.flights.iter().all(|(other, _)| *other != pod), "a pod has two requests in flight");
                     self.newest_sent[pod] = head.event.rank;
-                    let (revision, incarnation) = (head.event.revision.clone(), self.pods[pod].incarnation);
-                    holder.flights.push((pod, Sent { rank: head.event.rank, revision, incarnation, at: self.now }));
+                    let (revision, container_start) = (head.event.revision.clone(), self.pods[pod].container_start);
+                    holder.flights.push((pod, Sent { rank: head.event.rank, revision, container_start, at: self.now }));
                 }
             }
             Step::Answer { status, .. } => {
-                self.land(&mut holder, Evidence::Response { status, html: false, retry_after: None })
+                self.land(&mut holder, HttpResult::Response { status, html: false, retry_after: None })
             }
-            Step::TimeOut(_) => self.land(&mut holder, Evidence::Timeout),
+            Step::TimeOut(_) => self.land(&mut holder, HttpResult::Timeout),
             Step::Report(_) => self.report(&mut holder, &head),
             _ => {
                 let idle =
@@ -227,22 +232,22 @@ impl World {
         Some(holder)
     }
 
-    fn land(&mut self, holder: &mut Holder, evidence: Evidence) {
+    fn land(&mut self, holder: &mut Holder, result: HttpResult) {
         let Some((pod, sent)) = holder.flights.pop() else { return };
-        let answer = Answer::of_upload(evidence, &self.pods[pod]);
+        let answer = Answer::of_upload(result, &self.pods[pod]);
         if answer.abandoned {
             self.strays.insert(0, (pod, sent.clone(), self.now + POLICY.request_timeout));
         } else if answer.cause.is_none() {
             self.confirmed.insert((pod, sent.rank));
-            if sent.incarnation == self.pods[pod].incarnation {
+            if sent.container_start == self.pods[pod].container_start {
                 self.serving[pod].clone_from(&sent.revision);
             }
         }
-        holder.record.lanes.get_mut(&self.pods[pod].uid).unwrap().settle(&sent, answer, self.now, &POLICY, 0.5);
+        holder.record.progress.get_mut(&self.pods[pod].uid).unwrap().settle(&sent, answer, self.now, &POLICY, 0.5);
     }
 
     fn report(&mut self, holder: &mut Holder, head: &Head) {
-        let Some(verdict) = judge(head, &self.pods, &holder.record.lanes, self.now) else { return };
+        let Some(verdict) = judge(head, &self.pods, &holder.record.progress, self.now) else { return };
         let before = self.condition();
         if let Some(conditions) =
             verdict.condition(&head.event).and_then(|it| it.apply("Ours", &self.decofile, self.now))
@@ -260,7 +265,7 @@ impl World {
     }
 
     fn condition(&self) -> Option<(Order, bool)> {
-        standing("Ours", &self.decofile.conditions).and_then(|it| Some((it.order?, it.notified)))
+        observed_condition("Ours", &self.decofile.conditions).and_then(|it| Some((it.order?, it.notified)))
     }
 
     /// The faults end. Abandoned requests land as late as they can, which is when they do most harm.

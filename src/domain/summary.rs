@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     lease::Lease,
     order::Rank,
-    pod::Census,
+    pod::SiteChecksum,
     record::{Record, Stage},
     time::Millis,
 };
@@ -19,26 +19,27 @@ pub struct Summary {
     pub lease: Option<Lease>,
     pub due_at: Option<Millis>,
     pub catch_up_until: Option<Millis>,
-    pub census: Census,
+    #[serde(rename = "census")]
+    pub pods: SiteChecksum,
     pub notified: Option<bool>,
 }
 
 impl Summary {
     pub fn of(record: &Record) -> Self {
-        let live = record.head.as_ref().filter(|head| head.stage != Stage::Retired);
+        let live = record.head.as_ref().filter(|head| head.stage != Stage::Obsolete);
         Self {
             rank: record.rank(),
             open: live.is_some_and(|head| !head.has_result()),
             lease: record.lease,
             due_at: record.due_at,
             catch_up_until: live.map(|head| head.catch_up_until),
-            census: record.census.clone(),
+            pods: record.pods.clone(),
             notified: record.notified,
         }
     }
 
     /// Whether a pod that appeared now would be sent the head.
-    pub fn welcomes_pods(&self, now: Millis) -> bool {
+    pub fn serves_new_pods(&self, now: Millis) -> bool {
         self.open || Some(now) < self.catch_up_until
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::text::clean;
+use super::text::printable;
 
 /// A Decofile, by namespace and name. Its parts are safe in subjects, keys and URL paths.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ impl Target {
         if is_namespace(namespace) && is_object_name(name) {
             Ok(Self { namespace: namespace.into(), name: name.into() })
         } else {
-            Err(BadTarget(clean(&format!("{namespace}/{name}"), 120)))
+            Err(BadTarget(printable(&format!("{namespace}/{name}"), 120)))
         }
     }
 
@@ -65,7 +65,7 @@ impl FromStr for Target {
     type Err = BadTarget;
 
     fn from_str(text: &str) -> Result<Self, BadTarget> {
-        let (namespace, name) = text.split_once('/').ok_or_else(|| BadTarget(clean(text, 120)))?;
+        let (namespace, name) = text.split_once('/').ok_or_else(|| BadTarget(printable(text, 120)))?;
         Self::new(namespace, name)
     }
 }

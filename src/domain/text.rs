@@ -1,20 +1,20 @@
 //! Making text from outside safe to show.
 
 /// Escapes whatever could steer a terminal or forge a log line, and cuts the text to `most` characters.
-pub fn clean(text: &str, most: usize) -> String {
+pub fn printable(text: &str, most: usize) -> String {
     let mut safe = String::new();
     for (index, c) in text.chars().enumerate() {
         if index == most {
             safe.push('…');
             break;
         }
-        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if is_unprintable(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }
 
 /// Control characters, line separators and the marks that reorder text.
-pub fn steers(c: char) -> bool {
+pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -24,7 +24,7 @@ pub fn count(n: usize, noun: &str) -> String {
 }
 
 /// The first few items, and how many were left out.
-pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
+pub fn first_few(items: impl ExactSizeIterator<Item = String>) -> String {
     const SHOWN: usize = 5;
     let more = items.len().saturating_sub(SHOWN);
     let shown = items.take(SHOWN).collect::<Vec<_>>().join(", ");

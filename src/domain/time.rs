@@ -40,14 +40,14 @@ pub fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
 }
 
 /// Reads a duration such as `500ms` or `2h`, from a millisecond to a year.
-pub fn span(text: &str) -> Result<Duration, String> {
-    match span_or_zero(text)? {
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match duration_or_zero(text)? {
         span if span < Duration::from_millis(1) => Err("it must be longer than zero".into()),
         span => Ok(span),
     }
 }
 
-pub fn span_or_zero(text: &str) -> Result<Duration, String> {
+pub fn duration_or_zero(text: &str) -> Result<Duration, String> {
     let span =
         humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 30s, 5m or 2h"))?;
     if span > Duration::from_secs(366 * 86_400) { Err("it must be no longer than a year".into()) } else { Ok(span) }

@@ -10,8 +10,8 @@ use super::{
     token::PodSpec,
 };
 use crate::domain::{
+    knative::{KnativeRevision, KnativeService},
     pod::Token,
-    revision::{Revision, Service},
     target::is_label_value,
 };
 
@@ -82,14 +82,14 @@ impl Kube {
         &self,
         namespace: Option<&str>,
         deployment_id: Option<&str>,
-    ) -> Result<Vec<Service>, KubeError> {
+    ) -> Result<Vec<KnativeService>, KubeError> {
         if deployment_id.is_some_and(|id| !is_label_value(id)) {
             return Ok(Vec::new());
         }
         let selector = deployment_id.map_or_else(String::new, |id| format!("{DEPLOYMENT_ID}={id}"));
         let keep = |item: ServiceItem| {
             let routed = item.status.traffic.iter().map(|traffic| &traffic.revision_name);
-            Some(Service {
+            Some(KnativeService {
                 namespace: item.namespace().into(),
                 name: item.name().into(),
                 deployment_id: item.label(DEPLOYMENT_ID).map(Into::into),
@@ -107,9 +107,9 @@ impl Kube {
         Ok(self.list(&SERVICES, namespace, &selector, keep).await?.unwrap_or_default())
     }
 
-    pub async fn revisions(&self, namespace: Option<&str>) -> Result<Vec<Revision>, KubeError> {
+    pub async fn revisions(&self, namespace: Option<&str>) -> Result<Vec<KnativeRevision>, KubeError> {
         let keep = |item: Item<PodSpec, Ignored>| {
-            Some(Revision {
+            Some(KnativeRevision {
                 namespace: item.namespace().into(),
                 name: item.name().into(),
                 service: item.label(SERVICE).unwrap_or("").into(),

@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 
 use self::item::Kind;
 use crate::{
-    domain::{admission::Setback, policy::retry_after, reason::Reason},
+    domain::{admission::Blocker, policy::retry_after, reason::Reason},
     telemetry::metrics::{Limiter, Metrics},
 };
 
@@ -47,7 +47,7 @@ pub struct KubeSettings {
     kubeconfig: Option<PathBuf>,
     /// How long Kubernetes has to answer one request
     #[arg(long, env = "DECOCAST_KUBE_TIMEOUT", global = true, default_value = "10s", value_name = "DURATION",
-          value_parser = crate::domain::time::span)]
+          value_parser = crate::domain::time::duration)]
     kube_timeout: Duration,
 }
 
@@ -77,7 +77,7 @@ impl KubeError {
     }
 }
 
-impl From<KubeError> for Setback {
+impl From<KubeError> for Blocker {
     fn from(error: KubeError) -> Self {
         match error {
             KubeError::Throttled(_, retry_after) => {

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::domain::{
     fingerprint,
-    pod::{Deployment, Fleet, Pod},
+    knative::KnativeService,
+    pod::{KnativeOwner, Pod, SitePods},
     reason::Cause,
-    revision::Service,
     target::is_label_value,
 };
 
@@ -65,12 +65,12 @@ impl PodItem {
         Pod {
             name: self.name().into(),
             uid: self.uid().into(),
-            incarnation: fingerprint([self.uid(), container, &restarts.to_string()]),
+            container_start: fingerprint([self.uid(), container, &restarts.to_string()]),
             address,
             // Only a pod that is known to be unready may be skipped for its silence.
             ready: !status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "False"),
             token: self.spec.token(),
-            deployment: Deployment { service: label(SERVICE), revision: label(REVISION) },
+            owner: KnativeOwner { service: label(SERVICE), revision: label(REVISION) },
         }
     }
 
@@ -86,8 +86,8 @@ fn group(namespace: &str, key: &str, value: &str) -> String {
 }
 
 impl Kube {
-    pub async fn fleet(&self, namespace: &str, deployment_id: &str) -> Result<Fleet, KubeError> {
-        let mut fleet = Fleet::default();
+    pub async fn site_pods(&self, namespace: &str, deployment_id: &str) -> Result<SitePods, KubeError> {
+        let mut fleet = SitePods::default();
         if !is_label_value(deployment_id) {
             return Ok(fleet);
         }
@@ -98,7 +98,9 @@ impl Kube {
             return Ok(fleet);
         }
         let services = self.services(Some(namespace), Some(deployment_id)).await?;
-        for revision in services.iter().filter_map(Service::unlabelled_revision).filter(|name| is_label_value(name)) {
+        for revision in
+            services.iter().filter_map(KnativeService::unlabelled_revision).filter(|name| is_label_value(name))
+        {
             let selector = format!("{REVISION}={revision},!{DEPLOYMENT_ID}");
             fleet.pods.extend(self.pods(Some(namespace), &selector, |it| Some(it.pod())).await?);
             fleet.groups.push(group(namespace, REVISION, revision));

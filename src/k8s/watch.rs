@@ -30,7 +30,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// Watches are dropped routinely, so only this many failures in a row are worth a warning.
 const WARN_AFTER: usize = 6;
 
-pub enum Seen<T> {
+pub enum WatchEvent<T> {
     /// A full listing begins. What it does not bring again by [`Seen::Listed`] is gone.
     Listing,
     Listed,
@@ -39,7 +39,7 @@ pub enum Seen<T> {
 }
 
 /// A pod's share of its group's census.
-pub struct Mark {
+pub struct PodChecksum {
     pub uid: String,
     pub group: String,
     pub mark: u64,
@@ -53,16 +53,18 @@ pub enum PodKind {
 }
 
 impl Kube {
-    pub async fn watch_decofiles(&self, seen: impl FnMut(Seen<(Target, Decofile)>)) {
+    pub async fn watch_decofiles(&self, seen: impl FnMut(WatchEvent<(Target, Decofile)>)) {
         self.watch(DECOFILES, "", DecofileItem::decofile, seen).await;
     }
 
-    pub async fn watch_pods(&self, kind: PodKind, seen: impl FnMut(Seen<Mark>)) {
+    pub async fn watch_pods(&self, kind: PodKind, seen: impl FnMut(WatchEvent<PodChecksum>)) {
         let selector = match kind {
             PodKind::Labelled => DEPLOYMENT_ID.into(),
             PodKind::UnlabelledRevision => format!("{REVISION},!{DEPLOYMENT_ID}"),
         };
-        let keep = |item: PodItem| Some(Mark { uid: item.uid().into(), group: item.group()?, mark: item.pod().mark() });
+        let keep = |item: PodItem| {
+            Some(PodChecksum { uid: item.uid().into(), group: item.group()?, mark: item.pod().checksum() })
+        };
         self.watch(PODS, &selector, keep, seen).await;
     }
 
@@ -71,7 +73,7 @@ impl Kube {
         kind: Kind,
         selector: &str,
         keep: impl Fn(Item<Spec, Status>) -> Option<T>,
-        mut seen: impl FnMut(Seen<T>),
+        mut seen: impl FnMut(WatchEvent<T>),
     ) where
         Item<Spec, Status>: Clone + Debug + DeserializeOwned + Send + 'static,
     {
@@ -89,17 +91,17 @@ impl Kube {
             match event {
                 Some(Ok(Event::Init)) => {
                     listing = true;
-                    seen(Seen::Listing);
+                    seen(WatchEvent::Listing);
                     continue;
                 }
                 Some(Ok(Event::InitDone)) => {
                     listing = false;
-                    seen(Seen::Listed);
+                    seen(WatchEvent::Listed);
                 }
                 Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
-                    keep(item).map(Seen::Present).into_iter().for_each(&mut seen)
+                    keep(item).map(WatchEvent::Present).into_iter().for_each(&mut seen)
                 }
-                Some(Ok(Event::Delete(item))) => keep(item).map(Seen::Gone).into_iter().for_each(&mut seen),
+                Some(Ok(Event::Delete(item))) => keep(item).map(WatchEvent::Gone).into_iter().for_each(&mut seen),
                 failure => {
                     if failure.is_none() {
                         (events, listing) = (start(), true);

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{NatsError, bus::Bus, membership::Membership, streams::Stored};
-use crate::domain::record::Receipt;
+use crate::domain::record::AckAddress;
 
 const WAIT: Duration = Duration::from_secs(1);
 /// After a longer break between pulls, the consumer may have been replaced unseen.
@@ -21,7 +21,7 @@ const MOST_SEARCHED: u64 = 1024;
 pub struct Delivery {
     pub message: Stored,
     pub epoch: u64,
-    pub receipt: Receipt,
+    pub ack_address: AckAddress,
     /// A worker may have begun on it before.
     pub repeated: bool,
 }
@@ -103,8 +103,8 @@ impl Inbox {
         (self.asked, self.consumer_sequence) = (self.asked.saturating_sub(1), tag.consumer_sequence);
         self.sequence = message.sequence;
         let repeated = tag.deliveries > 1 || message.time <= self.membership.consumer;
-        let receipt = Receipt { subject: tag.reply, consumer: self.membership.consumer };
-        Ok(Some(Delivery { message, epoch: self.membership.epoch, receipt, repeated }))
+        let ack_address = AckAddress { subject: tag.reply, consumer: self.membership.consumer };
+        Ok(Some(Delivery { message, epoch: self.membership.epoch, ack_address, repeated }))
     }
 
     /// Hands back what is still on its way, so that another worker gets it at once.
@@ -150,8 +150,8 @@ impl Bus {
             if let Some(message) = message.filter(|it| it.garbled && it.sequence <= info.handed_out()) {
                 // The server goes by the stream's sequence alone.
                 let subject = format!("$JS.ACK.{}.1.{}.1.0.0", self.consumer_path(cluster), message.sequence);
-                let receipt = Receipt { subject, consumer: membership.consumer };
-                found.push(Delivery { message, epoch: membership.epoch, receipt, repeated: true });
+                let ack_address = AckAddress { subject, consumer: membership.consumer };
+                found.push(Delivery { message, epoch: membership.epoch, ack_address, repeated: true });
             }
         }
         Ok(found)

@@ -24,7 +24,7 @@ pub enum Key<'a> {
     Clock(&'a str),
     Checkpoint(&'a str),
     Record(&'a str, &'a Target),
-    Note(&'a str, Rank),
+    PendingEvent(&'a str, Rank),
 }
 
 /// The state of a key as it was read.
@@ -51,7 +51,7 @@ impl Key<'_> {
             Self::Clock(cluster) => format!("clock.{cluster}"),
             Self::Checkpoint(cluster) => format!("cluster.{cluster}"),
             Self::Record(cluster, target) => format!("target.{cluster}.{}", target.tokens()),
-            Self::Note(cluster, rank) => format!("note.{cluster}.{rank}"),
+            Self::PendingEvent(cluster, rank) => format!("note.{cluster}.{rank}"),
         })
     }
 }

@@ -18,7 +18,7 @@ pub use self::sockets::Socket;
 use self::{body::Parts, sockets::Sockets};
 use crate::{
     domain::{
-        answer::{Answer, Evidence},
+        answer::{Answer, HttpResult},
         pod::{Pod, Token},
         policy::retry_after,
         reason::PodState,
@@ -87,7 +87,7 @@ impl Reloader {
         let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
         let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
         let answer = match self.post(&call, "", body, &span).await.0 {
-            Evidence::Broken => {
+            HttpResult::Broken => {
                 let probe = span.in_scope(|| call.span("probe"));
                 Answer::of_broken_upload(self.post(&call, "", PROBE.into(), &probe).await.0, pod)
             }
@@ -98,12 +98,12 @@ impl Reloader {
 
     pub async fn inspect(&self, call: Call<'_>) -> Inspection {
         let (evidence, revision) = self.post(&call, "?__d", PROBE.into(), &call.span("probe")).await;
-        let status = if let Evidence::Response { status, .. } = evidence { status } else { 0 };
+        let status = if let HttpResult::Response { status, .. } = evidence { status } else { 0 };
         Inspection { refusal: Answer::of_probe(evidence, call.pod), status, revision }
     }
 
     /// The evidence, and the revision that the pod says it serves.
-    async fn post(&self, call: &Call<'_>, query: &str, body: Body, span: &Span) -> (Evidence, String) {
+    async fn post(&self, call: &Call<'_>, query: &str, body: Body, span: &Span) -> (HttpResult, String) {
         let url = format!("http://{}{ROUTE}{query}", call.address);
         span.tag("url.full", url.clone());
         let mut request = call.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
@@ -121,10 +121,10 @@ impl Reloader {
                 span.tag("http.response.status_code", i64::from(response.status().as_u16()));
                 return read(response).await;
             }
-            Ok(Err(error)) if error.is_connect() && error.is_timeout() => Evidence::ConnectTimeout,
-            Ok(Err(error)) if error.is_connect() => Evidence::Refused,
-            Ok(Err(error)) if !error.is_timeout() => Evidence::Broken,
-            _ => Evidence::Timeout,
+            Ok(Err(error)) if error.is_connect() && error.is_timeout() => HttpResult::ConnectTimeout,
+            Ok(Err(error)) if error.is_connect() => HttpResult::Refused,
+            Ok(Err(error)) if !error.is_timeout() => HttpResult::Broken,
+            _ => HttpResult::Timeout,
         };
         (evidence, String::new())
     }
@@ -140,7 +140,7 @@ impl Call<'_> {
             server.address = %self.address.ip(),
             server.port = i64::from(self.address.port()),
             k8s.pod.name = self.pod.name,
-            peer.service = Some(&self.pod.deployment.service).filter(|name| !name.is_empty()),
+            peer.service = Some(&self.pod.owner.service).filter(|name| !name.is_empty()),
         )
     }
 }
@@ -156,11 +156,11 @@ fn mark(span: &Span, answer: Answer) -> Answer {
 }
 
 /// Reads a little of the body: enough to know a page by its first character, and to keep the connection.
-async fn read(mut response: Response) -> (Evidence, String) {
+async fn read(mut response: Response) -> (HttpResult, String) {
     let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = crate::domain::text::clean(text("x-deco-revision"), 128);
+    let revision = crate::domain::text::printable(text("x-deco-revision"), 128);
     let status = response.status().as_u16();
     let mut seen = 0;
     let rest = async {
@@ -173,5 +173,5 @@ async fn read(mut response: Response) -> (Evidence, String) {
         }
     };
     let _ = tokio::time::timeout(READ_PATIENCE, rest).await;
-    (Evidence::Response { status, html, retry_after }, revision)
+    (HttpResult::Response { status, html, retry_after }, revision)
 }

@@ -11,7 +11,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::domain::{admission::Setback, reason::Outcome, record::Event, target::Target};
+use crate::domain::{admission::Blocker, reason::Outcome, record::Event, target::Target};
 
 fn context(traceparent: &str) -> Context {
     let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
@@ -29,7 +29,7 @@ pub trait Traced: Sized {
     /// Adds what ops search by.
     fn about(&self, cluster: &str, target: &Target, event: &Event);
     /// A failure, unless it only defers the event.
-    fn set_back(&self, setback: &Setback);
+    fn blocked_by(&self, blocker: &Blocker);
 }
 
 impl Traced for Span {
@@ -73,10 +73,10 @@ impl Traced for Span {
         }
     }
 
-    fn set_back(&self, setback: &Setback) {
-        match setback.reason.waiting() {
-            Some(Outcome::Deferred) => self.tag("decocast.cause", setback.reason.as_str()),
-            _ => self.fail(setback.reason.as_str(), &setback.message),
+    fn blocked_by(&self, blocker: &Blocker) {
+        match blocker.reason.waiting() {
+            Some(Outcome::Deferred) => self.tag("decocast.cause", blocker.reason.as_str()),
+            _ => self.fail(blocker.reason.as_str(), &blocker.message),
         }
     }
 }

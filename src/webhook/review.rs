@@ -5,7 +5,7 @@ use kube::core::admission::{AdmissionResponse, AdmissionReview, META_API_VERSION
 use serde_json::{Value, json};
 
 use crate::{
-    domain::text::clean,
+    domain::text::printable,
     k8s::knative::{SERVICES, ServiceItem},
     wire,
 };
@@ -34,7 +34,7 @@ pub fn review(body: &[u8]) -> Review {
     }
     Review {
         reply: wire::json(&response.into_review()),
-        tokenless: tokenless.map(|service| clean(&format!("{}/{}", service.namespace(), service.name()), 200)),
+        tokenless: tokenless.map(|service| printable(&format!("{}/{}", service.namespace(), service.name()), 200)),
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Undecodable, either, proto::PublishEvent};
 use crate::content::text::decode_in_place;
-use crate::domain::text::{clean, steers};
+use crate::domain::text::{is_unprintable, printable};
 
 /// The longest id, commit or object name, in bytes.
 pub const LONGEST_FIELD: usize = 256;
@@ -58,7 +58,7 @@ impl Publish {
         };
         match either(content_type, payload, || from_json(payload), from_protobuf) {
             Ok(fields) => {
-                let shown = |text: &str| if is_plain(text) { text.to_owned() } else { clean(text, 32) };
+                let shown = |text: &str| if is_plain(text) { text.to_owned() } else { printable(text, 32) };
                 let source = source(&fields);
                 Self { id: shown(&fields.id), commit: shown(&fields.commit), clusters: fields.clusters, source }
             }
@@ -77,7 +77,7 @@ impl Publish {
 
 /// Whether `text` may be an id, a commit or an object name.
 pub fn is_plain(text: &str) -> bool {
-    text.len() <= LONGEST_FIELD && !text.chars().any(steers)
+    text.len() <= LONGEST_FIELD && !text.chars().any(is_unprintable)
 }
 
 fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {

@@ -9,7 +9,7 @@ use super::{
     stored,
 };
 use crate::domain::{
-    admission::Note,
+    admission::PendingEvent,
     order::{Checkpoint, Epoch},
     record::Record,
     summary::Summary,
@@ -69,7 +69,7 @@ fn stored_records_open_whole() {
     record::<Record>("record");
     record::<Record>("record-condemned");
     record::<Summary>("summary");
-    record::<Note>("note");
+    record::<PendingEvent>("note");
     record::<Checkpoint>("checkpoint");
     record::<Epoch>("epoch");
 }

@@ -5,13 +5,13 @@ use crate::domain::{
     order::{Order, Rank},
     reason::{Cause, Outcome, PodState},
     record::Event,
+    report::{EventReport, PodReport},
     target::Target,
     time::Millis,
-    verdict::{PodReport, Verdict},
 };
 
 impl ResultEvent {
-    pub fn new(cluster: &str, target: &Target, event: &Event, verdict: &Verdict, now: Millis) -> Self {
+    pub fn new(cluster: &str, target: &Target, event: &Event, verdict: &EventReport, now: Millis) -> Self {
         let outcome = verdict.outcome();
         Self {
             id: event.id.clone(),

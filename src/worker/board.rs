@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    domain::{lease::Watched, order::Rank, summary::Summary, target::Target, time::earliest},
+    domain::{lease::ObservedLease, order::Rank, summary::Summary, target::Target, time::earliest},
     nats::clock::Clock,
 };
 
@@ -51,7 +51,7 @@ struct Entry {
 /// Why a target wants a worker.
 pub struct Call {
     pub target: Target,
-    pub watched: Option<Watched>,
+    pub watched: Option<ObservedLease>,
     pub late_sum: Option<u64>,
     pub nudged: bool,
 }
@@ -92,7 +92,7 @@ impl Board {
             old.filter(|old| old.summary.lease == summary.lease).map_or_else(Instant::now, |old| old.lease_seen);
         let (checked, nudged) = old.map_or((None, false), |old| (old.checked, old.nudged && summary.open));
         state.remove(target);
-        for group in &summary.census.groups {
+        for group in &summary.pods.groups {
             state.served.entry(group.clone()).or_default().insert(target.clone());
         }
         let entry = Entry { sequence, summary, lease_seen, late: None, checked, nudged, not_before: None, timer: None };
@@ -164,7 +164,8 @@ impl Board {
         let target = state.timers.first().filter(|(at, _)| *at <= Instant::now())?.1.clone();
         let entry = state.entries.get_mut(&target)?;
         entry.not_before = Some(Instant::now() + CLAIM_AGAIN);
-        let watched = entry.summary.lease.map(|lease| Watched { lease, unchanged_for: entry.lease_seen.elapsed() });
+        let watched =
+            entry.summary.lease.map(|lease| ObservedLease { lease, unchanged_for: entry.lease_seen.elapsed() });
         let (late_sum, nudged) = (entry.late.map(|(_, sum)| sum), entry.nudged);
         self.schedule(&mut state, &target);
         Some(Call { target, watched, late_sum, nudged })
@@ -180,15 +181,15 @@ impl Board {
         let Some(entry) = state.entries.get_mut(target) else { return };
         let (summary, now) = (&entry.summary, Instant::now());
         let sum = summary
-            .census
+            .pods
             .groups
             .iter()
             .filter_map(|group| state.sums.get(group))
             .fold(0, |a: u64, b| a.wrapping_add(*b));
         let late = state.pods_listed
-            && sum != summary.census.sum
+            && sum != summary.pods.sum
             && entry.checked != Some((summary.rank, sum))
-            && summary.welcomes_pods(self.clock.now());
+            && summary.serves_new_pods(self.clock.now());
         entry.late = late.then(|| (entry.late.map_or(now, |(since, _)| since), sum));
         let at = match summary.lease {
             Some(lease) => entry.lease_seen.checked_add(lease.length()),
@@ -217,7 +218,7 @@ impl State {
         if let Some(at) = entry.timer {
             self.timers.remove(&(at, target.clone()));
         }
-        for group in &entry.summary.census.groups {
+        for group in &entry.summary.pods.groups {
             if self.served.get_mut(group).is_some_and(|targets| targets.remove(target) && targets.is_empty()) {
                 self.served.remove(group);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::k8s::watch::{Mark, Seen};
+use crate::k8s::watch::{PodChecksum, WatchEvent};
 
 #[derive(Default)]
 pub struct Census {
@@ -18,15 +18,15 @@ struct Counted {
 
 impl Census {
     /// What to add to which groups' sums.
-    pub fn see(&mut self, seen: Seen<Mark>) -> Vec<(String, u64)> {
+    pub fn see(&mut self, seen: WatchEvent<PodChecksum>) -> Vec<(String, u64)> {
         let (gone, new): (Vec<Counted>, _) = match seen {
-            Seen::Listing => {
+            WatchEvent::Listing => {
                 self.pods.values_mut().for_each(|pod| pod.confirmed = false);
                 return Vec::new();
             }
-            Seen::Listed => (self.pods.extract_if(|_, pod| !pod.confirmed).map(|(_, pod)| pod).collect(), None),
-            Seen::Gone(pod) => (self.pods.remove(&pod.uid).into_iter().collect(), None),
-            Seen::Present(Mark { uid, group, mark }) => {
+            WatchEvent::Listed => (self.pods.extract_if(|_, pod| !pod.confirmed).map(|(_, pod)| pod).collect(), None),
+            WatchEvent::Gone(pod) => (self.pods.remove(&pod.uid).into_iter().collect(), None),
+            WatchEvent::Present(PodChecksum { uid, group, mark }) => {
                 let old = self.pods.insert(uid, Counted { group: group.clone(), mark, confirmed: true });
                 if old.as_ref().is_some_and(|old| old.group == group && old.mark == mark) {
                     return Vec::new();

@@ -7,11 +7,11 @@ use futures::{StreamExt, stream};
 use super::Worker;
 use crate::{
     domain::{
-        admission::Setback,
+        admission::Blocker,
         decofile::Storage,
+        knative::{Assessment, KnativeRevision, SwapVerdict, assess},
         pod::Pod,
         reason::{Cause, Reason},
-        revision::{Assessment, Fitness, Revision, assess},
         target::Target,
     },
     k8s::KubeError,
@@ -49,15 +49,15 @@ impl Worker {
         let mut reply = CheckReply { cluster: self.cluster().into(), ..CheckReply::default() };
         let assessment = match Target::from_tokens(tokens) {
             Ok(target) => self.examine(&target, &mut reply).await.unwrap_or_else(|error| {
-                let setback = Setback::from(error);
-                Assessment::new(Fitness::Unknown, setback.reason.as_str(), setback.message)
+                let blocker = Blocker::from(error);
+                Assessment::new(SwapVerdict::Unknown, blocker.reason.as_str(), blocker.message)
             }),
-            Err(error) => Assessment::new(Fitness::Unknown, Reason::InvalidEvent.as_str(), error.to_string()),
+            Err(error) => Assessment::new(SwapVerdict::Unknown, Reason::InvalidEvent.as_str(), error.to_string()),
         };
-        reply.set_verdict(match assessment.fitness {
-            Fitness::HotSwap => Verdict::HotSwap,
-            Fitness::FullDeploy => Verdict::FullDeploy,
-            Fitness::Unknown => Verdict::Unknown,
+        reply.set_verdict(match assessment.verdict {
+            SwapVerdict::HotSwap => Verdict::HotSwap,
+            SwapVerdict::FullDeploy => Verdict::FullDeploy,
+            SwapVerdict::Unknown => Verdict::Unknown,
         });
         CheckReply { reason: assessment.reason.into(), message: assessment.message, ..reply }
     }
@@ -65,30 +65,30 @@ impl Worker {
     async fn examine(&self, target: &Target, reply: &mut CheckReply) -> Result<Assessment, KubeError> {
         let Some(decofile) = self.kube.decofile(target).await? else {
             return Ok(Assessment::new(
-                Fitness::Unknown,
+                SwapVerdict::Unknown,
                 Reason::DecofileNotFound.as_str(),
                 "there is no such Decofile",
             ));
         };
         if decofile.storage == Storage::Podless {
             return Ok(Assessment::new(
-                Fitness::FullDeploy,
+                SwapVerdict::FullDeploy,
                 "NoPods",
                 "the Decofile's target is tanstack-kv, which has no pods to notify",
             ));
         }
         let (namespace, id) = (target.namespace(), decofile.deployment_id.as_str());
         let (fleet, services, revisions) = tokio::try_join!(
-            self.kube.fleet(namespace, id),
+            self.kube.site_pods(namespace, id),
             self.kube.services(Some(namespace), None),
             self.kube.revisions(Some(namespace))
         )?;
-        let takes_them = |revision: &Revision| {
+        let takes_them = |revision: &KnativeRevision| {
             let service = services.iter().find(|service| service.name == revision.service);
-            let has_pods = fleet.pods.iter().any(|pod| pod.address.is_ok() && pod.deployment.revision == revision.name);
+            let has_pods = fleet.pods.iter().any(|pod| pod.address.is_ok() && pod.owner.revision == revision.name);
             revision.takes_publishes(service, has_pods) == Some(id)
         };
-        let revisions: Vec<Revision> = revisions.into_iter().filter(takes_them).collect();
+        let revisions: Vec<KnativeRevision> = revisions.into_iter().filter(takes_them).collect();
         reply.revisions = revisions
             .iter()
             .map(|it| RevisionCheck {

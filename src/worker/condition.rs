@@ -6,7 +6,7 @@ use tracing::Instrument;
 use super::Worker;
 use crate::{
     domain::{
-        admission::Setback, condition::Condition, decofile::Decofile, reason::Reason, record::Event, target::Target,
+        admission::Blocker, condition::Condition, decofile::Decofile, reason::Reason, record::Event, target::Target,
     },
     telemetry::trace::Traced,
 };
@@ -30,7 +30,7 @@ impl Worker {
         condition: &Condition,
         mut read: Option<Decofile>,
         allowed: impl Fn() -> bool,
-    ) -> Result<Written, Setback> {
+    ) -> Result<Written, Blocker> {
         let span = tracing::info_span!("write condition", decocast.reason = condition.reason.as_str());
         let write = async {
             for _ in 0..MOST_CONFLICTS {
@@ -38,7 +38,8 @@ impl Worker {
                     Some(decofile) => Some(decofile),
                     None => self.kube.decofile(target).await?,
                 };
-                let Some(decofile) = decofile.filter(|it| !event.met.moved_on(&event.commit, Some(it))) else {
+                let Some(decofile) = decofile.filter(|it| !event.decofile_identity.moved_on(&event.commit, Some(it)))
+                else {
                     return Ok(Written::MovedOn);
                 };
                 let Some(conditions) = condition.apply(&self.settings.condition_type, &decofile, self.clock.now())
@@ -54,11 +55,11 @@ impl Worker {
                     Err(error) => return Err(error.into()),
                 }
             }
-            Err(Setback::new(
+            Err(Blocker::new(
                 Reason::KubernetesUnavailable,
                 "the condition could not be written: the Decofile keeps changing",
             ))
         };
-        write.instrument(span.clone()).await.inspect_err(|setback| span.set_back(setback))
+        write.instrument(span.clone()).await.inspect_err(|blocker| span.blocked_by(blocker))
     }
 }

@@ -94,7 +94,7 @@ impl Consumer {
 
 /// Takes one event in, telling NATS meanwhile that it is being worked on.
 async fn attend(worker: Arc<Worker>, delivery: Delivery, slot: Option<OwnedSemaphorePermit>, heartbeat: Duration) {
-    let (subject, sequence) = (delivery.receipt.subject.clone(), delivery.message.sequence);
+    let (subject, sequence) = (delivery.ack_address.subject.clone(), delivery.message.sequence);
     let work = async {
         let slot = match slot {
             Some(slot) => slot,
@@ -105,7 +105,7 @@ async fn attend(worker: Arc<Worker>, delivery: Delivery, slot: Option<OwnedSemap
         };
         Box::pin(worker.take_in(delivery, slot)).await
     };
-    let beat = async {
+    let renewals = async {
         loop {
             tokio::time::sleep(heartbeat).await;
             let _ = worker.bus.reply(&subject, Reply::Working).await;
@@ -117,7 +117,7 @@ async fn attend(worker: Arc<Worker>, delivery: Delivery, slot: Option<OwnedSemap
             Some(Reply::AgainIn(AFTER_FAILURE))
         }),
         () = worker.aborting.cancelled() => Some(Reply::AgainIn(Duration::ZERO)),
-        () = beat => None,
+        () = renewals => None,
     };
     if let Some(reply) = reply {
         let _ = worker.bus.reply(&subject, reply).await;

@@ -18,7 +18,7 @@ use crate::{
         text::decode_in_place,
         validate::{Flaw, validate},
     },
-    domain::{admission::Setback, decofile::Decofile, reason::Reason, target::Target},
+    domain::{admission::Blocker, decofile::Decofile, reason::Reason, target::Target},
     nats::objects::{Object, ObjectError},
     reload::Content,
     telemetry::trace::Traced,
@@ -37,7 +37,7 @@ pub const EXPANSION: u64 = 8;
 #[derive(Debug)]
 pub enum Unready {
     Invalid(Flaw),
-    Unavailable(Setback),
+    Unavailable(Blocker),
     Busy,
     /// It grew past its reservation, and must be read again with a larger one.
     Outgrown,
@@ -48,7 +48,7 @@ pub struct Fetched(pub Bytes, pub Option<Digest>);
 
 impl Unready {
     pub fn unavailable(message: impl AsRef<str>) -> Self {
-        Self::Unavailable(Setback::new(Reason::ContentUnavailable, message))
+        Self::Unavailable(Blocker::new(Reason::ContentUnavailable, message))
     }
 }
 
@@ -90,7 +90,7 @@ impl Worker {
         match &done {
             Ok(content) => span.tag("decocast.content_bytes", content.bytes.len() as i64),
             Err(Unready::Invalid(flaw)) => span.fail(Reason::InvalidEvent.as_str(), &flaw.to_string()),
-            Err(Unready::Unavailable(setback)) => span.set_back(setback),
+            Err(Unready::Unavailable(blocker)) => span.blocked_by(blocker),
             Err(Unready::Busy | Unready::Outgrown) => {}
         }
         done

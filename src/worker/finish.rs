@@ -11,9 +11,9 @@ use crate::{
     domain::{
         reason::{Outcome, Reason},
         record::Event,
+        report::EventReport,
         target::Target,
-        text::clean,
-        verdict::Verdict,
+        text::printable,
     },
     nats::{NatsError, bus::Ack, inbox::Reply, letters::copy_name, objects::ObjectError},
     telemetry::{log_event, trace::Traced},
@@ -27,7 +27,12 @@ use crate::{
 const LETTER_IN_FLIGHT: Duration = Duration::from_secs(120);
 
 impl Worker {
-    pub(super) async fn progress(&self, target: &Target, event: &Event, verdict: &Verdict) -> Result<(), NatsError> {
+    pub(super) async fn progress(
+        &self,
+        target: &Target,
+        event: &Event,
+        verdict: &EventReport,
+    ) -> Result<(), NatsError> {
         let result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now());
         self.announce(target, event, verdict, result).await.map(drop)
     }
@@ -37,7 +42,7 @@ impl Worker {
         &self,
         target: &Target,
         event: &Event,
-        verdict: &Verdict,
+        verdict: &EventReport,
         origin: Option<Origin>,
     ) -> Result<(), NatsError> {
         let mut result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now());
@@ -57,17 +62,17 @@ impl Worker {
         }
         self.close_replayed(target, event).await?;
         // To a later consumer the receipt means nothing. That one brings the event again, and it is acknowledged then.
-        if self.membership.lock().is_none_or(|membership| membership.consumer != event.receipt.consumer) {
+        if self.membership.lock().is_none_or(|membership| membership.consumer != event.ack_address.consumer) {
             return Ok(());
         }
-        self.bus.reply(&event.receipt.subject, Reply::Done).await
+        self.bus.reply(&event.ack_address.subject, Reply::Done).await
     }
 
     async fn announce(
         &self,
         target: &Target,
         event: &Event,
-        verdict: &Verdict,
+        verdict: &EventReport,
         result: ResultEvent,
     ) -> Result<Ack, NatsError> {
         let span = self.sending("result", target, event, verdict);
@@ -80,7 +85,7 @@ impl Worker {
         if outcome.is_final() && event.rank.replay == 0 {
             self.metrics.latency.observe(self.clock.now().since(event.published_at).as_secs_f64());
         }
-        let (label, text) = (outcome.label(), clean(&verdict.message, 1000));
+        let (label, text) = (outcome.label(), printable(&verdict.message, 1000));
         if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {
             span.fail(reason.as_str(), &text);
             log_event!(warn, target, event, outcome = %label, %reason, "{text}");
@@ -90,7 +95,7 @@ impl Worker {
         Ok(ack)
     }
 
-    fn sending(&self, kind: &'static str, target: &Target, event: &Event, verdict: &Verdict) -> Span {
+    fn sending(&self, kind: &'static str, target: &Target, event: &Event, verdict: &EventReport) -> Span {
         let span = tracing::info_span!(
             "send",
             otel.name = if kind == "dead" {
@@ -114,7 +119,7 @@ impl Worker {
         &self,
         target: &Target,
         event: &Event,
-        verdict: &Verdict,
+        verdict: &EventReport,
         result: ResultEvent,
         origin: Option<Origin>,
     ) -> Result<Ack, NatsError> {
@@ -137,8 +142,8 @@ impl Worker {
             event_object: String::new(),
             content_object: content_object.unwrap_or_default(),
             redeploy: redeploy.collect(),
-            decofile_uid: event.met.uid.clone(),
-            decofile_generation: event.met.generation.unwrap_or(0),
+            decofile_uid: event.decofile_identity.uid.clone(),
+            decofile_generation: event.decofile_identity.generation.unwrap_or(0),
             event_lost,
         };
         self.bus
@@ -175,7 +180,7 @@ impl Worker {
         {
             self.bus.close_letter(&letter).await?;
         }
-        if !event.met.uid.is_empty() && !self.known.lock().has(target, &event.met.uid) {
+        if !event.decofile_identity.uid.is_empty() && !self.known.lock().has(target, &event.decofile_identity.uid) {
             self.chores.add(target, Chore::Replaced);
         }
         Ok(())
@@ -191,7 +196,7 @@ impl Worker {
 
     /// Closes the letters that the delivery of `event` has made pointless.
     pub(super) async fn close_older_letters(&self, site: &Site, event: &Event) -> Result<(), NatsError> {
-        let Some(lettered_at) = self.recall(site, |record| record.lettered_at).await? else { return Ok(()) };
+        let Some(letter_begun_at) = self.recall(site, |record| record.letter_begun_at).await? else { return Ok(()) };
         let (mut after, mut newer) = (0, false);
         while let Some(letter) = self.bus.next_letter(self.cluster(), &site.target, after).await? {
             after = letter.sequence;
@@ -205,8 +210,8 @@ impl Worker {
                 _ => newer = true,
             }
         }
-        if !newer && self.clock.now().since(lettered_at) > LETTER_IN_FLIGHT {
-            self.update(site, |record| record.lettered_at.take_if(|at| *at == lettered_at)).await?;
+        if !newer && self.clock.now().since(letter_begun_at) > LETTER_IN_FLIGHT {
+            self.update(site, |record| record.letter_begun_at.take_if(|at| *at == letter_begun_at)).await?;
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ use super::{Worker, site::View, tenure::Tenure};
 use crate::{
     domain::{
         answer::Answer,
-        lane::{Doubt, Sent},
         pod::Pod,
+        progress::{Sent, UnconfirmedSend},
         reason::PodState,
     },
     reload::Content,
@@ -25,7 +25,7 @@ pub struct Flights {
     tasks: JoinSet<Landing>,
     /// By pod UID: since when.
     aloft: HashMap<String, Instant>,
-    sent: Option<Doubt>,
+    sent: Option<UnconfirmedSend>,
 }
 
 pub struct Flight {
@@ -64,7 +64,7 @@ impl Flights {
     pub fn launch(&mut self, worker: &Arc<Worker>, flight: Flight) {
         let Flight { view, pod, content, sent, tenure, span } = flight;
         self.aloft.insert(pod.uid.clone(), Instant::now());
-        Doubt::add(&mut self.sent, Doubt::about(&sent.revision));
+        UnconfirmedSend::add(&mut self.sent, UnconfirmedSend::about(&sent.revision));
         let worker = worker.clone();
         let fly = async move {
             let answer = match worker.reloader.call(&pod).await {
@@ -94,7 +94,7 @@ impl Flights {
     }
 
     /// Drops every request, and says what was sent. Even an answered one may have crossed with a rival's.
-    pub async fn abandon(&mut self) -> Option<Doubt> {
+    pub async fn abandon(&mut self) -> Option<UnconfirmedSend> {
         self.tasks.shutdown().await;
         self.sent.take()
     }

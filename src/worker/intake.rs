@@ -17,11 +17,11 @@ use super::{
 };
 use crate::{
     domain::{
-        admission::{Note, Refusal, admit},
+        admission::{PendingEvent, Rejection, admit},
         order::Rank,
         reason::Reason,
         record::{Event, Head, Record, Stage},
-        verdict::Verdict,
+        report::EventReport,
     },
     nats::{
         NatsError,
@@ -40,7 +40,7 @@ pub struct Candidate {
     pub site: Arc<Site>,
     pub event: Event,
     pub origin: Origin,
-    pub note: Note,
+    pub note: PendingEvent,
     pub note_version: Version,
     pub view: Option<Arc<View>>,
     /// The Decofile by the watch, before the lookup began.
@@ -51,7 +51,7 @@ pub struct Candidate {
 
 /// Why a candidate does not take over now.
 enum Stop {
-    Refused(Refusal),
+    Refused(Rejection),
     Reply(Reply),
     Nats(NatsError),
 }
@@ -64,10 +64,10 @@ enum Raise {
     },
     Behind(Rank),
     /// The head has a dead letter coming, which must not be lost with it.
-    After(Event, Box<Verdict>),
+    After(Event, Box<EventReport>),
 }
 
-impl<T: Into<Refusal>> From<T> for Stop {
+impl<T: Into<Rejection>> From<T> for Stop {
     fn from(refusal: T) -> Self {
         Self::Refused(refusal.into())
     }
@@ -76,8 +76,8 @@ impl<T: Into<Refusal>> From<T> for Stop {
 impl Stop {
     fn unready(unready: Unready) -> Self {
         match unready {
-            Unready::Invalid(flaw) => Refusal::invalid(format!("the content is invalid: {flaw}")).into(),
-            Unready::Unavailable(setback) => setback.into(),
+            Unready::Invalid(flaw) => Rejection::invalid(format!("the content is invalid: {flaw}")).into(),
+            Unready::Unavailable(blocker) => blocker.into(),
             Unready::Busy | Unready::Outgrown => Self::Reply(Reply::AgainIn(WHEN_BUSY)),
         }
     }
@@ -97,19 +97,22 @@ impl Worker {
         let (mut note, mut note_version) = (None, self.bus.no_version());
         // Two requests may ask for one replay.
         if delivery.repeated || event.rank.replay > 0 {
-            (note, note_version) = self.bus.read::<Note>(Key::Note(self.cluster(), event.rank)).await?;
+            (note, note_version) = self.bus.read::<PendingEvent>(Key::PendingEvent(self.cluster(), event.rank)).await?;
             if let Some(reply) = self.as_head(&site, event.rank).await? {
                 self.bus.erase(note_version).await?;
                 return Ok(Some(reply));
             }
         }
         let forgotten = delivery.repeated && note.is_none();
-        let note = note.unwrap_or_else(|| Note { met: event.met.clone(), ..Note::new(self.clock.now()) });
+        let note = note.unwrap_or_else(|| PendingEvent {
+            decofile_identity: event.decofile_identity.clone(),
+            ..PendingEvent::new(self.clock.now())
+        });
         let parent = Some(note.traceparent.as_str()).filter(|it| !it.is_empty());
         let span = self.receiving(&delivery, &site, &event);
         let span = span.under(parent.unwrap_or(delivery.message.header("traceparent"))).linked_to(&link);
         event.traceparent = span.traceparent();
-        (event.met, event.revision) = (note.met.clone(), note.revision.clone());
+        (event.decofile_identity, event.revision) = (note.decofile_identity.clone(), note.revision.clone());
         let stamp = self.known.lock().stamp(&target);
         drop(delivery);
         let candidate = Candidate { site, event, origin, note, note_version, view: None, stamp, forgotten };
@@ -146,11 +149,11 @@ impl Worker {
         ask: Ask,
         slot: OwnedSemaphorePermit,
     ) -> Result<Option<Reply>, NatsError> {
-        let stop = match (candidate.note.frozen().cloned(), ask) {
+        let stop = match (candidate.note.final_report().cloned(), ask) {
             (Some(verdict), _) => verdict.into(),
-            (None, Ask::Invalid(cause)) => Refusal::invalid(cause).into(),
+            (None, Ask::Invalid(cause)) => Rejection::invalid(cause).into(),
             (None, Ask::Closed(number)) => {
-                Verdict::ended(Reason::Superseded, format!("letter {number} is not open")).into()
+                EventReport::ended(Reason::Superseded, format!("letter {number} is not open")).into()
             }
             (None, Ask::Deliver(source)) => {
                 match self.draining.run_until_cancelled(self.qualify(&mut candidate, &source)).await {
@@ -161,8 +164,8 @@ impl Worker {
             }
         };
         match stop {
-            Stop::Refused(Refusal::End(verdict)) => self.end(candidate, *verdict).await,
-            Stop::Refused(Refusal::Wait(setback)) => self.wait(candidate, setback).await,
+            Stop::Refused(Rejection::End(verdict)) => self.end(candidate, *verdict).await,
+            Stop::Refused(Rejection::Wait(blocker)) => self.wait(candidate, blocker).await,
             Stop::Reply(reply) => Ok(Some(reply)),
             Stop::Nats(error) => Err(error),
         }
@@ -187,7 +190,7 @@ impl Worker {
             event.revision.clone_from(&content.revision);
         }
         if let Some(newer) = head.map_err(Stop::Nats)?.filter(|head| *head > event.rank) {
-            return Err(Verdict::superseded(newer.order).into());
+            return Err(EventReport::superseded(newer.order).into());
         }
         if candidate.forgotten
             && self.bus.has_final_result(self.cluster(), &site.target, event).await.map_err(Stop::Nats)?
@@ -224,7 +227,7 @@ impl Worker {
             match self.update(site, |record| self.raise(record, &head, &tenure)).await? {
                 Raise::Done { displaced, claimed } => break (tenure, displaced, claimed),
                 Raise::Behind(rank) if rank == event.rank => return self.as_head(site, rank).await,
-                Raise::Behind(rank) => return self.end(candidate, Verdict::superseded(rank.order)).await,
+                Raise::Behind(rank) => return self.end(candidate, EventReport::superseded(rank.order)).await,
                 Raise::After(condemned, verdict) => {
                     self.finish(&site.target, &condemned, &verdict, None).await?;
                     self.update(site, |record| {
@@ -243,7 +246,7 @@ impl Worker {
             let span = tracing::info_span!(parent: None, "supersede").under(&displaced.traceparent);
             // If this fails, that event comes again and finds itself behind.
             let _ = self
-                .finish(&site.target, &displaced, &Verdict::superseded(event.rank.order), None)
+                .finish(&site.target, &displaced, &EventReport::superseded(event.rank.order), None)
                 .instrument(span)
                 .await;
         }
@@ -255,7 +258,7 @@ impl Worker {
     fn raise(&self, record: &mut Record, head: &Head, tenure: &Tenure) -> Raise {
         let displaced = match record.head.as_ref() {
             Some(old) if old.event.rank >= head.event.rank => return Raise::Behind(old.event.rank),
-            Some(Head { stage: Stage::Condemned(verdict), event, .. }) => {
+            Some(Head { stage: Stage::DeadLetterPending(verdict), event, .. }) => {
                 return Raise::After(event.clone(), verdict.clone());
             }
             old => old.filter(|old| old.is_open()).map(|old| old.event.clone()),

@@ -145,7 +145,7 @@ impl Worker {
             let gone = match letter.letter_decofile_uid() {
                 // It never met a Decofile, and one may yet come.
                 "" => chore == Chore::Deleted && live.is_none(),
-                met => live.as_deref() != Some(met),
+                decofile_identity => live.as_deref() != Some(decofile_identity),
             };
             if gone {
                 self.bus.close_letter(&letter).await?;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    domain::{condition::standing, decofile::Decofile, fingerprint, target::Target},
-    k8s::watch::Seen,
+    domain::{condition::observed_condition, decofile::Decofile, fingerprint, target::Target},
+    k8s::watch::WatchEvent,
 };
 
 #[derive(Default)]
@@ -31,27 +31,27 @@ pub enum Change {
 }
 
 impl Known {
-    pub fn see(&mut self, seen: Seen<(Target, Decofile)>, condition_type: &str) -> Vec<(Target, Change)> {
+    pub fn see(&mut self, seen: WatchEvent<(Target, Decofile)>, condition_type: &str) -> Vec<(Target, Change)> {
         match seen {
-            Seen::Listing => {
+            WatchEvent::Listing => {
                 self.decofiles.values_mut().for_each(|entry| entry.confirmed = false);
                 Vec::new()
             }
-            Seen::Listed => {
+            WatchEvent::Listed => {
                 self.listed = true;
                 self.decofiles
                     .extract_if(|_, entry| !entry.confirmed)
                     .map(|(target, _)| (target, Change::Deleted))
                     .collect()
             }
-            Seen::Gone((target, _)) => {
+            WatchEvent::Gone((target, _)) => {
                 self.decofiles.remove(&target);
                 vec![(target, Change::Deleted)]
             }
-            Seen::Present((target, decofile)) => {
+            WatchEvent::Present((target, decofile)) => {
                 let stored = format!("{} {:?} {:?}", decofile.generation, decofile.stored_commit, decofile.storage);
                 let (uid, stamp) = (fingerprint([&*decofile.uid]), fingerprint([&*decofile.uid, &stored]));
-                let notified = standing(condition_type, &decofile.conditions).map(|it| it.notified);
+                let notified = observed_condition(condition_type, &decofile.conditions).map(|it| it.notified);
                 let entry = Entry { uid, stamp, deployment_id: decofile.deployment_id, notified, confirmed: true };
                 let change = match self.decofiles.insert(target.clone(), entry) {
                     None => Change::Appeared,

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Worker;
 use crate::{
     domain::{
-        decofile::Met,
+        decofile::DecofileIdentity,
         order::{Order, Rank},
         record::Event,
         target::Target,
@@ -86,9 +86,9 @@ impl Ask {
 impl Worker {
     /// `None` when the delivery is for other clusters.
     pub(super) async fn request(&self, delivery: &Delivery) -> Result<Option<Request>, NatsError> {
-        let Delivery { message, epoch, receipt, .. } = delivery;
+        let Delivery { message, epoch, ack_address, .. } = delivery;
         let rank = Rank { order: Order { epoch: *epoch, sequence: message.sequence }, replay: 0 };
-        let event = Event { rank, published_at: message.time, receipt: receipt.clone(), ..Event::default() };
+        let event = Event { rank, published_at: message.time, ack_address: ack_address.clone(), ..Event::default() };
         let (origin, link) = (Origin::of(message), String::new());
         match self.bus.names().route(&message.subject) {
             Some(Route::Publish { target }) => {
@@ -144,7 +144,7 @@ impl Worker {
             commit: result.commit,
             published_at: result.published_at.map_or(own.event.published_at, Into::into),
             letter: Some(asked.letter),
-            met: Met {
+            decofile_identity: DecofileIdentity {
                 uid: letter.decofile_uid.clone(),
                 generation: Some(letter.decofile_generation).filter(|it| *it != 0),
             },

@@ -22,7 +22,7 @@ const MOST_PER_TARGET: usize = 16;
 pub struct Parked(HashMap<Target, BTreeMap<Rank, Waiter>>);
 
 struct Waiter {
-    receipt: String,
+    ack_address: String,
     due: Instant,
     for_decofile: bool,
 }
@@ -39,7 +39,7 @@ impl Parked {
             let waiters = self.0.entry(target.clone()).or_default();
             waiters.insert(
                 event.rank,
-                Waiter { receipt: event.receipt.subject.clone(), due: Instant::now() + delay, for_decofile },
+                Waiter { ack_address: event.ack_address.subject.clone(), due: Instant::now() + delay, for_decofile },
             );
             if waiters.len() > MOST_PER_TARGET {
                 waiters.pop_first();
@@ -61,15 +61,15 @@ impl Parked {
             Cue::DecofileChanged => waiter.for_decofile,
             Cue::Head(head) => head > *rank,
         });
-        cued.filter(|(_, waiter)| waiter.due > Instant::now()).map(|(_, waiter)| waiter.receipt).collect()
+        cued.filter(|(_, waiter)| waiter.due > Instant::now()).map(|(_, waiter)| waiter.ack_address).collect()
     }
 }
 
 impl Worker {
     pub(super) fn call_in(&self, target: &Target, cue: Cue) {
-        for receipt in self.parked.lock().take(target, cue) {
+        for ack_address in self.parked.lock().take(target, cue) {
             let bus = self.bus.clone();
-            tokio::spawn(async move { bus.reply(&receipt, Reply::AgainIn(Duration::ZERO)).await });
+            tokio::spawn(async move { bus.reply(&ack_address, Reply::AgainIn(Duration::ZERO)).await });
         }
     }
 }

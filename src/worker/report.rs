@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::{Worker, condition::Written, site::Site, tenure::Tenure};
 use crate::{
     domain::{
-        admission::Setback,
+        admission::Blocker,
         condition::Condition,
         decofile::Decofile,
         reason::Outcome,
         record::{Event, Record, Stage},
-        verdict::Verdict,
+        report::EventReport,
     },
     nats::NatsError,
 };
@@ -22,14 +22,14 @@ pub struct Report {
     /// Without its condition, the verdict must not be announced.
     pub insist: bool,
     /// `None` when only the condition is written.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<EventReport>,
     /// What the head has been told of afterwards.
     pub fingerprint: Option<u64>,
 }
 
 pub enum Reported {
     Made { written: Option<Written>, ended: Option<Stage> },
-    Unwritten(Setback),
+    Unwritten(Blocker),
     MovedOn,
     Failed(NatsError),
 }
@@ -44,7 +44,7 @@ impl Worker {
             {
                 Ok(Written::MovedOn) => return Reported::MovedOn,
                 Ok(done) => written = Some(done),
-                Err(setback) if report.insist => return Reported::Unwritten(setback),
+                Err(blocker) if report.insist => return Reported::Unwritten(blocker),
                 Err(_) => {}
             }
         }
@@ -56,11 +56,11 @@ impl Worker {
     }
 
     /// Publishes a verdict, and gives the stage that it takes the head to.
-    async fn conclude(&self, site: &Site, event: &Event, verdict: &Verdict) -> Result<Option<Stage>, NatsError> {
+    async fn conclude(&self, site: &Site, event: &Event, verdict: &EventReport) -> Result<Option<Stage>, NatsError> {
         let target = &site.target;
         match verdict.outcome() {
             Outcome::Retrying | Outcome::Deferred => self.progress(target, event, verdict).await.map(|()| None),
-            Outcome::Superseded => self.finish(target, event, verdict, None).await.map(|()| Some(Stage::Retired)),
+            Outcome::Superseded => self.finish(target, event, verdict, None).await.map(|()| Some(Stage::Obsolete)),
             Outcome::Delivered => {
                 self.close_older_letters(site, event).await?;
                 self.finish(target, event, verdict, None).await.map(|()| Some(Stage::Finished))
@@ -70,13 +70,13 @@ impl Worker {
                 let now = self.clock.now();
                 let freeze = |record: &mut Record| {
                     let head = record.head_at(event.rank)?;
-                    head.advance(Stage::Condemned(Box::new(verdict.clone())));
-                    let Stage::Condemned(frozen) = head.stage.clone() else { return None };
-                    record.lettered_at = Some(now);
-                    Some(frozen)
+                    head.advance(Stage::DeadLetterPending(Box::new(verdict.clone())));
+                    let Stage::DeadLetterPending(final_report) = head.stage.clone() else { return None };
+                    record.letter_begun_at = Some(now);
+                    Some(final_report)
                 };
-                if let Some(frozen) = self.update(site, freeze).await? {
-                    self.finish(target, event, &frozen, None).await?;
+                if let Some(final_report) = self.update(site, freeze).await? {
+                    self.finish(target, event, &final_report, None).await?;
                 }
                 Ok(Some(Stage::Finished))
             }

@@ -46,7 +46,7 @@ async fn claim(worker: Arc<Worker>, call: Call, slots: Slots) {
     let (site, tenure) = (worker.sites.open(&call.target), Tenure::begin(worker.settings.ack_wait));
     let soon = worker.clock.now() + EARLY;
     let take = |record: &mut Record| {
-        let late = call.late_sum.is_some_and(|sum| sum != record.census.sum);
+        let late = call.late_sum.is_some_and(|sum| sum != record.pods.sum);
         let wanted = record.lease.is_some() || record.due_at.is_some_and(|at| at <= soon) || late || call.nudged;
         let taken = if wanted && record.head.is_some() { record.take(tenure.lease, call.watched) } else { None };
         (taken, record.head.is_none())

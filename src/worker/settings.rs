@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use crate::{
     domain::{
         policy::Policy,
-        time::{span, span_or_zero},
+        time::{duration, duration_or_zero},
     },
     wire::{Encoding, names::token},
 };
@@ -29,22 +29,22 @@ pub struct Settings {
           value_parser = clap::value_parser!(u16).range(1..))]
     pub fanout: u16,
     /// How long a pod has to answer
-    #[arg(long, env = "DECOCAST_REQUEST_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_REQUEST_TIMEOUT", default_value = "30s", value_name = "DURATION", value_parser = duration)]
     pub request_timeout: Duration,
     /// The first durable retry's delay, which doubles up to 5 minutes
-    #[arg(long, env = "DECOCAST_RETRY_DELAY", default_value = "5s", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_RETRY_DELAY", default_value = "5s", value_name = "DURATION", value_parser = duration)]
     pub retry_delay: Duration,
     /// The wait after a 429 without Retry-After
-    #[arg(long, env = "DECOCAST_RATE_LIMIT_DELAY", default_value = "20s", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_RATE_LIMIT_DELAY", default_value = "20s", value_name = "DURATION", value_parser = duration)]
     pub rate_limit_delay: Duration,
     /// When an event that still waits is dead-lettered
-    #[arg(long, env = "DECOCAST_GIVE_UP_AFTER", default_value = "1h", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_GIVE_UP_AFTER", default_value = "1h", value_name = "DURATION", value_parser = duration)]
     pub give_up_after: Duration,
     /// How long an event waits for its Decofile to exist and name its commit
-    #[arg(long, env = "DECOCAST_DECOFILE_WAIT", default_value = "5m", value_name = "DURATION", value_parser = span_or_zero)]
+    #[arg(long, env = "DECOCAST_DECOFILE_WAIT", default_value = "5m", value_name = "DURATION", value_parser = duration_or_zero)]
     pub decofile_wait: Duration,
     /// How long after a publish new and restarted pods are sent it
-    #[arg(long, env = "DECOCAST_CATCH_UP", default_value = "10m", value_name = "DURATION", value_parser = span_or_zero)]
+    #[arg(long, env = "DECOCAST_CATCH_UP", default_value = "10m", value_name = "DURATION", value_parser = duration_or_zero)]
     pub catch_up: Duration,
     /// How long a silent worker keeps its events and leases
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
@@ -56,7 +56,7 @@ pub struct Settings {
     #[arg(long, env = "DECOCAST_MEMORY_BUDGET", default_value = "512MiB", value_name = "SIZE")]
     pub memory_budget: ByteSize,
     /// How long requests in flight get to finish after SIGTERM
-    #[arg(long, env = "DECOCAST_DRAIN_TIMEOUT", default_value = "25s", value_name = "DURATION", value_parser = span_or_zero)]
+    #[arg(long, env = "DECOCAST_DRAIN_TIMEOUT", default_value = "25s", value_name = "DURATION", value_parser = duration_or_zero)]
     pub drain_timeout: Duration,
     /// The type of the condition written on Decofiles
     #[arg(long, env = "DECOCAST_CONDITION_TYPE", default_value = "PodsNotified", value_name = "TYPE", value_parser = token)]
@@ -71,7 +71,7 @@ pub struct Settings {
 }
 
 fn ack_wait(text: &str) -> Result<Duration, String> {
-    Some(span(text)?).filter(|wait| *wait >= Duration::from_secs(1)).ok_or_else(|| "it must be at least 1s".into())
+    Some(duration(text)?).filter(|wait| *wait >= Duration::from_secs(1)).ok_or_else(|| "it must be at least 1s".into())
 }
 
 impl Settings {

@@ -16,7 +16,7 @@ use tracing::Instrument;
 use super::Worker;
 use crate::{
     domain::{
-        admission::Setback, decofile::Decofile, order::Rank, pod::Fleet, record::Record, summary::Summary,
+        admission::Blocker, decofile::Decofile, order::Rank, pod::SitePods, record::Record, summary::Summary,
         target::Target, time::Millis,
     },
     nats::{
@@ -47,12 +47,12 @@ pub struct Site {
     news: watch::Sender<()>,
 }
 
-pub type Lookup = Result<Arc<View>, Setback>;
+pub type Lookup = Result<Arc<View>, Blocker>;
 
 /// The Decofile and its pods, as read live.
 pub struct View {
     pub decofile: Option<Decofile>,
-    pub fleet: Result<Fleet, Setback>,
+    pub fleet: Result<SitePods, Blocker>,
     pub begun: Millis,
     pub finished: Instant,
 }
@@ -193,7 +193,7 @@ impl Worker {
         let lookup = self.resolve(&site.target).instrument(span.clone()).await;
         match lookup.as_ref().and_then(|view| view.fleet.as_ref()) {
             Ok(fleet) => span.tag("decocast.pods", fleet.pods.len() as i64),
-            Err(setback) => span.set_back(setback),
+            Err(blocker) => span.blocked_by(blocker),
         }
         latest.insert((begun, lookup)).1.clone()
     }
@@ -202,13 +202,13 @@ impl Worker {
         let begun = self.clock.now();
         // The watch's deployment id lets both reads run at once. The live Decofile then confirms it.
         let guess = self.known.lock().deployment_id(target);
-        let guessed = async { Some(self.kube.fleet(target.namespace(), guess.as_deref()?).await) };
+        let guessed = async { Some(self.kube.site_pods(target.namespace(), guess.as_deref()?).await) };
         let (decofile, guessed) = tokio::join!(self.kube.decofile(target), guessed);
         let decofile = decofile?;
         let fleet = match (&decofile, guessed) {
-            (None, _) => Ok(Fleet::default()),
+            (None, _) => Ok(SitePods::default()),
             (Some(live), Some(fleet)) if Some(&live.deployment_id) == guess.as_ref() => fleet,
-            (Some(live), _) => self.kube.fleet(target.namespace(), &live.deployment_id).await,
+            (Some(live), _) => self.kube.site_pods(target.namespace(), &live.deployment_id).await,
         };
         Ok(Arc::new(View { decofile, fleet: fleet.map_err(Into::into), begun, finished: Instant::now() }))
     }

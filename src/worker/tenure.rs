@@ -28,7 +28,7 @@ impl Tenure {
     }
 
     fn end(&self) -> Instant {
-        *self.renewed.borrow() + self.lease.tenure()
+        *self.renewed.borrow() + self.lease.usable_for()
     }
 
     pub fn holds(&self) -> bool {

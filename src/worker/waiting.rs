@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::{Worker, intake::Candidate};
 use crate::{
     domain::{
-        admission::Setback,
+        admission::Blocker,
         reason::{Outcome, Reason},
-        verdict::Verdict,
+        report::EventReport,
     },
     nats::{NatsError, inbox::Reply, state::Key},
 };
@@ -17,9 +17,9 @@ const AFTER_RIVAL: Reply = Reply::AgainIn(Duration::from_secs(1));
 
 impl Worker {
     /// The event goes back to NATS until it is due, so that it holds no slot and outlives this worker.
-    pub(super) async fn wait(&self, mut candidate: Candidate, setback: Setback) -> Result<Option<Reply>, NatsError> {
+    pub(super) async fn wait(&self, mut candidate: Candidate, blocker: Blocker) -> Result<Option<Reply>, NatsError> {
         let now = self.clock.now();
-        let verdict = candidate.note.suffer(setback, now, &self.policy, fastrand::f64());
+        let verdict = candidate.note.record_failure(blocker, now, &self.policy, fastrand::f64());
         let Candidate { site, event, .. } = &candidate;
         if let Some(condition) = verdict.condition(event)
             && let Some(decofile) = candidate.view.as_ref().and_then(|view| view.decofile.clone())
@@ -28,7 +28,7 @@ impl Worker {
             let _ = self.write_condition(&site.target, event, &condition, Some(decofile), || true).await;
         }
         let Some(next_attempt_at) = verdict.next_attempt_at else { return self.end(candidate, verdict).await };
-        if candidate.note.verdict.as_ref().map(Verdict::fingerprint) != Some(verdict.fingerprint()) {
+        if candidate.note.verdict.as_ref().map(EventReport::fingerprint) != Some(verdict.fingerprint()) {
             self.progress(&site.target, event, &verdict).await?;
         }
         if !self.note_down(&mut candidate, &verdict).await? {
@@ -37,27 +37,31 @@ impl Worker {
         let Candidate { site, event, stamp, .. } = candidate;
         let delay = next_attempt_at.since(self.clock.now()).max(Duration::from_millis(1));
         let for_decofile = matches!(verdict.reason, Reason::DecofileNotFound | Reason::CommitMismatch);
-        self.bus.reply(&event.receipt.subject, Reply::AgainIn(delay)).await?;
+        self.bus.reply(&event.ack_address.subject, Reply::AgainIn(delay)).await?;
         self.parked.lock().park(&site.target, &event, delay, for_decofile);
         // What it waits for may have come while we looked.
         let arrived = for_decofile && self.known.lock().stamp(&site.target) != stamp;
         Ok((arrived || self.board.rank(&site.target) > Some(event.rank)).then_some(Reply::AgainIn(Duration::ZERO)))
     }
 
-    pub(super) async fn end(&self, mut candidate: Candidate, mut verdict: Verdict) -> Result<Option<Reply>, NatsError> {
+    pub(super) async fn end(
+        &self,
+        mut candidate: Candidate,
+        mut verdict: EventReport,
+    ) -> Result<Option<Reply>, NatsError> {
         // An invalid event is invalid on every attempt, so its verdict needs no freezing.
         if verdict.outcome() == Outcome::DeadLettered
             && verdict.reason != Reason::InvalidEvent
-            && candidate.note.frozen().is_none()
+            && candidate.note.final_report().is_none()
         {
             let (rank, now) = (candidate.event.rank, self.clock.now());
             let head = self.update(&candidate.site, |record| {
-                record.lettered_at = Some(now);
+                record.letter_begun_at = Some(now);
                 record.rank()
             });
             match head.await? {
                 Some(head) if head == rank => return Ok(Some(AFTER_RIVAL)),
-                Some(head) if head > rank => verdict = Verdict::superseded(head.order),
+                Some(head) if head > rank => verdict = EventReport::superseded(head.order),
                 _ if !self.note_down(&mut candidate, &verdict).await? => return Ok(Some(AFTER_RIVAL)),
                 _ => {}
             }
@@ -68,13 +72,14 @@ impl Worker {
     }
 
     /// False if another worker wrote the note first.
-    async fn note_down(&self, candidate: &mut Candidate, verdict: &Verdict) -> Result<bool, NatsError> {
+    async fn note_down(&self, candidate: &mut Candidate, verdict: &EventReport) -> Result<bool, NatsError> {
         let Candidate { event, note, note_version, .. } = candidate;
-        (note.met, note.revision, note.verdict) = (event.met.clone(), event.revision.clone(), Some(verdict.clone()));
+        (note.decofile_identity, note.revision, note.verdict) =
+            (event.decofile_identity.clone(), event.revision.clone(), Some(verdict.clone()));
         if note.traceparent.is_empty() {
             note.traceparent.clone_from(&event.traceparent);
         }
-        let written = self.bus.write(Key::Note(self.cluster(), event.rank), note, *note_version).await?;
+        let written = self.bus.write(Key::PendingEvent(self.cluster(), event.rank), note, *note_version).await?;
         Ok(written.map(|version| *note_version = version).is_some())
     }
 }

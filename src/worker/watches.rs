@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use super::{Worker, census::Census, janitor::Chore, known::Change, parked::Cue};
 use crate::{
-    k8s::watch::{PodKind, Seen},
+    k8s::watch::{PodKind, WatchEvent},
     nats::{NatsError, streams::Stored},
 };
 
@@ -48,8 +48,8 @@ fn record_changed(worker: &Worker, message: &Stored) {
 }
 
 pub async fn decofiles(worker: Arc<Worker>) {
-    let seen = |seen: Seen<_>| {
-        let listed = matches!(seen, Seen::Listed);
+    let seen = |seen: WatchEvent<_>| {
+        let listed = matches!(seen, WatchEvent::Listed);
         let changes = worker.known.lock().see(seen, &worker.settings.condition_type);
         for (target, change) in &changes {
             worker.call_in(target, Cue::DecofileChanged);
@@ -78,8 +78,8 @@ pub async fn decofiles(worker: Arc<Worker>) {
 
 pub async fn pods(worker: Arc<Worker>, kind: PodKind) {
     let mut census = Census::default();
-    let seen = |seen: Seen<_>| {
-        let listed = matches!(seen, Seen::Listed);
+    let seen = |seen: WatchEvent<_>| {
+        let listed = matches!(seen, WatchEvent::Listed);
         for (group, difference) in census.see(seen) {
             let targets = worker.board.count_pods(&group, difference);
             targets.iter().filter_map(|target| worker.sites.active(target)).for_each(|site| site.disturb());

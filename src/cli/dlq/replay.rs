@@ -16,7 +16,7 @@ use crate::{
         follow::{self, Awaited, Since},
         output::{self, Output},
     },
-    domain::{order::Rank, text::count, time::span},
+    domain::{order::Rank, text::count, time::duration},
     nats::bus::{Bus, headers},
     wire::{
         Encoding,
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
     /// How long to wait without any letter making progress
-    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = span)]
+    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
 }
 

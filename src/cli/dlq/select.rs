@@ -9,7 +9,7 @@ use crate::{
     domain::{
         reason::Reason,
         target::Target,
-        time::{Millis, span},
+        time::{Millis, duration},
     },
     nats::{
         NatsError,
@@ -77,7 +77,7 @@ fn reason(text: &str) -> Result<Reason, String> {
 
 fn since(text: &str) -> Result<Millis, String> {
     let ago = |ago: Duration| Millis(output::now().0 - ago.as_millis() as i64);
-    text.parse::<jiff::Timestamp>().map(Millis::from).or_else(|_| span(text).map(ago))
+    text.parse::<jiff::Timestamp>().map(Millis::from).or_else(|_| duration(text).map(ago))
 }
 
 impl Filter {

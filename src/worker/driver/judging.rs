@@ -8,14 +8,14 @@ use tracing::Instrument;
 use super::Driver;
 use crate::{
     domain::{
-        admission::Setback,
+        admission::Blocker,
         decofile::Decofile,
         order::Rank,
         policy::LONGEST_DELAY,
         reason::Reason,
         record::{Event, Stage},
+        report::{EventReport, judge, outstanding},
         time::Millis,
-        verdict::{Verdict, judge, outstanding},
     },
     telemetry::log_event,
     worker::{
@@ -47,15 +47,15 @@ impl Driver {
     /// What there is to say that has not been said.
     fn news(&self, now: Millis) -> Option<Report> {
         let head = self.record.head.as_ref()?;
-        if let Stage::Condemned(verdict) = &head.stage {
+        if let Stage::DeadLetterPending(verdict) = &head.stage {
             return Some(Report { verdict: Some((**verdict).clone()), ..Report::of(&head.event) });
         }
-        let (serving, lanes) = (self.serving.as_ref()?, &self.record.lanes);
+        let (serving, progress) = (self.serving.as_ref()?, &self.record.progress);
         let current = serving.head.event.rank == head.event.rank;
-        let Some(verdict) = current.then(|| judge(head, serving.pods(), lanes, now)).flatten() else {
+        let Some(verdict) = current.then(|| judge(head, serving.pods(), progress, now)).flatten() else {
             // Publishes that keep superseding each other must not hide a failing pod.
             let condition =
-                outstanding(&serving.head, serving.pods(), lanes).filter(|_| self.record.notified != Some(false))?;
+                outstanding(&serving.head, serving.pods(), progress).filter(|_| self.record.notified != Some(false))?;
             return Some(Report { condition: Some(condition), ..Report::of(&serving.head.event) });
         };
         let fingerprint = Some(verdict.fingerprint()).filter(|new| Some(*new) != head.reported)?;
@@ -102,11 +102,11 @@ impl Driver {
                 let Some(head) = self.record.head_at(rank) else { return };
                 head.reported = report.fingerprint.or(head.reported);
                 if report.insist {
-                    head.setbacks = 0;
+                    head.times_blocked = 0;
                 }
                 ended.into_iter().for_each(|stage| head.advance(stage));
             }
-            Reported::Unwritten(setback) => self.suffer(rank, setback, None, report.verdict),
+            Reported::Unwritten(blocker) => self.record_failure(rank, blocker, None, report.verdict),
             Reported::MovedOn => {
                 self.serving.take_if(|serving| serving.head.event.rank == rank);
                 self.moved_on(rank);
@@ -131,32 +131,38 @@ impl Driver {
         self.queue.clear();
         match self.record.head_at(rank) {
             Some(head) if head.is_open() => {
-                self.pending = Some(Report { verdict: Some(Verdict::moved_on()), ..Report::of(&head.event) })
+                self.pending = Some(Report { verdict: Some(EventReport::moved_on()), ..Report::of(&head.event) })
             }
-            Some(head) if head.has_result() => head.advance(Stage::Retired),
+            Some(head) if head.has_result() => head.advance(Stage::Obsolete),
             _ => {}
         }
     }
 
     /// Waits out a setback. The condition says so if `decofile` could be read; `pods` is what they had answered.
-    pub(super) fn suffer(&mut self, rank: Rank, setback: Setback, decofile: Option<Decofile>, pods: Option<Verdict>) {
+    pub(super) fn record_failure(
+        &mut self,
+        rank: Rank,
+        blocker: Blocker,
+        decofile: Option<Decofile>,
+        pods: Option<EventReport>,
+    ) {
         let (now, policy) = (self.worker.clock.now(), &self.worker.policy);
         (self.serving, self.next_due) = (None, None);
         self.queue.clear();
         let Some(head) = self.record.head_at(rank) else { return };
-        let retry_at = now + setback.delay(head.setbacks, policy, fastrand::f64());
-        head.setbacks = head.setbacks.saturating_add(1);
+        let retry_at = now + blocker.delay(head.times_blocked, policy, fastrand::f64());
+        head.times_blocked = head.times_blocked.saturating_add(1);
         head.paused_until = Some(retry_at);
         if !head.is_open() {
             // Long enough for the last resend after a doubt.
             if head.has_result()
                 && now > head.give_up_at.max(head.catch_up_until) + policy.request_timeout * 2 + LONGEST_DELAY
             {
-                head.advance(Stage::Retired);
+                head.advance(Stage::Obsolete);
             }
             return;
         }
-        let mut verdict = Verdict::waiting(setback.reason, setback.message, retry_at, head.give_up_at, now);
+        let mut verdict = EventReport::waiting(blocker.reason, blocker.message, retry_at, head.give_up_at, now);
         if let Some(judged) = pods {
             (verdict.pods, verdict.pods_omitted, verdict.redeploy) =
                 (judged.pods, judged.pods_omitted, judged.redeploy);

@@ -160,8 +160,8 @@ impl Driver {
         let now = self.worker.clock.now();
         self.accept_handover(now);
         let head = self.record.head.as_ref()?;
-        if head.stage == Stage::Retired {
-            self.record.suspect = None;
+        if head.stage == Stage::Obsolete {
+            self.record.abandoned = None;
             return None;
         }
         let give_up_at = Some(head.give_up_at).filter(|at| head.is_open() && *at > now);
@@ -183,7 +183,7 @@ impl Driver {
     }
 
     fn is_condemned(&self) -> bool {
-        self.record.head.as_ref().is_some_and(|head| matches!(head.stage, Stage::Condemned(_)))
+        self.record.head.as_ref().is_some_and(|head| matches!(head.stage, Stage::DeadLetterPending(_)))
     }
 
     /// Takes in what others have stored.
@@ -191,7 +191,7 @@ impl Driver {
         self.look_again |= self.site.was_disturbed();
         let (id, rank) = (self.tenure.lease.id, self.record.rank());
         let news = |stored: &Record| {
-            let plain = stored.is_held_by(id) && stored.suspect.is_none();
+            let plain = stored.is_held_by(id) && stored.abandoned.is_none();
             plain.then(|| stored.head.as_ref().filter(|head| Some(head.event.rank) > rank).cloned())
         };
         match self.worker.recall(&self.site, news).await {
@@ -213,7 +213,7 @@ impl Driver {
             return Ok(false);
         };
         let saved = saved.ok_or(Lost)?;
-        self.look_again |= saved.suspect.is_some();
+        self.look_again |= saved.abandoned.is_some();
         (self.record, self.connections, self.dirty) = (saved, connections, true);
         self.tenure.renew(begun);
         Ok(self.record.lease.is_none())
@@ -222,11 +222,11 @@ impl Driver {
     /// Stops at once, and leaves word of what may still land.
     async fn abandon(&mut self) {
         (self.preparing, self.reporting) = (None, None);
-        let doubt = self.flights.abandon().await;
+        let unconfirmed = self.flights.abandon().await;
         let (worker, id) = (&self.worker, self.tenure.lease.id);
         tracing::warn!(target = %self.site.target, "gave up a target's lease before the work was done");
         for _ in 0..ABANDON_ATTEMPTS {
-            let leave = |record: &mut Record| record.abandon(id, doubt.clone(), worker.clock.now());
+            let leave = |record: &mut Record| record.abandon(id, unconfirmed.clone(), worker.clock.now());
             if worker.update(&self.site, leave).await.is_ok() {
                 return;
             }

@@ -9,12 +9,12 @@ use tracing::{Instrument, Span};
 use super::{Driver, Serving};
 use crate::{
     domain::{
-        admission::Setback,
-        condition::standing,
-        lane::Sent,
+        admission::Blocker,
+        condition::observed_condition,
         order::Rank,
         plan::plan,
         pod::Pod,
+        progress::Sent,
         reason::Reason,
         record::{Event, Head},
         time::Millis,
@@ -74,13 +74,13 @@ impl Driver {
             Prepared::View(head, lookup) => self.viewed(*head, lookup, now),
             Prepared::Content(_, Ok(Some(content))) => self.content = Some(content),
             Prepared::Content(rank, Ok(None)) => self.moved_on(rank),
-            Prepared::Content(rank, Err(Unready::Unavailable(setback))) => {
-                self.suffer(rank, setback, self.decofile(), None)
+            Prepared::Content(rank, Err(Unready::Unavailable(blocker))) => {
+                self.record_failure(rank, blocker, self.decofile(), None)
             }
             Prepared::Content(rank, Err(Unready::Invalid(flaw))) => {
-                let setback =
-                    Setback::new(Reason::ContentUnavailable, format!("this worker cannot send the content: {flaw}"));
-                self.suffer(rank, setback, self.decofile(), None);
+                let blocker =
+                    Blocker::new(Reason::ContentUnavailable, format!("this worker cannot send the content: {flaw}"));
+                self.record_failure(rank, blocker, self.decofile(), None);
             }
             Prepared::Content(rank, Err(Unready::Busy | Unready::Outgrown)) => self.pause(rank, Duration::from_secs(2)),
         }
@@ -95,26 +95,27 @@ impl Driver {
         self.content.take_if(|content| content.revision != head.event.revision);
         let view = match lookup {
             Ok(view) => view,
-            Err(setback) => return self.suffer(rank, setback, None, None),
+            Err(blocker) => return self.record_failure(rank, blocker, None, None),
         };
-        let Some(decofile) = view.decofile.as_ref().filter(|it| !head.event.met.moved_on(&head.event.commit, Some(it)))
+        let Some(decofile) =
+            view.decofile.as_ref().filter(|it| !head.event.decofile_identity.moved_on(&head.event.commit, Some(it)))
         else {
             return self.moved_on(rank);
         };
         self.record.notified =
-            standing(&self.worker.settings.condition_type, &decofile.conditions).map(|it| it.notified);
+            observed_condition(&self.worker.settings.condition_type, &decofile.conditions).map(|it| it.notified);
         match &view.fleet {
             Ok(fleet) => {
-                self.record.survey(&fleet.pods, &head, now);
-                self.record.census = fleet.census();
+                self.record.track_pods(&fleet.pods, &head, now);
+                self.record.pods = fleet.checksum();
                 self.serving = Some(Serving { head, view, span });
             }
-            Err(setback) => self.suffer(rank, setback.clone(), Some(decofile.clone()), None),
+            Err(blocker) => self.record_failure(rank, blocker.clone(), Some(decofile.clone()), None),
         }
     }
 
     fn plans_freely(&self) -> bool {
-        self.flights.is_empty() || self.record.lanes.len() <= SMALL_SITE || self.planned.elapsed() >= PLAN_EVERY
+        self.flights.is_empty() || self.record.progress.len() <= SMALL_SITE || self.planned.elapsed() >= PLAN_EVERY
     }
 
     /// When a plan that was put off is to be made.
@@ -135,7 +136,7 @@ impl Driver {
         let plan = plan(
             &serving.head,
             serving.pods(),
-            &self.record.lanes,
+            &self.record.progress,
             |pod| self.flights.has(pod),
             serving.view.begun,
             now,
@@ -156,7 +157,7 @@ impl Driver {
             let sent = Sent {
                 rank: serving.head.event.rank,
                 revision: content.revision.clone(),
-                incarnation: pod.incarnation,
+                container_start: pod.container_start,
                 at: now,
             };
             let (view, tenure, span) = (serving.view.clone(), self.tenure.clone(), serving.span.clone());
@@ -167,7 +168,7 @@ impl Driver {
 
     pub(super) fn landed(&mut self, Landing { uid, sent, answer }: Landing) {
         self.dirty = true;
-        if let (Some(lane), Some(answer)) = (self.record.lanes.get_mut(&uid), answer) {
+        if let (Some(lane), Some(answer)) = (self.record.progress.get_mut(&uid), answer) {
             lane.settle(&sent, answer, self.worker.clock.now(), &self.worker.policy, fastrand::f64());
         }
     }

@@ -14,14 +14,14 @@ use super::{
 
 /// A request went unanswered, and may yet land on top of newer content.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Doubt {
+pub struct UnconfirmedSend {
     /// What it carried. `None` for several contents.
     pub revision: Option<String>,
     /// Set once other content is confirmed. A request begun after this time ends the doubt.
     pub resend_at: Option<Millis>,
 }
 
-impl Doubt {
+impl UnconfirmedSend {
     pub fn about(revision: &str) -> Self {
         Self { revision: Some(revision.into()), resend_at: None }
     }
@@ -31,7 +31,7 @@ impl Doubt {
         *slot = Some(Self { revision: new.revision.filter(|_| !mixed), resend_at: None });
     }
 
-    fn threatens(&self, revision: &str) -> bool {
+    fn could_overwrite(&self, revision: &str) -> bool {
         self.revision.as_deref() != Some(revision)
     }
 }
@@ -41,7 +41,7 @@ impl Doubt {
 pub struct Sent {
     pub rank: Rank,
     pub revision: String,
-    pub incarnation: u64,
+    pub container_start: u64,
     pub at: Millis,
 }
 
@@ -56,27 +56,31 @@ pub struct Attempt {
     pub retry_at: Option<Millis>,
     /// Durable retries scheduled at this rank. While it is 0, a retry is a quick one.
     #[serde(default, skip_serializing_if = "is_zero")]
-    pub rounds: u32,
+    #[serde(rename = "rounds")]
+    pub durable_retries: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lane {
-    pub incarnation: u64,
+pub struct PodProgress {
+    #[serde(rename = "incarnation")]
+    pub container_start: u64,
     pub last: Option<Attempt>,
     /// Failures in a row, across events.
     #[serde(default, skip_serializing_if = "is_zero")]
-    pub streak: u32,
+    #[serde(rename = "streak")]
+    pub failures_in_a_row: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<Doubt>,
+    #[serde(rename = "doubt")]
+    pub unconfirmed: Option<UnconfirmedSend>,
 }
 
 fn is_zero(n: &u32) -> bool {
     *n == 0
 }
 
-impl Lane {
+impl PodProgress {
     pub fn new(pod: &Pod) -> Self {
-        Self { incarnation: pod.incarnation, last: None, streak: 0, doubt: None }
+        Self { container_start: pod.container_start, last: None, failures_in_a_row: 0, unconfirmed: None }
     }
 
     /// The last attempt, if it says something about `head` on this pod as it is now.
@@ -96,7 +100,7 @@ impl Lane {
         pod.address.ok()?;
         let Some(last) = self.current(pod, head, now) else { return Some(Millis(0)) };
         if last.answer.cause.is_none() {
-            return self.doubt.as_ref()?.resend_at;
+            return self.unconfirmed.as_ref()?.resend_at;
         }
         let end = if head.is_open() { head.give_up_at } else { head.give_up_at.max(head.catch_up_until) };
         last.retry_at.filter(|at| *at < end || last.is_quick())
@@ -110,37 +114,37 @@ impl Lane {
     /// A failure at an earlier event that is no mere hiccup.
     pub fn outstanding(&self, head: &Head) -> Option<&Attempt> {
         self.last.as_ref().filter(|last| {
-            let lasting = !last.is_quick() || self.streak as usize > QUICK_PAUSES.len();
+            let lasting = !last.is_quick() || self.failures_in_a_row as usize > QUICK_PAUSES.len();
             last.rank < head.event.rank && PodState::of(last.answer.cause) == PodState::Failed && lasting
         })
     }
 
     /// Notes a request that somebody else abandoned. What the pod confirmed may be overwritten already.
-    pub fn suspect(&mut self, doubt: Doubt, head_revision: &str) {
-        if doubt.threatens(head_revision) {
+    pub fn add_abandoned_send(&mut self, unconfirmed: UnconfirmedSend, head_revision: &str) {
+        if unconfirmed.could_overwrite(head_revision) {
             self.last = self.last.filter(|last| last.answer.cause.is_some());
         }
-        Doubt::add(&mut self.doubt, doubt);
+        UnconfirmedSend::add(&mut self.unconfirmed, unconfirmed);
     }
 
     pub fn settle(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy, jitter: f64) {
         if answer.abandoned {
-            Doubt::add(&mut self.doubt, Doubt::about(&sent.revision));
+            UnconfirmedSend::add(&mut self.unconfirmed, UnconfirmedSend::about(&sent.revision));
         }
-        if sent.incarnation != self.incarnation {
+        if sent.container_start != self.container_start {
             return;
         }
         let earlier = self.last.filter(|last| last.rank == sent.rank);
         let count = earlier.map_or(0, |last| last.count).saturating_add(1);
-        let mut rounds = earlier.map_or(0, |last| last.rounds);
-        let quick = QUICK_PAUSES.get(count as usize - 1).filter(|_| rounds == 0);
+        let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);
+        let quick = QUICK_PAUSES.get(count as usize - 1).filter(|_| durable_retries == 0);
         let wait = match answer.cause {
             Some(Cause::RateLimited) => Some(policy.deferral(answer.retry_after)),
-            Some(cause) if cause.passes() => Some(match quick {
+            Some(cause) if cause.is_transient() => Some(match quick {
                 Some(pause) if cause != Cause::Timeout || answer.status != 0 => *pause,
                 _ => {
-                    rounds = rounds.saturating_add(1);
-                    policy.backoff(rounds - 1, jitter)
+                    durable_retries = durable_retries.saturating_add(1);
+                    policy.backoff(durable_retries - 1, jitter)
                 }
             }),
             Some(_) => None,
@@ -150,18 +154,19 @@ impl Lane {
             }
         };
         match PodState::of(answer.cause) {
-            PodState::Failed => self.streak = self.streak.saturating_add(1),
-            PodState::Delivered => self.streak = 0,
+            PodState::Failed => self.failures_in_a_row = self.failures_in_a_row.saturating_add(1),
+            PodState::Delivered => self.failures_in_a_row = 0,
             PodState::RateLimited | PodState::Skipped => {}
         }
-        self.last = Some(Attempt { rank: sent.rank, answer, count, retry_at: wait.map(|wait| now + wait), rounds });
+        self.last =
+            Some(Attempt { rank: sent.rank, answer, count, retry_at: wait.map(|wait| now + wait), durable_retries });
     }
 
     fn confirm(&mut self, sent: &Sent, resend_at: Millis) {
-        let Some(doubt) = &mut self.doubt else { return };
-        match doubt.resend_at {
-            Some(at) if at <= sent.at => self.doubt = None,
-            None if doubt.threatens(&sent.revision) => doubt.resend_at = Some(resend_at),
+        let Some(unconfirmed) = &mut self.unconfirmed else { return };
+        match unconfirmed.resend_at {
+            Some(at) if at <= sent.at => self.unconfirmed = None,
+            None if unconfirmed.could_overwrite(&sent.revision) => unconfirmed.resend_at = Some(resend_at),
             _ => {}
         }
     }
@@ -169,6 +174,6 @@ impl Lane {
 
 impl Attempt {
     fn is_quick(&self) -> bool {
-        self.rounds == 0 && self.retry_at.is_some() && PodState::of(self.answer.cause) == PodState::Failed
+        self.durable_retries == 0 && self.retry_at.is_some() && PodState::of(self.answer.cause) == PodState::Failed
     }
 }

@@ -3,11 +3,11 @@
 use super::{
     pod::{Pod, Token},
     reason::Cause,
-    text::some_of,
+    text::first_few,
 };
 
 #[derive(Clone, Debug)]
-pub struct Service {
+pub struct KnativeService {
     pub namespace: String,
     pub name: String,
     pub deployment_id: Option<String>,
@@ -17,7 +17,7 @@ pub struct Service {
     pub routed: Vec<String>,
 }
 
-impl Service {
+impl KnativeService {
     /// The revision whose pods lack the label, because the Service was admitted before its Decofile arrived.
     pub fn unlabelled_revision(&self) -> Option<&str> {
         self.latest_created.as_deref().filter(|_| self.deployment_id.is_some() && !self.template_has_id)
@@ -25,7 +25,7 @@ impl Service {
 }
 
 #[derive(Clone, Debug)]
-pub struct Revision {
+pub struct KnativeRevision {
     pub namespace: String,
     pub name: String,
     pub service: String,
@@ -36,9 +36,9 @@ pub struct Revision {
     pub deleted: bool,
 }
 
-impl Revision {
+impl KnativeRevision {
     /// The deployment id under which it takes publishes. `None` if it is retired or never took any.
-    pub fn takes_publishes<'a>(&'a self, service: Option<&'a Service>, has_pods: bool) -> Option<&'a str> {
+    pub fn takes_publishes<'a>(&'a self, service: Option<&'a KnativeService>, has_pods: bool) -> Option<&'a str> {
         let name = Some(self.name.as_str());
         let in_use = match service {
             Some(service) => {
@@ -55,7 +55,7 @@ impl Revision {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fitness {
+pub enum SwapVerdict {
     HotSwap,
     FullDeploy,
     Unknown,
@@ -63,14 +63,14 @@ pub enum Fitness {
 
 #[derive(Debug)]
 pub struct Assessment {
-    pub fitness: Fitness,
+    pub verdict: SwapVerdict,
     pub reason: &'static str,
     pub message: String,
 }
 
 impl Assessment {
-    pub fn new(fitness: Fitness, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { fitness, reason, message: message.into() }
+    pub fn new(verdict: SwapVerdict, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { verdict, reason, message: message.into() }
     }
 }
 
@@ -86,7 +86,7 @@ impl Token {
 }
 
 /// Can the site take a hot swap? `pods` are its serving pods, each with the reason its probe was refused.
-pub fn assess(revisions: &[Revision], pods: &[(&Pod, Option<Cause>)]) -> Assessment {
+pub fn assess(revisions: &[KnativeRevision], pods: &[(&Pod, Option<Cause>)]) -> Assessment {
     let by_revision =
         revisions.iter().map(|revision| (format!("revision {}", revision.name), revision.token.obstacle()));
     let by_pod = pods.iter().map(|(pod, refusal)| (format!("pod {}", pod.name), pod.token.obstacle().or(*refusal)));
@@ -99,17 +99,17 @@ pub fn assess(revisions: &[Revision], pods: &[(&Pod, Option<Cause>)]) -> Assessm
     ] {
         let names: Vec<String> = all.iter().filter(|(_, found)| *found == Some(cause)).map(|it| it.0.clone()).collect();
         if !names.is_empty() {
-            let message = format!("{problem} {}: redeploy", some_of(names.into_iter()));
-            return Assessment::new(Fitness::FullDeploy, cause.as_str(), message);
+            let message = format!("{problem} {}: redeploy", first_few(names.into_iter()));
+            return Assessment::new(SwapVerdict::FullDeploy, cause.as_str(), message);
         }
     }
     if all.is_empty() {
         return Assessment::new(
-            Fitness::Unknown,
+            SwapVerdict::Unknown,
             "NoRevision",
             "no revision or pod carries this Decofile's deployment id",
         );
     }
     let scaled = if pods.is_empty() { "; the site is scaled to zero" } else { "" };
-    Assessment::new(Fitness::HotSwap, "TokenPresent", format!("the reload token is in place{scaled}"))
+    Assessment::new(SwapVerdict::HotSwap, "TokenPresent", format!("the reload token is in place{scaled}"))
 }

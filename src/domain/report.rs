@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     condition::Condition,
     fingerprint,
-    lane::{Attempt, Lane},
     order::Order,
-    pod::{Deployment, Pod},
+    pod::{KnativeOwner, Pod},
+    progress::{Attempt, PodProgress},
     reason::{Cause, Outcome, PodState, Reason},
     record::{Event, Head},
-    text::{count, some_of},
+    text::{count, first_few},
     time::{Millis, earliest},
 };
 
@@ -28,7 +28,7 @@ pub struct PodReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct EventReport {
     pub reason: Reason,
     pub message: String,
     /// Set while the event waits; a verdict without it is final.
@@ -36,10 +36,10 @@ pub struct Verdict {
     pub superseded_by: Option<u64>,
     pub pods: Vec<PodReport>,
     pub pods_omitted: u32,
-    pub redeploy: Vec<Deployment>,
+    pub redeploy: Vec<KnativeOwner>,
 }
 
-impl Verdict {
+impl EventReport {
     pub fn ended(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             reason,
@@ -96,13 +96,13 @@ impl Verdict {
 }
 
 /// `None` until every pod has had its quick attempts.
-pub fn judge(head: &Head, pods: &[Pod], lanes: &BTreeMap<String, Lane>, now: Millis) -> Option<Verdict> {
+pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>, now: Millis) -> Option<EventReport> {
     let mut reports = Vec::new();
     let mut retry_at = None;
     for pod in pods {
         if let Err(cause) = pod.address {
             reports.push((pod, PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0 }));
-        } else if let Some(lane) = lanes.get(&pod.uid) {
+        } else if let Some(lane) = progress.get(&pod.uid) {
             let attempt = lane.settled(pod, head, now)?;
             retry_at = earliest(retry_at, attempt.retry_at);
             reports.push((pod, report(pod, attempt)));
@@ -110,14 +110,14 @@ pub fn judge(head: &Head, pods: &[Pod], lanes: &BTreeMap<String, Lane>, now: Mil
     }
     let verdict = summarize(reports);
     let waits = verdict.reason.waiting().is_some() && now < head.give_up_at;
-    Some(Verdict { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..verdict })
+    Some(EventReport { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..verdict })
 }
 
 /// Failures left by events that were superseded before they could be judged.
-pub fn outstanding(head: &Head, pods: &[Pod], lanes: &BTreeMap<String, Lane>) -> Option<Condition> {
+pub fn outstanding(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>) -> Option<Condition> {
     let serving = pods.iter().filter(|pod| pod.address.is_ok());
     let failed: Vec<_> =
-        serving.filter_map(|pod| Some((pod, report(pod, lanes.get(&pod.uid)?.outstanding(head)?)))).collect();
+        serving.filter_map(|pod| Some((pod, report(pod, progress.get(&pod.uid)?.outstanding(head)?)))).collect();
     if failed.is_empty() {
         return None;
     }
@@ -131,7 +131,7 @@ fn report(pod: &Pod, attempt: &Attempt) -> PodReport {
     PodReport { name: pod.name.clone(), cause: answer.cause, status: answer.status, attempts: attempt.count }
 }
 
-fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> Verdict {
+fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {
     reports.sort_by(|(_, a), (_, b)| (PodState::of(a.cause), &a.name).cmp(&(PodState::of(b.cause), &b.name)));
     let in_state = |state: PodState| -> Vec<&PodReport> {
         reports.iter().map(|(_, report)| report).filter(|report| PodState::of(report.cause) == state).collect()
@@ -139,16 +139,17 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> Verdict {
     let [failed, limited, skipped, delivered] =
         [PodState::Failed, PodState::RateLimited, PodState::Skipped, PodState::Delivered].map(in_state);
     let tokenless = || reports.iter().filter(|(_, report)| report.cause == Some(Cause::MissingReloadToken));
-    let redeploy: BTreeSet<Deployment> = tokenless().map(|(pod, _)| pod.deployment.clone()).collect();
-    let redeploy: Vec<Deployment> = redeploy.into_iter().filter(|it| *it != Deployment::default()).take(64).collect();
+    let redeploy: BTreeSet<KnativeOwner> = tokenless().map(|(pod, _)| pod.owner.clone()).collect();
+    let redeploy: Vec<KnativeOwner> =
+        redeploy.into_iter().filter(|it| *it != KnativeOwner::default()).take(64).collect();
 
     let (reason, mut message) = if tokenless().next().is_some() {
-        let what = some_of(redeploy.iter().map(|it| format!("Service {} (revision {})", it.service, it.revision)));
+        let what = first_few(redeploy.iter().map(|it| format!("Service {} (revision {})", it.service, it.revision)));
         let what = if what.is_empty() { "the site" } else { &what };
         let pods = count(tokenless().count(), "pod");
         (Reason::MissingReloadToken, format!("{pods} started without a reload token and answered 401: redeploy {what}"))
     } else if !failed.is_empty() {
-        let which = some_of(failed.iter().map(|report| describe(report)));
+        let which = first_few(failed.iter().map(|report| describe(report)));
         (Reason::NotificationFailed, format!("{} failed: {which}", count(failed.len(), "pod")))
     } else if !limited.is_empty() {
         (Reason::RateLimited, format!("{} answered 429", count(limited.len(), "pod")))
@@ -165,7 +166,7 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> Verdict {
     }
     let pods_omitted = reports.len().saturating_sub(LISTED).try_into().unwrap_or(u32::MAX);
     let pods = reports.into_iter().take(LISTED).map(|(_, report)| report).collect();
-    Verdict { pods, pods_omitted, redeploy, ..Verdict::ended(reason, message) }
+    EventReport { pods, pods_omitted, redeploy, ..EventReport::ended(reason, message) }
 }
 
 fn describe(report: &PodReport) -> String {

@@ -304,6 +304,33 @@ async fn a_lost_or_damaged_record_does_not_stop_a_site_or_roll_it_back() {
 }
 
 #[tokio::test]
+async fn a_later_releases_fields_survive_a_publish_and_its_stages_make_the_event_wait() {
+    let (stack, worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    let edit_record = async |edit: fn(&mut Value)| {
+        let mut record = stack.state("target.>").await.remove(0);
+        edit(&mut record);
+        let subject = format!("$KV.decocast-state.target.eks.{}", site.tokens());
+        stack.store(&subject, &[], json!({ "version": 1, "value": record }).to_string()).await;
+    };
+    stack.delivered(stack.publish(&site, 1).await).await;
+    stack.at_rest().await;
+
+    edit_record(|record| record["later"] = json!({ "by": "ops" })).await;
+    stack.delivered(stack.publish(&site, 2).await).await;
+    stack.at_rest().await;
+    assert_eq!(stack.state("target.>").await[0]["later"], json!({ "by": "ops" }));
+
+    edit_record(|record| record["head"]["stage"] = "Later".into()).await;
+    let waiting = stack.publish(&site, 3).await;
+    worker.until_logged("a stage from a later release").await;
+    assert_eq!(pod.history(), [1, 2]);
+    edit_record(|record| record["head"]["stage"] = "Finished".into()).await;
+    stack.delivered(waiting).await;
+}
+
+#[tokio::test]
 async fn open_sockets_stay_within_the_file_limit() {
     let stack = Stack::new().await;
     let run = stack.run("");

@@ -9,7 +9,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    domain::{decofile::Storage, reason::Cause, target::is_namespace, text::count},
+    domain::{decofile::Storage, target::is_namespace, text::count},
     k8s::Kube,
 };
 
@@ -33,7 +33,7 @@ struct Finding<'a> {
     deployment_id: &'a str,
     /// Empty while no Decofile has that deployment id.
     decofile: &'a str,
-    reason: Cause,
+    reason: &'static str,
     running: bool,
 }
 
@@ -67,21 +67,14 @@ pub async fn run(args: Args, kube: &Kube, out: &Output) -> Outcome {
             revision: &revision.name,
             deployment_id,
             decofile: decofile.map_or("", |(target, _)| target.name()),
-            reason,
+            reason: reason.as_str(),
             running,
         }));
     }
     out.json(&findings);
     let row = |it: &Finding<'_>| {
-        [
-            it.namespace,
-            it.service,
-            it.revision,
-            it.decofile,
-            it.reason.as_str(),
-            if it.running { "running" } else { "none" },
-        ]
-        .map(String::from)
+        [it.namespace, it.service, it.revision, it.decofile, it.reason, if it.running { "running" } else { "none" }]
+            .map(String::from)
     };
     out.table(["NAMESPACE", "SERVICE", "REVISION", "DECOFILE", "REASON", "PODS"], findings.iter().map(row));
     let examined = count(examined, "revision");

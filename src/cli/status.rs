@@ -132,7 +132,7 @@ async fn row(bus: &Bus, sequence: u64, delivered: Option<Rank>) -> Result<Option
 async fn next_attempt(bus: &Bus, result: &ResultEvent) -> Option<Millis> {
     let cluster = crate::wire::names::token(&result.cluster).ok()?;
     if let Some(note) = bus.read::<PendingEvent>(Key::PendingEvent(&cluster, result.rank())).await.ok()?.0 {
-        return note.verdict?.next_attempt_at;
+        return note.report?.next_attempt_at;
     }
     let target = Target::new(&result.namespace, &result.decofile).ok()?;
     let record = bus.read::<Record>(Key::Record(&cluster, &target)).await.ok()?.0?;

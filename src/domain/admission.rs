@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     condition::observed_condition,
     decofile::{Decofile, DecofileIdentity, Storage},
@@ -114,19 +112,17 @@ pub fn admit<'a>(
 }
 
 /// What is remembered about an event that has not taken over. It is removed when the event does, or ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PendingEvent {
     pub since: Millis,
-    #[serde(rename = "met")]
     pub decofile_identity: DecofileIdentity,
     /// Set once the content has been found valid, so that it is not read at each look.
     pub revision: String,
     /// Keeps every attempt in one trace, also when the publisher began none.
     pub traceparent: String,
-    #[serde(rename = "setbacks")]
     pub times_blocked: u32,
     /// The latest. Once it is final it never changes, and whoever finds it completes it.
-    pub verdict: Option<EventReport>,
+    pub report: Option<EventReport>,
 }
 
 impl PendingEvent {
@@ -137,17 +133,17 @@ impl PendingEvent {
             revision: String::new(),
             traceparent: String::new(),
             times_blocked: 0,
-            verdict: None,
+            report: None,
         }
     }
 
     pub fn final_report(&self) -> Option<&EventReport> {
-        self.verdict.as_ref().filter(|verdict| verdict.outcome().is_final())
+        self.report.as_ref().filter(|verdict| verdict.outcome().is_final())
     }
 
     /// Counts a setback, and says what it comes to.
     pub fn record_failure(&mut self, blocker: Blocker, now: Millis, policy: &Policy, jitter: f64) -> EventReport {
-        let same = self.verdict.as_ref().is_some_and(|last| last.reason == blocker.reason);
+        let same = self.report.as_ref().is_some_and(|last| last.reason == blocker.reason);
         let earlier = if same { self.times_blocked } else { 0 };
         self.times_blocked = earlier.saturating_add(1);
         let (retry_at, end) = (now + blocker.delay(earlier, policy, jitter), self.since + blocker.patience(policy));

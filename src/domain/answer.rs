@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     pod::{Pod, Token},
     reason::Cause,
@@ -25,16 +23,13 @@ pub enum HttpResult {
 }
 
 /// What one attempt on one pod came to.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Answer {
     /// `None` when the pod confirmed the content.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     pub status: u16,
-    #[serde(skip)]
     pub retry_after: Option<Duration>,
     /// Content was sent and never answered: it may still land.
-    #[serde(skip)]
     pub abandoned: bool,
 }
 

@@ -1,7 +1,5 @@
 //! The Decofile resource, and whether it still stands for an event.
 
-use serde::{Deserialize, Serialize};
-
 /// Where the operator keeps the content that new pods boot from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
@@ -30,7 +28,7 @@ pub struct Decofile {
 }
 
 /// The Decofile that an event met.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DecofileIdentity {
     pub uid: String,
     /// Its generation when it first matched the event. `None` until it does.

@@ -5,14 +5,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lease {
     /// New for each acquisition.
     pub id: u64,
     /// Grows with each write by the holder.
-    #[serde(rename = "beat")]
     pub renewals: u64,
     pub millis: u64,
 }

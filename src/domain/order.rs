@@ -2,8 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use super::time::Millis;
 
 /// An event's place: the incarnation of the publish stream, then its sequence there.
@@ -14,8 +12,7 @@ pub struct Order {
 }
 
 /// One run of an event. A replay ranks just above its original, and below every later event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank {
     pub order: Order,
     pub replay: u32,
@@ -55,22 +52,8 @@ impl FromStr for Rank {
     }
 }
 
-impl From<Rank> for String {
-    fn from(rank: Rank) -> Self {
-        rank.to_string()
-    }
-}
-
-impl TryFrom<String> for Rank {
-    type Error = BadOrder;
-
-    fn try_from(text: String) -> Result<Self, BadOrder> {
-        text.parse()
-    }
-}
-
 /// The epoch of the publish stream, with the creation time by which that stream is recognised.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Epoch {
     pub epoch: u64,
     pub created: Millis,
@@ -94,7 +77,7 @@ impl Epoch {
 }
 
 /// How far a cluster has finished the stream. It outlives the cluster's consumer.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Checkpoint {
     pub epoch: u64,
     pub finished: u64,

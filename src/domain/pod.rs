@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
 
 use super::reason::Cause;
 
@@ -16,7 +15,7 @@ pub enum Token {
 }
 
 /// A Knative revision and its Service. Either is empty for a pod that Knative did not start.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KnativeOwner {
     pub service: String,
     pub revision: String,
@@ -60,7 +59,7 @@ impl SitePods {
 }
 
 /// A fleet in a few bytes. A pod watch that arrives at another sum has seen a late pod.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SiteChecksum {
     pub groups: Vec<String>,
     pub sum: u64,

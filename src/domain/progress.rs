@@ -1,7 +1,5 @@
 //! One pod's progress: what it last answered, and when it is next sent the head.
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     answer::Answer,
     order::Rank,
@@ -13,7 +11,7 @@ use super::{
 };
 
 /// A request went unanswered, and may yet land on top of newer content.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UnconfirmedSend {
     /// What it carried. `None` for several contents.
     pub revision: Option<String>,
@@ -45,37 +43,24 @@ pub struct Sent {
     pub at: Millis,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
     pub rank: Rank,
-    #[serde(flatten)]
     pub answer: Answer,
     /// Attempts at this rank.
     pub count: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Millis>,
     /// Durable retries scheduled at this rank. While it is 0, a retry is a quick one.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    #[serde(rename = "rounds")]
     pub durable_retries: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodProgress {
-    #[serde(rename = "incarnation")]
     pub container_start: u64,
     pub last: Option<Attempt>,
     /// Failures in a row, across events.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    #[serde(rename = "streak")]
     pub failures_in_a_row: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "doubt")]
     pub unconfirmed: Option<UnconfirmedSend>,
-}
-
-fn is_zero(n: &u32) -> bool {
-    *n == 0
 }
 
 impl PodProgress {

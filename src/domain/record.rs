@@ -4,8 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     decofile::DecofileIdentity,
     lease::{Lease, ObservedLease},
@@ -18,7 +16,7 @@ use super::{
 };
 
 /// How to acknowledge an event, from any worker.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AckAddress {
     pub subject: String,
     /// When its consumer was created. To a later consumer the same subject means another delivery.
@@ -26,7 +24,7 @@ pub struct AckAddress {
 }
 
 /// An event without its content: all that is needed to report on it and to find it again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
     pub rank: Rank,
     pub id: String,
@@ -35,11 +33,9 @@ pub struct Event {
     pub revision: String,
     pub published_at: Millis,
     pub traceparent: String,
-    #[serde(rename = "receipt")]
     pub ack_address: AckAddress,
     /// The dead letter that it replays.
     pub letter: Option<u64>,
-    #[serde(rename = "met")]
     pub decofile_identity: DecofileIdentity,
 }
 
@@ -49,16 +45,14 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
     Open,
     /// It will be dead-lettered with this verdict, by whoever gets there first.
-    #[serde(rename = "Condemned")]
     DeadLetterPending(Box<EventReport>),
     /// Its final result is stored. Late and doubted pods are still served.
     Finished,
     /// The Decofile has moved on, so it is never sent again.
-    #[serde(rename = "Retired")]
     Obsolete,
 }
 
@@ -75,7 +69,7 @@ impl Stage {
 }
 
 /// The newest valid event: the only content that pods are sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Head {
     pub event: Event,
     pub stage: Stage,
@@ -84,7 +78,6 @@ pub struct Head {
     /// The fingerprint of the verdict last reported.
     pub reported: Option<u64>,
     /// Failures in a row that were not a pod's, and when to try again after the last.
-    #[serde(rename = "setbacks")]
     pub times_blocked: u32,
     pub paused_until: Option<Millis>,
 }
@@ -118,26 +111,21 @@ impl Head {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub head: Option<Head>,
     pub lease: Option<Lease>,
     /// What the holder may be sending, and so what a successor must doubt.
     pub sending: Option<UnconfirmedSend>,
     /// A request that may have been abandoned at any of the pods.
-    #[serde(rename = "suspect")]
     pub abandoned: Option<UnconfirmedSend>,
     pub due_at: Option<Millis>,
     /// By pod UID.
-    #[serde(rename = "lanes")]
     pub progress: BTreeMap<String, PodProgress>,
-    #[serde(rename = "census")]
     pub pods: SiteChecksum,
     /// The condition as last seen, for the gauge while Kubernetes cannot be read.
     pub notified: Option<bool>,
     /// When a dead letter was last about to be stored. While unset, a delivery has none to close.
-    #[serde(rename = "lettered_at")]
     pub letter_begun_at: Option<Millis>,
 }
 

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     condition::Condition,
     fingerprint,
@@ -19,7 +17,7 @@ use super::{
 /// The most pods that one result lists.
 const LISTED: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodReport {
     pub name: String,
     pub cause: Option<Cause>,
@@ -27,7 +25,7 @@ pub struct PodReport {
     pub attempts: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EventReport {
     pub reason: Reason,
     pub message: String,

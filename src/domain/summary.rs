@@ -1,7 +1,5 @@
 //! As much of a record as every worker needs, to know when its target wants one of them.
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     lease::Lease,
     order::Rank,
@@ -10,8 +8,7 @@ use super::{
     time::Millis,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub rank: Option<Rank>,
     /// The head has no final result yet.
@@ -19,7 +16,6 @@ pub struct Summary {
     pub lease: Option<Lease>,
     pub due_at: Option<Millis>,
     pub catch_up_until: Option<Millis>,
-    #[serde(rename = "census")]
     pub pods: SiteChecksum,
     pub notified: Option<bool>,
 }

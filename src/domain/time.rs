@@ -2,10 +2,8 @@
 
 use std::{ops::Add, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 /// Milliseconds since 1970, by the NATS server's clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Millis(pub i64);
 
 impl Millis {

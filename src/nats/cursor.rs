@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{
     NatsError,
     bus::{Bus, DEADLINE},
-    streams::Stored,
+    streams::StoredMessage,
 };
 use crate::domain::time::Millis;
 
@@ -87,7 +87,7 @@ impl Scan {
 
 impl Cursor {
     /// The next message, or `None` at the end of what the stream holds.
-    pub async fn next(&mut self) -> Result<Option<Stored>, NatsError> {
+    pub async fn next(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         while self.pending > 0 {
             if let Some(stored) = self.receive(json!({ "batch": self.batch, "no_wait": true })).await? {
                 return Ok(Some(stored));
@@ -97,7 +97,7 @@ impl Cursor {
     }
 
     /// The next message, or `None` if none came for a moment.
-    pub async fn follow(&mut self) -> Result<Option<Stored>, NatsError> {
+    pub async fn follow(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         self.receive(json!({ "batch": self.batch, "expires": WAIT.as_nanos() as u64 })).await
     }
 
@@ -106,7 +106,7 @@ impl Cursor {
         self.asked == 0
     }
 
-    async fn receive(&mut self, request: serde_json::Value) -> Result<Option<Stored>, NatsError> {
+    async fn receive(&mut self, request: serde_json::Value) -> Result<Option<StoredMessage>, NatsError> {
         let interrupted = || NatsError::Interrupted(self.consumer.split('.').next().unwrap_or("").into());
         if self.connections != self.bus.connections() {
             return Err(interrupted());
@@ -125,7 +125,8 @@ impl Cursor {
             Some(StatusCode::NOT_FOUND) => (self.asked, self.pending) = (0, 0),
             Some(StatusCode::TIMEOUT) => self.asked = 0,
             _ => {
-                let next = Stored::delivered(message).filter(|(_, tag)| tag.consumer_sequence == self.received + 1);
+                let next =
+                    StoredMessage::delivered(message).filter(|(_, tag)| tag.consumer_sequence == self.received + 1);
                 let (stored, tag) = next.ok_or_else(interrupted)?;
                 (self.received, self.pending, self.asked) = (tag.consumer_sequence, tag.pending, self.asked - 1);
                 return Ok(Some(stored));

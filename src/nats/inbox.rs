@@ -7,7 +7,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{NatsError, bus::Bus, membership::Membership, streams::Stored};
+use super::{NatsError, bus::Bus, membership::Membership, streams::StoredMessage};
 use crate::domain::record::AckAddress;
 
 const WAIT: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ pub const BATCH_BYTES: usize = 32 << 20;
 const MOST_SEARCHED: u64 = 1024;
 
 pub struct Delivery {
-    pub message: Stored,
+    pub message: StoredMessage,
     pub epoch: u64,
     pub ack_address: AckAddress,
     /// A worker may have begun on it before.
@@ -95,7 +95,7 @@ impl Inbox {
             self.asked = 0;
             return Ok(None);
         }
-        let (message, tag) = Stored::delivered(message).ok_or_else(|| self.interrupted())?;
+        let (message, tag) = StoredMessage::delivered(message).ok_or_else(|| self.interrupted())?;
         if self.connections != self.bus.connections() || tag.consumer_sequence <= self.consumer_sequence {
             self.bus.reply(&tag.reply, Reply::AgainIn(Duration::ZERO)).await?;
             return Err(self.interrupted());

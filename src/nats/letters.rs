@@ -4,7 +4,7 @@ use super::{
     NatsError,
     bus::{Ack, Bus, headers},
     cursor::{Scan, Start},
-    streams::{RANK, Stored},
+    streams::{RANK, StoredMessage},
 };
 use crate::{
     domain::{order::Rank, reason::Reason, target::Target},
@@ -17,7 +17,7 @@ use crate::{
 /// Lets letters be matched to Decofiles without reading their events.
 const DECOFILE_UID: &str = "Decocast-Decofile-Uid";
 
-impl Stored {
+impl StoredMessage {
     pub fn letter(&self) -> Result<DeadLetter, Undecodable> {
         wire::decode(self.header("Content-Type"), &self.payload)
     }
@@ -60,12 +60,17 @@ impl Bus {
         self.store(&self.names().dead(&cluster, reason, target), headers, encoding.encode(&letter)).await
     }
 
-    pub async fn letter(&self, number: u64) -> Result<Option<Stored>, NatsError> {
+    pub async fn letter(&self, number: u64) -> Result<Option<StoredMessage>, NatsError> {
         self.message(&self.names().dead_stream(), number).await
     }
 
     /// The first of a target's open letters in one cluster after the letter numbered `after`.
-    pub async fn next_letter(&self, cluster: &str, target: &Target, after: u64) -> Result<Option<Stored>, NatsError> {
+    pub async fn next_letter(
+        &self,
+        cluster: &str,
+        target: &Target,
+        after: u64,
+    ) -> Result<Option<StoredMessage>, NatsError> {
         let filter = self.names().dead_filter(Some(cluster), None, Some(target));
         self.first_on(&self.names().dead_stream(), &filter, after.saturating_add(1)).await
     }
@@ -76,7 +81,7 @@ impl Bus {
     }
 
     /// Removes a letter, then its copies. Copies left by a crash in between expire.
-    pub async fn close_letter(&self, message: &Stored) -> Result<(), NatsError> {
+    pub async fn close_letter(&self, message: &StoredMessage) -> Result<(), NatsError> {
         self.remove(&self.names().dead_stream(), message.sequence).await?;
         let letter = message.letter().unwrap_or_default();
         for name in [&letter.event_object, &letter.content_object].into_iter().filter(|name| !name.is_empty()) {

@@ -119,7 +119,7 @@ impl Bus {
         for _ in 0..3 {
             let (known, version) = self.read(Key::Epoch).await?;
             let epoch = Epoch::of(known, stream.created.into(), oldest);
-            if known == Some(epoch) || self.write(Key::Epoch, &epoch, version).await?.is_some() {
+            if known == Some(epoch) || self.write(Key::Epoch, &epoch, &version).await?.is_some() {
                 return Ok(epoch.epoch);
             }
         }
@@ -144,7 +144,7 @@ impl Bus {
                 }
                 _ => 0,
             };
-            if self.write(key, &Checkpoint { epoch, finished }, version).await?.is_some() {
+            if self.write(key, &Checkpoint { epoch, finished }, &version).await?.is_some() {
                 return Ok(finished);
             }
         }
@@ -154,7 +154,7 @@ impl Bus {
     pub async fn checkpoint(&self, cluster: &str, reached: Checkpoint) -> Result<(), NatsError> {
         let (known, version) = self.read::<Checkpoint>(Key::Checkpoint(cluster)).await?;
         if known < Some(reached) {
-            self.write(Key::Checkpoint(cluster), &reached, version).await?;
+            self.write(Key::Checkpoint(cluster), &reached, &version).await?;
         }
         Ok(())
     }

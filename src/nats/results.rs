@@ -4,7 +4,7 @@ use super::{
     NatsError,
     bus::{Ack, Bus, headers},
     cursor::{Scan, Start},
-    streams::{RANK, Stored},
+    streams::{RANK, StoredMessage},
 };
 use crate::{
     domain::{order::Rank, record::Event, target::Target},
@@ -17,7 +17,7 @@ use crate::{
 /// With the rank, it lets results be sorted out by their headers alone.
 const OUTCOME: &str = "Decocast-Outcome";
 
-impl Stored {
+impl StoredMessage {
     pub fn outcome(&self) -> Outcome {
         Outcome::from_str_name(self.header(OUTCOME)).unwrap_or_default()
     }

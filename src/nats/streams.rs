@@ -19,7 +19,7 @@ pub(super) const RANK: &str = "Decocast-Rank";
 
 /// A message that a stream holds.
 #[derive(Clone, Debug)]
-pub struct Stored {
+pub struct StoredMessage {
     pub subject: String,
     pub sequence: u64,
     pub time: Millis,
@@ -52,7 +52,7 @@ pub struct StreamState {
     subjects: BTreeMap<String, u64>,
 }
 
-impl Stored {
+impl StoredMessage {
     pub fn header(&self, name: &str) -> &str {
         super::bus::header(&self.headers, name)
     }
@@ -94,21 +94,26 @@ impl Bus {
         Ok(info.state.subjects)
     }
 
-    pub async fn message(&self, stream: &str, sequence: u64) -> Result<Option<Stored>, NatsError> {
+    pub async fn message(&self, stream: &str, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
         if sequence == 0 { Ok(None) } else { self.get(stream, json!({ "seq": sequence })).await }
     }
 
-    pub async fn last_on(&self, stream: &str, subject: &str) -> Result<Option<Stored>, NatsError> {
+    pub async fn last_on(&self, stream: &str, subject: &str) -> Result<Option<StoredMessage>, NatsError> {
         self.get(stream, json!({ "last_by_subj": subject })).await
     }
 
     /// The first message from `sequence` on that matches `filter`.
-    pub async fn first_on(&self, stream: &str, filter: &str, sequence: u64) -> Result<Option<Stored>, NatsError> {
+    pub async fn first_on(
+        &self,
+        stream: &str,
+        filter: &str,
+        sequence: u64,
+    ) -> Result<Option<StoredMessage>, NatsError> {
         self.get(stream, json!({ "seq": sequence, "next_by_subj": filter })).await
     }
 
     /// Asks the stream's leader. A direct get could be answered by a replica that is behind.
-    async fn get(&self, stream: &str, which: Value) -> Result<Option<Stored>, NatsError> {
+    async fn get(&self, stream: &str, which: Value) -> Result<Option<StoredMessage>, NatsError> {
         #[derive(Deserialize)]
         struct Got {
             message: RawMessage,
@@ -119,7 +124,7 @@ impl Bus {
         let headers = RawMessage { headers: raw.headers.take(), payload: String::new(), subject: String::new(), ..raw };
         let headers = StreamMessage::try_from(headers).map(|message| message.headers);
         let message = StreamMessage::try_from(raw).map_err(|_| NatsError::Malformed(stream.into()))?;
-        Ok(Some(Stored {
+        Ok(Some(StoredMessage {
             subject: message.subject.to_string(),
             sequence: message.sequence,
             time: Millis((message.time.unix_timestamp_nanos() / 1_000_000) as i64),

@@ -1,12 +1,13 @@
 //! What releases have stored, in `tests/fixtures`. Add files for a new format, and never change the old ones.
 
+use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     event::{Publish, Source},
     proto::{DeadLetter, ReplayRequest, ResultEvent},
-    stored,
+    stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
     admission::PendingEvent,
@@ -46,10 +47,27 @@ fn message<M: prost::Message + Serialize + DeserializeOwned + Default + PartialE
     }
 }
 
-fn record<T: Serialize + DeserializeOwned>(name: &str) {
-    let bytes = read(&format!("{name}.json"));
-    let opened = serde_json::to_value(stored::open::<T>(&bytes).unwrap()).unwrap();
-    assert!(keeps(&opened, &serde_json::from_slice::<Value>(&bytes).unwrap()["value"]), "{name}");
+fn rewritten<T: Stored>(bytes: impl Into<Bytes>, change: impl FnOnce(&mut T)) -> Value {
+    let mut decoded = stored::decode::<T>(&bytes.into()).unwrap();
+    change(&mut decoded.value);
+    serde_json::from_slice(&stored::encode(&decoded.value, decoded.original.as_ref())).unwrap()
+}
+
+/// Encodes without the original bytes, so that every field has to pass through the domain's type.
+fn record<T: Stored>(name: &str) {
+    let bytes = Bytes::from(read(&format!("{name}.json")));
+    let encoded = stored::encode(&stored::decode::<T>(&bytes).unwrap().value, None);
+    assert!(keeps(&serde_json::from_slice(&encoded).unwrap(), &serde_json::from_slice(&bytes).unwrap()), "{name}");
+}
+
+/// The fixture of a record, with a value put at each of these JSON pointers.
+fn edited_record(name: &str, edits: &[(&str, Value)]) -> Bytes {
+    let mut record: Value = serde_json::from_slice(&read(name)).unwrap();
+    for (pointer, value) in edits {
+        let (parent, field) = pointer.rsplit_once('/').unwrap();
+        record.pointer_mut(parent).unwrap()[field] = value.clone();
+    }
+    record.to_string().into()
 }
 
 #[test]
@@ -76,5 +94,34 @@ fn stored_records_open_whole() {
 
 #[test]
 fn a_record_from_a_later_release_is_refused_and_not_misread() {
-    assert!(matches!(stored::open::<Record>(br#"{"version":2,"value":{}}"#), Err(stored::Unreadable::Later(2))));
+    let decode = |bytes: Bytes| stored::decode::<Record>(&bytes).map(drop);
+    assert!(matches!(decode(r#"{"version":2,"value":{}}"#.into()), Err(Unreadable::LaterVersion(2))));
+    for (pointer, word) in [
+        ("/value/head/stage", json!("Later")),
+        ("/value/head/stage", json!({ "Later": { "pod": "a" } })),
+        ("/value/head/stage/Condemned/reason", json!("Later")),
+        ("/value/head/stage/Condemned/pods/0/cause", json!("Later")),
+        (&format!("{POD}/last/cause"), json!("Later")),
+    ] {
+        let decoded = decode(edited_record("record-condemned.json", &[(pointer, word)]));
+        assert!(matches!(decoded, Err(Unreadable::LaterWord(_))), "{pointer}");
+    }
+    assert!(matches!(decode(r#"{"version":1,"value":{"head":7}}"#.into()), Err(Unreadable::Damaged(_))));
+}
+
+const POD: &str = "/value/lanes/b6645c08-1dfa-42d0-9369-d5488e2edb60";
+
+#[test]
+fn a_later_releases_fields_stay_through_a_rewrite_with_what_they_describe() {
+    let pointers = ["/value/later", "/value/head/later", "/value/head/event/later", &format!("{POD}/later")];
+    let bytes = edited_record("record.json", &pointers.map(|pointer| (pointer, json!([u64::MAX]))));
+    let kept = |change: fn(&mut Record)| {
+        let record = rewritten(bytes.clone(), change);
+        pointers.map(|pointer| record.pointer(pointer) == Some(&json!([u64::MAX])))
+    };
+
+    assert_eq!(kept(|record| record.head.as_mut().unwrap().times_blocked = 9), [true; 4]);
+    assert_eq!(kept(|record| record.head.as_mut().unwrap().event.rank.replay = 1), [true, false, false, true]);
+    assert_eq!(kept(|record| record.progress.clear()), [true, true, true, false]);
+    assert_eq!(rewritten(bytes, |record: &mut Record| record.due_at = None)["value"]["due_at"], Value::Null);
 }

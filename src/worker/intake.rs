@@ -99,7 +99,7 @@ impl Worker {
         if delivery.repeated || event.rank.replay > 0 {
             (note, note_version) = self.bus.read::<PendingEvent>(Key::PendingEvent(self.cluster(), event.rank)).await?;
             if let Some(reply) = self.as_head(&site, event.rank).await? {
-                self.bus.erase(note_version).await?;
+                self.bus.erase(&note_version).await?;
                 return Ok(Some(reply));
             }
         }
@@ -250,7 +250,7 @@ impl Worker {
                 .instrument(span)
                 .await;
         }
-        self.bus.erase(candidate.note_version).await?;
+        self.bus.erase(&candidate.note_version).await?;
         Ok(None)
     }
 

@@ -163,14 +163,14 @@ impl Worker {
             |record: &Record| record.lease.is_none() && record.head.as_ref().is_none_or(|head| head.has_result());
         if record.as_ref().is_some_and(unused)
             && self.kube.decofile(target).await?.is_none()
-            && let Some(marker) = self.bus.mark_deleted(key, version).await?
+            && let Some(marker) = self.bus.mark_deleted(key, &version).await?
         {
             // Watches get a moment to see the marker.
             tokio::time::sleep(Duration::from_millis(20)).await;
-            self.bus.erase(marker).await?;
+            self.bus.erase(&marker).await?;
             self.board.forget(target, marker.sequence);
         } else if record.is_none() {
-            self.bus.erase(version).await?;
+            self.bus.erase(&version).await?;
             self.board.forget(target, if version.sequence == 0 { u64::MAX } else { version.sequence });
         }
         Ok(())

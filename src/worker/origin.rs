@@ -15,7 +15,7 @@ use crate::{
         bus::Bus,
         inbox::Delivery,
         objects::{Object, ObjectError},
-        streams::Stored,
+        streams::StoredMessage,
     },
     wire::{
         self,
@@ -55,7 +55,7 @@ pub enum Ask {
 }
 
 impl Origin {
-    fn of(message: &Stored) -> Self {
+    fn of(message: &StoredMessage) -> Self {
         let content_type = message.header("Content-Type").chars().take(256).collect();
         Self { subject: message.subject.clone(), content_type, payload: message.payload.clone(), copy: None }
     }
@@ -163,7 +163,7 @@ impl Worker {
     }
 
     /// The letter with this number, if it is this cluster's and about `target`.
-    pub(super) async fn own_letter(&self, target: &Target, number: u64) -> Result<Option<Stored>, NatsError> {
+    pub(super) async fn own_letter(&self, target: &Target, number: u64) -> Result<Option<StoredMessage>, NatsError> {
         Ok(self.bus.letter(number).await?.filter(|message| {
             let address = self.bus.names().address(&message.subject);
             address.cluster == self.cluster() && address.target == *target
@@ -194,7 +194,7 @@ impl Worker {
         }
         let message = self.bus.message(&self.bus.names().publish_stream(), event.rank.order.sequence).await?;
         // In a recreated stream, the sequence is another event's.
-        let same = |message: &Stored| {
+        let same = |message: &StoredMessage| {
             message.time == event.published_at && message.subject == self.bus.names().publish(target)
         };
         Ok(message.filter(same).as_ref().map(Origin::of))

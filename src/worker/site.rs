@@ -155,8 +155,11 @@ impl Worker {
                 let mut record = before.clone();
                 let outcome = change(&mut record);
                 let key = Key::Record(self.cluster(), &site.target);
-                let stored =
-                    if record == before { Some(version) } else { self.bus.write_record(key, &record, version).await? };
+                let stored = if record == before {
+                    Some(version.clone())
+                } else {
+                    self.bus.write_record(key, &record, &version).await?
+                };
                 if let Some(version) = stored {
                     self.board.observe(&site.target, version.sequence, Summary::of(&record));
                     *cache = Some((record, version));
@@ -175,7 +178,7 @@ impl Worker {
 
     async fn current(&self, site: &Site, cached: Option<(Record, Version)>) -> Result<(Record, Version), NatsError> {
         let watched = site.watched.load(Ordering::Relaxed);
-        if let Some(known) = cached.filter(|(_, version)| self.bus.still_means(*version) && version.sequence >= watched)
+        if let Some(known) = cached.filter(|(_, version)| self.bus.still_means(version) && version.sequence >= watched)
         {
             return Ok(known);
         }

@@ -28,7 +28,7 @@ impl Worker {
             let _ = self.write_condition(&site.target, event, &condition, Some(decofile), || true).await;
         }
         let Some(next_attempt_at) = verdict.next_attempt_at else { return self.end(candidate, verdict).await };
-        if candidate.note.verdict.as_ref().map(EventReport::fingerprint) != Some(verdict.fingerprint()) {
+        if candidate.note.report.as_ref().map(EventReport::fingerprint) != Some(verdict.fingerprint()) {
             self.progress(&site.target, event, &verdict).await?;
         }
         if !self.note_down(&mut candidate, &verdict).await? {
@@ -67,19 +67,19 @@ impl Worker {
             }
         }
         self.finish(&candidate.site.target, &candidate.event, &verdict, Some(candidate.origin)).await?;
-        self.bus.erase(candidate.note_version).await?;
+        self.bus.erase(&candidate.note_version).await?;
         Ok(None)
     }
 
     /// False if another worker wrote the note first.
     async fn note_down(&self, candidate: &mut Candidate, verdict: &EventReport) -> Result<bool, NatsError> {
         let Candidate { event, note, note_version, .. } = candidate;
-        (note.decofile_identity, note.revision, note.verdict) =
+        (note.decofile_identity, note.revision, note.report) =
             (event.decofile_identity.clone(), event.revision.clone(), Some(verdict.clone()));
         if note.traceparent.is_empty() {
             note.traceparent.clone_from(&event.traceparent);
         }
-        let written = self.bus.write(Key::PendingEvent(self.cluster(), event.rank), note, *note_version).await?;
+        let written = self.bus.write(Key::PendingEvent(self.cluster(), event.rank), note, note_version).await?;
         Ok(written.map(|version| *note_version = version).is_some())
     }
 }

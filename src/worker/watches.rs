@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use super::{Worker, census::Census, janitor::Chore, known::Change, parked::Cue};
 use crate::{
     k8s::watch::{PodKind, WatchEvent},
-    nats::{NatsError, streams::Stored},
+    nats::{NatsError, streams::StoredMessage},
 };
 
 pub async fn records(worker: Arc<Worker>) {
@@ -30,7 +30,7 @@ async fn follow_records(worker: &Worker) -> Result<Infallible, NatsError> {
     }
 }
 
-fn record_changed(worker: &Worker, message: &Stored) {
+fn record_changed(worker: &Worker, message: &StoredMessage) {
     let Some(change) = worker.bus.change(worker.cluster(), message) else { return };
     let target = &change.target;
     if let Some(site) = worker.sites.active(target) {

@@ -15,7 +15,7 @@ use crate::{
         NatsError,
         bus::Bus,
         cursor::{Scan, Start},
-        streams::Stored,
+        streams::StoredMessage,
     },
     wire::{names::token, proto::DeadLetter},
 };
@@ -123,7 +123,7 @@ impl Filter {
 }
 
 impl Letter {
-    fn read(bus: &Bus, message: &Stored, whole: bool) -> Self {
+    fn read(bus: &Bus, message: &StoredMessage, whole: bool) -> Self {
         let (number, address) = (message.sequence, bus.names().address(&message.subject));
         let body = message.letter().map_err(|error| error.to_string()).and_then(|mut body| {
             let result = body.result.as_mut().ok_or("it holds no result")?;

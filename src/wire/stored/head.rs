@@ -1,0 +1,162 @@
+//! A record's head: its event, and how far that has come.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde_json::Value;
+
+use super::{Unreadable, report::StoredReport};
+use crate::domain::{
+    decofile::DecofileIdentity,
+    order::Rank,
+    record::{AckAddress, Event, Head, Stage},
+    time::Millis,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredHead {
+    event: StoredEvent,
+    stage: StoredStage,
+    give_up_at: i64,
+    catch_up_until: i64,
+    reported: Option<u64>,
+    setbacks: u32,
+    paused_until: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredStage {
+    Open,
+    Condemned(Box<StoredReport>),
+    Finished,
+    Retired,
+    /// Any other stage is a later release's, and must not pass for damage.
+    #[serde(untagged)]
+    Later(Value),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredEvent {
+    rank: StoredRank,
+    id: String,
+    commit: String,
+    revision: String,
+    published_at: i64,
+    traceparent: String,
+    receipt: StoredAckAddress,
+    letter: Option<u64>,
+    met: StoredIdentity,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAckAddress {
+    subject: String,
+    consumer: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredIdentity {
+    uid: String,
+    generation: Option<i64>,
+}
+
+/// Written as `<epoch>.<sequence>.<replay>`.
+pub struct StoredRank(pub Rank);
+
+impl Serialize for StoredRank {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredRank {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl From<&Head> for StoredHead {
+    fn from(head: &Head) -> Self {
+        let stage = match &head.stage {
+            Stage::Open => StoredStage::Open,
+            Stage::DeadLetterPending(report) => StoredStage::Condemned(Box::new(report.as_ref().into())),
+            Stage::Finished => StoredStage::Finished,
+            Stage::Obsolete => StoredStage::Retired,
+        };
+        Self {
+            event: (&head.event).into(),
+            stage,
+            give_up_at: head.give_up_at.0,
+            catch_up_until: head.catch_up_until.0,
+            reported: head.reported,
+            setbacks: head.times_blocked,
+            paused_until: head.paused_until.map(|at| at.0),
+        }
+    }
+}
+
+impl TryFrom<StoredHead> for Head {
+    type Error = Unreadable;
+
+    fn try_from(stored: StoredHead) -> Result<Self, Unreadable> {
+        let stage = match stored.stage {
+            StoredStage::Open => Stage::Open,
+            StoredStage::Condemned(report) => Stage::DeadLetterPending(Box::new((*report).try_into()?)),
+            StoredStage::Finished => Stage::Finished,
+            StoredStage::Retired => Stage::Obsolete,
+            StoredStage::Later(_) => return Err(Unreadable::LaterWord("stage")),
+        };
+        Ok(Self {
+            event: stored.event.into(),
+            stage,
+            give_up_at: Millis(stored.give_up_at),
+            catch_up_until: Millis(stored.catch_up_until),
+            reported: stored.reported,
+            times_blocked: stored.setbacks,
+            paused_until: stored.paused_until.map(Millis),
+        })
+    }
+}
+
+impl From<&Event> for StoredEvent {
+    fn from(event: &Event) -> Self {
+        let AckAddress { subject, consumer } = &event.ack_address;
+        Self {
+            rank: StoredRank(event.rank),
+            id: event.id.clone(),
+            commit: event.commit.clone(),
+            revision: event.revision.clone(),
+            published_at: event.published_at.0,
+            traceparent: event.traceparent.clone(),
+            receipt: StoredAckAddress { subject: subject.clone(), consumer: consumer.0 },
+            letter: event.letter,
+            met: (&event.decofile_identity).into(),
+        }
+    }
+}
+
+impl From<StoredEvent> for Event {
+    fn from(stored: StoredEvent) -> Self {
+        Self {
+            rank: stored.rank.0,
+            id: stored.id,
+            commit: stored.commit,
+            revision: stored.revision,
+            published_at: Millis(stored.published_at),
+            traceparent: stored.traceparent,
+            ack_address: AckAddress { subject: stored.receipt.subject, consumer: Millis(stored.receipt.consumer) },
+            letter: stored.letter,
+            decofile_identity: stored.met.into(),
+        }
+    }
+}
+
+impl From<&DecofileIdentity> for StoredIdentity {
+    fn from(identity: &DecofileIdentity) -> Self {
+        Self { uid: identity.uid.clone(), generation: identity.generation }
+    }
+}
+
+impl From<StoredIdentity> for DecofileIdentity {
+    fn from(StoredIdentity { uid, generation }: StoredIdentity) -> Self {
+        Self { uid, generation }
+    }
+}

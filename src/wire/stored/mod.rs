@@ -1,0 +1,82 @@
+//! The formats of the values in the state bucket. They are types of their own, so that renaming or reshaping a domain
+//! type cannot change what is stored.
+//!
+//! Every value is `{"version": N, "value": …}`, and each kind of value counts its versions by itself. Workers of two
+//! releases share the bucket during an upgrade, so a format grows in one of these ways:
+//!
+//! | Change | Do | An earlier release |
+//! | --- | --- | --- |
+//! | a fact that it may ignore | add an optional field | keeps the field when it rewrites the value |
+//! | a new stage, reason or cause | add the word | refuses the values that hold that word |
+//! | anything that it would misread | raise the kind's version, for the values that need it | refuses those values |
+//!
+//! A refused value is left as it is, and its events wait for a newer worker. Only a damaged one is taken to be absent.
+
+mod cluster;
+mod head;
+mod pending;
+mod progress;
+mod record;
+mod report;
+mod unknown_fields;
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+/// A domain value that has a stored format.
+pub trait Stored: Sized {
+    /// The newest version that this release reads.
+    const VERSION: u32;
+    type Format: Serialize + DeserializeOwned;
+
+    fn to_format(&self) -> Self::Format;
+    fn from_format(format: Self::Format) -> Result<Self, Unreadable>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it has format version {0}, from a later release: upgrade this program")]
+    LaterVersion(u32),
+    #[error("it has a {0} from a later release: upgrade this program")]
+    LaterWord(&'static str),
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u32,
+    value: T,
+}
+
+/// A value as it was read.
+pub struct Decoded<T> {
+    pub value: T,
+    /// The bytes, if they hold more than this release understands. Pass them to [`encode`].
+    pub original: Option<Bytes>,
+}
+
+/// Encodes `value`, keeping the fields that a later release had written in the `original` which it replaces.
+pub fn encode<T: Stored>(value: &T, original: Option<&Bytes>) -> Bytes {
+    let envelope = Envelope { version: T::VERSION, value: value.to_format() };
+    let merged = original.and_then(|original| unknown_fields::carry_over(original, &envelope));
+    merged.map_or_else(|| super::json(&envelope), |merged| super::json(&merged))
+}
+
+pub fn decode<T: Stored>(bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
+    let Envelope { version, value } = serde_json::from_slice::<Envelope<&RawValue>>(bytes)?;
+    if version > T::VERSION {
+        return Err(Unreadable::LaterVersion(version));
+    }
+    let known = Envelope { version, value: serde_json::from_str::<T::Format>(value.get())? };
+    let original = (super::json(&known) != bytes).then(|| bytes.clone());
+    Ok(Decoded { value: T::from_format(known.value)?, original })
+}
+
+/// Reads one of a fixed set of words. `kind` names the set in the error.
+fn word<T: FromStr>(kind: &'static str, text: &str) -> Result<T, Unreadable> {
+    text.parse().map_err(|_| Unreadable::LaterWord(kind))
+}

@@ -1,0 +1,43 @@
+//! What is stored about an event that waits, under `note.<cluster>.<rank>`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Stored, Unreadable, head::StoredIdentity, report::StoredReport};
+use crate::domain::{admission::PendingEvent, time::Millis};
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredPendingEvent {
+    since: i64,
+    met: StoredIdentity,
+    revision: String,
+    traceparent: String,
+    setbacks: u32,
+    verdict: Option<StoredReport>,
+}
+
+impl Stored for PendingEvent {
+    const VERSION: u32 = 1;
+    type Format = StoredPendingEvent;
+
+    fn to_format(&self) -> StoredPendingEvent {
+        StoredPendingEvent {
+            since: self.since.0,
+            met: (&self.decofile_identity).into(),
+            revision: self.revision.clone(),
+            traceparent: self.traceparent.clone(),
+            setbacks: self.times_blocked,
+            verdict: self.report.as_ref().map(Into::into),
+        }
+    }
+
+    fn from_format(stored: StoredPendingEvent) -> Result<Self, Unreadable> {
+        Ok(Self {
+            since: Millis(stored.since),
+            decofile_identity: stored.met.into(),
+            revision: stored.revision,
+            traceparent: stored.traceparent,
+            times_blocked: stored.setbacks,
+            report: stored.verdict.map(TryInto::try_into).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! One pod's part of a record. Defaults are left out, because a record of thousands of pods must fit one message.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Unreadable, head::StoredRank, word};
+use crate::domain::{
+    answer::Answer,
+    progress::{Attempt, PodProgress, UnconfirmedSend},
+    time::Millis,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredProgress {
+    incarnation: u64,
+    last: Option<StoredAttempt>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    streak: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    doubt: Option<StoredUnconfirmed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAttempt {
+    rank: StoredRank,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
+    status: u16,
+    count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry_at: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    rounds: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredUnconfirmed {
+    revision: Option<String>,
+    resend_at: Option<i64>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl From<&PodProgress> for StoredProgress {
+    fn from(progress: &PodProgress) -> Self {
+        let attempt = |attempt: Attempt| StoredAttempt {
+            rank: StoredRank(attempt.rank),
+            cause: attempt.answer.cause.map(|cause| cause.to_string()),
+            status: attempt.answer.status,
+            count: attempt.count,
+            retry_at: attempt.retry_at.map(|at| at.0),
+            rounds: attempt.durable_retries,
+        };
+        Self {
+            incarnation: progress.container_start,
+            last: progress.last.map(attempt),
+            streak: progress.failures_in_a_row,
+            doubt: progress.unconfirmed.as_ref().map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<StoredProgress> for PodProgress {
+    type Error = Unreadable;
+
+    fn try_from(stored: StoredProgress) -> Result<Self, Unreadable> {
+        let attempt = |stored: StoredAttempt| -> Result<Attempt, Unreadable> {
+            let cause = stored.cause.map(|cause| word("cause", &cause)).transpose()?;
+            Ok(Attempt {
+                rank: stored.rank.0,
+                answer: Answer { cause, status: stored.status, retry_after: None, abandoned: false },
+                count: stored.count,
+                retry_at: stored.retry_at.map(Millis),
+                durable_retries: stored.rounds,
+            })
+        };
+        Ok(Self {
+            container_start: stored.incarnation,
+            last: stored.last.map(attempt).transpose()?,
+            failures_in_a_row: stored.streak,
+            unconfirmed: stored.doubt.map(Into::into),
+        })
+    }
+}
+
+impl From<&UnconfirmedSend> for StoredUnconfirmed {
+    fn from(send: &UnconfirmedSend) -> Self {
+        Self { revision: send.revision.clone(), resend_at: send.resend_at.map(|at| at.0) }
+    }
+}
+
+impl From<StoredUnconfirmed> for UnconfirmedSend {
+    fn from(stored: StoredUnconfirmed) -> Self {
+        Self { revision: stored.revision, resend_at: stored.resend_at.map(Millis) }
+    }
+}

@@ -1,0 +1,141 @@
+//! A target's record, under `target.<cluster>.<target>`, and its summary, in that message's header.
+//!
+//! The field names are those of version 1. The conversions show what each means in the domain.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Stored, Unreadable,
+    head::{StoredHead, StoredRank},
+    progress::{StoredProgress, StoredUnconfirmed},
+};
+use crate::domain::{lease::Lease, pod::SiteChecksum, record::Record, summary::Summary, time::Millis};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredRecord {
+    head: Option<StoredHead>,
+    lease: Option<StoredLease>,
+    sending: Option<StoredUnconfirmed>,
+    suspect: Option<StoredUnconfirmed>,
+    due_at: Option<i64>,
+    lanes: BTreeMap<String, StoredProgress>,
+    census: StoredChecksum,
+    notified: Option<bool>,
+    lettered_at: Option<i64>,
+}
+
+/// Each write makes it anew from the record, so a field that is added here must be one that can be missing.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredSummary {
+    rank: Option<StoredRank>,
+    open: bool,
+    lease: Option<StoredLease>,
+    due_at: Option<i64>,
+    catch_up_until: Option<i64>,
+    census: StoredChecksum,
+    notified: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLease {
+    id: u64,
+    beat: u64,
+    millis: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct StoredChecksum {
+    groups: Vec<String>,
+    sum: u64,
+}
+
+impl Stored for Record {
+    const VERSION: u32 = 1;
+    type Format = StoredRecord;
+
+    fn to_format(&self) -> StoredRecord {
+        StoredRecord {
+            head: self.head.as_ref().map(Into::into),
+            lease: self.lease.map(Into::into),
+            sending: self.sending.as_ref().map(Into::into),
+            suspect: self.abandoned.as_ref().map(Into::into),
+            due_at: self.due_at.map(|at| at.0),
+            lanes: self.progress.iter().map(|(uid, progress)| (uid.clone(), progress.into())).collect(),
+            census: (&self.pods).into(),
+            notified: self.notified,
+            lettered_at: self.letter_begun_at.map(|at| at.0),
+        }
+    }
+
+    fn from_format(stored: StoredRecord) -> Result<Self, Unreadable> {
+        let progress = stored.lanes.into_iter().map(|(uid, progress)| Ok((uid, progress.try_into()?)));
+        Ok(Self {
+            head: stored.head.map(TryInto::try_into).transpose()?,
+            lease: stored.lease.map(Into::into),
+            sending: stored.sending.map(Into::into),
+            abandoned: stored.suspect.map(Into::into),
+            due_at: stored.due_at.map(Millis),
+            progress: progress.collect::<Result<_, Unreadable>>()?,
+            pods: stored.census.into(),
+            notified: stored.notified,
+            letter_begun_at: stored.lettered_at.map(Millis),
+        })
+    }
+}
+
+impl Stored for Summary {
+    const VERSION: u32 = 1;
+    type Format = StoredSummary;
+
+    fn to_format(&self) -> StoredSummary {
+        StoredSummary {
+            rank: self.rank.map(StoredRank),
+            open: self.open,
+            lease: self.lease.map(Into::into),
+            due_at: self.due_at.map(|at| at.0),
+            catch_up_until: self.catch_up_until.map(|at| at.0),
+            census: (&self.pods).into(),
+            notified: self.notified,
+        }
+    }
+
+    fn from_format(stored: StoredSummary) -> Result<Self, Unreadable> {
+        Ok(Self {
+            rank: stored.rank.map(|rank| rank.0),
+            open: stored.open,
+            lease: stored.lease.map(Into::into),
+            due_at: stored.due_at.map(Millis),
+            catch_up_until: stored.catch_up_until.map(Millis),
+            pods: stored.census.into(),
+            notified: stored.notified,
+        })
+    }
+}
+
+impl From<Lease> for StoredLease {
+    fn from(Lease { id, renewals, millis }: Lease) -> Self {
+        Self { id, beat: renewals, millis }
+    }
+}
+
+impl From<StoredLease> for Lease {
+    fn from(StoredLease { id, beat, millis }: StoredLease) -> Self {
+        Self { id, renewals: beat, millis }
+    }
+}
+
+impl From<&SiteChecksum> for StoredChecksum {
+    fn from(checksum: &SiteChecksum) -> Self {
+        Self { groups: checksum.groups.clone(), sum: checksum.sum }
+    }
+}
+
+impl From<StoredChecksum> for SiteChecksum {
+    fn from(StoredChecksum { groups, sum }: StoredChecksum) -> Self {
+        Self { groups, sum }
+    }
+}

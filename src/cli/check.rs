@@ -14,7 +14,7 @@ use crate::{
     domain::{target::Target, time::duration},
     nats::{
         NatsError,
-        bus::{Bus, header},
+        connection::{Connection, header},
     },
     wire::{
         self,
@@ -36,7 +36,7 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
     let clusters = concerned(bus, &args.clusters).await?;
     let replies = try_join_all(clusters.iter().map(|cluster| ask(bus, cluster, &args))).await?;
     out.json(&replies);
@@ -60,7 +60,7 @@ pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
     Ok(worst)
 }
 
-async fn ask(bus: &Bus, cluster: &str, args: &Args) -> Result<CheckReply, NatsError> {
+async fn ask(bus: &Connection, cluster: &str, args: &Args) -> Result<CheckReply, NatsError> {
     let message =
         match bus.request(&bus.names().check(cluster, &args.target), HeaderMap::new(), "".into(), args.timeout).await {
             Ok(answer) => {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     domain::time::Millis,
-    nats::{NatsError, bus::Bus},
+    nats::{NatsError, connection::Connection},
     wire::proto::{Outcome, PodState, ResultEvent},
 };
 
@@ -47,7 +47,7 @@ impl Awaited {
     /// Returns when all have answered, or when `patience` has run out.
     pub async fn follow(
         &mut self,
-        bus: &Bus,
+        bus: &Connection,
         filter: &str,
         Since { mut after, stored }: Since,
         patience: Duration,

@@ -20,7 +20,7 @@ use crate::{
     k8s::{KubeError, KubeSettings},
     nats::{
         NatsError,
-        connect::{ConnectError, NatsSettings},
+        settings::{ConnectError, NatsSettings},
     },
     telemetry::logs::{LogSettings, Telemetry},
     webhook, worker,

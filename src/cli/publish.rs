@@ -17,9 +17,9 @@ use crate::{
     domain::{target::Target, time::duration},
     nats::{
         NatsError,
-        bus::{Ack, Bus, headers},
-        connect::NatsSettings,
+        connection::{Ack, Connection, headers},
         objects::ObjectError,
+        settings::NatsSettings,
     },
     telemetry::trace::Traced,
     wire::{
@@ -131,7 +131,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
 }
 
 /// The clusters asked for, or all. A name that no cluster has would never be answered.
-pub async fn concerned(bus: &Bus, asked: &[String]) -> Result<Vec<String>, Failure> {
+pub async fn concerned(bus: &Connection, asked: &[String]) -> Result<Vec<String>, Failure> {
     let mut known = bus.clusters().await?;
     if known.is_empty() {
         return Err("no cluster is listening: start a worker with `decocast run --cluster NAME`".to_owned().into());
@@ -143,7 +143,7 @@ pub async fn concerned(bus: &Bus, asked: &[String]) -> Result<Vec<String>, Failu
     Ok(known)
 }
 
-fn sending(bus: &Bus, args: &Args) -> Span {
+fn sending(bus: &Connection, args: &Args) -> Span {
     let span = tracing::info_span!(
         "send publish",
         otel.kind = "producer",
@@ -159,7 +159,7 @@ fn sending(bus: &Bus, args: &Args) -> Span {
     span
 }
 
-async fn send(bus: &Bus, args: &Args, content: Option<String>, span: &Span) -> Result<Ack, Failure> {
+async fn send(bus: &Connection, args: &Args, content: Option<String>, span: &Span) -> Result<Ack, Failure> {
     let (id, commit) = (args.id.clone().unwrap_or_default(), args.commit.clone().unwrap_or_default());
     let once = if id.is_empty() { String::new() } else { format!("{}:{id}", args.target.tokens()) };
     let headers =
@@ -182,7 +182,7 @@ async fn send(bus: &Bus, args: &Args, content: Option<String>, span: &Span) -> R
     })
 }
 
-async fn upload(bus: &Bus, target: &Target, mut content: Bytes) -> Result<String, NatsError> {
+async fn upload(bus: &Connection, target: &Target, mut content: Bytes) -> Result<String, NatsError> {
     let name = format!("{}/{:032x}", target.namespace(), fastrand::u128(..));
     let bar = output::progress(content.len() as u64, "uploading [{bar:30}] {bytes} of {total_bytes}");
     let mut upload = bus.upload(&bus.names().content_bucket(), &name);
@@ -197,7 +197,7 @@ async fn upload(bus: &Bus, target: &Target, mut content: Bytes) -> Result<String
 }
 
 /// The content of an earlier publish. It is uploaded anew, so that it lasts as long as the new event.
-async fn earlier(bus: &Bus, args: &Args, sequence: u64) -> Result<String, Failure> {
+async fn earlier(bus: &Connection, args: &Args, sequence: u64) -> Result<String, Failure> {
     let refuse =
         |why: String| Failure(format!("sequence {sequence} {why}. See `decocast status {} --history`", args.target));
     let message = bus.message(&bus.names().publish_stream(), sequence).await?;

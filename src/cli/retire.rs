@@ -12,7 +12,7 @@ use crate::{
     domain::{target::Target, text::count},
     nats::{
         NatsError,
-        bus::{Bus, DEADLINE},
+        connection::{Connection, DEADLINE},
     },
     wire::names::token,
 };
@@ -27,7 +27,7 @@ pub struct Args {
     yes: bool,
 }
 
-pub async fn run(Args { cluster, yes }: Args, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(Args { cluster, yes }: Args, bus: &Connection, out: &Output) -> Outcome {
     concerned(bus, std::slice::from_ref(&cluster)).await?;
     // Any running worker answers a check, and would create the consumer again.
     match bus.request(&bus.names().check(&cluster, &Target::lossy("")), HeaderMap::new(), "".into(), DEADLINE).await {

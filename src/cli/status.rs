@@ -13,7 +13,7 @@ use crate::{
     domain::{admission::PendingEvent, order::Rank, record::Record, target::Target, time::Millis},
     nats::{
         NatsError,
-        bus::Bus,
+        connection::Connection,
         cursor::{Scan, Start},
         state::Key,
     },
@@ -47,7 +47,7 @@ struct Subject {
     delivered: Option<Rank>,
 }
 
-pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
     let subjects = index(bus, &args).await?;
     let wanted =
         subjects.values().flat_map(|subject| subject.runs.values().map(|(_, sequence)| (*sequence, subject.delivered)));
@@ -92,7 +92,7 @@ pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
     Ok(status)
 }
 
-async fn index(bus: &Bus, args: &Args) -> Result<BTreeMap<String, Subject>, NatsError> {
+async fn index(bus: &Connection, args: &Args) -> Result<BTreeMap<String, Subject>, NatsError> {
     let filter =
         args.target.as_ref().map_or_else(|| bus.names().subject("result.>"), |target| bus.names().result("*", target));
     let mut cursor = Scan::new(bus.names().result_stream(), filter, Start::First).headers_only().open(bus).await?;
@@ -117,7 +117,7 @@ fn unreadable(sequence: u64, cause: &str) {
     output::note(&format!("Result {sequence} cannot be read: {cause}."));
 }
 
-async fn row(bus: &Bus, sequence: u64, delivered: Option<Rank>) -> Result<Option<Row>, NatsError> {
+async fn row(bus: &Connection, sequence: u64, delivered: Option<Rank>) -> Result<Option<Row>, NatsError> {
     let Some(message) = bus.message(&bus.names().result_stream(), sequence).await? else { return Ok(None) };
     let Ok(mut result) = message.result().inspect_err(|error| unreadable(sequence, &error.to_string())) else {
         return Ok(None);
@@ -129,7 +129,7 @@ async fn row(bus: &Bus, sequence: u64, delivered: Option<Rank>) -> Result<Option
 }
 
 /// Progress is published only when something changes, so its time may be long past. The workers' state is current.
-async fn next_attempt(bus: &Bus, result: &ResultEvent) -> Option<Millis> {
+async fn next_attempt(bus: &Connection, result: &ResultEvent) -> Option<Millis> {
     let cluster = crate::wire::names::token(&result.cluster).ok()?;
     if let Some(note) = bus.read::<PendingEvent>(Key::PendingEvent(&cluster, result.rank())).await.ok()?.0 {
         return note.report?.next_attempt_at;

@@ -5,18 +5,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{NatsError, bus::Bus, state::Key};
+use super::{NatsError, connection::Connection, state::Key};
 use crate::domain::time::Millis;
 
 pub struct Clock(Mutex<(Millis, Instant)>);
 
 impl Clock {
-    pub async fn new(bus: &Bus, cluster: &str) -> Result<Self, NatsError> {
+    pub async fn new(bus: &Connection, cluster: &str) -> Result<Self, NatsError> {
         Ok(Self(Mutex::new(reading(bus, cluster).await?)))
     }
 
     /// Readings differ by their round trips, so only real drift moves the clock.
-    pub async fn adjust(&self, bus: &Bus, cluster: &str) -> Result<(), NatsError> {
+    pub async fn adjust(&self, bus: &Connection, cluster: &str) -> Result<(), NatsError> {
         let (time, at) = reading(bus, cluster).await?;
         if (time + at.elapsed()).0.abs_diff(self.now().0) > 100 {
             *self.0.lock() = (time, at);
@@ -35,7 +35,7 @@ impl Clock {
 }
 
 /// Not every server version tells its time, but each stamps what it stores.
-async fn reading(bus: &Bus, cluster: &str) -> Result<(Millis, Instant), NatsError> {
+async fn reading(bus: &Connection, cluster: &str) -> Result<(Millis, Instant), NatsError> {
     let subject = Key::Clock(cluster).subject(bus);
     bus.store(&subject, Default::default(), "{}".into()).await?;
     let at = Instant::now();

@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::{
     NatsError,
-    bus::{Bus, DEADLINE},
-    streams::StoredMessage,
+    connection::{Connection, DEADLINE},
+    stream::StoredMessage,
 };
 use crate::domain::time::Millis;
 
@@ -37,7 +37,7 @@ pub struct Scan {
 }
 
 pub struct Cursor {
-    bus: Bus,
+    bus: Connection,
     /// `<stream>.<consumer>`
     consumer: String,
     inbox: String,
@@ -58,7 +58,7 @@ impl Scan {
         Self { headers_only: true, batch: 1024, ..self }
     }
 
-    pub async fn open(self, bus: &Bus) -> Result<Cursor, NatsError> {
+    pub async fn open(self, bus: &Connection) -> Result<Cursor, NatsError> {
         #[derive(Deserialize)]
         struct Created {
             num_pending: u64,

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{NatsError, bus::Bus, membership::Membership, streams::StoredMessage};
+use super::{NatsError, clusters::Membership, connection::Connection, stream::StoredMessage};
 use crate::domain::record::AckAddress;
 
 const WAIT: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ pub enum Reply {
 
 /// The deliveries of one consumer. It fails when that consumer is gone, since the epoch may have changed too.
 pub struct Inbox {
-    bus: Bus,
+    bus: Connection,
     cluster: String,
     membership: Membership,
     inbox: String,
@@ -49,7 +49,12 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub async fn open(bus: &Bus, cluster: &str, membership: Membership, connections: u64) -> Result<Self, NatsError> {
+    pub async fn open(
+        bus: &Connection,
+        cluster: &str,
+        membership: Membership,
+        connections: u64,
+    ) -> Result<Self, NatsError> {
         let (inbox, subscriber) = bus.mailbox().await?;
         let (bus, cluster, heard) = (bus.clone(), cluster.into(), Instant::now());
         Ok(Self {
@@ -129,7 +134,7 @@ impl Inbox {
     }
 }
 
-impl Bus {
+impl Connection {
     /// Events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
     ///
     /// One is likely just after the sequence `last` received, and in the end it is the oldest that is unfinished.

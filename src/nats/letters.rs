@@ -2,9 +2,9 @@
 
 use super::{
     NatsError,
-    bus::{Ack, Bus, headers},
+    connection::{Ack, Connection, headers},
     cursor::{Scan, Start},
-    streams::{RANK, StoredMessage},
+    stream::{RANK, StoredMessage},
 };
 use crate::{
     domain::{order::Rank, reason::Reason, target::Target},
@@ -32,7 +32,7 @@ pub fn copy_name(cluster: &str, rank: Rank, part: &str) -> String {
     format!("{cluster}/{rank}/{part}")
 }
 
-impl Bus {
+impl Connection {
     pub async fn store_letter(
         &self,
         target: &Target,

@@ -1,16 +1,16 @@
 //! NATS JetStream: the streams, the state bucket and the objects. Every call has a deadline.
 
-pub mod bus;
 pub mod clock;
-pub mod connect;
+pub mod clusters;
+pub mod connection;
 pub mod cursor;
 pub mod inbox;
 pub mod letters;
-pub mod membership;
 pub mod objects;
 pub mod results;
+pub mod settings;
 pub mod state;
-pub mod streams;
+pub mod stream;
 pub mod topology;
 
 use async_nats::jetstream::ErrorCode;

@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     NatsError,
-    bus::{Ack, Bus, headers},
+    connection::{Ack, Connection, headers},
     cursor::{Cursor, Scan, Start},
 };
 use crate::wire;
@@ -57,7 +57,7 @@ pub struct Download {
 }
 
 pub struct Upload {
-    bus: Bus,
+    bus: Connection,
     object: Object,
     hash: Context,
     unconfirmed: FuturesOrdered<BoxFuture<'static, Result<Ack, NatsError>>>,
@@ -77,7 +77,7 @@ fn stream(bucket: &str) -> String {
     format!("OBJ_{bucket}")
 }
 
-impl Bus {
+impl Connection {
     pub async fn object(&self, bucket: &str, name: &str) -> Result<Object, ObjectError> {
         let subject = meta_subject(bucket, name);
         let mut meta = self.last_on(&stream(bucket), &subject).await?;

@@ -2,9 +2,9 @@
 
 use super::{
     NatsError,
-    bus::{Ack, Bus, headers},
+    connection::{Ack, Connection, headers},
     cursor::{Scan, Start},
-    streams::{RANK, StoredMessage},
+    stream::{RANK, StoredMessage},
 };
 use crate::{
     domain::{order::Rank, record::Event, target::Target},
@@ -31,7 +31,7 @@ fn final_id(cluster: &str, rank: Rank) -> String {
     format!("final:{cluster}:{rank}")
 }
 
-impl Bus {
+impl Connection {
     pub async fn has_final_result(&self, cluster: &str, target: &Target, event: &Event) -> Result<bool, NatsError> {
         let (stream, subject) = (self.names().result_stream(), self.names().result(cluster, target));
         if self.last_on(&stream, &subject).await?.is_none_or(|last| last.time < event.published_at) {

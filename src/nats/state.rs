@@ -5,9 +5,9 @@ use bytes::Bytes;
 
 use super::{
     NatsError, absent_on,
-    bus::{Bus, headers},
+    connection::{Connection, headers},
     cursor::{Scan, Start},
-    streams::StoredMessage,
+    stream::StoredMessage,
 };
 use crate::{
     domain::{order::Rank, record::Record, summary::Summary, target::Target},
@@ -46,7 +46,7 @@ pub struct Change {
 }
 
 impl Key<'_> {
-    pub(super) fn subject(self, bus: &Bus) -> String {
+    pub(super) fn subject(self, bus: &Connection) -> String {
         bus.state_subject(&match self {
             Self::Epoch => "epoch".into(),
             Self::Clock(cluster) => format!("clock.{cluster}"),
@@ -57,7 +57,7 @@ impl Key<'_> {
     }
 }
 
-impl Bus {
+impl Connection {
     pub fn state_stream(&self) -> String {
         format!("KV_{}", self.names().state_bucket())
     }

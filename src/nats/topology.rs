@@ -4,11 +4,11 @@ use async_nats::jetstream::ErrorCode;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{NatsError, absent_on, bus::Bus};
+use super::{NatsError, absent_on, connection::Connection};
 
 const DAY: u64 = 86_400 * 1_000_000_000;
 
-impl Bus {
+impl Connection {
     /// The server's version, if it is one on whose replicated streams two rival compare-and-swaps can both succeed.
     pub fn unsafe_to_replicate(&self) -> Option<String> {
         let version = self.client().server_info().version;

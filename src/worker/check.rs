@@ -15,7 +15,7 @@ use crate::{
         target::Target,
     },
     k8s::KubeError,
-    nats::bus::headers,
+    nats::connection::headers,
     reload::Inspection,
     wire::proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
 };

@@ -15,7 +15,7 @@ use crate::{
         target::Target,
         text::printable,
     },
-    nats::{NatsError, bus::Ack, inbox::Reply, letters::copy_name, objects::ObjectError},
+    nats::{NatsError, connection::Ack, inbox::Reply, letters::copy_name, objects::ObjectError},
     telemetry::{log_event, trace::Traced},
     wire::{
         event::Source,

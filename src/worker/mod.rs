@@ -38,7 +38,7 @@ pub use self::{run::run, settings::Settings};
 use crate::{
     domain::policy::Policy,
     k8s::Kube,
-    nats::{bus::Bus, clock::Clock, membership::Membership},
+    nats::{clock::Clock, clusters::Membership, connection::Connection},
     reload::Reloader,
     telemetry::metrics::Metrics,
 };
@@ -47,7 +47,7 @@ use crate::{
 struct Worker {
     settings: Settings,
     policy: Policy,
-    bus: Bus,
+    bus: Connection,
     clock: Arc<Clock>,
     kube: Kube,
     reloader: Reloader,

@@ -12,10 +12,10 @@ use crate::{
     },
     nats::{
         NatsError,
-        bus::Bus,
+        connection::Connection,
         inbox::Delivery,
         objects::{Object, ObjectError},
-        streams::StoredMessage,
+        stream::StoredMessage,
     },
     wire::{
         self,
@@ -69,7 +69,7 @@ impl Origin {
         Publish { source: target.and(publish.source), ..publish }
     }
 
-    pub async fn object(&self, bus: &Bus, name: &str) -> Result<Object, ObjectError> {
+    pub async fn object(&self, bus: &Connection, name: &str) -> Result<Object, ObjectError> {
         match &self.copy {
             Some(copy) => bus.object(&bus.names().letters_bucket(), copy).await,
             None => bus.object(&bus.names().content_bucket(), name).await,

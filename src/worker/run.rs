@@ -15,9 +15,9 @@ use crate::{
     k8s::{self, KubeSettings, watch::PodKind},
     nats::{
         NatsError,
-        bus::Bus,
         clock::Clock,
-        connect::{ConnectError, NatsSettings},
+        connection::Connection,
+        settings::{ConnectError, NatsSettings},
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -115,7 +115,7 @@ async fn drain(worker: &Worker, signals: &mut Signals) {
 }
 
 /// Waits for NATS for as long as it takes: a worker that exits would only be started again.
-async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Bus, Clock), String> {
+async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), String> {
     let bus = loop {
         match nats.connect().await {
             Ok(bus) => break bus,

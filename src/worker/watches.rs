@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use super::{Worker, census::Census, janitor::Chore, known::Change, parked::Cue};
 use crate::{
     k8s::watch::{PodKind, WatchEvent},
-    nats::{NatsError, streams::StoredMessage},
+    nats::{NatsError, stream::StoredMessage},
 };
 
 pub async fn records(worker: Arc<Worker>) {

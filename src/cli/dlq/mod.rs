@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     domain::text::count,
-    nats::{NatsError, bus::Bus},
+    nats::{NatsError, connection::Connection},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -47,7 +47,7 @@ pub struct Bulk {
     yes: bool,
 }
 
-pub async fn run(command: Command, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(command: Command, bus: &Connection, out: &Output) -> Outcome {
     match command {
         Command::List(filter) => {
             let selection = filter.select(bus, false).await?;
@@ -80,7 +80,7 @@ fn list(out: &Output, letters: &[Letter]) {
 
 impl Bulk {
     /// The letters, and whether to go on and `verb` them.
-    async fn agree(&self, verb: &str, bus: &Bus, out: &Output) -> Result<(Selection, bool), super::Failure> {
+    async fn agree(&self, verb: &str, bus: &Connection, out: &Output) -> Result<(Selection, bool), super::Failure> {
         let selection = self.filter.deliberate()?.select(bus, false).await?;
         let letters = count(selection.letters.len(), "dead letter");
         if self.dry_run || selection.letters.is_empty() {
@@ -95,7 +95,7 @@ impl Bulk {
     }
 }
 
-async fn discard(bulk: Bulk, bus: &Bus, out: &Output) -> Outcome {
+async fn discard(bulk: Bulk, bus: &Connection, out: &Output) -> Outcome {
     let (Selection { letters, status }, agreed) = bulk.agree("Discard", bus, out).await?;
     if !agreed {
         return Ok(status);

@@ -17,7 +17,7 @@ use crate::{
         output::{self, Output},
     },
     domain::{order::Rank, text::count, time::duration},
-    nats::bus::{Bus, headers},
+    nats::connection::{Connection, headers},
     wire::{
         Encoding,
         proto::{self, ReplayRequest, ResultEvent},
@@ -41,7 +41,7 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
     let before = bus.stream_info(&bus.names().result_stream()).await?.state.last_seq;
     let (Selection { letters, mut status }, agreed) = args.bulk.agree("Replay", bus, out).await?;
     if !agreed {
@@ -85,7 +85,7 @@ pub async fn run(args: Args, bus: &Bus, out: &Output) -> Outcome {
     Ok(status.max(awaited.status()))
 }
 
-async fn ask(bus: &Bus, replays: &[(&Letter, Rank)], patience: Duration) -> Result<(), Failure> {
+async fn ask(bus: &Connection, replays: &[(&Letter, Rank)], patience: Duration) -> Result<(), Failure> {
     let bar = output::progress(replays.len() as u64, "replaying [{bar:30}] {pos} of {len}");
     for (index, batch) in replays.chunks(WINDOW).enumerate() {
         let clusters: std::collections::BTreeSet<&str> =
@@ -117,7 +117,13 @@ async fn ask(bus: &Bus, replays: &[(&Letter, Rank)], patience: Duration) -> Resu
     Ok(())
 }
 
-async fn wait(bus: &Bus, out: &Output, awaited: &mut Awaited, before: u64, patience: Duration) -> Result<(), Failure> {
+async fn wait(
+    bus: &Connection,
+    out: &Output,
+    awaited: &mut Awaited,
+    before: u64,
+    patience: Duration,
+) -> Result<(), Failure> {
     let total = awaited.unanswered.len();
     let bar = output::progress(total as u64, "waiting [{bar:30}] {pos} of {len}");
     let each = |result: &ResultEvent| {
@@ -153,7 +159,7 @@ async fn wait(bus: &Bus, out: &Output, awaited: &mut Awaited, before: u64, patie
 }
 
 /// A letter closes just after its replay's result. Waiting for that keeps the next `dlq list` true.
-async fn closed(bus: &Bus, replays: &[(&Letter, Rank)], awaited: &Awaited) -> Result<(), Failure> {
+async fn closed(bus: &Connection, replays: &[(&Letter, Rank)], awaited: &Awaited) -> Result<(), Failure> {
     let deadline = Instant::now() + Duration::from_secs(2);
     for (letter, _) in replays.iter().rev().take(WINDOW * 8).filter(|_| awaited.unanswered.is_empty()) {
         while Instant::now() < deadline && bus.letter(letter.number).await?.is_some() {

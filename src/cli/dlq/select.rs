@@ -13,9 +13,9 @@ use crate::{
     },
     nats::{
         NatsError,
-        bus::Bus,
+        connection::Connection,
         cursor::{Scan, Start},
-        streams::StoredMessage,
+        stream::StoredMessage,
     },
     wire::{names::token, proto::DeadLetter},
 };
@@ -95,7 +95,7 @@ impl Filter {
     }
 
     /// Oldest first. It goes on past a letter that cannot be read, and says so.
-    pub async fn select(&self, bus: &Bus, whole: bool) -> Result<Selection, NatsError> {
+    pub async fn select(&self, bus: &Connection, whole: bool) -> Result<Selection, NatsError> {
         let mut selection = Selection { letters: Vec::new(), status: Status::Fine };
         for number in self.numbers.iter().copied().collect::<std::collections::BTreeSet<u64>>() {
             match bus.letter(number).await? {
@@ -123,7 +123,7 @@ impl Filter {
 }
 
 impl Letter {
-    fn read(bus: &Bus, message: &StoredMessage, whole: bool) -> Self {
+    fn read(bus: &Connection, message: &StoredMessage, whole: bool) -> Self {
         let (number, address) = (message.sequence, bus.names().address(&message.subject));
         let body = message.letter().map_err(|error| error.to_string()).and_then(|mut body| {
             let result = body.result.as_mut().ok_or("it holds no result")?;

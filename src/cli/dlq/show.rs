@@ -7,10 +7,10 @@ use crate::{
         output::{self, Output},
     },
     domain::reason::Reason,
-    nats::bus::Bus,
+    nats::connection::Connection,
 };
 
-pub async fn run(filter: &Filter, bus: &Bus, out: &Output) -> Outcome {
+pub async fn run(filter: &Filter, bus: &Connection, out: &Output) -> Outcome {
     let selection = filter.select(bus, true).await?;
     match selection.letters.as_slice() {
         [one] if filter.is_one_number() => out.json(one),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{NatsError, absent_on, bus::Bus};
+use super::{NatsError, absent_on, connection::Connection};
 use crate::domain::{order::Rank, time::Millis};
 
 /// On results and dead letters.
@@ -54,7 +54,7 @@ pub struct StreamState {
 
 impl StoredMessage {
     pub fn header(&self, name: &str) -> &str {
-        super::bus::header(&self.headers, name)
+        super::connection::header(&self.headers, name)
     }
 
     pub fn rank(&self) -> Option<Rank> {
@@ -83,7 +83,7 @@ impl StoredMessage {
     }
 }
 
-impl Bus {
+impl Connection {
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, NatsError> {
         self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await
     }

@@ -23,7 +23,7 @@ use crate::wire::{self, names::Names};
 pub const DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Bus(Arc<Shared>);
+pub struct Connection(Arc<Shared>);
 
 struct Shared {
     client: Client,
@@ -55,7 +55,7 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     found.and_then(|(_, values)| values.first()).map_or("", HeaderValue::as_str)
 }
 
-impl Bus {
+impl Connection {
     pub(super) fn new(client: Client, names: Names, refusals: broadcast::Sender<String>) -> Self {
         Self(Arc::new(Shared { client, names, refusals, missed_a_stream: false.into(), round_trips: 0.into() }))
     }

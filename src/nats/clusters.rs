@@ -6,7 +6,7 @@ use async_nats::jetstream::ErrorCode;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{NatsError, absent_on, bus::Bus, state::Key, streams::StreamInfo};
+use super::{NatsError, absent_on, connection::Connection, state::Key, stream::StreamInfo};
 use crate::domain::{
     order::{Checkpoint, Epoch},
     time::Millis,
@@ -65,7 +65,7 @@ impl ConsumerInfo {
     }
 }
 
-impl Bus {
+impl Connection {
     /// `<stream>.<consumer>`
     pub(super) fn consumer_path(&self, cluster: &str) -> String {
         format!("{}.{}", self.names().publish_stream(), self.names().consumer(cluster))

@@ -9,7 +9,7 @@ use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerErro
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::broadcast;
 
-use super::bus::Bus;
+use super::connection::Connection;
 use crate::{
     content::text::decode,
     wire::names::{self, Names},
@@ -79,7 +79,7 @@ pub enum ConnectError {
 }
 
 impl NatsSettings {
-    pub async fn connect(&self) -> Result<Bus, ConnectError> {
+    pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let (servers, options) = self.options().await?;
         let shown = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");
         let (refusals, _) = broadcast::channel(16);
@@ -109,7 +109,7 @@ impl NatsSettings {
             }
             Err(_) => return Err(ConnectError::Unreachable(shown, "no answer".into())),
         };
-        Ok(Bus::new(client, Names::new(&self.prefix), refusals))
+        Ok(Connection::new(client, Names::new(&self.prefix), refusals))
     }
 
     async fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), ConnectError> {

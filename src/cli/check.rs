@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use async_nats::HeaderMap;
 use futures::future::try_join_all;
 
 use super::{
@@ -12,12 +11,8 @@ use super::{
 };
 use crate::{
     domain::{target::Target, time::duration},
-    nats::{
-        NatsError,
-        connection::{Connection, header},
-    },
+    nats::{Connection, NatsError, checks::Checks},
     wire::{
-        self,
         names::token,
         proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
     },
@@ -61,18 +56,13 @@ pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
 }
 
 async fn ask(bus: &Connection, cluster: &str, args: &Args) -> Result<CheckReply, NatsError> {
-    let message =
-        match bus.request(&bus.names().check(cluster, &args.target), HeaderMap::new(), "".into(), args.timeout).await {
-            Ok(answer) => {
-                match wire::decode(header(&answer.headers.unwrap_or_default(), "Content-Type"), &answer.payload) {
-                    Ok(reply) => return Ok(CheckReply { cluster: cluster.into(), ..reply }),
-                    Err(error) => format!("the answer cannot be read: {error}"),
-                }
-            }
-            Err(NatsError::NoResponders(_)) => "no worker of this cluster is running".into(),
-            Err(NatsError::Timeout(_)) => "no worker answered within --timeout".into(),
-            Err(error) => return Err(error),
-        };
+    let message = match Checks::new(bus).ask(cluster, &args.target, args.timeout).await {
+        Ok(Ok(reply)) => return Ok(CheckReply { cluster: cluster.into(), ..reply }),
+        Ok(Err(error)) => format!("the answer cannot be read: {error}"),
+        Err(NatsError::NoResponders(_)) => "no worker of this cluster is running".into(),
+        Err(NatsError::Timeout(_)) => "no worker answered within --timeout".into(),
+        Err(error) => return Err(error),
+    };
     Ok(CheckReply {
         cluster: cluster.into(),
         verdict: Verdict::Unknown.into(),

@@ -13,6 +13,8 @@ use super::{
     Status,
     output::{self, Output},
 };
+use crate::domain::target::Target;
+use crate::nats::results::Results;
 use crate::{
     domain::time::Millis,
     nats::{NatsError, connection::Connection},
@@ -48,15 +50,15 @@ impl Awaited {
     pub async fn follow(
         &mut self,
         bus: &Connection,
-        filter: &str,
+        target: Option<&Target>,
         Since { mut after, stored }: Since,
         patience: Duration,
         mut each: impl FnMut(&ResultEvent),
     ) -> Result<(), NatsError> {
-        let (stream, begun) = (bus.names().result_stream(), Instant::now());
+        let (stream, begun) = (Results::new(bus), Instant::now());
         let mut deadline = begun + patience;
         while !self.unanswered.is_empty() {
-            let message = match tokio::time::timeout_at(deadline, bus.first_on(&stream, filter, after + 1)).await {
+            let message = match tokio::time::timeout_at(deadline, stream.next(target, after)).await {
                 Err(_) => break,
                 Ok(Ok(Some(message))) => message,
                 Ok(Err(error @ NatsError::Refused(_))) => return Err(error),

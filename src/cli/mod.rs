@@ -123,10 +123,10 @@ impl From<KubeError> for Failure {
 impl From<NatsError> for Failure {
     fn from(error: NatsError) -> Self {
         Self(match &error {
-            NatsError::NoResponders(subject) if subject.starts_with("$JS.") => {
+            NatsError::NoJetStream => {
                 "JetStream is not enabled on this NATS server or account: start the server with -js".into()
             }
-            _ if error.is_missing_stream() || matches!(error, NatsError::NoResponders(_)) => {
+            _ if error.is_missing_stream() => {
                 "decocast's streams do not exist: start a worker with `decocast run --cluster NAME`, or check --prefix"
                     .into()
             }

@@ -12,13 +12,15 @@ use super::{
     follow::{self, Awaited, Since},
     output::{self, Output},
 };
+use crate::nats::clusters::Clusters;
+use crate::nats::results::Results;
 use crate::{
     content::{files, gzip::Unpacker, revision, text::decode},
     domain::{target::Target, time::duration},
     nats::{
-        NatsError,
-        connection::{Ack, Connection, headers},
-        objects::ObjectError,
+        Connection, NatsError,
+        events::{Events, Placed},
+        objects::{ObjectError, Objects},
         settings::NatsSettings,
     },
     telemetry::trace::Traced,
@@ -83,37 +85,41 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
             "This rollback is in pod memory only: it lasts until pods restart. To keep it, update the Decofile.",
         );
     }
-    let results = bus.names().result_stream();
-    let before = if args.wait { bus.stream_info(&results).await?.state.last_seq } else { 0 };
+    let before = if args.wait { Results::new(&bus).last_sequence().await? } else { 0 };
 
     let (size, revision) =
         content.as_ref().map(|content| (ByteSize(content.len() as u64), revision(content.as_bytes()))).unzip();
     let span = sending(&bus, &args);
     let ack =
         send(&bus, &args, content, &span).await.inspect_err(|Failure(message)| span.fail("NotPublished", message))?;
-    span.tag("messaging.message.id", ack.seq.to_string());
+    span.tag("messaging.message.id", ack.sequence.to_string());
     let trace_id = span.traceparent().split('-').nth(1).filter(|_| !ack.duplicate).map(str::to_owned);
     drop(span);
     let what = size.map_or_else(|| "the stored copy".into(), |size| size.to_string());
     out.line(&match &trace_id {
-        Some(trace) => format!("published {what} to {} as sequence {} (trace {trace})", args.target, ack.seq),
+        Some(trace) => format!("published {what} to {} as sequence {} (trace {trace})", args.target, ack.sequence),
         None => {
-            format!("this id was published to {} before, as sequence {}; nothing new was sent", args.target, ack.seq)
+            format!(
+                "this id was published to {} before, as sequence {}; nothing new was sent",
+                args.target, ack.sequence
+            )
         }
     });
 
-    let mut awaited = Awaited::new(clusters.iter().filter(|_| args.wait).map(|cluster| (cluster.clone(), ack.seq, 0)));
+    let mut awaited =
+        Awaited::new(clusters.iter().filter(|_| args.wait).map(|cluster| (cluster.clone(), ack.sequence, 0)));
     if args.wait {
         let start = match ack.duplicate {
-            true => Since { after: 0, stored: bus.stream_info(&bus.names().publish_stream()).await?.created.into() },
+            true => Since { after: 0, stored: Events::new(&bus).created().await? },
             false => Since { after: before, ..Since::default() },
         };
-        let filter = bus.names().result("*", &args.target);
-        awaited.follow(&bus, &filter, start, args.timeout, |result| follow::show(out, &result.cluster, result)).await?;
+        awaited
+            .follow(&bus, Some(&args.target), start, args.timeout, |result| follow::show(out, &result.cluster, result))
+            .await?;
     }
     let unanswered: Vec<&str> = awaited.unanswered.iter().map(|(cluster, ..)| cluster.as_str()).collect();
     out.json(&json!({
-        "namespace": args.target.namespace(), "decofile": args.target.name(), "sequence": ack.seq.to_string(),
+        "namespace": args.target.namespace(), "decofile": args.target.name(), "sequence": ack.sequence.to_string(),
         "duplicate": ack.duplicate, "revision": revision.filter(|_| !ack.duplicate), "traceId": trace_id,
         "clusters": clusters, "results": awaited.results.values().collect::<Vec<_>>(), "unanswered": unanswered,
     }));
@@ -132,7 +138,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> Outcome {
 
 /// The clusters asked for, or all. A name that no cluster has would never be answered.
 pub async fn concerned(bus: &Connection, asked: &[String]) -> Result<Vec<String>, Failure> {
-    let mut known = bus.clusters().await?;
+    let mut known = Clusters::new(bus).names().await?;
     if known.is_empty() {
         return Err("no cluster is listening: start a worker with `decocast run --cluster NAME`".to_owned().into());
     }
@@ -159,33 +165,28 @@ fn sending(bus: &Connection, args: &Args) -> Span {
     span
 }
 
-async fn send(bus: &Connection, args: &Args, content: Option<String>, span: &Span) -> Result<Ack, Failure> {
+async fn send(bus: &Connection, args: &Args, content: Option<String>, span: &Span) -> Result<Placed, Failure> {
     let (id, commit) = (args.id.clone().unwrap_or_default(), args.commit.clone().unwrap_or_default());
-    let once = if id.is_empty() { String::new() } else { format!("{}:{id}", args.target.tokens()) };
-    let headers =
-        headers([("Content-Type", "application/json"), ("Nats-Msg-Id", &once), ("traceparent", &span.traceparent())]);
     let mut event = PublishEvent { id, commit, clusters: args.clusters.clone(), content: None, object: None };
     if let Some(content) = content {
-        let room = bus.room(&headers);
+        let room = Events::new(bus).room_for(&args.target, &event, &span.traceparent());
         event.content = (content.len() < room).then(|| content.clone());
         if event.content.is_none() || Encoding::Json.encode(&event).len() > room {
             (event.content, event.object) = (None, Some(upload(bus, &args.target, content.into()).await?));
         }
     }
-    bus.store(&bus.names().publish(&args.target), headers, Encoding::Json.encode(&event)).await.map_err(|error| {
-        match error {
-            NatsError::Timeout(_) => {
-                format!("{error}. The event may be stored all the same: with --id, trying again is safe").into()
-            }
-            _ => error.into(),
+    Events::new(bus).publish(&args.target, &event, &span.traceparent()).await.map_err(|error| match error {
+        NatsError::Timeout(_) => {
+            format!("{error}. The event may be stored all the same: with --id, trying again is safe").into()
         }
+        _ => error.into(),
     })
 }
 
 async fn upload(bus: &Connection, target: &Target, mut content: Bytes) -> Result<String, NatsError> {
     let name = format!("{}/{:032x}", target.namespace(), fastrand::u128(..));
     let bar = output::progress(content.len() as u64, "uploading [{bar:30}] {bytes} of {total_bytes}");
-    let mut upload = bus.upload(&bus.names().content_bucket(), &name);
+    let mut upload = Objects::content(bus).upload(&name);
     while !content.is_empty() {
         let part = content.split_to(content.len().min(512 << 10));
         bar.inc(part.len() as u64);
@@ -200,7 +201,7 @@ async fn upload(bus: &Connection, target: &Target, mut content: Bytes) -> Result
 async fn earlier(bus: &Connection, args: &Args, sequence: u64) -> Result<String, Failure> {
     let refuse =
         |why: String| Failure(format!("sequence {sequence} {why}. See `decocast status {} --history`", args.target));
-    let message = bus.message(&bus.names().publish_stream(), sequence).await?;
+    let message = Events::new(bus).get(sequence).await?;
     let message = message.ok_or_else(|| refuse("is not in the publish stream, which keeps 7 days".into()))?;
     let Some(Route::Publish { target }) = bus.names().route(&message.subject) else {
         return Err(refuse("is not a publish".into()));
@@ -217,12 +218,10 @@ async fn earlier(bus: &Connection, args: &Args, sequence: u64) -> Result<String,
             return Err(refuse("delivered the stored copy, so NATS does not hold its content".into()));
         }
         Ok(Source::Inline(bytes)) => bytes,
-        Ok(Source::Object(name)) => {
-            bus.object_bytes(&bus.names().content_bucket(), &name, limit).await.map_err(|error| match error {
-                ObjectError::Nats(error) => error.into(),
-                _ => refuse(format!("has an object that cannot be read: {error}")),
-            })?
-        }
+        Ok(Source::Object(name)) => Objects::content(bus).read(&name, limit).await.map_err(|error| match error {
+            ObjectError::Nats(error) => error.into(),
+            _ => refuse(format!("has an object that cannot be read: {error}")),
+        })?,
     };
     // Content that does not fit is cut short here, and then refused for its size.
     let mut room = vec![0; limit.min(1 << 30) as usize + 4];

@@ -1,6 +1,5 @@
 //! `decocast retire`
 
-use async_nats::HeaderMap;
 use serde_json::json;
 
 use super::{
@@ -8,6 +7,8 @@ use super::{
     output::{Output, confirm},
     publish::concerned,
 };
+use crate::nats::checks::Checks;
+use crate::nats::clusters::Clusters;
 use crate::{
     domain::{target::Target, text::count},
     nats::{
@@ -30,15 +31,15 @@ pub struct Args {
 pub async fn run(Args { cluster, yes }: Args, bus: &Connection, out: &Output) -> Outcome {
     concerned(bus, std::slice::from_ref(&cluster)).await?;
     // Any running worker answers a check, and would create the consumer again.
-    match bus.request(&bus.names().check(&cluster, &Target::lossy("")), HeaderMap::new(), "".into(), DEADLINE).await {
+    match Checks::new(bus).ask(&cluster, &Target::lossy(""), DEADLINE).await {
         Err(NatsError::NoResponders(_)) => {}
         Ok(_) => return Err(format!("a worker of {cluster} is still running: stop them all first").into()),
         Err(error) => return Err(error.into()),
     }
-    let unfinished = bus.consumer(&cluster).await?.map_or(0, |consumer| consumer.backlog());
+    let unfinished = Clusters::new(bus).consumer(&cluster).await?.map_or(0, |consumer| consumer.backlog);
     let events = count(unfinished.try_into().unwrap_or(usize::MAX), "event");
     confirm(&format!("Retire {cluster}, and leave {events} without a result there?"), yes)?;
-    bus.retire(&cluster).await?;
+    Clusters::new(bus).retire(&cluster).await?;
     out.line(&format!("retired {cluster}; for its dead letters, see `decocast dlq list --cluster {cluster}`"));
     out.json(&json!({ "cluster": cluster, "unfinished": unfinished }));
     Ok(Status::Fine)

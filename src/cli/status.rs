@@ -9,14 +9,11 @@ use super::{
     Outcome, Status,
     output::{self, Output},
 };
+use crate::nats::events::Events;
+use crate::nats::results::Results;
 use crate::{
-    domain::{admission::PendingEvent, order::Rank, record::Record, target::Target, time::Millis},
-    nats::{
-        NatsError,
-        connection::Connection,
-        cursor::{Scan, Start},
-        state::Key,
-    },
+    domain::{order::Rank, target::Target, time::Millis},
+    nats::{NatsError, connection::Connection, records::Records},
     wire::proto::{self, ResultEvent},
 };
 
@@ -74,7 +71,7 @@ pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
         output::note("No results in the last 7 days.");
     }
     if let Some(target) = &args.target {
-        let last = bus.last_on(&bus.names().publish_stream(), &bus.names().publish(target)).await?;
+        let last = Events::new(bus).last_publish(target).await?;
         let published_at = |row: &Row| row.result.published_at.map(Millis::from);
         let unanswered = last.filter(|last| {
             rows.iter().all(|row| row.result.sequence != last.sequence && published_at(row) <= Some(last.time))
@@ -93,9 +90,7 @@ pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
 }
 
 async fn index(bus: &Connection, args: &Args) -> Result<BTreeMap<String, Subject>, NatsError> {
-    let filter =
-        args.target.as_ref().map_or_else(|| bus.names().subject("result.>"), |target| bus.names().result("*", target));
-    let mut cursor = Scan::new(bus.names().result_stream(), filter, Start::First).headers_only().open(bus).await?;
+    let mut cursor = Results::new(bus).index(args.target.as_ref()).await?;
     let mut subjects = BTreeMap::<String, Subject>::new();
     while let Some(message) = cursor.next().await? {
         let Some(rank) = message.rank() else {
@@ -118,7 +113,7 @@ fn unreadable(sequence: u64, cause: &str) {
 }
 
 async fn row(bus: &Connection, sequence: u64, delivered: Option<Rank>) -> Result<Option<Row>, NatsError> {
-    let Some(message) = bus.message(&bus.names().result_stream(), sequence).await? else { return Ok(None) };
+    let Some(message) = Results::new(bus).get(sequence).await? else { return Ok(None) };
     let Ok(mut result) = message.result().inspect_err(|error| unreadable(sequence, &error.to_string())) else {
         return Ok(None);
     };
@@ -131,11 +126,11 @@ async fn row(bus: &Connection, sequence: u64, delivered: Option<Rank>) -> Result
 /// Progress is published only when something changes, so its time may be long past. The workers' state is current.
 async fn next_attempt(bus: &Connection, result: &ResultEvent) -> Option<Millis> {
     let cluster = crate::wire::names::token(&result.cluster).ok()?;
-    if let Some(note) = bus.read::<PendingEvent>(Key::PendingEvent(&cluster, result.rank())).await.ok()?.0 {
+    if let Some(note) = Records::new(bus, &cluster).read_pending(result.rank()).await.ok()?.0 {
         return note.report?.next_attempt_at;
     }
     let target = Target::new(&result.namespace, &result.decofile).ok()?;
-    let record = bus.read::<Record>(Key::Record(&cluster, &target)).await.ok()?.0?;
+    let record = Records::new(bus, &cluster).read(&target).await.ok()?.0?;
     record.due_at.filter(|_| record.rank() == Some(result.rank()))
 }
 

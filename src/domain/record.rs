@@ -252,3 +252,25 @@ impl Record {
         }
     }
 }
+
+/// The state of a key in the state bucket as it was read. A write succeeds only while the key is still in that state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version {
+    /// The sequence of the key's message, or 0 for a key that is not there.
+    pub sequence: u64,
+    /// The NATS connection on which it was read. A wiped server hands out the same sequences again, so a version
+    /// means nothing on a later connection.
+    pub connection: u64,
+    /// The stored bytes, if a later release wrote fields in them that a rewrite must keep.
+    pub original: Option<bytes::Bytes>,
+}
+
+impl Version {
+    pub fn absent(connection: u64) -> Self {
+        Self { sequence: 0, connection, original: None }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.sequence > 0
+    }
+}

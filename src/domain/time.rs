@@ -6,6 +6,40 @@ use std::{ops::Add, time::Duration};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Millis(pub i64);
 
+/// A time on one process's monotonic clock. It means nothing to another process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Uptime(pub Duration);
+
+/// One moment on both clocks. Deadlines that workers share are in the server's time, and leases in local time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Now {
+    pub server: Millis,
+    pub local: Uptime,
+}
+
+impl Now {
+    /// When the server's clock will show `time`. For a time in the past, that is now.
+    pub fn local_time_of(self, time: Millis) -> Uptime {
+        self.local + time.since(self.server)
+    }
+}
+
+#[expect(dead_code, reason = "the state machine will use it")]
+impl Uptime {
+    /// Zero when `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Uptime {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span))
+    }
+}
+
 impl Millis {
     /// Zero when `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {

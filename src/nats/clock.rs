@@ -5,40 +5,85 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{NatsError, connection::Connection, state::Key};
-use crate::domain::time::Millis;
+use super::{Connection, NatsError, state::StateBucket};
+use crate::domain::time::{Millis, Now, Uptime};
 
-pub struct Clock(Mutex<(Millis, Instant)>);
+/// Readings differ by their round trips, so a smaller difference than this is not drift.
+const LEAST_DRIFT_MILLIS: u64 = 100;
+
+/// The server's time at an instant of this process.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub server: Millis,
+    pub at: Instant,
+}
+
+pub struct Clock {
+    started: Instant,
+    reading: Mutex<Reading>,
+}
 
 impl Clock {
-    pub async fn new(bus: &Connection, cluster: &str) -> Result<Self, NatsError> {
-        Ok(Self(Mutex::new(reading(bus, cluster).await?)))
+    pub fn new(reading: Reading) -> Self {
+        Self { started: Instant::now(), reading: Mutex::new(reading) }
     }
 
-    /// Readings differ by their round trips, so only real drift moves the clock.
-    pub async fn adjust(&self, bus: &Connection, cluster: &str) -> Result<(), NatsError> {
-        let (time, at) = reading(bus, cluster).await?;
-        if (time + at.elapsed()).0.abs_diff(self.now().0) > 100 {
-            *self.0.lock() = (time, at);
+    pub fn adjust(&self, reading: Reading) {
+        if (reading.server + reading.at.elapsed()).0.abs_diff(self.now().server.0) > LEAST_DRIFT_MILLIS {
+            *self.reading.lock() = reading;
         }
-        Ok(())
     }
 
-    pub fn now(&self) -> Millis {
-        let (time, at) = *self.0.lock();
-        time + at.elapsed()
+    pub fn now(&self) -> Now {
+        let (Reading { server, at }, now) = (*self.reading.lock(), Instant::now());
+        Now { server: server + now.duration_since(at), local: Uptime(now.duration_since(self.started)) }
     }
 
-    pub fn instant(&self, time: Millis) -> Instant {
-        Instant::now() + time.since(self.now()).min(Duration::from_secs(86_400))
+    /// When a timer for `time` should fire. One that is more than a day ahead fires early.
+    pub fn instant(&self, time: Uptime) -> Instant {
+        self.started + time.0.min(self.started.elapsed() + Duration::from_secs(86_400))
     }
 }
 
-/// Not every server version tells its time, but each stamps what it stores.
-async fn reading(bus: &Connection, cluster: &str) -> Result<(Millis, Instant), NatsError> {
-    let subject = Key::Clock(cluster).subject(bus);
-    bus.store(&subject, Default::default(), "{}".into()).await?;
-    let at = Instant::now();
-    let stamped = bus.last_on(&bus.state_stream(), &subject).await?.ok_or(NatsError::Malformed(subject))?;
-    Ok((stamped.time, at))
+/// Asks NATS what time it is.
+#[derive(Clone)]
+pub struct ServerTime {
+    bucket: StateBucket,
+    subject: String,
+}
+
+impl ServerTime {
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        let bucket = StateBucket::new(connection);
+        Self { subject: bucket.subject(&format!("clock.{cluster}")), bucket }
+    }
+
+    /// Not every server version tells its time, but each stamps what it stores.
+    pub async fn read(&self) -> Result<Reading, NatsError> {
+        self.bucket.stream.connection.store(&self.subject, Default::default(), "{}".into()).await?;
+        let at = Instant::now();
+        let stamped = self.bucket.stream.last_on(&self.subject).await?;
+        Ok(Reading { server: stamped.ok_or_else(|| NatsError::Malformed(self.subject.clone()))?.time, at })
+    }
+
+    pub(super) async fn purge(&self) -> Result<(), NatsError> {
+        self.bucket.stream.purge(&self.subject).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_clock_follows_real_drift_and_ignores_the_noise_of_a_round_trip() {
+        let reading = |millis| Reading { server: Millis(millis), at: Instant::now() };
+        let clock = Clock::new(reading(1000));
+        tokio::time::advance(Duration::from_secs(1)).await;
+
+        clock.adjust(reading(2090));
+        assert_eq!(clock.now().server, Millis(2000));
+        clock.adjust(reading(1500));
+        assert_eq!(clock.now(), Now { server: Millis(1500), local: Uptime(Duration::from_secs(1)) });
+    }
 }

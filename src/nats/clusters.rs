@@ -1,125 +1,138 @@
-//! A cluster's place in the publish stream: its consumer, the stream's epoch, and a checkpoint that outlives both.
+//! Each cluster's place in the publish stream: its consumer, the stream's epoch, and a checkpoint that outlives both.
 
 use std::time::Duration;
 
-use async_nats::jetstream::ErrorCode;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use async_nats::jetstream::{
+    consumer::{self, AckPolicy, DeliverPolicy, PullConsumer, pull},
+    stream,
+};
 
-use super::{NatsError, absent_on, connection::Connection, state::Key, stream::StreamInfo};
+use super::{
+    Connection, NatsError, clock::ServerTime, message::millis, records::Records, state::StateBucket, stream::Stream,
+};
 use crate::domain::{
     order::{Checkpoint, Epoch},
     time::Millis,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+const EPOCH_KEY: &str = "epoch";
+/// Workers that start together race to write the same value, so a few tries are enough.
+const WRITE_ATTEMPTS: usize = 3;
+
+#[derive(Clone)]
+pub struct Clusters {
+    pub(super) stream: Stream,
+    state: StateBucket,
+}
+
+/// The consumer that a worker has joined.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Membership {
     pub epoch: u64,
-    /// When the consumer was created, which tells it from its successors.
+    /// When the consumer was created, which tells it from a later one of the same name.
     pub consumer: Millis,
     pub ack_wait: Duration,
 }
 
-#[derive(Debug, Deserialize)]
-pub struct ConsumerInfo {
-    created: jiff::Timestamp,
-    config: ConsumerConfig,
-    ack_floor: Place,
-    delivered: Place,
-    num_pending: u64,
-    num_ack_pending: u64,
+/// How far a cluster's consumer has come.
+#[derive(Clone, Copy, Debug)]
+pub struct ConsumerState {
+    pub created: Millis,
+    /// The events that have no final result yet.
+    pub backlog: u64,
+    /// The events that no worker has been given yet.
+    pub undelivered: u64,
+    /// The highest sequence that a worker has been given.
+    pub last_delivered: u64,
+    /// Every event up to this sequence is acknowledged.
+    pub ack_floor: u64,
 }
 
-#[derive(Debug, Deserialize)]
-struct ConsumerConfig {
-    #[serde(default)]
-    ack_wait: u64,
-}
-
-#[derive(Debug, Deserialize)]
-struct Place {
-    stream_seq: u64,
-}
-
-impl ConsumerInfo {
-    pub fn is(&self, membership: &Membership) -> bool {
-        Millis::from(self.created) == membership.consumer
-    }
-
-    /// Events that have no final result yet.
-    pub fn backlog(&self) -> u64 {
-        self.num_pending.saturating_add(self.num_ack_pending)
-    }
-
-    /// Events that no worker has been given yet.
-    pub fn unseen(&self) -> u64 {
-        self.num_pending
-    }
-
-    pub fn handed_out(&self) -> u64 {
-        self.delivered.stream_seq
-    }
-
-    pub fn finished(&self) -> u64 {
-        self.ack_floor.stream_seq
-    }
-}
-
-impl Connection {
-    /// `<stream>.<consumer>`
-    pub(super) fn consumer_path(&self, cluster: &str) -> String {
-        format!("{}.{}", self.names().publish_stream(), self.names().consumer(cluster))
-    }
-
-    pub async fn consumer(&self, cluster: &str) -> Result<Option<ConsumerInfo>, NatsError> {
-        let info = self.api(&format!("CONSUMER.INFO.{}", self.consumer_path(cluster)), Value::Null).await;
-        absent_on(ErrorCode::CONSUMER_NOT_FOUND, info)
-    }
-
-    pub async fn clusters(&self) -> Result<Vec<String>, NatsError> {
-        #[derive(Deserialize)]
-        struct Listed {
-            consumers: Option<Vec<String>>,
+impl From<&consumer::Info> for ConsumerState {
+    fn from(info: &consumer::Info) -> Self {
+        Self {
+            created: millis(info.created),
+            backlog: info.num_pending.saturating_add(info.num_ack_pending as u64),
+            undelivered: info.num_pending,
+            last_delivered: info.delivered.stream_sequence,
+            ack_floor: info.ack_floor.stream_sequence,
         }
-        let listed: Listed = self.api(&format!("CONSUMER.NAMES.{}", self.names().publish_stream()), json!({})).await?;
-        let prefix = self.names().consumer("");
-        let names = listed.consumers.unwrap_or_default();
-        Ok(names.iter().filter_map(|name| name.strip_prefix(&prefix).map(str::to_owned)).collect())
+    }
+}
+
+fn checkpoint_key(cluster: &str) -> String {
+    format!("cluster.{cluster}")
+}
+
+impl Clusters {
+    pub fn new(connection: &Connection) -> Self {
+        Self {
+            stream: Stream::new(connection, connection.names().publish_stream()),
+            state: StateBucket::new(connection),
+        }
     }
 
-    /// Finds the cluster's consumer, or creates it. `was_member` says that this process has had one before.
-    pub async fn join(&self, cluster: &str, ack_wait: Duration, was_member: bool) -> Result<Membership, NatsError> {
-        let name = self.names().publish_stream();
-        let stream = self.stream_info(&name).await?;
+    pub(super) fn consumer_name(&self, cluster: &str) -> String {
+        self.stream.connection.names().consumer(cluster)
+    }
+
+    /// The clusters that have a consumer.
+    pub async fn names(&self) -> Result<Vec<String>, NatsError> {
+        let (consumers, prefix) = (self.stream.consumer_names().await?, self.consumer_name(""));
+        Ok(consumers.iter().filter_map(|name| name.strip_prefix(&prefix).map(str::to_owned)).collect())
+    }
+
+    pub async fn consumer(&self, cluster: &str) -> Result<Option<ConsumerState>, NatsError> {
+        Ok(self.stream.consumer(&self.consumer_name(cluster)).await?.map(|consumer| consumer.cached_info().into()))
+    }
+
+    /// The consumer's state, if it is still the one that was joined.
+    pub async fn joined(&self, cluster: &str, membership: Membership) -> Result<Option<ConsumerState>, NatsError> {
+        Ok(self.consumer(cluster).await?.filter(|state| state.created == membership.consumer))
+    }
+
+    /// Finds the cluster's consumer, or creates it. `rejoining` says that this process has had one before.
+    pub(super) async fn join(
+        &self,
+        cluster: &str,
+        ack_wait: Duration,
+        rejoining: bool,
+    ) -> Result<(Membership, PullConsumer), NatsError> {
+        let stream = self.stream.info().await?;
         let epoch = self.epoch(&stream).await?;
-        let info = match self.consumer(cluster).await? {
-            Some(info) => info,
+        let consumer = match self.stream.consumer(&self.consumer_name(cluster)).await? {
+            Some(consumer) => consumer,
             None => {
-                let finished = self.starting_point(cluster, epoch, &stream, was_member).await?;
-                let config = json!({
-                    "durable_name": self.names().consumer(cluster),
-                    "deliver_policy": "by_start_sequence", "opt_start_seq": finished.saturating_add(1),
-                    "ack_policy": "explicit", "ack_wait": u64::try_from(ack_wait.as_nanos()).unwrap_or(0),
-                    "max_deliver": -1, "max_ack_pending": -1,
-                });
-                let operation = format!("CONSUMER.DURABLE.CREATE.{}", self.consumer_path(cluster));
-                let info = self.api(&operation, json!({ "stream_name": name, "config": config })).await?;
+                let finished = self.starting_point(cluster, epoch, &stream, rejoining).await?;
+                let config = pull::Config {
+                    durable_name: Some(self.consumer_name(cluster)),
+                    deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: finished.saturating_add(1) },
+                    ack_policy: AckPolicy::Explicit,
+                    ack_wait,
+                    // An event that waits is delivered again and again, and stays unacknowledged meanwhile.
+                    max_deliver: -1,
+                    max_ack_pending: -1,
+                    ..pull::Config::default()
+                };
+                let consumer = self.stream.create_consumer(config).await?;
                 tracing::info!(cluster, after_sequence = finished, "created the cluster's consumer");
-                info
+                consumer
             }
         };
-        if self.stream_info(&name).await?.created != stream.created {
-            return Err(NatsError::Interrupted(name));
+        // The epoch belongs to the stream that was read first.
+        if self.stream.info().await?.created != stream.created {
+            return Err(NatsError::Interrupted(self.stream.name.clone()));
         }
-        Ok(Membership { epoch, consumer: info.created.into(), ack_wait: Duration::from_nanos(info.config.ack_wait) })
+        let info = consumer.cached_info();
+        Ok((Membership { epoch, consumer: millis(info.created), ack_wait: info.config.ack_wait }, consumer))
     }
 
-    async fn epoch(&self, stream: &StreamInfo) -> Result<u64, NatsError> {
-        let oldest = (stream.state.messages > 0).then(|| stream.state.first_ts.into());
-        for _ in 0..3 {
-            let (known, version) = self.read(Key::Epoch).await?;
-            let epoch = Epoch::of(known, stream.created.into(), oldest);
-            if known == Some(epoch) || self.write(Key::Epoch, &epoch, &version).await?.is_some() {
+    async fn epoch(&self, stream: &stream::Info) -> Result<u64, NatsError> {
+        let oldest = (stream.state.messages > 0).then(|| millis(stream.state.first_timestamp));
+        for _ in 0..WRITE_ATTEMPTS {
+            let (known, version) = self.state.read(EPOCH_KEY).await?;
+            let epoch = Epoch::of(known, millis(stream.created), oldest);
+            if known == Some(epoch) || self.state.write(EPOCH_KEY, &epoch, &version).await?.is_some() {
                 return Ok(epoch.epoch);
             }
         }
@@ -131,30 +144,33 @@ impl Connection {
         &self,
         cluster: &str,
         epoch: u64,
-        stream: &StreamInfo,
-        was_member: bool,
+        stream: &stream::Info,
+        rejoining: bool,
     ) -> Result<u64, NatsError> {
-        let key = Key::Checkpoint(cluster);
-        for _ in 0..3 {
-            let (known, version) = self.read::<Checkpoint>(key).await?;
+        let key = checkpoint_key(cluster);
+        for _ in 0..WRITE_ATTEMPTS {
+            let (known, version) = self.state.read::<Checkpoint>(&key).await?;
             let finished = match known {
                 Some(known) if known.epoch == epoch => return Ok(known.finished),
-                None if !was_member && self.clusters().await?.iter().any(|other| other != cluster) => {
-                    stream.state.last_seq
+                // A cluster that joins others must not be sent their old content.
+                None if !rejoining && self.names().await?.iter().any(|other| other != cluster) => {
+                    stream.state.last_sequence
                 }
                 _ => 0,
             };
-            if self.write(key, &Checkpoint { epoch, finished }, &version).await?.is_some() {
+            if self.state.write(&key, &Checkpoint { epoch, finished }, &version).await?.is_some() {
                 return Ok(finished);
             }
         }
         Err(NatsError::Contended("the checkpoint".into()))
     }
 
+    /// Moves the cluster's checkpoint forward, and never back.
     pub async fn checkpoint(&self, cluster: &str, reached: Checkpoint) -> Result<(), NatsError> {
-        let (known, version) = self.read::<Checkpoint>(Key::Checkpoint(cluster)).await?;
+        let key = checkpoint_key(cluster);
+        let (known, version) = self.state.read::<Checkpoint>(&key).await?;
         if known < Some(reached) {
-            self.write(Key::Checkpoint(cluster), &reached, &version).await?;
+            self.state.write(&key, &reached, &version).await?;
         }
         Ok(())
     }
@@ -162,22 +178,18 @@ impl Connection {
     /// Whether the cluster's consumer gives no answer although its stream does, as when it has lost its quorum.
     pub async fn consumer_is_stalled(&self, cluster: &str) -> bool {
         matches!(self.consumer(cluster).await, Err(NatsError::Api(_) | NatsError::Timeout(_)))
-            && self.stream_info(&self.names().publish_stream()).await.is_ok()
+            && self.stream.info().await.is_ok()
     }
 
     pub async fn delete_consumer(&self, cluster: &str) -> Result<(), NatsError> {
-        self.api::<IgnoredAny>(&format!("CONSUMER.DELETE.{}", self.consumer_path(cluster)), Value::Null).await.map(drop)
+        self.stream.delete_consumer(&self.consumer_name(cluster)).await
     }
 
     /// Removes a cluster's consumer and state. Its results and dead letters stay.
     pub async fn retire(&self, cluster: &str) -> Result<(), NatsError> {
-        let stream = self.state_stream();
-        for kind in ["target", "note"] {
-            self.purge(&stream, &self.state_subject(&format!("{kind}.{cluster}.>"))).await?;
-        }
-        for key in [Key::Clock(cluster), Key::Checkpoint(cluster)] {
-            self.purge(&stream, &key.subject(self)).await?;
-        }
+        Records::new(&self.stream.connection, cluster).purge().await?;
+        ServerTime::new(&self.stream.connection, cluster).purge().await?;
+        self.state.stream.purge(&self.state.subject(&checkpoint_key(cluster))).await?;
         self.delete_consumer(cluster).await
     }
 }

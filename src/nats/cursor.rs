@@ -1,96 +1,130 @@
 //! Reading many messages of a stream in order, through a short-lived consumer.
 //!
-//! A cursor never skips: when a message goes missing on the way, it fails.
+//! A cursor never skips, and never waits past its deadline: when a message goes missing on the way, it fails. The
+//! library's ordered consumers and key-value watches instead start again by themselves, for as long as it takes, and
+//! so hide a server that has lost its storage.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use async_nats::{HeaderMap, StatusCode, Subscriber};
-use futures::StreamExt;
-use serde::Deserialize;
-use serde_json::json;
-
-use super::{
-    NatsError,
-    connection::{Connection, DEADLINE},
-    stream::StoredMessage,
+use async_nats::{
+    Message, StatusCode, Subject, Subscriber,
+    jetstream::consumer::{
+        AckPolicy, DeliverPolicy, PullConsumer,
+        pull::{self, BatchConfig},
+    },
 };
+use futures::StreamExt;
+
+use super::{Connection, NatsError, connection::DEADLINE, message::StoredMessage, stream::Stream};
 use crate::domain::time::Millis;
 
-/// How long one wait for new messages lasts. A dead consumer shows by not ending it.
+/// How long one pull waits for new messages. A dead consumer shows by not ending the wait.
 const WAIT: Duration = Duration::from_secs(2);
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug)]
-pub enum Start {
-    First,
-    Time(Millis),
-}
-
-#[derive(Clone, Debug)]
-pub struct Scan {
-    pub stream: String,
+/// Which messages a cursor reads.
+pub(super) struct Query {
     pub filter: String,
-    pub start: Start,
+    pub since: Option<Millis>,
     pub headers_only: bool,
     /// The most messages on their way at once.
-    pub batch: u64,
+    pub batch: usize,
+}
+
+impl Query {
+    pub fn messages(filter: String) -> Self {
+        Self { filter, since: None, headers_only: false, batch: 32 }
+    }
+
+    pub fn headers(filter: String) -> Self {
+        Self { filter, since: None, headers_only: true, batch: 1024 }
+    }
+}
+
+/// Pulls from one consumer onto one reply subject.
+pub(super) struct Puller {
+    connection: Connection,
+    consumer: PullConsumer,
+    /// The subject that pulls are sent to.
+    subject: String,
+    reply_subject: Subject,
+    subscriber: Subscriber,
+}
+
+impl Puller {
+    pub async fn new(connection: &Connection, consumer: PullConsumer) -> Result<Self, NatsError> {
+        let (reply_subject, subscriber) = connection.reply_subject().await?;
+        let info = consumer.cached_info();
+        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", info.stream_name, info.name);
+        Ok(Self { connection: connection.clone(), consumer, subject, reply_subject, subscriber })
+    }
+
+    pub async fn pull(&self, batch: BatchConfig) -> Result<(), NatsError> {
+        let sent = self.consumer.request_batch(batch, self.reply_subject.clone());
+        self.connection.round_trip(&self.subject, DEADLINE, sent).await
+    }
+
+    pub async fn receive(&mut self, deadline: Duration) -> Result<Message, NatsError> {
+        let next = async { self.subscriber.next().await.ok_or("the subscription has ended") };
+        self.connection.within(&self.subject, deadline, next).await
+    }
+}
+
+/// The status, if this is the server's own message. A stored message can carry a status line too, but only the
+/// server's have no reply subject.
+pub(super) fn server_status(message: &Message) -> Option<StatusCode> {
+    message.status.filter(|_| message.reply.is_none())
 }
 
 pub struct Cursor {
-    bus: Connection,
-    /// `<stream>.<consumer>`
+    stream: Stream,
     consumer: String,
-    inbox: String,
-    subscriber: Subscriber,
-    batch: u64,
-    connections: u64,
+    puller: Puller,
+    batch: usize,
+    /// The connection on which it was opened.
+    opened_on: u64,
     received: u64,
     pending: u64,
-    asked: u64,
-}
-
-impl Scan {
-    pub fn new(stream: String, filter: String, start: Start) -> Self {
-        Self { stream, filter, start, headers_only: false, batch: 32 }
-    }
-
-    pub fn headers_only(self) -> Self {
-        Self { headers_only: true, batch: 1024, ..self }
-    }
-
-    pub async fn open(self, bus: &Connection) -> Result<Cursor, NatsError> {
-        #[derive(Deserialize)]
-        struct Created {
-            num_pending: u64,
-        }
-        let name = format!("{:032x}", fastrand::u128(..));
-        let (policy, time) = match self.start {
-            Start::First => ("all", None),
-            Start::Time(time) => ("by_start_time", Some(jiff::Timestamp::from(time))),
-        };
-        let config = json!({
-            "name": name, "filter_subject": self.filter, "headers_only": self.headers_only,
-            "deliver_policy": policy, "opt_start_time": time,
-            "ack_policy": "none", "mem_storage": true, "num_replicas": 1,
-            "inactive_threshold": IDLE_LIFE.as_nanos() as u64,
-        });
-        let consumer = format!("{}.{name}", self.stream);
-        let connections = bus.connections();
-        let (inbox, subscriber) = bus.mailbox().await?;
-        let body = json!({ "stream_name": self.stream, "config": config });
-        let Created { num_pending: pending } =
-            bus.api(&format!("CONSUMER.CREATE.{consumer}.{}", self.filter), body).await?;
-        let batch = self.batch;
-        Ok(Cursor { bus: bus.clone(), consumer, inbox, subscriber, batch, connections, received: 0, pending, asked: 0 })
-    }
+    /// The messages that the current pull can still bring.
+    awaited: usize,
 }
 
 impl Cursor {
+    pub(super) async fn open(stream: &Stream, query: Query) -> Result<Self, NatsError> {
+        let (name, opened_on) = (format!("{:032x}", fastrand::u128(..)), stream.connection.number());
+        let from = |since: Millis| DeliverPolicy::ByStartTime {
+            start_time: SystemTime::from(jiff::Timestamp::from(since)).into(),
+        };
+        let consumer = stream
+            .create_consumer(pull::Config {
+                name: Some(name.clone()),
+                filter_subject: query.filter,
+                headers_only: query.headers_only,
+                deliver_policy: query.since.map_or(DeliverPolicy::All, from),
+                ack_policy: AckPolicy::None,
+                memory_storage: true,
+                num_replicas: 1,
+                inactive_threshold: IDLE_LIFE,
+                ..pull::Config::default()
+            })
+            .await?;
+        Ok(Self {
+            stream: stream.clone(),
+            consumer: name,
+            pending: consumer.cached_info().num_pending,
+            puller: Puller::new(&stream.connection, consumer).await?,
+            batch: query.batch,
+            opened_on,
+            received: 0,
+            awaited: 0,
+        })
+    }
+
     /// The next message, or `None` at the end of what the stream holds.
     pub async fn next(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         while self.pending > 0 {
-            if let Some(stored) = self.receive(json!({ "batch": self.batch, "no_wait": true })).await? {
-                return Ok(Some(stored));
+            if let Some(message) = self.receive(BatchConfig { no_wait: true, ..BatchConfig::default() }).await? {
+                return Ok(Some(message));
             }
         }
         Ok(None)
@@ -98,38 +132,35 @@ impl Cursor {
 
     /// The next message, or `None` if none came for a moment.
     pub async fn follow(&mut self) -> Result<Option<StoredMessage>, NatsError> {
-        self.receive(json!({ "batch": self.batch, "expires": WAIT.as_nanos() as u64 })).await
+        self.receive(BatchConfig { expires: Some(WAIT), ..BatchConfig::default() }).await
     }
 
     /// Whether the next call asks the server for another batch.
-    pub fn between_batches(&self) -> bool {
-        self.asked == 0
+    pub(super) fn between_batches(&self) -> bool {
+        self.awaited == 0
     }
 
-    async fn receive(&mut self, request: serde_json::Value) -> Result<Option<StoredMessage>, NatsError> {
-        let interrupted = || NatsError::Interrupted(self.consumer.split('.').next().unwrap_or("").into());
-        if self.connections != self.bus.connections() {
+    async fn receive(&mut self, pull: BatchConfig) -> Result<Option<StoredMessage>, NatsError> {
+        let interrupted = || NatsError::Interrupted(self.stream.name.clone());
+        if self.opened_on != self.stream.connection.number() {
             return Err(interrupted());
         }
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.consumer);
-        let exchange = async {
-            if self.asked == 0 {
-                self.bus.pull(&subject, &self.inbox, request).await?;
-                self.asked = self.batch;
-            }
-            self.subscriber.next().await.ok_or_else(interrupted)
-        };
-        let message = self.bus.exchange(&subject, DEADLINE, exchange).await?;
-        // A stored message can carry a status line too. Only the server's own have no reply subject.
-        match message.status.filter(|_| message.reply.is_none()) {
-            Some(StatusCode::NOT_FOUND) => (self.asked, self.pending) = (0, 0),
-            Some(StatusCode::TIMEOUT) => self.asked = 0,
+        if self.awaited == 0 {
+            self.puller.pull(BatchConfig { batch: self.batch, ..pull }).await?;
+            self.awaited = self.batch;
+        }
+        let message = self.puller.receive(DEADLINE).await?;
+        match server_status(&message) {
+            Some(StatusCode::NOT_FOUND) => (self.awaited, self.pending) = (0, 0),
+            Some(StatusCode::TIMEOUT) => self.awaited = 0,
             _ => {
-                let next =
-                    StoredMessage::delivered(message).filter(|(_, tag)| tag.consumer_sequence == self.received + 1);
-                let (stored, tag) = next.ok_or_else(interrupted)?;
-                (self.received, self.pending, self.asked) = (tag.consumer_sequence, tag.pending, self.asked - 1);
-                return Ok(Some(stored));
+                let (message, info) =
+                    StoredMessage::delivered(&self.stream.connection, message).ok_or_else(interrupted)?;
+                if info.consumer_sequence != self.received + 1 {
+                    return Err(interrupted());
+                }
+                (self.received, self.pending, self.awaited) = (info.consumer_sequence, info.pending, self.awaited - 1);
+                return Ok(Some(message));
             }
         }
         Ok(None)
@@ -137,11 +168,11 @@ impl Cursor {
 }
 
 impl Drop for Cursor {
-    /// If this is lost, the server removes the consumer once it has been idle.
+    /// If this request is lost, the server removes the consumer once it has been idle.
     fn drop(&mut self) {
-        let (bus, subject) = (self.bus.clone(), format!("$JS.API.CONSUMER.DELETE.{}", self.consumer));
+        let (stream, consumer) = (self.stream.clone(), std::mem::take(&mut self.consumer));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { bus.request(&subject, HeaderMap::new(), "".into(), DEADLINE).await.is_ok() });
+            runtime.spawn(async move { stream.delete_consumer(&consumer).await.is_ok() });
         }
     }
 }

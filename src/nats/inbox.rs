@@ -1,175 +1,189 @@
 //! Taking events from the cluster's consumer, no more than there is room for, and answering for them.
+//!
+//! The library's `messages()` is not used. It pulls ahead while each event's `ack_wait` runs, never ends when the
+//! consumer is gone, and takes an event whose headers have a status line for the server's own message.
 
 use std::time::Duration;
 
-use async_nats::{HeaderMap, StatusCode, Subscriber};
-use futures::StreamExt;
-use serde_json::json;
+use async_nats::{
+    StatusCode,
+    jetstream::{AckKind, consumer::pull::BatchConfig, message::Acker},
+};
 use tokio::time::Instant;
 
-use super::{NatsError, clusters::Membership, connection::Connection, stream::StoredMessage};
+use super::{
+    Connection, NatsError,
+    clusters::{Clusters, Membership},
+    connection::DEADLINE,
+    cursor::{Puller, server_status},
+    message::StoredMessage,
+};
 use crate::domain::record::AckAddress;
 
+/// How long one pull waits for events.
 const WAIT: Duration = Duration::from_secs(1);
-/// After a longer break between pulls, the consumer may have been replaced unseen.
-const UNWATCHED: Duration = Duration::from_millis(250);
-
+/// After a longer break between pulls, the consumer may have been replaced without our noticing.
+const LONGEST_UNCHECKED_BREAK: Duration = Duration::from_millis(250);
 /// The most that one pull can bring, unless a single event is larger.
 pub const BATCH_BYTES: usize = 32 << 20;
+/// The most events that one search for garbled headers reads.
 const MOST_SEARCHED: u64 = 1024;
 
+/// An event, as the consumer handed it to this worker.
 pub struct Delivery {
     pub message: StoredMessage,
     pub epoch: u64,
     pub ack_address: AckAddress,
     /// A worker may have begun on it before.
-    pub repeated: bool,
+    pub redelivered: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Reply {
-    Done,
-    Working,
-    AgainIn(Duration),
+/// Answers the consumer. Nothing here waits for the server: an answer that is lost only brings the event again.
+#[derive(Clone)]
+pub struct Acks(Connection);
+
+impl Acks {
+    pub fn new(connection: &Connection) -> Self {
+        Self(connection.clone())
+    }
+
+    pub async fn ack(&self, subject: &str) -> Result<(), NatsError> {
+        self.send(subject, AckKind::Ack).await
+    }
+
+    pub async fn in_progress(&self, subject: &str) -> Result<(), NatsError> {
+        self.send(subject, AckKind::Progress).await
+    }
+
+    pub async fn redeliver_in(&self, subject: &str, delay: Duration) -> Result<(), NatsError> {
+        self.send(subject, AckKind::Nak(Some(delay).filter(|delay| !delay.is_zero()))).await
+    }
+
+    async fn send(&self, subject: &str, kind: AckKind) -> Result<(), NatsError> {
+        let acker = Acker::new(self.0.jetstream().clone(), Some(subject.into()));
+        self.0.within(subject, DEADLINE, acker.ack_with(kind)).await
+    }
 }
 
 /// The deliveries of one consumer. It fails when that consumer is gone, since the epoch may have changed too.
 pub struct Inbox {
-    bus: Connection,
+    connection: Connection,
+    clusters: Clusters,
     cluster: String,
-    membership: Membership,
-    inbox: String,
-    subscriber: Subscriber,
-    connections: u64,
-    asked: usize,
-    heard: Instant,
+    pub membership: Membership,
+    puller: Puller,
+    /// The connection on which it was opened.
+    opened_on: u64,
+    /// The events that the current pull can still bring.
+    awaited: usize,
+    last_heard: Instant,
     consumer_sequence: u64,
-    /// Of the last event received.
-    pub sequence: u64,
+    /// The stream sequence of the last event received.
+    pub last_received: u64,
 }
 
 impl Inbox {
+    /// Joins the cluster's consumer, which is created if it is missing. `rejoining` says that this process has had
+    /// one before.
     pub async fn open(
-        bus: &Connection,
+        connection: &Connection,
         cluster: &str,
-        membership: Membership,
-        connections: u64,
+        ack_wait: Duration,
+        rejoining: bool,
     ) -> Result<Self, NatsError> {
-        let (inbox, subscriber) = bus.mailbox().await?;
-        let (bus, cluster, heard) = (bus.clone(), cluster.into(), Instant::now());
+        let (clusters, opened_on) = (Clusters::new(connection), connection.number());
+        let (membership, consumer) = clusters.join(cluster, ack_wait, rejoining).await?;
         Ok(Self {
-            bus,
-            cluster,
+            connection: connection.clone(),
+            clusters,
+            cluster: cluster.into(),
             membership,
-            inbox,
-            subscriber,
-            connections,
-            asked: 0,
-            heard,
+            puller: Puller::new(connection, consumer).await?,
+            opened_on,
+            awaited: 0,
+            last_heard: Instant::now(),
             consumer_sequence: 0,
-            sequence: 0,
+            last_received: 0,
         })
     }
 
-    pub fn is_waiting(&self) -> bool {
-        self.asked > 0
+    pub fn is_pulling(&self) -> bool {
+        self.awaited > 0
     }
 
-    pub async fn ask(&mut self, most: usize) -> Result<(), NatsError> {
-        if self.heard.elapsed() > UNWATCHED
-            && !self.bus.consumer(&self.cluster).await?.is_some_and(|info| info.is(&self.membership))
+    /// Asks for up to `most` events.
+    pub async fn pull(&mut self, most: usize) -> Result<(), NatsError> {
+        if self.last_heard.elapsed() > LONGEST_UNCHECKED_BREAK
+            && self.clusters.joined(&self.cluster, self.membership).await?.is_none()
         {
             return Err(self.interrupted());
         }
-        // A pull cannot be told to stop at a number of bytes without blurring where it ends.
-        let most = most.min(BATCH_BYTES / self.bus.client().max_payload().max(1)).max(1);
-        let request = json!({ "batch": most, "expires": WAIT.as_nanos() as u64 });
-        self.asked = most;
-        self.bus.pull(&self.subject(), &self.inbox, request).await
+        // With `max_bytes` we could not tell when a pull has ended, so the count keeps the size within bounds.
+        self.awaited = most.min(BATCH_BYTES / self.connection.client().max_payload().max(1)).max(1);
+        self.puller.pull(BatchConfig { batch: self.awaited, expires: Some(WAIT), ..BatchConfig::default() }).await
     }
 
     /// The next of the events asked for, or `None` when the server has stopped waiting for them.
     pub async fn next(&mut self) -> Result<Option<Delivery>, NatsError> {
-        let subject = self.subject();
-        let received = async { Ok(self.subscriber.next().await) };
-        let message = self.bus.exchange(&subject, WAIT * 4, received).await?.ok_or_else(|| self.interrupted())?;
-        self.heard = Instant::now();
-        // An event can carry a status line too. Only the server's own have no reply subject.
-        let expired = message.status == Some(StatusCode::TIMEOUT) && message.reply.is_none();
-        if expired && self.connections == self.bus.connections() {
-            self.asked = 0;
+        let message = self.puller.receive(WAIT * 4).await?;
+        self.last_heard = Instant::now();
+        let reconnected = self.opened_on != self.connection.number();
+        if server_status(&message) == Some(StatusCode::TIMEOUT) && !reconnected {
+            self.awaited = 0;
             return Ok(None);
         }
-        let (message, tag) = StoredMessage::delivered(message).ok_or_else(|| self.interrupted())?;
-        if self.connections != self.bus.connections() || tag.consumer_sequence <= self.consumer_sequence {
-            self.bus.reply(&tag.reply, Reply::AgainIn(Duration::ZERO)).await?;
+        let (message, info) = StoredMessage::delivered(&self.connection, message).ok_or_else(|| self.interrupted())?;
+        // A consumer's own sequence only grows, so a lower one comes from its replacement.
+        if reconnected || info.consumer_sequence <= self.consumer_sequence {
+            Acks::new(&self.connection).redeliver_in(&info.ack_subject, Duration::ZERO).await?;
             return Err(self.interrupted());
         }
-        (self.asked, self.consumer_sequence) = (self.asked.saturating_sub(1), tag.consumer_sequence);
-        self.sequence = message.sequence;
-        let repeated = tag.deliveries > 1 || message.time <= self.membership.consumer;
-        let ack_address = AckAddress { subject: tag.reply, consumer: self.membership.consumer };
-        Ok(Some(Delivery { message, epoch: self.membership.epoch, ack_address, repeated }))
+        self.awaited = self.awaited.saturating_sub(1);
+        (self.consumer_sequence, self.last_received) = (info.consumer_sequence, message.sequence);
+        let redelivered = info.times_delivered > 1 || message.time <= self.membership.consumer;
+        Ok(Some(self.delivery(message, info.ack_subject, redelivered)))
+    }
+
+    /// Finds events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
+    ///
+    /// One is likely just after the sequence that was `last_received`, and in the end it is the oldest unacknowledged.
+    pub async fn garbled_events(&self, last_received: u64) -> Result<Vec<Delivery>, NatsError> {
+        let Some(state) = self.clusters.joined(&self.cluster, self.membership).await? else { return Ok(Vec::new()) };
+        let from = last_received.max(state.ack_floor + 1);
+        let searched = [state.ack_floor].into_iter().chain(from..from + MOST_SEARCHED);
+        let mut found = Vec::new();
+        for after in searched.take_while(|after| *after < state.last_delivered) {
+            let message = self.clusters.stream.next_on(">", after).await?;
+            if let Some(message) = message.filter(|it| it.garbled && it.sequence <= state.last_delivered) {
+                // Its ack subject never arrived either. The server goes by the stream's sequence in it alone.
+                let (stream, consumer) = (&self.clusters.stream.name, self.clusters.consumer_name(&self.cluster));
+                let subject = format!("$JS.ACK.{stream}.{consumer}.1.{}.1.0.0", message.sequence);
+                found.push(self.delivery(message, subject, true));
+            }
+        }
+        Ok(found)
     }
 
     /// Hands back what is still on its way, so that another worker gets it at once.
     ///
-    /// It sees the pull out. After an unsubscribe the server may drop an event that it counts as delivered.
+    /// It waits for the pull to end. After an unsubscribe the server may drop an event that it counts as delivered.
     pub async fn close(mut self) {
+        let acks = Acks::new(&self.connection);
         let hand_back = async {
-            for _ in 0..self.asked {
-                self.bus.reply(&self.subscriber.next().await?.reply?, Reply::AgainIn(Duration::ZERO)).await.ok()?;
+            for _ in 0..self.awaited {
+                acks.redeliver_in(&self.puller.receive(DEADLINE).await.ok()?.reply?, Duration::ZERO).await.ok()?;
             }
             Some(())
         };
         let _ = tokio::time::timeout(WAIT * 2, hand_back).await;
     }
 
-    fn subject(&self) -> String {
-        format!("$JS.API.CONSUMER.MSG.NEXT.{}", self.bus.consumer_path(&self.cluster))
+    fn delivery(&self, message: StoredMessage, subject: String, redelivered: bool) -> Delivery {
+        let Membership { epoch, consumer, .. } = self.membership;
+        Delivery { message, epoch, ack_address: AckAddress { subject, consumer }, redelivered }
     }
 
     fn interrupted(&self) -> NatsError {
-        NatsError::Interrupted(self.bus.consumer_path(&self.cluster))
-    }
-}
-
-impl Connection {
-    /// Events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
-    ///
-    /// One is likely just after the sequence `last` received, and in the end it is the oldest that is unfinished.
-    pub async fn garbled_events(
-        &self,
-        cluster: &str,
-        membership: Membership,
-        last: u64,
-    ) -> Result<Vec<Delivery>, NatsError> {
-        let Some(info) = self.consumer(cluster).await?.filter(|info| info.is(&membership)) else {
-            return Ok(Vec::new());
-        };
-        let (oldest, next) = (info.finished() + 1, last.max(info.finished() + 1) + 1);
-        let mut found = Vec::new();
-        for sequence in [oldest].into_iter().chain(next..next + MOST_SEARCHED).take_while(|it| *it <= info.handed_out())
-        {
-            let message = self.first_on(&self.names().publish_stream(), ">", sequence).await?;
-            if let Some(message) = message.filter(|it| it.garbled && it.sequence <= info.handed_out()) {
-                // The server goes by the stream's sequence alone.
-                let subject = format!("$JS.ACK.{}.1.{}.1.0.0", self.consumer_path(cluster), message.sequence);
-                let ack_address = AckAddress { subject, consumer: membership.consumer };
-                found.push(Delivery { message, epoch: membership.epoch, ack_address, repeated: true });
-            }
-        }
-        Ok(found)
-    }
-
-    /// Does not wait for the server: a reply that is lost only brings the event again.
-    pub async fn reply(&self, subject: &str, reply: Reply) -> Result<(), NatsError> {
-        let payload = match reply {
-            Reply::Done => "+ACK".into(),
-            Reply::Working => "+WPI".into(),
-            Reply::AgainIn(Duration::ZERO) => "-NAK".into(),
-            Reply::AgainIn(delay) => format!("-NAK {{\"delay\":{}}}", delay.as_nanos()).into(),
-        };
-        self.send(subject, HeaderMap::new(), payload).await
+        NatsError::Interrupted(self.clusters.consumer_name(&self.cluster))
     }
 }

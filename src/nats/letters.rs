@@ -1,15 +1,18 @@
-//! The dead-letter stream. A letter is open for as long as the stream holds it.
+//! The dead-letter stream, and the bucket of what its letters keep. A letter is open while the stream holds it.
 
 use super::{
-    NatsError,
-    connection::{Ack, Connection, headers},
-    cursor::{Scan, Start},
-    stream::{RANK, StoredMessage},
+    Connection, NatsError,
+    cursor::{Cursor, Query},
+    events::Placed,
+    message::{RANK, StoredMessage, headers},
+    objects::Objects,
+    stream::Stream,
 };
 use crate::{
     domain::{order::Rank, reason::Reason, target::Target},
     wire::{
         self, Encoding, Undecodable,
+        names::LetterAddress,
         proto::{DeadLetter, ResultEvent},
     },
 };
@@ -17,30 +20,64 @@ use crate::{
 /// Lets letters be matched to Decofiles without reading their events.
 const DECOFILE_UID: &str = "Decocast-Decofile-Uid";
 
+#[derive(Clone)]
+pub struct Letters {
+    stream: Stream,
+    /// Letters' own copies of events and content, which outlive the originals.
+    pub copies: Objects,
+}
+
+/// Which letters to read. `None` stands for any.
+#[derive(Clone, Copy, Default)]
+pub struct LetterFilter<'a> {
+    pub cluster: Option<&'a str>,
+    pub reason: Option<Reason>,
+    pub target: Option<&'a Target>,
+}
+
 impl StoredMessage {
     pub fn letter(&self) -> Result<DeadLetter, Undecodable> {
         wire::decode(self.header("Content-Type"), &self.payload)
     }
 
-    pub fn letter_decofile_uid(&self) -> &str {
-        self.header(DECOFILE_UID)
+    /// The UID of the Decofile that the letter's event was checked against, if there was one.
+    pub fn letter_decofile_uid(&self) -> Option<&str> {
+        Some(self.header(DECOFILE_UID)).filter(|uid| !uid.is_empty())
     }
 }
 
-/// The name in the letters bucket of one letter's copy of its `part`.
+/// The name of one letter's copy of its `part`.
 pub fn copy_name(cluster: &str, rank: Rank, part: &str) -> String {
     format!("{cluster}/{rank}/{part}")
 }
 
-impl Connection {
-    pub async fn store_letter(
+impl Letters {
+    pub fn new(connection: &Connection) -> Self {
+        let names = connection.names();
+        Self {
+            stream: Stream::new(connection, names.dead_stream()),
+            copies: Objects::new(connection, names.letters_bucket()),
+        }
+    }
+
+    fn subjects(&self, LetterFilter { cluster, reason, target }: LetterFilter<'_>) -> String {
+        self.stream.connection.names().dead_filter(cluster, reason.map(Reason::as_str), target)
+    }
+
+    pub fn address(&self, letter: &StoredMessage) -> LetterAddress {
+        self.stream.connection.names().letter_address(&letter.subject)
+    }
+
+    /// Of an event's letters, the stream keeps the first and calls the others duplicates.
+    pub async fn store(
         &self,
         target: &Target,
         reason: Reason,
         mut letter: DeadLetter,
         encoding: Encoding,
         traceparent: &str,
-    ) -> Result<Ack, NatsError> {
+    ) -> Result<Placed, NatsError> {
+        let connection = &self.stream.connection;
         let (cluster, rank) = letter.result.as_ref().map(|it| (it.cluster.clone(), it.rank())).unwrap_or_default();
         let headers = headers([
             ("Content-Type", encoding.content_type()),
@@ -49,43 +86,82 @@ impl Connection {
             (RANK, &rank.to_string()),
             (DECOFILE_UID, &letter.decofile_uid),
         ]);
-        let room = self.room(&headers);
+        // An event that just fitted in a message does not fit in one together with its result.
+        let room = connection.room_beside(&headers);
         if !letter.event.is_empty() && encoding.encode(&letter).len() > room {
             letter.event_object = copy_name(&cluster, rank, "event");
-            let mut upload = self.upload(&self.names().letters_bucket(), &letter.event_object);
+            let mut upload = self.copies.upload(&letter.event_object);
             upload.write(std::mem::take(&mut letter.event).into()).await?;
             upload.finish().await?;
         }
         while encoding.encode(&letter).len() > room && letter.result.as_mut().is_some_and(ResultEvent::shorten) {}
-        self.store(&self.names().dead(&cluster, reason, target), headers, encoding.encode(&letter)).await
+        Ok(connection
+            .store(&connection.names().dead(&cluster, reason, target), headers, encoding.encode(&letter))
+            .await?
+            .into())
     }
 
-    pub async fn letter(&self, number: u64) -> Result<Option<StoredMessage>, NatsError> {
-        self.message(&self.names().dead_stream(), number).await
+    pub async fn get(&self, number: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.stream.get(number).await
     }
 
-    /// The first of a target's open letters in one cluster after the letter numbered `after`.
-    pub async fn next_letter(
+    /// The letter with this number, if it is open and about `target` in `cluster`.
+    pub async fn get_for(
         &self,
         cluster: &str,
         target: &Target,
-        after: u64,
+        number: u64,
     ) -> Result<Option<StoredMessage>, NatsError> {
-        let filter = self.names().dead_filter(Some(cluster), None, Some(target));
-        self.first_on(&self.names().dead_stream(), &filter, after.saturating_add(1)).await
+        Ok(self.get(number).await?.filter(|letter| {
+            let address = self.address(letter);
+            address.cluster == cluster && address.target == *target
+        }))
     }
 
-    /// The subjects and headers of the letters that match `filter`.
-    pub fn letter_index(&self, filter: String, start: Start) -> Scan {
-        Scan::new(self.names().dead_stream(), filter, start).headers_only()
+    /// A target's next letter after the number `after` that a worker may close by itself.
+    ///
+    /// That is any but an `InvalidEvent`, which no later delivery or deletion makes less worth seeing.
+    pub async fn next_closable(
+        &self,
+        cluster: &str,
+        target: &Target,
+        mut after: u64,
+    ) -> Result<Option<StoredMessage>, NatsError> {
+        let subjects = self.subjects(LetterFilter { cluster: Some(cluster), target: Some(target), reason: None });
+        while let Some(letter) = self.stream.next_on(&subjects, after).await? {
+            if self.address(&letter).reason != Reason::InvalidEvent.as_str() {
+                return Ok(Some(letter));
+            }
+            after = letter.sequence;
+        }
+        Ok(None)
+    }
+
+    pub async fn read(&self, filter: LetterFilter<'_>) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.stream, Query::messages(self.subjects(filter))).await
+    }
+
+    /// Like [`Self::read`], for subjects and headers alone.
+    pub async fn index(&self, filter: LetterFilter<'_>) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.stream, Query::headers(self.subjects(filter))).await
+    }
+
+    pub async fn count(&self, filter: LetterFilter<'_>) -> Result<usize, NatsError> {
+        self.stream.count(&self.subjects(filter)).await
+    }
+
+    /// The number of open letters, and the last number given out. They change whenever any letter opens or closes.
+    pub async fn state(&self) -> Result<(u64, u64), NatsError> {
+        let state = self.stream.info().await?.state;
+        Ok((state.messages, state.last_sequence))
     }
 
     /// Removes a letter, then its copies. Copies left by a crash in between expire.
-    pub async fn close_letter(&self, message: &StoredMessage) -> Result<(), NatsError> {
-        self.remove(&self.names().dead_stream(), message.sequence).await?;
+    pub async fn close(&self, message: &StoredMessage) -> Result<(), NatsError> {
+        self.stream.remove(message.sequence).await?;
         let letter = message.letter().unwrap_or_default();
         for name in [&letter.event_object, &letter.content_object].into_iter().filter(|name| !name.is_empty()) {
-            self.delete_object(&self.names().letters_bucket(), name).await?;
+            self.copies.delete(name).await?;
         }
         Ok(())
     }

@@ -1,61 +1,32 @@
-//! NATS JetStream: the streams, the state bucket and the objects. Every call has a deadline.
+//! NATS JetStream, as one small handle for each thing that is stored there. Every call has a deadline.
+//!
+//! | Handle | Holds |
+//! | --- | --- |
+//! | [`events::Events`] | publishes and replay requests |
+//! | [`inbox::Inbox`] | the same, as one cluster's consumer delivers them |
+//! | [`clusters::Clusters`] | each cluster's consumer and checkpoint |
+//! | [`records::Records`] | a cluster's records of its targets and of its pending events |
+//! | [`results::Results`], [`letters::Letters`] | results and dead letters |
+//! | [`objects::Objects`] | a bucket of content |
+//! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
+pub mod checks;
 pub mod clock;
 pub mod clusters;
 pub mod connection;
 pub mod cursor;
+mod error;
+pub mod events;
 pub mod inbox;
 pub mod letters;
+pub mod message;
 pub mod objects;
+pub mod records;
 pub mod results;
 pub mod settings;
-pub mod state;
-pub mod stream;
+mod state;
+mod stream;
 pub mod topology;
+mod violation;
 
-use async_nats::jetstream::ErrorCode;
-
-use crate::wire::stored::Unreadable;
-
-#[derive(Debug, thiserror::Error)]
-pub enum NatsError {
-    #[error("NATS did not answer in time on {0}")]
-    Timeout(String),
-    #[error("nothing answers on {0}")]
-    NoResponders(String),
-    #[error("NATS refused this user: {0}. Grant the permission, or connect as another user")]
-    Refused(String),
-    #[error("a message for {0} is larger than the server's max_payload")]
-    TooLarge(String),
-    #[error("JetStream answered: {0}")]
-    Api(async_nats::jetstream::Error),
-    #[error("the NATS connection failed: {0}")]
-    Connection(String),
-    #[error("a read from {0} was cut off")]
-    Interrupted(String),
-    #[error("NATS sent an answer that cannot be read on {0}")]
-    Malformed(String),
-    #[error("another worker keeps changing {0}")]
-    Contended(String),
-    #[error("the record {0} cannot be read: {1}")]
-    Record(String, Unreadable),
-}
-
-impl NatsError {
-    fn is(&self, code: ErrorCode) -> bool {
-        matches!(self, Self::Api(error) if error.error_code() == code)
-    }
-
-    /// Whether a stream that a worker would have created is not there.
-    pub fn is_missing_stream(&self) -> bool {
-        self.is(ErrorCode::STREAM_NOT_FOUND)
-    }
-}
-
-/// Turns the one error that means "not there" into `None`.
-fn absent_on<T>(code: ErrorCode, result: Result<T, NatsError>) -> Result<Option<T>, NatsError> {
-    match result {
-        Err(error) if error.is(code) => Ok(None),
-        other => other.map(Some),
-    }
-}
+pub use self::{connection::Connection, error::NatsError};

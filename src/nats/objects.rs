@@ -1,18 +1,21 @@
 //! Objects in NATS's object store format, read and written chunk by chunk.
 //!
-//! The client library's reader waits for ever on missing chunks, and cannot be paced.
+//! The library's `ObjectStore` is not used. It looks objects up by direct get, a right that would let the admin forge
+//! messages. Its reader waits for ever on missing chunks and cannot be paced, and its writer reports errors as text.
 
 use aws_lc_rs::digest::{Context, Digest, SHA256};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
-    NatsError,
-    connection::{Ack, Connection, headers},
-    cursor::{Cursor, Scan, Start},
+    Connection, NatsError,
+    connection::{CHUNK_DEADLINE, DEADLINE},
+    cursor::{Cursor, Query},
+    message::headers,
+    stream::Stream,
 };
 use crate::wire;
 
@@ -34,6 +37,7 @@ pub enum ObjectError {
     Nats(#[from] NatsError),
 }
 
+/// What a bucket records about an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Object {
@@ -47,6 +51,13 @@ pub struct Object {
     deleted: bool,
 }
 
+/// One bucket.
+#[derive(Clone)]
+pub struct Objects {
+    stream: Stream,
+    bucket: String,
+}
+
 pub struct Download {
     object: Object,
     cursor: Cursor,
@@ -57,10 +68,10 @@ pub struct Download {
 }
 
 pub struct Upload {
-    bus: Connection,
+    connection: Connection,
     object: Object,
     hash: Context,
-    unconfirmed: FuturesOrdered<BoxFuture<'static, Result<Ack, NatsError>>>,
+    unconfirmed: FuturesOrdered<BoxFuture<'static, Result<(), NatsError>>>,
 }
 
 impl Object {
@@ -73,45 +84,53 @@ fn meta_subject(bucket: &str, name: &str) -> String {
     format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
 }
 
-fn stream(bucket: &str) -> String {
-    format!("OBJ_{bucket}")
-}
+impl Objects {
+    pub(super) fn new(connection: &Connection, bucket: String) -> Self {
+        Self { stream: Stream::new(connection, format!("OBJ_{bucket}")), bucket }
+    }
 
-impl Connection {
-    pub async fn object(&self, bucket: &str, name: &str) -> Result<Object, ObjectError> {
-        let subject = meta_subject(bucket, name);
-        let mut meta = self.last_on(&stream(bucket), &subject).await?;
+    /// The bucket that publishers upload to.
+    pub fn content(connection: &Connection) -> Self {
+        Self::new(connection, connection.names().content_bucket())
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Object, ObjectError> {
+        let subject = meta_subject(&self.bucket, name);
+        let mut meta = self.stream.last_on(&subject).await?;
         // Some clients encode the name without padding.
         if meta.is_none() && subject.ends_with('=') {
-            meta = self.last_on(&stream(bucket), subject.trim_end_matches('=')).await?;
+            meta = self.stream.last_on(subject.trim_end_matches('=')).await?;
         }
         let meta = meta.ok_or(ObjectError::Missing)?;
         let object: Object = serde_json::from_slice(&meta.payload).map_err(|_| ObjectError::Corrupt)?;
         if object.deleted {
             return Err(ObjectError::Missing);
         }
-        // The nuid goes into a subject.
+        // The publisher chose the nuid, and it goes into a subject.
         wire::names::token(&object.nuid).map_err(|_| ObjectError::Corrupt)?;
-        Ok(Object { bucket: bucket.into(), ..object })
+        Ok(Object { bucket: self.bucket.clone(), ..object })
     }
 
+    /// Starts to read an object that was found in this bucket.
     pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
-        let batch = (BATCH_BYTES / (object.size / object.chunks.max(1)).max(1)).clamp(1, 256);
-        let scan = Scan { batch, ..Scan::new(stream(&object.bucket), object.chunk_subject(), Start::First) };
-        let (cursor, hash) = (scan.open(self).await?, Context::new(&SHA256));
-        Ok(Download { object: object.clone(), cursor, batch: None, hash, size: 0, chunks: 0 })
+        let batch = (BATCH_BYTES / (object.size / object.chunks.max(1)).max(1)).clamp(1, 256) as usize;
+        let cursor = Cursor::open(&self.stream, Query { batch, ..Query::messages(object.chunk_subject()) }).await?;
+        Ok(Download { object: object.clone(), cursor, batch: None, hash: Context::new(&SHA256), size: 0, chunks: 0 })
     }
 
-    pub fn upload(&self, bucket: &str, name: &str) -> Upload {
+    pub fn upload(&self, name: &str) -> Upload {
         let nuid = format!("{:032x}", fastrand::u128(..));
-        let object = Object { name: name.into(), bucket: bucket.into(), nuid, ..Object::default() };
-        Upload { bus: self.clone(), object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
+        let object = Object { name: name.into(), bucket: self.bucket.clone(), nuid, ..Object::default() };
+        let connection = self.stream.connection.clone();
+        Upload { connection, object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
     }
 
     /// Reads a whole object of at most `limit` bytes into memory.
-    pub async fn object_bytes(&self, bucket: &str, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
-        let object =
-            Some(self.object(bucket, name).await?).filter(|it| it.size <= limit).ok_or(ObjectError::Corrupt)?;
+    pub async fn read(&self, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
+        let object = self.find(name).await?;
+        if object.size > limit {
+            return Err(ObjectError::Corrupt);
+        }
         let (mut download, mut bytes) = (self.download(&object).await?, Vec::new());
         while let Some(chunk) = download.next().await? {
             bytes.extend_from_slice(&chunk);
@@ -120,22 +139,13 @@ impl Connection {
         Ok(bytes.into())
     }
 
-    pub async fn copy_object(&self, object: &Object, bucket: &str, name: &str) -> Result<(), ObjectError> {
-        let (mut download, mut upload) = (self.download(object).await?, self.upload(bucket, name));
-        while let Some(chunk) = download.next().await? {
-            upload.write(chunk).await?;
-        }
-        download.verify()?;
-        Ok(upload.finish().await?)
-    }
-
-    pub async fn delete_object(&self, bucket: &str, name: &str) -> Result<(), NatsError> {
-        match self.object(bucket, name).await {
-            Ok(object) => self.purge(&stream(bucket), &object.chunk_subject()).await?,
+    pub async fn delete(&self, name: &str) -> Result<(), NatsError> {
+        match self.find(name).await {
+            Ok(object) => self.stream.purge(&object.chunk_subject()).await?,
             Err(ObjectError::Nats(error)) => return Err(error),
             Err(_) => {}
         }
-        self.purge(&stream(bucket), &meta_subject(bucket, name)).await
+        self.stream.purge(&meta_subject(&self.bucket, name)).await
     }
 }
 
@@ -148,13 +158,22 @@ impl Download {
             return Ok(None);
         }
         if self.batch.is_none() {
-            // Each holder's batch has a deadline, so this wait has one too.
+            // Every batch that holds a permit has a deadline, so this wait ends too.
             self.batch = BATCHES.acquire().await.ok();
         }
         let chunk = self.cursor.next().await?.ok_or(ObjectError::Incomplete)?.payload;
         self.hash.update(&chunk);
         (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
         if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }
+    }
+
+    /// Copies the rest of the object, without holding it in memory.
+    pub async fn copy_to(mut self, mut upload: Upload) -> Result<(), ObjectError> {
+        while let Some(chunk) = self.next().await? {
+            upload.write(chunk).await?;
+        }
+        self.verify()?;
+        Ok(upload.finish().await?)
     }
 
     /// Checks what was read against the object's record, and gives its SHA-256.
@@ -169,15 +188,16 @@ impl Download {
 
 impl Upload {
     pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
-        let most = CHUNK.min(self.bus.room(&Default::default())).max(1);
+        let most = CHUNK.min(self.connection.room_beside(&Default::default())).max(1);
         while !bytes.is_empty() {
             let chunk = bytes.split_to(most.min(bytes.len()));
             self.hash.update(&chunk);
             (self.object.chunks, self.object.size) = (self.object.chunks + 1, self.object.size + chunk.len() as u64);
-            let (bus, subject) = (self.bus.clone(), self.object.chunk_subject());
+            let subject = self.object.chunk_subject();
             // Chunks must leave in order, so each is queued before the next is begun.
-            let answer = bus.begin_store(subject, chunk).await?;
-            self.unconfirmed.push_back(answer.boxed());
+            let queued = self.connection.jetstream().publish(subject.clone(), chunk);
+            let ack = self.connection.within(&subject, DEADLINE, queued).await?;
+            self.unconfirmed.push_back(self.connection.within(&subject, CHUNK_DEADLINE, ack).map_ok(drop).boxed());
             if self.unconfirmed.len() >= UNCONFIRMED_CHUNKS {
                 self.unconfirmed.next().await.transpose()?;
             }
@@ -191,6 +211,6 @@ impl Upload {
         self.object.digest = format!("SHA-256={}", URL_SAFE.encode(self.hash.finish()));
         self.object.mtime = jiff::Timestamp::now().to_string();
         let subject = meta_subject(&self.object.bucket, &self.object.name);
-        self.bus.store(&subject, headers([("Nats-Rollup", "sub")]), wire::json(&self.object)).await.map(drop)
+        self.connection.store(&subject, headers([("Nats-Rollup", "sub")]), wire::json(&self.object)).await.map(drop)
     }
 }

@@ -1,10 +1,11 @@
 //! The result stream.
 
 use super::{
-    NatsError,
-    connection::{Ack, Connection, headers},
-    cursor::{Scan, Start},
-    stream::{RANK, StoredMessage},
+    Connection, NatsError,
+    cursor::{Cursor, Query},
+    events::Placed,
+    message::{RANK, StoredMessage, headers},
+    stream::Stream,
 };
 use crate::{
     domain::{order::Rank, record::Event, target::Target},
@@ -16,6 +17,9 @@ use crate::{
 
 /// With the rank, it lets results be sorted out by their headers alone.
 const OUTCOME: &str = "Decocast-Outcome";
+
+#[derive(Clone)]
+pub struct Results(Stream);
 
 impl StoredMessage {
     pub fn outcome(&self) -> Outcome {
@@ -31,29 +35,26 @@ fn final_id(cluster: &str, rank: Rank) -> String {
     format!("final:{cluster}:{rank}")
 }
 
-impl Connection {
-    pub async fn has_final_result(&self, cluster: &str, target: &Target, event: &Event) -> Result<bool, NatsError> {
-        let (stream, subject) = (self.names().result_stream(), self.names().result(cluster, target));
-        if self.last_on(&stream, &subject).await?.is_none_or(|last| last.time < event.published_at) {
-            return Ok(false);
-        }
-        let mut results = Scan::new(stream, subject, Start::Time(event.published_at)).headers_only().open(self).await?;
-        while let Some(result) = results.next().await? {
-            if result.header("Nats-Msg-Id") == final_id(cluster, event.rank) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+impl Results {
+    pub fn new(connection: &Connection) -> Self {
+        Self(Stream::new(connection, connection.names().result_stream()))
+    }
+
+    /// The subjects of one target's results in every cluster, or of all results.
+    fn filter(&self, target: Option<&Target>) -> String {
+        let names = self.0.connection.names();
+        target.map_or_else(|| names.subject("result.>"), |target| names.result("*", target))
     }
 
     /// Of an event's final results, the stream keeps the first and calls the others duplicates.
-    pub async fn publish_result(
+    pub async fn publish(
         &self,
         target: &Target,
         mut result: ResultEvent,
         encoding: Encoding,
         traceparent: &str,
-    ) -> Result<Ack, NatsError> {
+    ) -> Result<Placed, NatsError> {
+        let connection = &self.0.connection;
         let id = if result.is_final() { final_id(&result.cluster, result.rank()) } else { String::new() };
         let headers = headers([
             ("Content-Type", encoding.content_type()),
@@ -63,9 +64,42 @@ impl Connection {
             (OUTCOME, result.outcome().as_str_name()),
         ]);
         let mut payload = encoding.encode(&result);
-        while payload.len() > self.room(&headers) && result.shorten() {
+        while payload.len() > connection.room_beside(&headers) && result.shorten() {
             payload = encoding.encode(&result);
         }
-        self.store(&self.names().result(&result.cluster, target), headers, payload).await
+        Ok(connection.store(&connection.names().result(&result.cluster, target), headers, payload).await?.into())
+    }
+
+    pub async fn get(&self, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.get(sequence).await
+    }
+
+    /// The first result after the sequence `after`, of one target or of any.
+    pub async fn next(&self, target: Option<&Target>, after: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.next_on(&self.filter(target), after).await
+    }
+
+    pub async fn last_sequence(&self) -> Result<u64, NatsError> {
+        Ok(self.0.info().await?.state.last_sequence)
+    }
+
+    /// Reads the headers of one target's results, or of all.
+    pub async fn index(&self, target: Option<&Target>) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.0, Query::headers(self.filter(target))).await
+    }
+
+    pub async fn has_final(&self, cluster: &str, target: &Target, event: &Event) -> Result<bool, NatsError> {
+        let subject = self.0.connection.names().result(cluster, target);
+        if self.0.last_on(&subject).await?.is_none_or(|last| last.time < event.published_at) {
+            return Ok(false);
+        }
+        let mut results =
+            Cursor::open(&self.0, Query { since: Some(event.published_at), ..Query::headers(subject) }).await?;
+        while let Some(result) = results.next().await? {
+            if result.header("Nats-Msg-Id") == final_id(cluster, event.rank) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

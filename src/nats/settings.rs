@@ -9,7 +9,7 @@ use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerErro
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::broadcast;
 
-use super::connection::Connection;
+use super::Connection;
 use crate::{
     content::text::decode,
     wire::names::{self, Names},
@@ -82,13 +82,15 @@ impl NatsSettings {
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let (servers, options) = self.options().await?;
         let shown = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");
-        let (refusals, _) = broadcast::channel(16);
-        let sender = refusals.clone();
+        let (violations, _) = broadcast::channel(16);
+        let sender = violations.clone();
         let options = options.event_callback(move |event| {
             match event {
                 Event::ServerError(ServerError::Other(text)) => {
                     tracing::warn!(error = text, "NATS reported an error");
-                    let _ = sender.send(text);
+                    if let Ok(violation) = text.parse() {
+                        let _ = sender.send(violation);
+                    }
                 }
                 Event::Disconnected => tracing::warn!("lost the connection to NATS"),
                 Event::Connected => tracing::info!("connected to NATS"),
@@ -109,7 +111,7 @@ impl NatsSettings {
             }
             Err(_) => return Err(ConnectError::Unreachable(shown, "no answer".into())),
         };
-        Ok(Connection::new(client, Names::new(&self.prefix), refusals))
+        Ok(Connection::new(client, Names::new(&self.prefix), violations))
     }
 
     async fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), ConnectError> {

@@ -1,85 +1,41 @@
 //! The state bucket. Every write is a compare-and-swap.
+//!
+//! It has the layout of a key-value bucket. The library's `kv::Store` is not used, because it cannot attach headers to
+//! a write, removes no key without leaving a marker, and would read from a replica that is behind if ops allowed that.
 
-use async_nats::{HeaderMap, jetstream::ErrorCode};
+use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, jetstream::ErrorCode};
 use bytes::Bytes;
 
-use super::{
-    NatsError, absent_on,
-    connection::{Connection, headers},
-    cursor::{Scan, Start},
-    stream::StoredMessage,
-};
+use super::{Connection, NatsError, error::absent_on, stream::Stream};
 use crate::{
-    domain::{order::Rank, record::Record, summary::Summary, target::Target},
+    domain::record::Version,
     wire::stored::{self, Decoded, Stored, Unreadable},
 };
 
-const EXPECTED: &str = "Nats-Expected-Last-Subject-Sequence";
-const SUMMARY: &str = "Decocast-Summary";
+/// What a replicated stream answers to a compare-and-swap while a rival write is still in flight.
+const RIVAL_WRITE_IN_FLIGHT: ErrorCode = ErrorCode(10164);
 
-#[derive(Clone, Copy, Debug)]
-pub enum Key<'a> {
-    Epoch,
-    Clock(&'a str),
-    Checkpoint(&'a str),
-    Record(&'a str, &'a Target),
-    PendingEvent(&'a str, Rank),
+#[derive(Clone)]
+pub(super) struct StateBucket {
+    pub stream: Stream,
 }
 
-/// The state of a key as it was read.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Version {
-    /// 0 for a key that is not there.
-    pub sequence: u64,
-    /// A wiped server hands out the same sequences again, so a version ends with its connection.
-    connections: u64,
-    /// What was read, if a later release had written fields in it that a rewrite must keep.
-    original: Option<Bytes>,
-}
-
-/// A change to a target's record, as a watch sees it.
-pub struct Change {
-    pub target: Target,
-    pub sequence: u64,
-    /// `None` when the record was removed.
-    pub summary: Option<Summary>,
-}
-
-impl Key<'_> {
-    pub(super) fn subject(self, bus: &Connection) -> String {
-        bus.state_subject(&match self {
-            Self::Epoch => "epoch".into(),
-            Self::Clock(cluster) => format!("clock.{cluster}"),
-            Self::Checkpoint(cluster) => format!("cluster.{cluster}"),
-            Self::Record(cluster, target) => format!("target.{cluster}.{}", target.tokens()),
-            Self::PendingEvent(cluster, rank) => format!("note.{cluster}.{rank}"),
-        })
-    }
-}
-
-impl Connection {
-    pub fn state_stream(&self) -> String {
-        format!("KV_{}", self.names().state_bucket())
+impl StateBucket {
+    pub fn new(connection: &Connection) -> Self {
+        Self { stream: Stream::new(connection, format!("KV_{}", connection.names().state_bucket())) }
     }
 
-    pub(super) fn state_subject(&self, key: &str) -> String {
-        format!("$KV.{}.{key}", self.names().state_bucket())
+    pub fn subject(&self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.stream.connection.names().state_bucket())
     }
 
-    pub fn no_version(&self) -> Version {
-        Version { sequence: 0, connections: self.connections(), original: None }
-    }
-
-    pub fn still_means(&self, version: &Version) -> bool {
-        version.connections == self.connections()
-    }
-
-    pub async fn read<T: Stored>(&self, key: Key<'_>) -> Result<(Option<T>, Version), NatsError> {
-        let (subject, none) = (key.subject(self), self.no_version());
-        let Some(message) = self.last_on(&self.state_stream(), &subject).await? else { return Ok((None, none)) };
-        let version = Version { sequence: message.sequence, ..none };
+    pub async fn read<T: Stored>(&self, key: &str) -> Result<(Option<T>, Version), NatsError> {
+        let (subject, absent) = (self.subject(key), Version::absent(self.stream.connection.number()));
+        let Some(message) = self.stream.last_on(&subject).await? else { return Ok((None, absent)) };
+        let version = Version { sequence: message.sequence, ..absent };
         match stored::decode(&message.payload) {
             Ok(Decoded { value, original }) => Ok((Some(value), Version { original, ..version })),
+            // A deletion leaves an empty message.
             Err(_) if message.payload.is_empty() => Ok((None, version)),
             Err(Unreadable::Damaged(error)) => {
                 tracing::warn!(key = subject, %error, "a record is damaged, and is taken to be absent");
@@ -89,79 +45,36 @@ impl Connection {
         }
     }
 
-    /// `None` when the key has changed since it was read.
-    pub async fn write<T: Stored>(
-        &self,
-        key: Key<'_>,
-        value: &T,
-        read: &Version,
-    ) -> Result<Option<Version>, NatsError> {
+    /// Gives `None` when the key has changed since it was `read`.
+    pub async fn write<T: Stored>(&self, key: &str, value: &T, read: &Version) -> Result<Option<Version>, NatsError> {
         self.swap(key, HeaderMap::new(), stored::encode(value, read.original.as_ref()), read).await
     }
 
-    /// Like [`Self::write`], with a summary in a header so that watches need not carry whole records.
-    pub async fn write_record(
+    /// Like [`Self::write`], for a value that is encoded already.
+    pub async fn swap(
         &self,
-        key: Key<'_>,
-        record: &Record,
-        read: &Version,
-    ) -> Result<Option<Version>, NatsError> {
-        let summary = stored::encode(&Summary::of(record), None);
-        self.swap(
-            key,
-            headers([(SUMMARY, &String::from_utf8_lossy(&summary))]),
-            stored::encode(record, read.original.as_ref()),
-            read,
-        )
-        .await
-    }
-
-    async fn swap(
-        &self,
-        key: Key<'_>,
+        key: &str,
         mut headers: HeaderMap,
         payload: Bytes,
         read: &Version,
     ) -> Result<Option<Version>, NatsError> {
-        if !self.still_means(read) {
+        if read.connection != self.stream.connection.number() {
             return Ok(None);
         }
-        headers.insert(EXPECTED, read.sequence.to_string());
+        headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, read.sequence.to_string());
         let original = read.original.as_ref().map(|_| payload.clone());
-        let ack = match self.store(&key.subject(self), headers, payload).await {
-            // A replicated stream's way to say the same, while the rival write is still in flight.
-            Err(error) if error.is(ErrorCode(10164)) => None,
+        let ack = match self.stream.connection.store(&self.subject(key), headers, payload).await {
+            Err(error) if error.is(RIVAL_WRITE_IN_FLIGHT) => None,
             stored => absent_on(ErrorCode::STREAM_WRONG_LAST_SEQUENCE, stored)?,
         };
-        Ok(ack.map(|ack| Version { sequence: ack.seq, connections: read.connections, original }))
+        Ok(ack.map(|ack| Version { sequence: ack.sequence, connection: read.connection, original }))
     }
 
-    /// Removes a key unless it has changed since it was read. Watches are not told.
+    /// Removes a key unless it has changed since it was `read`. Watches are not told.
     pub async fn erase(&self, read: &Version) -> Result<(), NatsError> {
-        if read.sequence == 0 || !self.still_means(read) {
+        if !read.exists() || read.connection != self.stream.connection.number() {
             return Ok(());
         }
-        self.remove(&self.state_stream(), read.sequence).await
-    }
-
-    /// Tells watches that a key is gone, unless it has changed since it was read. [`Self::erase`] removes the rest.
-    pub async fn mark_deleted(&self, key: Key<'_>, read: &Version) -> Result<Option<Version>, NatsError> {
-        self.swap(key, headers([("KV-Operation", "DEL")]), Bytes::new(), read).await
-    }
-
-    /// Each of a cluster's records, and then every change to them.
-    pub fn record_changes(&self, cluster: &str) -> Scan {
-        Scan::new(self.state_stream(), self.state_subject(&format!("target.{cluster}.>")), Start::First).headers_only()
-    }
-
-    pub fn change(&self, cluster: &str, message: &StoredMessage) -> Option<Change> {
-        let tokens = message.subject.strip_prefix(&self.state_subject(&format!("target.{cluster}.")))?;
-        let summary =
-            stored::decode(&Bytes::copy_from_slice(message.header(SUMMARY).as_bytes())).ok().map(|it| it.value);
-        Some(Change { target: Target::from_tokens(tokens).ok()?, sequence: message.sequence, summary })
-    }
-
-    pub fn notes(&self, cluster: &str) -> Scan {
-        Scan::new(self.state_stream(), self.state_subject(&format!("note.{cluster}.>")), Start::First).headers_only()
+        self.stream.remove(read.sequence).await
     }
 }

@@ -1,150 +1,135 @@
-//! Reading and removing single messages of a stream.
+//! One stream: reading and removing single messages, and its consumers.
 
-use std::collections::BTreeMap;
-
-use async_nats::{
-    HeaderMap, Message,
-    jetstream::{ErrorCode, message::StreamMessage, stream::RawMessage},
+use async_nats::jetstream::{
+    self, ErrorCode,
+    consumer::{PullConsumer, pull},
+    message::StreamMessage,
+    response::Response,
+    stream::{Info, RawMessage},
 };
-use bytes::Bytes;
-use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use futures::TryStreamExt;
+use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{NatsError, absent_on, connection::Connection};
-use crate::domain::{order::Rank, time::Millis};
+use super::{
+    Connection, NatsError,
+    error::absent_on,
+    message::{StoredMessage, millis},
+};
 
-/// On results and dead letters.
-pub(super) const RANK: &str = "Decocast-Rank";
-
-/// A message that a stream holds.
-#[derive(Clone, Debug)]
-pub struct StoredMessage {
-    pub subject: String,
-    pub sequence: u64,
-    pub time: Millis,
-    pub headers: HeaderMap,
-    pub payload: Bytes,
-    /// It has headers that cannot be read, and they are left out.
-    pub garbled: bool,
+#[derive(Clone)]
+pub(super) struct Stream {
+    pub connection: Connection,
+    pub name: String,
 }
 
-/// What a consumer says about a delivery, in its reply subject.
-pub(super) struct Tag {
-    pub reply: String,
-    pub deliveries: u64,
-    pub consumer_sequence: u64,
-    pub pending: u64,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct StreamInfo {
-    pub created: Timestamp,
-    pub state: StreamState,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct StreamState {
-    pub messages: u64,
-    pub last_seq: u64,
-    pub first_ts: Timestamp,
-    #[serde(default)]
-    subjects: BTreeMap<String, u64>,
-}
-
-impl StoredMessage {
-    pub fn header(&self, name: &str) -> &str {
-        super::connection::header(&self.headers, name)
+impl Stream {
+    pub fn new(connection: &Connection, name: String) -> Self {
+        Self { connection: connection.clone(), name }
     }
 
-    pub fn rank(&self) -> Option<Rank> {
-        self.header(RANK).parse().ok()
-    }
-
-    /// `None` for a consumer's status messages.
-    pub(super) fn delivered(message: Message) -> Option<(Self, Tag)> {
-        let reply = message.reply?.to_string();
-        let tokens: Vec<&str> = reply.split('.').collect();
-        // The longer form has a domain and an account before the stream's name.
-        let numbers = tokens.get(if tokens.len() == 9 { 4..9 } else { 6..11 })?;
-        let number = |at: usize| numbers[at].parse::<u64>().ok();
-        let (deliveries, sequence, consumer_sequence, pending) = (number(0)?, number(1)?, number(2)?, number(4)?);
-        let time = Millis((number(3)? / 1_000_000).try_into().ok()?);
-        let headers = message.headers.unwrap_or_default();
-        let stored = Self {
-            subject: message.subject.to_string(),
-            sequence,
-            time,
-            headers,
-            payload: message.payload,
-            garbled: false,
-        };
-        Some((stored, Tag { reply, deliveries, consumer_sequence, pending }))
-    }
-}
-
-impl Connection {
-    pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo, NatsError> {
-        self.api(&format!("STREAM.INFO.{stream}"), Value::Null).await
-    }
-
-    /// How many messages each subject that matches `filter` holds.
-    pub async fn subject_counts(&self, stream: &str, filter: &str) -> Result<BTreeMap<String, u64>, NatsError> {
-        let info: StreamInfo = self.api(&format!("STREAM.INFO.{stream}"), json!({ "subjects_filter": filter })).await?;
-        Ok(info.state.subjects)
-    }
-
-    pub async fn message(&self, stream: &str, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
-        if sequence == 0 { Ok(None) } else { self.get(stream, json!({ "seq": sequence })).await }
-    }
-
-    pub async fn last_on(&self, stream: &str, subject: &str) -> Result<Option<StoredMessage>, NatsError> {
-        self.get(stream, json!({ "last_by_subj": subject })).await
-    }
-
-    /// The first message from `sequence` on that matches `filter`.
-    pub async fn first_on(
+    /// Awaits a library call that makes one request to `$JS.API.<operation>.<stream>`, or to a subject below it.
+    async fn api<T, E: Into<async_nats::Error>>(
         &self,
-        stream: &str,
-        filter: &str,
-        sequence: u64,
-    ) -> Result<Option<StoredMessage>, NatsError> {
-        self.get(stream, json!({ "seq": sequence, "next_by_subj": filter })).await
+        operation: &str,
+        call: impl IntoFuture<Output = Result<T, E>>,
+    ) -> Result<T, NatsError> {
+        self.connection.api(&format!("{operation}.{}", self.name), call).await
     }
 
-    /// Asks the stream's leader. A direct get could be answered by a replica that is behind.
-    async fn get(&self, stream: &str, which: Value) -> Result<Option<StoredMessage>, NatsError> {
+    /// The library's handle. Making it takes no request.
+    async fn handle(&self) -> Result<jetstream::stream::Stream<()>, NatsError> {
+        let handle = self.connection.jetstream().get_stream_no_info(&self.name).await;
+        handle.map_err(|error| NatsError::Client(error.into()))
+    }
+
+    pub async fn info(&self) -> Result<Info, NatsError> {
+        self.api("STREAM.INFO", self.handle().await?.get_info()).await
+    }
+
+    /// How many messages match `filter`.
+    pub async fn count(&self, filter: &str) -> Result<usize, NatsError> {
+        let handle = self.handle().await?;
+        let add = async |sum: usize, (_, count): (String, usize)| Ok(sum + count);
+        self.api("STREAM.INFO", async { handle.info_with_subjects(filter).await?.try_fold(0, add).await }).await
+    }
+
+    pub async fn purge(&self, filter: &str) -> Result<(), NatsError> {
+        self.api("STREAM.PURGE", self.handle().await?.purge().filter(filter)).await.map(drop)
+    }
+
+    pub async fn create_consumer(&self, config: pull::Config) -> Result<PullConsumer, NatsError> {
+        self.api("CONSUMER.CREATE", self.connection.jetstream().create_consumer_on_stream(config, &self.name)).await
+    }
+
+    pub async fn consumer(&self, name: &str) -> Result<Option<PullConsumer>, NatsError> {
+        let found = self.connection.jetstream().get_consumer_from_stream(name, &self.name);
+        absent_on(ErrorCode::CONSUMER_NOT_FOUND, self.api("CONSUMER.INFO", found).await)
+    }
+
+    pub async fn consumer_names(&self) -> Result<Vec<String>, NatsError> {
+        self.api("CONSUMER.NAMES", self.handle().await?.consumer_names().try_collect()).await
+    }
+
+    pub async fn delete_consumer(&self, name: &str) -> Result<(), NatsError> {
+        let deleted = self.connection.jetstream().delete_consumer_from_stream(name, &self.name);
+        self.api("CONSUMER.DELETE", deleted).await.map(drop)
+    }
+
+    pub async fn get(&self, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
+        if sequence == 0 { Ok(None) } else { self.find(json!({ "seq": sequence })).await }
+    }
+
+    pub async fn last_on(&self, subject: &str) -> Result<Option<StoredMessage>, NatsError> {
+        self.find(json!({ "last_by_subj": subject })).await
+    }
+
+    /// The first message after the sequence `after` that matches `filter`.
+    pub async fn next_on(&self, filter: &str, after: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.find(json!({ "seq": after.saturating_add(1), "next_by_subj": filter })).await
+    }
+
+    /// Asks the stream's leader, since a direct get could be answered by a replica that is behind.
+    ///
+    /// The library's `get_raw_message` fails on garbled headers, and such an event must still get its dead letter.
+    async fn find(&self, query: Value) -> Result<Option<StoredMessage>, NatsError> {
         #[derive(Deserialize)]
-        struct Got {
+        struct Found {
             message: RawMessage,
         }
-        let got = self.api::<Got>(&format!("STREAM.MSG.GET.{stream}"), which).await;
-        let Some(got) = absent_on(ErrorCode::NO_MESSAGE_FOUND, got)? else { return Ok(None) };
-        let mut raw = got.message;
+        let found = absent_on(ErrorCode::NO_MESSAGE_FOUND, self.request("STREAM.MSG.GET", query).await)?;
+        let Some(Found { message: mut raw }) = found else { return Ok(None) };
         let headers = RawMessage { headers: raw.headers.take(), payload: String::new(), subject: String::new(), ..raw };
         let headers = StreamMessage::try_from(headers).map(|message| message.headers);
-        let message = StreamMessage::try_from(raw).map_err(|_| NatsError::Malformed(stream.into()))?;
+        let message = StreamMessage::try_from(raw).map_err(|_| NatsError::Malformed(self.name.clone()))?;
         Ok(Some(StoredMessage {
             subject: message.subject.to_string(),
             sequence: message.sequence,
-            time: Millis((message.time.unix_timestamp_nanos() / 1_000_000) as i64),
+            time: millis(message.time),
             garbled: headers.is_err(),
             headers: headers.unwrap_or_default(),
             payload: message.payload,
         }))
     }
 
-    /// Removing a message that is gone already is no error.
-    pub async fn remove(&self, stream: &str, sequence: u64) -> Result<(), NatsError> {
-        let which = json!({ "seq": sequence, "no_erase": true });
-        match self.api::<IgnoredAny>(&format!("STREAM.MSG.DELETE.{stream}"), which).await {
-            // Servers word that case in several ways, so look.
-            Err(NatsError::Api(_)) if self.message(stream, sequence).await?.is_none() => Ok(()),
+    /// Removes a message. One that is gone already is no error.
+    ///
+    /// The library's `delete_message` has the server overwrite the message on disk, which holds up the whole stream.
+    pub async fn remove(&self, sequence: u64) -> Result<(), NatsError> {
+        match self.request::<IgnoredAny>("STREAM.MSG.DELETE", json!({ "seq": sequence, "no_erase": true })).await {
+            // Servers have several error codes for a message that is not there, so look.
+            Err(NatsError::Api(_)) if self.get(sequence).await?.is_none() => Ok(()),
             other => other.map(drop),
         }
     }
 
-    pub(super) async fn purge(&self, stream: &str, filter: &str) -> Result<(), NatsError> {
-        self.api::<IgnoredAny>(&format!("STREAM.PURGE.{stream}"), json!({ "filter": filter })).await.map(drop)
+    async fn request<T: DeserializeOwned>(&self, operation: &str, body: Value) -> Result<T, NatsError> {
+        let request = async {
+            match self.connection.jetstream().request(format!("{operation}.{}", self.name), &body).await? {
+                Response::Ok(value) => Ok(value),
+                Response::Err { error } => Err(async_nats::Error::from(error)),
+            }
+        };
+        self.api(operation, request).await
     }
 }

@@ -1,59 +1,66 @@
 //! Creating the streams and buckets that are missing. Those that exist are left as they are.
+//!
+//! Buckets are created as the streams that hold them: the library's `create_key_value` fails on NATS 2.9.
 
-use async_nats::jetstream::ErrorCode;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use std::time::Duration;
 
-use super::{NatsError, absent_on, connection::Connection};
+use async_nats::jetstream::{
+    ErrorCode,
+    stream::{Config, DiscardPolicy},
+};
 
-const DAY: u64 = 86_400 * 1_000_000_000;
+use super::{Connection, NatsError, error::absent_on, state::StateBucket, stream::Stream};
 
-impl Connection {
-    /// The server's version, if it is one on whose replicated streams two rival compare-and-swaps can both succeed.
-    pub fn unsafe_to_replicate(&self) -> Option<String> {
-        let version = self.client().server_info().version;
-        let mut numbers = version.split('.').map(|part| part.parse::<u32>().unwrap_or(0));
-        ((numbers.next(), numbers.next()) < (Some(2), Some(10))).then_some(version)
-    }
+const DAY: Duration = Duration::from_secs(86_400);
 
-    pub async fn ensure_streams(&self, replicas: u8) -> Result<(), NatsError> {
-        for mut config in self.wanted() {
-            let name = config["name"].as_str().unwrap_or_default().to_owned();
-            if absent_on(ErrorCode::STREAM_NOT_FOUND, self.stream_info(&name).await)?.is_none() {
-                config["num_replicas"] = replicas.into();
-                config["storage"] = "file".into();
-                let created = self.api::<IgnoredAny>(&format!("STREAM.CREATE.{name}"), config).await;
-                absent_on(ErrorCode::STREAM_NAME_EXIST, created)?;
-                tracing::info!(stream = name, "created a stream");
-            }
+/// The server's version, if it is one on whose replicated streams two rival compare-and-swaps can both succeed.
+pub fn unsafe_to_replicate(connection: &Connection) -> Option<String> {
+    let client = connection.client();
+    (!client.is_server_compatible(2, 10, 0)).then(|| client.server_info().version)
+}
+
+pub async fn ensure_streams(connection: &Connection, replicas: u8) -> Result<(), NatsError> {
+    for config in configs(connection) {
+        let name = config.name.clone();
+        if absent_on(ErrorCode::STREAM_NOT_FOUND, Stream::new(connection, name.clone()).info().await)?.is_none() {
+            let create = connection.jetstream().create_stream(Config { num_replicas: replicas.into(), ..config });
+            // Another worker may have been first.
+            absent_on(ErrorCode::STREAM_NAME_EXIST, connection.api(&format!("STREAM.CREATE.{name}"), create).await)?;
+            tracing::info!(stream = name, "created a stream");
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The publish stream comes last, so that nobody can publish before the rest is in place.
-    fn wanted(&self) -> [Value; 6] {
-        let names = self.names();
-        let log = |name: String, kinds: &[&str], days: u64| {
-            let subjects: Vec<String> = kinds.iter().map(|kind| names.subject(&format!("{kind}.>"))).collect();
-            json!({ "name": name, "subjects": subjects, "max_age": days * DAY, "duplicate_window": DAY })
-        };
-        let objects = |bucket: String, days: u64| {
-            json!({
-                "name": format!("OBJ_{bucket}"), "subjects": [format!("$O.{bucket}.C.>"), format!("$O.{bucket}.M.>")],
-                "max_age": days * DAY, "discard": "new", "allow_rollup_hdrs": true, "allow_direct": true,
-            })
-        };
-        let state = json!({
-            "name": self.state_stream(), "subjects": [self.state_subject(">")],
-            "max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true,
-        });
-        [
-            state,
-            objects(names.content_bucket(), 8),
-            objects(names.letters_bucket(), 31),
-            log(names.result_stream(), &["result"], 7),
-            log(names.dead_stream(), &["dead"], 30),
-            log(names.publish_stream(), &["publish", "replay"], 7),
-        ]
-    }
+/// The publish stream comes last, so that nobody can publish before the rest is in place.
+fn configs(connection: &Connection) -> [Config; 6] {
+    let (names, state) = (connection.names(), StateBucket::new(connection));
+    let bucket = Config { discard: DiscardPolicy::New, allow_rollup: true, ..Config::default() };
+    let objects = |name: String, days: u32| Config {
+        subjects: vec![format!("$O.{name}.C.>"), format!("$O.{name}.M.>")],
+        name: format!("OBJ_{name}"),
+        max_age: DAY * days,
+        allow_direct: true,
+        ..bucket.clone()
+    };
+    let messages = |name: String, kinds: &[&str], days: u32| Config {
+        name,
+        subjects: kinds.iter().map(|kind| names.subject(&format!("{kind}.>"))).collect(),
+        max_age: DAY * days,
+        duplicate_window: DAY,
+        ..Config::default()
+    };
+    [
+        Config {
+            subjects: vec![state.subject(">")],
+            name: state.stream.name,
+            max_messages_per_subject: 1,
+            ..bucket.clone()
+        },
+        objects(names.content_bucket(), 8),
+        objects(names.letters_bucket(), 31),
+        messages(names.result_stream(), &["result"], 7),
+        messages(names.dead_stream(), &["dead"], 30),
+        messages(names.publish_stream(), &["publish", "replay"], 7),
+    ]
 }

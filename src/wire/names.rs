@@ -16,7 +16,7 @@ pub enum Route<'a> {
 
 /// What a dead letter's subject says, so that it is known even when the letter cannot be read.
 #[derive(Clone, Debug)]
-pub struct Address {
+pub struct LetterAddress {
     pub cluster: String,
     pub reason: String,
     pub target: Target,
@@ -81,10 +81,10 @@ impl Names {
         Some(Route::Replay { cluster, target })
     }
 
-    pub fn address(&self, subject: &str) -> Address {
+    pub fn letter_address(&self, subject: &str) -> LetterAddress {
         let mut parts = self.after("dead", subject).unwrap_or("").splitn(3, '.');
         let mut next = || parts.next().unwrap_or("");
-        Address { cluster: next().into(), reason: next().into(), target: Target::lossy(next()) }
+        LetterAddress { cluster: next().into(), reason: next().into(), target: Target::lossy(next()) }
     }
 
     pub fn publish_stream(&self) -> String {

@@ -189,14 +189,15 @@ impl Board {
         let late = state.pods_listed
             && sum != summary.pods.sum
             && entry.checked != Some((summary.rank, sum))
-            && summary.serves_new_pods(self.clock.now());
+            && summary.serves_new_pods(self.clock.now().server);
         entry.late = late.then(|| (entry.late.map_or(now, |(since, _)| since), sum));
         let at = match summary.lease {
             Some(lease) => entry.lease_seen.checked_add(lease.length()),
             None if entry.nudged => Some(now),
-            None => {
-                earliest(summary.due_at.map(|at| self.clock.instant(at)), entry.late.map(|(since, _)| since + SETTLE))
-            }
+            None => earliest(
+                summary.due_at.map(|at| self.clock.instant(self.clock.now().local_time_of(at))),
+                entry.late.map(|(since, _)| since + SETTLE),
+            ),
         };
         // Workers that all wake at one instant would all read the record, and all but one in vain.
         let at = at.map(|at| at.max(entry.not_before.unwrap_or(at)) + Duration::from_micros(fastrand::u64(..10_000)));

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 
 use super::Worker;
+use crate::domain::target::BadTarget;
 use crate::{
     domain::{
         admission::Blocker,
@@ -15,7 +16,7 @@ use crate::{
         target::Target,
     },
     k8s::KubeError,
-    nats::connection::headers,
+    nats::checks::{CheckRequest, Checks},
     reload::Inspection,
     wire::proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
 };
@@ -26,17 +27,12 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 const MOST_PODS: usize = 1000;
 
 pub async fn serve(worker: Arc<Worker>) {
-    let (bus, kind) = (&worker.bus, format!("check.{}", worker.cluster()));
+    let checks = Checks::new(&worker.bus);
     loop {
-        if let Ok(requests) = bus.share(&bus.names().subject(&format!("{kind}.>")), "decocast").await {
-            let answer = async |request: async_nats::Message| {
-                // The asker names the reply's subject, and must not get us to write where it may not.
-                let guarded = |to: &str| to.starts_with('$') || to.starts_with(&bus.names().subject(""));
-                let Some(to) = request.reply.filter(|to| !guarded(to)) else { return };
-                let reply = worker.check(bus.names().after(&kind, &request.subject).unwrap_or("")).await;
-                let encoding = worker.settings.encoding;
-                let _ =
-                    bus.send(&to, headers([("Content-Type", encoding.content_type())]), encoding.encode(&reply)).await;
+        if let Ok(requests) = checks.requests(worker.cluster()).await {
+            let answer = async |request: CheckRequest| {
+                let reply = worker.check(&request.target).await;
+                let _ = checks.reply(request, &reply, worker.settings.encoding).await;
             };
             requests.take_until(worker.draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
         }
@@ -45,10 +41,10 @@ pub async fn serve(worker: Arc<Worker>) {
 }
 
 impl Worker {
-    async fn check(&self, tokens: &str) -> CheckReply {
+    async fn check(&self, target: &Result<Target, BadTarget>) -> CheckReply {
         let mut reply = CheckReply { cluster: self.cluster().into(), ..CheckReply::default() };
-        let assessment = match Target::from_tokens(tokens) {
-            Ok(target) => self.examine(&target, &mut reply).await.unwrap_or_else(|error| {
+        let assessment = match target {
+            Ok(target) => self.examine(target, &mut reply).await.unwrap_or_else(|error| {
                 let blocker = Blocker::from(error);
                 Assessment::new(SwapVerdict::Unknown, blocker.reason.as_str(), blocker.message)
             }),

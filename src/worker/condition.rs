@@ -42,7 +42,8 @@ impl Worker {
                 else {
                     return Ok(Written::MovedOn);
                 };
-                let Some(conditions) = condition.apply(&self.settings.condition_type, &decofile, self.clock.now())
+                let Some(conditions) =
+                    condition.apply(&self.settings.condition_type, &decofile, self.clock.now().server)
                 else {
                     return Ok(Written::Needless);
                 };

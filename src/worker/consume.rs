@@ -9,9 +9,11 @@ use tokio::{
 };
 
 use super::Worker;
+use crate::nats::clock::ServerTime;
+use crate::nats::clusters::Clusters;
 use crate::nats::{
     NatsError,
-    inbox::{BATCH_BYTES, Delivery, Inbox, Reply},
+    inbox::{Acks, BATCH_BYTES, Delivery, Inbox},
 };
 
 const LARGEST_BATCH: usize = 64;
@@ -19,6 +21,22 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Longer than an election. A consumer silent for this long is replaced, which the checkpoint makes safe.
 const STALLED: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Reply {
+    Done,
+    Working,
+    AgainIn(Duration),
+}
+
+pub async fn reply_to(bus: &crate::nats::Connection, subject: &str, reply: Reply) -> Result<(), NatsError> {
+    let acks = Acks::new(bus);
+    match reply {
+        Reply::Done => acks.ack(subject).await,
+        Reply::Working => acks.in_progress(subject).await,
+        Reply::AgainIn(delay) => acks.redeliver_in(subject, delay).await,
+    }
+}
 
 struct Consumer {
     worker: Arc<Worker>,
@@ -40,15 +58,15 @@ pub async fn run(worker: Arc<Worker>) {
             tracing::warn!(%error, "looking for the cluster's consumer again");
             let lost = worker.membership.lock().take().is_some();
             if let Some(inbox) = consumer.inbox.take() {
-                consumer.failed_after = Some(inbox.sequence);
+                consumer.failed_after = Some(inbox.last_received);
                 worker.tasks.spawn(inbox.close());
             }
-            if lost || !worker.bus.consumer_is_stalled(worker.cluster()).await {
+            if lost || !Clusters::new(&worker.bus).consumer_is_stalled(worker.cluster()).await {
                 fine_at = Instant::now();
             } else if fine_at.elapsed() > STALLED {
                 tracing::warn!("replacing the cluster's consumer, which has stopped answering");
                 // A stalled consumer may not confirm its own deletion.
-                let _ = worker.bus.delete_consumer(worker.cluster()).await;
+                let _ = Clusters::new(&worker.bus).delete_consumer(worker.cluster()).await;
                 fine_at = Instant::now();
             }
             tokio::time::sleep(if lost { AFTER_FAILURE / 10 } else { AFTER_FAILURE }).await;
@@ -64,11 +82,12 @@ impl Consumer {
     async fn consume(&mut self) -> Result<Infallible, NatsError> {
         let worker = &self.worker;
         let Worker { bus, settings, .. } = &**worker;
-        let connections = bus.connections();
-        bus.ensure_streams(settings.replicas).await?;
-        worker.clock.adjust(bus, &settings.cluster).await?;
-        let membership = bus.join(&settings.cluster, settings.ack_wait, self.failed_after.is_some()).await?;
-        let inbox = self.inbox.insert(Inbox::open(bus, &settings.cluster, membership, connections).await?);
+        crate::nats::topology::ensure_streams(bus, settings.replicas).await?;
+        worker.clock.adjust(ServerTime::new(bus, &settings.cluster).read().await?);
+        let inbox = self
+            .inbox
+            .insert(Inbox::open(bus, &settings.cluster, settings.ack_wait, self.failed_after.is_some()).await?);
+        let membership = inbox.membership;
         *worker.membership.lock() = Some(membership);
         let heartbeat = (membership.ack_wait.min(settings.ack_wait) / 3).max(Duration::from_millis(100));
         let take = |delivery: Delivery| {
@@ -78,14 +97,14 @@ impl Consumer {
             worker.tasks.spawn(attended.map(move |()| in_hand.send_modify(|bytes| *bytes -= size)));
         };
         if let Some(last) = self.failed_after {
-            bus.garbled_events(&settings.cluster, membership, last).await?.into_iter().for_each(take);
+            inbox.garbled_events(last).await?.into_iter().for_each(take);
         }
         loop {
-            if !inbox.is_waiting() {
+            if !inbox.is_pulling() {
                 drop(self.in_hand.subscribe().wait_for(|bytes| *bytes <= BATCH_BYTES).await);
                 // Slots are not held while we wait for events: retries need them too.
                 drop(worker.slots.acquire().await);
-                inbox.ask(worker.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
+                inbox.pull(worker.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
             }
             inbox.next().await?.into_iter().for_each(take);
         }
@@ -108,7 +127,7 @@ async fn attend(worker: Arc<Worker>, delivery: Delivery, slot: Option<OwnedSemap
     let renewals = async {
         loop {
             tokio::time::sleep(heartbeat).await;
-            let _ = worker.bus.reply(&subject, Reply::Working).await;
+            let _ = crate::worker::consume::reply_to(&worker.bus, &subject, Reply::Working).await;
         }
     };
     let reply = tokio::select! {
@@ -120,6 +139,6 @@ async fn attend(worker: Arc<Worker>, delivery: Delivery, slot: Option<OwnedSemap
         () = renewals => None,
     };
     if let Some(reply) = reply {
-        let _ = worker.bus.reply(&subject, reply).await;
+        let _ = crate::worker::consume::reply_to(&worker.bus, &subject, reply).await;
     }
 }

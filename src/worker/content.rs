@@ -11,6 +11,7 @@ use super::{
     budget::{Buffer, Busy, Overflow},
     origin::Origin,
 };
+use crate::nats::objects::Objects;
 use crate::{
     content::{
         gzip::Unpacker,
@@ -112,21 +113,23 @@ impl Worker {
 
     async fn read_object(&self, origin: &Origin, name: &str, least: u64) -> Result<Fetched, Unready> {
         let failed = |error: ObjectError| Unready::unavailable(format!("the object {name} cannot be read: {error}"));
-        let object = origin.object(&self.bus, name).await.map_err(failed)?;
+        let (bucket, stored_name) = origin.object(&self.bus, name);
+        let object = bucket.find(&stored_name).await.map_err(failed)?;
         self.within_limit(object.size)?;
         // Reserved before the first chunk is asked for, so that none waits in memory outside the budget.
         let buffer = self.budget.buffer(object.size.max(least), self.settings.max_content.0).await?;
-        self.fill(buffer, &object, failed).await
+        self.fill(buffer, &bucket, &object, failed).await
     }
 
     async fn fill(
         &self,
         buffer: Buffer,
+        bucket: &Objects,
         object: &Object,
         failed: impl Fn(ObjectError) -> Unready,
     ) -> Result<Fetched, Unready> {
         const CORRUPT: &str = "the object starts as gzip, and is corrupt or cut short";
-        let mut download = self.bus.download(object).await.map_err(|error| failed(error.into()))?;
+        let mut download = bucket.download(object).await.map_err(|error| failed(error.into()))?;
         let mut unpacker = Unpacker::new(buffer);
         while let Some(chunk) = download.next().await.map_err(&failed)? {
             unpacker = unpacker.push(&chunk).map_err(|error| self.unwritten(&error, CORRUPT))?;

@@ -6,16 +6,12 @@ use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
-use super::{Worker, janitor::Chore, origin::Origin, site::Site};
+use super::{Worker, consume::Reply, janitor::Chore, origin::Origin, site::Site};
+use crate::nats::letters::Letters;
+use crate::nats::results::Results;
 use crate::{
-    domain::{
-        reason::{Outcome, Reason},
-        record::Event,
-        report::EventReport,
-        target::Target,
-        text::printable,
-    },
-    nats::{NatsError, connection::Ack, inbox::Reply, letters::copy_name, objects::ObjectError},
+    domain::{reason::Outcome, record::Event, report::EventReport, target::Target, text::printable},
+    nats::{NatsError, events::Placed, letters::copy_name, objects::ObjectError},
     telemetry::{log_event, trace::Traced},
     wire::{
         event::Source,
@@ -33,7 +29,7 @@ impl Worker {
         event: &Event,
         verdict: &EventReport,
     ) -> Result<(), NatsError> {
-        let result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now());
+        let result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now().server);
         self.announce(target, event, verdict, result).await.map(drop)
     }
 
@@ -45,16 +41,17 @@ impl Worker {
         verdict: &EventReport,
         origin: Option<Origin>,
     ) -> Result<(), NatsError> {
-        let mut result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now());
+        let mut result = ResultEvent::new(self.cluster(), target, event, verdict, self.clock.now().server);
         let mut letter = None;
         if verdict.outcome() == Outcome::DeadLettered {
             let span = self.sending("dead", target, event, verdict);
             let ack = self.bury(target, event, verdict, result.clone(), origin).instrument(span).await?;
             if ack.duplicate {
-                let first = self.bus.letter(ack.seq).await?.and_then(|message| message.letter().ok()?.result);
+                let first =
+                    Letters::new(&self.bus).get(ack.sequence).await?.and_then(|message| message.letter().ok()?.result);
                 result = first.unwrap_or(result);
             }
-            letter = Some(ack.seq);
+            letter = Some(ack.sequence);
         }
         let ack = self.announce(target, event, verdict, result).await?;
         if let Some(number) = letter {
@@ -65,7 +62,7 @@ impl Worker {
         if self.membership.lock().is_none_or(|membership| membership.consumer != event.ack_address.consumer) {
             return Ok(());
         }
-        self.bus.reply(&event.ack_address.subject, Reply::Done).await
+        crate::worker::consume::reply_to(&self.bus, &event.ack_address.subject, Reply::Done).await
     }
 
     async fn announce(
@@ -74,16 +71,16 @@ impl Worker {
         event: &Event,
         verdict: &EventReport,
         result: ResultEvent,
-    ) -> Result<Ack, NatsError> {
+    ) -> Result<Placed, NatsError> {
         let span = self.sending("result", target, event, verdict);
-        let ack = self.bus.publish_result(target, result, self.settings.encoding, &span.traceparent()).await?;
+        let ack = Results::new(&self.bus).publish(target, result, self.settings.encoding, &span.traceparent()).await?;
         let (outcome, reason) = (verdict.outcome(), verdict.reason);
         if ack.duplicate {
             return Ok(ack);
         }
         self.metrics.events(outcome, reason).inc();
         if outcome.is_final() && event.rank.replay == 0 {
-            self.metrics.latency.observe(self.clock.now().since(event.published_at).as_secs_f64());
+            self.metrics.latency.observe(self.clock.now().server.since(event.published_at).as_secs_f64());
         }
         let (label, text) = (outcome.label(), printable(&verdict.message, 1000));
         if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {
@@ -122,7 +119,7 @@ impl Worker {
         verdict: &EventReport,
         result: ResultEvent,
         origin: Option<Origin>,
-    ) -> Result<Ack, NatsError> {
+    ) -> Result<Placed, NatsError> {
         let origin = match origin {
             Some(origin) => Some(origin).filter(|origin| !origin.subject.is_empty()),
             None => self.origin(target, event).await?,
@@ -146,21 +143,22 @@ impl Worker {
             decofile_generation: event.decofile_identity.generation.unwrap_or(0),
             event_lost,
         };
-        self.bus
-            .store_letter(target, verdict.reason, letter, self.settings.encoding, &Span::current().traceparent())
+        Letters::new(&self.bus)
+            .store(target, verdict.reason, letter, self.settings.encoding, &Span::current().traceparent())
             .await
     }
 
     /// Copies the event's object, which expires long before the letter does. `None` if there is none to be had.
     async fn keep_object(&self, event: &Event, origin: &Origin) -> Result<Option<String>, NatsError> {
         let Ok(Source::Object(name)) = origin.publish(self.bus.names()).source else { return Ok(None) };
-        let (bucket, copy) = (self.bus.names().letters_bucket(), copy_name(self.cluster(), event.rank, "content"));
+        let (copies, copy) = (Letters::new(&self.bus).copies, copy_name(self.cluster(), event.rank, "content"));
         let copied = async {
-            let (object, earlier) = tokio::join!(origin.object(&self.bus, &name), self.bus.object(&bucket, &copy));
+            let (bucket, name) = origin.object(&self.bus, &name);
+            let (object, earlier) = tokio::join!(bucket.find(&name), copies.find(&copy));
             match object {
                 _ if earlier.is_ok() => Ok(true),
                 Ok(object) if object.size > self.settings.max_content.0 => Ok(false),
-                object => self.bus.copy_object(&object?, &bucket, &copy).await.map(|()| true),
+                object => bucket.download(&object?).await?.copy_to(copies.upload(&copy)).await.map(|()| true),
             }
         };
         match copied.await {
@@ -172,13 +170,19 @@ impl Worker {
     }
 
     /// Takes a letter back if the event turns out to have ended otherwise, or its Decofile is gone.
-    async fn settle_letter(&self, target: &Target, event: &Event, number: u64, result: &Ack) -> Result<(), NatsError> {
+    async fn settle_letter(
+        &self,
+        target: &Target,
+        event: &Event,
+        number: u64,
+        result: &Placed,
+    ) -> Result<(), NatsError> {
         if result.duplicate
-            && let Some(first) = self.bus.message(&self.bus.names().result_stream(), result.seq).await?
+            && let Some(first) = Results::new(&self.bus).get(result.sequence).await?
             && first.result().is_ok_and(|first| first.outcome() != proto::Outcome::DeadLettered)
-            && let Some(letter) = self.bus.letter(number).await?
+            && let Some(letter) = Letters::new(&self.bus).get(number).await?
         {
-            self.bus.close_letter(&letter).await?;
+            Letters::new(&self.bus).close(&letter).await?;
         }
         if !event.decofile_identity.uid.is_empty() && !self.known.lock().has(target, &event.decofile_identity.uid) {
             self.chores.add(target, Chore::Replaced);
@@ -189,7 +193,7 @@ impl Worker {
     pub(super) async fn close_replayed(&self, target: &Target, event: &Event) -> Result<(), NatsError> {
         let Some(number) = event.letter else { return Ok(()) };
         match self.own_letter(target, number).await? {
-            Some(letter) => self.bus.close_letter(&letter).await,
+            Some(letter) => Letters::new(&self.bus).close(&letter).await,
             None => Ok(()),
         }
     }
@@ -198,19 +202,17 @@ impl Worker {
     pub(super) async fn close_older_letters(&self, site: &Site, event: &Event) -> Result<(), NatsError> {
         let Some(letter_begun_at) = self.recall(site, |record| record.letter_begun_at).await? else { return Ok(()) };
         let (mut after, mut newer) = (0, false);
-        while let Some(letter) = self.bus.next_letter(self.cluster(), &site.target, after).await? {
+        while let Some(letter) = Letters::new(&self.bus).next_closable(self.cluster(), &site.target, after).await? {
             after = letter.sequence;
-            if self.bus.names().address(&letter.subject).reason == Reason::InvalidEvent.as_str()
-                || event.letter == Some(after)
-            {
+            if event.letter == Some(after) {
                 continue;
             }
             match letter.rank() {
-                Some(rank) if rank <= event.rank => self.bus.close_letter(&letter).await?,
+                Some(rank) if rank <= event.rank => Letters::new(&self.bus).close(&letter).await?,
                 _ => newer = true,
             }
         }
-        if !newer && self.clock.now().since(letter_begun_at) > LETTER_IN_FLIGHT {
+        if !newer && self.clock.now().server.since(letter_begun_at) > LETTER_IN_FLIGHT {
             self.update(site, |record| record.letter_begun_at.take_if(|at| *at == letter_begun_at)).await?;
         }
         Ok(())

@@ -9,25 +9,24 @@ use tracing::{Instrument, Span};
 
 use super::{
     Worker,
+    consume::Reply,
     content::Unready,
     driver::Driver,
     origin::{Ask, Origin, Request},
     site::{Handover, Site, View},
     tenure::Tenure,
 };
+use crate::nats::records::Records;
+use crate::nats::results::Results;
 use crate::{
     domain::{
         admission::{PendingEvent, Rejection, admit},
         order::Rank,
         reason::Reason,
-        record::{Event, Head, Record, Stage},
+        record::{Event, Head, Record, Stage, Version},
         report::EventReport,
     },
-    nats::{
-        NatsError,
-        inbox::{Delivery, Reply},
-        state::{Key, Version},
-    },
+    nats::{NatsError, inbox::Delivery},
     reload::Content,
     telemetry::{log_event, trace::Traced},
     wire::event::Source,
@@ -94,19 +93,19 @@ impl Worker {
             return Ok(Some(Reply::Done));
         };
         let site = self.sites.open(&target);
-        let (mut note, mut note_version) = (None, self.bus.no_version());
+        let (mut note, mut note_version) = (None, Version::absent(self.bus.number()));
         // Two requests may ask for one replay.
-        if delivery.repeated || event.rank.replay > 0 {
-            (note, note_version) = self.bus.read::<PendingEvent>(Key::PendingEvent(self.cluster(), event.rank)).await?;
+        if delivery.redelivered || event.rank.replay > 0 {
+            (note, note_version) = Records::new(&self.bus, self.cluster()).read_pending(event.rank).await?;
             if let Some(reply) = self.as_head(&site, event.rank).await? {
-                self.bus.erase(&note_version).await?;
+                Records::new(&self.bus, self.cluster()).erase(&note_version).await?;
                 return Ok(Some(reply));
             }
         }
-        let forgotten = delivery.repeated && note.is_none();
+        let forgotten = delivery.redelivered && note.is_none();
         let note = note.unwrap_or_else(|| PendingEvent {
             decofile_identity: event.decofile_identity.clone(),
-            ..PendingEvent::new(self.clock.now())
+            ..PendingEvent::new(self.clock.now().server)
         });
         let parent = Some(note.traceparent.as_str()).filter(|it| !it.is_empty());
         let span = self.receiving(&delivery, &site, &event);
@@ -193,7 +192,7 @@ impl Worker {
             return Err(EventReport::superseded(newer.order).into());
         }
         if candidate.forgotten
-            && self.bus.has_final_result(self.cluster(), &site.target, event).await.map_err(Stop::Nats)?
+            && Results::new(&self.bus).has_final(self.cluster(), &site.target, event).await.map_err(Stop::Nats)?
         {
             self.close_replayed(&site.target, event).await.map_err(Stop::Nats)?;
             return Err(Stop::Reply(Reply::Done));
@@ -221,7 +220,7 @@ impl Worker {
         slot: OwnedSemaphorePermit,
     ) -> Result<Option<Reply>, NatsError> {
         let Candidate { site, event, .. } = &candidate;
-        let head = Head::new(event.clone(), candidate.note.since, self.clock.now(), &self.policy);
+        let head = Head::new(event.clone(), candidate.note.since, self.clock.now().server, &self.policy);
         let (tenure, displaced, claimed) = loop {
             let tenure = Tenure::begin(self.settings.ack_wait);
             match self.update(site, |record| self.raise(record, &head, &tenure)).await? {
@@ -250,7 +249,7 @@ impl Worker {
                 .instrument(span)
                 .await;
         }
-        self.bus.erase(&candidate.note_version).await?;
+        Records::new(&self.bus, self.cluster()).erase(&candidate.note_version).await?;
         Ok(None)
     }
 
@@ -263,7 +262,7 @@ impl Worker {
             }
             old => old.filter(|old| old.is_open()).map(|old| old.event.clone()),
         };
-        record.raise(head.clone(), self.clock.now());
+        record.raise(head.clone(), self.clock.now().server);
         let claimed = if self.draining.is_cancelled() { None } else { record.take(tenure.lease, None) };
         Raise::Done { displaced, claimed }
     }

@@ -8,10 +8,13 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::Worker;
+use crate::nats::letters::LetterFilter;
+use crate::nats::letters::Letters;
+use crate::nats::records::Records;
 use crate::{
-    domain::{reason::Reason, record::Record, target::Target},
+    domain::{record::Record, target::Target},
     k8s::KubeError,
-    nats::{NatsError, cursor::Start, state::Key},
+    nats::NatsError,
 };
 
 const SURVEY_EVERY: Duration = Duration::from_secs(3600);
@@ -117,38 +120,29 @@ impl Worker {
         for target in self.board.targets().iter().filter(|target| self.known.lock().lacks(target)) {
             self.chores.orphan(target);
         }
-        let filter = self.bus.names().dead_filter(Some(self.cluster()), None, None);
-        let mut letters = self.bus.letter_index(filter, Start::First).open(&self.bus).await?;
+        let all = Letters::new(&self.bus);
+        let mut letters = all.index(LetterFilter { cluster: Some(self.cluster()), ..Default::default() }).await?;
         while let Some(letter) = letters.next().await? {
-            let (target, uid) = (self.bus.names().address(&letter.subject).target, letter.letter_decofile_uid());
-            if !uid.is_empty() && !self.known.lock().has(&target, uid) {
+            let target = all.address(&letter).target;
+            if letter.letter_decofile_uid().is_some_and(|uid| !self.known.lock().has(&target, uid)) {
                 self.chores.add(&target, Chore::Replaced);
             }
         }
-        let mut notes = self.bus.notes(self.cluster()).open(&self.bus).await?;
-        while let Some(note) = notes.next().await? {
-            if self.clock.now().since(note.time) > NOTE_LIFE {
-                self.bus.remove(&self.bus.state_stream(), note.sequence).await?;
-            }
-        }
-        Ok(())
+        Ok(Records::new(&self.bus, self.cluster()).erase_old_pending(self.clock.now().server, NOTE_LIFE).await?)
     }
 
     async fn close_letters(&self, target: &Target, chore: Chore) -> Result<(), Undone> {
         let mut after = 0;
-        while let Some(letter) = self.bus.next_letter(self.cluster(), target, after).await? {
+        while let Some(letter) = Letters::new(&self.bus).next_closable(self.cluster(), target, after).await? {
             after = letter.sequence;
-            if self.bus.names().address(&letter.subject).reason == Reason::InvalidEvent.as_str() {
-                continue;
-            }
             let live = self.kube.decofile(target).await?.map(|decofile| decofile.uid);
             let gone = match letter.letter_decofile_uid() {
                 // It never met a Decofile, and one may yet come.
-                "" => chore == Chore::Deleted && live.is_none(),
-                decofile_identity => live.as_deref() != Some(decofile_identity),
+                None => chore == Chore::Deleted && live.is_none(),
+                uid => live.as_deref() != uid,
             };
             if gone {
-                self.bus.close_letter(&letter).await?;
+                Letters::new(&self.bus).close(&letter).await?;
                 tracing::info!(target = %target, letter = after, "closed a dead letter, because its Decofile was deleted");
             }
         }
@@ -157,20 +151,16 @@ impl Worker {
 
     /// A record that is still in use changes again, and is then looked at again.
     async fn drop_record(&self, target: &Target) -> Result<(), Undone> {
-        let key = Key::Record(self.cluster(), target);
-        let (record, version) = self.bus.read::<Record>(key).await?;
+        let (record, version) = Records::new(&self.bus, self.cluster()).read(target).await?;
         let unused =
             |record: &Record| record.lease.is_none() && record.head.as_ref().is_none_or(|head| head.has_result());
         if record.as_ref().is_some_and(unused)
             && self.kube.decofile(target).await?.is_none()
-            && let Some(marker) = self.bus.mark_deleted(key, &version).await?
+            && let Some(marker) = Records::new(&self.bus, self.cluster()).delete(target, &version).await?
         {
-            // Watches get a moment to see the marker.
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            self.bus.erase(&marker).await?;
-            self.board.forget(target, marker.sequence);
+            self.board.forget(target, marker);
         } else if record.is_none() {
-            self.bus.erase(&version).await?;
+            Records::new(&self.bus, self.cluster()).erase(&version).await?;
             self.board.forget(target, if version.sequence == 0 { u64::MAX } else { version.sequence });
         }
         Ok(())

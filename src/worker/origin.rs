@@ -3,6 +3,8 @@
 use bytes::Bytes;
 
 use super::Worker;
+use crate::nats::events::Events;
+use crate::nats::letters::Letters;
 use crate::{
     domain::{
         decofile::DecofileIdentity,
@@ -14,8 +16,8 @@ use crate::{
         NatsError,
         connection::Connection,
         inbox::Delivery,
-        objects::{Object, ObjectError},
-        stream::StoredMessage,
+        message::StoredMessage,
+        objects::{ObjectError, Objects},
     },
     wire::{
         self,
@@ -69,10 +71,10 @@ impl Origin {
         Publish { source: target.and(publish.source), ..publish }
     }
 
-    pub async fn object(&self, bus: &Connection, name: &str) -> Result<Object, ObjectError> {
+    pub fn object(&self, bus: &Connection, name: &str) -> (Objects, String) {
         match &self.copy {
-            Some(copy) => bus.object(&bus.names().letters_bucket(), copy).await,
-            None => bus.object(&bus.names().content_bucket(), name).await,
+            Some(copy) => (Letters::new(bus).copies, copy.clone()),
+            None => (Objects::content(bus), name.into()),
         }
     }
 }
@@ -164,17 +166,14 @@ impl Worker {
 
     /// The letter with this number, if it is this cluster's and about `target`.
     pub(super) async fn own_letter(&self, target: &Target, number: u64) -> Result<Option<StoredMessage>, NatsError> {
-        Ok(self.bus.letter(number).await?.filter(|message| {
-            let address = self.bus.names().address(&message.subject);
-            address.cluster == self.cluster() && address.target == *target
-        }))
+        Letters::new(&self.bus).get_for(self.cluster(), target, number).await
     }
 
     async fn unpack(&self, letter: DeadLetter) -> Result<Option<Origin>, NatsError> {
         let payload = match letter.event_object.as_str() {
             _ if letter.event_lost => return Ok(None),
             "" => letter.event.into(),
-            name => match self.bus.object_bytes(&self.bus.names().letters_bucket(), name, LARGEST_EVENT).await {
+            name => match Letters::new(&self.bus).copies.read(name, LARGEST_EVENT).await {
                 Ok(payload) => payload,
                 Err(ObjectError::Nats(error)) => return Err(error),
                 Err(_) => return Ok(None),
@@ -192,7 +191,7 @@ impl Worker {
         {
             return Ok(Some(origin));
         }
-        let message = self.bus.message(&self.bus.names().publish_stream(), event.rank.order.sequence).await?;
+        let message = Events::new(&self.bus).get(event.rank.order.sequence).await?;
         // In a recreated stream, the sequence is another event's.
         let same = |message: &StoredMessage| {
             message.time == event.published_at && message.subject == self.bus.names().publish(target)

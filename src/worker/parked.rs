@@ -9,11 +9,8 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::Worker;
-use crate::{
-    domain::{order::Rank, record::Event, target::Target},
-    nats::inbox::Reply,
-};
+use super::{Worker, consume::Reply};
+use crate::domain::{order::Rank, record::Event, target::Target};
 
 const MOST_TARGETS: usize = 10_000;
 const MOST_PER_TARGET: usize = 16;
@@ -69,7 +66,9 @@ impl Worker {
     pub(super) fn call_in(&self, target: &Target, cue: Cue) {
         for ack_address in self.parked.lock().take(target, cue) {
             let bus = self.bus.clone();
-            tokio::spawn(async move { bus.reply(&ack_address, Reply::AgainIn(Duration::ZERO)).await });
+            tokio::spawn(async move {
+                crate::worker::consume::reply_to(&bus, &ack_address, Reply::AgainIn(Duration::ZERO)).await
+            });
         }
     }
 }

@@ -67,7 +67,7 @@ impl Worker {
             }
             Outcome::DeadLettered => {
                 // The letter and the result are two writes, so the verdict is frozen for whoever makes the second.
-                let now = self.clock.now();
+                let now = self.clock.now().server;
                 let freeze = |record: &mut Record| {
                     let head = record.head_at(event.rank)?;
                     head.advance(Stage::DeadLetterPending(Box::new(verdict.clone())));

@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::{Settings, Worker, board::Board, budget::Budget, check, consume, janitor, schedule, upkeep, watches};
+use crate::nats::clock::ServerTime;
 use crate::{
     k8s::{self, KubeSettings, watch::PodKind},
     nats::{
@@ -124,7 +125,7 @@ async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, 
         }
         tokio::time::sleep(RETRY).await;
     };
-    if let Some(version) = bus.unsafe_to_replicate().filter(|_| settings.replicas > 1) {
+    if let Some(version) = crate::nats::topology::unsafe_to_replicate(&bus).filter(|_| settings.replicas > 1) {
         return Err(format!(
             "--replicas {} needs NATS 2.10 or later: on replicated streams of {version} two compare-and-swaps \
              can both succeed, so two workers could hold one lease",
@@ -133,8 +134,8 @@ async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, 
     }
     loop {
         let prepared = async {
-            bus.ensure_streams(settings.replicas).await?;
-            Clock::new(&bus, &settings.cluster).await
+            crate::nats::topology::ensure_streams(&bus, settings.replicas).await?;
+            ServerTime::new(&bus, &settings.cluster).read().await.map(Clock::new)
         };
         match prepared.await {
             Ok(clock) => return Ok((bus, clock)),

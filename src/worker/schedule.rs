@@ -44,7 +44,7 @@ pub async fn run(worker: Arc<Worker>) {
 
 async fn claim(worker: Arc<Worker>, call: Call, slots: Slots) {
     let (site, tenure) = (worker.sites.open(&call.target), Tenure::begin(worker.settings.ack_wait));
-    let soon = worker.clock.now() + EARLY;
+    let soon = worker.clock.now().server + EARLY;
     let take = |record: &mut Record| {
         let late = call.late_sum.is_some_and(|sum| sum != record.pods.sum);
         let wanted = record.lease.is_some() || record.due_at.is_some_and(|at| at <= soon) || late || call.nudged;

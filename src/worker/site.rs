@@ -14,15 +14,19 @@ use tokio::{sync::watch, time::Instant};
 use tracing::Instrument;
 
 use super::Worker;
+use crate::nats::records::Records;
 use crate::{
     domain::{
-        admission::Blocker, decofile::Decofile, order::Rank, pod::SitePods, record::Record, summary::Summary,
-        target::Target, time::Millis,
+        admission::Blocker,
+        decofile::Decofile,
+        order::Rank,
+        pod::SitePods,
+        record::{Record, Version},
+        summary::Summary,
+        target::Target,
+        time::Millis,
     },
-    nats::{
-        NatsError,
-        state::{Key, Version},
-    },
+    nats::NatsError,
     reload::Content,
     telemetry::trace::Traced,
 };
@@ -154,11 +158,10 @@ impl Worker {
                 let (before, version) = self.current(site, cache.take()).await?;
                 let mut record = before.clone();
                 let outcome = change(&mut record);
-                let key = Key::Record(self.cluster(), &site.target);
                 let stored = if record == before {
                     Some(version.clone())
                 } else {
-                    self.bus.write_record(key, &record, &version).await?
+                    Records::new(&self.bus, self.cluster()).write(&site.target, &record, &version).await?
                 };
                 if let Some(version) = stored {
                     self.board.observe(&site.target, version.sequence, Summary::of(&record));
@@ -178,11 +181,12 @@ impl Worker {
 
     async fn current(&self, site: &Site, cached: Option<(Record, Version)>) -> Result<(Record, Version), NatsError> {
         let watched = site.watched.load(Ordering::Relaxed);
-        if let Some(known) = cached.filter(|(_, version)| self.bus.still_means(version) && version.sequence >= watched)
+        if let Some(known) =
+            cached.filter(|(_, version)| version.connection == self.bus.number() && version.sequence >= watched)
         {
             return Ok(known);
         }
-        let (record, version) = self.bus.read(Key::Record(self.cluster(), &site.target)).await?;
+        let (record, version) = Records::new(&self.bus, self.cluster()).read(&site.target).await?;
         Ok((record.unwrap_or_default(), version))
     }
 
@@ -202,7 +206,7 @@ impl Worker {
     }
 
     async fn resolve(&self, target: &Target) -> Lookup {
-        let begun = self.clock.now();
+        let begun = self.clock.now().server;
         // The watch's deployment id lets both reads run at once. The live Decofile then confirms it.
         let guess = self.known.lock().deployment_id(target);
         let guessed = async { Some(self.kube.site_pods(target.namespace(), guess.as_deref()?).await) };

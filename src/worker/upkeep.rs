@@ -8,6 +8,10 @@ use std::{
 use tokio::time::Instant;
 
 use super::Worker;
+use crate::nats::clock::ServerTime;
+use crate::nats::clusters::Clusters;
+use crate::nats::letters::LetterFilter;
+use crate::nats::letters::Letters;
 use crate::{
     domain::{order::Checkpoint, reason::Reason},
     nats::NatsError,
@@ -38,21 +42,21 @@ impl Upkeep {
     async fn once(&mut self, worker: &Worker) -> Result<(), NatsError> {
         let (bus, cluster) = (&worker.bus, worker.cluster());
         if bus.missed_a_stream() {
-            bus.ensure_streams(worker.settings.replicas).await?;
+            crate::nats::topology::ensure_streams(bus, worker.settings.replicas).await?;
             self.checkpoint = None;
         }
         if self.clock_read.elapsed() > CLOCK_EVERY {
-            worker.clock.adjust(bus, cluster).await?;
+            worker.clock.adjust(ServerTime::new(bus, cluster).read().await?);
             self.clock_read = Instant::now();
         }
         let membership = *worker.membership.lock();
         if let Some(membership) = membership
-            && let Some(consumer) = bus.consumer(cluster).await?.filter(|consumer| consumer.is(&membership))
+            && let Some(consumer) = Clusters::new(bus).joined(cluster, membership).await?
         {
-            worker.metrics.backlog.set(consumer.backlog().try_into().unwrap_or(i64::MAX));
-            let reached = Checkpoint { epoch: membership.epoch, finished: consumer.finished() };
+            worker.metrics.backlog.set(consumer.backlog.try_into().unwrap_or(i64::MAX));
+            let reached = Checkpoint { epoch: membership.epoch, finished: consumer.ack_floor };
             if self.checkpoint != Some(reached) {
-                bus.checkpoint(cluster, reached).await?;
+                Clusters::new(bus).checkpoint(cluster, reached).await?;
                 self.checkpoint = Some(reached);
             }
         }
@@ -60,17 +64,18 @@ impl Upkeep {
     }
 
     async fn count_letters(&mut self, worker: &Worker) -> Result<(), NatsError> {
-        let (bus, names) = (&worker.bus, worker.bus.names());
-        let state = bus.stream_info(&names.dead_stream()).await?.state;
-        if self.letters == Some((state.messages, state.last_seq)) {
+        let letters = Letters::new(&worker.bus);
+        let state = letters.state().await?;
+        if self.letters == Some(state) {
             return Ok(());
         }
         for reason in Reason::of_dead_letters() {
-            let filter = names.dead_filter(Some(worker.cluster()), Some(reason.as_str()), None);
-            let open: u64 = bus.subject_counts(&names.dead_stream(), &filter).await?.values().sum();
+            let open = letters
+                .count(LetterFilter { cluster: Some(worker.cluster()), reason: Some(reason), target: None })
+                .await?;
             worker.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
         }
-        self.letters = Some((state.messages, state.last_seq));
+        self.letters = Some(state);
         Ok(())
     }
 }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Worker, intake::Candidate};
+use super::{Worker, consume::Reply, intake::Candidate};
+use crate::nats::records::Records;
 use crate::{
     domain::{
         admission::Blocker,
         reason::{Outcome, Reason},
         report::EventReport,
     },
-    nats::{NatsError, inbox::Reply, state::Key},
+    nats::NatsError,
 };
 
 /// Another worker has the same event, and has written first.
@@ -18,7 +19,7 @@ const AFTER_RIVAL: Reply = Reply::AgainIn(Duration::from_secs(1));
 impl Worker {
     /// The event goes back to NATS until it is due, so that it holds no slot and outlives this worker.
     pub(super) async fn wait(&self, mut candidate: Candidate, blocker: Blocker) -> Result<Option<Reply>, NatsError> {
-        let now = self.clock.now();
+        let now = self.clock.now().server;
         let verdict = candidate.note.record_failure(blocker, now, &self.policy, fastrand::f64());
         let Candidate { site, event, .. } = &candidate;
         if let Some(condition) = verdict.condition(event)
@@ -35,9 +36,9 @@ impl Worker {
             return Ok(Some(AFTER_RIVAL));
         }
         let Candidate { site, event, stamp, .. } = candidate;
-        let delay = next_attempt_at.since(self.clock.now()).max(Duration::from_millis(1));
+        let delay = next_attempt_at.since(self.clock.now().server).max(Duration::from_millis(1));
         let for_decofile = matches!(verdict.reason, Reason::DecofileNotFound | Reason::CommitMismatch);
-        self.bus.reply(&event.ack_address.subject, Reply::AgainIn(delay)).await?;
+        crate::worker::consume::reply_to(&self.bus, &event.ack_address.subject, Reply::AgainIn(delay)).await?;
         self.parked.lock().park(&site.target, &event, delay, for_decofile);
         // What it waits for may have come while we looked.
         let arrived = for_decofile && self.known.lock().stamp(&site.target) != stamp;
@@ -54,7 +55,7 @@ impl Worker {
             && verdict.reason != Reason::InvalidEvent
             && candidate.note.final_report().is_none()
         {
-            let (rank, now) = (candidate.event.rank, self.clock.now());
+            let (rank, now) = (candidate.event.rank, self.clock.now().server);
             let head = self.update(&candidate.site, |record| {
                 record.letter_begun_at = Some(now);
                 record.rank()
@@ -67,7 +68,7 @@ impl Worker {
             }
         }
         self.finish(&candidate.site.target, &candidate.event, &verdict, Some(candidate.origin)).await?;
-        self.bus.erase(&candidate.note_version).await?;
+        Records::new(&self.bus, self.cluster()).erase(&candidate.note_version).await?;
         Ok(None)
     }
 
@@ -79,7 +80,7 @@ impl Worker {
         if note.traceparent.is_empty() {
             note.traceparent.clone_from(&event.traceparent);
         }
-        let written = self.bus.write(Key::PendingEvent(self.cluster(), event.rank), note, note_version).await?;
+        let written = Records::new(&self.bus, self.cluster()).write_pending(event.rank, note, note_version).await?;
         Ok(written.map(|version| *note_version = version).is_some())
     }
 }

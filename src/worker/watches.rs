@@ -3,9 +3,10 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use super::{Worker, census::Census, janitor::Chore, known::Change, parked::Cue};
+use crate::nats::records::Records;
 use crate::{
     k8s::watch::{PodKind, WatchEvent},
-    nats::{NatsError, stream::StoredMessage},
+    nats::{NatsError, message::StoredMessage},
 };
 
 pub async fn records(worker: Arc<Worker>) {
@@ -17,7 +18,7 @@ pub async fn records(worker: Arc<Worker>) {
 }
 
 async fn follow_records(worker: &Worker) -> Result<Infallible, NatsError> {
-    let mut cursor = worker.bus.record_changes(worker.cluster()).open(&worker.bus).await?;
+    let mut cursor = Records::new(&worker.bus, worker.cluster()).watch().await?;
     worker.board.relist();
     while let Some(message) = cursor.next().await? {
         record_changed(worker, &message);
@@ -31,7 +32,7 @@ async fn follow_records(worker: &Worker) -> Result<Infallible, NatsError> {
 }
 
 fn record_changed(worker: &Worker, message: &StoredMessage) {
-    let Some(change) = worker.bus.change(worker.cluster(), message) else { return };
+    let Some(change) = Records::new(&worker.bus, worker.cluster()).change(message) else { return };
     let target = &change.target;
     if let Some(site) = worker.sites.active(target) {
         site.record_changed(change.sequence);

@@ -12,6 +12,7 @@ use super::{
     Outcome,
     output::{self, Output},
 };
+use crate::nats::letters::Letters;
 use crate::{
     domain::text::count,
     nats::{NatsError, connection::Connection},
@@ -102,8 +103,8 @@ async fn discard(bulk: Bulk, bus: &Connection, out: &Output) -> Outcome {
     }
     let bar = output::progress(letters.len() as u64, "discarding [{bar:30}] {pos} of {len}");
     let close = async |number: u64| -> Result<(), NatsError> {
-        if let Some(message) = bus.letter(number).await? {
-            bus.close_letter(&message).await?;
+        if let Some(message) = Letters::new(bus).get(number).await? {
+            Letters::new(bus).close(&message).await?;
         }
         bar.inc(1);
         Ok(())

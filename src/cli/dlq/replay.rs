@@ -10,6 +10,10 @@ use super::{
     Bulk,
     select::{Letter, Selection},
 };
+use crate::nats::clusters::Clusters;
+use crate::nats::events::Events;
+use crate::nats::letters::Letters;
+use crate::nats::results::Results;
 use crate::{
     cli::{
         Failure, Outcome, Status,
@@ -17,11 +21,8 @@ use crate::{
         output::{self, Output},
     },
     domain::{order::Rank, text::count, time::duration},
-    nats::connection::{Connection, headers},
-    wire::{
-        Encoding,
-        proto::{self, ReplayRequest, ResultEvent},
-    },
+    nats::connection::Connection,
+    wire::proto::{self, ReplayRequest, ResultEvent},
 };
 
 /// Replays share a stream with live publishes, which are never behind more than twice this many.
@@ -42,12 +43,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
-    let before = bus.stream_info(&bus.names().result_stream()).await?.state.last_seq;
+    let before = Results::new(bus).last_sequence().await?;
     let (Selection { letters, mut status }, agreed) = args.bulk.agree("Replay", bus, out).await?;
     if !agreed {
         return Ok(status);
     }
-    let clusters = bus.clusters().await?;
+    let clusters = Clusters::new(bus).names().await?;
     let mut replays = Vec::new();
     for letter in &letters {
         let result = letter.body.as_ref().and_then(|body| body.result.as_ref());
@@ -92,7 +93,11 @@ async fn ask(bus: &Connection, replays: &[(&Letter, Rank)], patience: Duration) 
             batch.iter().map(|(letter, _)| letter.cluster.as_str()).collect();
         let deadline = Instant::now() + patience;
         for cluster in clusters.into_iter().filter(|_| index > 0) {
-            while bus.consumer(cluster).await?.is_none_or(|consumer| consumer.unseen() > WINDOW as u64) {
+            while Clusters::new(bus)
+                .consumer(cluster)
+                .await?
+                .is_none_or(|consumer| consumer.undelivered > WINDOW as u64)
+            {
                 if Instant::now() > deadline {
                     let asked = index * WINDOW;
                     return Err(format!("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again").into());
@@ -107,8 +112,7 @@ async fn ask(bus: &Connection, replays: &[(&Letter, Rank)], patience: Duration) 
                 sequence: rank.order.sequence,
                 replay: rank.replay,
             };
-            let subject = bus.names().replay(&letter.cluster, &letter.target);
-            bus.store(&subject, headers([("Content-Type", "application/json")]), Encoding::Json.encode(&request)).await
+            Events::new(bus).request_replay(&letter.cluster, &letter.target, &request).await
         }))
         .await?;
         bar.inc(batch.len() as u64);
@@ -134,9 +138,7 @@ async fn wait(
             });
         }
     };
-    awaited
-        .follow(bus, &bus.names().subject("result.>"), Since { after: before, ..Since::default() }, patience, each)
-        .await?;
+    awaited.follow(bus, None, Since { after: before, ..Since::default() }, patience, each).await?;
     bar.finish_and_clear();
     if total > 1 {
         let tally =
@@ -162,7 +164,7 @@ async fn wait(
 async fn closed(bus: &Connection, replays: &[(&Letter, Rank)], awaited: &Awaited) -> Result<(), Failure> {
     let deadline = Instant::now() + Duration::from_secs(2);
     for (letter, _) in replays.iter().rev().take(WINDOW * 8).filter(|_| awaited.unanswered.is_empty()) {
-        while Instant::now() < deadline && bus.letter(letter.number).await?.is_some() {
+        while Instant::now() < deadline && Letters::new(bus).get(letter.number).await?.is_some() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -14,8 +14,8 @@ use crate::{
     nats::{
         NatsError,
         connection::Connection,
-        cursor::{Scan, Start},
-        stream::StoredMessage,
+        letters::{LetterFilter, Letters},
+        message::StoredMessage,
     },
     wire::{names::token, proto::DeadLetter},
 };
@@ -98,7 +98,7 @@ impl Filter {
     pub async fn select(&self, bus: &Connection, whole: bool) -> Result<Selection, NatsError> {
         let mut selection = Selection { letters: Vec::new(), status: Status::Fine };
         for number in self.numbers.iter().copied().collect::<std::collections::BTreeSet<u64>>() {
-            match bus.letter(number).await? {
+            match Letters::new(bus).get(number).await? {
                 Some(message) => selection.letters.push(Letter::read(bus, &message, whole)),
                 None => {
                     output::note(&format!(
@@ -110,8 +110,8 @@ impl Filter {
         }
         if self.numbers.is_empty() {
             let filter =
-                bus.names().dead_filter(self.cluster.as_deref(), self.reason.map(Reason::as_str), self.target.as_ref());
-            let mut cursor = Scan::new(bus.names().dead_stream(), filter, Start::First).open(bus).await?;
+                LetterFilter { cluster: self.cluster.as_deref(), reason: self.reason, target: self.target.as_ref() };
+            let mut cursor = Letters::new(bus).read(filter).await?;
             while let Some(message) = cursor.next().await? {
                 selection
                     .letters
@@ -124,7 +124,7 @@ impl Filter {
 
 impl Letter {
     fn read(bus: &Connection, message: &StoredMessage, whole: bool) -> Self {
-        let (number, address) = (message.sequence, bus.names().address(&message.subject));
+        let (number, address) = (message.sequence, Letters::new(bus).address(message));
         let body = message.letter().map_err(|error| error.to_string()).and_then(|mut body| {
             let result = body.result.as_mut().ok_or("it holds no result")?;
             if !whole {

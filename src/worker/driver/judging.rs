@@ -119,7 +119,7 @@ impl Driver {
     }
 
     pub(super) fn pause(&mut self, rank: Rank, delay: Duration) {
-        let until = self.worker.clock.now() + delay;
+        let until = self.worker.clock.now().server + delay;
         match self.record.head_at(rank) {
             Some(head) => head.paused_until = Some(until),
             None => self.serving = None,
@@ -146,7 +146,7 @@ impl Driver {
         decofile: Option<Decofile>,
         pods: Option<EventReport>,
     ) {
-        let (now, policy) = (self.worker.clock.now(), &self.worker.policy);
+        let (now, policy) = (self.worker.clock.now().server, &self.worker.policy);
         (self.serving, self.next_due) = (None, None);
         self.queue.clear();
         let Some(head) = self.record.head_at(rank) else { return };

@@ -80,7 +80,7 @@ impl Driver {
             worker: worker.clone(),
             site,
             tenure,
-            connections: worker.bus.connections(),
+            connections: worker.bus.number(),
             record,
             serving: None,
             span: None,
@@ -119,13 +119,13 @@ impl Driver {
         let (worker, mut news) = (self.worker.clone(), self.site.news());
         loop {
             // The server may have come back without our lease.
-            while self.connections != worker.bus.connections() {
+            while self.connections != worker.bus.number() {
                 self.save(None).await?;
             }
             let draining = worker.draining.is_cancelled();
             let wake_at = self.advance(draining && !self.flights.any_older_than(STUCK));
             let idle = self.flights.is_empty() && self.preparing.is_none() && self.reporting.is_none();
-            if idle && (draining || wake_at.is_none_or(|at| at > worker.clock.now() + LINGER)) {
+            if idle && (draining || wake_at.is_none_or(|at| at > worker.clock.now().server + LINGER)) {
                 if self.save(Some(wake_at)).await? {
                     return Ok(());
                 }
@@ -133,8 +133,11 @@ impl Driver {
             }
             let renew_at = self.tenure.renew_at();
             // While draining, what is due is held back: wake only to see whether we are stuck.
-            let wake =
-                if draining { Some(Instant::now() + STUCK / 20) } else { wake_at.map(|at| worker.clock.instant(at)) };
+            let wake = if draining {
+                Some(Instant::now() + STUCK / 20)
+            } else {
+                wake_at.map(|at| worker.clock.instant(worker.clock.now().local_time_of(at)))
+            };
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(renew_at) => drop(self.save(None).await?),
@@ -157,7 +160,7 @@ impl Driver {
 
     /// Starts whatever can start, unless on `hold`. Gives the time at which more can.
     fn advance(&mut self, hold: bool) -> Option<Millis> {
-        let now = self.worker.clock.now();
+        let now = self.worker.clock.now().server;
         self.accept_handover(now);
         let head = self.record.head.as_ref()?;
         if head.stage == Stage::Obsolete {
@@ -206,7 +209,7 @@ impl Driver {
     /// Stores our progress and renews the lease. With `release`, lets it go unless there is news; true if it did.
     async fn save(&mut self, release: Option<Option<Millis>>) -> Result<bool, Lost> {
         let (begun, id, mine) = (Instant::now(), self.tenure.lease.id, &self.record);
-        let connections = self.worker.bus.connections();
+        let connections = self.worker.bus.number();
         let saved = self.worker.update(&self.site, |stored| mine.store_in(stored, id, release)).await;
         let Ok(saved) = saved else {
             tokio::time::sleep(AFTER_NATS_FAILURE).await;
@@ -226,7 +229,7 @@ impl Driver {
         let (worker, id) = (&self.worker, self.tenure.lease.id);
         tracing::warn!(target = %self.site.target, "gave up a target's lease before the work was done");
         for _ in 0..ABANDON_ATTEMPTS {
-            let leave = |record: &mut Record| record.abandon(id, unconfirmed.clone(), worker.clock.now());
+            let leave = |record: &mut Record| record.abandon(id, unconfirmed.clone(), worker.clock.now().server);
             if worker.update(&self.site, leave).await.is_ok() {
                 return;
             }

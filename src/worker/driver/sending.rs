@@ -68,7 +68,7 @@ impl Driver {
     }
 
     pub(super) fn prepared(&mut self, prepared: Prepared) {
-        let now = self.worker.clock.now();
+        let now = self.worker.clock.now().server;
         self.dirty = true;
         match prepared {
             Prepared::View(head, lookup) => self.viewed(*head, lookup, now),
@@ -169,7 +169,7 @@ impl Driver {
     pub(super) fn landed(&mut self, Landing { uid, sent, answer }: Landing) {
         self.dirty = true;
         if let (Some(lane), Some(answer)) = (self.record.progress.get_mut(&uid), answer) {
-            lane.settle(&sent, answer, self.worker.clock.now(), &self.worker.policy, fastrand::f64());
+            lane.settle(&sent, answer, self.worker.clock.now().server, &self.worker.policy, fastrand::f64());
         }
     }
 

@@ -1,0 +1,64 @@
+//! `check` requests and their replies. They are plain NATS messages, and no stream holds them.
+
+use std::time::Duration;
+
+use async_nats::{Request, Subject};
+use futures::{Stream, StreamExt};
+
+use super::{
+    Connection, NatsError,
+    connection::DEADLINE,
+    message::{header, headers},
+};
+use crate::{
+    domain::target::{BadTarget, Target},
+    wire::{self, Encoding, Undecodable, proto::CheckReply},
+};
+
+#[derive(Clone)]
+pub struct Checks(Connection);
+
+pub struct CheckRequest {
+    pub target: Result<Target, BadTarget>,
+    reply_subject: Subject,
+}
+
+impl Checks {
+    pub fn new(connection: &Connection) -> Self {
+        Self(connection.clone())
+    }
+
+    /// Asks one of a cluster's workers.
+    pub async fn ask(
+        &self,
+        cluster: &str,
+        target: &Target,
+        deadline: Duration,
+    ) -> Result<Result<CheckReply, Undecodable>, NatsError> {
+        let subject = self.0.names().check(cluster, target);
+        let asked = self.0.client().send_request(subject.clone(), Request::new().timeout(None));
+        let answer = self.0.round_trip(&subject, deadline, asked).await?;
+        Ok(wire::decode(header(&answer.headers.unwrap_or_default(), "Content-Type"), &answer.payload))
+    }
+
+    /// This worker's share of its cluster's requests.
+    pub async fn requests(&self, cluster: &str) -> Result<impl Stream<Item = CheckRequest> + use<>, NatsError> {
+        let (names, kind) = (self.0.names().clone(), format!("check.{cluster}"));
+        let subject = names.subject(&format!("{kind}.>"));
+        let subscribed = self.0.client().queue_subscribe(subject.clone(), "decocast".into());
+        let read = move |message: async_nats::Message| {
+            // The asker names the reply's subject, and must not get us to write where it may not.
+            let reply_subject =
+                message.reply.filter(|to| !to.starts_with('$') && !to.starts_with(&names.subject("")))?;
+            Some(CheckRequest { target: Target::from_tokens(names.after(&kind, &message.subject)?), reply_subject })
+        };
+        let messages = self.0.within(&subject, DEADLINE, subscribed).await?;
+        Ok(messages.filter_map(move |message| std::future::ready(read(message))))
+    }
+
+    pub async fn reply(&self, request: CheckRequest, reply: &CheckReply, encoding: Encoding) -> Result<(), NatsError> {
+        let (subject, headers) = (request.reply_subject, headers([("Content-Type", encoding.content_type())]));
+        let sent = self.0.client().publish_with_headers(subject.clone(), headers, encoding.encode(reply));
+        self.0.within(&subject, DEADLINE, sent).await
+    }
+}

@@ -1,0 +1,66 @@
+//! The server's report that this user lacks a permission.
+//!
+//! The protocol sends it as one line of text, apart from the request that caused it, and the client library passes
+//! that line on. It is parsed here, once, so that everything else can go by type.
+
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    operation: Operation,
+    subject: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+enum Operation {
+    Publish,
+    Subscription,
+}
+
+impl Violation {
+    /// Whether it stops a request on `subject`, or on a subject below it, from being answered.
+    pub(super) fn stops(&self, subject: &str) -> bool {
+        match self.operation {
+            Operation::Publish => {
+                self.subject.strip_prefix(subject).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            }
+            // Nearly all that we subscribe to is for replies, and without that no request is answered.
+            Operation::Subscription => true,
+        }
+    }
+}
+
+impl FromStr for Violation {
+    type Err = ();
+
+    /// Reads `Permissions Violation for <operation> to "<subject>"`.
+    fn from_str(line: &str) -> Result<Self, ()> {
+        let (operation, rest) =
+            line.strip_prefix("Permissions Violation for ").and_then(|it| it.split_once(" to \"")).ok_or(())?;
+        let (subject, _) = rest.split_once('"').ok_or(())?;
+        Ok(Self { operation: operation.parse().map_err(drop)?, subject: subject.into() })
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Permissions Violation for {} to \"{}\"", self.operation, self.subject)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_publish_stops_only_the_requests_on_its_subject() {
+        let violation: Violation = r#"Permissions Violation for Publish to "a.bc.d""#.parse().unwrap();
+        assert_eq!(
+            ["a.bc.d", "a.bc", "a.b", "a.bc.d.e"].map(|subject| violation.stops(subject)),
+            [true, true, false, false]
+        );
+        let queue = r#"Permissions Violation for Subscription to "x" using queue "q""#;
+        assert!(queue.parse::<Violation>().unwrap().stops("a"));
+        assert!("Maximum Payload Violation".parse::<Violation>().is_err());
+    }
+}

@@ -20,6 +20,7 @@ mod content;
 mod domain;
 mod k8s;
 mod nats;
+mod ops;
 mod reload;
 mod server;
 mod telemetry;

@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
-
 use super::{
-    Outcome, Status,
+    CommandResult, Exit,
     output::{Output, unless_zero},
-    publish::concerned,
 };
 use crate::{
     domain::{target::Target, time::duration},
-    nats::{Connection, NatsError, checks::Checks},
+    nats::Connection,
+    ops::check::check,
     wire::{
         names::token,
-        proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
+        proto::{PodCheck, RevisionCheck, Verdict},
     },
 };
 
@@ -31,16 +29,15 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
-    let clusters = concerned(bus, &args.clusters).await?;
-    let replies = try_join_all(clusters.iter().map(|cluster| ask(bus, cluster, &args))).await?;
+pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
+    let replies = check(connection, &args.target, &args.clusters, args.timeout).await?;
     out.json(&replies);
-    let mut worst = Status::Fine;
+    let mut worst = Exit::Fine;
     for reply in &replies {
         let (verdict, status) = match reply.verdict() {
-            Verdict::HotSwap => ("hot swap", Status::Fine),
-            Verdict::FullDeploy => ("full deploy", Status::BadNews),
-            Verdict::Unknown | Verdict::Unspecified => ("unknown", Status::CannotTell),
+            Verdict::HotSwap => ("hot swap", Exit::Fine),
+            Verdict::FullDeploy => ("full deploy", Exit::BadNews),
+            Verdict::Unknown | Verdict::Unspecified => ("unknown", Exit::CannotTell),
         };
         worst = worst.max(status);
         out.line(&format!("{}: {verdict} ({}): {}", reply.cluster, reply.reason, reply.message));
@@ -53,21 +50,4 @@ pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
         out.table(["POD", "PROBE", "HTTP", "SERVES"], reply.pods.iter().map(pod));
     }
     Ok(worst)
-}
-
-async fn ask(bus: &Connection, cluster: &str, args: &Args) -> Result<CheckReply, NatsError> {
-    let message = match Checks::new(bus).ask(cluster, &args.target, args.timeout).await {
-        Ok(Ok(reply)) => return Ok(CheckReply { cluster: cluster.into(), ..reply }),
-        Ok(Err(error)) => format!("the answer cannot be read: {error}"),
-        Err(NatsError::NoResponders(_)) => "no worker of this cluster is running".into(),
-        Err(NatsError::Timeout(_)) => "no worker answered within --timeout".into(),
-        Err(error) => return Err(error),
-    };
-    Ok(CheckReply {
-        cluster: cluster.into(),
-        verdict: Verdict::Unknown.into(),
-        reason: "NoAnswer".into(),
-        message,
-        ..CheckReply::default()
-    })
 }

@@ -3,11 +3,12 @@
 mod audit;
 mod check;
 mod dlq;
-mod follow;
+mod error;
 mod output;
 mod publish;
 #[cfg(test)]
 mod reference;
+mod results;
 mod retire;
 mod status;
 
@@ -15,13 +16,13 @@ use std::{process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::output::{Format, Output};
+use self::{
+    error::CommandError,
+    output::{Format, Output},
+};
 use crate::{
-    k8s::{KubeError, KubeSettings},
-    nats::{
-        NatsError,
-        settings::{ConnectError, NatsSettings},
-    },
+    k8s::KubeSettings,
+    nats::settings::NatsSettings,
     telemetry::logs::{LogSettings, Telemetry},
     webhook, worker,
 };
@@ -90,86 +91,49 @@ enum Command {
 
 /// How a command ended. The worst of several is the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
+enum Exit {
     Fine,
     CannotTell,
     BadNews,
 }
 
-/// Why a command could not give its answer, and what to do about it.
-#[derive(Debug)]
-struct Failure(String);
-
-type Outcome = Result<Status, Failure>;
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self(message)
-    }
-}
-
-impl From<ConnectError> for Failure {
-    fn from(error: ConnectError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<KubeError> for Failure {
-    fn from(error: KubeError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<NatsError> for Failure {
-    fn from(error: NatsError) -> Self {
-        Self(match &error {
-            NatsError::NoJetStream => {
-                "JetStream is not enabled on this NATS server or account: start the server with -js".into()
-            }
-            _ if error.is_missing_stream() => {
-                "decocast's streams do not exist: start a worker with `decocast run --cluster NAME`, or check --prefix"
-                    .into()
-            }
-            _ => error.to_string(),
-        })
-    }
-}
+type CommandResult = Result<Exit, CommandError>;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let outcome = tokio::runtime::Runtime::new().map_err(|error| Failure(error.to_string())).and_then(|runtime| {
-        let outcome = runtime.block_on(traced(cli));
+    let result = tokio::runtime::Runtime::new().map_err(CommandError::Runtime).and_then(|runtime| {
+        let result = runtime.block_on(traced(cli));
         runtime.shutdown_timeout(Duration::from_millis(100));
-        outcome
+        result
     });
-    ExitCode::from(match outcome {
-        Ok(Status::Fine) => 0,
-        Ok(Status::BadNews) => 1,
-        Ok(Status::CannotTell) => 2,
-        Err(Failure(message)) => {
-            output::note(&format!("error: {message}"));
+    ExitCode::from(match result {
+        Ok(Exit::Fine) => 0,
+        Ok(Exit::BadNews) => 1,
+        Ok(Exit::CannotTell) => 2,
+        Err(error) => {
+            output::note(&format!("error: {error}"));
             2
         }
     })
 }
 
-async fn traced(cli: Cli) -> Outcome {
+async fn traced(cli: Cli) -> CommandResult {
     let logs = match &cli.command {
         Command::Run { logs, .. } | Command::Webhook { logs, .. } => Some(logs),
         _ => None,
     };
     let telemetry = Telemetry::start(logs)?;
-    let outcome = dispatch(cli).await;
+    let result = dispatch(cli).await;
     telemetry.finish().await;
-    outcome
+    result
 }
 
-async fn dispatch(Cli { command, output, nats, kube }: Cli) -> Outcome {
+async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
     let out = Output::new(output);
-    let outcome = match command {
-        Command::Run { settings, .. } => Ok(worker::run(settings, &nats, &kube).await.map(|()| Status::Fine)?),
-        Command::Webhook { settings, .. } => Ok(webhook::run(settings).await.map(|()| Status::Fine)?),
+    let result = match command {
+        Command::Run { settings, .. } => Ok(worker::run(settings, &nats, &kube).await.map(|()| Exit::Fine)?),
+        Command::Webhook { settings, .. } => Ok(webhook::run(settings).await.map(|()| Exit::Fine)?),
         Command::Publish(args) => publish::run(args, &nats, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
@@ -180,8 +144,8 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> Outcome {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "decocast", &mut script);
             out.write(&String::from_utf8_lossy(&script));
-            Ok(Status::Fine)
+            Ok(Exit::Fine)
         }
     };
-    out.finish().and(outcome)
+    out.finish().and(result)
 }

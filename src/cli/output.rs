@@ -10,7 +10,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use super::Failure;
+use super::CommandError;
 use crate::{
     domain::{
         text::{is_unprintable, printable},
@@ -50,9 +50,9 @@ impl Output {
         }
     }
 
-    pub fn finish(self) -> Result<(), Failure> {
+    pub fn finish(self) -> Result<(), CommandError> {
         match self.failed.into_inner().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            Some(error) => Err(format!("cannot write the output: {error}").into()),
+            Some(error) => Err(CommandError::Output(error)),
             None => Ok(()),
         }
     }
@@ -111,30 +111,30 @@ impl Output {
     }
 }
 
-/// For the person at the terminal, beside the answer.
+/// Prints to standard error, for the person who reads the answer and not for programs.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(text, LONGEST_LINE));
 }
 
-/// Shown on a terminal only.
+/// A progress bar, which is drawn only on a terminal.
 pub fn progress(length: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(length).with_style(style.progress_chars("=> "))
 }
 
 /// Asks before something that cannot be undone.
-pub fn confirm(question: &str, yes: bool) -> Result<(), Failure> {
+pub fn confirm(question: &str, yes: bool) -> Result<(), CommandError> {
     if yes {
         return Ok(());
     }
     if !io::stdin().is_terminal() {
-        return Err(format!("{question} There is no terminal to ask on: add --yes").into());
+        return Err(CommandError::NoTerminal { question: question.into() });
     }
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer).map_err(|error| error.to_string())?;
+    io::stdin().read_line(&mut answer).map_err(CommandError::Input)?;
     let agreed = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
-    if agreed { Ok(()) } else { Err("not confirmed, so nothing was changed".to_owned().into()) }
+    if agreed { Ok(()) } else { Err(CommandError::NotConfirmed) }
 }
 
 pub fn unless_zero(number: u32) -> String {
@@ -156,7 +156,7 @@ pub fn now() -> Millis {
     jiff::Timestamp::now().into()
 }
 
-/// In the largest unit that fits twice: "90s", "5m", "3d".
+/// A duration in the largest unit that fits twice: "90s", "5m", "3d".
 pub fn rough(span: Duration) -> String {
     let seconds = span.as_secs();
     let unit = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= 2 * size);

@@ -18,6 +18,13 @@ pub struct Rank {
     pub replay: u32,
 }
 
+impl Rank {
+    /// The rank of the replay that would follow this run.
+    pub fn next_replay(self) -> Self {
+        Self { replay: self.replay.saturating_add(1), ..self }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("not a place in the publish order")]
 pub struct BadOrder;

@@ -41,8 +41,13 @@ pub struct Event {
 
 impl Event {
     pub fn trace_id(&self) -> &str {
-        self.traceparent.split('-').nth(1).unwrap_or("")
+        trace_id(&self.traceparent)
     }
+}
+
+/// The trace that a `traceparent` header names, or "".
+pub fn trace_id(traceparent: &str) -> &str {
+    traceparent.split('-').nth(1).unwrap_or("")
 }
 
 #[derive(Clone, Debug, PartialEq)]

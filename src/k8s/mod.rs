@@ -1,15 +1,16 @@
 //! The Kubernetes API. Every call has a deadline, none is retried here, and objects are read only as far as needed.
 
 pub mod decofiles;
+mod error;
 mod item;
 pub mod knative;
 pub mod pods;
+mod settings;
 mod token;
 pub mod watch;
 
 use std::{
     error::Error,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -18,16 +19,19 @@ use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::{
-    Client, Config,
+    Client,
     api::{ListParams, ObjectList},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use self::item::Kind;
+pub use self::{
+    error::KubeError,
+    settings::{KubeConfigError, KubeSettings},
+};
 use crate::{
-    domain::{admission::Blocker, policy::retry_after, reason::Reason},
+    domain::policy::retry_after,
     telemetry::metrics::{Limiter, Metrics},
 };
 
@@ -39,85 +43,12 @@ const MOST_PAGES: usize = 10_000;
 
 type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Kubernetes")]
-pub struct KubeSettings {
-    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount]
-    #[arg(long, env = "DECOCAST_KUBECONFIG", global = true, value_name = "PATH")]
-    kubeconfig: Option<PathBuf>,
-    /// How long Kubernetes has to answer one request
-    #[arg(long, env = "DECOCAST_KUBE_TIMEOUT", global = true, default_value = "10s", value_name = "DURATION",
-          value_parser = crate::domain::time::duration)]
-    kube_timeout: Duration,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum KubeError {
-    #[error("Kubernetes answered 429 when asked to {0}")]
-    Throttled(&'static str, Option<Duration>),
-    #[error("Kubernetes answered {1} when asked to {0}: check this account's credentials and RBAC rules")]
-    Forbidden(&'static str, StatusCode),
-    #[error("Kubernetes answered {1} when asked to {0}")]
-    Status(&'static str, StatusCode),
-    #[error("Kubernetes did not answer in time when asked to {0}")]
-    Timeout(&'static str),
-    #[error("Kubernetes could not be reached to {0}: {1}")]
-    Unreachable(&'static str, String),
-    #[error("Kubernetes sent an answer that cannot be read when asked to {0}")]
-    Malformed(&'static str),
-}
-
-impl KubeError {
-    pub fn is(&self, status: StatusCode) -> bool {
-        matches!(self, Self::Status(_, found) if *found == status)
-    }
-
-    pub fn was_answered(&self) -> bool {
-        !matches!(self, Self::Timeout(_) | Self::Unreachable(..))
-    }
-}
-
-impl From<KubeError> for Blocker {
-    fn from(error: KubeError) -> Self {
-        match error {
-            KubeError::Throttled(_, retry_after) => {
-                Self { retry_after, ..Self::new(Reason::RateLimited, error.to_string()) }
-            }
-            _ => Self::new(Reason::KubernetesUnavailable, error.to_string()),
-        }
-    }
-}
-
 #[derive(Clone)]
 pub struct Kube {
     client: Client,
     deadline: Duration,
     connections: Arc<Semaphore>,
     metrics: Option<Metrics>,
-}
-
-impl KubeSettings {
-    pub async fn connect(&self, metrics: Option<Metrics>) -> Result<Kube, String> {
-        // The causes are left out: a parser's message can quote the file, and so its credentials.
-        let mut config = match &self.kubeconfig {
-            Some(path) => {
-                let unusable = |_| format!("{} is missing, or is not a usable kubeconfig", path.display());
-                let file = Kubeconfig::read_from(path).map_err(unusable)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
-            }
-            None => Config::infer()
-                .await
-                .map_err(|_| "found no usable Kubernetes configuration: give --kubeconfig or KUBECONFIG")?,
-        };
-        config.default_retry = false;
-        // Pod specs hold tokens, so they take no proxy either.
-        config.proxy_url = None;
-        config.connect_timeout = Some(self.kube_timeout);
-        config.read_timeout = Some(watch::QUIETEST);
-        let client =
-            Client::try_from(config).map_err(|error| format!("cannot use the Kubernetes configuration: {error}"))?;
-        Ok(Kube { client, deadline: self.kube_timeout, connections: Arc::new(Semaphore::new(CONNECTIONS)), metrics })
-    }
 }
 
 impl Kube {

@@ -1,6 +1,10 @@
-//! Requests to stop.
+//! SIGTERM and SIGINT, which both ask the process to stop.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen for signals: {0}")]
+pub struct SignalError(#[from] std::io::Error);
 
 pub struct Signals {
     terminate: Signal,
@@ -8,9 +12,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    pub fn new() -> Result<Self, String> {
-        let listen = |kind: SignalKind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-        Ok(Self { terminate: listen(SignalKind::terminate())?, interrupt: listen(SignalKind::interrupt())? })
+    pub fn new() -> Result<Self, SignalError> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
     pub async fn next(&mut self) {

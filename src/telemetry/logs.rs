@@ -31,11 +31,19 @@ pub struct LogSettings {
     log_level: Level,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum TelemetryError {
+    #[error("check the OTEL_* variables: {0}")]
+    Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
+    #[error("cannot set up logging: {0}")]
+    Subscriber(#[from] tracing_subscriber::util::TryInitError),
+}
+
 pub struct Telemetry(SdkTracerProvider);
 
 impl Telemetry {
     /// Without `logs`, nothing is logged: a command says what matters in its own output.
-    pub fn start(logs: Option<&LogSettings>) -> Result<Self, String> {
+    pub fn start(logs: Option<&LogSettings>) -> Result<Self, TelemetryError> {
         let provider = provider()?;
         let ours = |meta: &Metadata<'_>| meta.target().starts_with("decocast") && *meta.level() <= Level::INFO;
         let spans = tracing_opentelemetry::layer()
@@ -59,7 +67,7 @@ impl Telemetry {
             };
             layer.with_filter(wanted.and(filter_fn(|meta| meta.is_event())))
         });
-        tracing_subscriber::registry().with(spans).with(lines).try_init().map_err(|error| error.to_string())?;
+        tracing_subscriber::registry().with(spans).with(lines).try_init()?;
         Ok(Self(provider))
     }
 
@@ -78,7 +86,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn provider() -> Result<SdkTracerProvider, String> {
+fn provider() -> Result<SdkTracerProvider, TelemetryError> {
     let mut resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
     let in_attributes = variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
     if variable("OTEL_SERVICE_NAME").is_none() && !in_attributes {
@@ -90,8 +98,7 @@ fn provider() -> Result<SdkTracerProvider, String> {
         || variable("OTEL_TRACES_EXPORTER").is_some_and(|value| value == "none");
     if endpoint.is_some() && !off {
         let exporter = opentelemetry_otlp::SpanExporter::builder().build();
-        provider =
-            provider.with_batch_exporter(exporter.map_err(|error| format!("check the OTEL_* variables: {error}"))?);
+        provider = provider.with_batch_exporter(exporter?);
     }
     Ok(provider.build())
 }

@@ -9,12 +9,16 @@ use axum::{Router, body::Body};
 use parking_lot::Mutex;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
-use self::certificate::Certificate;
-use crate::server::{health, listener::Listener, signals::Signals};
+use self::certificate::{Certificate, CertificateError};
+use crate::server::{
+    health,
+    listener::{ListenError, Listener},
+    signals::{SignalError, Signals},
+};
 
 /// A review holds the new object and the old, and the API server accepts 3 MiB of each.
 const LARGEST_REVIEW: usize = 8 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
+const BODY_DEADLINE: Duration = Duration::from_secs(5);
 const CONNECTIONS: usize = 64;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -33,7 +37,17 @@ pub struct Settings {
     listen: SocketAddr,
 }
 
-pub async fn run(settings: Settings) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+pub enum WebhookError {
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Signals(#[from] SignalError),
+}
+
+pub async fn run(settings: Settings) -> Result<(), WebhookError> {
     let mut signals = Signals::new()?;
     let certificate = Certificate::load(settings.tls_cert, settings.tls_key).await?;
     let (mut registry, reviews, warnings) = (Registry::default(), Counter::<u64>::default(), Counter::<u64>::default());
@@ -41,7 +55,7 @@ pub async fn run(settings: Settings) -> Result<(), String> {
     registry.register("decocast_webhook_warnings", "Services admitted without their reload token", warnings.clone());
 
     let admit = async move |body: Body| {
-        let body = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, LARGEST_REVIEW)).await;
+        let body = tokio::time::timeout(BODY_DEADLINE, axum::body::to_bytes(body, LARGEST_REVIEW)).await;
         let review = review::review(&body.ok().and_then(Result::ok).unwrap_or_default());
         reviews.inc();
         if let Some(service) = &review.tokenless {
@@ -50,8 +64,8 @@ pub async fn run(settings: Settings) -> Result<(), String> {
         }
         ([("content-type", "application/json")], review.reply)
     };
-    let reviewing = Listener::bind(settings.tls_listen, "--tls-listen").await.map_err(|error| error.to_string())?;
-    let health = Listener::bind(settings.listen, "--listen").await.map_err(|error| error.to_string())?;
+    let reviewing = Listener::bind(settings.tls_listen, "--tls-listen").await?;
+    let health = Listener::bind(settings.listen, "--listen").await?;
     let health_routes = health::routes(Arc::new(Mutex::new(registry)), || Ok(()));
     tokio::select! {
         () = reviewing.serve(Router::new().fallback(admit), CONNECTIONS, Some(certificate.config())) => {}

@@ -9,6 +9,7 @@ mod condition;
 mod consume;
 mod content;
 mod driver;
+mod error;
 mod finish;
 mod flights;
 mod intake;
@@ -34,7 +35,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{board::Board, budget::Budget, janitor::Chores, known::Known, parked::Parked, site::Sites};
-pub use self::{run::run, settings::Settings};
+pub use self::{error::WorkerError, run::run, settings::Settings};
 use crate::{
     domain::policy::Policy,
     k8s::Kube,

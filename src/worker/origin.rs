@@ -135,7 +135,7 @@ impl Worker {
         else {
             return Ok(Request { ask: Ask::Invalid(format!("letter {} cannot be read", asked.letter)), ..own });
         };
-        let rank = Rank { replay: result.replay.saturating_add(1), ..result.rank() };
+        let rank = result.rank().next_replay();
         // A recreated stream hands out the same numbers again.
         if let Some(hint) = hint.filter(|hint| *hint != rank) {
             return Ok(Request { event: Event { rank: hint, ..own.event }, ask: Ask::Closed(asked.letter), ..own });

@@ -10,7 +10,9 @@ use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{Settings, Worker, board::Board, budget::Budget, check, consume, janitor, schedule, upkeep, watches};
+use super::{
+    Settings, Worker, WorkerError, board::Board, budget::Budget, check, consume, janitor, schedule, upkeep, watches,
+};
 use crate::nats::clock::ServerTime;
 use crate::{
     k8s::{self, KubeSettings, watch::PodKind},
@@ -31,18 +33,18 @@ const OTHER_FILES: usize = 80 + k8s::CONNECTIONS;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Runs until a signal. An error is a setting that can never work.
-pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -> Result<(), String> {
+pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -> Result<(), WorkerError> {
     settings.check()?;
     let mut signals = Signals::new()?;
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
     let kube = kube.connect(Some(metrics.clone())).await?;
-    let reloader = Reloader::new(settings.request_timeout, pod_sockets()?).map_err(|error| error.to_string())?;
+    let reloader = Reloader::new(settings.request_timeout, pod_sockets()?)?;
 
     let started = Arc::new(OnceLock::<Arc<Worker>>::new());
     let (registry, seen) = (Arc::new(Mutex::new(registry)), started.clone());
     let routes = health::routes(registry.clone(), move || seen.get().ok_or("NATS has not been reached")?.readiness());
-    let listener = Listener::bind(settings.listen, "--listen").await.map_err(|error| error.to_string())?;
+    let listener = Listener::bind(settings.listen, "--listen").await?;
     tokio::spawn(listener.serve(routes, HEALTH_CONNECTIONS, None));
 
     let (bus, clock) = tokio::select! {
@@ -80,7 +82,7 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
     let ended = tokio::select! {
         () = signals.next() => Ok(()),
         // A worker without one of its loops would look healthy and do nothing.
-        _ = loops.join_next() => Err("a part of the worker stopped; please report this as a bug".to_owned()),
+        _ = loops.join_next() => Err(WorkerError::ComponentStopped),
     };
     drain(&worker, &mut signals).await;
     ended
@@ -116,21 +118,17 @@ async fn drain(worker: &Worker, signals: &mut Signals) {
 }
 
 /// Waits for NATS for as long as it takes: a worker that exits would only be started again.
-async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), String> {
+async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), WorkerError> {
     let bus = loop {
         match nats.connect().await {
             Ok(bus) => break bus,
             Err(error @ ConnectError::Unreachable(..)) => tracing::warn!(%error, "waiting for NATS"),
-            Err(error) => return Err(error.to_string()),
+            Err(error) => return Err(error.into()),
         }
         tokio::time::sleep(RETRY).await;
     };
     if let Some(version) = crate::nats::topology::unsafe_to_replicate(&bus).filter(|_| settings.replicas > 1) {
-        return Err(format!(
-            "--replicas {} needs NATS 2.10 or later: on replicated streams of {version} two compare-and-swaps \
-             can both succeed, so two workers could hold one lease",
-            settings.replicas
-        ));
+        return Err(WorkerError::UnsafeReplicas { replicas: settings.replicas, version });
     }
     loop {
         let prepared = async {
@@ -139,7 +137,7 @@ async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, 
         };
         match prepared.await {
             Ok(clock) => return Ok((bus, clock)),
-            Err(error @ NatsError::Refused(_)) => return Err(error.to_string()),
+            Err(error @ NatsError::Refused(_)) => return Err(error.into()),
             Err(error) => tracing::warn!(%error, "waiting for JetStream; check that it is enabled for this account"),
         }
         tokio::time::sleep(RETRY).await;
@@ -147,14 +145,14 @@ async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, 
 }
 
 /// Raises the file limit as far as allowed, and says how much of it pods may take.
-fn pod_sockets() -> Result<usize, String> {
+fn pod_sockets() -> Result<usize, WorkerError> {
     const ENOUGH: u64 = 16_384;
     let limit = getrlimit(Resource::Nofile);
     let (current, wanted) = (limit.current.unwrap_or(ENOUGH), limit.maximum.unwrap_or(ENOUGH).min(ENOUGH));
     let raised = current < wanted && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).is_ok();
     let files = if raised { wanted } else { current.min(ENOUGH) } as usize;
     let sockets = files.checked_sub(OTHER_FILES).filter(|sockets| *sockets >= 16);
-    sockets.ok_or_else(|| format!("the limit of {files} open files is too low: raise it to 1024 or more (ulimit -n)"))
+    sockets.ok_or(WorkerError::FileLimit(files))
 }
 
 impl Worker {

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use bytesize::ByteSize;
 
+use super::WorkerError;
 use crate::{
     domain::{
         policy::Policy,
@@ -75,12 +76,12 @@ fn ack_wait(text: &str) -> Result<Duration, String> {
 }
 
 impl Settings {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), WorkerError> {
         if !(1..=1 << 30).contains(&self.max_content.0) {
-            return Err("--max-content must be between 1B and 1GiB".into());
+            return Err(WorkerError::MaxContent);
         }
         if self.memory_budget < self.max_content {
-            return Err(format!("--memory-budget must hold one publish of --max-content ({})", self.max_content));
+            return Err(WorkerError::MemoryBudget(self.max_content));
         }
         Ok(())
     }

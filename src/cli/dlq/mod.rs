@@ -1,21 +1,20 @@
 //! `decocast dlq`
 
+mod filter;
 mod replay;
-mod select;
 mod show;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use self::select::{Filter, Letter, Selection};
+use self::filter::Filter;
 use super::{
-    Outcome,
+    CommandError, CommandResult, Exit,
     output::{self, Output},
 };
-use crate::nats::letters::Letters;
 use crate::{
     domain::text::count,
-    nats::{NatsError, connection::Connection},
+    nats::Connection,
+    ops::letters::{self, Detail, Letter},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -48,16 +47,16 @@ pub struct Bulk {
     yes: bool,
 }
 
-pub async fn run(command: Command, bus: &Connection, out: &Output) -> Outcome {
+pub async fn run(command: Command, connection: &Connection, out: &Output) -> CommandResult {
     match command {
         Command::List(filter) => {
-            let selection = filter.select(bus, false).await?;
-            list(out, &selection.letters);
-            Ok(selection.status)
+            let (letters, exit) = filter.select(connection, Detail::Brief).await?;
+            list(out, &letters);
+            Ok(exit)
         }
-        Command::Show(filter) => show::run(filter.deliberate()?, bus, out).await,
-        Command::Replay(args) => replay::run(args, bus, out).await,
-        Command::Discard(bulk) => discard(bulk, bus, out).await,
+        Command::Show(filter) => show::run(filter.explicit()?, connection, out).await,
+        Command::Replay(args) => replay::run(args, connection, out).await,
+        Command::Discard(bulk) => discard(bulk, connection, out).await,
     }
 }
 
@@ -80,38 +79,34 @@ fn list(out: &Output, letters: &[Letter]) {
 }
 
 impl Bulk {
-    /// The letters, and whether to go on and `verb` them.
-    async fn agree(&self, verb: &str, bus: &Connection, out: &Output) -> Result<(Selection, bool), super::Failure> {
-        let selection = self.filter.deliberate()?.select(bus, false).await?;
-        let letters = count(selection.letters.len(), "dead letter");
-        if self.dry_run || selection.letters.is_empty() {
-            list(out, &selection.letters);
+    /// Gives the letters to `verb`, once the user has agreed. After a dry run, or with none to act on, it gives `None`.
+    async fn confirmed_letters(
+        &self,
+        verb: &str,
+        connection: &Connection,
+        out: &Output,
+    ) -> Result<(Option<Vec<Letter>>, Exit), CommandError> {
+        let (letters, exit) = self.filter.explicit()?.select(connection, Detail::Brief).await?;
+        let how_many = count(letters.len(), "dead letter");
+        if self.dry_run || letters.is_empty() {
+            list(out, &letters);
             if self.dry_run {
-                output::note(&format!("Dry run: this would {} {letters}.", verb.to_lowercase()));
+                output::note(&format!("Dry run: this would {} {how_many}.", verb.to_lowercase()));
             }
-            return Ok((selection, false));
+            return Ok((None, exit));
         }
-        output::confirm(&format!("{verb} {letters}?"), self.yes || self.filter.is_one_number())?;
-        Ok((selection, true))
+        output::confirm(&format!("{verb} {how_many}?"), self.yes || self.filter.is_one_number())?;
+        Ok((Some(letters), exit))
     }
 }
 
-async fn discard(bulk: Bulk, bus: &Connection, out: &Output) -> Outcome {
-    let (Selection { letters, status }, agreed) = bulk.agree("Discard", bus, out).await?;
-    if !agreed {
-        return Ok(status);
-    }
+async fn discard(bulk: Bulk, connection: &Connection, out: &Output) -> CommandResult {
+    let (letters, exit) = bulk.confirmed_letters("Discard", connection, out).await?;
+    let Some(letters) = letters else { return Ok(exit) };
     let bar = output::progress(letters.len() as u64, "discarding [{bar:30}] {pos} of {len}");
-    let close = async |number: u64| -> Result<(), NatsError> {
-        if let Some(message) = Letters::new(bus).get(number).await? {
-            Letters::new(bus).close(&message).await?;
-        }
-        bar.inc(1);
-        Ok(())
-    };
-    stream::iter(&letters).map(|letter| close(letter.number)).buffer_unordered(16).try_collect::<()>().await?;
+    letters::discard(connection, &letters, || bar.inc(1)).await?;
     bar.finish_and_clear();
     out.line(&format!("discarded {}", count(letters.len(), "dead letter")));
     out.json(&json!({ "discarded": letters.iter().map(|letter| letter.number).collect::<Vec<_>>() }));
-    Ok(status)
+    Ok(exit)
 }

@@ -1,32 +1,25 @@
-//! `decocast dlq replay`. It only asks: the worker closes a letter, so stopping this command loses none.
+//! `decocast dlq replay`
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use serde_json::json;
-use tokio::time::Instant;
 
-use super::{
-    Bulk,
-    select::{Letter, Selection},
-};
-use crate::nats::clusters::Clusters;
-use crate::nats::events::Events;
-use crate::nats::letters::Letters;
-use crate::nats::results::Results;
+use super::Bulk;
 use crate::{
     cli::{
-        Failure, Outcome, Status,
-        follow::{self, Awaited, Since},
+        CommandError, CommandResult, Exit,
         output::{self, Output},
+        results,
     },
-    domain::{order::Rank, text::count, time::duration},
-    nats::connection::Connection,
-    wire::proto::{self, ReplayRequest, ResultEvent},
+    domain::{text::count, time::duration},
+    nats::Connection,
+    ops::{
+        follow::Answers,
+        letters::replay::{Replay, Replays, results_so_far},
+    },
+    wire::proto::{Outcome, ResultEvent},
 };
 
-/// Replays share a stream with live publishes, which are never behind more than twice this many.
-const WINDOW: usize = 32;
 /// With more letters than this, only the failures are printed.
 const FEW: usize = 20;
 
@@ -42,131 +35,53 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, bus: &Connection, out: &Output) -> Outcome {
-    let before = Results::new(bus).last_sequence().await?;
-    let (Selection { letters, mut status }, agreed) = args.bulk.agree("Replay", bus, out).await?;
-    if !agreed {
-        return Ok(status);
+pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
+    let results_before = results_so_far(connection).await?;
+    let (letters, mut exit) = args.bulk.confirmed_letters("Replay", connection, out).await?;
+    let Some(letters) = letters else { return Ok(exit) };
+    let plan = Replays::plan(connection, &letters, results_before).await?;
+    for (number, cause) in &plan.left_out {
+        output::note(&format!("Letter {number} is left out: {cause}."));
+        exit = Exit::BadNews;
     }
-    let clusters = Clusters::new(bus).names().await?;
-    let mut replays = Vec::new();
-    for letter in &letters {
-        let result = letter.body.as_ref().and_then(|body| body.result.as_ref());
-        match result.filter(|_| clusters.contains(&letter.cluster)) {
-            Some(result) => replays.push((letter, Rank { replay: result.replay.saturating_add(1), ..result.rank() })),
-            None => {
-                let why = if result.is_some() { "its cluster no longer exists" } else { "it cannot be read" };
-                output::note(&format!("Letter {} is left out: {why}.", letter.number));
-                status = Status::BadNews;
-            }
-        }
-    }
-    // Newest first, so that a site's older letters are superseded without touching its pods.
-    replays.sort_by_key(|(_, rank)| std::cmp::Reverse(*rank));
-    ask(bus, &replays, args.timeout).await?;
-    out.line(&format!("asked for the replay of {}", count(replays.len(), "dead letter")));
-
-    let runs = replays
-        .iter()
-        .filter(|_| args.wait)
-        .map(|(letter, rank)| (letter.cluster.clone(), rank.order.sequence, rank.replay));
-    let mut awaited = Awaited::new(runs);
-    if args.wait {
-        wait(bus, out, &mut awaited, before, args.timeout).await?;
-        closed(bus, &replays, &awaited).await?;
-    }
-    let unanswered = |(letter, rank): &&(&Letter, Rank)| {
-        awaited.unanswered.contains(&(letter.cluster.clone(), rank.order.sequence, rank.replay))
-    };
-    out.json(&json!({
-        "replayed": replays.iter().map(|(letter, _)| letter.number).collect::<Vec<_>>(),
-        "results": awaited.results.values().collect::<Vec<_>>(),
-        "unanswered": replays.iter().filter(unanswered).map(|(letter, _)| letter.number).collect::<Vec<_>>(),
-    }));
-    Ok(status.max(awaited.status()))
-}
-
-async fn ask(bus: &Connection, replays: &[(&Letter, Rank)], patience: Duration) -> Result<(), Failure> {
-    let bar = output::progress(replays.len() as u64, "replaying [{bar:30}] {pos} of {len}");
-    for (index, batch) in replays.chunks(WINDOW).enumerate() {
-        let clusters: std::collections::BTreeSet<&str> =
-            batch.iter().map(|(letter, _)| letter.cluster.as_str()).collect();
-        let deadline = Instant::now() + patience;
-        for cluster in clusters.into_iter().filter(|_| index > 0) {
-            while Clusters::new(bus)
-                .consumer(cluster)
-                .await?
-                .is_none_or(|consumer| consumer.undelivered > WINDOW as u64)
-            {
-                if Instant::now() > deadline {
-                    let asked = index * WINDOW;
-                    return Err(format!("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again").into());
-                }
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        }
-        try_join_all(batch.iter().map(async |(letter, rank)| {
-            let request = ReplayRequest {
-                letter: letter.number,
-                epoch: rank.order.epoch,
-                sequence: rank.order.sequence,
-                replay: rank.replay,
-            };
-            Events::new(bus).request_replay(&letter.cluster, &letter.target, &request).await
-        }))
-        .await?;
-        bar.inc(batch.len() as u64);
-    }
+    let bar = output::progress(plan.replays.len() as u64, "replaying [{bar:30}] {pos} of {len}");
+    plan.ask(args.timeout, |asked| bar.inc(asked as u64)).await?;
     bar.finish_and_clear();
-    Ok(())
+    out.line(&format!("asked for the replay of {}", count(plan.replays.len(), "dead letter")));
+
+    let answers = if args.wait { wait(&plan, args.timeout, out).await? } else { Answers::default() };
+    let number = |replay: &Replay<'_>| replay.letter.number;
+    let unanswered = plan.replays.iter().filter(|replay| answers.unanswered.contains(&replay.run()));
+    out.json(&json!({
+        "replayed": plan.replays.iter().map(number).collect::<Vec<_>>(),
+        "results": answers.results.values().collect::<Vec<_>>(),
+        "unanswered": unanswered.map(number).collect::<Vec<_>>(),
+    }));
+    Ok(exit.max(results::exit(&answers)))
 }
 
-async fn wait(
-    bus: &Connection,
-    out: &Output,
-    awaited: &mut Awaited,
-    before: u64,
-    patience: Duration,
-) -> Result<(), Failure> {
-    let total = awaited.unanswered.len();
+async fn wait(plan: &Replays<'_>, timeout: Duration, out: &Output) -> Result<Answers, CommandError> {
+    let total = plan.replays.len();
     let bar = output::progress(total as u64, "waiting [{bar:30}] {pos} of {len}");
-    let each = |result: &ResultEvent| {
+    let show = |result: &ResultEvent| {
         bar.inc(result.is_final().into());
-        if total <= FEW || result.outcome() == proto::Outcome::DeadLettered {
-            bar.suspend(|| {
-                follow::show(out, &format!("{}/{} in {}", result.namespace, result.decofile, result.cluster), result)
-            });
+        if total <= FEW || result.outcome() == Outcome::DeadLettered {
+            let lead = format!("{}/{} in {}", result.namespace, result.decofile, result.cluster);
+            bar.suspend(|| results::show(out, &lead, result));
         }
     };
-    awaited.follow(bus, None, Since { after: before, ..Since::default() }, patience, each).await?;
+    let answers = plan.wait(timeout, show).await?;
     bar.finish_and_clear();
     if total > 1 {
-        let tally =
-            [proto::Outcome::Delivered, proto::Outcome::Superseded, proto::Outcome::DeadLettered].map(|outcome| {
-                format!(
-                    "{} {}",
-                    awaited.results.values().filter(|result| result.outcome() == outcome).count(),
-                    output::outcome(outcome)
-                )
-            });
-        out.line(&tally.join(", "));
+        let tally = |outcome: Outcome| {
+            let number = answers.results.values().filter(|result| result.outcome() == outcome).count();
+            format!("{number} {}", output::outcome(outcome))
+        };
+        out.line(&[Outcome::Delivered, Outcome::Superseded, Outcome::DeadLettered].map(tally).join(", "));
     }
-    if !awaited.unanswered.is_empty() {
-        output::note(&format!(
-            "No final result yet for {}. They go on: see `decocast status`.",
-            count(awaited.unanswered.len(), "replay")
-        ));
+    if !answers.unanswered.is_empty() {
+        let replays = count(answers.unanswered.len(), "replay");
+        output::note(&format!("No final result yet for {replays}. They go on: see `decocast status`."));
     }
-    Ok(())
-}
-
-/// A letter closes just after its replay's result. Waiting for that keeps the next `dlq list` true.
-async fn closed(bus: &Connection, replays: &[(&Letter, Rank)], awaited: &Awaited) -> Result<(), Failure> {
-    let deadline = Instant::now() + Duration::from_secs(2);
-    for (letter, _) in replays.iter().rev().take(WINDOW * 8).filter(|_| awaited.unanswered.is_empty()) {
-        while Instant::now() < deadline && Letters::new(bus).get(letter.number).await?.is_some() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    }
-    Ok(())
+    Ok(answers)
 }

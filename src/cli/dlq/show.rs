@@ -1,30 +1,30 @@
 //! `decocast dlq show`
 
-use super::select::{Filter, Letter};
+use super::filter::Filter;
 use crate::{
     cli::{
-        Outcome, Status,
+        CommandResult, Exit,
         output::{self, Output},
     },
-    domain::reason::Reason,
-    nats::connection::Connection,
+    nats::Connection,
+    ops::letters::{Detail, Letter},
 };
 
-pub async fn run(filter: &Filter, bus: &Connection, out: &Output) -> Outcome {
-    let selection = filter.select(bus, true).await?;
-    match selection.letters.as_slice() {
+pub async fn run(filter: &Filter, connection: &Connection, out: &Output) -> CommandResult {
+    let (letters, exit) = filter.select(connection, Detail::Whole).await?;
+    match letters.as_slice() {
         [one] if filter.is_one_number() => out.json(one),
         _ if filter.is_one_number() => {}
         many => out.json(&many),
     }
-    for (index, letter) in selection.letters.iter().enumerate() {
+    for (index, letter) in letters.iter().enumerate() {
         if index > 0 {
             out.line("");
         }
         print(out, letter);
     }
-    let unreadable = selection.letters.iter().any(|letter| letter.error.is_some());
-    Ok(selection.status.max(if unreadable { Status::CannotTell } else { Status::Fine }))
+    let unreadable = letters.iter().any(|letter| letter.error.is_some());
+    Ok(exit.max(if unreadable { Exit::CannotTell } else { Exit::Fine }))
 }
 
 fn print(out: &Output, letter: &Letter) {
@@ -37,7 +37,7 @@ fn print(out: &Output, letter: &Letter) {
     field("Letter", &format!("{}, stored {:.0} ({age} ago)", letter.number, letter.stored_at));
     field("Target", &format!("{} in {}", letter.target, letter.cluster));
     field("Reason", &letter.reason);
-    let Some((body, result)) = letter.body.as_ref().and_then(|body| Some((body, body.result.as_ref()?))) else {
+    let Some((body, result)) = letter.body.as_ref().zip(letter.result()) else {
         return;
     };
     field("Message", &result.message);
@@ -56,19 +56,12 @@ fn print(out: &Output, letter: &Letter) {
         out.pods(result.pods.iter());
     }
     field("Unlisted", &output::unless_zero(result.pods_omitted));
-    let (advice, verb) = match letter.reason.parse().ok() {
-        Some(Reason::MissingReloadToken) => ("Redeploy the site: only new pods can get a token. Then", "replay"),
-        Some(Reason::InvalidEvent) => ("Mend the publisher and publish again. Then", "discard"),
-        Some(Reason::DecofileNotFound) => {
-            ("Check the name, and that the Decofile has reached this cluster. Then", "replay")
-        }
-        Some(Reason::CommitMismatch) => ("Once the Decofile names the event's commit", "replay"),
-        Some(Reason::ContentUnavailable) => ("Publish again, or restore the content and then", "replay"),
-        Some(Reason::KubernetesUnavailable) => ("Check the API server and the worker's RBAC rules. Then", "replay"),
-        Some(Reason::RateLimited) => ("Find what answers 429, and lift the limit. Then", "replay"),
-        _ => ("Mend or replace the pods that failed. Then", "replay"),
-    };
+    let (advice, number) = (letter.advice(), letter.number);
     out.line("");
-    out.line(&format!("{advice}:"));
-    out.line(&format!("  decocast dlq {verb} {}{}", letter.number, if verb == "replay" { " --wait" } else { "" }));
+    out.line(&format!("{}:", advice.first));
+    out.line(&if advice.replay {
+        format!("  decocast dlq replay {number} --wait")
+    } else {
+        format!("  decocast dlq discard {number}")
+    });
 }

@@ -1,0 +1,88 @@
+//! The arguments that choose dead letters, by number or by filter.
+
+use std::time::Duration;
+
+use crate::{
+    cli::{CommandError, Exit, output},
+    domain::{
+        reason::Reason,
+        target::Target,
+        time::{Millis, duration},
+    },
+    nats::{Connection, letters::LetterFilter},
+    ops::letters::{Choice, Detail, Letter, select},
+    wire::names::token,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Filter {
+    /// Letters by number
+    #[arg(value_name = "NUMBER", conflicts_with_all = ["reason", "target", "cluster", "since", "all"])]
+    numbers: Vec<u64>,
+    /// Only this reason
+    #[arg(long, value_parser = reason)]
+    reason: Option<Reason>,
+    /// Only this site
+    #[arg(long, value_name = "NS/NAME")]
+    target: Option<Target>,
+    /// Only this cluster
+    #[arg(long, value_name = "NAME", value_parser = token)]
+    cluster: Option<String>,
+    /// Only letters since this long ago (2h) or this time (2026-03-01T12:00:00Z)
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    since: Option<Millis>,
+    /// Every open letter
+    #[arg(long)]
+    all: bool,
+}
+
+fn reason(text: &str) -> Result<Reason, String> {
+    Reason::of_dead_letters().find(|reason| reason.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+        format!("choose from {}", Reason::of_dead_letters().map(Reason::as_str).collect::<Vec<_>>().join(", "))
+    })
+}
+
+fn since(text: &str) -> Result<Millis, String> {
+    let ago = |ago: Duration| Millis(output::now().0 - ago.as_millis() as i64);
+    text.parse::<jiff::Timestamp>().map(Millis::from).or_else(|_| duration(text).map(ago))
+}
+
+impl Filter {
+    /// Refuses to mean "every letter" by saying nothing.
+    pub fn explicit(&self) -> Result<&Self, CommandError> {
+        let filtered = self.reason.is_some() || self.target.is_some() || self.cluster.is_some() || self.since.is_some();
+        if filtered || self.all || !self.numbers.is_empty() {
+            return Ok(self);
+        }
+        Err(CommandError::NoLettersChosen)
+    }
+
+    pub fn is_one_number(&self) -> bool {
+        self.numbers.len() == 1
+    }
+
+    /// Gives the letters, and bad news if one that was asked for is not open. Letters that cannot be read are named.
+    pub async fn select(&self, connection: &Connection, detail: Detail) -> Result<(Vec<Letter>, Exit), CommandError> {
+        let choice = if self.numbers.is_empty() {
+            let filter =
+                LetterFilter { cluster: self.cluster.as_deref(), reason: self.reason, target: self.target.as_ref() };
+            Choice::Matching { filter, since: self.since }
+        } else {
+            Choice::Numbers(self.numbers.iter().copied().collect())
+        };
+        let selection = select(connection, choice, detail).await?;
+        for number in &selection.not_open {
+            output::note(&format!(
+                "Letter {number} is not open: it has closed, or never was. See `decocast dlq list`."
+            ));
+        }
+        for Letter { number, error, .. } in &selection.letters {
+            if let Some(error) = error {
+                output::note(&format!(
+                    "Letter {number} cannot be read: {error}. Drop it with `decocast dlq discard {number}`."
+                ));
+            }
+        }
+        Ok((selection.letters, if selection.not_open.is_empty() { Exit::Fine } else { Exit::BadNews }))
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a command could not give its answer. Each message says what to do about it.
+
+use std::io;
+
+use crate::{
+    content::files::FileError, k8s::KubeConfigError, nats::settings::ConnectError, ops::OpsError,
+    telemetry::logs::TelemetryError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error("{0}. Nothing was published")]
+    Content(#[from] FileError),
+    #[error("say which letters: their numbers, --reason, --target, --cluster, --since or --all")]
+    NoLettersChosen,
+    #[error("{question} There is no terminal to ask on: add --yes")]
+    NoTerminal { question: String },
+    #[error("not confirmed, so nothing was changed")]
+    NotConfirmed,
+    #[error("cannot read the answer: {0}")]
+    Input(#[source] io::Error),
+    #[error("cannot write the output: {0}")]
+    Output(#[source] io::Error),
+    #[error("cannot start: {0}")]
+    Runtime(#[source] io::Error),
+    #[error(transparent)]
+    Ops(#[from] OpsError),
+    #[error(transparent)]
+    Nats(#[from] ConnectError),
+    #[error(transparent)]
+    Kubernetes(#[from] KubeConfigError),
+    #[error(transparent)]
+    Telemetry(#[from] TelemetryError),
+    #[error(transparent)]
+    Worker(#[from] crate::worker::WorkerError),
+    #[error(transparent)]
+    Webhook(#[from] crate::webhook::WebhookError),
+}

@@ -1,0 +1,26 @@
+//! Printing results, and choosing the exit status by them.
+
+use super::{
+    Exit,
+    output::{self, Output},
+};
+use crate::{
+    ops::follow::Answers,
+    wire::proto::{Outcome, PodState, ResultEvent},
+};
+
+pub fn exit(answers: &Answers) -> Exit {
+    if answers.results.values().any(|result| result.outcome() == Outcome::DeadLettered) {
+        Exit::BadNews
+    } else if answers.unanswered.is_empty() {
+        Exit::Fine
+    } else {
+        Exit::CannotTell
+    }
+}
+
+/// A result in one line, and the pods that are in trouble.
+pub fn show(out: &Output, lead: &str, result: &ResultEvent) {
+    out.line(&format!("{lead}: {} ({}): {}", output::outcome(result.outcome()), result.reason, result.message));
+    out.pods(result.pods.iter().filter(|pod| matches!(pod.state(), PodState::Failed | PodState::RateLimited)));
+}

@@ -1,0 +1,45 @@
+//! Why a request to Kubernetes failed.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::domain::{admission::Blocker, reason::Reason};
+
+/// Each variant starts with what Kubernetes was asked to do.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum KubeError {
+    #[error("Kubernetes answered 429 when asked to {0}")]
+    Throttled(&'static str, Option<Duration>),
+    #[error("Kubernetes answered {1} when asked to {0}: check this account's credentials and RBAC rules")]
+    Forbidden(&'static str, StatusCode),
+    #[error("Kubernetes answered {1} when asked to {0}")]
+    Status(&'static str, StatusCode),
+    #[error("Kubernetes did not answer in time when asked to {0}")]
+    Timeout(&'static str),
+    #[error("Kubernetes could not be reached to {0}: {1}")]
+    Unreachable(&'static str, String),
+    #[error("Kubernetes sent an answer that cannot be read when asked to {0}")]
+    Malformed(&'static str),
+}
+
+impl KubeError {
+    pub fn is(&self, status: StatusCode) -> bool {
+        matches!(self, Self::Status(_, found) if *found == status)
+    }
+
+    pub fn was_answered(&self) -> bool {
+        !matches!(self, Self::Timeout(_) | Self::Unreachable(..))
+    }
+}
+
+impl From<KubeError> for Blocker {
+    fn from(error: KubeError) -> Self {
+        match error {
+            KubeError::Throttled(_, retry_after) => {
+                Self { retry_after, ..Self::new(Reason::RateLimited, error.to_string()) }
+            }
+            _ => Self::new(Reason::KubernetesUnavailable, error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Finding the Knative revisions whose next publish would fail. It needs Kubernetes alone, and only reads.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+use super::OpsError;
+use crate::{domain::decofile::Storage, k8s::Kube};
+
+pub struct Audit {
+    /// How many revisions take publishes.
+    pub examined: usize,
+    pub problems: Vec<Problem>,
+}
+
+/// A revision that would refuse a publish.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Problem {
+    pub namespace: String,
+    pub service: String,
+    pub revision: String,
+    pub deployment_id: String,
+    /// Empty while no Decofile has that deployment id.
+    pub decofile: String,
+    pub reason: &'static str,
+    pub running: bool,
+}
+
+pub async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsError> {
+    let (decofiles, services, revisions, with_pods) = tokio::try_join!(
+        kube.decofiles(namespace),
+        kube.services(namespace, None),
+        kube.revisions(namespace),
+        kube.revisions_with_pods(namespace),
+    )?;
+    let decofiles: HashMap<_, _> =
+        decofiles.iter().map(|(target, it)| ((target.namespace(), &*it.deployment_id), (target, it))).collect();
+    let services: HashMap<_, _> =
+        services.iter().map(|service| ((&service.namespace, &service.name), service)).collect();
+    let with_pods: HashSet<_> = with_pods.iter().map(|(namespace, name)| (namespace, name)).collect();
+
+    let mut audit = Audit { examined: 0, problems: Vec::new() };
+    for revision in &revisions {
+        let running = with_pods.contains(&(&revision.namespace, &revision.name));
+        let service = services.get(&(&revision.namespace, &revision.service)).copied();
+        let Some(deployment_id) = revision.takes_publishes(service, running) else { continue };
+        let decofile = decofiles.get(&(&*revision.namespace, deployment_id));
+        if decofile.is_some_and(|(_, decofile)| decofile.storage == Storage::Podless) {
+            continue;
+        }
+        audit.examined += 1;
+        if let Some(cause) = revision.token.obstacle() {
+            audit.problems.push(Problem {
+                namespace: revision.namespace.clone(),
+                service: revision.service.clone(),
+                revision: revision.name.clone(),
+                deployment_id: deployment_id.into(),
+                decofile: decofile.map_or("", |(target, _)| target.name()).into(),
+                reason: cause.as_str(),
+                running,
+            });
+        }
+    }
+    Ok(audit)
+}

@@ -1,0 +1,107 @@
+//! Waiting for final results. It reads the result stream, so none that came early is missed.
+//!
+//! It polls, because the right to create consumers would let a publisher redirect messages onto any subject.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::OpsError;
+use crate::{
+    domain::{target::Target, time::Millis},
+    nats::{Connection, NatsError, results::Results},
+    wire::proto::ResultEvent,
+};
+
+/// Polls are a tenth of the time waited so far apart, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// One publish, or one replay of it, in one cluster. It gets one final result.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Run {
+    pub cluster: String,
+    pub sequence: u64,
+    pub replay: u32,
+}
+
+impl Run {
+    pub fn of(result: &ResultEvent) -> Self {
+        Self { cluster: result.cluster.clone(), sequence: result.sequence, replay: result.replay }
+    }
+}
+
+/// What has been heard about some runs.
+#[derive(Default)]
+pub struct Answers {
+    /// The runs without a final result.
+    pub unanswered: BTreeSet<Run>,
+    /// The latest result of each run, final or not.
+    pub results: BTreeMap<Run, ResultEvent>,
+}
+
+pub struct Follower {
+    results: Results,
+    target: Option<Target>,
+    /// The sequence in the result stream up to which there is nothing more to read.
+    after: u64,
+    not_before: Millis,
+    answers: Answers,
+}
+
+impl Follower {
+    /// Follows `runs`, which are all of `target` if one is given, from the result stream's sequence `after`.
+    pub(super) fn new(
+        connection: &Connection,
+        target: Option<Target>,
+        runs: impl Iterator<Item = Run>,
+        after: u64,
+    ) -> Self {
+        let answers = Answers { unanswered: runs.collect(), ..Answers::default() };
+        Self { results: Results::new(connection), target, after, not_before: Millis::default(), answers }
+    }
+
+    /// Ignores earlier results. Those from before the publish stream was created may carry the same sequences.
+    pub(super) fn not_before(self, not_before: Millis) -> Self {
+        Self { not_before, ..self }
+    }
+
+    /// Returns when every run has its final result, or when `timeout` has run out. `each` sees results as they come.
+    ///
+    /// One publish has one deadline, however many clusters answer it. Each replay that ends starts the time again.
+    pub async fn wait(mut self, timeout: Duration, mut each: impl FnMut(&ResultEvent)) -> Result<Answers, OpsError> {
+        let begun = Instant::now();
+        let mut deadline = begun + timeout;
+        while !self.answers.unanswered.is_empty() {
+            let message =
+                match tokio::time::timeout_at(deadline, self.results.next(self.target.as_ref(), self.after)).await {
+                    Err(_) => break,
+                    Ok(Ok(Some(message))) => message,
+                    Ok(Err(error @ NatsError::Refused(_))) => return Err(error.into()),
+                    // NATS may be back before the deadline.
+                    Ok(Ok(None) | Err(_)) => {
+                        tokio::time::sleep((begun.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                        continue;
+                    }
+                };
+            self.after = message.sequence;
+            let Ok(result) = message.result() else { continue };
+            let run = Run::of(&result);
+            if message.time < self.not_before || !self.answers.unanswered.contains(&run) {
+                continue;
+            }
+            if result.is_final() {
+                self.answers.unanswered.remove(&run);
+                if run.replay > 0 {
+                    deadline = Instant::now() + timeout;
+                }
+            }
+            each(&result);
+            self.answers.results.insert(run, result);
+        }
+        Ok(self.answers)
+    }
+}

@@ -1,0 +1,152 @@
+//! Choosing dead letters, and replaying or discarding them.
+
+pub mod replay;
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Serialize, Serializer};
+
+use super::OpsError;
+use crate::{
+    domain::{reason::Reason, target::Target, time::Millis},
+    nats::{
+        Connection, NatsError,
+        letters::{LetterFilter, Letters},
+        message::StoredMessage,
+    },
+    wire::proto::{DeadLetter, ResultEvent},
+};
+
+const DISCARDS_AT_ONCE: usize = 16;
+
+/// Which letters are meant.
+pub enum Choice<'a> {
+    Numbers(BTreeSet<u64>),
+    Matching { filter: LetterFilter<'a>, since: Option<Millis> },
+}
+
+/// How much of each letter to keep.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Without the event's bytes and the pods.
+    Brief,
+    Whole,
+}
+
+/// What its subject says about a letter, and its contents if they can be read.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Letter {
+    pub number: u64,
+    pub stored_at: jiff::Timestamp,
+    pub cluster: String,
+    #[serde(serialize_with = "as_text")]
+    pub target: Target,
+    pub reason: String,
+    #[serde(flatten)]
+    pub body: Option<DeadLetter>,
+    /// Why there is no body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+fn as_text<S: Serializer>(target: &Target, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(target)
+}
+
+#[derive(Default)]
+pub struct Selection {
+    /// The oldest first.
+    pub letters: Vec<Letter>,
+    /// The numbers that were asked for, and that no open letter has.
+    pub not_open: Vec<u64>,
+}
+
+pub async fn select(connection: &Connection, choice: Choice<'_>, detail: Detail) -> Result<Selection, OpsError> {
+    let (letters, mut selection) = (Letters::new(connection), Selection::default());
+    match choice {
+        Choice::Numbers(numbers) => {
+            for number in numbers {
+                match letters.get(number).await? {
+                    Some(message) => selection.letters.push(Letter::read(&letters, &message, detail)),
+                    None => selection.not_open.push(number),
+                }
+            }
+        }
+        Choice::Matching { filter, since } => {
+            let mut cursor = letters.read(filter).await?;
+            while let Some(message) = cursor.next().await? {
+                if since.is_none_or(|since| message.time >= since) {
+                    selection.letters.push(Letter::read(&letters, &message, detail));
+                }
+            }
+        }
+    }
+    Ok(selection)
+}
+
+/// Closes letters without delivering them. `discarded` is called after each.
+pub async fn discard(connection: &Connection, chosen: &[Letter], discarded: impl Fn()) -> Result<(), OpsError> {
+    let letters = Letters::new(connection);
+    let close = async |number: u64| -> Result<(), NatsError> {
+        if let Some(message) = letters.get(number).await? {
+            letters.close(&message).await?;
+        }
+        discarded();
+        Ok(())
+    };
+    Ok(stream::iter(chosen).map(|letter| close(letter.number)).buffer_unordered(DISCARDS_AT_ONCE).try_collect().await?)
+}
+
+/// What ops should do about a letter.
+pub struct Advice {
+    /// Leads up to the command, as in "Redeploy the site. Then".
+    pub first: &'static str,
+    /// False if the letter can only be discarded.
+    pub replay: bool,
+}
+
+impl Letter {
+    fn read(letters: &Letters, message: &StoredMessage, detail: Detail) -> Self {
+        let address = letters.address(message);
+        let body = message.letter().map_err(|error| error.to_string()).and_then(|mut body| {
+            let result = body.result.as_mut().ok_or("it holds no result")?;
+            if detail == Detail::Brief {
+                result.pods_omitted = result.pods_omitted.saturating_add(std::mem::take(&mut result.pods).len() as u32);
+                body.event = Vec::new();
+            }
+            Ok(body)
+        });
+        Self {
+            number: message.sequence,
+            stored_at: message.time.into(),
+            cluster: address.cluster,
+            target: address.target,
+            reason: address.reason,
+            error: body.as_ref().err().cloned(),
+            body: body.ok(),
+        }
+    }
+
+    /// The final result that the letter holds, if it can be read.
+    pub fn result(&self) -> Option<&ResultEvent> {
+        self.body.as_ref()?.result.as_ref()
+    }
+
+    pub fn advice(&self) -> Advice {
+        let first = match self.reason.parse() {
+            Ok(Reason::InvalidEvent) => {
+                return Advice { first: "Mend the publisher and publish again. Then", replay: false };
+            }
+            Ok(Reason::MissingReloadToken) => "Redeploy the site: only new pods can get a token. Then",
+            Ok(Reason::DecofileNotFound) => "Check the name, and that the Decofile has reached this cluster. Then",
+            Ok(Reason::CommitMismatch) => "Once the Decofile names the event's commit",
+            Ok(Reason::ContentUnavailable) => "Publish again, or restore the content and then",
+            Ok(Reason::KubernetesUnavailable) => "Check the API server and the worker's RBAC rules. Then",
+            Ok(Reason::RateLimited) => "Find what answers 429, and lift the limit. Then",
+            _ => "Mend or replace the pods that failed. Then",
+        };
+        Advice { first, replay: true }
+    }
+}

@@ -1,0 +1,135 @@
+//! Asking for replays. A worker closes each letter when its replay ends, so stopping halfway loses none.
+
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::Letter;
+use crate::{
+    domain::order::Rank,
+    nats::{Connection, clusters::Clusters, events::Events, letters::Letters, results::Results},
+    ops::{
+        OpsError,
+        follow::{Answers, Follower, Run},
+    },
+    wire::proto::{ReplayRequest, ResultEvent},
+};
+
+/// Replays share a stream with live publishes, which never wait behind more than twice this many.
+const BATCH: usize = 32;
+const POLL: Duration = Duration::from_millis(20);
+/// How long, and for how many letters, to wait until those that were replayed have closed.
+const CLOSING_TIME: Duration = Duration::from_secs(2);
+const MOST_WATCHED_CLOSING: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotReplayable {
+    #[error("it cannot be read")]
+    Unreadable,
+    #[error("its cluster no longer exists")]
+    ClusterGone,
+}
+
+pub struct Replay<'a> {
+    pub letter: &'a Letter,
+    rank: Rank,
+}
+
+impl Replay<'_> {
+    pub fn run(&self) -> Run {
+        Run { cluster: self.letter.cluster.clone(), sequence: self.rank.order.sequence, replay: self.rank.replay }
+    }
+}
+
+pub struct Replays<'a> {
+    connection: &'a Connection,
+    /// The result stream's last sequence before any of them was asked for.
+    results_before: u64,
+    pub replays: Vec<Replay<'a>>,
+    /// By the letter's number.
+    pub left_out: Vec<(u64, NotReplayable)>,
+}
+
+/// Where the results of replays that are asked for from now on will start.
+///
+/// Take it before choosing the letters: somebody else may replay one of them first, and there is only one result.
+pub async fn results_so_far(connection: &Connection) -> Result<u64, OpsError> {
+    Ok(Results::new(connection).last_sequence().await?)
+}
+
+impl<'a> Replays<'a> {
+    /// Works out what to ask for, and asks nothing yet.
+    pub async fn plan(
+        connection: &'a Connection,
+        letters: &'a [Letter],
+        results_before: u64,
+    ) -> Result<Self, OpsError> {
+        let clusters = Clusters::new(connection).names().await?;
+        let mut plan = Self { connection, results_before, replays: Vec::new(), left_out: Vec::new() };
+        for letter in letters {
+            match letter.result() {
+                None => plan.left_out.push((letter.number, NotReplayable::Unreadable)),
+                Some(_) if !clusters.contains(&letter.cluster) => {
+                    plan.left_out.push((letter.number, NotReplayable::ClusterGone))
+                }
+                Some(result) => plan.replays.push(Replay { letter, rank: result.rank().next_replay() }),
+            }
+        }
+        // The newest go first, so that a site's older letters are superseded without touching its pods.
+        plan.replays.sort_by_key(|replay| Reverse(replay.rank));
+        Ok(plan)
+    }
+
+    /// Stores the requests as fast as the workers take them. `asked` is told how many more have been stored.
+    pub async fn ask(&self, timeout: Duration, mut asked: impl FnMut(usize)) -> Result<(), OpsError> {
+        let events = Events::new(self.connection);
+        for (index, batch) in self.replays.chunks(BATCH).enumerate() {
+            if index > 0 {
+                self.wait_for_room(batch, index * BATCH, timeout).await?;
+            }
+            let request = async |Replay { letter, rank }: &Replay<'_>| {
+                let (epoch, sequence) = (rank.order.epoch, rank.order.sequence);
+                let request = ReplayRequest { letter: letter.number, epoch, sequence, replay: rank.replay };
+                events.request_replay(&letter.cluster, &letter.target, &request).await
+            };
+            try_join_all(batch.iter().map(request)).await?;
+            asked(batch.len());
+        }
+        Ok(())
+    }
+
+    async fn wait_for_room(&self, batch: &[Replay<'_>], asked: usize, timeout: Duration) -> Result<(), OpsError> {
+        let (clusters, deadline) = (Clusters::new(self.connection), Instant::now() + timeout);
+        for cluster in batch.iter().map(|replay| &replay.letter.cluster).collect::<BTreeSet<_>>() {
+            while clusters.consumer(cluster).await?.is_none_or(|consumer| consumer.undelivered > BATCH as u64) {
+                if Instant::now() > deadline {
+                    return Err(OpsError::ReplaysNotTaken { cluster: cluster.clone(), asked });
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the results, until none has ended for `timeout`. `each` sees them as they come.
+    pub async fn wait(&self, timeout: Duration, each: impl FnMut(&ResultEvent)) -> Result<Answers, OpsError> {
+        let runs = self.replays.iter().map(Replay::run);
+        let answers = Follower::new(self.connection, None, runs, self.results_before).wait(timeout, each).await?;
+        if answers.unanswered.is_empty() {
+            self.wait_until_closed().await?;
+        }
+        Ok(answers)
+    }
+
+    /// A letter closes just after its replay's result. Waiting for that keeps the next listing true.
+    async fn wait_until_closed(&self) -> Result<(), OpsError> {
+        let (letters, deadline) = (Letters::new(self.connection), Instant::now() + CLOSING_TIME);
+        for replay in self.replays.iter().rev().take(MOST_WATCHED_CLOSING) {
+            while Instant::now() < deadline && letters.get(replay.letter.number).await?.is_some() {
+                tokio::time::sleep(POLL / 2).await;
+            }
+        }
+        Ok(())
+    }
+}

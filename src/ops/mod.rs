@@ -1,0 +1,14 @@
+//! What operators and publishers can ask for. Each use case returns typed values and prints nothing, so that the
+//! command line and any other front end give the same answers.
+
+pub mod audit;
+pub mod check;
+pub mod clusters;
+mod error;
+pub mod follow;
+pub mod letters;
+pub mod publish;
+pub mod republish;
+pub mod status;
+
+pub use self::error::OpsError;

@@ -4,7 +4,6 @@ use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-
 use testbed::{process::root, *};
 
 use crate::connecting::{role, with_roles};

@@ -4,7 +4,6 @@ use async_nats::ConnectOptions;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
-
 use testbed::{certs::Authority, process::root, *};
 
 async fn with_authorization(config: &str) -> Stack {

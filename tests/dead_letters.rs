@@ -2,7 +2,6 @@
 
 use futures::StreamExt;
 use serde_json::{Value, json};
-
 use testbed::{stack::*, *};
 
 /// A site whose one pod has refused a publish for want of its token.

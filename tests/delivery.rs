@@ -1,7 +1,6 @@
 //! Which pods are sent a publish, what their answers mean, and what the condition says.
 
 use serde_json::{Value, json};
-
 use testbed::{site::ID, *};
 
 fn causes(result: &Value) -> Vec<&str> {

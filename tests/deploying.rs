@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, fs};
 
 use reqwest::Method;
 use serde_json::{Value, json};
-
 use testbed::{process::root, *};
 
 /// The base with every component, as kustomize builds it.

@@ -5,7 +5,6 @@ use std::io::Write;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use prost::Message;
 use serde_json::{Value, json};
-
 use testbed::{stack::DEAD, *};
 
 #[allow(clippy::all, dead_code, reason = "generated")]

@@ -3,7 +3,6 @@
 use futures::StreamExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
 use testbed::{stack::*, *};
 
 /// Leases and doubts that run out within a test.

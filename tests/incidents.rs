@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-
 use testbed::{site::VARIABLE, *};
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! Order across a pool of workers, late pods, several clusters, and bounded state.
 
 use serde_json::{Value, json};
-
 use testbed::{stack::*, *};
 
 #[tokio::test]

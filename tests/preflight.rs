@@ -4,7 +4,6 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
-
 use testbed::{certs::Authority, site::VARIABLE, *};
 
 #[tokio::test]

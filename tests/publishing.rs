@@ -1,7 +1,6 @@
 //! `decocast publish` and `decocast status`.
 
 use serde_json::{Value, json};
-
 use testbed::{stack::PUBLISH, *};
 
 async fn shop() -> (Stack, Worker, Site, Pod) {

@@ -1,7 +1,6 @@
 //! Traces, read back from a real Jaeger.
 
 use serde_json::{Value, json};
-
 use testbed::{jaeger::Jaeger, *};
 
 const REQUEST: &str = "POST /.decofile/reload";

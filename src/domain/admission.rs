@@ -1,51 +1,21 @@
-//! Whether an event may take over its target, and how it waits when it may not yet.
-
-use std::time::Duration;
+//! Whether the Decofile lets an event become its target's head.
 
 use super::{
+    blocker::Blocker,
     condition::observed_condition,
-    decofile::{Decofile, DecofileIdentity, Storage},
-    policy::Policy,
+    decofile::{Decofile, Storage},
+    event::Event,
     reason::Reason,
-    record::Event,
     report::EventReport,
     text::printable,
-    time::Millis,
 };
-
-/// Something other than a pod that holds an event up.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Blocker {
-    pub reason: Reason,
-    pub message: String,
-    pub retry_after: Option<Duration>,
-}
-
-impl Blocker {
-    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: printable(message.as_ref(), 600), retry_after: None }
-    }
-
-    /// How long to wait, after `earlier` setbacks in a row.
-    pub fn delay(&self, earlier: u32, policy: &Policy, jitter: f64) -> Duration {
-        match self.reason {
-            Reason::RateLimited => policy.deferral(self.retry_after),
-            _ => policy.backoff(earlier, jitter),
-        }
-    }
-
-    fn patience(&self, policy: &Policy) -> Duration {
-        match self.reason {
-            Reason::DecofileNotFound | Reason::CommitMismatch => policy.decofile_wait.min(policy.give_up_after),
-            _ => policy.give_up_after,
-        }
-    }
-}
 
 /// Why an event does not take over now.
 #[derive(Debug)]
 pub enum Rejection {
+    /// It never will, and ends with this report.
     End(Box<EventReport>),
+    /// It may later.
     Wait(Blocker),
 }
 
@@ -56,8 +26,8 @@ impl Rejection {
 }
 
 impl From<EventReport> for Rejection {
-    fn from(verdict: EventReport) -> Self {
-        Self::End(Box::new(verdict))
+    fn from(report: EventReport) -> Self {
+        Self::End(Box::new(report))
     }
 }
 
@@ -67,7 +37,9 @@ impl From<Blocker> for Rejection {
     }
 }
 
-/// Checks an event against its Decofile, and notes in the event which one it met.
+/// Checks an event against its Decofile, and notes in the event which Decofile that was.
+///
+/// `stored` says that the event asks for the stored copy.
 pub fn admit<'a>(
     event: &mut Event,
     stored: bool,
@@ -81,7 +53,7 @@ pub fn admit<'a>(
         return Err(EventReport::moved_on().into());
     }
     let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
-    // The condition is a second witness of the order, should the target's record have been lost.
+    // The condition also names the newest delivery, which matters if the target's record has been lost.
     let order = event.rank.order;
     let delivered =
         observed_condition(condition_type, &decofile.conditions).filter(|it| it.notified).and_then(|it| it.order);
@@ -109,44 +81,4 @@ pub fn admit<'a>(
         return Err(Blocker::new(Reason::CommitMismatch, mismatch("stored commit", &decofile.stored_commit)).into());
     }
     Ok(decofile)
-}
-
-/// What is remembered about an event that has not taken over. It is removed when the event does, or ends.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PendingEvent {
-    pub since: Millis,
-    pub decofile_identity: DecofileIdentity,
-    /// Set once the content has been found valid, so that it is not read at each look.
-    pub revision: String,
-    /// Keeps every attempt in one trace, also when the publisher began none.
-    pub traceparent: String,
-    pub times_blocked: u32,
-    /// The latest. Once it is final it never changes, and whoever finds it completes it.
-    pub report: Option<EventReport>,
-}
-
-impl PendingEvent {
-    pub fn new(since: Millis) -> Self {
-        Self {
-            since,
-            decofile_identity: DecofileIdentity::default(),
-            revision: String::new(),
-            traceparent: String::new(),
-            times_blocked: 0,
-            report: None,
-        }
-    }
-
-    pub fn final_report(&self) -> Option<&EventReport> {
-        self.report.as_ref().filter(|verdict| verdict.outcome().is_final())
-    }
-
-    /// Counts a setback, and says what it comes to.
-    pub fn record_failure(&mut self, blocker: Blocker, now: Millis, policy: &Policy, jitter: f64) -> EventReport {
-        let same = self.report.as_ref().is_some_and(|last| last.reason == blocker.reason);
-        let earlier = if same { self.times_blocked } else { 0 };
-        self.times_blocked = earlier.saturating_add(1);
-        let (retry_at, end) = (now + blocker.delay(earlier, policy, jitter), self.since + blocker.patience(policy));
-        EventReport::waiting(blocker.reason, blocker.message, retry_at, end, now)
-    }
 }

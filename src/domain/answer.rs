@@ -1,10 +1,13 @@
 //! What a pod's answer means.
+//!
+//! A pod that refuses a large upload closes the connection unread, and its status is lost. So there is also a *probe*:
+//! a two-byte request that changes nothing, and whose status always arrives.
 
 use std::time::Duration;
 
 use super::{
     pod::{Pod, Token},
-    reason::Cause,
+    reason::{Cause, PodState},
 };
 
 /// What one HTTP request came to.
@@ -18,6 +21,7 @@ pub enum HttpResult {
     /// No connection was made, so nothing was sent.
     Refused,
     ConnectTimeout,
+    /// The connection closed before there was a response.
     Broken,
     Timeout,
 }
@@ -27,13 +31,18 @@ pub enum HttpResult {
 pub struct Answer {
     /// `None` when the pod confirmed the content.
     pub cause: Option<Cause>,
+    /// 0 when there was no HTTP response.
     pub status: u16,
     pub retry_after: Option<Duration>,
-    /// Content was sent and never answered: it may still land.
+    /// The content was sent and never answered, so the pod may still apply it.
     pub abandoned: bool,
 }
 
 impl Answer {
+    pub fn state(&self) -> PodState {
+        PodState::of(self.cause)
+    }
+
     pub fn of_upload(result: HttpResult, pod: &Pod) -> Self {
         Self { abandoned: result == HttpResult::Timeout, ..classify(result, pod) }
     }

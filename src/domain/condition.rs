@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{decofile::Decofile, order::Order, reason::Reason, record::Event, time::Millis};
+use super::{decofile::Decofile, event::Event, order::Order, reason::Reason, time::Millis};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
@@ -11,16 +11,17 @@ pub struct Condition {
     pub order: Order,
 }
 
-/// Our condition as it stands on a resource.
+/// Our condition, as it was read from a Decofile.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ObservedCondition {
+    /// Its status is True.
     pub notified: bool,
     /// `None` if another program wrote it.
     pub order: Option<Order>,
 }
 
 impl Condition {
-    /// Clients match on `commit:` or `timestamp:`. The order goes last, where [`standing`] looks for it.
+    /// Clients match on `commit:` or `timestamp:`. The order goes last, where [`observed_condition`] looks for it.
     pub fn new(reason: Reason, summary: &str, event: &Event) -> Self {
         let order = event.rank.order;
         let content = match (event.commit.as_str(), event.revision.as_str()) {
@@ -35,7 +36,7 @@ impl Condition {
         self.reason == Reason::NotificationSucceeded
     }
 
-    /// The whole list to write, or `None` if nothing would change or a newer event has written.
+    /// The whole list of conditions to write, or `None` if nothing would change or a newer event has written.
     pub fn apply(&self, kind: &str, decofile: &Decofile, now: Millis) -> Option<Vec<Value>> {
         if observed_condition(kind, &decofile.conditions).and_then(|old| old.order).is_some_and(|old| old > self.order)
         {

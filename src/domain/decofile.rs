@@ -20,23 +20,27 @@ pub struct Decofile {
     pub generation: i64,
     pub resource_version: String,
     pub deployment_id: String,
+    /// The commit that the spec names.
     pub commit: Option<String>,
+    /// The commit that the operator last stored.
     pub stored_commit: Option<String>,
     pub storage: Storage,
     /// Kept whole, because a patch must write the other writers' conditions back as they are.
     pub conditions: Vec<serde_json::Value>,
 }
 
-/// The Decofile that an event met.
+/// The Decofile that an event was checked against, so that a later change to it can be noticed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DecofileIdentity {
+    /// Empty until the event has been checked against one.
     pub uid: String,
     /// Its generation when it first matched the event. `None` until it does.
     pub generation: Option<i64>,
 }
 
 impl DecofileIdentity {
-    /// Whether the Decofile matched the event, and has since changed or been deleted.
+    /// Whether the Decofile matched the event, and has since been deleted or names another commit. Where either has
+    /// no commit, any change to the spec counts.
     pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
         let Some(generation) = self.generation else { return false };
         match now.filter(|decofile| decofile.uid == self.uid) {
@@ -57,6 +61,7 @@ impl Decofile {
         self.names(commit).is_some() && self.stored_commit.as_deref() != Some(commit)
     }
 
+    /// How an event for `commit` remembers this Decofile.
     pub fn identity(&self, commit: &str) -> DecofileIdentity {
         DecofileIdentity {
             uid: self.uid.clone(),

@@ -1,13 +1,13 @@
 //! Who may send to a target's pods.
 //!
-//! No two clocks are compared. The holder counts from before its write, a rival from after seeing that
-//! write, each on its own monotonic clock, and the holder stops first.
+//! No two clocks are compared. The holder counts from before its write, and another worker counts from after it has
+//! seen that write. Each uses its own monotonic clock, and the holder stops first.
 
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lease {
-    /// New for each acquisition.
+    /// Random, and new each time that a worker takes the lease.
     pub id: u64,
     /// Grows with each write by the holder.
     pub renewals: u64,
@@ -19,7 +19,7 @@ impl Lease {
         Self { id, renewals: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX) }
     }
 
-    /// How long a rival must see the same beat before it takes over.
+    /// How long another worker must see it unchanged before taking it.
     pub fn length(&self) -> Duration {
         Duration::from_millis(self.millis)
     }
@@ -34,7 +34,7 @@ impl Lease {
     }
 }
 
-/// A lease as a rival has watched it.
+/// A lease as a worker that does not hold it has seen it.
 #[derive(Clone, Copy, Debug)]
 pub struct ObservedLease {
     pub lease: Lease,
@@ -42,6 +42,7 @@ pub struct ObservedLease {
 }
 
 impl ObservedLease {
+    /// Whether `current` is still the lease that was seen, and has gone unrenewed for its whole length.
     pub fn has_expired(&self, current: &Lease) -> bool {
         self.lease == *current && self.unchanged_for >= current.length()
     }

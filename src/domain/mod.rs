@@ -1,12 +1,32 @@
-//! Pure decisions. Nothing here is async, reads a clock, draws a random number or holds a client.
+//! Pure decisions. Nothing here is async, reads a clock or holds a client, and random choices come from a seed.
+//!
+//! These words have one meaning throughout:
+//!
+//! | Word | Means |
+//! | --- | --- |
+//! | target | one Decofile, and so one site in one cluster |
+//! | event | one publish, or one replay of it |
+//! | rank | an event's place in the order of events |
+//! | revision | the SHA-256 of some content. Knative's are always called Knative revisions. |
+//! | head | the newest event that was admitted for a target, whose content is the only one that pods are sent |
+//! | record | what a cluster's workers have stored about a target: its head, its lease, and each pod's progress |
+//! | holder | the worker that has a target's lease, and so may send to its pods |
+//! | report | what has become of an event so far, which goes out as a result and as the condition |
+//! | blocker | something other than a pod that holds an event up, such as a missing Decofile |
+//!
+//! [`machine`] puts the rest together.
 
 pub mod admission;
 pub mod answer;
+pub mod blocker;
 pub mod condition;
 pub mod decofile;
+pub mod event;
+pub mod head;
 pub mod knative;
 pub mod lease;
 pub mod order;
+pub mod pending;
 pub mod plan;
 pub mod pod;
 pub mod policy;

@@ -4,14 +4,15 @@ use std::{fmt, str::FromStr};
 
 use super::time::Millis;
 
-/// An event's place: the incarnation of the publish stream, then its sequence there.
+/// A publish's place. The epoch stands for the publish stream, and rises when that is recreated and its sequences
+/// start again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Order {
     pub epoch: u64,
     pub sequence: u64,
 }
 
-/// One run of an event. A replay ranks just above its original, and below every later event.
+/// The place of a publish, or of one replay of it. A replay ranks just above its original, and below every later event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank {
     pub order: Order,
@@ -83,7 +84,7 @@ impl Epoch {
     }
 }
 
-/// How far a cluster has finished the stream. It outlives the cluster's consumer.
+/// The sequence up to which a cluster has finished every event. It outlives the cluster's consumer.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Checkpoint {
     pub epoch: u64,

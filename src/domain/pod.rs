@@ -25,7 +25,7 @@ pub struct KnativeOwner {
 pub struct Pod {
     pub name: String,
     pub uid: String,
-    /// Changes when the container restarts, and so loses the content in its memory.
+    /// Identifies one run of the site's container. It changes when that restarts, and so loses the content in its memory.
     pub container_start: u64,
     /// Where to send, or why the pod is skipped.
     pub address: Result<SocketAddr, Cause>,
@@ -35,7 +35,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// This pod's share of a sum that changes when a site's pods come, go, restart or turn ready.
+    /// This pod's part of a [`SiteChecksum`].
     pub fn checksum(&self) -> u64 {
         if self.address.is_ok() { self.container_start.rotate_left(u32::from(self.ready)) } else { 0 }
     }
@@ -45,7 +45,7 @@ impl Pod {
 #[derive(Clone, Debug, Default)]
 pub struct SitePods {
     pub pods: Vec<Pod>,
-    /// The labels by which they were found.
+    /// The labels by which they were found. The pod watch keeps a sum for each such group.
     pub groups: Vec<String>,
 }
 
@@ -58,7 +58,8 @@ impl SitePods {
     }
 }
 
-/// A fleet in a few bytes. A pod watch that arrives at another sum has seen a late pod.
+/// A site's pods in a few bytes. The sum changes when a pod comes, goes, restarts or turns ready, so a pod watch that
+/// arrives at another sum than the record has seen something that the last holder did not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SiteChecksum {
     pub groups: Vec<String>,

@@ -1,21 +1,26 @@
 //! One pod's progress: what it last answered, and when it is next sent the head.
+//!
+//! A pod that fails gets three *quick attempts* within about a second, and the event is judged after those. Then
+//! come *durable retries*, with growing waits that are stored and so outlive the worker.
 
 use super::{
     answer::Answer,
+    head::Head,
     order::Rank,
     pod::Pod,
     policy::{Policy, QUICK_PAUSES},
     reason::{Cause, PodState},
-    record::Head,
     time::Millis,
 };
 
-/// A request went unanswered, and may yet land on top of newer content.
+/// A request that was never answered, and so may yet overwrite newer content on the pod.
+///
+/// Once the pod has confirmed other content, it is sent that content once more, a `--request-timeout` later.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnconfirmedSend {
-    /// What it carried. `None` for several contents.
+    /// The content that it carried. `None` when there were several requests, with different contents.
     pub revision: Option<String>,
-    /// Set once other content is confirmed. A request begun after this time ends the doubt.
+    /// Set once the pod has confirmed other content. A confirmed request that began after this time settles it.
     pub resend_at: Option<Millis>,
 }
 
@@ -24,9 +29,10 @@ impl UnconfirmedSend {
         Self { revision: Some(revision.into()), resend_at: None }
     }
 
+    /// Merges `new` into `slot`. The wait for the resend starts again.
     pub fn add(slot: &mut Option<Self>, new: Self) {
         let mixed = slot.as_ref().is_some_and(|old| old.revision != new.revision);
-        *slot = Some(Self { revision: new.revision.filter(|_| !mixed), resend_at: None });
+        *slot = Some(Self { revision: if mixed { None } else { new.revision }, resend_at: None });
     }
 
     fn could_overwrite(&self, revision: &str) -> bool {
@@ -34,7 +40,7 @@ impl UnconfirmedSend {
     }
 }
 
-/// A request as it was begun.
+/// A request, as it was begun.
 #[derive(Clone, Debug)]
 pub struct Sent {
     pub rank: Rank,
@@ -47,18 +53,25 @@ pub struct Sent {
 pub struct Attempt {
     pub rank: Rank,
     pub answer: Answer,
-    /// Attempts at this rank.
+    /// How many attempts there have been at this rank.
     pub count: u32,
     pub retry_at: Option<Millis>,
-    /// Durable retries scheduled at this rank. While it is 0, a retry is a quick one.
+    /// How many durable retries have been scheduled at this rank. While it is 0, a retry is a quick one.
     pub durable_retries: u32,
+}
+
+impl Attempt {
+    fn awaits_quick_retry(&self) -> bool {
+        self.durable_retries == 0 && self.retry_at.is_some() && self.answer.state() == PodState::Failed
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodProgress {
+    /// See [`Pod::container_start`].
     pub container_start: u64,
     pub last: Option<Attempt>,
-    /// Failures in a row, across events.
+    /// Counted across events.
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
 }
@@ -69,9 +82,10 @@ impl PodProgress {
     }
 
     /// The last attempt, if it says something about `head` on this pod as it is now.
-    fn current(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
+    fn relevant_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
         let rank = head.event.rank;
         self.last.as_ref().filter(|last| match last.answer.cause {
+            // A replay need not send again what its original delivered.
             None => last.rank.order == rank.order,
             // A pod that asked for a pause is given it, even when newer content arrives.
             Some(Cause::RateLimited) => last.rank == rank || last.retry_at > Some(now),
@@ -80,71 +94,74 @@ impl PodProgress {
         })
     }
 
-    /// When the pod is next to be sent `head`. The distant past stands for a first attempt.
-    pub fn due(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
+    /// When the pod is next to be sent `head`. A first attempt is due since the start of time.
+    pub fn due_at(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
         pod.address.ok()?;
-        let Some(last) = self.current(pod, head, now) else { return Some(Millis(0)) };
+        let Some(last) = self.relevant_attempt(pod, head, now) else { return Some(Millis(0)) };
         if last.answer.cause.is_none() {
             return self.unconfirmed.as_ref()?.resend_at;
         }
         let end = if head.is_open() { head.give_up_at } else { head.give_up_at.max(head.catch_up_until) };
-        last.retry_at.filter(|at| *at < end || last.is_quick())
+        last.retry_at.filter(|at| *at < end || last.awaits_quick_retry())
     }
 
-    /// What counts toward the verdict. `None` until the pod has had its quick attempts.
-    pub fn settled(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
-        self.current(pod, head, now).filter(|last| !last.is_quick())
+    /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts.
+    pub fn deciding_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
+        self.relevant_attempt(pod, head, now).filter(|last| !last.awaits_quick_retry())
     }
 
-    /// A failure at an earlier event that is no mere hiccup.
-    pub fn outstanding(&self, head: &Head) -> Option<&Attempt> {
+    /// A failure at an event before `head`, if it has lasted as long as the quick attempts would.
+    pub fn earlier_failure(&self, head: &Head) -> Option<&Attempt> {
         self.last.as_ref().filter(|last| {
-            let lasting = !last.is_quick() || self.failures_in_a_row as usize > QUICK_PAUSES.len();
-            last.rank < head.event.rank && PodState::of(last.answer.cause) == PodState::Failed && lasting
+            let lasting = !last.awaits_quick_retry() || self.failures_in_a_row as usize > QUICK_PAUSES.len();
+            last.rank < head.event.rank && last.answer.state() == PodState::Failed && lasting
         })
     }
 
-    /// Notes a request that somebody else abandoned. What the pod confirmed may be overwritten already.
-    pub fn add_abandoned_send(&mut self, unconfirmed: UnconfirmedSend, head_revision: &str) {
-        if unconfirmed.could_overwrite(head_revision) {
+    /// Notes a request that an earlier holder abandoned. What the pod confirmed may have been overwritten already.
+    pub fn add_abandoned_send(&mut self, abandoned: UnconfirmedSend, head_revision: &str) {
+        if abandoned.could_overwrite(head_revision) {
             self.last = self.last.filter(|last| last.answer.cause.is_some());
         }
-        UnconfirmedSend::add(&mut self.unconfirmed, unconfirmed);
+        UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
     }
 
-    pub fn settle(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy, jitter: f64) {
+    /// Notes the answer to a request, and when to try again.
+    pub fn record_answer(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy, jitter: f64) {
         if answer.abandoned {
             UnconfirmedSend::add(&mut self.unconfirmed, UnconfirmedSend::about(&sent.revision));
         }
+        // The answer says nothing about a container that has started since.
         if sent.container_start != self.container_start {
             return;
         }
         let earlier = self.last.filter(|last| last.rank == sent.rank);
         let count = earlier.map_or(0, |last| last.count).saturating_add(1);
         let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);
-        let quick = QUICK_PAUSES.get(count as usize - 1).filter(|_| durable_retries == 0);
+        // A pod that let a whole time-out pass in silence gets no quick retry.
+        let timed_out = answer.cause == Some(Cause::Timeout) && answer.status == 0;
         let wait = match answer.cause {
             Some(Cause::RateLimited) => Some(policy.deferral(answer.retry_after)),
-            Some(cause) if cause.is_transient() => Some(match quick {
-                Some(pause) if cause != Cause::Timeout || answer.status != 0 => *pause,
+            Some(cause) if cause.is_transient() => match QUICK_PAUSES.get(count as usize - 1) {
+                Some(pause) if durable_retries == 0 && !timed_out => Some(*pause),
                 _ => {
                     durable_retries = durable_retries.saturating_add(1);
-                    policy.backoff(durable_retries - 1, jitter)
+                    Some(policy.backoff(durable_retries - 1, jitter))
                 }
-            }),
+            },
             Some(_) => None,
             None => {
                 self.confirm(sent, now + policy.request_timeout);
                 None
             }
         };
-        match PodState::of(answer.cause) {
+        match answer.state() {
             PodState::Failed => self.failures_in_a_row = self.failures_in_a_row.saturating_add(1),
             PodState::Delivered => self.failures_in_a_row = 0,
             PodState::RateLimited | PodState::Skipped => {}
         }
-        self.last =
-            Some(Attempt { rank: sent.rank, answer, count, retry_at: wait.map(|wait| now + wait), durable_retries });
+        let retry_at = wait.map(|wait| now + wait);
+        self.last = Some(Attempt { rank: sent.rank, answer, count, retry_at, durable_retries });
     }
 
     fn confirm(&mut self, sent: &Sent, resend_at: Millis) {
@@ -154,11 +171,5 @@ impl PodProgress {
             None if unconfirmed.could_overwrite(&sent.revision) => unconfirmed.resend_at = Some(resend_at),
             _ => {}
         }
-    }
-}
-
-impl Attempt {
-    fn is_quick(&self) -> bool {
-        self.durable_retries == 0 && self.retry_at.is_some() && PodState::of(self.answer.cause) == PodState::Failed
     }
 }

@@ -34,6 +34,11 @@ impl Reason {
         }
     }
 
+    /// Whether it is a change to the Decofile that would end the wait.
+    pub fn waits_for_decofile(self) -> bool {
+        matches!(self, Self::DecofileNotFound | Self::CommitMismatch)
+    }
+
     /// The outcome of an event that ends for this reason.
     pub fn ending(self) -> Outcome {
         match self {
@@ -90,7 +95,7 @@ impl Cause {
     }
 }
 
-/// In the order in which results list pods.
+/// What became of one pod. Results list pods in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum PodState {

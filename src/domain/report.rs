@@ -1,15 +1,16 @@
-//! Judging one event from its pods' answers.
+//! What has become of an event, and how that follows from its pods' answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     condition::Condition,
+    event::Event,
     fingerprint,
+    head::Head,
     order::Order,
     pod::{KnativeOwner, Pod},
     progress::{Attempt, PodProgress},
     reason::{Cause, Outcome, PodState, Reason},
-    record::{Event, Head},
     text::{count, first_few},
     time::{Millis, earliest},
 };
@@ -29,11 +30,13 @@ pub struct PodReport {
 pub struct EventReport {
     pub reason: Reason,
     pub message: String,
-    /// Set while the event waits; a verdict without it is final.
+    /// Set while the event waits; a report without it is final.
     pub next_attempt_at: Option<Millis>,
+    /// The sequence of the event that took over.
     pub superseded_by: Option<u64>,
     pub pods: Vec<PodReport>,
     pub pods_omitted: u32,
+    /// What started the pods that have no reload token.
     pub redeploy: Vec<KnativeOwner>,
 }
 
@@ -68,7 +71,7 @@ impl EventReport {
         self.next_attempt_at.and(self.reason.waiting()).unwrap_or(self.reason.ending())
     }
 
-    /// What to write on the Decofile. A verdict that learned nothing about the pods writes nothing.
+    /// What to write on the Decofile. A report that says nothing about the pods writes nothing.
     pub fn condition(&self, event: &Event) -> Option<Condition> {
         let reason = match self.reason {
             Reason::NotificationSucceeded | Reason::MissingReloadToken | Reason::NotificationFailed => self.reason,
@@ -82,7 +85,7 @@ impl EventReport {
         Some(Condition::new(reason, &self.message, event))
     }
 
-    /// Equal for verdicts that differ only in attempts and times, which are not worth another report.
+    /// Equal for reports that differ only in attempts and times, which are not worth making.
     pub fn fingerprint(&self) -> u64 {
         let pods = self.pods.iter().flat_map(|pod| [pod.name.as_str(), pod.cause.map_or("", Cause::as_str)]);
         fingerprint([self.outcome().label(), self.reason.as_str()].into_iter().chain(pods))
@@ -93,38 +96,39 @@ impl EventReport {
     }
 }
 
-/// `None` until every pod has had its quick attempts.
+/// The report on `head`, from its pods' answers. `None` until every pod has had its quick attempts.
 pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>, now: Millis) -> Option<EventReport> {
     let mut reports = Vec::new();
     let mut retry_at = None;
     for pod in pods {
         if let Err(cause) = pod.address {
             reports.push((pod, PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0 }));
-        } else if let Some(lane) = progress.get(&pod.uid) {
-            let attempt = lane.settled(pod, head, now)?;
+        } else if let Some(pod_progress) = progress.get(&pod.uid) {
+            let attempt = pod_progress.deciding_attempt(pod, head, now)?;
             retry_at = earliest(retry_at, attempt.retry_at);
-            reports.push((pod, report(pod, attempt)));
+            reports.push((pod, pod_report(pod, attempt)));
         }
     }
-    let verdict = summarize(reports);
-    let waits = verdict.reason.waiting().is_some() && now < head.give_up_at;
-    Some(EventReport { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..verdict })
+    let report = summarize(reports);
+    let waits = report.reason.waiting().is_some() && now < head.give_up_at;
+    Some(EventReport { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..report })
 }
 
-/// Failures left by events that were superseded before they could be judged.
-pub fn outstanding(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>) -> Option<Condition> {
+/// The condition for pods that failed on events which were superseded before they could be judged.
+pub fn earlier_failures(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>) -> Option<Condition> {
     let serving = pods.iter().filter(|pod| pod.address.is_ok());
-    let failed: Vec<_> =
-        serving.filter_map(|pod| Some((pod, report(pod, progress.get(&pod.uid)?.outstanding(head)?)))).collect();
+    let failed: Vec<_> = serving
+        .filter_map(|pod| Some((pod, pod_report(pod, progress.get(&pod.uid)?.earlier_failure(head)?))))
+        .collect();
     if failed.is_empty() {
         return None;
     }
-    let verdict = summarize(failed);
-    let summary = format!("{}, on an earlier publish that this one took over from", verdict.message);
-    Some(Condition::new(verdict.reason, &summary, &head.event))
+    let report = summarize(failed);
+    let summary = format!("{}, on an earlier publish that this one took over from", report.message);
+    Some(Condition::new(report.reason, &summary, &head.event))
 }
 
-fn report(pod: &Pod, attempt: &Attempt) -> PodReport {
+fn pod_report(pod: &Pod, attempt: &Attempt) -> PodReport {
     let answer = attempt.answer;
     PodReport { name: pod.name.clone(), cause: answer.cause, status: answer.status, attempts: attempt.count }
 }

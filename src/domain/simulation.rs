@@ -10,6 +10,8 @@ use super::{
     answer::{Answer, HttpResult},
     condition::observed_condition,
     decofile::{Decofile, Storage},
+    event::Event,
+    head::{Head, Stage},
     lease::{Lease, ObservedLease},
     order::{Order, Rank},
     plan::{Plan, plan},
@@ -17,7 +19,7 @@ use super::{
     policy::{Policy, tests},
     progress::{Sent, UnconfirmedSend},
     reason::Outcome,
-    record::{Event, Head, Record, Stage},
+    record::{LeaseAction, Record},
     report::judge,
     time::Millis,
 };
@@ -132,7 +134,7 @@ impl World {
             }
             Step::TakeIn { back } => {
                 if let Some(event) = self.events.iter().rev().nth(back) {
-                    self.stored.raise(Head::new(event.clone(), self.now, self.now, &POLICY), self.now);
+                    self.stored.replace_head(Head::new(event.clone(), self.now, self.now, &POLICY), self.now);
                 }
             }
             Step::Claim(worker) => self.claim(worker),
@@ -174,7 +176,7 @@ impl World {
                 .stored
                 .lease
                 .map(|lease| ObservedLease { lease, unchanged_for: self.now.since(self.lease_changed) });
-            let record = self.stored.take(lease, watched);
+            let record = self.stored.take_lease(lease, watched);
             self.holders[worker] =
                 record.map(|record| Holder { lease, renewed: self.now, record, flights: Vec::new() });
         }
@@ -224,7 +226,11 @@ impl World {
                 if idle {
                     self.report(&mut holder, &head);
                 }
-                holder.record = holder.record.store_in(&mut self.stored, holder.lease.id, idle.then_some(wake_at))?;
+                holder.record = holder.record.save_to(
+                    &mut self.stored,
+                    holder.lease.id,
+                    if idle { LeaseAction::Release { due_at: wake_at } } else { LeaseAction::Renew },
+                )?;
                 holder.renewed = self.now;
                 holder.record.lease?;
             }
@@ -243,7 +249,12 @@ impl World {
                 self.serving[pod].clone_from(&sent.revision);
             }
         }
-        holder.record.progress.get_mut(&self.pods[pod].uid).unwrap().settle(&sent, answer, self.now, &POLICY, 0.5);
+        holder
+            .record
+            .progress
+            .get_mut(&self.pods[pod].uid)
+            .unwrap()
+            .record_answer(&sent, answer, self.now, &POLICY, 0.5);
     }
 
     fn report(&mut self, holder: &mut Holder, head: &Head) {

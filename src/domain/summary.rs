@@ -1,12 +1,6 @@
-//! As much of a record as every worker needs, to know when its target wants one of them.
+//! The part of a record that every worker watches, in order to know when the target needs one of them.
 
-use super::{
-    lease::Lease,
-    order::Rank,
-    pod::SiteChecksum,
-    record::{Record, Stage},
-    time::Millis,
-};
+use super::{head::Stage, lease::Lease, order::Rank, pod::SiteChecksum, record::Record, time::Millis};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
@@ -15,6 +9,7 @@ pub struct Summary {
     pub open: bool,
     pub lease: Option<Lease>,
     pub due_at: Option<Millis>,
+    /// `None` when there is no head that could still be sent.
     pub catch_up_until: Option<Millis>,
     pub pods: SiteChecksum,
     pub notified: Option<bool>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::domain::{admission::Blocker, reason::Reason};
+use crate::domain::{blocker::Blocker, reason::Reason};
 
 /// Each variant starts with what Kubernetes was asked to do.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -18,7 +18,7 @@ use super::{
     cursor::{Puller, server_status},
     message::StoredMessage,
 };
-use crate::domain::record::AckAddress;
+use crate::domain::event::AckAddress;
 
 /// How long one pull waits for events.
 const WAIT: Duration = Duration::from_secs(1);

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     domain::{
-        admission::PendingEvent,
         order::Rank,
+        pending::PendingEvent,
         record::{Record, Version},
         summary::Summary,
         target::Target,

@@ -8,7 +8,7 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    domain::{order::Rank, record::Event, target::Target},
+    domain::{event::Event, order::Rank, target::Target},
     wire::{
         self, Encoding, Undecodable,
         proto::{Outcome, ResultEvent},

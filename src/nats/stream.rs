@@ -8,7 +8,10 @@ use async_nats::jetstream::{
     stream::{Info, RawMessage},
 };
 use futures::TryStreamExt;
-use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 
 use super::{

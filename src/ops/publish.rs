@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     content,
-    domain::{record::trace_id, target::Target},
+    domain::{event::trace_id, target::Target},
     nats::{
         Connection, NatsError,
         events::{Events, Placed},

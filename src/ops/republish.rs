@@ -5,16 +5,13 @@ use std::io::{self, Write};
 use super::OpsError;
 use crate::{
     content::{files, gzip::Unpacker, text::decode, validate::Flaw},
-    domain::target::Target,
+    domain::{event::Source, target::Target},
     nats::{
         Connection,
         events::Events,
         objects::{ObjectError, Objects},
     },
-    wire::{
-        event::{Publish, Source},
-        names::Route,
-    },
+    wire::{event::Publish, names::Route},
 };
 
 /// Why a sequence gives no content. Each message completes "sequence N …".

@@ -19,6 +19,7 @@ use self::{body::Parts, sockets::Sockets};
 use crate::{
     domain::{
         answer::{Answer, HttpResult},
+        event::Content,
         pod::{Pod, Token},
         policy::retry_after,
         reason::PodState,
@@ -35,13 +36,6 @@ const READ_PATIENCE: Duration = Duration::from_millis(100);
 pub struct Reloader {
     sockets: Sockets,
     timeout: Duration,
-}
-
-/// Valid content, shared by every request that carries it.
-#[derive(Clone, Debug)]
-pub struct Content {
-    pub bytes: Bytes,
-    pub revision: String,
 }
 
 /// Where an exchange goes.

@@ -11,7 +11,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::domain::{admission::Blocker, reason::Outcome, record::Event, target::Target};
+use crate::domain::{blocker::Blocker, event::Event, reason::Outcome, target::Target};
 
 fn context(traceparent: &str) -> Context {
     let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);

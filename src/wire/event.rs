@@ -5,18 +5,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Undecodable, either, proto::PublishEvent};
-use crate::content::text::decode_in_place;
-use crate::domain::text::{is_unprintable, printable};
+use crate::{
+    content::text::decode_in_place,
+    domain::{
+        event::Source,
+        text::{is_unprintable, printable},
+    },
+};
 
 /// The longest id, commit or object name, in bytes.
 pub const LONGEST_FIELD: usize = 256;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Source {
-    Inline(Bytes),
-    Object(String),
-    Stored,
-}
 
 /// An event as far as it could be read. Even an invalid one is answered under its id.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,13 +5,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    event::{Publish, Source},
+    event::Publish,
     proto::{DeadLetter, ReplayRequest, ResultEvent},
     stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
-    admission::PendingEvent,
+    event::Source,
     order::{Checkpoint, Epoch},
+    pending::PendingEvent,
     record::Record,
     summary::Summary,
 };

@@ -2,9 +2,9 @@
 
 use super::proto::{self, PodResult, ResultEvent};
 use crate::domain::{
+    event::Event,
     order::{Order, Rank},
     reason::{Cause, Outcome, PodState},
-    record::Event,
     report::{EventReport, PodReport},
     target::Target,
     time::Millis,

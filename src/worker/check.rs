@@ -5,15 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 
 use super::Worker;
-use crate::domain::target::BadTarget;
 use crate::{
     domain::{
-        admission::Blocker,
+        blocker::Blocker,
         decofile::Storage,
         knative::{Assessment, KnativeRevision, SwapVerdict, assess},
         pod::Pod,
         reason::{Cause, Reason},
-        target::Target,
+        target::{BadTarget, Target},
     },
     k8s::KubeError,
     nats::checks::{CheckRequest, Checks},

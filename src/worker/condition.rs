@@ -6,7 +6,7 @@ use tracing::Instrument;
 use super::Worker;
 use crate::{
     domain::{
-        admission::Blocker, condition::Condition, decofile::Decofile, reason::Reason, record::Event, target::Target,
+        blocker::Blocker, condition::Condition, decofile::Decofile, event::Event, reason::Reason, target::Target,
     },
     telemetry::trace::Traced,
 };

@@ -9,10 +9,10 @@ use tokio::{
 };
 
 use super::Worker;
-use crate::nats::clock::ServerTime;
-use crate::nats::clusters::Clusters;
 use crate::nats::{
     NatsError,
+    clock::ServerTime,
+    clusters::Clusters,
     inbox::{Acks, BATCH_BYTES, Delivery, Inbox},
 };
 

@@ -11,7 +11,6 @@ use super::{
     budget::{Buffer, Busy, Overflow},
     origin::Origin,
 };
-use crate::nats::objects::Objects;
 use crate::{
     content::{
         gzip::Unpacker,
@@ -19,11 +18,15 @@ use crate::{
         text::decode_in_place,
         validate::{Flaw, validate},
     },
-    domain::{admission::Blocker, decofile::Decofile, reason::Reason, target::Target},
-    nats::objects::{Object, ObjectError},
-    reload::Content,
+    domain::{
+        blocker::Blocker,
+        decofile::Decofile,
+        event::{Content, Source},
+        reason::Reason,
+        target::Target,
+    },
+    nats::objects::{Object, ObjectError, Objects},
     telemetry::trace::Traced,
-    wire::event::Source,
 };
 
 const DEADLINE: Duration = Duration::from_secs(300);

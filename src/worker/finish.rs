@@ -7,16 +7,23 @@ use std::time::Duration;
 use tracing::{Instrument, Span};
 
 use super::{Worker, consume::Reply, janitor::Chore, origin::Origin, site::Site};
-use crate::nats::letters::Letters;
-use crate::nats::results::Results;
 use crate::{
-    domain::{reason::Outcome, record::Event, report::EventReport, target::Target, text::printable},
-    nats::{NatsError, events::Placed, letters::copy_name, objects::ObjectError},
-    telemetry::{log_event, trace::Traced},
-    wire::{
-        event::Source,
-        proto::{self, DeadLetter, Redeploy, ResultEvent},
+    domain::{
+        event::{Event, Source},
+        reason::Outcome,
+        report::EventReport,
+        target::Target,
+        text::printable,
     },
+    nats::{
+        NatsError,
+        events::Placed,
+        letters::{Letters, copy_name},
+        objects::ObjectError,
+        results::Results,
+    },
+    telemetry::{log_event, trace::Traced},
+    wire::proto::{self, DeadLetter, Redeploy, ResultEvent},
 };
 
 /// A letter announced on the record this long ago has been stored, or its writer has gone.

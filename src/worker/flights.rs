@@ -9,11 +9,11 @@ use super::{Worker, site::View, tenure::Tenure};
 use crate::{
     domain::{
         answer::Answer,
+        event::Content,
         pod::Pod,
         progress::{Sent, UnconfirmedSend},
         reason::PodState,
     },
-    reload::Content,
     telemetry::metrics::Limiter,
 };
 

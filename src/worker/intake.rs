@@ -16,20 +16,19 @@ use super::{
     site::{Handover, Site, View},
     tenure::Tenure,
 };
-use crate::nats::records::Records;
-use crate::nats::results::Results;
 use crate::{
     domain::{
-        admission::{PendingEvent, Rejection, admit},
+        admission::{Rejection, admit},
+        event::{Content, Event, Source},
+        head::{Head, Stage},
         order::Rank,
+        pending::PendingEvent,
         reason::Reason,
-        record::{Event, Head, Record, Stage, Version},
+        record::{Record, Version},
         report::EventReport,
     },
-    nats::{NatsError, inbox::Delivery},
-    reload::Content,
+    nats::{NatsError, inbox::Delivery, records::Records, results::Results},
     telemetry::{log_event, trace::Traced},
-    wire::event::Source,
 };
 
 const WHEN_BUSY: Duration = Duration::from_secs(1);
@@ -262,8 +261,8 @@ impl Worker {
             }
             old => old.filter(|old| old.is_open()).map(|old| old.event.clone()),
         };
-        record.raise(head.clone(), self.clock.now().server);
-        let claimed = if self.draining.is_cancelled() { None } else { record.take(tenure.lease, None) };
+        record.replace_head(head.clone(), self.clock.now().server);
+        let claimed = if self.draining.is_cancelled() { None } else { record.take_lease(tenure.lease, None) };
         Raise::Done { displaced, claimed }
     }
 }

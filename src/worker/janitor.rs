@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::Worker;
-use crate::nats::letters::LetterFilter;
-use crate::nats::letters::Letters;
-use crate::nats::records::Records;
 use crate::{
     domain::{record::Record, target::Target},
     k8s::KubeError,
-    nats::NatsError,
+    nats::{
+        NatsError,
+        letters::{LetterFilter, Letters},
+        records::Records,
+    },
 };
 
 const SURVEY_EVERY: Duration = Duration::from_secs(3600);

@@ -3,25 +3,25 @@
 use bytes::Bytes;
 
 use super::Worker;
-use crate::nats::events::Events;
-use crate::nats::letters::Letters;
 use crate::{
     domain::{
         decofile::DecofileIdentity,
+        event::{Event, Source},
         order::{Order, Rank},
-        record::Event,
         target::Target,
     },
     nats::{
         NatsError,
         connection::Connection,
+        events::Events,
         inbox::Delivery,
+        letters::Letters,
         message::StoredMessage,
         objects::{ObjectError, Objects},
     },
     wire::{
         self,
-        event::{Publish, Source},
+        event::Publish,
         names::{Names, Route},
         proto::{DeadLetter, ReplayRequest},
     },

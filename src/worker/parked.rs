@@ -10,7 +10,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{Worker, consume::Reply};
-use crate::domain::{order::Rank, record::Event, target::Target};
+use crate::domain::{event::Event, order::Rank, target::Target};
 
 const MOST_TARGETS: usize = 10_000;
 const MOST_PER_TARGET: usize = 16;

@@ -5,12 +5,8 @@ use std::sync::Arc;
 use super::{Worker, condition::Written, site::Site, tenure::Tenure};
 use crate::{
     domain::{
-        admission::Blocker,
-        condition::Condition,
-        decofile::Decofile,
-        reason::Outcome,
-        record::{Event, Record, Stage},
-        report::EventReport,
+        blocker::Blocker, condition::Condition, decofile::Decofile, event::Event, head::Stage, reason::Outcome,
+        record::Record, report::EventReport,
     },
     nats::NatsError,
 };

@@ -13,12 +13,11 @@ use tokio::{sync::Semaphore, task::JoinSet};
 use super::{
     Settings, Worker, WorkerError, board::Board, budget::Budget, check, consume, janitor, schedule, upkeep, watches,
 };
-use crate::nats::clock::ServerTime;
 use crate::{
     k8s::{self, KubeSettings, watch::PodKind},
     nats::{
         NatsError,
-        clock::Clock,
+        clock::{Clock, ServerTime},
         connection::Connection,
         settings::{ConnectError, NatsSettings},
     },

@@ -48,7 +48,7 @@ async fn claim(worker: Arc<Worker>, call: Call, slots: Slots) {
     let take = |record: &mut Record| {
         let late = call.late_sum.is_some_and(|sum| sum != record.pods.sum);
         let wanted = record.lease.is_some() || record.due_at.is_some_and(|at| at <= soon) || late || call.nudged;
-        let taken = if wanted && record.head.is_some() { record.take(tenure.lease, call.watched) } else { None };
+        let taken = if wanted && record.head.is_some() { record.take_lease(tenure.lease, call.watched) } else { None };
         (taken, record.head.is_none())
     };
     match worker.update(&site, take).await {

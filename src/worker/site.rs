@@ -14,11 +14,11 @@ use tokio::{sync::watch, time::Instant};
 use tracing::Instrument;
 
 use super::Worker;
-use crate::nats::records::Records;
 use crate::{
     domain::{
-        admission::Blocker,
+        blocker::Blocker,
         decofile::Decofile,
+        event::Content,
         order::Rank,
         pod::SitePods,
         record::{Record, Version},
@@ -26,8 +26,7 @@ use crate::{
         target::Target,
         time::Millis,
     },
-    nats::NatsError,
-    reload::Content,
+    nats::{NatsError, records::Records},
     telemetry::trace::Traced,
 };
 

@@ -9,10 +9,12 @@ use super::{
     Worker,
     content::{EXPANSION, Fetched, Unready, blocking},
 };
-use crate::content::sha256;
-use crate::domain::{
-    decofile::{Decofile, Storage},
-    target::Target,
+use crate::{
+    content::sha256,
+    domain::{
+        decofile::{Decofile, Storage},
+        target::Target,
+    },
 };
 
 /// Starts a brotli stream whose window may take a gigabyte. The operator never writes one.

@@ -8,13 +8,14 @@ use std::{
 use tokio::time::Instant;
 
 use super::Worker;
-use crate::nats::clock::ServerTime;
-use crate::nats::clusters::Clusters;
-use crate::nats::letters::LetterFilter;
-use crate::nats::letters::Letters;
 use crate::{
     domain::{order::Checkpoint, reason::Reason},
-    nats::NatsError,
+    nats::{
+        NatsError,
+        clock::ServerTime,
+        clusters::Clusters,
+        letters::{LetterFilter, Letters},
+    },
 };
 
 const EVERY: Duration = Duration::from_secs(5);

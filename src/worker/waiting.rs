@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use super::{Worker, consume::Reply, intake::Candidate};
-use crate::nats::records::Records;
 use crate::{
     domain::{
-        admission::Blocker,
+        blocker::Blocker,
         reason::{Outcome, Reason},
         report::EventReport,
     },
-    nats::NatsError,
+    nats::{NatsError, records::Records},
 };
 
 /// Another worker has the same event, and has written first.

@@ -3,10 +3,9 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use super::{Worker, census::Census, janitor::Chore, known::Change, parked::Cue};
-use crate::nats::records::Records;
 use crate::{
     k8s::watch::{PodKind, WatchEvent},
-    nats::{NatsError, message::StoredMessage},
+    nats::{NatsError, message::StoredMessage, records::Records},
 };
 
 pub async fn records(worker: Arc<Worker>) {

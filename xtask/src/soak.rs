@@ -8,7 +8,6 @@ use std::{
 use clap::ValueEnum;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
 use testbed::{stack::is_final, *};
 
 const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --log-level info";

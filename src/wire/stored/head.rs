@@ -6,8 +6,9 @@ use serde_json::Value;
 use super::{Unreadable, report::StoredReport};
 use crate::domain::{
     decofile::DecofileIdentity,
+    event::{AckAddress, Event},
+    head::{Head, Stage},
     order::Rank,
-    record::{AckAddress, Event, Head, Stage},
     time::Millis,
 };
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Stored, Unreadable, head::StoredIdentity, report::StoredReport};
-use crate::domain::{admission::PendingEvent, time::Millis};
+use crate::domain::{pending::PendingEvent, time::Millis};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredPendingEvent {

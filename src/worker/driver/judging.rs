@@ -8,13 +8,14 @@ use tracing::Instrument;
 use super::Driver;
 use crate::{
     domain::{
-        admission::Blocker,
+        blocker::Blocker,
         decofile::Decofile,
+        event::Event,
+        head::Stage,
         order::Rank,
         policy::LONGEST_DELAY,
         reason::Reason,
-        record::{Event, Stage},
-        report::{EventReport, judge, outstanding},
+        report::{EventReport, earlier_failures, judge},
         time::Millis,
     },
     telemetry::log_event,
@@ -54,8 +55,8 @@ impl Driver {
         let current = serving.head.event.rank == head.event.rank;
         let Some(verdict) = current.then(|| judge(head, serving.pods(), progress, now)).flatten() else {
             // Publishes that keep superseding each other must not hide a failing pod.
-            let condition =
-                outstanding(&serving.head, serving.pods(), progress).filter(|_| self.record.notified != Some(false))?;
+            let condition = earlier_failures(&serving.head, serving.pods(), progress)
+                .filter(|_| self.record.notified != Some(false))?;
             return Some(Report { condition: Some(condition), ..Report::of(&serving.head.event) });
         };
         let fingerprint = Some(verdict.fingerprint()).filter(|new| Some(*new) != head.reported)?;

@@ -19,13 +19,12 @@ use super::{
     site::{Site, View},
     tenure::Tenure,
 };
-use crate::{
-    domain::{
-        order::Rank,
-        record::{Head, Record, Stage},
-        time::{Millis, earliest},
-    },
-    reload::Content,
+use crate::domain::{
+    event::Content,
+    head::{Head, Stage},
+    order::Rank,
+    record::{LeaseAction, Record},
+    time::{Millis, earliest},
 };
 
 /// A wait this short is not worth giving up the lease and the content for.
@@ -210,7 +209,12 @@ impl Driver {
     async fn save(&mut self, release: Option<Option<Millis>>) -> Result<bool, Lost> {
         let (begun, id, mine) = (Instant::now(), self.tenure.lease.id, &self.record);
         let connections = self.worker.bus.number();
-        let saved = self.worker.update(&self.site, |stored| mine.store_in(stored, id, release)).await;
+        let saved = self
+            .worker
+            .update(&self.site, |stored| {
+                mine.save_to(stored, id, release.map_or(LeaseAction::Renew, |due_at| LeaseAction::Release { due_at }))
+            })
+            .await;
         let Ok(saved) = saved else {
             tokio::time::sleep(AFTER_NATS_FAILURE).await;
             return Ok(false);

@@ -9,19 +9,18 @@ use tracing::{Instrument, Span};
 use super::{Driver, Serving};
 use crate::{
     domain::{
-        admission::Blocker,
+        blocker::Blocker,
         condition::observed_condition,
+        event::{Content, Event, Source},
+        head::Head,
         order::Rank,
         plan::plan,
         pod::Pod,
         progress::Sent,
         reason::Reason,
-        record::{Event, Head},
         time::Millis,
     },
-    reload::Content,
     telemetry::trace::Traced,
-    wire::event::Source,
     worker::{
         Worker,
         content::Unready,
@@ -141,7 +140,7 @@ impl Driver {
             serving.view.begun,
             now,
         );
-        self.look_again |= plan.look_again && self.preparing.is_none();
+        self.look_again |= plan.needs_lookup && self.preparing.is_none();
         (self.queue, self.next_due, self.dirty, self.planned) = (plan.send.into(), plan.wake_at, false, Instant::now());
         true
     }
@@ -169,7 +168,7 @@ impl Driver {
     pub(super) fn landed(&mut self, Landing { uid, sent, answer }: Landing) {
         self.dirty = true;
         if let (Some(lane), Some(answer)) = (self.record.progress.get_mut(&uid), answer) {
-            lane.settle(&sent, answer, self.worker.clock.now().server, &self.worker.policy, fastrand::f64());
+            lane.record_answer(&sent, answer, self.worker.clock.now().server, &self.worker.policy, fastrand::f64());
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use testbed::{Worker, ms, stack::RESULT};
+
 use super::{
     Bench, Cost, MB,
     fixture::{Contender, Group},
     pods::PodKind,
     report::{Row, Timing},
 };
-use testbed::{Worker, ms, stack::RESULT};
 
 impl Bench {
     /// Worker CPU in milliseconds for one publish to each site of `group`.

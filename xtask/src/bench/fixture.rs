@@ -7,9 +7,9 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
+use testbed::{pod::Swap, stack::is_final, *};
 
 use super::pods::{PodKind, Pods, TOKEN};
-use testbed::{pod::Swap, stack::is_final, *};
 
 pub struct Fixture {
     pub stack: Stack,

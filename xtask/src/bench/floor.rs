@@ -13,9 +13,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::Semaphore;
-
 use testbed::{api, http_client, revision, text};
+use tokio::sync::Semaphore;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use testbed::{eventually, ms, until};
+
 use super::{
     Bench, Cost, MB,
     fixture::{Contender, Group},
     pods::PodKind,
     report::{Row, Timing},
 };
-use testbed::{eventually, ms, until};
 
 impl Bench {
     /// Takes turns, with another contender first each round, after one round that warms them up.

@@ -7,8 +7,9 @@ mod latency;
 pub mod pods;
 mod report;
 
-use self::{fixture::Fixture, pods::PodKind, report::Row};
 use testbed::Worker;
+
+use self::{fixture::Fixture, pods::PodKind, report::Row};
 
 const MB: usize = 1_000_000;
 

@@ -4,13 +4,12 @@ use std::{net::SocketAddr, ops::Range, process::Stdio};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
+use testbed::{Behavior, Server, address, ms, pod::Swap};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},
     sync::Mutex,
 };
-
-use testbed::{Behavior, Server, address, ms, pod::Swap};
 
 pub const TOKEN: &str = "s3cret-bench";
 

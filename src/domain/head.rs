@@ -1,0 +1,72 @@
+//! A target's newest admitted event, and how far it has come.
+
+use super::{event::Event, policy::Policy, report::EventReport, time::Millis};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    /// It has no final result yet.
+    Open,
+    /// It will be dead-lettered with this report. The letter and the result are two writes, so the report is fixed
+    /// first, and whichever worker comes next completes it.
+    DeadLetterPending(Box<EventReport>),
+    /// Its final result is stored. Pods that start late, or that may have been overwritten, are still sent it.
+    Finished,
+    /// The Decofile has moved on, so it is never sent again.
+    Obsolete,
+}
+
+impl Stage {
+    fn position(&self) -> u8 {
+        match self {
+            Self::Open => 0,
+            Self::DeadLetterPending(_) => 1,
+            Self::Finished => 2,
+            Self::Obsolete => 3,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Head {
+    pub event: Event,
+    pub stage: Stage,
+    pub give_up_at: Millis,
+    /// Until when pods that start or restart are sent it.
+    pub catch_up_until: Millis,
+    /// The fingerprint of the last report that was made, so that the same one is not made again.
+    pub reported: Option<u64>,
+    /// How many times in a row something other than a pod has held it up.
+    pub times_blocked: u32,
+    /// When to try again after the last of those.
+    pub paused_until: Option<Millis>,
+}
+
+impl Head {
+    /// `since` is when a worker first took the event up, so that time in a backlog is not held against it.
+    pub fn new(event: Event, since: Millis, now: Millis, policy: &Policy) -> Self {
+        Self {
+            event,
+            stage: Stage::Open,
+            give_up_at: since + policy.give_up_after,
+            catch_up_until: now + policy.catch_up,
+            reported: None,
+            times_blocked: 0,
+            paused_until: None,
+        }
+    }
+
+    /// A head only moves forward through the stages, so workers can merge what they know in any order.
+    pub fn advance(&mut self, stage: Stage) {
+        if stage.position() > self.stage.position() {
+            self.stage = stage;
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.stage == Stage::Open
+    }
+
+    pub fn has_result(&self) -> bool {
+        matches!(self.stage, Stage::Finished | Stage::Obsolete)
+    }
+}

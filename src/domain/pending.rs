@@ -1,0 +1,37 @@
+//! What is remembered about an event that waits to be admitted. It is removed when the event takes over, or ends.
+
+use super::{blocker::Blocker, decofile::DecofileIdentity, policy::Policy, report::EventReport, time::Millis};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PendingEvent {
+    /// When a worker first took it up.
+    pub since: Millis,
+    pub decofile_identity: DecofileIdentity,
+    /// Set once the content has been found valid, so that it is not read again on each try.
+    pub revision: String,
+    /// Keeps every try in one trace, also when the publisher began none.
+    pub traceparent: String,
+    /// How many times in a row it has been held up for the same reason.
+    pub times_blocked: u32,
+    /// The latest. Once it is final it never changes, and whichever worker finds it completes it.
+    pub report: Option<EventReport>,
+}
+
+impl PendingEvent {
+    pub fn new(since: Millis) -> Self {
+        Self { since, ..Self::default() }
+    }
+
+    pub fn final_report(&self) -> Option<&EventReport> {
+        self.report.as_ref().filter(|report| report.outcome().is_final())
+    }
+
+    /// Counts one more try that was blocked. The report says when to try again, or that it is time to give up.
+    pub fn record_failure(&mut self, blocker: Blocker, now: Millis, policy: &Policy, jitter: f64) -> EventReport {
+        let same = self.report.as_ref().is_some_and(|last| last.reason == blocker.reason);
+        let earlier = if same { self.times_blocked } else { 0 };
+        self.times_blocked = earlier.saturating_add(1);
+        let (retry_at, end) = (now + blocker.delay(earlier, policy, jitter), self.since + blocker.longest_wait(policy));
+        EventReport::waiting(blocker.reason, blocker.message, retry_at, end, now)
+    }
+}

@@ -40,6 +40,19 @@ pub struct AckAddress {
     pub consumer: Millis,
 }
 
+/// The message that an event was published as. A dead letter keeps it, so that the event can be replayed.
+#[derive(Debug)]
+#[allow(dead_code, reason = "the worker does not run the machine yet")]
+pub struct Message {
+    pub subject: String,
+    pub content_type: String,
+    pub payload: Bytes,
+    /// Where it says that its content is, or why it is no valid event.
+    pub source: Result<Source, String>,
+    /// For a message out of a dead letter, the name of that letter's own copy of its object.
+    pub object_copy: Option<String>,
+}
+
 /// Where an event's content is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {

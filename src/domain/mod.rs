@@ -25,6 +25,8 @@ pub mod event;
 pub mod head;
 pub mod knative;
 pub mod lease;
+#[allow(dead_code, reason = "the worker does not run it yet")]
+pub mod machine;
 pub mod order;
 pub mod pending;
 pub mod plan;
@@ -34,6 +36,8 @@ pub mod progress;
 pub mod reason;
 pub mod record;
 pub mod report;
+#[allow(dead_code, reason = "the worker does not run it yet")]
+pub mod schedule;
 #[cfg(test)]
 mod simulation;
 pub mod summary;

@@ -24,7 +24,6 @@ impl Now {
     }
 }
 
-#[expect(dead_code, reason = "the state machine will use it")]
 impl Uptime {
     /// Zero when `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {

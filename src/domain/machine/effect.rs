@@ -1,0 +1,260 @@
+//! What the machine asks of the worker, and the answers that it gets.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    input::JobId,
+    lookup::Lookup,
+    update::{Applied, Updated},
+};
+use crate::domain::{
+    answer::Answer,
+    blocker::Blocker,
+    decofile::{Decofile, DecofileIdentity},
+    event::{AckAddress, Content, Event, Message, Source},
+    order::Rank,
+    pending::PendingEvent,
+    pod::{Pod, SitePods},
+    reason::{Outcome, Reason},
+    record::{Record, Version},
+    report::EventReport,
+    time::{Millis, Uptime},
+};
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Carry out the request, and answer it with [`super::Input::Response`]. Every request needs an answer in time.
+    Request(RequestId, Trace, Request),
+    /// Stop that request if it still can be, and do not answer it.
+    Cancel(RequestId),
+    /// The machine is done with a delivery or a claim.
+    JobDone(JobId, Disposition),
+    /// This job took the lease. Its slot stays in use until [`Self::LeaseEnded`].
+    LeaseTaken(JobId),
+    LeaseEnded,
+    /// Something worth logging or passing on. Nothing in the machine depends on it.
+    Notice(Notice),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(super) u64);
+
+/// The span that a request belongs under.
+#[derive(Clone, Debug, Default)]
+pub enum Trace {
+    #[default]
+    None,
+    /// The one that [`Request::OpenSpan`] opened for this job.
+    Job(JobId),
+    /// The holder's turn at this event.
+    Head(Arc<Event>),
+}
+
+#[derive(Debug)]
+pub enum Notice {
+    TookOver(Arc<Event>),
+    /// The job goes on to end this event, which it has displaced as the head.
+    Superseding(JobId, Arc<Event>),
+    ReportFailed(Arc<Event>, Failure),
+    /// The holder stopped before its work was done.
+    LeaseAbandoned,
+    /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
+    LetterStored {
+        decofile_uid: String,
+    },
+}
+
+/// What is left to do for a job.
+#[derive(Debug)]
+pub enum Disposition {
+    /// Nothing. An event has been acknowledged, or will be by whichever worker finishes it.
+    Nothing,
+    Ack,
+    Redeliver(Duration),
+    /// Like `Redeliver`, but the wait may be cut short: by a newer head, and by a change to the Decofile if `reason`
+    /// waits for one.
+    Postpone {
+        rank: Rank,
+        delay: Duration,
+        reason: Reason,
+    },
+    /// The claim found no head, so the target needs no worker.
+    NoHead,
+    Failed(Failure),
+}
+
+/// Each request names the [`Response`] that answers it. Those to NATS may fail instead.
+#[derive(Debug)]
+pub enum Request {
+    /// `Record`
+    ReadRecord,
+    /// `Written`
+    WriteRecord(Arc<Record>, Version),
+    /// `Pending`
+    ReadPending(Rank),
+    /// `Written`
+    WritePending(Rank, Box<PendingEvent>, Version),
+    /// `Done`
+    ErasePending(Version),
+
+    /// `Site`: the Decofile and its pods, read live.
+    ReadSite,
+    /// `Decofile`
+    ReadDecofile,
+    /// `Patch`: replaces all conditions, unless the Decofile has changed since it was read. `reason` is ours.
+    WriteConditions { read: Arc<Decofile>, conditions: Vec<Value>, reason: Reason },
+
+    /// `Message`: the one that an event came in, from its dead letter or from the publish stream.
+    FindMessage(Arc<Event>),
+    /// `Content`. The Decofile is needed for a stored copy only.
+    FetchContent { message: Arc<Message>, source: Source, decofile: Option<Arc<Decofile>> },
+
+    /// `Pod`. Neither this nor an upload may begin after `not_after`.
+    Probe { pod: Pod, not_after: Uptime },
+    /// `Pod`
+    Upload { pod: Pod, content: Arc<Content>, not_after: Uptime },
+
+    /// `Placed`. With `from_letter`, the result is copied from that letter if it is still open.
+    PublishResult { result: Arc<EventResult>, from_letter: Option<u64> },
+    /// `Outcome`: that of the result with this sequence.
+    ReadOutcome(u64),
+    /// `HasResult`: whether the event has a final one.
+    FindFinalResult(Arc<Event>),
+    /// `Done`
+    Ack(AckAddress),
+
+    /// `Placed`. There is no message if NATS no longer holds it.
+    StoreLetter { result: Arc<EventResult>, message: Option<Arc<Message>> },
+    /// `Letter`, by its number. Like the next two, it sees only this target's letters in this cluster.
+    ReadLetter(u64),
+    /// `NextLetter`: the next that a delivery may close.
+    NextLetter { after: u64 },
+    /// `Done`, also when the letter is not open.
+    CloseLetter(u64),
+
+    /// `Traceparent`: that of a new span for the job that asks, which continues the trace `parent`.
+    OpenSpan { job: JobId, event: Arc<Event>, parent: String, link: Option<String> },
+}
+
+#[derive(Debug)]
+pub enum Response {
+    Done,
+    Record(Option<Box<Record>>, Version),
+    Pending(Option<Box<PendingEvent>>, Version),
+    /// `None` when another worker wrote first.
+    Written(Option<Version>),
+    Site(Result<LiveSite, Blocker>),
+    Decofile(Result<Option<Arc<Decofile>>, Blocker>),
+    Patch(Result<Patch, Blocker>),
+    Message(Option<Arc<Message>>),
+    Content(Result<Arc<Content>, NoContent>),
+    Pod(PodResponse),
+    /// The message's sequence. A duplicate has that of the first with its id.
+    Placed {
+        sequence: u64,
+        duplicate: bool,
+    },
+    Outcome(Option<Outcome>),
+    HasResult(bool),
+    Letter(Letter),
+    /// Its number, and its event's rank if it names one.
+    NextLetter(Option<(u64, Option<Rank>)>),
+    Traceparent(String),
+    /// The machine gives itself this answer, for [`super::context::Context::update_record`].
+    Updated(Updated),
+    /// The machine gives itself this answer, for [`super::context::Context::look_up`].
+    Lookup(Lookup),
+}
+
+/// A report on an event, as it is published.
+#[derive(Debug)]
+pub struct EventResult {
+    pub event: Arc<Event>,
+    pub report: EventReport,
+    pub at: Millis,
+}
+
+#[derive(Debug)]
+pub struct LiveSite {
+    pub decofile: Option<Arc<Decofile>>,
+    /// Empty when there is no Decofile.
+    pub pods: Result<SitePods, Blocker>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Patch {
+    Written,
+    /// The Decofile has changed or been deleted since it was read.
+    Conflict,
+}
+
+#[derive(Debug)]
+pub enum NoContent {
+    /// It was read and is no decofile, for this reason.
+    Invalid(String),
+    Unavailable(Blocker),
+    /// The memory budget has no room now. Nothing is wrong with the event.
+    NoMemory,
+}
+
+impl NoContent {
+    pub fn unavailable(message: impl AsRef<str>) -> Self {
+        Self::Unavailable(Blocker::new(Reason::ContentUnavailable, message))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum PodResponse {
+    /// Its time had passed before a socket was free.
+    NotSent,
+    /// The pod let a probe in. That confirms nothing: the content has yet to be sent.
+    ProbeAccepted,
+    Answered(Answer),
+}
+
+#[derive(Debug)]
+pub enum Letter {
+    NotOpen,
+    Unreadable,
+    Open(Box<OpenLetter>),
+}
+
+/// What a replay needs from a dead letter.
+#[derive(Debug)]
+pub struct OpenLetter {
+    /// Of the run that failed.
+    pub rank: Rank,
+    pub id: String,
+    pub commit: String,
+    pub published_at: Option<Millis>,
+    pub decofile_identity: DecofileIdentity,
+    /// `None` if the letter does not hold its event.
+    pub message: Option<Arc<Message>>,
+    /// The trace of the failure.
+    pub traceparent: String,
+}
+
+/// Why a step could not be taken. A write that failed may still have been stored.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Nats(Arc<dyn Error + Send + Sync>),
+    #[error("NATS did not answer in time about the target's record")]
+    RecordTimeout,
+    #[error("another worker keeps changing the target's record")]
+    RecordContended,
+    #[error("a request ended without its answer; please report this as a bug")]
+    WrongResponse,
+}
+
+impl Response {
+    /// For a step that expects the answer to an update of the record.
+    pub(super) fn updated(self) -> Result<(Arc<Record>, Applied), Failure> {
+        match self {
+            Self::Updated(Updated { record, applied, .. }) => Ok((record, applied)),
+            _ => Err(Failure::WrongResponse),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What the worker tells the machine.
+
+use std::sync::Arc;
+
+use super::effect::{Failure, RequestId, Response};
+use crate::domain::{
+    event::{Event, Message},
+    order::Rank,
+    schedule::Due,
+};
+
+#[derive(Debug)]
+pub enum Input {
+    /// The consumer has delivered an event for this target.
+    Delivery(JobId, Box<Delivery>),
+    /// The scheduler has found that the target may need a holder.
+    Claim(JobId, Due),
+    Response(RequestId, Result<Response, Failure>),
+    /// The watch has seen the target's record written at this sequence.
+    RecordChanged(u64),
+    /// A watch has seen the target's Decofile or pods change.
+    SiteChanged,
+    /// The worker's NATS connection now has this number.
+    Reconnected(u64),
+    /// The time given by [`super::Machine::wake_at`] has come.
+    Timer,
+    /// The worker is to stop: finish what is in flight, and start nothing new.
+    Drain,
+    /// The worker is to stop at once.
+    Abort,
+}
+
+/// Names a delivery or a claim. The worker chooses it, and holds one of its slots until the job is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub u64);
+
+#[derive(Debug)]
+pub struct Delivery {
+    /// A replay request starts as an event with the request's own place in the stream.
+    pub event: Event,
+    pub message: Arc<Message>,
+    /// Set if the message is a valid replay request.
+    pub replay: Option<ReplayRequest>,
+    /// A worker may have begun on it before.
+    pub redelivered: bool,
+    /// The message's header.
+    pub traceparent: String,
+    /// The head's rank, as the watch last saw it.
+    pub watched_head: Option<Rank>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReplayRequest {
+    pub letter: u64,
+    /// The rank that the asker expects the replay to have, and waits for a result under.
+    pub expected_rank: Option<Rank>,
+}

@@ -1,0 +1,135 @@
+//! This worker's copy of the target's record, and its queue of updates.
+//!
+//! Updates go to the store one at a time, so a burst of events costs few reads and conflicts only with other workers.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use super::{
+    context::{Requests, Task},
+    effect::{Failure, Request, RequestId, Response, Trace},
+    update::{Applied, Update, Updated},
+};
+use crate::domain::{
+    record::{Record, Version},
+    time::{Now, Uptime},
+};
+
+/// An update that has waited this long fails before its next request.
+const DEADLINE: Duration = Duration::from_secs(15);
+const MOST_CONFLICTS: u32 = 32;
+
+pub struct RecordCache {
+    known: Option<(Arc<Record>, Version)>,
+    /// The record's latest sequence by the watch.
+    watched: u64,
+    /// The number of the worker's NATS connection.
+    pub connection: u64,
+    /// The first is the one in progress.
+    queue: VecDeque<Queued>,
+    state: State,
+}
+
+struct Queued {
+    id: RequestId,
+    update: Update,
+    since: Uptime,
+    conflicts: u32,
+}
+
+enum State {
+    Idle,
+    Reading,
+    Writing(Updated),
+}
+
+impl RecordCache {
+    pub fn new(connection: u64) -> Self {
+        Self { known: None, watched: 0, connection, queue: VecDeque::new(), state: State::Idle }
+    }
+
+    /// Notes a write that the watch has seen.
+    pub fn changed(&mut self, sequence: u64) {
+        self.watched = sequence;
+    }
+
+    /// Whether the watch has seen a change that we lack. An update that has not started yet will bring it too.
+    pub fn needs_read(&self) -> bool {
+        self.queue.len() <= 1 && self.current().is_none()
+    }
+
+    fn current(&self) -> Option<&(Arc<Record>, Version)> {
+        self.known
+            .as_ref()
+            .filter(|(_, version)| version.connection == self.connection && version.sequence >= self.watched)
+    }
+
+    pub fn enqueue(&mut self, id: RequestId, update: Update, now: Now, requests: &mut Requests) {
+        self.queue.push_back(Queued { id, update, since: now.local, conflicts: 0 });
+        self.run(now, requests);
+    }
+
+    pub fn resume(&mut self, response: Result<Response, Failure>, now: Now, requests: &mut Requests) {
+        match (std::mem::replace(&mut self.state, State::Idle), response) {
+            (State::Reading, Ok(Response::Record(record, version))) => {
+                let record = Arc::new(record.map(|record| *record).unwrap_or_default());
+                self.known = Some((record.clone(), version.clone()));
+                self.apply_first(record, version, now, requests);
+            }
+            (State::Writing(updated), Ok(Response::Written(Some(version)))) => {
+                self.known = Some((updated.record.clone(), version));
+                self.answer_first(Ok(updated), requests);
+            }
+            (State::Writing(_), Ok(Response::Written(None))) => {
+                self.known = None;
+                self.queue.iter_mut().take(1).for_each(|first| first.conflicts += 1);
+            }
+            (_, response) => {
+                self.known = None;
+                self.answer_first(Err(response.err().unwrap_or(Failure::WrongResponse)), requests);
+            }
+        }
+        self.run(now, requests);
+    }
+
+    /// Works through the queue until an update has to wait for the store.
+    fn run(&mut self, now: Now, requests: &mut Requests) {
+        while let (State::Idle, Some(first)) = (&self.state, self.queue.front()) {
+            if !requests.is_awaited(first.id) {
+                self.queue.pop_front();
+            } else if first.conflicts >= MOST_CONFLICTS {
+                self.answer_first(Err(Failure::RecordContended), requests);
+            } else if now.local.since(first.since) > DEADLINE {
+                self.answer_first(Err(Failure::RecordTimeout), requests);
+            } else if let Some((record, version)) = self.current().cloned() {
+                self.apply_first(record, version, now, requests);
+            } else {
+                requests.send(Task::RecordCache, Trace::None, Request::ReadRecord);
+                self.state = State::Reading;
+            }
+        }
+    }
+
+    fn apply_first(&mut self, before: Arc<Record>, version: Version, now: Now, requests: &mut Requests) {
+        let Some(first) = self.queue.front().filter(|first| requests.is_awaited(first.id)) else { return };
+        if matches!(first.update, Update::Read) {
+            return self.answer_first(
+                Ok(Updated { before: before.clone(), record: before, applied: Applied::default() }),
+                requests,
+            );
+        }
+        let mut record = Record::clone(&before);
+        let applied = first.update.apply(&mut record, now.server);
+        let updated = Updated { before, record: Arc::new(record), applied };
+        if updated.record == updated.before {
+            return self.answer_first(Ok(updated), requests);
+        }
+        requests.send(Task::RecordCache, Trace::None, Request::WriteRecord(updated.record.clone(), version));
+        self.state = State::Writing(updated);
+    }
+
+    fn answer_first(&mut self, result: Result<Updated, Failure>, requests: &mut Requests) {
+        if let Some(first) = self.queue.pop_front() {
+            requests.ready.push_back((first.id, result.map(Response::Updated)));
+        }
+    }
+}

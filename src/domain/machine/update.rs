@@ -1,0 +1,122 @@
+//! Every change that a worker makes to a target's record.
+//!
+//! An update is a value, so that it can be applied again to the newer record after a compare-and-swap has failed.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::domain::{
+    event::Event,
+    head::{Head, Stage},
+    lease::Lease,
+    order::Rank,
+    progress::UnconfirmedSend,
+    record::{LeaseAction, Record},
+    report::EventReport,
+    schedule::Due,
+    time::Millis,
+};
+
+/// Workers' readings of the server's clock differ a little, so a target counts as due this much early.
+const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub enum Update {
+    /// Changes nothing. It gives the record as last known, which may be a moment old.
+    Read,
+    /// Makes this the head if it is newer, and takes the lease in the same write if that is free.
+    TakeOver {
+        head: Box<Head>,
+        lease: Option<Lease>,
+    },
+    /// Takes the lease if the target does need a holder.
+    Claim {
+        lease: Lease,
+        due: Due,
+    },
+    /// Saves the holder's copy.
+    Save {
+        copy: Box<Record>,
+        lease_id: u64,
+        action: LeaseAction,
+    },
+    Abandon {
+        lease_id: u64,
+        sent: Option<UnconfirmedSend>,
+    },
+    /// Notes that an event which is not the head is about to be dead-lettered.
+    BeginLetter,
+    /// Fixes the report with which the head will be dead-lettered, unless it has one already.
+    BeginHeadLetter {
+        rank: Rank,
+        report: Box<EventReport>,
+    },
+    MarkFinished(Rank),
+    /// Notes that the target has no open letters, unless one has been begun since this time.
+    ForgetLetters(Millis),
+}
+
+/// The record before and after an update.
+#[derive(Debug)]
+pub struct Updated {
+    pub before: Arc<Record>,
+    pub record: Arc<Record>,
+    pub applied: Applied,
+}
+
+/// What an update did that cannot be told from the record afterwards.
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub took_over: bool,
+    /// The head that it replaced, if that had no result yet.
+    pub displaced: Option<Box<Event>>,
+    /// It took the lease, and this is the holder's copy.
+    pub leased: Option<Box<Record>>,
+}
+
+impl Update {
+    pub fn apply(&self, record: &mut Record, now: Millis) -> Applied {
+        let mut applied = Applied::default();
+        match self {
+            Self::Read => {}
+            Self::TakeOver { head, lease } => {
+                let displaced = match &record.head {
+                    // The head's dead letter must be completed first, or it would be lost with the head.
+                    Some(Head { stage: Stage::DeadLetterPending(_), .. }) => return applied,
+                    Some(old) if old.is_open() => Some(Box::new(old.event.clone())),
+                    _ => None,
+                };
+                if record.replace_head(Head::clone(head), now) {
+                    let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
+                    applied = Applied { took_over: true, displaced, leased };
+                }
+            }
+            Self::Claim { lease, due } => {
+                let needs_holder = record.lease.is_some()
+                    || record.due_at.is_some_and(|at| at <= now + CLOCK_TOLERANCE)
+                    || due.watched_pods.is_some_and(|sum| sum != record.pods.sum)
+                    || due.decofile_changed;
+                if needs_holder && record.head.is_some() {
+                    applied.leased = record.take_lease(*lease, due.observed_lease).map(Box::new);
+                }
+            }
+            Self::Save { copy, lease_id, action } => {
+                copy.save_to(record, *lease_id, *action);
+            }
+            Self::Abandon { lease_id, sent } => record.abandon(*lease_id, sent.clone(), now),
+            Self::BeginLetter => record.letter_begun_at = Some(now),
+            Self::BeginHeadLetter { rank, report } => {
+                if let Some(head) = record.head_at(*rank).filter(|head| !head.has_result()) {
+                    head.advance(Stage::DeadLetterPending(report.clone()));
+                    record.letter_begun_at = Some(now);
+                }
+            }
+            Self::MarkFinished(rank) => {
+                if let Some(head) = record.head_at(*rank) {
+                    head.advance(Stage::Finished);
+                }
+            }
+            Self::ForgetLetters(begun_at) => drop(record.letter_begun_at.take_if(|at| at == begun_at)),
+        }
+        applied
+    }
+}

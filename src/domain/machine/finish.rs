@@ -1,0 +1,108 @@
+//! Ending an event: its dead letter if it has one, then its result, then the acknowledgement.
+//!
+//! Any worker may repeat this after a crash, because the streams keep only the first letter and the first final result.
+
+use std::sync::Arc;
+
+use super::{
+    context::{Context, Step},
+    effect::{EventResult, Failure, Notice, Request, Response},
+};
+use crate::domain::{
+    event::{Event, Message},
+    reason::Outcome,
+    report::EventReport,
+};
+
+pub struct Finish {
+    result: Arc<EventResult>,
+    state: State,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    FindingMessage,
+    StoringLetter,
+    PublishingResult {
+        letter: Option<u64>,
+    },
+    /// The event had a final result already. If that was no dead letter, the letter is taken back.
+    ReadingFirstOutcome {
+        letter: u64,
+    },
+    WithdrawingLetter,
+    ClosingReplayedLetter,
+    Acknowledging,
+}
+
+impl Finish {
+    /// `message` saves a read, where the caller has it.
+    pub fn start(event: Arc<Event>, report: EventReport, message: Option<Arc<Message>>, cx: &mut Context) -> Self {
+        let result = Arc::new(EventResult { event, report, at: cx.now.server });
+        let (state, request) = match (result.report.outcome(), message) {
+            (Outcome::DeadLettered, None) => (State::FindingMessage, Request::FindMessage(result.event.clone())),
+            (Outcome::DeadLettered, message) => {
+                (State::StoringLetter, Request::StoreLetter { result: result.clone(), message })
+            }
+            _ => (
+                State::PublishingResult { letter: None },
+                Request::PublishResult { result: result.clone(), from_letter: None },
+            ),
+        };
+        cx.request(request);
+        Self { result, state }
+    }
+
+    pub fn resume(self, response: Response, cx: &mut Context) -> Result<Step<Self, ()>, Failure> {
+        let result = self.result.clone();
+        let (state, request) = match (self.state, response) {
+            (State::FindingMessage, Response::Message(message)) => {
+                (State::StoringLetter, Request::StoreLetter { result, message })
+            }
+            (State::StoringLetter, Response::Placed { sequence, duplicate }) => {
+                // The result must say what the letter says, also when an earlier try stored that.
+                let from_letter = duplicate.then_some(sequence);
+                (State::PublishingResult { letter: Some(sequence) }, Request::PublishResult { result, from_letter })
+            }
+            (State::PublishingResult { letter }, Response::Placed { sequence, duplicate }) => {
+                let decofile_uid = &result.event.decofile_identity.uid;
+                if letter.is_some() && !decofile_uid.is_empty() {
+                    cx.notice(Notice::LetterStored { decofile_uid: decofile_uid.clone() });
+                }
+                match letter {
+                    Some(letter) if duplicate => {
+                        (State::ReadingFirstOutcome { letter }, Request::ReadOutcome(sequence))
+                    }
+                    _ => self.after_result(),
+                }
+            }
+            (State::ReadingFirstOutcome { letter }, Response::Outcome(first)) => match first {
+                Some(Outcome::DeadLettered) | None => self.after_result(),
+                Some(_) => (State::WithdrawingLetter, Request::CloseLetter(letter)),
+            },
+            (State::WithdrawingLetter, Response::Done) => self.after_result(),
+            (State::ClosingReplayedLetter, Response::Done) => self.acknowledge(),
+            (State::Acknowledging, Response::Done) => return Ok(Step::Done(())),
+            _ => return Err(Failure::WrongResponse),
+        };
+        cx.request(request);
+        Ok(Step::Next(Self { state, ..self }))
+    }
+
+    fn after_result(&self) -> (State, Request) {
+        match self.result.event.letter {
+            Some(replayed) => (State::ClosingReplayedLetter, Request::CloseLetter(replayed)),
+            None => self.acknowledge(),
+        }
+    }
+
+    fn acknowledge(&self) -> (State, Request) {
+        (State::Acknowledging, Request::Ack(self.result.event.ack_address.clone()))
+    }
+}
+
+/// Publishes a report that is not final. It is answered by `Placed`.
+pub fn publish_progress(event: Arc<Event>, report: EventReport, cx: &mut Context) {
+    let result = Arc::new(EventResult { event, report, at: cx.now.server });
+    cx.request(Request::PublishResult { result, from_letter: None });
+}

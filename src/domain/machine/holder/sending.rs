@@ -1,0 +1,191 @@
+//! Deciding which pods are sent the head, and keeping at most one request in flight to each.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Ended, Holder};
+use crate::domain::{
+    event::{Content, Event},
+    head::Head,
+    machine::{
+        context::{Context, Task},
+        effect::{Failure, PodResponse, Request, RequestId, Response, Trace},
+        lookup::Snapshot,
+    },
+    plan::plan,
+    pod::{Pod, Token},
+    progress::{Sent, UnconfirmedSend},
+    time::{Millis, Now, Uptime, earliest},
+};
+
+/// A pod's address is trusted for this long after it was listed, because addresses are reused. A request that has to
+/// wait for a socket may begin up to twice as late.
+pub const ADDRESS_LIFE: Duration = Duration::from_secs(2);
+/// A plan looks at every pod, so for a site larger than this one is made only every so often while answers come in.
+const SMALL_SITE: usize = 16;
+const PLAN_EVERY: Duration = Duration::from_millis(25);
+
+/// A head, the pods that were listed after it took over, and the plan for them.
+pub struct Serving {
+    pub head: Head,
+    /// The head's event, to share with requests.
+    pub event: Arc<Event>,
+    pub snapshot: Arc<Snapshot>,
+    /// The pods that are due, by their index in the snapshot.
+    due: VecDeque<usize>,
+    next_retry: Option<Millis>,
+    /// Something has happened that may change the plan or the report.
+    plan_is_stale: bool,
+    planned: Uptime,
+}
+
+impl Serving {
+    pub fn new(head: Head, snapshot: Arc<Snapshot>) -> Self {
+        let (event, due, planned) = (Arc::new(head.event.clone()), VecDeque::new(), Uptime::default());
+        Self { head, event, snapshot, due, next_retry: None, plan_is_stale: true, planned }
+    }
+
+    pub fn has_due_pods(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn has_work_now(&self) -> bool {
+        self.plan_is_stale || self.has_due_pods()
+    }
+
+    pub fn wake_at(&self, now: Now) -> Option<Millis> {
+        let replan_in = (self.planned + PLAN_EVERY).since(now.local) + Duration::from_millis(1);
+        earliest(self.next_retry, self.plan_is_stale.then(|| now.server + replan_in))
+    }
+}
+
+#[derive(Default)]
+pub struct InFlight {
+    requests: BTreeMap<RequestId, PodRequest>,
+    /// The UIDs of those requests' pods.
+    busy: BTreeSet<String>,
+    /// Everything that has been sent under this lease.
+    pub all_sent: Option<UnconfirmedSend>,
+}
+
+struct PodRequest {
+    pod: Pod,
+    event: Arc<Event>,
+    content: Arc<Content>,
+    sent: Sent,
+    begun: Uptime,
+}
+
+impl InFlight {
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn awaits(&self, id: RequestId) -> bool {
+        self.requests.contains_key(&id)
+    }
+
+    pub fn any_older_than(&self, age: Duration, now: Uptime) -> bool {
+        self.requests.values().any(|request| now.since(request.begun) > age)
+    }
+
+    fn send(&mut self, pod_request: PodRequest, request: Request, cx: &mut Context) {
+        let id = cx.acting_as(Task::Holder, Trace::Head(pod_request.event.clone())).request(request);
+        UnconfirmedSend::add(&mut self.all_sent, UnconfirmedSend::about(&pod_request.sent.revision));
+        self.busy.insert(pod_request.pod.uid.clone());
+        self.requests.insert(id, pod_request);
+    }
+}
+
+impl PodRequest {
+    fn upload(&self, not_after: Uptime) -> Request {
+        Request::Upload { pod: self.pod.clone(), content: self.content.clone(), not_after }
+    }
+}
+
+impl Holder {
+    pub(super) fn invalidate_plan(&mut self) {
+        if let Some(serving) = &mut self.serving {
+            serving.plan_is_stale = true;
+        }
+    }
+
+    /// Works out which pods are due, if that may have changed. Says whether it did.
+    pub(super) fn replan(&mut self, cx: &Context) -> bool {
+        let Some(serving) = self.serving.as_mut().filter(|serving| serving.plan_is_stale) else { return false };
+        let busy_large_site = !self.in_flight.is_empty() && self.record.progress.len() > SMALL_SITE;
+        if busy_large_site && cx.now.local < serving.planned + PLAN_EVERY {
+            return false;
+        }
+        if let Some(head) = self.record.head_at(serving.event.rank) {
+            serving.head.stage = head.stage.clone();
+        }
+        let (snapshot, is_busy) = (&serving.snapshot, |pod: &Pod| self.in_flight.busy.contains(&pod.uid));
+        let plan =
+            plan(&serving.head, snapshot.listed_pods(), &self.record.progress, is_busy, snapshot.begun, cx.now.server);
+        self.needs_lookup |= plan.needs_lookup && self.preparing.is_none();
+        (serving.due, serving.next_retry) = (plan.send.into(), plan.wake_at);
+        (serving.plan_is_stale, serving.planned) = (false, cx.now.local);
+        true
+    }
+
+    pub(super) fn send_to_due_pods(&mut self, cx: &mut Context) {
+        let (Some(serving), Some(content)) = (&mut self.serving, &self.content) else { return };
+        let listed = serving.snapshot.finished;
+        while self.in_flight.requests.len() < cx.config.fanout && serving.has_due_pods() {
+            if cx.now.local > listed + ADDRESS_LIFE {
+                self.needs_lookup |= self.preparing.is_none();
+                return;
+            }
+            let Some(pod) = serving.due.pop_front().and_then(|index| serving.snapshot.listed_pods().get(index)) else {
+                continue;
+            };
+            let (rank, revision) = (serving.event.rank, content.revision.clone());
+            let pod_request = PodRequest {
+                pod: pod.clone(),
+                event: serving.event.clone(),
+                content: content.clone(),
+                sent: Sent { rank, revision, container_start: pod.container_start, at: cx.now.server },
+                begun: cx.now.local,
+            };
+            let not_after = self.lease.ends_at().min(listed + ADDRESS_LIFE * 2);
+            let request = match pod.token {
+                Token::Readable(_) => pod_request.upload(not_after),
+                // It will most likely refuse us, and two bytes show that as well as megabytes.
+                Token::Missing | Token::Unreadable => Request::Probe { pod: pod.clone(), not_after },
+            };
+            self.in_flight.send(pod_request, request, cx);
+        }
+    }
+
+    pub(super) fn pod_responded(
+        &mut self,
+        id: RequestId,
+        response: Result<Response, Failure>,
+        cx: &mut Context,
+    ) -> Result<(), Ended> {
+        // Without the response, we cannot tell what the pod has.
+        let (Some(pod_request), Ok(Response::Pod(response))) = (self.in_flight.requests.remove(&id), response) else {
+            return Err(Ended::Lost);
+        };
+        self.in_flight.busy.remove(&pod_request.pod.uid);
+        self.invalidate_plan();
+        match response {
+            PodResponse::NotSent => {}
+            PodResponse::ProbeAccepted => {
+                let upload = pod_request.upload(self.lease.ends_at());
+                self.in_flight.send(pod_request, upload, cx);
+            }
+            PodResponse::Answered(answer) => {
+                let jitter = cx.jitter();
+                if let Some(progress) = self.record.progress.get_mut(&pod_request.pod.uid) {
+                    progress.record_answer(&pod_request.sent, answer, cx.now.server, &cx.config.policy, jitter);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,12 +1,230 @@
 //! All that one worker decides about one target, as a state machine.
+//!
+//! [`Machine::step`] takes an [`Input`] and the time, and gives [`Effect`]s. It does no I/O: the worker carries the
+//! effects out and brings back their responses, and the simulation does the same over models. A cluster's workers each
+//! have their own machine for a target, and these meet only in the target's record.
+//!
+//! A machine runs these tasks side by side. Each waits for responses, and each is an enum of the states it waits in.
+//!
+//! | Task | How many | Does |
+//! | --- | --- | --- |
+//! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
+//! | a claim | one for each time that the target falls due | takes the lease |
+//! | [`holder`] | one while it has the lease | sends the head to the pods, and reports on it |
+//! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
+//! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
 
 mod abandon;
+mod admission;
 mod condition_write;
 mod context;
-mod effect;
+pub mod effect;
 mod finish;
 mod holder;
-mod input;
+pub mod input;
 mod lookup;
 mod record_cache;
 mod update;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use self::{
+    abandon::Abandon,
+    admission::Admission,
+    context::{Context, Lifecycle, Step, Task},
+    effect::{Disposition, Failure, Notice, RequestId, Response, Trace},
+    holder::{Ended, Holder, NewLease},
+    input::JobId,
+    update::Update,
+};
+pub use self::{context::Config, effect::Effect, input::Input};
+use super::time::{Now, Uptime};
+
+pub struct Machine {
+    cx: Context,
+    admissions: BTreeMap<JobId, Admission>,
+    /// When each claim's write was asked for.
+    claims: BTreeMap<JobId, Uptime>,
+    holder: Option<Holder>,
+    /// By lease id.
+    abandons: BTreeMap<u64, Abandon>,
+}
+
+impl Machine {
+    /// `connection` is the number of the worker's NATS connection. `seed` fixes its lease ids and its jitter.
+    pub fn new(config: Arc<Config>, connection: u64, seed: u64) -> Self {
+        let cx = Context::new(config, connection, seed);
+        Self { cx, admissions: BTreeMap::new(), claims: BTreeMap::new(), holder: None, abandons: BTreeMap::new() }
+    }
+
+    pub fn step(&mut self, input: Input, now: Now) -> Vec<Effect> {
+        self.cx.now = now;
+        // This comes first, so that a worker which was frozen does nothing more under its old lease.
+        if self.holder.as_ref().is_some_and(|holder| !holder.may_act(now.local)) {
+            self.end_holder(Ended::Lost);
+        }
+        self.take(input);
+        loop {
+            while let Some((id, response)) = self.cx.requests.ready.pop_front() {
+                self.dispatch(id, response);
+            }
+            self.advance();
+            if self.cx.requests.ready.is_empty() {
+                return std::mem::take(&mut self.cx.requests.effects);
+            }
+        }
+    }
+
+    /// When it needs [`Input::Timer`], unless another input comes first.
+    pub fn wake_at(&self) -> Option<Uptime> {
+        let retries = self.abandons.values().filter_map(|abandon| abandon.retry_at);
+        self.holder.iter().map(|holder| holder.wake_at(&self.cx)).chain(retries).min()
+    }
+
+    /// An idle machine knows nothing that is not stored, so it can be dropped.
+    pub fn is_idle(&self) -> bool {
+        self.cx.requests.is_empty() && self.holder.is_none() && self.abandons.is_empty()
+    }
+
+    fn take(&mut self, input: Input) {
+        let cx = &mut self.cx;
+        match input {
+            Input::Delivery(job, delivery) => {
+                let admission = Admission::start(job, *delivery, cx.acting_as(Task::Job(job), Trace::Job(job)));
+                self.admissions.insert(job, admission);
+            }
+            Input::Claim(job, due) => {
+                let lease = cx.new_lease();
+                cx.acting_as(Task::Job(job), Trace::None).update_record(Update::Claim { lease, due });
+                self.claims.insert(job, cx.now.local);
+            }
+            Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
+            Input::RecordChanged(sequence) => {
+                cx.record.changed(sequence);
+                // The holder observes whatever this read brings. If it fails, the next renewal reads the record anyway.
+                if self.holder.is_some() && cx.record.needs_read() {
+                    cx.acting_as(Task::Holder, Trace::None).update_record(Update::Read);
+                }
+            }
+            Input::SiteChanged => self.holder.iter_mut().for_each(Holder::site_changed),
+            Input::Reconnected(connection) => cx.record.connection = connection,
+            Input::Timer => {}
+            Input::Drain => cx.lifecycle = cx.lifecycle.max(Lifecycle::Draining),
+            Input::Abort => cx.lifecycle = Lifecycle::Aborting,
+        }
+    }
+
+    /// Gives a response to the task that waits for it.
+    fn dispatch(&mut self, id: RequestId, response: Result<Response, Failure>) {
+        if let (Ok(Response::Updated(updated)), Some(holder)) = (&response, &mut self.holder)
+            && !holder.is_saving(id)
+            && let Err(ended) = holder.observe(&updated.record)
+        {
+            self.end_holder(ended);
+        }
+        let cx = &mut self.cx;
+        match cx.requests.answered(id) {
+            None => {}
+            Some(Task::RecordCache) => cx.record.resume(response, cx.now, &mut cx.requests),
+            Some(Task::Lookups) => cx.lookups.resume(response, cx.now, &mut cx.requests),
+            Some(Task::Job(job)) => match self.claims.remove(&job) {
+                Some(begun) => self.claimed(job, begun, response),
+                None => self.resume_admission(job, response),
+            },
+            Some(Task::Holder) => {
+                if let Some(Err(ended)) = self.holder.as_mut().map(|holder| holder.resume(id, response, cx)) {
+                    self.end_holder(ended);
+                }
+            }
+            Some(Task::Report) => {
+                if let Some(holder) = &mut self.holder {
+                    holder.resume_report(response, cx);
+                }
+            }
+            Some(Task::Abandon(lease_id)) => {
+                if let Some(abandon) = self.abandons.remove(&lease_id)
+                    && response.is_err()
+                {
+                    self.abandons.extend(abandon.retry(cx.now.local).map(|again| (lease_id, again)));
+                }
+            }
+        }
+    }
+
+    /// Starts what no response was needed for.
+    fn advance(&mut self) {
+        let lifecycle = self.cx.lifecycle;
+        if lifecycle != Lifecycle::Running {
+            let stopped: Vec<_> =
+                self.admissions.extract_if(.., |_, admission| admission.stops_at(lifecycle)).collect();
+            for (job, _) in stopped {
+                self.end_job(job, Disposition::Redeliver(Duration::ZERO));
+            }
+        }
+        if self
+            .holder
+            .as_ref()
+            .is_some_and(|holder| lifecycle == Lifecycle::Aborting || !holder.may_act(self.cx.now.local))
+        {
+            self.end_holder(Ended::Lost);
+        }
+        let cx = &mut self.cx;
+        self.holder.iter_mut().for_each(|holder| holder.advance(cx));
+        self.abandons.values_mut().for_each(|abandon| abandon.advance(cx));
+        cx.lookups.run(cx.now, &mut cx.requests);
+    }
+
+    fn resume_admission(&mut self, job: JobId, response: Result<Response, Failure>) {
+        let Some(admission) = self.admissions.remove(&job) else { return };
+        let stepped = admission.resume(response, self.cx.acting_as(Task::Job(job), Trace::Job(job)));
+        if let Some(mut handover) = stepped.handover {
+            if let Some(lease) = handover.lease.take() {
+                self.start_holder(job, lease);
+            }
+            // If another worker has the lease, it reads the pods and the content for itself.
+            if let Some(holder) = &mut self.holder {
+                holder.accept(*handover, &mut self.cx);
+            }
+        }
+        match stepped.next {
+            Step::Next(admission) => drop(self.admissions.insert(job, admission)),
+            Step::Done(disposition) => self.end_job(job, disposition),
+        }
+    }
+
+    fn claimed(&mut self, job: JobId, begun: Uptime, response: Result<Response, Failure>) {
+        let disposition = match response.and_then(Response::updated) {
+            Ok((record, _)) if record.head.is_none() => Disposition::NoHead,
+            Ok((_, applied)) => {
+                applied.leased.into_iter().for_each(|record| self.start_holder(job, NewLease { record, begun }));
+                Disposition::Nothing
+            }
+            Err(failure) => Disposition::Failed(failure),
+        };
+        self.end_job(job, disposition);
+    }
+
+    fn end_job(&mut self, job: JobId, disposition: Disposition) {
+        self.cx.requests.cancel_all(Task::Job(job));
+        self.cx.emit(Effect::JobDone(job, disposition));
+    }
+
+    /// Any earlier holder has ended by now, on observing that the lease is another.
+    fn start_holder(&mut self, job: JobId, lease: NewLease) {
+        self.holder = Holder::new(lease, &self.cx);
+        self.cx.emit(Effect::LeaseTaken(job));
+    }
+
+    fn end_holder(&mut self, ended: Ended) {
+        let Some(holder) = self.holder.take() else { return };
+        let cx = &mut self.cx;
+        cx.requests.cancel_all(Task::Holder);
+        cx.requests.cancel_all(Task::Report);
+        if ended == Ended::Lost {
+            cx.notice(Notice::LeaseAbandoned);
+            let lease_id = holder.lease_id();
+            self.abandons.insert(lease_id, Abandon::new(lease_id, holder.into_sent(), cx.now.local));
+        }
+        cx.emit(Effect::LeaseEnded);
+    }
+}

@@ -1,0 +1,144 @@
+//! The first steps of an admission: which event a delivery is, and what an earlier try has left behind.
+
+use super::{Candidate, Qualify, State, Transition, redelivered_head};
+use crate::domain::{
+    admission::Rejection,
+    event::Event,
+    machine::{
+        context::Context,
+        effect::{Failure, Letter, Request, Response},
+        input::ReplayRequest,
+        update::Update,
+    },
+    reason::Reason,
+    report::EventReport,
+};
+
+pub struct Identify {
+    awaiting: Awaiting,
+    /// The delivery's header.
+    traceparent: String,
+    /// For a replay, the trace of the failure.
+    link: Option<String>,
+    /// Set when a replay request is found to have nothing to replay.
+    rejection: Option<Rejection>,
+}
+
+#[derive(Clone, Copy)]
+enum Awaiting {
+    Letter(ReplayRequest),
+    Pending,
+    Record,
+    Span,
+}
+
+impl Identify {
+    pub(super) fn start(
+        candidate: &Candidate,
+        replay: Option<ReplayRequest>,
+        traceparent: String,
+        cx: &mut Context,
+    ) -> Self {
+        let identify = Self { awaiting: Awaiting::Span, traceparent, link: None, rejection: None };
+        match replay {
+            Some(request) => {
+                cx.request(Request::ReadLetter(request.letter));
+                Self { awaiting: Awaiting::Letter(request), ..identify }
+            }
+            None => identify.look_for_earlier_try(candidate, cx),
+        }
+    }
+
+    pub(super) fn resume(
+        mut self,
+        response: Response,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        let next = match (self.awaiting, response) {
+            (Awaiting::Letter(request), Response::Letter(letter)) => {
+                self.rejection = self.take_event_from(letter, request, candidate).err();
+                self.look_for_earlier_try(candidate, cx)
+            }
+            (Awaiting::Pending, Response::Pending(pending, version)) => {
+                candidate.pending_version = version;
+                if let Some(pending) = pending {
+                    candidate.event.decofile_identity = pending.decofile_identity.clone();
+                    candidate.event.revision.clone_from(&pending.revision);
+                    (candidate.pending, candidate.maybe_finished) = (*pending, false);
+                }
+                cx.update_record(Update::Read);
+                Self { awaiting: Awaiting::Record, ..self }
+            }
+            (Awaiting::Record, Response::Updated(updated)) => match &updated.record.head {
+                Some(head) if head.event.rank == candidate.event.rank => {
+                    return Ok(candidate.clean_up(redelivered_head(head, cx), cx));
+                }
+                _ => self.open_span(candidate, cx),
+            },
+            (Awaiting::Span, Response::Traceparent(traceparent)) => {
+                candidate.event.traceparent = traceparent;
+                let decided = candidate.pending.final_report().cloned().map(Rejection::from);
+                return Ok(match decided.or(self.rejection) {
+                    Some(rejection) => candidate.reject(rejection, cx),
+                    None => Qualify::start(candidate, cx),
+                });
+            }
+            _ => return Err(Failure::WrongResponse),
+        };
+        Ok(Transition::To(State::Identifying(next)))
+    }
+
+    /// Turns a replay request into the event that its letter holds.
+    fn take_event_from(
+        &mut self,
+        letter: Letter,
+        request: ReplayRequest,
+        candidate: &mut Candidate,
+    ) -> Result<(), Rejection> {
+        let (number, event) = (request.letter, &mut candidate.event);
+        let letter = match letter {
+            Letter::Unreadable => return Err(Rejection::invalid(format!("letter {number} cannot be read"))),
+            // A recreated stream hands out the same numbers again, so this may be another letter than was meant.
+            Letter::Open(letter) if request.expected_rank.is_none_or(|rank| rank == letter.rank.next_replay()) => {
+                letter
+            }
+            Letter::Open(_) | Letter::NotOpen => {
+                event.rank = request.expected_rank.unwrap_or(event.rank);
+                return Err(EventReport::ended(Reason::Superseded, format!("letter {number} is not open")).into());
+            }
+        };
+        *event = Event {
+            rank: letter.rank.next_replay(),
+            id: letter.id,
+            commit: letter.commit,
+            published_at: letter.published_at.unwrap_or(event.published_at),
+            letter: Some(number),
+            decofile_identity: letter.decofile_identity,
+            ..std::mem::take(event)
+        };
+        (candidate.message, self.link) = (letter.message, Some(letter.traceparent));
+        Ok(())
+    }
+
+    fn look_for_earlier_try(self, candidate: &Candidate, cx: &mut Context) -> Self {
+        // Two requests may ask for the same replay, so even a first delivery can be a second try.
+        if candidate.maybe_finished || candidate.event.rank.replay > 0 {
+            cx.request(Request::ReadPending(candidate.event.rank));
+            return Self { awaiting: Awaiting::Pending, ..self };
+        }
+        self.open_span(candidate, cx)
+    }
+
+    fn open_span(mut self, candidate: &Candidate, cx: &mut Context) -> Self {
+        let earlier = &candidate.pending.traceparent;
+        let parent = if earlier.is_empty() { std::mem::take(&mut self.traceparent) } else { earlier.clone() };
+        cx.request(Request::OpenSpan {
+            job: candidate.job,
+            event: candidate.shared_event(),
+            parent,
+            link: self.link.take(),
+        });
+        Self { awaiting: Awaiting::Span, ..self }
+    }
+}

@@ -1,0 +1,166 @@
+//! Taking one delivery in. The event ends here, goes back to NATS to wait, or becomes the target's head.
+//!
+//! A crash at any point leaves the event unacknowledged, so it is delivered and taken in again.
+
+mod ending;
+mod identify;
+mod qualify;
+mod takeover;
+mod waiting;
+
+use std::{sync::Arc, time::Duration};
+
+use self::{ending::Ending, identify::Identify, qualify::Qualify, takeover::TakeOver, waiting::Waiting};
+use super::{
+    context::{Context, Lifecycle, Step},
+    effect::{Disposition, Failure, Request, Response},
+    holder::Handover,
+    input::{Delivery, JobId},
+    lookup::Snapshot,
+};
+use crate::domain::{
+    admission::Rejection,
+    event::{Event, Message},
+    head::Head,
+    order::Rank,
+    pending::PendingEvent,
+    record::Version,
+    report::EventReport,
+};
+
+/// How long an event waits when another worker is taking in the same one, and has written first.
+const AFTER_CONFLICT: Duration = Duration::from_secs(1);
+
+pub struct Admission {
+    candidate: Candidate,
+    state: State,
+}
+
+/// An event that has not taken over, and what has been learned about it so far.
+struct Candidate {
+    job: JobId,
+    event: Event,
+    /// `None` for a replay whose letter does not hold its event.
+    message: Option<Arc<Message>>,
+    pending: PendingEvent,
+    pending_version: Version,
+    snapshot: Option<Arc<Snapshot>>,
+    /// It was delivered before and left no record, so it may have ended already.
+    maybe_finished: bool,
+    watched_head: Option<Rank>,
+}
+
+enum State {
+    /// Finding out which event this is, and whether a worker has begun on it.
+    Identifying(Identify),
+    /// Reading the content, the Decofile and the record, to see whether it may take over.
+    Qualifying(Qualify),
+    TakingOver(TakeOver),
+    /// Reporting why it cannot take over yet.
+    Waiting(Waiting),
+    /// Giving it a final result, without its having taken over.
+    Ending(Ending),
+    /// Removing what was stored about it while it waited.
+    CleaningUp(Disposition),
+}
+
+/// What a step of an admission comes to.
+enum Transition {
+    To(State),
+    /// It has become the head. The holder can use what it has read.
+    TookOver(Box<Handover>, Box<Transition>),
+    Done(Disposition),
+}
+
+/// What the machine is to do after a step.
+pub struct Stepped {
+    pub handover: Option<Box<Handover>>,
+    pub next: Step<Admission, Disposition>,
+}
+
+impl Admission {
+    pub fn start(job: JobId, delivery: Delivery, cx: &mut Context) -> Self {
+        let Delivery { event, message, replay, redelivered, traceparent, watched_head } = delivery;
+        let candidate = Candidate {
+            job,
+            event,
+            message: Some(message),
+            pending: PendingEvent::new(cx.now.server),
+            pending_version: Version::absent(cx.record.connection),
+            snapshot: None,
+            maybe_finished: redelivered,
+            watched_head,
+        };
+        let state = State::Identifying(Identify::start(&candidate, replay, traceparent, cx));
+        Self { candidate, state }
+    }
+
+    pub fn resume(self, response: Result<Response, Failure>, cx: &mut Context) -> Stepped {
+        let Self { mut candidate, state } = self;
+        let stepped = match (state, response) {
+            (State::TakingOver(state), response) => state.resume(response, &mut candidate, cx),
+            (_, Err(failure)) => Err(failure),
+            (State::Identifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::Qualifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::Waiting(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::Ending(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::CleaningUp(disposition), Ok(_)) => Ok(Transition::Done(disposition)),
+        };
+        let mut transition = stepped.unwrap_or_else(|failure| Transition::Done(Disposition::Failed(failure)));
+        let mut handover = None;
+        loop {
+            match transition {
+                Transition::TookOver(taken, then) => (handover, transition) = (Some(taken), *then),
+                Transition::To(state) => return Stepped { handover, next: Step::Next(Self { candidate, state }) },
+                Transition::Done(disposition) => return Stepped { handover, next: Step::Done(disposition) },
+            }
+        }
+    }
+
+    /// Whether a worker that is stopping hands the event back. While it drains, it completes what it has begun to write.
+    pub fn stops_at(&self, lifecycle: Lifecycle) -> bool {
+        match lifecycle {
+            Lifecycle::Running => false,
+            Lifecycle::Draining => matches!(self.state, State::Qualifying(_)),
+            Lifecycle::Aborting => true,
+        }
+    }
+}
+
+impl Candidate {
+    fn shared_event(&self) -> Arc<Event> {
+        Arc::new(self.event.clone())
+    }
+
+    fn reject(&mut self, rejection: impl Into<Rejection>, cx: &mut Context) -> Transition {
+        match rejection.into() {
+            Rejection::End(report) => Ending::start(*report, self, cx),
+            Rejection::Wait(blocker) => Waiting::start(blocker, self, cx),
+        }
+    }
+
+    /// Stores `report` as the event's latest. It is answered by `Written`.
+    fn save_pending(&mut self, report: &EventReport, cx: &mut Context) {
+        let Self { event, pending, .. } = self;
+        pending.decofile_identity = event.decofile_identity.clone();
+        pending.revision.clone_from(&event.revision);
+        pending.report = Some(report.clone());
+        if pending.traceparent.is_empty() {
+            pending.traceparent.clone_from(&event.traceparent);
+        }
+        cx.request(Request::WritePending(event.rank, Box::new(pending.clone()), self.pending_version.clone()));
+    }
+
+    fn clean_up(&self, disposition: Disposition, cx: &mut Context) -> Transition {
+        if !self.pending_version.exists() {
+            return Transition::Done(disposition);
+        }
+        cx.request(Request::ErasePending(self.pending_version.clone()));
+        Transition::To(State::CleaningUp(disposition))
+    }
+}
+
+/// What to do with another delivery of the event that is the head. Its holder acknowledges it when it ends.
+fn redelivered_head(head: &Head, cx: &Context) -> Disposition {
+    if head.has_result() { Disposition::Ack } else { Disposition::Redeliver(cx.config.ack_wait * 2) }
+}

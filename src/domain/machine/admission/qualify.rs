@@ -1,0 +1,169 @@
+//! Whether an event may take over. This follows the table of outcomes in `docs/contract.md` as far as the pods.
+//!
+//! The content, the Decofile and the record are read at the same time, and what they show counts in the table's order.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Candidate, State, TakeOver, Transition};
+use crate::domain::{
+    admission::{Rejection, admit},
+    event::{Content, Message, Source},
+    machine::{
+        context::Context,
+        effect::{Disposition, Failure, NoContent, Request, Response},
+        lookup::{Lookup, Snapshot},
+        update::Update,
+    },
+    order::Rank,
+    report::EventReport,
+};
+
+/// How long an event waits in NATS when there is no memory for its content.
+const WHEN_NO_MEMORY: Duration = Duration::from_secs(1);
+
+pub struct Qualify {
+    message: Arc<Message>,
+    source: Source,
+    content: Option<Result<Arc<Content>, NoContent>>,
+    lookup: Option<Lookup>,
+    head: Option<Rank>,
+    awaiting: Awaiting,
+}
+
+enum Awaiting {
+    /// This many of the reads that run together.
+    FirstReads(usize),
+    FinalResult,
+    /// The event has ended before, and may have left its letter open.
+    LetterClosed,
+    Lookup,
+    Content(Arc<Snapshot>),
+}
+
+impl Qualify {
+    pub(super) fn start(candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let Some(message) = candidate.message.clone() else {
+            return candidate.reject(Rejection::invalid("the letter does not hold its event: publish again"), cx);
+        };
+        let source = match &message.source {
+            Ok(source) => source.clone(),
+            Err(cause) => return candidate.reject(Rejection::invalid(cause), cx),
+        };
+        let mut reads = vec![cx.update_record(Update::Read)];
+        // Content that an earlier try found valid is not read again until it is needed.
+        if source != Source::Stored && candidate.event.revision.is_empty() {
+            reads.push(cx.request(Request::FetchContent {
+                message: message.clone(),
+                source: source.clone(),
+                decofile: None,
+            }));
+        }
+        // An event that seems to be superseded already costs Kubernetes nothing.
+        if candidate.watched_head <= Some(candidate.event.rank) {
+            reads.push(cx.look_up());
+        }
+        Self { message, source, content: None, lookup: None, head: None, awaiting: Awaiting::Lookup }
+            .wait_for(Awaiting::FirstReads(reads.len()))
+    }
+
+    pub(super) fn resume(
+        mut self,
+        response: Response,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        Ok(match (&self.awaiting, response) {
+            (&Awaiting::FirstReads(left), response) => {
+                match response {
+                    Response::Content(content) => self.content = Some(content),
+                    Response::Lookup(lookup) => self.lookup = Some(lookup),
+                    other => self.head = other.updated()?.0.rank(),
+                }
+                if left > 1 {
+                    self.wait_for(Awaiting::FirstReads(left - 1))
+                } else {
+                    self.check_content_and_order(candidate, cx)
+                }
+            }
+            (Awaiting::FinalResult, Response::HasResult(false)) => self.check_decofile(candidate, cx),
+            (Awaiting::FinalResult, Response::HasResult(true)) => match candidate.event.letter {
+                Some(replayed) => {
+                    cx.request(Request::CloseLetter(replayed));
+                    self.wait_for(Awaiting::LetterClosed)
+                }
+                None => Transition::Done(Disposition::Ack),
+            },
+            (Awaiting::LetterClosed, Response::Done) => Transition::Done(Disposition::Ack),
+            (Awaiting::Lookup, Response::Lookup(lookup)) => {
+                Self { lookup: Some(lookup), ..self }.check_decofile(candidate, cx)
+            }
+            (Awaiting::Content(snapshot), Response::Content(content)) => {
+                take_over(content, snapshot.clone(), candidate, cx)
+            }
+            _ => return Err(Failure::WrongResponse),
+        })
+    }
+
+    fn wait_for(self, awaiting: Awaiting) -> Transition {
+        Transition::To(State::Qualifying(Self { awaiting, ..self }))
+    }
+
+    fn check_content_and_order(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        match &self.content {
+            Some(Err(NoContent::Invalid(flaw))) => return candidate.reject(invalid_content(flaw), cx),
+            Some(Ok(content)) => candidate.event.revision.clone_from(&content.revision),
+            // Content that cannot be read matters only if nothing else stops the event.
+            Some(Err(_)) | None => {}
+        }
+        if let Some(newer) = self.head.filter(|head| *head > candidate.event.rank) {
+            return candidate.reject(EventReport::superseded(newer.order), cx);
+        }
+        if candidate.maybe_finished {
+            cx.request(Request::FindFinalResult(candidate.shared_event()));
+            return self.wait_for(Awaiting::FinalResult);
+        }
+        self.check_decofile(candidate, cx)
+    }
+
+    fn check_decofile(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let snapshot = match self.lookup.take() {
+            Some(Ok(snapshot)) => snapshot,
+            Some(Err(blocker)) => return candidate.reject(blocker, cx),
+            None => {
+                cx.look_up();
+                return self.wait_for(Awaiting::Lookup);
+            }
+        };
+        candidate.snapshot = Some(snapshot.clone());
+        let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
+        if let Err(rejection) = admit(&mut candidate.event, stored, decofile.as_deref(), &cx.config.condition_type) {
+            return candidate.reject(rejection, cx);
+        }
+        if let Some(content) = self.content.take() {
+            return take_over(content, snapshot, candidate, cx);
+        }
+        cx.request(Request::FetchContent { message: self.message.clone(), source: self.source.clone(), decofile });
+        self.wait_for(Awaiting::Content(snapshot))
+    }
+}
+
+fn take_over(
+    content: Result<Arc<Content>, NoContent>,
+    snapshot: Arc<Snapshot>,
+    candidate: &mut Candidate,
+    cx: &mut Context,
+) -> Transition {
+    match content {
+        Ok(content) => {
+            candidate.event.revision.clone_from(&content.revision);
+            TakeOver::start(content, snapshot, candidate, cx)
+        }
+        Err(NoContent::Invalid(flaw)) => candidate.reject(invalid_content(&flaw), cx),
+        Err(NoContent::Unavailable(blocker)) => candidate.reject(blocker, cx),
+        Err(NoContent::NoMemory) => Transition::Done(Disposition::Redeliver(WHEN_NO_MEMORY)),
+    }
+}
+
+fn invalid_content(flaw: &str) -> Rejection {
+    Rejection::invalid(format!("the content is invalid: {flaw}"))
+}

@@ -1,0 +1,140 @@
+//! Making an event the head, and ending the one that it replaces.
+
+use std::sync::Arc;
+
+use super::{Candidate, State, Transition, redelivered_head};
+use crate::domain::{
+    event::Content,
+    head::{Head, Stage},
+    machine::{
+        context::{Context, Lifecycle, Step},
+        effect::{Disposition, Failure, Notice, Response},
+        finish::Finish,
+        holder::{Handover, NewLease},
+        lookup::Snapshot,
+        update::{Applied, Update},
+    },
+    order::Rank,
+    record::Record,
+    report::EventReport,
+    time::Uptime,
+};
+
+pub enum TakeOver {
+    /// `begun` is when the write was asked for, from which a lease that it takes is counted.
+    Writing {
+        admitted: Admitted,
+        begun: Uptime,
+    },
+    /// The old head was about to be dead-lettered, and that is completed first.
+    FinishingOldHead {
+        admitted: Admitted,
+        old: Rank,
+        finish: Finish,
+    },
+    MarkingOldHead {
+        admitted: Admitted,
+    },
+    /// The event is the head now, and the one that it displaced is ended as superseded.
+    Superseding(Finish),
+}
+
+pub struct Admitted {
+    head: Box<Head>,
+    content: Arc<Content>,
+    snapshot: Arc<Snapshot>,
+}
+
+impl TakeOver {
+    pub(super) fn start(
+        content: Arc<Content>,
+        snapshot: Arc<Snapshot>,
+        candidate: &Candidate,
+        cx: &mut Context,
+    ) -> Transition {
+        let head = Head::new(candidate.event.clone(), candidate.pending.since, cx.now.server, &cx.config.policy);
+        Self::write(Admitted { head: Box::new(head), content, snapshot }, cx)
+    }
+
+    pub(super) fn resume(
+        self,
+        response: Result<Response, Failure>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        Ok(match self {
+            Self::Writing { admitted, begun } => match response?.updated()? {
+                (_, applied) if applied.took_over => Self::took_over(admitted, applied, begun, candidate, cx),
+                (record, _) => Self::held_back(admitted, &record, candidate, cx)?,
+            },
+            Self::FinishingOldHead { admitted, old, finish } => match finish.resume(response?, cx)? {
+                Step::Next(finish) => Self::FinishingOldHead { admitted, old, finish }.into(),
+                Step::Done(()) => {
+                    cx.update_record(Update::MarkFinished(old));
+                    Self::MarkingOldHead { admitted }.into()
+                }
+            },
+            Self::MarkingOldHead { admitted } => {
+                response?;
+                Self::write(admitted, cx)
+            }
+            Self::Superseding(finish) => match response.and_then(|response| finish.resume(response, cx)) {
+                Ok(Step::Next(finish)) => Self::Superseding(finish).into(),
+                // After a failure the displaced event is delivered again, and finds by itself that it is superseded.
+                Ok(Step::Done(())) | Err(_) => candidate.clean_up(Disposition::Nothing, cx),
+            },
+        })
+    }
+
+    fn write(admitted: Admitted, cx: &mut Context) -> Transition {
+        // A worker that is stopping leaves the lease to another.
+        let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
+        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease });
+        Self::Writing { admitted, begun: cx.now.local }.into()
+    }
+
+    fn took_over(
+        Admitted { head, content, snapshot }: Admitted,
+        applied: Applied,
+        begun: Uptime,
+        candidate: &Candidate,
+        cx: &mut Context,
+    ) -> Transition {
+        cx.notice(Notice::TookOver(candidate.shared_event()));
+        let rank = head.event.rank;
+        let then = match applied.displaced.map(Arc::from) {
+            Some(displaced) => {
+                cx.notice(Notice::Superseding(candidate.job, Arc::clone(&displaced)));
+                Self::Superseding(Finish::start(displaced, EventReport::superseded(rank.order), None, cx)).into()
+            }
+            None => candidate.clean_up(Disposition::Nothing, cx),
+        };
+        let lease = applied.leased.map(|record| NewLease { record, begun });
+        Transition::TookOver(Box::new(Handover { rank, content, snapshot, lease }), Box::new(then))
+    }
+
+    /// The record's head is not older, or must be dead-lettered first.
+    fn held_back(
+        admitted: Admitted,
+        record: &Record,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        let head = record.head.as_ref().ok_or(Failure::WrongResponse)?;
+        let (old, rank) = (head.event.rank, candidate.event.rank);
+        Ok(match &head.stage {
+            _ if old == rank => Transition::Done(redelivered_head(head, cx)),
+            Stage::DeadLetterPending(report) if old < rank => {
+                let finish = Finish::start(Arc::new(head.event.clone()), EventReport::clone(report), None, cx);
+                Self::FinishingOldHead { admitted, old, finish }.into()
+            }
+            _ => candidate.reject(EventReport::superseded(old.order), cx),
+        })
+    }
+}
+
+impl From<TakeOver> for Transition {
+    fn from(state: TakeOver) -> Self {
+        Self::To(State::TakingOver(state))
+    }
+}

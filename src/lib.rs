@@ -9,11 +9,12 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `cli` | one file for each command |
-//! | `worker`, `webhook` | the two servers |
+//! | `cli` | arguments in, text or JSON out |
+//! | `worker`, `webhook`, `ops` | the two servers, and the use cases of the other commands |
 //! | `nats`, `k8s`, `reload` | adapters for JetStream, Kubernetes and pods |
-//! | `wire`, `telemetry` | messages and stored records; logs, traces and metrics |
-//! | `domain` | pure decisions |
+//! | `server`, `telemetry` | listeners, health and signals; logs, traces and metrics |
+//! | `wire`, `content` | messages and stored records; decofiles |
+//! | `domain` | pure decisions, and the state machine that makes them for a target |
 
 mod cli;
 mod content;

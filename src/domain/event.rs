@@ -42,7 +42,6 @@ pub struct AckAddress {
 
 /// The message that an event was published as. A dead letter keeps it, so that the event can be replayed.
 #[derive(Debug)]
-#[allow(dead_code, reason = "the worker does not run the machine yet")]
 pub struct Message {
     pub subject: String,
     pub content_type: String,

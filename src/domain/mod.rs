@@ -25,7 +25,6 @@ pub mod event;
 pub mod head;
 pub mod knative;
 pub mod lease;
-#[allow(dead_code, reason = "the worker does not run it yet")]
 pub mod machine;
 pub mod order;
 pub mod pending;
@@ -36,10 +35,7 @@ pub mod progress;
 pub mod reason;
 pub mod record;
 pub mod report;
-#[allow(dead_code, reason = "the worker does not run it yet")]
 pub mod schedule;
-#[cfg(test)]
-mod simulation;
 pub mod summary;
 pub mod target;
 pub mod text;

@@ -86,11 +86,11 @@ impl Record {
         Some(copy)
     }
 
-    /// Saves the holder's copy over `stored`, and gives its next copy. Gives `None` if the lease is no longer its own.
+    /// Saves the holder's copy over `stored`, unless the lease is no longer its own.
     ///
     /// The lease is not released if another worker has stored something meanwhile that the holder must act on.
-    pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) -> Option<Self> {
-        let lease = stored.lease.filter(|lease| lease.id == lease_id)?;
+    pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) {
+        let Some(lease) = stored.lease.filter(|lease| lease.id == lease_id) else { return };
         let more_to_do = stored.rank() > self.rank() || stored.abandoned.is_some();
         let mut next = self.clone();
         next.merge_from(stored);
@@ -100,11 +100,10 @@ impl Record {
         {
             next.release(due_at);
         }
-        stored.clone_from(&next);
         if next.lease.is_some() {
-            stored.keep_abandoned_for_successor();
+            next.keep_abandoned_for_successor();
         }
-        Some(next)
+        *stored = next;
     }
 
     /// Takes into the holder's copy what other workers may have changed in `stored`.

@@ -87,25 +87,25 @@ fn group(namespace: &str, key: &str, value: &str) -> String {
 
 impl Kube {
     pub async fn site_pods(&self, namespace: &str, deployment_id: &str) -> Result<SitePods, KubeError> {
-        let mut fleet = SitePods::default();
+        let mut site = SitePods::default();
         if !is_label_value(deployment_id) {
-            return Ok(fleet);
+            return Ok(site);
         }
-        fleet.pods =
+        site.pods =
             self.pods(Some(namespace), &format!("{DEPLOYMENT_ID}={deployment_id}"), |it| Some(it.pod())).await?;
-        fleet.groups.push(group(namespace, DEPLOYMENT_ID, deployment_id));
-        if fleet.pods.iter().any(|pod| !matches!(pod.address, Err(Cause::Terminating))) {
-            return Ok(fleet);
+        site.groups.push(group(namespace, DEPLOYMENT_ID, deployment_id));
+        if site.pods.iter().any(|pod| !matches!(pod.address, Err(Cause::Terminating))) {
+            return Ok(site);
         }
         let services = self.services(Some(namespace), Some(deployment_id)).await?;
         for revision in
             services.iter().filter_map(KnativeService::unlabelled_revision).filter(|name| is_label_value(name))
         {
             let selector = format!("{REVISION}={revision},!{DEPLOYMENT_ID}");
-            fleet.pods.extend(self.pods(Some(namespace), &selector, |it| Some(it.pod())).await?);
-            fleet.groups.push(group(namespace, REVISION, revision));
+            site.pods.extend(self.pods(Some(namespace), &selector, |it| Some(it.pod())).await?);
+            site.groups.push(group(namespace, REVISION, revision));
         }
-        Ok(fleet)
+        Ok(site)
     }
 
     /// The revisions that have a pod, as (namespace, name).

@@ -48,7 +48,7 @@ impl KubeSettings {
         // Pod specs hold reload tokens, so they must not pass through a proxy.
         config.proxy_url = None;
         config.connect_timeout = Some(self.kube_timeout);
-        config.read_timeout = Some(watch::QUIETEST);
+        config.read_timeout = Some(watch::LONGEST_SILENCE);
         let client = Client::try_from(config).map_err(|error| KubeConfigError::Client(error.into()))?;
         Ok(Kube { client, deadline: self.kube_timeout, connections: Arc::new(Semaphore::new(CONNECTIONS)), metrics })
     }

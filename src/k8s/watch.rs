@@ -20,7 +20,7 @@ use super::{
 use crate::domain::{decofile::Decofile, target::Target};
 
 /// The server ends each watch sooner than this, so a longer silence is a dead connection.
-pub(super) const QUIETEST: Duration = Duration::from_secs(320);
+pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(320);
 /// The pauses before a failed watch is tried again. Jitter can double each.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(125))
@@ -31,18 +31,18 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const WARN_AFTER: usize = 6;
 
 pub enum WatchEvent<T> {
-    /// A full listing begins. What it does not bring again by [`Seen::Listed`] is gone.
+    /// A full listing begins. What it does not bring again by [`Self::Listed`] is gone.
     Listing,
     Listed,
     Present(T),
     Gone(T),
 }
 
-/// A pod's share of its group's census.
+/// A pod's part of its group's checksum.
 pub struct PodChecksum {
     pub uid: String,
     pub group: String,
-    pub mark: u64,
+    pub checksum: u64,
 }
 
 /// The two kinds of pod that take publishes. No pod is of both.
@@ -53,19 +53,19 @@ pub enum PodKind {
 }
 
 impl Kube {
-    pub async fn watch_decofiles(&self, seen: impl FnMut(WatchEvent<(Target, Decofile)>)) {
-        self.watch(DECOFILES, "", DecofileItem::decofile, seen).await;
+    pub async fn watch_decofiles(&self, on_event: impl FnMut(WatchEvent<(Target, Decofile)>)) {
+        self.watch(DECOFILES, "", DecofileItem::decofile, on_event).await;
     }
 
-    pub async fn watch_pods(&self, kind: PodKind, seen: impl FnMut(WatchEvent<PodChecksum>)) {
+    pub async fn watch_pods(&self, kind: PodKind, on_event: impl FnMut(WatchEvent<PodChecksum>)) {
         let selector = match kind {
             PodKind::Labelled => DEPLOYMENT_ID.into(),
             PodKind::UnlabelledRevision => format!("{REVISION},!{DEPLOYMENT_ID}"),
         };
         let keep = |item: PodItem| {
-            Some(PodChecksum { uid: item.uid().into(), group: item.group()?, mark: item.pod().checksum() })
+            Some(PodChecksum { uid: item.uid().into(), group: item.group()?, checksum: item.pod().checksum() })
         };
-        self.watch(PODS, &selector, keep, seen).await;
+        self.watch(PODS, &selector, keep, on_event).await;
     }
 
     async fn watch<Spec, Status, T>(
@@ -73,7 +73,7 @@ impl Kube {
         kind: Kind,
         selector: &str,
         keep: impl Fn(Item<Spec, Status>) -> Option<T>,
-        mut seen: impl FnMut(WatchEvent<T>),
+        mut on_event: impl FnMut(WatchEvent<T>),
     ) where
         Item<Spec, Status>: Clone + Debug + DeserializeOwned + Send + 'static,
     {
@@ -91,17 +91,17 @@ impl Kube {
             match event {
                 Some(Ok(Event::Init)) => {
                     listing = true;
-                    seen(WatchEvent::Listing);
+                    on_event(WatchEvent::Listing);
                     continue;
                 }
                 Some(Ok(Event::InitDone)) => {
                     listing = false;
-                    seen(WatchEvent::Listed);
+                    on_event(WatchEvent::Listed);
                 }
                 Some(Ok(Event::InitApply(item) | Event::Apply(item))) => {
-                    keep(item).map(WatchEvent::Present).into_iter().for_each(&mut seen)
+                    keep(item).map(WatchEvent::Present).into_iter().for_each(&mut on_event)
                 }
-                Some(Ok(Event::Delete(item))) => keep(item).map(WatchEvent::Gone).into_iter().for_each(&mut seen),
+                Some(Ok(Event::Delete(item))) => keep(item).map(WatchEvent::Gone).into_iter().for_each(&mut on_event),
                 failure => {
                     if failure.is_none() {
                         (events, listing) = (start(), true);

@@ -14,8 +14,10 @@ use reqwest::{Body, Response};
 use secrecy::ExposeSecret;
 use tracing::{Instrument, Span};
 
-pub use self::sockets::Socket;
-use self::{body::Parts, sockets::Sockets};
+use self::{
+    body::Parts,
+    sockets::{Socket, Sockets},
+};
 use crate::{
     domain::{
         answer::{Answer, HttpResult},
@@ -31,18 +33,19 @@ const ROUTE: &str = "/.decofile/reload";
 /// Changes nothing in any runtime. `{"decofile":{}}` would wipe the site.
 const PROBE: &str = "{}";
 const MOST_READ: usize = 16 << 10;
-const READ_PATIENCE: Duration = Duration::from_millis(100);
+const READ_DEADLINE: Duration = Duration::from_millis(100);
 
 pub struct Reloader {
     sockets: Sockets,
     timeout: Duration,
 }
 
-/// Where an exchange goes.
-pub struct Call<'a> {
-    pub socket: Socket<'a>,
-    pub pod: &'a Pod,
-    pub address: SocketAddr,
+/// A socket to one pod, held for one exchange.
+pub struct PodClient<'a> {
+    socket: Socket<'a>,
+    pod: &'a Pod,
+    address: SocketAddr,
+    timeout: Duration,
 }
 
 /// What a pod says about itself.
@@ -59,49 +62,47 @@ impl Reloader {
         Ok(Self { sockets: Sockets::new(timeout, sockets)?, timeout })
     }
 
-    /// Waits for a free socket. Each holder has a deadline, so this wait ends too.
-    pub async fn call<'a>(&'a self, pod: &'a Pod) -> Option<Call<'a>> {
+    /// Waits for a free socket. Every exchange has a deadline, so this wait ends too. `None` for a pod with no address.
+    pub async fn client<'a>(&'a self, pod: &'a Pod) -> Option<PodClient<'a>> {
         let address = pod.address.ok()?;
-        Some(Call { socket: self.sockets.take(address).await?, pod, address })
+        Some(PodClient { socket: self.sockets.take(address).await?, pod, address, timeout: self.timeout })
+    }
+}
+
+impl PodClient<'_> {
+    /// Gives the pod's refusal, or `None` if it let the probe in.
+    pub async fn probe(&self) -> Option<Answer> {
+        let span = self.span("probe");
+        Answer::of_probe(self.post("", PROBE.into(), &span).await.0, self.pod).map(|refusal| mark(&span, refusal))
     }
 
-    /// One attempt. `None` if `may_send` forbade it, and no content left.
-    pub async fn deliver(&self, call: Call<'_>, content: &Content, may_send: impl Fn() -> bool) -> Option<Answer> {
-        let pod = call.pod;
-        if !matches!(pod.token, Token::Readable(_)) {
-            let span = call.span("probe");
-            if let Some(refusal) = Answer::of_probe(self.post(&call, "", PROBE.into(), &span).await.0, pod) {
-                return Some(mark(&span, refusal));
-            }
-        }
-        if !may_send() {
-            return None;
-        }
-        let span = call.span("POST");
+    pub async fn upload(&self, content: &Content) -> Answer {
+        let span = self.span("POST");
         let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
         let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
-        let answer = match self.post(&call, "", body, &span).await.0 {
+        let answer = match self.post("", body, &span).await.0 {
             HttpResult::Broken => {
-                let probe = span.in_scope(|| call.span("probe"));
-                Answer::of_broken_upload(self.post(&call, "", PROBE.into(), &probe).await.0, pod)
+                let probe = span.in_scope(|| self.span("probe"));
+                Answer::of_broken_upload(self.post("", PROBE.into(), &probe).await.0, self.pod)
             }
-            evidence => Answer::of_upload(evidence, pod),
+            result => Answer::of_upload(result, self.pod),
         };
-        Some(mark(&span, answer))
+        mark(&span, answer)
     }
 
-    pub async fn inspect(&self, call: Call<'_>) -> Inspection {
-        let (evidence, revision) = self.post(&call, "?__d", PROBE.into(), &call.span("probe")).await;
-        let status = if let HttpResult::Response { status, .. } = evidence { status } else { 0 };
-        Inspection { refusal: Answer::of_probe(evidence, call.pod), status, revision }
+    /// A probe that also asks which revision the pod serves.
+    pub async fn inspect(&self) -> Inspection {
+        let (result, revision) = self.post("?__d", PROBE.into(), &self.span("probe")).await;
+        let status = if let HttpResult::Response { status, .. } = result { status } else { 0 };
+        Inspection { refusal: Answer::of_probe(result, self.pod), status, revision }
     }
 
-    /// The evidence, and the revision that the pod says it serves.
-    async fn post(&self, call: &Call<'_>, query: &str, body: Body, span: &Span) -> (HttpResult, String) {
-        let url = format!("http://{}{ROUTE}{query}", call.address);
+    /// What the request came to, and the revision that the pod says it serves.
+    async fn post(&self, query: &str, body: Body, span: &Span) -> (HttpResult, String) {
+        let url = format!("http://{}{ROUTE}{query}", self.address);
         span.tag("url.full", url.clone());
-        let mut request = call.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
-        if let Token::Readable(token) = &call.pod.token
+        let mut request = self.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
+        if let Token::Readable(token) = &self.pod.token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
             value.set_sensitive(true);
@@ -110,7 +111,7 @@ impl Reloader {
         if let Some(traceparent) = Some(span.traceparent()).filter(|text| !text.is_empty()) {
             request = request.header("traceparent", traceparent);
         }
-        let evidence = match tokio::time::timeout(self.timeout, request.send().instrument(span.clone())).await {
+        let result = match tokio::time::timeout(self.timeout, request.send().instrument(span.clone())).await {
             Ok(Ok(response)) => {
                 span.tag("http.response.status_code", i64::from(response.status().as_u16()));
                 return read(response).await;
@@ -120,11 +121,9 @@ impl Reloader {
             Ok(Err(error)) if !error.is_timeout() => HttpResult::Broken,
             _ => HttpResult::Timeout,
         };
-        (evidence, String::new())
+        (result, String::new())
     }
-}
 
-impl Call<'_> {
     fn span(&self, kind: &str) -> Span {
         tracing::info_span!(
             "request",
@@ -166,6 +165,6 @@ async fn read(mut response: Response) -> (HttpResult, String) {
             }
         }
     };
-    let _ = tokio::time::timeout(READ_PATIENCE, rest).await;
+    let _ = tokio::time::timeout(READ_DEADLINE, rest).await;
     (HttpResult::Response { status, html, retry_after }, revision)
 }

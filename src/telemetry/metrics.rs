@@ -43,6 +43,7 @@ pub struct Metrics {
 }
 
 /// What is read from the running worker at each scrape.
+#[derive(Default)]
 pub struct Readings {
     pub ready: bool,
     pub notified: Vec<(Target, bool)>,
@@ -50,6 +51,7 @@ pub struct Readings {
     pub nats_round_trips: u64,
 }
 
+/// The gauges that `F` reads at each scrape.
 pub struct Live<F>(pub F);
 
 impl Metrics {

@@ -4,11 +4,16 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Undecodable, either, proto::PublishEvent};
+use super::{
+    Undecodable, either,
+    names::{Names, Route},
+    proto::PublishEvent,
+};
 use crate::{
     content::text::decode_in_place,
     domain::{
-        event::Source,
+        event::{Message, Source},
+        target::Target,
         text::{is_unprintable, printable},
     },
 };
@@ -64,13 +69,35 @@ impl Publish {
         }
     }
 
-    pub fn invalid(cause: String) -> Self {
+    /// Like [`Self::decode`], for an event on a subject that ends in `target`, which must name a Decofile.
+    pub fn on_subject(target: &str, content_type: &str, payload: &Bytes) -> Self {
+        let publish = Self::decode(content_type, payload);
+        let target = Target::from_tokens(target).map_err(|error| format!("the subject is wrong: {error}"));
+        Self { source: target.and(publish.source), ..publish }
+    }
+
+    fn invalid(cause: String) -> Self {
         Self { id: String::new(), commit: String::new(), clusters: Vec::new(), source: Err(cause) }
     }
 
     pub fn concerns(&self, cluster: &str) -> bool {
         self.clusters.is_empty() || self.clusters.iter().any(|named| named == cluster)
     }
+}
+
+/// A message of the publish stream, whose `source` has been read already.
+pub fn message(subject: &str, content_type: &str, payload: Bytes, source: Result<Source, String>) -> Message {
+    let content_type = content_type.chars().take(LONGEST_FIELD).collect();
+    Message { subject: subject.into(), content_type, payload, source, object_copy: None }
+}
+
+/// Reads a message that should be a publish.
+pub fn read_publish(names: &Names, subject: &str, content_type: &str, payload: Bytes) -> Message {
+    let source = match names.route(subject) {
+        Some(Route::Publish { target }) => Publish::on_subject(target, content_type, &payload).source,
+        _ => Err("the message is not a publish".into()),
+    };
+    message(subject, content_type, payload, source)
 }
 
 /// Whether `text` may be an id, a commit or an object name.

@@ -1,18 +1,22 @@
-//! Results, from verdicts.
+//! Results and dead letters, from reports.
 
-use super::proto::{self, PodResult, ResultEvent};
+use super::{
+    names::Names,
+    proto::{self, DeadLetter, PodResult, Redeploy, ResultEvent},
+};
 use crate::domain::{
-    event::Event,
+    event::Message,
+    machine::effect::EventResult,
     order::{Order, Rank},
     reason::{Cause, Outcome, PodState},
-    report::{EventReport, PodReport},
+    report::PodReport,
     target::Target,
     time::Millis,
 };
 
 impl ResultEvent {
-    pub fn new(cluster: &str, target: &Target, event: &Event, verdict: &EventReport, now: Millis) -> Self {
-        let outcome = verdict.outcome();
+    pub fn new(cluster: &str, target: &Target, EventResult { event, report, at }: &EventResult) -> Self {
+        let outcome = report.outcome();
         Self {
             id: event.id.clone(),
             sequence: event.rank.order.sequence,
@@ -24,15 +28,15 @@ impl ResultEvent {
             commit: event.commit.clone(),
             revision: event.revision.clone(),
             outcome: proto::Outcome::from(outcome).into(),
-            reason: verdict.reason.to_string(),
-            message: verdict.message.clone(),
+            reason: report.reason.to_string(),
+            message: report.message.clone(),
             trace_id: event.trace_id().into(),
             published_at: Some(event.published_at.into()),
-            finished_at: outcome.is_final().then(|| now.into()),
-            next_attempt_at: verdict.next_attempt_at.filter(|_| !outcome.is_final()).map(Into::into),
-            superseded_by: verdict.superseded_by,
-            pods: verdict.pods.iter().map(pod).collect(),
-            pods_omitted: verdict.pods_omitted,
+            finished_at: outcome.is_final().then(|| (*at).into()),
+            next_attempt_at: report.next_attempt_at.filter(|_| !outcome.is_final()).map(Into::into),
+            superseded_by: report.superseded_by,
+            pods: report.pods.iter().map(pod).collect(),
+            pods_omitted: report.pods_omitted,
         }
     }
 
@@ -52,9 +56,41 @@ impl ResultEvent {
     }
 }
 
+impl DeadLetter {
+    /// There is no `message` if NATS no longer holds the event.
+    pub fn new(names: &Names, cluster: &str, target: &Target, result: &EventResult, message: Option<&Message>) -> Self {
+        let (identity, redeploy) = (&result.event.decofile_identity, result.report.redeploy.iter());
+        Self {
+            result: Some(ResultEvent::new(cluster, target, result)),
+            subject: message.map_or_else(|| names.publish(target), |message| message.subject.clone()),
+            event: message.map(|message| message.payload.to_vec()).unwrap_or_default(),
+            content_type: message.map(|message| message.content_type.clone()).unwrap_or_default(),
+            redeploy: redeploy
+                .map(|it| Redeploy { service: it.service.clone(), revision: it.revision.clone() })
+                .collect(),
+            decofile_uid: identity.uid.clone(),
+            decofile_generation: identity.generation.unwrap_or(0),
+            event_lost: message.is_none(),
+            ..Self::default()
+        }
+    }
+}
+
 impl proto::Outcome {
+    /// `None` for a result that names no outcome, or a later release's.
+    pub fn known(self) -> Option<Outcome> {
+        match self {
+            Self::Delivered => Some(Outcome::Delivered),
+            Self::Superseded => Some(Outcome::Superseded),
+            Self::DeadLettered => Some(Outcome::DeadLettered),
+            Self::Retrying => Some(Outcome::Retrying),
+            Self::Deferred => Some(Outcome::Deferred),
+            Self::Unspecified => None,
+        }
+    }
+
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Delivered | Self::Superseded | Self::DeadLettered)
+        self.known().is_some_and(Outcome::is_final)
     }
 }
 

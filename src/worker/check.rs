@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
+use tokio_util::sync::CancellationToken;
 
-use super::Worker;
+use super::Settings;
 use crate::{
     domain::{
         blocker::Blocker,
@@ -14,34 +15,57 @@ use crate::{
         reason::{Cause, Reason},
         target::{BadTarget, Target},
     },
-    k8s::KubeError,
+    k8s::{Kube, KubeError},
     nats::checks::{CheckRequest, Checks},
-    reload::Inspection,
-    wire::proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
+    reload::{Inspection, Reloader},
+    wire::{
+        Encoding,
+        proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
+    },
 };
 
 const AT_ONCE: usize = 16;
 /// The asker is waiting, so a hung pod gets less time than in a delivery.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 const MOST_PODS: usize = 1000;
 
-pub async fn serve(worker: Arc<Worker>) {
-    let checks = Checks::new(&worker.bus);
-    loop {
-        if let Ok(requests) = checks.requests(worker.cluster()).await {
-            let answer = async |request: CheckRequest| {
-                let reply = worker.check(&request.target).await;
-                let _ = checks.reply(request, &reply, worker.settings.encoding).await;
-            };
-            requests.take_until(worker.draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+pub struct Checker {
+    cluster: String,
+    encoding: Encoding,
+    fanout: usize,
+    kube: Kube,
+    reloader: Arc<Reloader>,
 }
 
-impl Worker {
+impl Checker {
+    pub fn new(settings: &Settings, kube: Kube, reloader: Arc<Reloader>) -> Self {
+        Self {
+            cluster: settings.cluster.clone(),
+            encoding: settings.encoding,
+            fanout: settings.fanout.into(),
+            kube,
+            reloader,
+        }
+    }
+
+    pub async fn serve(self, checks: Checks, draining: CancellationToken) {
+        let answer = async |request: CheckRequest| {
+            let reply = self.check(&request.target).await;
+            // If this fails, the asker's time-out says so.
+            let _ = checks.reply(request, &reply, self.encoding).await;
+        };
+        loop {
+            if !draining.is_cancelled()
+                && let Ok(requests) = checks.requests(&self.cluster).await
+            {
+                requests.take_until(draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
     async fn check(&self, target: &Result<Target, BadTarget>) -> CheckReply {
-        let mut reply = CheckReply { cluster: self.cluster().into(), ..CheckReply::default() };
+        let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
         let assessment = match target {
             Ok(target) => self.examine(target, &mut reply).await.unwrap_or_else(|error| {
                 let blocker = Blocker::from(error);
@@ -73,14 +97,14 @@ impl Worker {
             ));
         }
         let (namespace, id) = (target.namespace(), decofile.deployment_id.as_str());
-        let (fleet, services, revisions) = tokio::try_join!(
+        let (site, services, revisions) = tokio::try_join!(
             self.kube.site_pods(namespace, id),
             self.kube.services(Some(namespace), None),
             self.kube.revisions(Some(namespace))
         )?;
         let takes_them = |revision: &KnativeRevision| {
             let service = services.iter().find(|service| service.name == revision.service);
-            let has_pods = fleet.pods.iter().any(|pod| pod.address.is_ok() && pod.owner.revision == revision.name);
+            let has_pods = site.pods.iter().any(|pod| pod.address.is_ok() && pod.owner.revision == revision.name);
             revision.takes_publishes(service, has_pods) == Some(id)
         };
         let revisions: Vec<KnativeRevision> = revisions.into_iter().filter(takes_them).collect();
@@ -93,18 +117,17 @@ impl Worker {
             })
             .collect();
 
-        let probes: Vec<_> = fleet.pods.iter().map(|pod| self.probe(pod)).collect();
-        let probed: Vec<(Option<Cause>, PodCheck)> =
-            stream::iter(probes).buffered(self.settings.fanout.into()).collect().await;
-        let serving = fleet.pods.iter().zip(&probed).filter(|(pod, _)| pod.address.is_ok());
+        let probes: Vec<_> = site.pods.iter().map(|pod| self.probe(pod)).collect();
+        let probed: Vec<(Option<Cause>, PodCheck)> = stream::iter(probes).buffered(self.fanout).collect().await;
+        let serving = site.pods.iter().zip(&probed).filter(|(pod, _)| pod.address.is_ok());
         let assessment = assess(&revisions, &serving.map(|(pod, (refusal, _))| (pod, *refusal)).collect::<Vec<_>>());
         reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
         Ok(assessment)
     }
 
     async fn probe(&self, pod: &Pod) -> (Option<Cause>, PodCheck) {
-        let inspect = async { Some(self.reloader.inspect(self.reloader.call(pod).await?).await) };
-        let (cause, status, revision) = match tokio::time::timeout(PROBE_PATIENCE, inspect).await {
+        let inspect = async { Some(self.reloader.client(pod).await?.inspect().await) };
+        let (cause, status, revision) = match tokio::time::timeout(PROBE_DEADLINE, inspect).await {
             Ok(Some(Inspection { refusal, status, revision })) => {
                 (refusal.and_then(|answer| answer.cause), status, revision)
             }

@@ -1,79 +1,32 @@
-//! The worker. Any of a cluster's workers takes an event in and raises its target's head. The one that holds the
-//! target's lease sends the head to the pods and reports on it. All that must survive a crash is in NATS.
+//! The worker. It decides nothing about a target by itself: it feeds each target's [`crate::domain::machine`] and
+//! carries out the effects. All that must survive a crash is in NATS.
+//!
+//! | Component | Does |
+//! | --- | --- |
+//! | [`intake`] | pulls events from the consumer, and answers it |
+//! | [`scheduler`] | claims the targets that are due |
+//! | [`driver`] | runs a machine for each target that has work |
+//! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
+//! | [`watches`] | pass on changes to records, Decofiles and pods |
+//! | [`janitor`] | removes what deleted Decofiles leave behind |
+//! | [`check`], [`upkeep`], [`health`] | answer `check` requests, keep gauges and the checkpoint current, say if all is well |
+//!
+//! [`run`] connects them.
 
-mod board;
-mod budget;
-mod census;
 mod check;
-mod condition;
-mod consume;
 mod content;
 mod driver;
 mod error;
-mod finish;
-mod flights;
+mod health;
 mod intake;
 mod janitor;
-mod known;
-mod origin;
-mod parked;
-mod report;
+mod reporter;
 mod run;
-mod schedule;
+mod scheduler;
 mod settings;
-mod site;
-mod stored_copy;
-mod tenure;
+mod shutdown;
+mod startup;
 mod upkeep;
-mod waiting;
 mod watches;
 
-use std::sync::{Arc, atomic::AtomicBool};
-
-use parking_lot::Mutex;
-use tokio::sync::{OnceCell, Semaphore};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use self::{board::Board, budget::Budget, janitor::Chores, known::Known, parked::Parked, site::Sites};
 pub use self::{error::WorkerError, run::run, settings::Settings};
-use crate::{
-    domain::policy::Policy,
-    k8s::Kube,
-    nats::{clock::Clock, clusters::Membership, connection::Connection},
-    reload::Reloader,
-    telemetry::metrics::Metrics,
-};
-
-/// What the worker's tasks share.
-struct Worker {
-    settings: Settings,
-    policy: Policy,
-    bus: Connection,
-    clock: Arc<Clock>,
-    kube: Kube,
-    reloader: Reloader,
-    /// For stored copies at a URL. Built on first use, since most clusters have none.
-    web: OnceCell<reqwest::Client>,
-    metrics: Metrics,
-    /// `None` while the cluster's consumer is being looked for.
-    membership: Mutex<Option<Membership>>,
-    kube_answers: AtomicBool,
-    budget: Budget,
-    /// One for each event being taken in, and each target being served.
-    slots: Arc<Semaphore>,
-    sites: Sites,
-    board: Board,
-    known: Mutex<Known>,
-    parked: Mutex<Parked>,
-    chores: Chores,
-    /// What a drain waits for.
-    tasks: TaskTracker,
-    draining: CancellationToken,
-    aborting: CancellationToken,
-}
-
-impl Worker {
-    fn cluster(&self) -> &str {
-        &self.settings.cluster
-    }
-}

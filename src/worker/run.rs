@@ -1,180 +1,157 @@
-//! Starting the worker, and draining it.
+//! Making the worker's components, connecting them, and stopping them.
 
-use std::{
-    sync::{Arc, OnceLock, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinSet,
+};
 
 use super::{
-    Settings, Worker, WorkerError, board::Board, budget::Budget, check, consume, janitor, schedule, upkeep, watches,
+    Settings, WorkerError,
+    check::Checker,
+    content::{Budget, Fetcher, Messages},
+    driver::{Drivers, Executor, PodCaller, SiteAccess},
+    health::{Health, NO_NATS},
+    intake::{Handler, Intake, Postponed},
+    janitor::{CleanupQueue, Janitor},
+    reporter::{LetterWriter, ResultWriter},
+    scheduler::{Claims, Scheduler},
+    shutdown::Shutdown,
+    startup, upkeep,
+    watches::{DecofileIndex, Watches},
 };
 use crate::{
-    k8s::{self, KubeSettings, watch::PodKind},
+    k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        NatsError,
-        clock::{Clock, ServerTime},
-        connection::Connection,
-        settings::{ConnectError, NatsSettings},
+        Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, records::Records,
+        settings::NatsSettings,
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
-    telemetry::metrics::{Live, Metrics, Readings},
+    telemetry::metrics::{Live, Metrics},
 };
 
 const HEALTH_CONNECTIONS: usize = 16;
-/// Files kept for NATS, watches, stored copies, health and the runtime.
-const OTHER_FILES: usize = 80 + k8s::CONNECTIONS;
-const RETRY: Duration = Duration::from_secs(1);
 
-/// Runs until a signal. An error is a setting that can never work.
+/// The systems around the worker.
+struct Clients {
+    nats: Connection,
+    clock: Arc<Clock>,
+    kube: Kube,
+    reloader: Arc<Reloader>,
+    metrics: Metrics,
+}
+
+/// Runs until a signal.
 pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -> Result<(), WorkerError> {
     settings.check()?;
     let mut signals = Signals::new()?;
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
     let kube = kube.connect(Some(metrics.clone())).await?;
-    let reloader = Reloader::new(settings.request_timeout, pod_sockets()?)?;
+    let reloader = Arc::new(Reloader::new(settings.request_timeout, startup::pod_sockets()?)?);
 
-    let started = Arc::new(OnceLock::<Arc<Worker>>::new());
-    let (registry, seen) = (Arc::new(Mutex::new(registry)), started.clone());
-    let routes = health::routes(registry.clone(), move || seen.get().ok_or("NATS has not been reached")?.readiness());
-    let listener = Listener::bind(settings.listen, "--listen").await?;
-    tokio::spawn(listener.serve(routes, HEALTH_CONNECTIONS, None));
+    // The health routes answer from now on, also while NATS is away.
+    let (registry, started) = (Arc::new(Mutex::new(registry)), Arc::new(OnceLock::<Health>::new()));
+    let asked = started.clone();
+    let routes = health::routes(registry.clone(), move || asked.get().ok_or(NO_NATS)?.readiness());
+    tokio::spawn(Listener::bind(settings.listen, "--listen").await?.serve(routes, HEALTH_CONNECTIONS, None));
 
-    let (bus, clock) = tokio::select! {
-        reached = reach(&settings, nats) => reached?,
+    let (nats, clock) = tokio::select! {
+        reached = startup::reach_nats(&settings, nats) => reached?,
         () = signals.next() => return Ok(()),
     };
-    let (clock, concurrency) = (Arc::new(clock), usize::from(settings.concurrency));
-    let worker = Arc::new(Worker {
-        policy: settings.policy(),
-        budget: Budget::new(settings.memory_budget.0, settings.max_content.0, concurrency),
-        slots: Arc::new(Semaphore::new(concurrency)),
-        board: Board::new(clock.clone()),
-        settings,
-        bus,
-        clock,
-        kube,
-        reloader,
-        metrics,
-        web: Default::default(),
-        membership: Default::default(),
-        kube_answers: Default::default(),
-        sites: Default::default(),
-        known: Default::default(),
-        parked: Default::default(),
-        chores: Default::default(),
-        tasks: Default::default(),
-        draining: Default::default(),
-        aborting: Default::default(),
-    });
-    let scraped = started.get_or_init(|| worker.clone()).clone();
-    registry.lock().register_collector(Box::new(Live(move || scraped.readings())));
+    let (shutdown, clients) =
+        (Shutdown::default(), Clients { nats: nats.clone(), clock: Arc::new(clock), kube, reloader, metrics });
+    let (mut components, health) = start(&settings, clients, &shutdown);
+    started.get_or_init(|| health);
+    registry.lock().register_collector(Box::new(Live(move || started.get().map(Health::readings).unwrap_or_default())));
+    tracing::info!(cluster = settings.cluster, version = env!("CARGO_PKG_VERSION"), "started");
 
-    let mut loops = spawn_loops(&worker);
-    tracing::info!(cluster = worker.cluster(), version = env!("CARGO_PKG_VERSION"), "started");
     let ended = tokio::select! {
         () = signals.next() => Ok(()),
-        // A worker without one of its loops would look healthy and do nothing.
-        _ = loops.join_next() => Err(WorkerError::ComponentStopped),
+        // A worker without one of its components would look healthy and do nothing.
+        _ = components.join_next() => Err(WorkerError::ComponentStopped),
     };
-    drain(&worker, &mut signals).await;
+    tracing::info!("draining");
+    shutdown.stop(settings.drain_timeout, signals.next()).await;
+    nats.flush().await;
+    tracing::info!("stopped");
     ended
 }
 
-fn spawn_loops(worker: &Arc<Worker>) -> JoinSet<()> {
-    let mut loops = JoinSet::new();
-    loops.spawn(worker.tasks.track_future(consume::run(worker.clone())));
-    loops.spawn(schedule::run(worker.clone()));
-    loops.spawn(watches::records(worker.clone()));
-    loops.spawn(watches::decofiles(worker.clone()));
-    loops.spawn(watches::pods(worker.clone(), PodKind::Labelled));
-    loops.spawn(watches::pods(worker.clone(), PodKind::UnlabelledRevision));
-    loops.spawn(upkeep::nats(worker.clone()));
-    loops.spawn(upkeep::kubernetes(worker.clone()));
-    loops.spawn(janitor::run(worker.clone()));
-    loops.spawn(check::serve(worker.clone()));
-    loops
-}
+/// Gives the tasks that run for as long as the worker does.
+fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet<()>, Health) {
+    let Clients { nats, clock, kube, reloader, metrics } = &clients;
+    let (cluster, concurrency) = (&settings.cluster, usize::from(settings.concurrency));
+    let records = Records::new(nats, cluster);
+    // One slot is held for each event that is being taken in, and for each target whose lease we hold.
+    let slots = Arc::new(Semaphore::new(concurrency));
+    let budget = Arc::new(Budget::new(settings.memory_budget.0, settings.max_content.0, concurrency));
+    let (join, joined) = watch::channel(None);
+    let (kubernetes_answered, kubernetes_answers) = watch::channel(false);
+    let scheduler = Arc::new(Scheduler::new(clock.clone()));
+    let decofiles = Arc::new(DecofileIndex::new(settings.condition_type.clone()));
+    let postponed = Arc::new(Postponed::default());
+    // An event that waits for a Decofile to come back still needs the record, to know whether it is superseded.
+    let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait)));
 
-async fn drain(worker: &Worker, signals: &mut Signals) {
-    tracing::info!("draining");
-    worker.draining.cancel();
-    worker.tasks.close();
-    tokio::select! {
-        _ = tokio::time::timeout(worker.settings.drain_timeout, worker.tasks.wait()) => {}
-        () = signals.next() => {}
-    }
-    worker.aborting.cancel();
-    let _ = tokio::time::timeout(Duration::from_secs(2), worker.tasks.wait()).await;
-    worker.bus.flush().await;
-    tracing::info!("stopped");
-}
-
-/// Waits for NATS for as long as it takes: a worker that exits would only be started again.
-async fn reach(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), WorkerError> {
-    let bus = loop {
-        match nats.connect().await {
-            Ok(bus) => break bus,
-            Err(error @ ConnectError::Unreachable(..)) => tracing::warn!(%error, "waiting for NATS"),
-            Err(error) => return Err(error.into()),
-        }
-        tokio::time::sleep(RETRY).await;
+    let executor = Executor {
+        records: records.clone(),
+        scheduler: scheduler.clone(),
+        sites: SiteAccess::new(kube.clone(), decofiles.clone()),
+        pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
+        messages: Messages::new(nats, cluster),
+        content: Fetcher::new(nats, kube.clone(), budget.clone(), settings),
+        results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone()),
+        letters: LetterWriter::new(nats, settings, decofiles.clone(), cleanups.clone()),
     };
-    if let Some(version) = crate::nats::topology::unsafe_to_replicate(&bus).filter(|_| settings.replicas > 1) {
-        return Err(WorkerError::UnsafeReplicas { replicas: settings.replicas, version });
-    }
-    loop {
-        let prepared = async {
-            crate::nats::topology::ensure_streams(&bus, settings.replicas).await?;
-            ServerTime::new(&bus, &settings.cluster).read().await.map(Clock::new)
-        };
-        match prepared.await {
-            Ok(clock) => return Ok((bus, clock)),
-            Err(error @ NatsError::Refused(_)) => return Err(error.into()),
-            Err(error) => tracing::warn!(%error, "waiting for JetStream; check that it is enabled for this account"),
-        }
-        tokio::time::sleep(RETRY).await;
-    }
-}
+    let drivers = Arc::new(Drivers::new(settings, executor, nats.clone(), clock.clone(), shutdown.clone()));
+    let handler = Handler {
+        drivers: drivers.clone(),
+        acks: Acks::new(nats),
+        postponed: postponed.clone(),
+        decofiles: decofiles.clone(),
+        scheduler: scheduler.clone(),
+    };
+    let watches = Arc::new(Watches {
+        scheduler: scheduler.clone(),
+        drivers: drivers.clone(),
+        decofiles: decofiles.clone(),
+        postponed,
+        acks: Acks::new(nats),
+        cleanups: cleanups.clone(),
+    });
+    let janitor = Janitor {
+        cluster: cluster.clone(),
+        queue: cleanups,
+        records: records.clone(),
+        letters: Letters::new(nats),
+        kube: kube.clone(),
+        decofiles: decofiles.clone(),
+        scheduler: scheduler.clone(),
+        clock: clock.clone(),
+    };
+    let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), join, handler, shutdown.clone());
+    let checker = Checker::new(settings, kube.clone(), reloader.clone());
 
-/// Raises the file limit as far as allowed, and says how much of it pods may take.
-fn pod_sockets() -> Result<usize, WorkerError> {
-    const ENOUGH: u64 = 16_384;
-    let limit = getrlimit(Resource::Nofile);
-    let (current, wanted) = (limit.current.unwrap_or(ENOUGH), limit.maximum.unwrap_or(ENOUGH).min(ENOUGH));
-    let raised = current < wanted && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).is_ok();
-    let files = if raised { wanted } else { current.min(ENOUGH) } as usize;
-    let sockets = files.checked_sub(OTHER_FILES).filter(|sockets| *sockets >= 16);
-    sockets.ok_or(WorkerError::FileLimit(files))
-}
-
-impl Worker {
-    fn readiness(&self) -> Result<(), &'static str> {
-        if self.draining.is_cancelled() {
-            Err("draining")
-        } else if !self.bus.is_connected() || self.membership.lock().is_none() {
-            Err("NATS has not been reached")
-        } else if !self.kube_answers.load(Ordering::Relaxed) {
-            Err("Kubernetes has not been reached")
-        } else {
-            Ok(())
-        }
-    }
-
-    fn readings(&self) -> Readings {
-        let notified = self.known.lock().notified();
-        Readings {
-            ready: self.readiness().is_ok(),
-            // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
-            notified: notified.unwrap_or_else(|| self.board.notified()),
-            content_bytes: self.budget.in_use(),
-            nats_round_trips: self.bus.round_trips(),
-        }
-    }
+    let mut components = JoinSet::new();
+    components.spawn(shutdown.tasks.track_future(intake.run()));
+    components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
+    components.spawn(watches.clone().follow_records(records));
+    components.spawn(watches.clone().follow_decofiles(kube.clone()));
+    components.spawn(watches.clone().follow_pods(kube.clone(), PodKind::Labelled));
+    components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
+    components.spawn(janitor.run());
+    components.spawn(checker.serve(Checks::new(nats), shutdown.draining.clone()));
+    components.spawn(upkeep::NatsUpkeep::new(nats, settings, clock.clone(), joined.clone(), metrics.clone()).run());
+    components.spawn(upkeep::ping_kubernetes(kube.clone(), kubernetes_answered));
+    let draining = shutdown.draining.clone();
+    (
+        components,
+        Health { connection: nats.clone(), joined, kubernetes_answers, draining, decofiles, scheduler, budget },
+    )
 }

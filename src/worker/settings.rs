@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use super::WorkerError;
 use crate::{
     domain::{
+        machine::Config,
         policy::Policy,
         time::{duration, duration_or_zero},
     },
@@ -86,8 +87,14 @@ impl Settings {
         Ok(())
     }
 
-    pub fn policy(&self) -> Policy {
+    pub fn machine_config(&self) -> Config {
         let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, .. } = *self;
-        Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up }
+        let policy = Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up };
+        Config {
+            policy,
+            ack_wait: self.ack_wait,
+            fanout: self.fanout.into(),
+            condition_type: self.condition_type.clone(),
+        }
     }
 }

@@ -1,90 +1,123 @@
 //! What is done every few seconds, at a cost that does not grow with the number of sites.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
-use super::Worker;
+use super::{Settings, intake::Joined};
 use crate::{
     domain::{order::Checkpoint, reason::Reason},
+    k8s::Kube,
     nats::{
-        NatsError,
-        clock::ServerTime,
+        Connection, NatsError,
+        clock::{Clock, ServerTime},
         clusters::Clusters,
         letters::{LetterFilter, Letters},
+        topology,
     },
+    telemetry::metrics::Metrics,
 };
 
 const EVERY: Duration = Duration::from_secs(5);
 const CLOCK_EVERY: Duration = Duration::from_secs(60);
 
-/// What was last seen, so that nothing is done twice.
-struct Upkeep {
+/// Recreates missing streams, adjusts the clock, moves the checkpoint, and sets the gauges that come from NATS.
+pub struct NatsUpkeep {
+    connection: Connection,
+    cluster: String,
+    replicas: u8,
+    every: Duration,
+    clock: Arc<Clock>,
+    joined: Joined,
+    metrics: Metrics,
+    /// What was last done, so that nothing is done twice.
+    last: Last,
+}
+
+struct Last {
     checkpoint: Option<Checkpoint>,
     letters: Option<(u64, u64)>,
     clock_read: Instant,
 }
 
-pub async fn nats(worker: Arc<Worker>) {
-    let mut upkeep = Upkeep { checkpoint: None, letters: None, clock_read: Instant::now() };
-    loop {
-        if let Err(error) = upkeep.once(&worker).await {
-            tracing::debug!(%error, "upkeep failed");
+impl NatsUpkeep {
+    pub fn new(
+        connection: &Connection,
+        settings: &Settings,
+        clock: Arc<Clock>,
+        joined: Joined,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            connection: connection.clone(),
+            cluster: settings.cluster.clone(),
+            replicas: settings.replicas,
+            every: EVERY.min(settings.ack_wait / 4),
+            clock,
+            joined,
+            metrics,
+            last: Last { checkpoint: None, letters: None, clock_read: Instant::now() },
         }
-        worker.parked.lock().forget_overdue();
-        tokio::time::sleep(EVERY.min(worker.settings.ack_wait / 4)).await;
     }
-}
 
-impl Upkeep {
-    async fn once(&mut self, worker: &Worker) -> Result<(), NatsError> {
-        let (bus, cluster) = (&worker.bus, worker.cluster());
-        if bus.missed_a_stream() {
-            crate::nats::topology::ensure_streams(bus, worker.settings.replicas).await?;
-            self.checkpoint = None;
-        }
-        if self.clock_read.elapsed() > CLOCK_EVERY {
-            worker.clock.adjust(ServerTime::new(bus, cluster).read().await?);
-            self.clock_read = Instant::now();
-        }
-        let membership = *worker.membership.lock();
-        if let Some(membership) = membership
-            && let Some(consumer) = Clusters::new(bus).joined(cluster, membership).await?
-        {
-            worker.metrics.backlog.set(consumer.backlog.try_into().unwrap_or(i64::MAX));
-            let reached = Checkpoint { epoch: membership.epoch, finished: consumer.ack_floor };
-            if self.checkpoint != Some(reached) {
-                Clusters::new(bus).checkpoint(cluster, reached).await?;
-                self.checkpoint = Some(reached);
+    pub async fn run(mut self) {
+        loop {
+            if let Err(error) = self.once().await {
+                tracing::debug!(%error, "upkeep failed");
             }
+            tokio::time::sleep(self.every).await;
         }
-        self.count_letters(worker).await
     }
 
-    async fn count_letters(&mut self, worker: &Worker) -> Result<(), NatsError> {
-        let letters = Letters::new(&worker.bus);
+    async fn once(&mut self) -> Result<(), NatsError> {
+        if self.connection.missed_a_stream() {
+            topology::ensure_streams(&self.connection, self.replicas).await?;
+            self.last.checkpoint = None;
+        }
+        if self.last.clock_read.elapsed() > CLOCK_EVERY {
+            self.clock.adjust(ServerTime::new(&self.connection, &self.cluster).read().await?);
+            self.last.clock_read = Instant::now();
+        }
+        self.follow_consumer().await?;
+        self.count_letters().await
+    }
+
+    async fn follow_consumer(&mut self) -> Result<(), NatsError> {
+        let (clusters, Some(membership)) = (Clusters::new(&self.connection), *self.joined.borrow()) else {
+            return Ok(());
+        };
+        let Some(consumer) = clusters.joined(&self.cluster, membership).await? else { return Ok(()) };
+        self.metrics.backlog.set(consumer.backlog.try_into().unwrap_or(i64::MAX));
+        let reached = Checkpoint { epoch: membership.epoch, finished: consumer.ack_floor };
+        if self.last.checkpoint != Some(reached) {
+            clusters.checkpoint(&self.cluster, reached).await?;
+            self.last.checkpoint = Some(reached);
+        }
+        Ok(())
+    }
+
+    async fn count_letters(&mut self) -> Result<(), NatsError> {
+        let letters = Letters::new(&self.connection);
         let state = letters.state().await?;
-        if self.letters == Some(state) {
+        if self.last.letters == Some(state) {
             return Ok(());
         }
         for reason in Reason::of_dead_letters() {
             let open = letters
-                .count(LetterFilter { cluster: Some(worker.cluster()), reason: Some(reason), target: None })
+                .count(LetterFilter { cluster: Some(&self.cluster), reason: Some(reason), target: None })
                 .await?;
-            worker.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
+            self.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
         }
-        self.letters = Some(state);
+        self.last.letters = Some(state);
         Ok(())
     }
 }
 
-pub async fn kubernetes(worker: Arc<Worker>) {
+/// Keeps `answers` saying whether the API server answers at all. A refusal is an answer.
+pub async fn ping_kubernetes(kube: Kube, answers: watch::Sender<bool>) {
     loop {
-        let failure = worker.kube.ping().await.err().filter(|error| !error.was_answered());
-        worker.kube_answers.store(failure.is_none(), Ordering::Relaxed);
+        let failure = kube.ping().await.err().filter(|error| !error.was_answered());
+        answers.send_replace(failure.is_none());
         if let Some(error) = &failure {
             tracing::warn!(%error, "waiting for Kubernetes");
         }

@@ -1,6 +1,6 @@
-//! `--memory-budget`: content is held only against a reservation, which ends with the last request that carries it.
+//! `--memory-budget`. Content is held only against a reservation, which ends with the last request that carries it.
 //!
-//! Large contents wait in line. Small ones have a share of their own, so they never wait behind large ones.
+//! Large contents wait their turn. Small ones have a share of their own, so they never wait behind large ones.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -15,8 +15,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub struct Budget {
     small: Pool,
     large: Pool,
-    /// Those in line each hold one of the worker's slots, and must leave some for others.
-    line: Semaphore,
+    /// Each large content that waits holds one of the worker's slots, so only so many may wait.
+    queue_places: Semaphore,
 }
 
 #[derive(Clone)]
@@ -27,14 +27,14 @@ struct Pool {
 
 /// The budget has no room now. Nothing is wrong with the event.
 #[derive(Debug)]
-pub struct Busy;
+pub struct NoMemory;
 
 pub struct Reservation {
     pool: Pool,
     permit: OwnedSemaphorePermit,
 }
 
-/// Content on its way in.
+/// Content that is being read.
 pub struct Buffer {
     memory: Memory,
     length: usize,
@@ -78,16 +78,20 @@ impl Pool {
         Some(Reservation { pool: self.clone(), permit })
     }
 
-    async fn take(&self, bytes: u64) -> Result<Reservation, Busy> {
+    async fn take(&self, bytes: u64) -> Result<Reservation, NoMemory> {
         let waited = tokio::time::timeout(LONGEST_WAIT, self.free.clone().acquire_many_owned(self.units(bytes))).await;
-        Ok(Reservation { pool: self.clone(), permit: waited.map_err(|_| Busy)?.map_err(|_| Busy)? })
+        Ok(Reservation { pool: self.clone(), permit: waited.map_err(|_| NoMemory)?.map_err(|_| NoMemory)? })
     }
 }
 
 impl Budget {
     pub fn new(budget: u64, largest: u64, slots: usize) -> Self {
         let small = (budget / 8).min(budget.saturating_sub(largest));
-        Self { small: Pool::new(small), large: Pool::new(budget - small), line: Semaphore::new(slots.div_ceil(2)) }
+        Self {
+            small: Pool::new(small),
+            large: Pool::new(budget - small),
+            queue_places: Semaphore::new(slots.div_ceil(2)),
+        }
     }
 
     pub fn in_use(&self) -> u64 {
@@ -98,24 +102,24 @@ impl Budget {
             * UNIT
     }
 
-    pub async fn reserve(&self, bytes: u64) -> Result<Reservation, Busy> {
+    pub async fn reserve(&self, bytes: u64) -> Result<Reservation, NoMemory> {
         if bytes <= SMALL.min(u64::from(self.small.size) * UNIT) {
             return match self.small.take_now(bytes).or_else(|| self.large.take_now(bytes)) {
                 Some(reservation) => Ok(reservation),
                 None => self.small.take(bytes).await,
             };
         }
-        let _place = self.line.try_acquire().map_err(|_| Busy)?;
+        let _place = self.queue_places.try_acquire().map_err(|_| NoMemory)?;
         self.large.take(bytes).await
     }
 
     /// Room for `capacity` bytes, of which `expected` are reserved now and the rest as they arrive.
-    pub async fn buffer(&self, expected: u64, capacity: u64) -> Result<Buffer, Busy> {
+    pub async fn buffer(&self, expected: u64, capacity: u64) -> Result<Buffer, NoMemory> {
         let reservation = self.reserve(expected.min(capacity)).await?;
         let memory = if capacity <= SMALL {
             Memory::Heap(vec![0; capacity as usize])
         } else {
-            Memory::Mapped(MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| Busy)?)
+            Memory::Mapped(MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| NoMemory)?)
         };
         Ok(Buffer { memory, length: 0, reservation })
     }
@@ -133,8 +137,8 @@ impl Reservation {
         Bytes::from_owner(Held(bytes, self))
     }
 
-    /// Never waits: two that waited while holding could wait for each other.
-    fn cover(&mut self, bytes: u64) -> bool {
+    /// It never waits, because two that waited while holding a reservation could wait for each other.
+    fn grow_to(&mut self, bytes: u64) -> bool {
         let short = bytes.saturating_sub(self.permit.num_permits() as u64 * UNIT);
         let fits = bytes <= u64::from(self.pool.size) * UNIT;
         short == 0 || self.pool.take_now(short).filter(|_| fits).map(|more| self.permit.merge(more.permit)).is_some()
@@ -167,7 +171,7 @@ impl io::Write for Buffer {
         };
         let overflow = match memory.get_mut(self.length..end) {
             None => Overflow::Capacity,
-            Some(_) if !self.reservation.cover(end as u64) => Overflow::Budget,
+            Some(_) if !self.reservation.grow_to(end as u64) => Overflow::Budget,
             Some(room) => {
                 room.copy_from_slice(bytes);
                 self.length = end;
@@ -179,5 +183,46 @@ impl io::Write for Buffer {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use tokio::time::Instant;
+
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[tokio::test(start_paused = true)]
+    async fn large_contents_wait_a_minute_at_most_and_small_ones_pass_them() {
+        let (budget, start) = (Budget::new(8 * MIB, 4 * MIB, 2), Instant::now());
+        let first = budget.reserve(4 * MIB).await.unwrap();
+        let timed = async |bytes| (budget.reserve(bytes).await.is_ok(), start.elapsed().as_secs());
+
+        let (waiting, no_place_to_wait, small) = tokio::join!(biased; timed(4 * MIB), timed(4 * MIB), timed(MIB));
+        assert_eq!([waiting, no_place_to_wait, small], [(false, 60), (false, 0), (true, 0)]);
+
+        let release = async {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            drop(first);
+        };
+        assert_eq!(tokio::join!(timed(4 * MIB), release).0, (true, 65));
+    }
+
+    #[tokio::test]
+    async fn a_buffer_grows_its_reservation_and_says_why_it_cannot() {
+        let budget = Budget::new(8 * MIB, 4 * MIB, 2);
+        let overflow = async |bytes: u64| {
+            let mut buffer = budget.buffer(2 * MIB, 4 * MIB).await.unwrap();
+            buffer.write_all(&vec![0; bytes as usize]).err().and_then(|error| Overflow::behind(&error))
+        };
+        assert_eq!([overflow(4 * MIB).await, overflow(5 * MIB).await], [None, Some(Overflow::Capacity)]);
+
+        let _other = budget.reserve(4 * MIB).await.unwrap();
+        assert_eq!(overflow(4 * MIB).await, Some(Overflow::Budget));
+        assert_eq!(budget.in_use(), 4 * MIB);
     }
 }

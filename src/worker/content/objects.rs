@@ -1,0 +1,57 @@
+//! Reading content that was uploaded as an object.
+
+use super::{FetchError, Fetched, Fetcher};
+use crate::{
+    content::gzip::Unpacker,
+    domain::event::Message,
+    nats::{
+        Connection,
+        letters::Letters,
+        objects::{ObjectError, Objects},
+    },
+};
+
+const CORRUPT_GZIP: &str = "the object starts as gzip, and is corrupt or cut short";
+
+/// The two buckets that an event's object can be in.
+pub struct ContentObjects {
+    uploads: Objects,
+    letter_copies: Objects,
+}
+
+impl ContentObjects {
+    pub fn new(connection: &Connection) -> Self {
+        Self { uploads: Objects::content(connection), letter_copies: Letters::new(connection).copies }
+    }
+
+    /// Where the object is that `message` calls `name`. A replay uses its letter's copy, since the original expires.
+    pub fn locate<'a>(&'a self, message: &'a Message, name: &'a str) -> (&'a Objects, &'a str) {
+        match &message.object_copy {
+            Some(copy) => (&self.letter_copies, copy),
+            None => (&self.uploads, name),
+        }
+    }
+}
+
+impl Fetcher {
+    pub(super) async fn read_object(&self, message: &Message, name: &str, least: u64) -> Result<Fetched, FetchError> {
+        let failed = |error: ObjectError| FetchError::unavailable(format!("the object {name} cannot be read: {error}"));
+        let (bucket, stored_name) = self.objects.locate(message, name);
+        let object = bucket.find(stored_name).await.map_err(failed)?;
+        self.within_limit(object.size)?;
+        // Memory is reserved before the first chunk is asked for, so that none waits outside the budget.
+        let mut unpacker = Unpacker::new(self.budget.buffer(object.size.max(least), self.max_content).await?);
+        let mut download = bucket.download(&object).await.map_err(|error| failed(error.into()))?;
+        while let Some(chunk) = download.next().await.map_err(failed)? {
+            unpacker = unpacker.push(&chunk).map_err(|error| self.write_failed(&error, CORRUPT_GZIP))?;
+            if unpacker.is_gzip() {
+                // Chunks arrive in batches, and decompressing a whole one would hold up the thread's other tasks.
+                tokio::task::yield_now().await;
+            }
+        }
+        let digest = download.verify().map_err(failed)?;
+        let digest = if unpacker.is_gzip() { None } else { Some(digest) };
+        let buffer = unpacker.finish().map_err(|error| self.write_failed(&error, CORRUPT_GZIP))?;
+        Ok(Fetched { bytes: buffer.finish(), digest })
+    }
+}

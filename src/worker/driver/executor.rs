@@ -1,0 +1,127 @@
+//! Carrying out the machine's requests, each through the component whose job it is.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{PodCaller, SiteAccess};
+use crate::{
+    domain::{
+        machine::effect::{Failure, Request, Response},
+        summary::Summary,
+        target::Target,
+    },
+    nats::{NatsError, events::Placed, records::Records},
+    worker::{
+        content::{Fetcher, Messages},
+        reporter::{LetterWriter, ResultWriter},
+        scheduler::Scheduler,
+    },
+};
+
+pub struct Executor {
+    pub records: Records,
+    /// It hears of our own reads and writes at once, without waiting for the watch.
+    pub scheduler: Arc<Scheduler>,
+    pub sites: SiteAccess,
+    pub pods: PodCaller,
+    pub messages: Messages,
+    pub content: Fetcher,
+    pub results: ResultWriter,
+    pub letters: LetterWriter,
+}
+
+/// Each request is boxed by itself, so that a hundred uploads do not each take the room of the largest kind.
+fn boxed(
+    work: impl Future<Output = Result<Response, NatsError>> + Send + 'static,
+) -> BoxFuture<'static, Result<Response, Failure>> {
+    work.map(|done| done.map_err(|error| Failure::Nats(Arc::new(error)))).boxed()
+}
+
+fn placed(Placed { sequence, duplicate }: Placed) -> Response {
+    Response::Placed { sequence, duplicate }
+}
+
+fn done((): ()) -> Response {
+    Response::Done
+}
+
+impl Executor {
+    pub(super) fn execute(
+        self: Arc<Self>,
+        target: Arc<Target>,
+        request: Request,
+    ) -> BoxFuture<'static, Result<Response, Failure>> {
+        match request {
+            Request::ReadRecord => boxed(async move {
+                let (record, version) = self.records.read(&target).await?;
+                self.scheduler.record_changed(
+                    &target,
+                    version.sequence,
+                    record.as_ref().map(Summary::of).unwrap_or_default(),
+                );
+                Ok(Response::Record(record.map(Box::new), version))
+            }),
+            Request::WriteRecord(record, read) => boxed(async move {
+                let written = self.records.write(&target, &record, &read).await?;
+                if let Some(version) = &written {
+                    self.scheduler.record_changed(&target, version.sequence, Summary::of(&record));
+                }
+                Ok(Response::Written(written))
+            }),
+            Request::ReadPending(rank) => boxed(async move {
+                let (pending, version) = self.records.read_pending(rank).await?;
+                Ok(Response::Pending(pending.map(Box::new), version))
+            }),
+            Request::WritePending(rank, pending, read) => {
+                boxed(async move { self.records.write_pending(rank, &pending, &read).await.map(Response::Written) })
+            }
+            Request::ErasePending(read) => boxed(async move { self.records.erase(&read).await.map(done) }),
+
+            Request::ReadSite => boxed(async move { Ok(Response::Site(self.sites.read(&target).await)) }),
+            Request::ReadDecofile => boxed(async move { Ok(Response::Decofile(self.sites.decofile(&target).await)) }),
+            Request::WriteConditions { read, conditions, reason } => boxed(async move {
+                Ok(Response::Patch(self.sites.write_conditions(&target, &read, conditions, reason).await))
+            }),
+
+            Request::FindMessage(event) => {
+                boxed(async move { self.messages.find(&target, &event).await.map(Response::Message) })
+            }
+            Request::FetchContent { message, source, decofile } => boxed(async move {
+                Ok(Response::Content(self.content.fetch(&target, &message, &source, decofile.as_deref()).await))
+            }),
+
+            Request::Probe { pod, not_after } => {
+                boxed(async move { Ok(Response::Pod(self.pods.probe(&pod, not_after).await)) })
+            }
+            Request::Upload { pod, content, not_after } => {
+                boxed(async move { Ok(Response::Pod(self.pods.upload(&pod, &content, not_after).await)) })
+            }
+
+            Request::PublishResult { result, from_letter } => {
+                boxed(async move { self.results.publish(&target, &result, from_letter).await.map(placed) })
+            }
+            Request::ReadOutcome(sequence) => {
+                boxed(async move { self.results.outcome_of(sequence).await.map(Response::Outcome) })
+            }
+            Request::FindFinalResult(event) => {
+                boxed(async move { self.results.has_final(&target, &event).await.map(Response::HasResult) })
+            }
+            Request::Ack(address) => boxed(async move { self.results.acknowledge(&address).await.map(done) }),
+
+            Request::StoreLetter { result, message } => {
+                boxed(async move { self.letters.store(&target, &result, message.as_deref()).await.map(placed) })
+            }
+            Request::ReadLetter(number) => {
+                boxed(async move { self.messages.read_letter(&target, number).await.map(Response::Letter) })
+            }
+            Request::NextLetter { after } => {
+                boxed(async move { self.letters.next(&target, after).await.map(Response::NextLetter) })
+            }
+            Request::CloseLetter(number) => boxed(async move { self.letters.close(&target, number).await.map(done) }),
+
+            // The driver keeps the spans, and answers this by itself.
+            Request::OpenSpan { .. } => std::future::ready(Err(Failure::WrongResponse)).boxed(),
+        }
+    }
+}

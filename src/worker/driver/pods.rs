@@ -1,0 +1,46 @@
+//! The machine's requests to pods.
+
+use std::sync::Arc;
+
+use crate::{
+    domain::{answer::Answer, event::Content, machine::effect::PodResponse, pod::Pod, reason::PodState, time::Uptime},
+    nats::clock::Clock,
+    reload::{PodClient, Reloader},
+    telemetry::metrics::{Limiter, Metrics},
+};
+
+pub struct PodCaller {
+    reloader: Arc<Reloader>,
+    metrics: Metrics,
+    clock: Arc<Clock>,
+}
+
+impl PodCaller {
+    pub fn new(reloader: Arc<Reloader>, metrics: Metrics, clock: Arc<Clock>) -> Self {
+        Self { reloader, metrics, clock }
+    }
+
+    pub async fn probe(&self, pod: &Pod, not_after: Uptime) -> PodResponse {
+        let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
+        client.probe().await.map_or(PodResponse::ProbeAccepted, |refusal| self.counted(refusal))
+    }
+
+    pub async fn upload(&self, pod: &Pod, content: &Content, not_after: Uptime) -> PodResponse {
+        let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
+        self.counted(client.upload(content).await)
+    }
+
+    /// The wait for a socket, or a freeze of the whole process, can outlast the lease or the pod's address.
+    async fn client<'a>(&'a self, pod: &'a Pod, not_after: Uptime) -> Option<PodClient<'a>> {
+        let client = self.reloader.client(pod).await?;
+        (self.clock.now().local < not_after).then_some(client)
+    }
+
+    fn counted(&self, answer: Answer) -> PodResponse {
+        self.metrics.pod_requests(answer.state()).inc();
+        if answer.state() == PodState::RateLimited {
+            self.metrics.rate_limited(Limiter::Pod).inc();
+        }
+        PodResponse::Answered(answer)
+    }
+}

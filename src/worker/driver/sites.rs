@@ -1,0 +1,79 @@
+//! The machine's requests to Kubernetes.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde_json::Value;
+use tracing::Instrument;
+
+use crate::{
+    domain::{
+        blocker::Blocker,
+        decofile::Decofile,
+        machine::effect::{LiveSite, Patch},
+        pod::SitePods,
+        reason::Reason,
+        target::Target,
+    },
+    k8s::Kube,
+    telemetry::trace::Traced,
+    worker::watches::DecofileIndex,
+};
+
+pub struct SiteAccess {
+    kube: Kube,
+    decofiles: Arc<DecofileIndex>,
+}
+
+impl SiteAccess {
+    pub fn new(kube: Kube, decofiles: Arc<DecofileIndex>) -> Self {
+        Self { kube, decofiles }
+    }
+
+    pub async fn read(&self, target: &Target) -> Result<LiveSite, Blocker> {
+        let span = tracing::info_span!("resolve pods");
+        let site = self.decofile_and_pods(target).instrument(span.clone()).await;
+        match site.as_ref().and_then(|site| site.pods.as_ref()) {
+            Ok(site) => span.tag("decocast.pods", site.pods.len() as i64),
+            Err(blocker) => span.blocked_by(blocker),
+        }
+        site
+    }
+
+    async fn decofile_and_pods(&self, target: &Target) -> Result<LiveSite, Blocker> {
+        // The watch's deployment id lets both reads run at once. The live Decofile then confirms it.
+        let watched_id = self.decofiles.deployment_id(target);
+        let by_watched_id = async { Some(self.kube.site_pods(target.namespace(), watched_id.as_deref()?).await) };
+        let (decofile, listed) = tokio::join!(self.kube.decofile(target), by_watched_id);
+        let decofile = decofile?;
+        let pods = match (&decofile, listed) {
+            (None, _) => Ok(SitePods::default()),
+            (Some(live), Some(pods)) if Some(&live.deployment_id) == watched_id.as_ref() => pods,
+            (Some(live), _) => self.kube.site_pods(target.namespace(), &live.deployment_id).await,
+        };
+        Ok(LiveSite { decofile: decofile.map(Arc::new), pods: pods.map_err(Into::into) })
+    }
+
+    pub async fn decofile(&self, target: &Target) -> Result<Option<Arc<Decofile>>, Blocker> {
+        let span = tracing::info_span!("read Decofile");
+        let read = self.kube.decofile(target).instrument(span.clone()).await;
+        read.map(|decofile| decofile.map(Arc::new))
+            .map_err(Blocker::from)
+            .inspect_err(|blocker| span.blocked_by(blocker))
+    }
+
+    pub async fn write_conditions(
+        &self,
+        target: &Target,
+        read: &Decofile,
+        conditions: Vec<Value>,
+        reason: Reason,
+    ) -> Result<Patch, Blocker> {
+        let span = tracing::info_span!("write condition", decocast.reason = reason.as_str());
+        match self.kube.set_conditions(target, read, conditions).instrument(span.clone()).await {
+            Ok(()) => Ok(Patch::Written),
+            Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => Ok(Patch::Conflict),
+            Err(error) => Err(Blocker::from(error)).inspect_err(|blocker| span.blocked_by(blocker)),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The spans that one target's requests run under.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use tracing::Span;
+
+use crate::{
+    domain::{
+        event::Event,
+        machine::{
+            effect::Trace,
+            input::{Delivery, JobId},
+        },
+        order::Rank,
+        target::Target,
+    },
+    telemetry::trace::Traced,
+    wire::names::Names,
+};
+
+/// The holder serves one head while it prepares the next.
+const MOST_HEADS: usize = 2;
+
+pub struct Spans {
+    cluster: Arc<str>,
+    consumer: String,
+    jobs: HashMap<JobId, JobSpan>,
+    heads: BTreeMap<Rank, Span>,
+}
+
+struct JobSpan {
+    /// Of the message that was delivered, which for a replay is the request.
+    subject: String,
+    sequence: u64,
+    span: Span,
+}
+
+impl Spans {
+    pub fn new(cluster: Arc<str>, names: &Names) -> Self {
+        Self { consumer: names.consumer(&cluster), cluster, jobs: HashMap::new(), heads: BTreeMap::new() }
+    }
+
+    /// Notes a delivery. Its span opens once the machine knows which trace it continues.
+    pub fn expect(&mut self, job: JobId, delivery: &Delivery) {
+        let (subject, sequence) = (delivery.message.subject.clone(), delivery.event.rank.order.sequence);
+        self.jobs.insert(job, JobSpan { subject, sequence, span: Span::none() });
+    }
+
+    /// Gives the new span's `traceparent`.
+    pub fn open(&mut self, job: JobId, target: &Target, event: &Event, parent: &str, link: Option<&str>) -> String {
+        let Some(job) = self.jobs.get_mut(&job) else { return String::new() };
+        let span = tracing::info_span!(
+            parent: None,
+            "process",
+            otel.name = if event.rank.replay > 0 { "process replay" } else { "process publish" },
+            otel.kind = "consumer",
+            messaging.system = "nats",
+            messaging.operation.name = "process",
+            messaging.destination.name = job.subject,
+            messaging.consumer.group.name = self.consumer,
+            messaging.message.id = %job.sequence,
+        );
+        span.tag("messaging.operation.type", "process");
+        span.about(&self.cluster, target, event);
+        job.span = span.under(parent).linked_to(link.unwrap_or(""));
+        job.span.traceparent()
+    }
+
+    /// What the job does from now on belongs to the trace of the event that it has displaced.
+    pub fn supersede(&mut self, job: JobId, displaced: &Event) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            job.span = tracing::info_span!(parent: None, "supersede").under(&displaced.traceparent);
+        }
+    }
+
+    pub fn close(&mut self, job: JobId) {
+        self.jobs.remove(&job);
+    }
+
+    pub fn close_heads(&mut self) {
+        self.heads.clear();
+    }
+
+    pub fn under(&mut self, trace: &Trace, target: &Target) -> Span {
+        match trace {
+            Trace::None => Span::none(),
+            Trace::Job(job) => self.jobs.get(job).map_or_else(Span::none, |job| job.span.clone()),
+            Trace::Head(event) => {
+                let open = || {
+                    let span = tracing::info_span!(parent: None, "deliver").under(&event.traceparent);
+                    span.about(&self.cluster, target, event);
+                    span
+                };
+                let span = self.heads.entry(event.rank).or_insert_with(open).clone();
+                if self.heads.len() > MOST_HEADS {
+                    self.heads.pop_first();
+                }
+                span
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! One target's driver: it waits for an input, steps the machine, and starts the effects.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+};
+
+use futures::FutureExt;
+use tokio::{
+    sync::{Notify, oneshot},
+    task::{AbortHandle, JoinSet},
+};
+use tracing::Instrument;
+
+use super::{Drivers, Job, JobDone, Slot, Spans, Work};
+use crate::{
+    domain::{
+        machine::{
+            Effect, Input, Machine,
+            effect::{Failure, Notice, Request, RequestId, Response, Trace},
+            input::JobId,
+        },
+        target::Target,
+    },
+    telemetry::log_event,
+};
+
+pub struct Driver {
+    drivers: Arc<Drivers>,
+    target: Arc<Target>,
+    machine: Machine,
+    /// The number of the NATS connection, as the machine was last told.
+    connection: u64,
+    last_job: u64,
+    jobs: HashMap<JobId, RunningJob>,
+    /// The slot of the job that took the lease.
+    lease_slot: Slot,
+    requests: JoinSet<(RequestId, Result<Response, Failure>)>,
+    cancellers: HashMap<RequestId, AbortHandle>,
+    spans: Spans,
+}
+
+struct RunningJob {
+    slot: Slot,
+    took_lease: bool,
+    done: oneshot::Sender<JobDone>,
+}
+
+impl Driver {
+    pub fn new(drivers: Arc<Drivers>, target: Target, spans: Spans) -> Self {
+        let connection = drivers.connection.number();
+        Self {
+            machine: Machine::new(drivers.config.clone(), connection, fastrand::u64(..)),
+            drivers,
+            target: Arc::new(target),
+            connection,
+            last_job: 0,
+            jobs: HashMap::new(),
+            lease_slot: Slot::new(),
+            requests: JoinSet::new(),
+            cancellers: HashMap::new(),
+            spans,
+        }
+    }
+
+    pub async fn run(mut self: Box<Self>, mail_arrived: Arc<Notify>) {
+        let drivers = self.drivers.clone();
+        let mut draining = std::pin::pin!(drivers.shutdown.draining.cancelled().fuse());
+        let mut aborting = std::pin::pin!(drivers.shutdown.aborting.cancelled().fuse());
+        loop {
+            let timer = self.machine.wake_at().map(|at| tokio::time::sleep_until(drivers.clock.instant(at)));
+            tokio::select! {
+                biased;
+                () = &mut aborting => self.step(Input::Abort),
+                () = &mut draining => self.step(Input::Drain),
+                // A cancelled request ends here too, as an error.
+                Some(joined) = self.requests.join_next() => if let Ok((id, response)) = joined {
+                    self.cancellers.remove(&id);
+                    self.step(Input::Response(id, response));
+                },
+                () = mail_arrived.notified() => self.read_mail(),
+                Some(()) = futures::future::OptionFuture::from(timer) => self.step(Input::Timer),
+            }
+            if self.machine.is_idle() && drivers.retire(&self.target) {
+                return;
+            }
+        }
+    }
+
+    fn read_mail(&mut self) {
+        let mail = self.drivers.take_mail(&self.target);
+        if let Some(sequence) = mail.record_changed {
+            self.step(Input::RecordChanged(sequence));
+        }
+        if mail.site_changed {
+            self.step(Input::SiteChanged);
+        }
+        for Job { work, slot, done } in mail.jobs {
+            self.last_job += 1;
+            let id = JobId(self.last_job);
+            self.jobs.insert(id, RunningJob { slot, took_lease: false, done });
+            let input = match work {
+                Work::Delivery(delivery) => {
+                    self.spans.expect(id, &delivery);
+                    Input::Delivery(id, delivery)
+                }
+                Work::Claim(due) => Input::Claim(id, due),
+            };
+            self.step(input);
+        }
+    }
+
+    fn step(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        let connection = self.drivers.connection.number();
+        if std::mem::replace(&mut self.connection, connection) != connection {
+            inputs.push_front(Input::Reconnected(connection));
+        }
+        while let Some(input) = inputs.pop_front() {
+            for effect in self.machine.step(input, self.drivers.clock.now()) {
+                inputs.extend(self.carry_out(effect));
+            }
+        }
+    }
+
+    /// Gives the response, if the effect has one at once.
+    fn carry_out(&mut self, effect: Effect) -> Option<Input> {
+        match effect {
+            Effect::Request(id, _, Request::OpenSpan { job, event, parent, link }) => {
+                let traceparent = self.spans.open(job, &self.target, &event, &parent, link.as_deref());
+                return Some(Input::Response(id, Ok(Response::Traceparent(traceparent))));
+            }
+            Effect::Request(id, trace, request) => self.start_request(id, &trace, request),
+            Effect::Cancel(id) => self.cancellers.remove(&id)?.abort(),
+            Effect::JobDone(id, disposition) => {
+                self.spans.close(id);
+                let job = self.jobs.remove(&id)?;
+                let _ = job.done.send(JobDone { disposition, took_lease: job.took_lease });
+            }
+            Effect::LeaseTaken(id) => {
+                let job = self.jobs.get_mut(&id)?;
+                (self.lease_slot, job.took_lease) = (std::mem::take(&mut job.slot), true);
+            }
+            Effect::LeaseEnded => {
+                self.lease_slot.clear();
+                self.spans.close_heads();
+            }
+            Effect::Notice(notice) => self.notice(notice),
+        }
+        None
+    }
+
+    fn start_request(&mut self, id: RequestId, trace: &Trace, request: Request) {
+        let span = self.spans.under(trace, &self.target);
+        let work = self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span);
+        // The machine waits for every request, so even one that panics must be answered.
+        let answered =
+            AssertUnwindSafe(work).catch_unwind().map(move |done| (id, done.unwrap_or(Err(Failure::WrongResponse))));
+        self.cancellers.insert(id, self.requests.spawn(answered));
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        let target = &self.target;
+        match notice {
+            Notice::TookOver(event) => log_event!(debug, target, event, "took over"),
+            Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
+            Notice::ReportFailed(event, error) => {
+                log_event!(warn, target, event, %error, "a report will be made again")
+            }
+            Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
+            Notice::LetterStored { decofile_uid } => {
+                self.drivers.executor.letters.check_decofile(target, &decofile_uid)
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    /// After a panic, the target's next job must start a new driver.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.drivers.running.lock().remove(&self.target);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Pulling events while there are free slots, and finding the consumer again whenever it is lost.
+
+mod decode;
+mod handler;
+mod postponed;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
+
+use self::decode::Decoder;
+pub use self::{
+    handler::Handler,
+    postponed::{Postponed, Wake},
+};
+use super::{Settings, shutdown::Shutdown};
+use crate::nats::{
+    Connection, NatsError,
+    clock::{Clock, ServerTime},
+    clusters::{Clusters, Membership},
+    inbox::{BATCH_BYTES, Delivery, Inbox},
+    topology,
+};
+
+const LARGEST_BATCH: usize = 64;
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// Longer than an election. A consumer that is silent for this long is replaced, which the checkpoint makes safe.
+const STALLED_AFTER: Duration = Duration::from_secs(20);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// The consumer that this worker has joined. `None` while it looks for it.
+pub type Joined = watch::Receiver<Option<Membership>>;
+
+pub struct Intake {
+    connection: Connection,
+    decoder: Decoder,
+    ack_wait: Duration,
+    replicas: u8,
+    clock: Arc<Clock>,
+    slots: Arc<Semaphore>,
+    joined: watch::Sender<Option<Membership>>,
+    handler: Arc<Handler>,
+    shutdown: Shutdown,
+    /// The size of the events that are being taken in. They are outside the memory budget.
+    bytes_in_hand: watch::Sender<usize>,
+}
+
+impl Intake {
+    pub fn new(
+        connection: &Connection,
+        settings: &Settings,
+        clock: Arc<Clock>,
+        slots: Arc<Semaphore>,
+        joined: watch::Sender<Option<Membership>>,
+        handler: Handler,
+        shutdown: Shutdown,
+    ) -> Self {
+        Self {
+            connection: connection.clone(),
+            decoder: Decoder { names: connection.names().clone(), cluster: settings.cluster.clone() },
+            ack_wait: settings.ack_wait,
+            replicas: settings.replicas,
+            clock,
+            slots,
+            joined,
+            handler: Arc::new(handler),
+            shutdown,
+            bytes_in_hand: watch::Sender::new(0),
+        }
+    }
+
+    /// Ends when the worker drains.
+    pub async fn run(self) {
+        let mut inbox = None;
+        self.shutdown.draining.run_until_cancelled(self.keep_consuming(&mut inbox)).await;
+        if let Some(inbox) = inbox {
+            inbox.close().await;
+        }
+    }
+
+    async fn keep_consuming(&self, inbox: &mut Option<Inbox>) {
+        let (clusters, cluster) = (Clusters::new(&self.connection), &self.decoder.cluster);
+        let (mut last_received, mut last_answered) = (None, Instant::now());
+        loop {
+            let Err(error) = self.consume(inbox, last_received).await;
+            tracing::warn!(%error, "looking for the cluster's consumer again");
+            let was_joined = self.joined.send_replace(None).is_some();
+            if let Some(failed) = inbox.take() {
+                last_received = Some(failed.last_received);
+                self.shutdown.tasks.spawn(failed.close());
+            }
+            if was_joined || !clusters.consumer_is_stalled(cluster).await {
+                last_answered = Instant::now();
+            } else if last_answered.elapsed() > STALLED_AFTER {
+                tracing::warn!("replacing the cluster's consumer, which has stopped answering");
+                // A stalled consumer may not confirm its own deletion.
+                let _ = clusters.delete_consumer(cluster).await;
+                last_answered = Instant::now();
+            }
+            tokio::time::sleep(if was_joined { AFTER_FAILURE / 10 } else { AFTER_FAILURE }).await;
+        }
+    }
+
+    /// `last_received` is where the last inbox failed, if this process has had one.
+    async fn consume(&self, inbox: &mut Option<Inbox>, last_received: Option<u64>) -> Result<Infallible, NatsError> {
+        let (connection, cluster) = (&self.connection, &self.decoder.cluster);
+        topology::ensure_streams(connection, self.replicas).await?;
+        self.clock.adjust(ServerTime::new(connection, cluster).read().await?);
+        let inbox = inbox.insert(Inbox::open(connection, cluster, self.ack_wait, last_received.is_some()).await?);
+        self.joined.send_replace(Some(inbox.membership));
+        let heartbeat = (inbox.membership.ack_wait.min(self.ack_wait) / 3).max(SHORTEST_HEARTBEAT);
+        if let Some(last_received) = last_received {
+            for delivery in inbox.garbled_events(last_received).await? {
+                self.take(delivery, heartbeat);
+            }
+        }
+        loop {
+            if !inbox.is_pulling() {
+                drop(self.bytes_in_hand.subscribe().wait_for(|bytes| *bytes <= BATCH_BYTES).await);
+                // No slot is held while we wait for events, because retries need them too.
+                drop(self.slots.acquire().await);
+                inbox.pull(self.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
+            }
+            if let Some(delivery) = inbox.next().await? {
+                self.take(delivery, heartbeat);
+            }
+        }
+    }
+
+    fn take(&self, delivery: Delivery, heartbeat: Duration) {
+        let (size, bytes_in_hand) = (delivery.message.payload.len(), self.bytes_in_hand.clone());
+        bytes_in_hand.send_modify(|bytes| *bytes += size);
+        // The slot is taken now if there is one, so that the next pull counts it.
+        let (slots, slot) = (self.slots.clone(), self.slots.clone().try_acquire_owned().ok());
+        let draining = self.shutdown.draining.clone();
+        let slot = async move {
+            match slot {
+                Some(slot) => Some(slot),
+                None => draining.run_until_cancelled(slots.acquire_owned()).await?.ok(),
+            }
+        };
+        let (handler, decoder) = (self.handler.clone(), self.decoder.clone());
+        self.shutdown.tasks.spawn(async move {
+            handler.handle(delivery, &decoder, slot, heartbeat).await;
+            bytes_in_hand.send_modify(|bytes| *bytes -= size);
+        });
+    }
+}

@@ -1,0 +1,113 @@
+//! Removing what a deleted Decofile leaves behind: its dead letters and its record.
+//!
+//! A watch only says where to look. Nothing is removed before a live read has shown that the Decofile is gone.
+
+mod queue;
+
+use std::{sync::Arc, time::Duration};
+
+use self::queue::Cleanup;
+pub use self::queue::{CleanupQueue, Suspicion};
+use super::{scheduler::Scheduler, watches::DecofileIndex};
+use crate::{
+    domain::{head::Head, target::Target},
+    k8s::{Kube, KubeError},
+    nats::{
+        NatsError,
+        clock::Clock,
+        letters::{LetterFilter, Letters},
+        records::Records,
+    },
+};
+
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// A pending event is rewritten on each try, so one this old is about an event that NATS has dropped.
+const LONGEST_PENDING: Duration = Duration::from_secs(8 * 86_400);
+
+pub struct Janitor {
+    pub cluster: String,
+    pub queue: Arc<CleanupQueue>,
+    pub records: Records,
+    pub letters: Letters,
+    pub kube: Kube,
+    pub decofiles: Arc<DecofileIndex>,
+    pub scheduler: Arc<Scheduler>,
+    pub clock: Arc<Clock>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CleanupError {
+    #[error(transparent)]
+    Nats(#[from] NatsError),
+    #[error(transparent)]
+    Kubernetes(#[from] KubeError),
+}
+
+impl Janitor {
+    pub async fn run(self) {
+        loop {
+            let cleanup = self.queue.next().await;
+            let done = match &cleanup {
+                Cleanup::Everything => self.find_leftovers().await,
+                Cleanup::Letters(target, suspicion) => self.close_letters(target, *suspicion).await,
+                Cleanup::Record(target) => self.remove_record(target).await,
+            };
+            if let Err(error) = done {
+                tracing::debug!(%error, "a cleanup will be tried again");
+                tokio::time::sleep(AFTER_FAILURE).await;
+                self.queue.retry(cleanup);
+            }
+        }
+    }
+
+    async fn find_leftovers(&self) -> Result<(), CleanupError> {
+        for target in self.scheduler.targets().iter().filter(|target| self.decofiles.lacks(target)) {
+            self.queue.check_record(target);
+        }
+        let mut letters =
+            self.letters.index(LetterFilter { cluster: Some(&self.cluster), ..LetterFilter::default() }).await?;
+        while let Some(letter) = letters.next().await? {
+            let target = self.letters.address(&letter).target;
+            if letter.letter_decofile_uid().is_some_and(|uid| !self.decofiles.has(&target, uid)) {
+                self.queue.check_letters(&target, Suspicion::Replaced);
+            }
+        }
+        Ok(self.records.erase_old_pending(self.clock.now().server, LONGEST_PENDING).await?)
+    }
+
+    async fn close_letters(&self, target: &Target, suspicion: Suspicion) -> Result<(), CleanupError> {
+        let mut after = 0;
+        while let Some(letter) = self.letters.next_closable(&self.cluster, target, after).await? {
+            after = letter.sequence;
+            let live_uid = self.kube.decofile(target).await?.map(|decofile| decofile.uid);
+            let is_gone = match letter.letter_decofile_uid() {
+                Some(uid) => live_uid.as_deref() != Some(uid),
+                // Its event never found a Decofile. One may yet come, unless we have seen one come and go.
+                None => suspicion == Suspicion::Deleted && live_uid.is_none(),
+            };
+            if is_gone {
+                self.letters.close(&letter).await?;
+                tracing::info!(%target, letter = after, "closed a dead letter, because its Decofile was deleted");
+            }
+        }
+        Ok(())
+    }
+
+    /// A record that is still in use is left. It changes again, and is then looked at again.
+    async fn remove_record(&self, target: &Target) -> Result<(), CleanupError> {
+        let (record, version) = self.records.read(target).await?;
+        let Some(record) = record else {
+            self.records.erase(&version).await?;
+            self.scheduler.record_removed(target, if version.exists() { version.sequence } else { u64::MAX });
+            return Ok(());
+        };
+        let unused = record.lease.is_none() && record.head.as_ref().is_none_or(Head::has_result);
+        if unused
+            && self.kube.decofile(target).await?.is_none()
+            && let Some(sequence) = self.records.delete(target, &version).await?
+        {
+            self.scheduler.record_removed(target, sequence);
+        }
+        Ok(())
+    }
+}

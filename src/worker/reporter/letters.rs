@@ -1,0 +1,121 @@
+//! Storing and closing a target's dead letters.
+
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::send_span;
+use crate::{
+    domain::{
+        event::{Message, Source},
+        machine::effect::EventResult,
+        order::Rank,
+        target::Target,
+    },
+    nats::{
+        Connection, NatsError,
+        events::Placed,
+        letters::{Letters, copy_name},
+        objects::ObjectError,
+    },
+    telemetry::trace::Traced,
+    wire::{Encoding, names::Names, proto::DeadLetter},
+    worker::{
+        Settings,
+        content::ContentObjects,
+        janitor::{CleanupQueue, Suspicion},
+        watches::DecofileIndex,
+    },
+};
+
+pub struct LetterWriter {
+    cluster: String,
+    encoding: Encoding,
+    max_content: u64,
+    names: Names,
+    letters: Letters,
+    objects: ContentObjects,
+    decofiles: Arc<DecofileIndex>,
+    cleanups: Arc<CleanupQueue>,
+}
+
+impl LetterWriter {
+    pub fn new(
+        connection: &Connection,
+        settings: &Settings,
+        decofiles: Arc<DecofileIndex>,
+        cleanups: Arc<CleanupQueue>,
+    ) -> Self {
+        Self {
+            cluster: settings.cluster.clone(),
+            encoding: settings.encoding,
+            max_content: settings.max_content.0,
+            names: connection.names().clone(),
+            letters: Letters::new(connection),
+            objects: ContentObjects::new(connection),
+            decofiles,
+            cleanups,
+        }
+    }
+
+    pub async fn store(
+        &self,
+        target: &Target,
+        result: &EventResult,
+        message: Option<&Message>,
+    ) -> Result<Placed, NatsError> {
+        let span = send_span("send dead letter", &self.names.subject("dead.>"), &self.cluster, target, result);
+        let store = async {
+            let mut letter = DeadLetter::new(&self.names, &self.cluster, target, result, message);
+            if let Some(message) = message {
+                letter.content_object = self.copy_object(result.event.rank, message).await?.unwrap_or_default();
+            }
+            self.letters.store(target, result.report.reason, letter, self.encoding, &span.traceparent()).await
+        };
+        store.instrument(span.clone()).await
+    }
+
+    /// Copies the event's object, which expires long before the letter does. Gives the copy's name, if there is one.
+    async fn copy_object(&self, rank: Rank, message: &Message) -> Result<Option<String>, NatsError> {
+        let Ok(Source::Object(name)) = &message.source else { return Ok(None) };
+        let ((bucket, name), copy) = (self.objects.locate(message, name), copy_name(&self.cluster, rank, "content"));
+        let copied = async {
+            let (original, earlier_copy) = tokio::join!(bucket.find(name), self.letters.copies.find(&copy));
+            match original {
+                _ if earlier_copy.is_ok() => Ok(true),
+                Ok(object) if object.size > self.max_content => Ok(false),
+                object => {
+                    bucket.download(&object?).await?.copy_to(self.letters.copies.upload(&copy)).await.map(|()| true)
+                }
+            }
+        };
+        match copied.await {
+            Ok(copied) => Ok(copied.then_some(copy)),
+            // A bucket that is full must not keep the letter from being stored.
+            Err(ObjectError::Nats(error)) if !matches!(error, NatsError::Api(_)) => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The Decofile may have been deleted before its letter was stored, and then no watch would tell the janitor.
+    pub fn check_decofile(&self, target: &Target, uid: &str) {
+        if !self.decofiles.has(target, uid) {
+            self.cleanups.check_letters(target, Suspicion::Replaced);
+        }
+    }
+
+    pub async fn next(&self, target: &Target, after: u64) -> Result<Option<(u64, Option<Rank>)>, NatsError> {
+        Ok(self
+            .letters
+            .next_closable(&self.cluster, target, after)
+            .await?
+            .map(|letter| (letter.sequence, letter.rank())))
+    }
+
+    pub async fn close(&self, target: &Target, number: u64) -> Result<(), NatsError> {
+        match self.letters.get_for(&self.cluster, target, number).await? {
+            Some(letter) => self.letters.close(&letter).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Publishing an event's results, and acknowledging it.
+
+use tracing::Span;
+
+use super::send_span;
+use crate::{
+    domain::{
+        event::{AckAddress, Event},
+        machine::effect::EventResult,
+        reason::Outcome,
+        target::Target,
+        text::printable,
+    },
+    nats::{Connection, NatsError, events::Placed, inbox::Acks, letters::Letters, results::Results},
+    telemetry::{log_event, metrics::Metrics, trace::Traced},
+    wire::{Encoding, proto::ResultEvent},
+    worker::{Settings, intake::Joined},
+};
+
+const LONGEST_LOGGED: usize = 1000;
+
+pub struct ResultWriter {
+    cluster: String,
+    encoding: Encoding,
+    /// The subjects of all results, for spans.
+    destination: String,
+    results: Results,
+    letters: Letters,
+    acks: Acks,
+    joined: Joined,
+    metrics: Metrics,
+}
+
+impl ResultWriter {
+    pub fn new(connection: &Connection, settings: &Settings, joined: Joined, metrics: Metrics) -> Self {
+        Self {
+            cluster: settings.cluster.clone(),
+            encoding: settings.encoding,
+            destination: connection.names().subject("result.>"),
+            results: Results::new(connection),
+            letters: Letters::new(connection),
+            acks: Acks::new(connection),
+            joined,
+            metrics,
+        }
+    }
+
+    pub async fn publish(
+        &self,
+        target: &Target,
+        result: &EventResult,
+        from_letter: Option<u64>,
+    ) -> Result<Placed, NatsError> {
+        let in_letter = match from_letter {
+            Some(number) => self.letters.get(number).await?.and_then(|message| message.letter().ok()?.result),
+            None => None,
+        };
+        let message = in_letter.unwrap_or_else(|| ResultEvent::new(&self.cluster, target, result));
+        let name = format!("send result: {}", result.report.outcome().label());
+        let span = send_span(&name, &self.destination, &self.cluster, target, result);
+        let placed = self.results.publish(target, message, self.encoding, &span.traceparent()).await?;
+        if !placed.duplicate {
+            self.count_and_log(target, result, &span);
+        }
+        Ok(placed)
+    }
+
+    fn count_and_log(&self, target: &Target, EventResult { event, report, at }: &EventResult, span: &Span) {
+        let (outcome, reason) = (report.outcome(), report.reason);
+        self.metrics.events(outcome, reason).inc();
+        if outcome.is_final() && event.rank.replay == 0 {
+            self.metrics.latency.observe(at.since(event.published_at).as_secs_f64());
+        }
+        let (label, text) = (outcome.label(), printable(&report.message, LONGEST_LOGGED));
+        if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {
+            span.fail(reason.as_str(), &text);
+            log_event!(warn, target, event, outcome = %label, %reason, "{text}");
+        } else {
+            log_event!(info, target, event, outcome = %label, %reason, "{text}");
+        }
+    }
+
+    /// `None` if the result with this sequence is gone, or does not say.
+    pub async fn outcome_of(&self, sequence: u64) -> Result<Option<Outcome>, NatsError> {
+        Ok(self.results.get(sequence).await?.and_then(|message| message.result().ok()?.outcome().known()))
+    }
+
+    pub async fn has_final(&self, target: &Target, event: &Event) -> Result<bool, NatsError> {
+        self.results.has_final(&self.cluster, target, event).await
+    }
+
+    pub async fn acknowledge(&self, address: &AckAddress) -> Result<(), NatsError> {
+        // To a later consumer the address means another delivery. It brings the event again, to be acknowledged then.
+        let is_current = self.joined.borrow().is_some_and(|membership| membership.consumer == address.consumer);
+        if is_current { self.acks.ack(&address.subject).await } else { Ok(()) }
+    }
+}

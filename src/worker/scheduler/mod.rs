@@ -1,0 +1,175 @@
+//! A timer for each of the cluster's targets, set to when it next needs a holder. A target that waits costs no slot.
+
+mod claims;
+mod pod_groups;
+
+use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
+
+use parking_lot::Mutex;
+use tokio_util::time::{DelayQueue, delay_queue::Key};
+
+pub use self::claims::Claims;
+use self::pod_groups::PodGroups;
+use crate::{
+    domain::{
+        order::Rank,
+        schedule::{Due, TargetSchedule},
+        summary::Summary,
+        target::Target,
+    },
+    nats::clock::Clock,
+};
+
+/// Workers that all woke at one instant would all read the record, and all but one in vain.
+const MOST_JITTER_MICROS: u64 = 10_000;
+
+pub struct Scheduler {
+    state: Mutex<State>,
+    clock: Arc<Clock>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: HashMap<Target, Entry>,
+    timers: DelayQueue<Target>,
+    pods: PodGroups,
+}
+
+struct Entry {
+    /// The record's sequence, or 0 while a new watch has yet to bring the record again.
+    sequence: u64,
+    schedule: TargetSchedule,
+    timer: Option<Key>,
+}
+
+impl Scheduler {
+    pub fn new(clock: Arc<Clock>) -> Self {
+        Self { state: Mutex::default(), clock }
+    }
+
+    pub fn head(&self, target: &Target) -> Option<Rank> {
+        self.state.lock().entries.get(target)?.schedule.summary.rank
+    }
+
+    pub fn has(&self, target: &Target) -> bool {
+        self.state.lock().entries.contains_key(target)
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        self.state.lock().entries.keys().cloned().collect()
+    }
+
+    /// Whether each target's condition was True when a holder last saw it.
+    pub fn notified(&self) -> Vec<(Target, bool)> {
+        let notified = |(target, entry): (&Target, &Entry)| Some((target.clone(), entry.schedule.summary.notified?));
+        self.state.lock().entries.iter().filter_map(notified).collect()
+    }
+
+    /// Takes in a record, from the watch or from this worker's own read or write. An older one is ignored.
+    pub fn record_changed(&self, target: &Target, sequence: u64, summary: Summary) {
+        let (state, now) = (&mut *self.state.lock(), self.clock.now().local);
+        match state.entries.get_mut(target) {
+            Some(entry) if entry.sequence < sequence => {
+                state.pods.move_target(target, &entry.schedule.summary.pods.groups, &summary.pods.groups);
+                entry.sequence = sequence;
+                entry.schedule.record_changed(summary, now);
+            }
+            None if sequence > 0 => {
+                state.pods.move_target(target, &[], &summary.pods.groups);
+                state.entries.insert(
+                    target.clone(),
+                    Entry { sequence, schedule: TargetSchedule::new(summary, now), timer: None },
+                );
+            }
+            _ => return,
+        }
+        self.set_timer(state, target);
+    }
+
+    /// Forgets a target, unless its record has been written after `sequence`.
+    pub fn record_removed(&self, target: &Target, sequence: u64) {
+        let state = &mut *self.state.lock();
+        if state.entries.get(target).is_some_and(|entry| entry.sequence <= sequence)
+            && let Some(entry) = state.entries.remove(target)
+        {
+            entry.timer.map(|key| state.timers.remove(&key));
+            state.pods.move_target(target, &entry.schedule.summary.pods.groups, &[]);
+        }
+    }
+
+    /// A new watch of the records begins, perhaps on a server whose sequences have started again.
+    pub fn records_listing(&self) {
+        self.state.lock().entries.values_mut().for_each(|entry| entry.sequence = 0);
+    }
+
+    /// The records that the new watch has not brought are gone.
+    pub fn records_listed(&self) {
+        self.targets().iter().for_each(|target| self.record_removed(target, 0));
+    }
+
+    pub fn decofile_changed(&self, target: &Target) {
+        self.change(target, TargetSchedule::decofile_changed);
+    }
+
+    /// Adds to the checksum of a group of pods, and gives the targets that those pods serve.
+    pub fn pods_changed(&self, group: &str, difference: u64) -> Vec<Target> {
+        let state = &mut *self.state.lock();
+        let targets = state.pods.add(group, difference);
+        targets.iter().for_each(|target| self.set_timer(state, target));
+        targets
+    }
+
+    pub fn pods_listed(&self) {
+        self.state.lock().pods.listed = true;
+        self.targets().iter().for_each(|target| self.change(target, |_| ()));
+    }
+
+    /// Waits for the next timer to fire. Follow it with [`Self::begin_claim`], which sets that timer again.
+    async fn next_due(&self) -> Target {
+        std::future::poll_fn(|cx| {
+            let state = &mut *self.state.lock();
+            // An empty queue still wakes us when a timer is added.
+            let Poll::Ready(Some(expired)) = state.timers.poll_expired(cx) else { return Poll::Pending };
+            if let Some(entry) = state.entries.get_mut(expired.get_ref()) {
+                entry.timer = None;
+            }
+            Poll::Ready(expired.into_inner())
+        })
+        .await
+    }
+
+    /// `None` if the target is no longer due. Otherwise it falls due again shortly, unless its record changes.
+    fn begin_claim(&self, target: &Target) -> Option<Due> {
+        let (state, now) = (&mut *self.state.lock(), self.clock.now());
+        let schedule = &mut state.entries.get_mut(target)?.schedule;
+        let watched_pods = state.pods.checksum(&schedule.summary.pods.groups);
+        let is_due = schedule.claim_at(watched_pods, now).is_some_and(|at| at <= now.local);
+        let due = is_due.then(|| schedule.begin_claim(now.local));
+        self.set_timer(state, target);
+        due
+    }
+
+    fn claimed(&self, target: &Target, due: Due) {
+        self.change(target, |schedule| schedule.claimed(due));
+    }
+
+    fn change(&self, target: &Target, change: impl FnOnce(&mut TargetSchedule)) {
+        let state = &mut *self.state.lock();
+        if let Some(entry) = state.entries.get_mut(target) {
+            change(&mut entry.schedule);
+            self.set_timer(state, target);
+        }
+    }
+
+    fn set_timer(&self, state: &mut State, target: &Target) {
+        let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
+        timer.take().map(|key| state.timers.remove(&key));
+        if let Some(at) = schedule.claim_at(state.pods.checksum(&schedule.summary.pods.groups), self.clock.now()) {
+            let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
+            *timer = Some(state.timers.insert_at(target.clone(), self.clock.instant(at) + jitter));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,61 @@
+//! What must be in place before the worker's components can start.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{Settings, WorkerError};
+use crate::{
+    k8s,
+    nats::{
+        Connection, NatsError,
+        clock::{Clock, ServerTime},
+        settings::{ConnectError, NatsSettings},
+        topology,
+    },
+};
+
+/// Files kept for NATS, watches, stored copies, health and the runtime.
+const OTHER_FILES: usize = 80 + k8s::CONNECTIONS;
+const ENOUGH_FILES: u64 = 16_384;
+const FEWEST_POD_SOCKETS: usize = 16;
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+
+/// Waits for NATS for as long as it takes: a worker that exits would only be started again.
+pub async fn reach_nats(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), WorkerError> {
+    let connection = loop {
+        match nats.connect().await {
+            Ok(connection) => break connection,
+            Err(error @ ConnectError::Unreachable(..)) => tracing::warn!(%error, "waiting for NATS"),
+            Err(error) => return Err(error.into()),
+        }
+        tokio::time::sleep(BETWEEN_TRIES).await;
+    };
+    if settings.replicas > 1
+        && let Some(version) = topology::unsafe_to_replicate(&connection)
+    {
+        return Err(WorkerError::UnsafeReplicas { replicas: settings.replicas, version });
+    }
+    loop {
+        let prepared = async {
+            topology::ensure_streams(&connection, settings.replicas).await?;
+            ServerTime::new(&connection, &settings.cluster).read().await
+        };
+        match prepared.await {
+            Ok(reading) => return Ok((connection, Clock::new(reading))),
+            Err(error @ NatsError::Refused(_)) => return Err(error.into()),
+            Err(error) => tracing::warn!(%error, "waiting for JetStream; check that it is enabled for this account"),
+        }
+        tokio::time::sleep(BETWEEN_TRIES).await;
+    }
+}
+
+/// Raises the limit on open files as far as is allowed, and says how many of them may be sockets to pods.
+pub fn pod_sockets() -> Result<usize, WorkerError> {
+    let limit = getrlimit(Resource::Nofile);
+    let (current, wanted) =
+        (limit.current.unwrap_or(ENOUGH_FILES), limit.maximum.unwrap_or(ENOUGH_FILES).min(ENOUGH_FILES));
+    let raised = current < wanted && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).is_ok();
+    let files = if raised { wanted } else { current.min(ENOUGH_FILES) } as usize;
+    files.checked_sub(OTHER_FILES).filter(|sockets| *sockets >= FEWEST_POD_SOCKETS).ok_or(WorkerError::FileLimit(files))
+}

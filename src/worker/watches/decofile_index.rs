@@ -1,0 +1,114 @@
+//! The little that is kept of each watched Decofile.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+use crate::{
+    domain::{condition::observed_condition, decofile::Decofile, fingerprint, target::Target},
+    k8s::watch::WatchEvent,
+};
+
+pub struct DecofileIndex {
+    condition_type: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: HashMap<Target, Entry>,
+    /// The first listing is complete.
+    listed: bool,
+}
+
+struct Entry {
+    uid: u64,
+    /// Changes with whatever an event may be waiting for, and not with conditions.
+    fingerprint: u64,
+    deployment_id: String,
+    notified: Option<bool>,
+    /// False while a new listing has yet to bring it again.
+    confirmed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DecofileChange {
+    Appeared,
+    Changed,
+    /// Another Decofile has its name now.
+    Replaced,
+    Deleted,
+}
+
+impl DecofileIndex {
+    pub fn new(condition_type: String) -> Self {
+        Self { condition_type, state: Mutex::default() }
+    }
+
+    pub(super) fn apply(&self, event: WatchEvent<(Target, Decofile)>) -> Vec<(Target, DecofileChange)> {
+        let state = &mut *self.state.lock();
+        match event {
+            WatchEvent::Listing => {
+                state.entries.values_mut().for_each(|entry| entry.confirmed = false);
+                Vec::new()
+            }
+            WatchEvent::Listed => {
+                state.listed = true;
+                let gone = state.entries.extract_if(|_, entry| !entry.confirmed);
+                gone.map(|(target, _)| (target, DecofileChange::Deleted)).collect()
+            }
+            WatchEvent::Gone((target, _)) => {
+                state.entries.remove(&target);
+                vec![(target, DecofileChange::Deleted)]
+            }
+            WatchEvent::Present((target, decofile)) => {
+                let entry = self.entry(decofile);
+                let (uid, fingerprint) = (entry.uid, entry.fingerprint);
+                let change = match state.entries.insert(target.clone(), entry) {
+                    None => DecofileChange::Appeared,
+                    Some(old) if old.uid != uid => DecofileChange::Replaced,
+                    Some(old) if old.fingerprint != fingerprint => DecofileChange::Changed,
+                    Some(_) => return Vec::new(),
+                };
+                vec![(target, change)]
+            }
+        }
+    }
+
+    fn entry(&self, decofile: Decofile) -> Entry {
+        let awaited = format!("{} {:?} {:?}", decofile.generation, decofile.stored_commit, decofile.storage);
+        Entry {
+            uid: fingerprint([&*decofile.uid]),
+            fingerprint: fingerprint([&*decofile.uid, &awaited]),
+            notified: observed_condition(&self.condition_type, &decofile.conditions).map(|it| it.notified),
+            deployment_id: decofile.deployment_id,
+            confirmed: true,
+        }
+    }
+
+    /// Differs from an earlier one if something has changed since that an event could be waiting for.
+    pub fn fingerprint(&self, target: &Target) -> Option<u64> {
+        self.state.lock().entries.get(target).map(|entry| entry.fingerprint)
+    }
+
+    pub fn deployment_id(&self, target: &Target) -> Option<String> {
+        self.state.lock().entries.get(target).map(|entry| entry.deployment_id.clone())
+    }
+
+    pub fn has(&self, target: &Target, uid: &str) -> bool {
+        self.state.lock().entries.get(target).is_some_and(|entry| entry.uid == fingerprint([uid]))
+    }
+
+    /// False until the first listing is complete.
+    pub fn lacks(&self, target: &Target) -> bool {
+        let state = self.state.lock();
+        state.listed && !state.entries.contains_key(target)
+    }
+
+    /// Whether each Decofile's condition is True. `None` until the first listing is complete.
+    pub fn notified(&self) -> Option<Vec<(Target, bool)>> {
+        let state = self.state.lock();
+        let conditions = state.entries.iter().filter_map(|(target, entry)| Some((target.clone(), entry.notified?)));
+        state.listed.then(|| conditions.collect())
+    }
+}

@@ -1,0 +1,132 @@
+//! Following the records, the Decofiles and the pods, and telling the components that a change concerns.
+//!
+//! Watches only say when to look. A delivery always goes by live reads.
+
+mod decofile_index;
+mod pod_index;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+pub use self::decofile_index::DecofileIndex;
+use self::{decofile_index::DecofileChange, pod_index::PodIndex};
+use super::{
+    driver::Drivers,
+    intake::{Postponed, Wake},
+    janitor::{CleanupQueue, Suspicion},
+    scheduler::Scheduler,
+};
+use crate::{
+    domain::target::Target,
+    k8s::{
+        Kube,
+        watch::{PodKind, WatchEvent},
+    },
+    nats::{
+        NatsError,
+        inbox::Acks,
+        records::{RecordChange, Records},
+    },
+};
+
+const AFTER_FAILURE: Duration = Duration::from_millis(500);
+
+pub struct Watches {
+    pub scheduler: Arc<Scheduler>,
+    pub drivers: Arc<Drivers>,
+    pub decofiles: Arc<DecofileIndex>,
+    pub postponed: Arc<Postponed>,
+    pub acks: Acks,
+    pub cleanups: Arc<CleanupQueue>,
+}
+
+impl Watches {
+    pub async fn follow_records(self: Arc<Self>, records: Records) {
+        loop {
+            let Err(error) = self.watch_records(&records).await;
+            tracing::debug!(%error, "watching the records again");
+            tokio::time::sleep(AFTER_FAILURE).await;
+        }
+    }
+
+    async fn watch_records(&self, records: &Records) -> Result<Infallible, NatsError> {
+        let mut cursor = records.watch().await?;
+        self.scheduler.records_listing();
+        while let Some(message) = cursor.next().await? {
+            records.change(&message).into_iter().for_each(|change| self.record_changed(change));
+        }
+        self.scheduler.records_listed();
+        loop {
+            if let Some(change) = cursor.follow().await?.and_then(|message| records.change(&message)) {
+                self.record_changed(change);
+            }
+        }
+    }
+
+    fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
+        self.drivers.record_changed(&target, sequence);
+        let Some(summary) = summary else { return self.scheduler.record_removed(&target, sequence) };
+        let head = summary.rank;
+        self.scheduler.record_changed(&target, sequence, summary);
+        if let Some(head) = head {
+            self.wake_events(&target, Wake::Head(head));
+        }
+        if self.decofiles.lacks(&target) {
+            self.cleanups.check_record(&target);
+        }
+    }
+
+    pub async fn follow_decofiles(self: Arc<Self>, kube: Kube) {
+        kube.watch_decofiles(|event| {
+            let listed = matches!(event, WatchEvent::Listed);
+            for (target, change) in self.decofiles.apply(event) {
+                self.decofile_changed(&target, change);
+            }
+            if listed {
+                self.cleanups.check_everything();
+            }
+        })
+        .await;
+    }
+
+    fn decofile_changed(&self, target: &Target, change: DecofileChange) {
+        self.wake_events(target, Wake::DecofileChanged);
+        match change {
+            // It may only be the first listing, and no head can be waiting for its Decofile to appear.
+            DecofileChange::Appeared => return,
+            DecofileChange::Changed => {}
+            DecofileChange::Replaced => self.cleanups.check_letters(target, Suspicion::Replaced),
+            DecofileChange::Deleted => {
+                self.cleanups.check_letters(target, Suspicion::Deleted);
+                if self.scheduler.has(target) {
+                    self.cleanups.check_record(target);
+                }
+            }
+        }
+        self.scheduler.decofile_changed(target);
+        self.drivers.site_changed(target);
+    }
+
+    pub async fn follow_pods(self: Arc<Self>, kube: Kube, kind: PodKind) {
+        let mut pods = PodIndex::default();
+        kube.watch_pods(kind, |event| {
+            let listed = matches!(event, WatchEvent::Listed);
+            for (group, difference) in pods.apply(event) {
+                self.scheduler
+                    .pods_changed(&group, difference)
+                    .iter()
+                    .for_each(|target| self.drivers.site_changed(target));
+            }
+            if listed {
+                self.scheduler.pods_listed();
+            }
+        })
+        .await;
+    }
+
+    fn wake_events(&self, target: &Target, wake: Wake) {
+        for subject in self.postponed.wake(target, wake) {
+            let acks = self.acks.clone();
+            tokio::spawn(async move { acks.redeliver_in(&subject, Duration::ZERO).await });
+        }
+    }
+}

@@ -120,10 +120,11 @@ impl PodProgress {
 
     /// Notes a request that an earlier holder abandoned. What the pod confirmed may have been overwritten already.
     pub fn add_abandoned_send(&mut self, abandoned: UnconfirmedSend, head_revision: &str) {
-        if abandoned.could_overwrite(head_revision) {
+        UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
+        // The merge has cancelled any resend that was waiting, so it is the merged sends that count here.
+        if self.unconfirmed.as_ref().is_some_and(|merged| merged.could_overwrite(head_revision)) {
             self.last = self.last.filter(|last| last.answer.cause.is_some());
         }
-        UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
     }
 
     /// Notes the answer to a request, and when to try again.

@@ -108,18 +108,23 @@ impl Record {
 
     /// Takes into the holder's copy what other workers may have changed in `stored`.
     pub fn merge_from(&mut self, stored: &Self) {
-        if stored.rank() > self.rank() {
-            self.head.clone_from(&stored.head);
-        } else if let Some(theirs) = &stored.head
-            && let Some(ours) = self.head_at(theirs.event.rank)
-        {
-            ours.advance(theirs.stage.clone());
-        }
+self.merge_head_from(stored);
         self.sending.clone_from(&stored.sending);
         if let Some(abandoned) = &stored.abandoned {
             UnconfirmedSend::add(&mut self.abandoned, abandoned.clone());
         }
         self.letter_begun_at = stored.letter_begun_at;
+    }
+
+    /// Takes a newer head from `stored`, or a later stage of the same one. Says whether the head is another now.
+    pub fn merge_head_from(&mut self, stored: &Self) -> bool {
+        let is_newer = stored.rank() > self.rank();
+        if is_newer {
+            self.head.clone_from(&stored.head);
+        } else if let Some(theirs) = &stored.head && let Some(ours) = self.head_at(theirs.event.rank) {
+            ours.advance(theirs.stage.clone());
+        }
+        is_newer
     }
 
     fn release(&mut self, due_at: Option<Millis>) {

@@ -87,8 +87,13 @@ impl Holder {
             return;
         }
         let Some(mut report) = self.reports.queued.take() else { return };
-        // The event may have been superseded or finished while this report waited.
-        if report.result.is_some() && self.record.head_at(report.event.rank).is_none_or(|head| head.has_result()) {
+        // While this report waited, the event may have been superseded, or its outcome fixed.
+        let may_publish = |result: &EventReport| match self.record.head_at(report.event.rank).map(|head| &head.stage) {
+            Some(Stage::Open) => true,
+            Some(Stage::DeadLetterPending(fixed)) => **fixed == *result,
+            Some(Stage::Finished | Stage::Obsolete) | None => false,
+        };
+        if !report.result.as_ref().is_none_or(may_publish) {
             return;
         }
         if self.reports.wrote_condition {

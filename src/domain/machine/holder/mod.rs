@@ -118,8 +118,7 @@ impl Holder {
         if !stored.is_held_by(self.lease.id()) {
             return Err(Ended::Lost);
         }
-        if stored.rank() > self.record.rank() {
-            self.record.head.clone_from(&stored.head);
+        if self.record.merge_head_from(stored) {
             self.invalidate_plan();
         }
         // Abandoned sends become ours only through a save, so that they stay on record meanwhile.

@@ -36,6 +36,8 @@ pub mod reason;
 pub mod record;
 pub mod report;
 pub mod schedule;
+#[cfg(test)]
+mod simulation;
 pub mod summary;
 pub mod target;
 pub mod text;

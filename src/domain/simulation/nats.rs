@@ -1,0 +1,316 @@
+//! A model of NATS: the publish stream and its consumer, the state bucket, the results and the dead letters.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    workers::{WORKERS, WorkerEvent},
+    world::{ACK_WAIT, Happening, World, millis},
+};
+use crate::domain::{
+    event::{AckAddress, Content, Event, Message, Source},
+    machine::{
+        effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
+        input::{Delivery, ReplayRequest},
+    },
+    order::{Order, Rank},
+    pending::PendingEvent,
+    reason::Reason,
+    record::{Record, Version},
+    summary::Summary,
+    time::Millis,
+};
+
+#[derive(Clone, Copy)]
+pub enum Payload {
+    Publish { content: u8, commit: Option<u8>, readable_from: u64 },
+    Invalid,
+    Replay { letter: u64, expected_rank: Rank },
+}
+
+pub struct StoredEvent {
+    pub payload: Payload,
+    /// The rank under which it gets its result.
+    pub rank: Rank,
+    pub stored_at: u64,
+    time: Millis,
+    message: Arc<Message>,
+    pub acked: bool,
+    deliveries: u32,
+    deliver_at: u64,
+}
+
+pub struct StoredLetter {
+    pub result: Arc<EventResult>,
+    message: Option<Arc<Message>>,
+    pub open: bool,
+}
+
+/// Sequences and letter numbers are indexes, counted from 1.
+#[derive(Default)]
+pub struct Nats {
+    pub events: Vec<StoredEvent>,
+    /// Counts the consumer's replacements.
+    consumer: i64,
+    last_worker: usize,
+    /// Each value with its sequence.
+    pub record: Option<(u64, Record)>,
+    pending: BTreeMap<Rank, (u64, PendingEvent)>,
+    /// The final results.
+    pub results: Vec<Arc<EventResult>>,
+    pub letters: Vec<StoredLetter>,
+}
+
+impl Nats {
+    /// The number and rank of an open letter, counted from the newest.
+    pub fn open_letter(&self, back: usize) -> Option<(u64, Rank)> {
+        let open = self.letters.iter().zip(1..).filter(|(letter, _)| letter.open).collect::<Vec<_>>();
+        open.into_iter().rev().nth(back).map(|(letter, number)| (number, letter.result.event.rank))
+    }
+
+    pub fn final_result(&self, rank: Rank) -> Option<&Arc<EventResult>> {
+        self.results.iter().find(|result| result.event.rank == rank)
+    }
+}
+
+pub fn name(rank: Rank) -> String {
+    match rank.replay {
+        0 => format!("event {}", rank.order.sequence),
+        replay => format!("replay {replay} of event {}", rank.order.sequence),
+    }
+}
+
+impl World {
+    pub fn store_event(&mut self, payload: Payload) -> Rank {
+        let sequence = self.nats.events.len() as u64 + 1;
+        let own_rank = Rank { order: Order { epoch: 1, sequence }, replay: 0 };
+        let (rank, source) = match payload {
+            Payload::Publish { .. } => (own_rank, Ok(Source::Object(sequence.to_string()))),
+            Payload::Invalid => (own_rank, Err("it is noise".into())),
+            Payload::Replay { expected_rank, .. } => (expected_rank, Err("it is no publish".into())),
+        };
+        let message = Message {
+            subject: String::new(),
+            content_type: String::new(),
+            payload: Default::default(),
+            source,
+            object_copy: None,
+        };
+        let (time, message) = (self.server_time(), Arc::new(message));
+        self.nats.events.push(StoredEvent {
+            payload,
+            rank,
+            stored_at: self.now,
+            time,
+            message,
+            acked: false,
+            deliveries: 0,
+            deliver_at: 0,
+        });
+        self.tell(|| format!("   it is {}", name(rank)));
+        self.deliver_in(sequence, 1);
+        rank
+    }
+
+    fn deliver_in(&mut self, sequence: u64, delay: u64) {
+        self.nats.events[sequence as usize - 1].deliver_at = self.now + delay;
+        self.after(delay, Happening::Deliver { sequence });
+    }
+
+    pub fn deliver(&mut self, sequence: u64) {
+        let index = sequence as usize - 1;
+        if self.nats.events[index].acked || self.nats.events[index].deliver_at != self.now {
+            return;
+        }
+        if self.is_being_worked_on(sequence) {
+            return self.deliver_in(sequence, millis(ACK_WAIT));
+        }
+        let mut in_turn = (1..=WORKERS).map(|step| (self.nats.last_worker + step) % WORKERS);
+        let Some(worker) = in_turn.find(|index| self.workers[*index].alive && !self.workers[*index].draining) else {
+            return self.deliver_in(sequence, 500);
+        };
+        self.deliver_in(sequence, millis(ACK_WAIT));
+        self.nats.last_worker = worker;
+        let (consumer, stored) = (self.nats.consumer, &mut self.nats.events[index]);
+        stored.deliveries += 1;
+        let mut event = Event {
+            rank: Rank { order: Order { epoch: 1, sequence }, replay: 0 },
+            published_at: stored.time,
+            ack_address: AckAddress { subject: format!("{consumer}.{sequence}"), consumer: Millis(consumer) },
+            ..Event::default()
+        };
+        let mut replay = None;
+        match stored.payload {
+            Payload::Publish { commit, .. } => event.commit = commit.map(|n| format!("commit{n}")).unwrap_or_default(),
+            Payload::Replay { letter, expected_rank } => {
+                replay = Some(ReplayRequest { letter, expected_rank: Some(expected_rank) })
+            }
+            Payload::Invalid => {}
+        }
+        let (message, redelivered) = (stored.message.clone(), stored.deliveries > 1);
+        let delivery = Delivery { event, message, replay, redelivered, traceparent: String::new(), watched_head: None };
+        self.tell(|| format!("worker {worker} is given message {sequence}"));
+        self.tell_worker(worker, 1, WorkerEvent::Delivered { sequence, delivery: Box::new(delivery) });
+    }
+
+    pub fn answer_consumer(&mut self, ack_subject: &str, disposition: Disposition) {
+        let (consumer, sequence) = ack_subject.split_once('.').unwrap();
+        let sequence: u64 = sequence.parse().unwrap();
+        if consumer != self.nats.consumer.to_string() {
+            return;
+        }
+        let delay = match disposition {
+            Disposition::Nothing | Disposition::NoHead => return,
+            Disposition::Ack => {
+                self.tell(|| format!("message {sequence} is acknowledged"));
+                self.nats.events[sequence as usize - 1].acked = true;
+                return self.check_acknowledged(self.nats.events[sequence as usize - 1].rank);
+            }
+            Disposition::Redeliver(delay) | Disposition::Postpone { delay, .. } => delay,
+            Disposition::Failed(_) => Duration::from_secs(1),
+        };
+        self.deliver_in(sequence, millis(delay).max(1));
+    }
+
+    pub fn replace_consumer(&mut self) {
+        self.expectations.disturb(self.now);
+        self.nats.consumer += 1;
+        let oldest = self.nats.events.iter().position(|event| !event.acked).unwrap_or(self.nats.events.len());
+        for index in oldest..self.nats.events.len() {
+            self.nats.events[index].acked = false;
+            self.nats.events[index].deliveries += 1;
+            self.deliver_in(index as u64 + 1, 100);
+        }
+    }
+
+    pub fn serve_nats(&mut self, worker: usize, request: Request) -> Response {
+        let connection = self.workers[worker].connection;
+        let version = |sequence: Option<u64>| Version { sequence: sequence.unwrap_or(0), connection, original: None };
+        let (next_sequence, nats) = (self.new_id(), &mut self.nats);
+        match request {
+            Request::ReadRecord => {
+                let (sequence, record) = nats.record.clone().unzip();
+                Response::Record(record.map(Box::new), version(sequence))
+            }
+            Request::WriteRecord(_, read) if read != version(nats.record.as_ref().map(|it| it.0)) => {
+                Response::Written(None)
+            }
+            Request::WriteRecord(record, _) => {
+                self.store_record(worker, next_sequence, &record);
+                Response::Written(Some(version(Some(next_sequence))))
+            }
+            Request::ReadPending(rank) => {
+                let (sequence, pending) = nats.pending.get(&rank).cloned().unzip();
+                Response::Pending(pending.map(Box::new), version(sequence))
+            }
+            Request::WritePending(rank, _, read) if read != version(nats.pending.get(&rank).map(|it| it.0)) => {
+                Response::Written(None)
+            }
+            Request::WritePending(rank, pending, _) => {
+                nats.pending.insert(rank, (next_sequence, *pending));
+                Response::Written(Some(version(Some(next_sequence))))
+            }
+            Request::ErasePending(read) => {
+                nats.pending.retain(|_, (sequence, _)| version(Some(*sequence)) != read);
+                Response::Done
+            }
+            Request::FindMessage(event) => {
+                Response::Message(Some(nats.events[event.rank.order.sequence as usize - 1].message.clone()))
+            }
+            Request::FetchContent { source, .. } => Response::Content(self.fetch(&source)),
+            Request::PublishResult { result, from_letter } => {
+                let letter = from_letter.map(|number| &nats.letters[number as usize - 1]).filter(|letter| letter.open);
+                let result = letter.map_or(result, |letter| letter.result.clone());
+                self.publish_result(worker, result)
+            }
+            Request::ReadOutcome(sequence) => {
+                Response::Outcome(Some(nats.results[sequence as usize - 1].report.outcome()))
+            }
+            Request::FindFinalResult(event) => Response::HasResult(nats.final_result(event.rank).is_some()),
+            Request::Ack(address) => {
+                self.answer_consumer(&address.subject, Disposition::Ack);
+                Response::Done
+            }
+            request => self.serve_letters(worker, request),
+        }
+    }
+
+    fn store_record(&mut self, worker: usize, sequence: u64, record: &Record) {
+        let (summary, old) =
+            (Summary::of(record), self.nats.record.replace((sequence, record.clone())).unwrap_or_default().1);
+        if let Some(rank) = record.rank().filter(|rank| old.rank() != Some(*rank)) {
+            self.tell(|| format!("worker {worker} makes {} the head", name(rank)));
+        }
+        if old.lease.is_some() && record.lease.is_none() {
+            self.tell(|| format!("worker {worker} releases the lease"));
+        }
+        self.broadcast(|| WorkerEvent::RecordSeen(sequence, summary.clone()));
+    }
+
+    fn fetch(&self, source: &Source) -> Result<Arc<Content>, NoContent> {
+        let Source::Object(sequence) = source else { unreachable!("every publish has an object") };
+        match self.nats.events[sequence.parse::<usize>().unwrap() - 1].payload {
+            Payload::Publish { content, readable_from, .. } if readable_from <= self.now => {
+                Ok(Arc::new(Content { bytes: Default::default(), revision: format!("content {content}") }))
+            }
+            _ => Err(NoContent::unavailable("the object cannot be read")),
+        }
+    }
+
+    fn publish_result(&mut self, worker: usize, result: Arc<EventResult>) -> Response {
+        let (rank, outcome) = (result.event.rank, result.report.outcome());
+        let first = self.nats.results.iter().position(|first| first.event.rank == rank);
+        if let Some(index) = first.filter(|_| outcome.is_final()) {
+            return Response::Placed { sequence: index as u64 + 1, duplicate: true };
+        }
+        self.tell(|| {
+            format!("worker {worker} reports {} as {}: {}", name(rank), outcome.label(), result.report.message)
+        });
+        if outcome.is_final() {
+            self.check_final_result(&result);
+            self.nats.results.push(result);
+        }
+        Response::Placed { sequence: self.nats.results.len() as u64, duplicate: false }
+    }
+
+    fn serve_letters(&mut self, worker: usize, request: Request) -> Response {
+        let letters = &mut self.nats.letters;
+        match request {
+            Request::StoreLetter { result, message } => {
+                let rank = result.event.rank;
+                if let Some(index) = letters.iter().position(|letter| letter.result.event.rank == rank) {
+                    return Response::Placed { sequence: index as u64 + 1, duplicate: true };
+                }
+                letters.push(StoredLetter { result, message, open: true });
+                let number = letters.len() as u64;
+                self.tell(|| format!("worker {worker} stores letter {number} for {}", name(rank)));
+                Response::Placed { sequence: number, duplicate: false }
+            }
+            Request::ReadLetter(number) => Response::Letter(match &letters[number as usize - 1] {
+                StoredLetter { open: false, .. } => Letter::NotOpen,
+                StoredLetter { result, message, .. } => Letter::Open(Box::new(OpenLetter {
+                    rank: result.event.rank,
+                    id: String::new(),
+                    commit: result.event.commit.clone(),
+                    published_at: Some(result.event.published_at),
+                    decofile_identity: result.event.decofile_identity.clone(),
+                    message: message.clone(),
+                    traceparent: String::new(),
+                })),
+            }),
+            Request::NextLetter { after } => {
+                let closable =
+                    |letter: &StoredLetter| letter.open && letter.result.report.reason != Reason::InvalidEvent;
+                let next = letters.iter().zip(1..).find(|(letter, number)| *number > after && closable(letter));
+                Response::NextLetter(next.map(|(letter, number)| (number, Some(letter.result.event.rank))))
+            }
+            Request::CloseLetter(number) => {
+                if std::mem::take(&mut letters[number as usize - 1].open) {
+                    self.tell(|| format!("worker {worker} closes letter {number}"));
+                    self.check_closed_letter(number);
+                }
+                Response::Done
+            }
+            other => unreachable!("{other:?} is not for NATS"),
+        }
+    }
+}

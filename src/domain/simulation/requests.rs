@@ -1,0 +1,88 @@
+//! Carrying the machine's requests out on the models, and letting the faults strike.
+
+use std::{io, sync::Arc};
+
+use super::{
+    scenario::Fault,
+    workers::{Call, WorkerEvent},
+    world::{Happening, World},
+};
+use crate::domain::{
+    blocker::Blocker,
+    machine::effect::{Failure, NoContent, Request, Response, Trace},
+    reason::Reason,
+};
+
+/// How long a worker waits for an answer that never comes.
+const DEADLINE: u64 = 5000;
+
+impl World {
+    pub fn send(&mut self, call: Call, trace: Trace, request: Request) {
+        if let Request::OpenSpan { .. } = request {
+            return self.respond(call, 0, Ok(Response::Traceparent("trace".into())));
+        }
+        self.effects_run += 1;
+        let (worker, fault) = (call.worker, self.next_fault());
+        if let Some(fault) = fault {
+            self.expectations.disturb(self.now);
+            self.expectations.real_failure |= matches!(fault, Fault::LoseAnswer | Fault::LoseRequest);
+            self.tell(|| format!("** {fault:?} strikes worker {worker}"));
+        }
+        match (fault, request) {
+            (Some(Fault::Freeze { .. }), request) => {
+                self.tell_worker(worker, 0, WorkerEvent::Send(call, trace, request))
+            }
+            // What can go wrong between a worker and a pod is part of the pod's behaviour.
+            (_, Request::Probe { pod, not_after }) => self.call_pod(call, &trace, &pod, None, not_after),
+            (_, Request::Upload { pod, content, not_after }) => {
+                self.call_pod(call, &trace, &pod, Some(&content.revision), not_after)
+            }
+            (Some(Fault::LoseRequest), request) => self.respond(call, DEADLINE, unanswered(&request)),
+            (Some(Fault::LoseAnswer), request) => {
+                self.respond(call, DEADLINE, unanswered(&request));
+                self.serve(call, request);
+            }
+            (Some(Fault::Delay { millis }), request) => self.after(millis, Happening::Arrive(call, request)),
+            (_, request) => self.arrive(call, request),
+        }
+        fault.into_iter().for_each(|fault| self.strike(worker, fault));
+    }
+
+    fn next_fault(&mut self) -> Option<Fault> {
+        let due = self.armed.iter().position(|(after, _)| *after == 0).map(|index| self.armed.remove(index).1);
+        self.armed.iter_mut().for_each(|(after, _)| *after = after.saturating_sub(1));
+        due
+    }
+
+    pub fn arrive(&mut self, call: Call, request: Request) {
+        let response = self.serve(call, request);
+        self.respond(call, 1, Ok(response));
+    }
+
+    pub fn respond(&mut self, call: Call, delay: u64, response: Result<Response, Failure>) {
+        self.tell_worker(call.worker, delay, WorkerEvent::Respond(call, response));
+    }
+
+    fn serve(&mut self, call: Call, request: Request) -> Response {
+        match request {
+            Request::ReadSite => Response::Site(self.read_site()),
+            Request::ReadDecofile => Response::Decofile(self.read_decofile()),
+            Request::WriteConditions { read, conditions, .. } => {
+                Response::Patch(self.write_conditions(call.worker, &read, conditions))
+            }
+            request => self.serve_nats(call.worker, request),
+        }
+    }
+}
+
+/// What the worker tells the machine when a request's deadline passes.
+fn unanswered(request: &Request) -> Result<Response, Failure> {
+    let blocker = Blocker::new(Reason::KubernetesUnavailable, "no answer");
+    match request {
+        Request::ReadSite => Ok(Response::Site(Err(blocker))),
+        Request::ReadDecofile => Ok(Response::Decofile(Err(blocker))),
+        Request::WriteConditions { .. } => Ok(Response::Patch(Err(blocker))),
+        Request::FetchContent { .. } => Ok(Response::Content(Err(NoContent::unavailable("no answer")))),
+        _ => Err(Failure::Nats(Arc::new(io::Error::from(io::ErrorKind::TimedOut)))),
+    }
+}

@@ -1,0 +1,163 @@
+//! What can happen in a scenario.
+
+use proptest::{prelude::*, sample::select};
+
+use super::{kubernetes::Outage, pods::Behavior};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Wait {
+        millis: u64,
+    },
+    Publish {
+        content: u8,
+        commit: Option<u8>,
+    },
+    PublishInvalid,
+    /// Its object cannot be read for this long.
+    PublishUnavailable {
+        content: u8,
+        seconds: u64,
+    },
+    /// Asks for the replay of an open letter, counted from the newest.
+    Replay {
+        letter: usize,
+    },
+    /// The Decofile changes, and is created if it is missing.
+    Deploy {
+        commit: Option<u8>,
+    },
+    DeleteDecofile,
+    SetPod {
+        pod: usize,
+        behavior: Behavior,
+    },
+    RestartPod {
+        pod: usize,
+    },
+    ReplacePod {
+        pod: usize,
+    },
+    Kubernetes {
+        outage: Outage,
+        seconds: u64,
+    },
+    /// The consumer is deleted, and its replacement starts again at the oldest unacknowledged event.
+    ReplaceConsumer,
+    /// The fault strikes whichever worker makes the request that follows this many more.
+    Arm {
+        after: u32,
+        fault: Fault,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The request takes effect, and the worker dies before it hears of that.
+    Crash,
+    /// The request takes effect, and its answer is lost.
+    LoseAnswer,
+    LoseRequest,
+    Delay {
+        millis: u64,
+    },
+    /// The worker stands still, just before the request leaves it.
+    Freeze {
+        seconds: u64,
+    },
+    /// SIGTERM, with this long to drain.
+    Stop {
+        millis: u64,
+    },
+    Reconnect,
+}
+
+pub const EVERY_FAULT: [Fault; 8] = [
+    Fault::Crash,
+    Fault::LoseAnswer,
+    Fault::LoseRequest,
+    Fault::Delay { millis: 4000 },
+    Fault::Freeze { seconds: 45 },
+    Fault::Stop { millis: 0 },
+    Fault::Stop { millis: 25_000 },
+    Fault::Reconnect,
+];
+
+/// Between them these reach every kind of effect.
+pub fn typical() -> Vec<Vec<Action>> {
+    use Action::*;
+    let publish = |content| Publish { content, commit: None };
+    let wait = |seconds: u64| Wait { millis: seconds * 1000 };
+    let pod = |behavior| SetPod { pod: 0, behavior };
+    vec![
+        vec![publish(0), Wait { millis: 10 }, publish(1), wait(1), publish(2), wait(1), RestartPod { pod: 1 }, wait(1)],
+        vec![pod(Behavior::Tokenless), publish(0), wait(1), ReplacePod { pod: 0 }, Replay { letter: 0 }, wait(1)],
+        vec![pod(Behavior::Status(404)), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(1)],
+        vec![pod(Behavior::AppliesLate), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(40)],
+        vec![pod(Behavior::Slow), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(10)],
+        vec![
+            DeleteDecofile,
+            publish(0),
+            wait(40),
+            Deploy { commit: None },
+            Replay { letter: 0 },
+            PublishInvalid,
+            wait(1),
+        ],
+        vec![
+            pod(Behavior::Status(429)),
+            publish(0),
+            wait(1),
+            Deploy { commit: Some(0) },
+            wait(1),
+            ReplaceConsumer,
+            wait(1),
+        ],
+    ]
+}
+
+pub fn any() -> impl Strategy<Value = Vec<Action>> {
+    prop::collection::vec(action(), 0..40)
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let (content, pod) = (|| 0..3u8, || 0..super::pods::PODS);
+    let commit = || prop::option::weighted(0.25, 0..2u8);
+    let behaviors = [
+        Behavior::Healthy,
+        Behavior::Healthy,
+        Behavior::Slow,
+        Behavior::Hang,
+        Behavior::AppliesLate,
+        Behavior::Tokenless,
+    ];
+    let behavior =
+        prop_oneof![2 => select(behaviors.to_vec()), 1 => select(vec![429, 500, 404]).prop_map(Behavior::Status)];
+    let outage = select(vec![Outage::Down, Outage::Throttled, Outage::PodsForbidden, Outage::WritesFail]);
+    prop_oneof![
+        12 => prop_oneof![0..50u64, 0..3000u64, 0..40_000u64, 0..150_000u64].prop_map(|millis| Action::Wait { millis }),
+        10 => (content(), commit()).prop_map(|(content, commit)| Action::Publish { content, commit }),
+        1 => Just(Action::PublishInvalid),
+        1 => (content(), 0..200u64).prop_map(|(content, seconds)| Action::PublishUnavailable { content, seconds }),
+        2 => (0..2usize).prop_map(|letter| Action::Replay { letter }),
+        2 => commit().prop_map(|commit| Action::Deploy { commit }),
+        1 => prop_oneof![Just(Action::DeleteDecofile), Just(Action::ReplaceConsumer)],
+        6 => (pod(), behavior).prop_map(|(pod, behavior)| Action::SetPod { pod, behavior }),
+        1 => pod().prop_map(|pod| Action::RestartPod { pod }),
+        1 => pod().prop_map(|pod| Action::ReplacePod { pod }),
+        2 => (outage, 0..150u64).prop_map(|(outage, seconds)| Action::Kubernetes { outage, seconds }),
+        8 => (0..30u32, fault()).prop_map(|(after, fault)| Action::Arm { after, fault }),
+    ]
+}
+
+fn fault() -> impl Strategy<Value = Fault> {
+    prop_oneof![
+        3 => Just(Fault::Crash),
+        3 => Just(Fault::LoseAnswer),
+        1 => Just(Fault::LoseRequest),
+        2 => (0..4500u64).prop_map(|millis| Fault::Delay { millis }),
+        2 => (1..70u64).prop_map(|seconds| Fault::Freeze { seconds }),
+        2 => prop_oneof![Just(0), 0..25_000u64].prop_map(|millis| Fault::Stop { millis }),
+        1 => Just(Fault::Reconnect),
+    ]
+}

@@ -1,0 +1,308 @@
+//! The workers: each hosts a machine and a schedule as the real driver and scheduler do.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{
+    scenario::Fault,
+    world::{Happening, World, millis},
+};
+use crate::domain::{
+    machine::{
+        Effect, Input, Machine,
+        effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
+        input::{Delivery, JobId},
+    },
+    schedule::{Due, TargetSchedule},
+    summary::Summary,
+    time::{Now, Uptime, earliest},
+};
+
+pub const WORKERS: usize = 3;
+const WATCH_DELAY: u64 = 3;
+const RESTART_DELAY: u64 = 2000;
+
+pub enum WorkerEvent {
+    Delivered {
+        sequence: u64,
+        delivery: Box<Delivery>,
+    },
+    /// The request leaves the worker.
+    Send(Call, Trace, Request),
+    Respond(Call, Result<Response, Failure>),
+    RecordSeen(u64, Summary),
+    DecofileSeen,
+    PodsSeen(u64),
+    Timer,
+    Abort,
+}
+
+/// Names a request across machines, whose own ids start again when one is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Call {
+    pub worker: usize,
+    machine: u64,
+    id: RequestId,
+}
+
+enum Job {
+    Delivery { sequence: u64, ack: String },
+    Claim(Due),
+}
+
+pub struct Worker {
+    life: u32,
+    pub alive: bool,
+    started: u64,
+    frozen_until: u64,
+    pub draining: bool,
+    aborting: bool,
+    pub connection: u64,
+    machine: Option<(u64, Machine)>,
+    /// The requests that it has made and has neither cancelled nor had answered.
+    awaited: BTreeSet<Call>,
+    jobs: BTreeMap<JobId, Job>,
+    /// With the sequence of the record that it is based on.
+    pub schedule: Option<(u64, TargetSchedule)>,
+    watched_pods: Option<u64>,
+    timer: Option<u64>,
+}
+
+impl Worker {
+    pub fn started(life: u32, now: u64) -> Self {
+        Self {
+            life,
+            alive: true,
+            started: now,
+            frozen_until: 0,
+            draining: false,
+            aborting: false,
+            connection: 1,
+            machine: None,
+            awaited: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            schedule: None,
+            watched_pods: None,
+            timer: None,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.machine.is_none()
+    }
+}
+
+impl World {
+    pub fn worker_time(&self, worker: usize) -> Now {
+        Now {
+            server: self.server_time(),
+            local: Uptime(Duration::from_millis(self.now - self.workers[worker].started)),
+        }
+    }
+
+    pub fn tell_worker(&mut self, worker: usize, delay: u64, event: WorkerEvent) {
+        self.after(delay, Happening::Worker { worker, life: self.workers[worker].life, event });
+    }
+
+    /// Tells every worker, as a watch would.
+    pub fn broadcast(&mut self, event: impl Fn() -> WorkerEvent) {
+        (0..WORKERS).for_each(|worker| self.tell_worker(worker, WATCH_DELAY + worker as u64, event()));
+    }
+
+    fn is_running(&self, worker: usize) -> bool {
+        self.workers[worker].alive && self.workers[worker].frozen_until <= self.now
+    }
+
+    /// Whether a worker that is running still waits for this request.
+    pub fn is_awaited(&self, call: Call) -> bool {
+        self.is_running(call.worker) && self.workers[call.worker].awaited.contains(&call)
+    }
+
+    /// Whether a worker is telling the consumer that it works on this event.
+    pub fn is_being_worked_on(&self, sequence: u64) -> bool {
+        let has_it = |job: &Job| matches!(job, Job::Delivery { sequence: own, .. } if *own == sequence);
+        (0..WORKERS).any(|worker| self.is_running(worker) && self.workers[worker].jobs.values().any(has_it))
+    }
+
+    pub fn worker_event(&mut self, index: usize, life: u32, event: WorkerEvent) {
+        let worker = &mut self.workers[index];
+        if !worker.alive || worker.life != life {
+            return;
+        }
+        if worker.frozen_until > self.now {
+            let delay = worker.frozen_until - self.now;
+            return self.tell_worker(index, delay, event);
+        }
+        match event {
+            WorkerEvent::Delivered { sequence, mut delivery } => {
+                delivery.watched_head = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.rank);
+                let job =
+                    self.start_job(index, Job::Delivery { sequence, ack: delivery.event.ack_address.subject.clone() });
+                self.step(index, Input::Delivery(job, delivery));
+            }
+            WorkerEvent::Send(call, trace, request) => {
+                if worker.awaited.contains(&call) {
+                    self.send(call, trace, request);
+                }
+            }
+            WorkerEvent::Respond(call, response) => {
+                if worker.awaited.remove(&call) {
+                    self.step(index, Input::Response(call.id, response));
+                }
+            }
+            WorkerEvent::RecordSeen(sequence, summary) => {
+                self.schedule_record(index, sequence, summary);
+                self.step_if_running(index, Input::RecordChanged(sequence));
+            }
+            WorkerEvent::DecofileSeen => {
+                worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.decofile_changed());
+                self.step_if_running(index, Input::SiteChanged);
+            }
+            WorkerEvent::PodsSeen(sum) => {
+                worker.watched_pods = Some(sum);
+                self.step_if_running(index, Input::SiteChanged);
+            }
+            WorkerEvent::Timer if worker.timer != Some(self.now) && worker.frozen_until != self.now => return,
+            WorkerEvent::Timer => {
+                worker.timer = None;
+                self.step_if_running(index, Input::Timer);
+            }
+            WorkerEvent::Abort => {
+                worker.aborting = true;
+                self.step_if_running(index, Input::Abort);
+            }
+        }
+        self.settle(index);
+    }
+
+    pub fn schedule_record(&mut self, index: usize, sequence: u64, summary: Summary) {
+        let now = self.worker_time(index).local;
+        match &mut self.workers[index].schedule {
+            Some((known, _)) if *known >= sequence => {}
+            Some((known, schedule)) => {
+                *known = sequence;
+                schedule.record_changed(summary, now);
+            }
+            none => *none = Some((sequence, TargetSchedule::new(summary, now))),
+        }
+    }
+
+    /// Claims the target if it is due, exits if it has drained, and sets the next timer.
+    fn settle(&mut self, index: usize) {
+        let (now, worker) = (self.worker_time(index), &mut self.workers[index]);
+        if !worker.alive {
+            return;
+        }
+        if worker.draining && worker.is_idle() {
+            self.tell(|| format!("worker {index} exits"));
+            return self.kill(index);
+        }
+        let mut claim_at = None;
+        if !worker.draining
+            && let Some((_, schedule)) = &mut worker.schedule
+        {
+            claim_at = schedule.claim_at(worker.watched_pods, now);
+            if claim_at.is_some_and(|at| at <= now.local) {
+                let due = schedule.begin_claim(now.local);
+                let job = self.start_job(index, Job::Claim(due));
+                self.step(index, Input::Claim(job, due));
+                return self.settle(index);
+            }
+        }
+        let wake_at = earliest(claim_at, worker.machine.as_ref().and_then(|(_, machine)| machine.wake_at()));
+        let wake_at = wake_at.map(|at| self.now + millis(at.since(now.local)));
+        if wake_at != worker.timer {
+            worker.timer = wake_at;
+            wake_at.into_iter().for_each(|at| self.tell_worker(index, at - self.now, WorkerEvent::Timer));
+        }
+    }
+
+    fn start_job(&mut self, index: usize, job: Job) -> JobId {
+        let id = JobId(self.new_id());
+        self.workers[index].jobs.insert(id, job);
+        id
+    }
+
+    fn step_if_running(&mut self, index: usize, input: Input) {
+        if !self.workers[index].is_idle() {
+            self.step(index, input);
+        }
+    }
+
+    fn step(&mut self, index: usize, input: Input) {
+        let (now, fresh_id, worker) = (self.worker_time(index), self.new_id(), &mut self.workers[index]);
+        let (machine_id, machine) = worker.machine.get_or_insert_with(|| {
+            let mut machine = Machine::new(self.config.clone(), worker.connection, fresh_id);
+            let stopping = [(worker.draining, Input::Drain), (worker.aborting, Input::Abort)];
+            stopping.into_iter().filter(|(applies, _)| *applies).for_each(|(_, input)| drop(machine.step(input, now)));
+            (fresh_id, machine)
+        });
+        let (machine_id, effects) = (*machine_id, machine.step(input, now));
+        worker.machine.take_if(|(_, machine)| machine.is_idle());
+        effects.into_iter().for_each(|effect| self.carry_out(index, machine_id, effect));
+    }
+
+    fn carry_out(&mut self, index: usize, machine: u64, effect: Effect) {
+        let worker = &mut self.workers[index];
+        match effect {
+            Effect::Request(id, trace, request) => {
+                let call = Call { worker: index, machine, id };
+                worker.awaited.insert(call);
+                self.tell_worker(index, 1, WorkerEvent::Send(call, trace, request));
+            }
+            Effect::Cancel(id) => {
+                worker.awaited.remove(&Call { worker: index, machine, id });
+                self.abandon_uploads();
+            }
+            Effect::LeaseTaken(job) => {
+                if let (Some(Job::Claim(due)), Some((_, schedule))) = (worker.jobs.get(&job), &mut worker.schedule) {
+                    schedule.claimed(*due);
+                }
+                self.tell(|| format!("worker {index} has the lease"));
+            }
+            Effect::JobDone(job, disposition) => match (worker.jobs.remove(&job), disposition) {
+                (Some(Job::Delivery { ack, .. }), disposition) => self.answer_consumer(&ack, disposition),
+                (_, Disposition::NoHead) => worker.schedule = None,
+                _ => {}
+            },
+            Effect::Notice(Notice::LeaseAbandoned) => self.tell(|| format!("worker {index} gives up its lease")),
+            Effect::Notice(_) | Effect::LeaseEnded => {}
+        }
+    }
+
+    /// What a fault does to the worker itself.
+    pub fn strike(&mut self, index: usize, fault: Fault) {
+        let worker = &mut self.workers[index];
+        match fault {
+            Fault::Crash => self.kill(index),
+            Fault::Freeze { seconds } => worker.frozen_until = self.now + seconds * 1000,
+            Fault::Stop { millis } => {
+                worker.draining = true;
+                self.step_if_running(index, Input::Drain);
+                self.tell_worker(index, millis, WorkerEvent::Abort);
+            }
+            Fault::Reconnect => {
+                worker.connection += 1;
+                let connection = worker.connection;
+                self.step_if_running(index, Input::Reconnected(connection));
+            }
+            Fault::LoseAnswer | Fault::LoseRequest | Fault::Delay { .. } => {}
+        }
+    }
+
+    fn kill(&mut self, index: usize) {
+        self.workers[index] = Worker { alive: false, ..Worker::started(self.workers[index].life, self.now) };
+        self.abandon_uploads();
+        self.after(RESTART_DELAY, Happening::Restart { worker: index });
+    }
+
+    pub fn restart_worker(&mut self, index: usize) {
+        self.workers[index] = Worker::started(self.workers[index].life + 1, self.now);
+        self.tell_worker(index, WATCH_DELAY, WorkerEvent::PodsSeen(self.site_pods().checksum().sum));
+        if let Some((sequence, record)) = &self.nats.record {
+            self.tell_worker(index, WATCH_DELAY, WorkerEvent::RecordSeen(*sequence, Summary::of(record)));
+        }
+    }
+}

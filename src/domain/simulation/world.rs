@@ -1,0 +1,216 @@
+//! The simulated time, and what is still to happen in it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{
+    checks::Expectations,
+    kubernetes::Kubernetes,
+    nats::{Nats, Payload},
+    pods::{Behavior, PODS, SimPod},
+    scenario::{Action, Fault},
+    workers::{Call, WORKERS, Worker, WorkerEvent},
+};
+use crate::domain::{
+    machine::{Config, effect::Request},
+    order::Rank,
+    policy::{Policy, tests},
+    time::Millis,
+};
+
+/// Short enough that scenarios reach every deadline.
+pub const POLICY: Policy = Policy {
+    request_timeout: Duration::from_secs(10),
+    give_up_after: Duration::from_secs(120),
+    decofile_wait: Duration::from_secs(30),
+    ..tests::POLICY
+};
+pub const ACK_WAIT: Duration = Duration::from_secs(30);
+/// Once the faults have stopped, everything must be at rest within this much time and this many happenings.
+const RESTING_MILLIS: u64 = 3_600_000;
+const MOST_HAPPENINGS: u32 = 200_000;
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}
+
+pub enum Happening {
+    /// `life` counts the worker's restarts. What was meant for an earlier life is dropped.
+    Worker {
+        worker: usize,
+        life: u32,
+        event: WorkerEvent,
+    },
+    /// A request that was delayed reaches NATS or Kubernetes. Not even its worker's death calls it back.
+    Arrive(Call, Request),
+    Restart {
+        worker: usize,
+    },
+    /// The consumer hands this event out, if it is still due then.
+    Deliver {
+        sequence: u64,
+    },
+    PodApplies {
+        pod: usize,
+        upload: u64,
+    },
+    /// See [`World::expect_prompt_delivery`].
+    CheckPrompt {
+        rank: Rank,
+        since: u64,
+    },
+}
+
+pub struct World {
+    /// Milliseconds since the start.
+    pub now: u64,
+    agenda: BTreeMap<(u64, u64), Happening>,
+    last_id: u64,
+    pub config: Arc<Config>,
+    pub workers: Vec<Worker>,
+    pub nats: Nats,
+    pub kubernetes: Kubernetes,
+    pub pods: Vec<SimPod>,
+    /// Each with the number of requests still to pass before it.
+    pub armed: Vec<(u32, Fault)>,
+    pub effects_run: u32,
+    pub expectations: Expectations,
+    pub story: Option<Vec<String>>,
+    pub violation: Option<String>,
+}
+
+impl World {
+    pub fn new(tell: bool) -> Self {
+        Self {
+            now: 0,
+            agenda: BTreeMap::new(),
+            last_id: PODS as u64,
+            config: Arc::new(Config { policy: POLICY, ack_wait: ACK_WAIT, fanout: 2, condition_type: "Ours".into() }),
+            workers: (0..WORKERS).map(|_| Worker::started(0, 0)).collect(),
+            nats: Nats::default(),
+            kubernetes: Kubernetes::new(),
+            pods: (0..PODS).map(|index| SimPod::new(index as u64, 0)).collect(),
+            armed: Vec::new(),
+            effects_run: 0,
+            expectations: Expectations::default(),
+            story: tell.then(Vec::new),
+            violation: None,
+        }
+    }
+
+    pub fn server_time(&self) -> Millis {
+        Millis(1_000_000 + self.now as i64)
+    }
+
+    pub fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// What is due at the same time happens in the order in which it was put here.
+    pub fn after(&mut self, delay: u64, happening: Happening) {
+        let id = self.new_id();
+        self.agenda.insert((self.now + delay, id), happening);
+    }
+
+    pub fn tell(&mut self, line: impl FnOnce() -> String) {
+        if let Some(story) = &mut self.story
+            && self.violation.is_none()
+        {
+            story.push(format!("{:>9.3}s  {}", self.now as f64 / 1000.0, line()));
+        }
+    }
+
+    /// Keeps the first thing that went wrong.
+    pub fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
+        if !holds && self.violation.is_none() {
+            self.violation = Some(otherwise());
+        }
+    }
+
+    pub fn play(&mut self, actions: &[Action]) {
+        self.act_out(actions);
+        self.end_faults();
+        self.come_to_rest();
+        self.check_at_rest();
+        // Whatever has happened, the next publish goes through.
+        if self.kubernetes.decofile.is_none() {
+            self.act(Action::Deploy { commit: None });
+        }
+        self.act(Action::Publish { content: 9, commit: None });
+        self.come_to_rest();
+        self.check_at_rest();
+        self.check_last_publish_is_live();
+    }
+
+    pub fn act_out(&mut self, actions: &[Action]) {
+        self.announce_pods();
+        actions.iter().for_each(|action| self.act(*action));
+    }
+
+    fn act(&mut self, action: Action) {
+        if !matches!(action, Action::Wait { .. } | Action::Arm { .. }) {
+            self.tell(|| format!("** {action:?}"));
+        }
+        match action {
+            Action::Wait { millis } => {
+                let until = self.now + millis;
+                self.run_until(until);
+                self.now = until;
+            }
+            Action::Publish { content, commit } => {
+                let rank = self.store_event(Payload::Publish { content, commit, readable_from: 0 });
+                self.expect_prompt_delivery(rank, commit);
+            }
+            Action::PublishInvalid => drop(self.store_event(Payload::Invalid)),
+            Action::PublishUnavailable { content, seconds } => {
+                self.expectations.real_failure = true;
+                self.store_event(Payload::Publish { content, commit: None, readable_from: self.now + seconds * 1000 });
+            }
+            Action::Replay { letter } => {
+                if let Some((letter, rank)) = self.nats.open_letter(letter) {
+                    self.store_event(Payload::Replay { letter, expected_rank: rank.next_replay() });
+                }
+            }
+            Action::Deploy { commit } => self.deploy(commit),
+            Action::DeleteDecofile => self.delete_decofile(),
+            Action::SetPod { pod, behavior } => self.set_behavior(pod, behavior),
+            Action::RestartPod { pod } => self.restart_pod(pod),
+            Action::ReplacePod { pod } => self.replace_pod(pod),
+            Action::Kubernetes { outage, seconds } => self.begin_outage(outage, seconds),
+            Action::ReplaceConsumer => self.replace_consumer(),
+            Action::Arm { after, fault } => self.armed.push((after, fault)),
+        }
+    }
+
+    fn end_faults(&mut self) {
+        self.tell(|| "** the faults stop".into());
+        self.armed.clear();
+        self.kubernetes.end_outage();
+        (0..PODS).for_each(|pod| self.set_behavior(pod, Behavior::Healthy));
+    }
+
+    fn come_to_rest(&mut self) {
+        self.run_until(self.now + RESTING_MILLIS);
+        self.require(self.agenda.is_empty(), || "the workers do not come to rest".into());
+    }
+
+    fn run_until(&mut self, end: u64) {
+        for _ in 0..MOST_HAPPENINGS {
+            let Some(first) = self.agenda.first_entry().filter(|first| first.key().0 <= end) else { return };
+            if self.violation.is_some() {
+                return;
+            }
+            let ((time, _), happening) = first.remove_entry();
+            self.now = time;
+            match happening {
+                Happening::Worker { worker, life, event } => self.worker_event(worker, life, event),
+                Happening::Arrive(call, request) => self.arrive(call, request),
+                Happening::Restart { worker } => self.restart_worker(worker),
+                Happening::Deliver { sequence } => self.deliver(sequence),
+                Happening::PodApplies { pod, upload } => self.pod_applies(pod, upload),
+                Happening::CheckPrompt { rank, since } => self.check_prompt_delivery(rank, since),
+            }
+        }
+        self.require(false, || "the workers are in a busy loop".into());
+    }
+}

@@ -1,22 +1,14 @@
 //! The admin's TypeScript client and the redeploy example, under real Deno.
 
-use std::{net::SocketAddr, process::Command, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use testbed::{process::root, *};
-
-use crate::connecting::{role, with_roles};
-
-fn deno(stack: &Stack, words: &str) -> Command {
-    let mut command = process::isolated(tool("deno"));
-    command
-        .args(["run", "--node-modules-dir=manual", "--allow-net", "--allow-env", "--allow-read"])
-        .args(words.split_whitespace());
-    command.current_dir(root()).env("DENO_DIR", stack.folder.path().join("deno")).env("DENO_NO_UPDATE_CHECK", "1");
-    command.env("NO_COLOR", "1").env("NATS_URL", stack.nats_url());
-    command
-}
+use testbed::{
+    process::root,
+    roles::{role, with_roles},
+    *,
+};
 
 #[tokio::test]
 async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() {
@@ -29,7 +21,8 @@ async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() 
         let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
 
         CommandOutput::of(
-            &mut deno(&stack, &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace)),
+            &mut stack
+                .deno(root(), &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace)),
             b"",
         )
         .await
@@ -63,8 +56,11 @@ async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_an
     }
     stack.dead(stack.send(&shops.shops[0].site, json!({ "content": "" })).await, "InvalidEvent").await;
     let run = async |flags: &str| {
-        CommandOutput::of(&mut deno(&stack, &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")), b"")
-            .await
+        CommandOutput::of(
+            &mut stack.deno(root(), &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")),
+            b"",
+        )
+        .await
     };
     let revisions = || calls.lock().iter().map(|call| text(&call["revision"]).to_owned()).collect::<Vec<_>>();
 

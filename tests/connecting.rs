@@ -4,7 +4,11 @@ use async_nats::ConnectOptions;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
-use testbed::{certs::Authority, process::root, *};
+use testbed::{
+    certs::Authority,
+    roles::{role, with_roles},
+    *,
+};
 
 async fn with_authorization(config: &str) -> Stack {
     Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), config).await]).await
@@ -88,22 +92,6 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
 
     admits_only(&stack, "--nats-ca ca.crt --nats-cert client.crt --nats-key client.key", "--nats-ca").await;
     stack.cli("dlq list --nats-ca ca.crt").await.exits(2).says("--nats-cert");
-}
-
-/// A server with the three roles of `deploy/nats-permissions.conf`, whose passwords are their names.
-pub async fn with_roles() -> Stack {
-    let users = ["admin", "worker", "ops"]
-        .map(|role| format!("{{ user: {role}, password: {role}, permissions: $DECOCAST_{} }}", role.to_uppercase()));
-    let roles = std::fs::read_to_string(root().join("deploy/nats-permissions.conf")).unwrap();
-    let config =
-        format!("{roles}\nauthorization {{ users: [{}, {{ user: root, password: root }}] }}", users.join(", "));
-    let nats = vec![Nats::configured("nats-server", address(), &config).await];
-    Stack::connected(Api::shared().await, nats, ConnectOptions::with_user_and_password("root".into(), "root".into()))
-        .await
-}
-
-pub fn role(name: &str) -> String {
-    format!("--nats-user {name} --nats-password {name} --nats-inbox-prefix _{}", name.to_uppercase())
 }
 
 #[tokio::test]

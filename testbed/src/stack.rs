@@ -1,7 +1,7 @@
 //! What one test runs on: its own NATS server and namespace, with helpers that publish and read results.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
 };
@@ -96,9 +96,25 @@ impl Stack {
         path
     }
 
+    /// `deno run <words>`, in the source tree at `tree`.
+    pub fn deno(&self, tree: &Path, words: &str) -> Command {
+        let mut command = isolated(crate::tool("deno"));
+        command
+            .args(["run", "--node-modules-dir=manual", "--allow-net", "--allow-env", "--allow-read"])
+            .args(words.split_whitespace());
+        command.current_dir(tree).env("DENO_DIR", self.folder.path().join("deno")).env("DENO_NO_UPDATE_CHECK", "1");
+        command.env("NO_COLOR", "1").env("NATS_URL", self.nats_url());
+        command
+    }
+
     /// `decocast <words>`, in the stack's folder.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = isolated(binary());
+        self.command_of(&binary(), words)
+    }
+
+    /// The same with another build of decocast.
+    pub fn command_of(&self, program: &Path, words: &str) -> Command {
+        let mut command = isolated(program);
         command.args(words.split_whitespace()).current_dir(self.folder.path());
         command.env("NATS_URL", self.nats_url()).env("KUBECONFIG", &self.kubeconfig);
         command
@@ -110,7 +126,11 @@ impl Stack {
 
     /// `decocast run` for the cluster eks, with short delays unless `flags` say otherwise.
     pub fn run(&self, flags: &str) -> Command {
-        let mut command = self.command(&format!("run {flags}"));
+        self.run_of(&binary(), flags)
+    }
+
+    pub fn run_of(&self, program: &Path, flags: &str) -> Command {
+        let mut command = self.command_of(program, &format!("run {flags}"));
         command.env("DECOCAST_CLUSTER", "eks").env("DECOCAST_LOG_LEVEL", "debug");
         command.env("DECOCAST_RETRY_DELAY", "300ms").env("DECOCAST_RATE_LIMIT_DELAY", "500ms");
         command

@@ -1,0 +1,29 @@
+//! A NATS server that has the three documented roles.
+
+use std::path::Path;
+
+use async_nats::ConnectOptions;
+
+use crate::{Api, Nats, Stack, address, process::root};
+
+/// A stack whose users are those of `deploy/nats-permissions.conf`. Their passwords are their names.
+pub async fn with_roles() -> Stack {
+    with_roles_of(root()).await
+}
+
+/// The same, with the permissions file of the source tree at `tree`.
+pub async fn with_roles_of(tree: &Path) -> Stack {
+    let users = ["admin", "worker", "ops"]
+        .map(|role| format!("{{ user: {role}, password: {role}, permissions: $DECOCAST_{} }}", role.to_uppercase()));
+    let roles = std::fs::read_to_string(tree.join("deploy/nats-permissions.conf")).unwrap();
+    let config =
+        format!("{roles}\nauthorization {{ users: [{}, {{ user: root, password: root }}] }}", users.join(", "));
+    let nats = vec![Nats::configured("nats-server", address(), &config).await];
+    Stack::connected(Api::shared().await, nats, ConnectOptions::with_user_and_password("root".into(), "root".into()))
+        .await
+}
+
+/// The flags with which a command connects in this role.
+pub fn role(name: &str) -> String {
+    format!("--nats-user {name} --nats-password {name} --nats-inbox-prefix _{}", name.to_uppercase())
+}

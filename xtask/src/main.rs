@@ -1,6 +1,7 @@
-//! Runs the testbed for `./dev demo`, `./dev soak` and `./dev bench`.
+//! Runs the testbed for `./dev demo`, `./dev soak`, `./dev bench` and `./dev compat`.
 
 mod bench;
+mod compat;
 mod demo;
 mod soak;
 
@@ -27,6 +28,8 @@ enum Command {
     },
     /// The release binary against the floor
     Bench(bench::Args),
+    /// The last release beside this version
+    Compat(compat::Args),
     #[command(hide = true)]
     Pods,
     #[command(hide = true)]
@@ -40,6 +43,7 @@ async fn main() {
             Command::Demo { keep } => demo::run(keep).await,
             Command::Soak { duration, seed } => soak::run(duration, seed.unwrap_or_else(|| fastrand::u64(..))).await,
             Command::Bench(args) => bench::run(args).await,
+            Command::Compat(args) => compat::run(args).await,
             Command::Pods => bench::pods::serve().await,
             Command::Floor(args) => bench::floor::run(args).await,
         }

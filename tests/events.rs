@@ -94,6 +94,10 @@ async fn an_invalid_event_is_dead_lettered_with_its_cause_and_touches_nothing() 
         (json!({ "content": content(1), "object": "o" }).to_string(), "both content and object"),
         (json!({ "content": content(1), "commit": "a\u{1b}[2J" }).to_string(), "commit has control characters"),
         (json!({ "content": content(1), "clusters": "eks" }).to_string(), "cannot be read"),
+        (json!({ "decofile": { "home": {} } }).to_string(), "the key \"decofile\""),
+        (json!({ "blocks": content(1), "content": null }).to_string(), "the key \"blocks\""),
+        (json!({ "id": "pub-1", "contents": content(1) }).to_string(), "the key \"contents\""),
+        (json!({ "site": { "__resolveType": "site/apps/site.ts" } }).to_string(), "the block \"site\""),
     ];
     for (payload, cause) in &cases {
         let sequence = stack.store(&format!("decocast.publish.{}", site.tokens()), &[], payload.clone()).await;

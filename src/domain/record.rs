@@ -108,7 +108,7 @@ impl Record {
 
     /// Takes into the holder's copy what other workers may have changed in `stored`.
     pub fn merge_from(&mut self, stored: &Self) {
-self.merge_head_from(stored);
+        self.merge_head_from(stored);
         self.sending.clone_from(&stored.sending);
         if let Some(abandoned) = &stored.abandoned {
             UnconfirmedSend::add(&mut self.abandoned, abandoned.clone());
@@ -121,7 +121,9 @@ self.merge_head_from(stored);
         let is_newer = stored.rank() > self.rank();
         if is_newer {
             self.head.clone_from(&stored.head);
-        } else if let Some(theirs) = &stored.head && let Some(ours) = self.head_at(theirs.event.rank) {
+        } else if let Some(theirs) = &stored.head
+            && let Some(ours) = self.head_at(theirs.event.rank)
+        {
             ours.advance(theirs.stage.clone());
         }
         is_newer

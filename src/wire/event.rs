@@ -1,5 +1,7 @@
 //! Reading a `PublishEvent`.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -20,6 +22,8 @@ use crate::{
 
 /// The longest id, commit or object name, in bytes.
 pub const LONGEST_FIELD: usize = 256;
+/// What publishers have written in place of `content`.
+const MISTAKEN_KEYS: [&str; 3] = ["decofile", "blocks", "contents"];
 
 /// An event as far as it could be read. Even an invalid one is answered under its id.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +66,10 @@ impl Publish {
         match either(content_type, payload, || from_json(payload), from_protobuf) {
             Ok(fields) => {
                 let shown = |text: &str| if is_plain(text) { text.to_owned() } else { printable(text, 32) };
-                let source = source(&fields);
+                let source = source(&fields).and_then(|source| match source {
+                    Source::Stored => misplaced_content(payload).map_or(Ok(source), Err),
+                    _ => Ok(source),
+                });
                 Self { id: shown(&fields.id), commit: shown(&fields.commit), clusters: fields.clusters, source }
             }
             Err(error) => Self::invalid(format!("the event cannot be read: {error}")),
@@ -144,6 +151,31 @@ fn source(fields: &Fields) -> Result<Source, String> {
     }
 }
 
+/// Says what is wrong with a JSON event that names no content, and yet seems to carry some. It would otherwise
+/// deliver the stored copy, and be reported as a success.
+fn misplaced_content(payload: &Bytes) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Block {
+        #[serde(rename = "__resolveType")]
+        _resolve_type: String,
+    }
+    let text = decode_in_place(payload, |_| Ok(())).ok()?;
+    let fields: BTreeMap<String, Option<&RawValue>> = serde_json::from_slice(&text).ok()?;
+    fields.into_iter().find_map(|(key, value)| {
+        let value = value?.get();
+        if MISTAKEN_KEYS.contains(&key.as_str()) {
+            return Some(format!("the event has the key \"{key}\", and the decofile goes under \"content\""));
+        }
+        let is_block = value.starts_with('{') && serde_json::from_str::<Block>(value).is_ok();
+        is_block.then(|| {
+            format!(
+                "the event has the block \"{}\" at its top level: put the decofile under \"content\"",
+                printable(&key, 64)
+            )
+        })
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -164,7 +196,8 @@ mod tests {
 
     #[test]
     fn only_an_event_that_names_no_content_means_the_stored_copy() {
-        for stored in ["{}", "", r#"{"content":null}"#, r#"{"content":"","object":""}"#] {
+        let unknown = r#"{"blocks":null,"meta":{"by":"admin"},"tags":["a"]}"#;
+        for stored in ["{}", "", r#"{"content":null}"#, r#"{"content":"","object":""}"#, unknown] {
             assert_eq!(source_of("", stored), Ok(Source::Stored), "{stored}");
         }
         assert_eq!(source_of("", r#"{"content":""}"#), Ok(Source::Inline(Bytes::new())));

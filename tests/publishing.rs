@@ -150,7 +150,9 @@ async fn from_rolls_back_in_pod_memory_without_the_commit() {
     assert_eq!(pod.history(), [1, 2, 1, 2]);
     stack.cli(&format!("publish {} --from 3", site.target())).await.exits(2).says("stored copy");
     stack.cli(&format!("publish {} --from 99", site.target())).await.exits(2).says("not in the publish stream");
-    stack.cli("publish sites-other/acme --from 1").await.exits(2).says("another site");
+    for other in ["sites-other/acme".into(), format!("{}/other", site.namespace)] {
+        stack.cli(&format!("publish {other} --from 1")).await.exits(2).says("another site");
+    }
 }
 
 #[tokio::test]

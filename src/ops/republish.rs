@@ -35,7 +35,7 @@ pub enum NoContent {
     InvalidContent(#[from] Flaw),
 }
 
-/// The content that was published to `target`'s site as `sequence`, if it has at most `limit` bytes.
+/// The content that was published to `target` as `sequence`, if it has at most `limit` bytes.
 pub async fn content_of(
     connection: &Connection,
     target: &Target,
@@ -47,9 +47,8 @@ pub async fn content_of(
     let Some(Route::Publish { target: published_to }) = connection.names().route(&message.subject) else {
         return Err(refuse(NoContent::NotAPublish));
     };
-    // A redeploy brings a new Decofile, so the site is known by its namespace.
     let published_to = Target::lossy(published_to);
-    if published_to.namespace() != target.namespace() {
+    if published_to != *target {
         return Err(refuse(NoContent::OtherSite(published_to)));
     }
     let bytes = match Publish::decode(message.header("Content-Type"), &message.payload).source {

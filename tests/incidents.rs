@@ -61,16 +61,12 @@ async fn without_both_halves_of_the_evidence_it_is_an_ordinary_failure() {
     let (stack, _worker) = Stack::running("--give-up-after 1s").await;
     let in_secret =
         json!([{ "name": VARIABLE, "valueFrom": { "secretKeyRef": { "name": "reload", "key": "token" } } }]);
-    let imported = |pod: &mut serde_json::Value| {
-        pod["spec"]["containers"][0]["envFrom"] = json!([{ "secretRef": { "name": "all" } }])
-    };
     let cases = [
         (
             PodSpec { env: Some(json!([{ "name": VARIABLE, "value": "s3cret-other" }])), ..PodSpec::default() },
             "TokenRejected",
         ),
         (PodSpec { env: Some(in_secret), ..PodSpec::default() }, "TokenUnreadable"),
-        (PodSpec { env: Some(json!([])), edit: imported, ..PodSpec::default() }, "TokenUnreadable"),
         (
             PodSpec { env: Some(json!([{ "name": VARIABLE, "value": "$(OTHER)" }])), ..PodSpec::default() },
             "TokenUnreadable",

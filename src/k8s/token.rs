@@ -22,7 +22,6 @@ struct Container {
     name: String,
     ports: Vec<Port>,
     env: Vec<Variable>,
-    env_from: Vec<Import>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -42,12 +41,6 @@ struct Variable {
 #[derive(Clone, Debug, Deserialize)]
 struct Reference {}
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Import {
-    prefix: String,
-}
-
 impl PodSpec {
     fn app(&self) -> Option<&Container> {
         let named = self.containers.iter().find(|container| container.name == "app");
@@ -62,13 +55,12 @@ impl PodSpec {
         self.app().and_then(|app| app.ports.first()).map_or(DEFAULT_PORT, |port| port.container_port)
     }
 
-    /// Missing only when nothing in the spec could supply one.
+    /// An `envFrom` does not count. The operator adds one to every site, and only ever gives the token in `env`.
     pub fn token(&self) -> Token {
         let Some(app) = self.app() else { return Token::Missing };
         // Of two variables with one name, the container gets the last.
         let Some(variable) = app.env.iter().rfind(|variable| variable.name == VARIABLE) else {
-            let imported = app.env_from.iter().any(|import| VARIABLE.starts_with(&import.prefix));
-            return if imported { Token::Unreadable } else { Token::Missing };
+            return Token::Missing;
         };
         match variable.value.as_ref().filter(|value| !value.expose_secret().is_empty()) {
             Some(value) if is_literal(value.expose_secret()) => Token::Readable(Arc::new(value.clone())),

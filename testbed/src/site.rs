@@ -66,7 +66,10 @@ impl PodSpec {
             .iter()
             .filter(|token| !token.is_empty())
             .map(|token| json!({ "name": VARIABLE, "value": token }));
-        json!({ "name": "app", "image": "site", "env": self.env.clone().unwrap_or_else(|| given.collect()) })
+        // The operator gives every site this `envFrom`.
+        let (env, imports) =
+            (self.env.clone().unwrap_or_else(|| given.collect()), json!([{ "secretRef": { "name": "valkey-acl" } }]));
+        json!({ "name": "app", "image": "site", "env": env, "envFrom": imports })
     }
 }
 

@@ -5,6 +5,7 @@ mod connecting;
 mod dead_letters;
 mod delivery;
 mod deploying;
+mod deploys;
 mod events;
 mod faults;
 mod incidents;

@@ -1,5 +1,7 @@
 //! The Decofile resource, and whether it still stands for an event.
 
+use super::commit;
+
 /// Where the operator keeps the content that new pods boot from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
@@ -51,14 +53,15 @@ impl DecofileIdentity {
 }
 
 impl Decofile {
-    /// Whether the spec names `commit`. `None` unless both sides have one.
+    /// Whether the spec names `commit`. `None` when the two cannot be compared.
     pub fn names(&self, commit: &str) -> Option<bool> {
-        self.commit.as_deref().filter(|_| !commit.is_empty()).map(|own| own == commit)
+        commit::matches(self.commit.as_deref(), commit)
     }
 
     /// Whether the stored copy is known to be of another commit than the spec and the event agree on.
     pub fn stores_another(&self, commit: &str) -> bool {
-        self.names(commit).is_some() && self.stored_commit.as_deref() != Some(commit)
+        self.names(commit).is_some()
+            && !self.stored_commit.as_deref().is_some_and(|stored| commit::same(stored, commit))
     }
 
     /// How an event for `commit` remembers this Decofile.

@@ -19,6 +19,7 @@
 pub mod admission;
 pub mod answer;
 pub mod blocker;
+pub mod commit;
 pub mod condition;
 pub mod decofile;
 pub mod event;

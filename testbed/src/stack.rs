@@ -85,6 +85,13 @@ impl Stack {
         site
     }
 
+    /// A site whose Decofile names `commit`.
+    pub async fn site_at(&self, name: &str, commit: &str) -> Site {
+        let site = self.site_without_decofile(name);
+        site.create(json!({ "github": { "commit": commit } })).await;
+        site
+    }
+
     pub fn nats_url(&self) -> String {
         self.nats.iter().map(Nats::url).collect::<Vec<_>>().join(",")
     }
@@ -175,6 +182,10 @@ impl Stack {
     /// Publishes content number `n`.
     pub async fn publish(&self, site: &Site, n: u64) -> u64 {
         self.send(site, json!({ "content": content(n) })).await
+    }
+
+    pub async fn publish_at(&self, site: &Site, commit: &str, n: u64) -> u64 {
+        self.send(site, json!({ "commit": commit, "content": content(n) })).await
     }
 
     /// Writes an object with the client library, as any other program would.

@@ -104,10 +104,14 @@ async fn a_replay_after_a_newer_publish_or_another_commit_touches_no_pod_and_say
 
     stack.cli("dlq replay 1 --wait").await.exits(0).says("superseded").says("sequence 2, has taken over");
     stack.cli("dlq replay 3 --wait").await.exits(0).says("superseded").says("the Decofile has changed");
-    stack.cli("dlq replay 4 --wait").await.exits(0).says("superseded").says("commit is two, not three");
+    stack.cli("dlq replay 4 --wait").await.exits(1).says("CommitMismatch").says("commit is two, not three");
 
     assert_eq!((first.requests().len(), second.requests().len()), (2, 1));
-    assert_eq!(numbers(&stack, "list").await, [2]);
+    assert_eq!(numbers(&stack, "list").await, [2, 5], "the Decofile may still catch up with the last");
+
+    second.delete().await;
+    moved.set_commit("three").await;
+    stack.cli("dlq replay 5 --wait").await.exits(0).says("delivered");
 }
 
 #[tokio::test]

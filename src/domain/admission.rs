@@ -73,7 +73,8 @@ pub fn admit<'a>(
     if decofile.names(&event.commit) == Some(false) {
         let message = mismatch("commit", &decofile.commit);
         return Err(match event.letter {
-            Some(_) => EventReport::ended(Reason::Superseded, message).into(),
+            // The Decofile has never named it, and may yet. Ops are waiting, so it is a letter again at once.
+            Some(_) => EventReport::ended(Reason::CommitMismatch, message).into(),
             None => Blocker::new(Reason::CommitMismatch, message).into(),
         });
     }

@@ -147,6 +147,28 @@ async fn replaying_twice_or_killing_the_worker_midway_does_no_harm() {
 }
 
 #[tokio::test]
+async fn a_letter_whose_event_was_purged_says_that_it_cannot_be_replayed_and_stays() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::Hold)).await;
+    let _tokenless = site.pod_with(PodSpec::tokenless()).await;
+    let sequence = stack.publish(&site, 1).await;
+    pod.until_sent(1).await;
+    stack.js("STREAM.PURGE.DECOCAST_PUBLISH", Value::Null).await;
+    pod.release();
+    stack.dead(sequence, "MissingReloadToken").await;
+
+    stack.cli("dlq show 1").await.exits(0).says("cannot be replayed").says("dlq discard 1");
+    stack.cli("dlq replay 1 --wait").await.exits(1).says("cannot be replayed");
+    stack.store(&format!("decocast.replay.eks.{}", site.tokens()), &[], r#"{"letter":1}"#).await;
+    let answer = until("the worker answers", async || stack.results(|result| result["replay"] == 1).await.pop()).await;
+    stack.at_rest().await;
+
+    assert!(text(&answer["message"]).contains("cannot be replayed"), "{answer}");
+    assert_eq!(numbers(&stack, "list").await, [1]);
+}
+
+#[tokio::test]
 async fn a_replay_request_reaches_only_the_letters_of_its_own_subject() {
     let (stack, _worker) = Stack::running("").await;
     let (_site, pod) = site_with_dead_letter(&stack, "acme", plain()).await;

@@ -53,6 +53,14 @@ impl Finish {
         Self { result, state }
     }
 
+    /// Answers a replay that cannot be run. Its letter stays open as it is, and no other is stored.
+    pub fn refuse_replay(event: Event, report: EventReport, cx: &mut Context) -> Self {
+        let event = Arc::new(Event { letter: None, ..event });
+        let result = Arc::new(EventResult { event, report, at: cx.now.server });
+        cx.request(Request::PublishResult { result: result.clone(), from_letter: None });
+        Self { result, state: State::PublishingResult { letter: None } }
+    }
+
     pub fn resume(self, response: Response, cx: &mut Context) -> Result<Step<Self, ()>, Failure> {
         let result = self.result.clone();
         let (state, request) = match (self.state, response) {

@@ -134,7 +134,17 @@ impl Letter {
         self.body.as_ref()?.result.as_ref()
     }
 
+    pub fn has_lost_its_event(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| body.event_lost)
+    }
+
     pub fn advice(&self) -> Advice {
+        if self.has_lost_its_event() {
+            return Advice {
+                first: "It cannot be replayed, because NATS no longer held its event. Publish again, then",
+                replay: false,
+            };
+        }
         let first = match self.reason.parse() {
             Ok(Reason::InvalidEvent) => {
                 return Advice { first: "Mend the publisher and publish again. Then", replay: false };

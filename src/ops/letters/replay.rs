@@ -27,6 +27,8 @@ const MOST_WATCHED_CLOSING: usize = 256;
 pub enum NotReplayable {
     #[error("it cannot be read")]
     Unreadable,
+    #[error("it cannot be replayed, because NATS no longer held its event. Publish again, and discard it")]
+    EventLost,
     #[error("its cluster no longer exists")]
     ClusterGone,
 }
@@ -70,6 +72,7 @@ impl<'a> Replays<'a> {
         for letter in letters {
             match letter.result() {
                 None => plan.left_out.push((letter.number, NotReplayable::Unreadable)),
+                Some(_) if letter.has_lost_its_event() => plan.left_out.push((letter.number, NotReplayable::EventLost)),
                 Some(_) if !clusters.contains(&letter.cluster) => {
                     plan.left_out.push((letter.number, NotReplayable::ClusterGone))
                 }

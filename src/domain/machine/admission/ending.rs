@@ -31,6 +31,12 @@ impl Ending {
         Self::finish(report, candidate, cx)
     }
 
+    pub(super) fn without_event(candidate: &Candidate, cx: &mut Context) -> Transition {
+        let message = "the letter cannot be replayed, because NATS no longer held its event: publish again";
+        let report = EventReport::ended(Reason::ContentUnavailable, message);
+        Self::Finishing(Finish::refuse_replay(candidate.event.clone(), report, cx)).into()
+    }
+
     pub(super) fn resume(
         self,
         response: Response,

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Candidate, State, TakeOver, Transition};
+use super::{Candidate, Ending, State, TakeOver, Transition};
 use crate::domain::{
     admission::{Rejection, admit},
     event::{Content, Message, Source},
@@ -43,7 +43,7 @@ enum Awaiting {
 impl Qualify {
     pub(super) fn start(candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let Some(message) = candidate.message.clone() else {
-            return candidate.reject(Rejection::invalid("the letter does not hold its event: publish again"), cx);
+            return Ending::without_event(candidate, cx);
         };
         let source = match &message.source {
             Ok(source) => source.clone(),

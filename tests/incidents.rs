@@ -202,14 +202,16 @@ async fn a_429_does_not_hide_another_pods_failure() {
 }
 
 #[tokio::test]
-async fn an_event_that_is_rate_limited_to_the_end_is_dead_lettered_without_a_condition() {
+async fn an_event_that_is_rate_limited_to_the_end_is_dead_lettered_without_a_condition_and_its_replay_asks_again() {
     let (stack, _worker) = Stack::running("--give-up-after 1s").await;
     let site = stack.site("acme").await;
-    let _pod = site.pod_with(PodSpec::behavior(Behavior::retry_after("200"))).await;
+    let pod = site.pod_with(PodSpec::behavior(Behavior::retry_after("200"))).await;
 
     stack.dead(stack.publish(&site, 1).await, "RateLimited").await;
-
     assert!(site.condition().await.is_null());
+
+    pod.set(Behavior::Healthy);
+    stack.cli("dlq replay 1 --wait").await.exits(0).says("delivered to 1 pod");
 }
 
 #[tokio::test]

@@ -87,8 +87,9 @@ impl PodProgress {
         self.last.as_ref().filter(|last| match last.answer.cause {
             // A replay need not send again what its original delivered.
             None => last.rank.order == rank.order,
-            // A pod that asked for a pause is given it, even when newer content arrives.
-            Some(Cause::RateLimited) => last.rank == rank || last.retry_at > Some(now),
+            // A pod that asked for a pause is given it, even when newer content arrives. But a replay is how ops ask
+            // whether the limit has been lifted.
+            Some(Cause::RateLimited) => last.rank == rank || (rank.replay == 0 && last.retry_at > Some(now)),
             Some(Cause::NotReady) => last.rank == rank && !pod.ready,
             Some(_) => last.rank == rank,
         })

@@ -388,20 +388,36 @@ async fn fault_09_a_hung_pod_and_hundreds_of_rate_limited_sites_delay_nobody() {
 }
 
 #[tokio::test]
-async fn fault_10_a_request_that_timed_out_lands_after_newer_content() {
-    let (stack, _worker) = Stack::running("--request-timeout 3s --retry-delay 1m").await;
-    let shops = Shops::open(&stack, 1, 2, PodSpec::default).await;
-    let [late, prompt] = &shops.shops[0].pods[..] else { unreachable!() };
-    late.set(Behavior::Hold);
-    stack.progress(shops.publish(&stack, 0).await, "RETRYING", "NotificationFailed").await;
-    late.set(Behavior::Healthy);
-    shops.round(&stack).await;
-    late.until_serves(content(2)).await;
+async fn fault_10_a_request_that_timed_out_or_broke_lands_after_newer_content() {
+    let lands_late = async |behavior: Behavior, worker_is_stopped: bool| {
+        let flags = "--request-timeout 3s --retry-delay 1m --ack-wait 2s";
+        let (stack, worker) = Stack::running(flags).await;
+        let shops = Shops::open(&stack, 1, 2, PodSpec::default).await;
+        let [late, prompt] = &shops.shops[0].pods[..] else { unreachable!() };
+        late.set(behavior);
+        stack.progress(shops.publish(&stack, 0).await, "RETRYING", "NotificationFailed").await;
 
-    late.release();
+        late.set(Behavior::Healthy);
+        stack.delivered(shops.publish(&stack, 0).await).await;
+        late.release();
+        let _worker = match worker_is_stopped {
+            true => {
+                worker.stop().await;
+                stack.worker(flags).await
+            }
+            false => worker,
+        };
 
-    shops.verify(&stack, 0).await;
-    assert_eq!((late.history(), prompt.history()), (vec![2, 1, 2], vec![1, 2]));
+        shops.verify(&stack, 0).await;
+        assert!(late.history().ends_with(&[1, 2]) && late.history()[0] == 2, "{:?}", late.history());
+        assert_eq!(prompt.history(), [1, 2]);
+    };
+
+    tokio::join!(
+        lands_late(Behavior::Hold, false),
+        lands_late(Behavior::Hold, true),
+        lands_late(Behavior::BreakThenHold, false)
+    );
 }
 
 #[tokio::test]

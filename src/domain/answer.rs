@@ -44,7 +44,10 @@ impl Answer {
     }
 
     pub fn of_upload(result: HttpResult, pod: &Pod) -> Self {
-        Self { abandoned: result == HttpResult::Timeout, ..classify(result, pod) }
+        // A 502 or 504 comes from a proxy in front of the pod, which has given up waiting for it.
+        let abandoned =
+            matches!(result, HttpResult::Timeout | HttpResult::Broken | HttpResult::Response { status: 502 | 504, .. });
+        Self { abandoned, ..classify(result, pod) }
     }
 
     /// `None` when the probe was let in. That confirms nothing: the content has yet to be sent.
@@ -54,7 +57,11 @@ impl Answer {
 
     /// A pod that refuses an upload breaks it, so the probe that follows says what the refusal was.
     pub fn of_broken_upload(probe: HttpResult, pod: &Pod) -> Self {
-        Self::of_probe(probe, pod).filter(|answer| answer.status != 0).unwrap_or(classify(HttpResult::Broken, pod))
+        match Self::of_probe(probe, pod).filter(|answer| answer.status != 0) {
+            // Only a 4xx shows that the upload was refused unread.
+            Some(refusal) => Self { abandoned: !(400..500).contains(&refusal.status), ..refusal },
+            None => Self::of_upload(HttpResult::Broken, pod),
+        }
     }
 }
 

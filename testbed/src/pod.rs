@@ -23,6 +23,8 @@ pub enum Behavior {
     Slow(Duration),
     /// Like `Slow`, until [`Server::release`].
     Hold,
+    /// Reads content and drops the connection, and swaps the content in at [`Server::release`].
+    BreakThenHold,
     /// Reads content, and then neither swaps it in nor answers.
     Hang,
     /// Answers this status with these header lines, unread, and closes.
@@ -269,6 +271,10 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     match behavior {
         Behavior::Slow(delay) => tokio::time::sleep(delay).await,
         Behavior::Hold => released.changed().await.ok()?,
+        Behavior::BreakThenHold => {
+            socket.shutdown().await.ok()?;
+            released.changed().await.ok()?;
+        }
         Behavior::Hang => return socket.read(&mut [0]).await.ok().and(None),
         _ => {}
     }

@@ -29,6 +29,8 @@ pub enum Behavior {
     Hang,
     /// Never answers, and applies the content after the time-out.
     AppliesLate,
+    /// Reads the content and drops the connection, and applies the content a while later.
+    BreaksThenApplies,
     Status(u16),
     Tokenless,
 }
@@ -140,6 +142,7 @@ impl World {
             Some(_) if revision.is_none() => (status(400), 1, None),
             Some(Behavior::Healthy) => (status(200), 20, Some(19)),
             Some(Behavior::Slow) => (status(200), timeout / 2, Some(timeout / 2 - 1)),
+            Some(Behavior::BreaksThenApplies) => (HttpResult::Broken, 5, Some(timeout / 2)),
             Some(Behavior::Hang) => (HttpResult::Timeout, timeout, None),
             Some(Behavior::AppliesLate) => (HttpResult::Timeout, timeout, Some(timeout * 3 / 2)),
         };

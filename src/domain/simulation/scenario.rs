@@ -129,6 +129,7 @@ fn action() -> impl Strategy<Value = Action> {
         Behavior::Slow,
         Behavior::Hang,
         Behavior::AppliesLate,
+        Behavior::BreaksThenApplies,
         Behavior::Tokenless,
     ];
     let behavior =

@@ -23,6 +23,23 @@ async fn a_burst_to_a_slow_site_costs_a_few_requests_and_gives_every_result() {
 }
 
 #[tokio::test]
+async fn a_plain_subscriber_hears_one_final_outcome_for_each_event_of_a_backlog() {
+    let (stack, worker) = Stack::running("").await;
+    worker.stop().await;
+    let shops = Shops::open(&stack, 10, 1, PodSpec::default).await;
+    let mut heard = stack.client.subscribe("decocast.result.>").await.unwrap();
+    for _ in 0..20 {
+        shops.round(&stack).await;
+    }
+
+    let _workers = tokio::join!(stack.worker("--concurrency 16"), stack.worker("--concurrency 16"));
+    shops.verify(&stack, 0).await;
+
+    heard.drain().await.unwrap();
+    assert_eq!(futures::StreamExt::count(heard).await, 200);
+}
+
+#[tokio::test]
 async fn content_a_b_a_ends_on_a() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;

@@ -30,6 +30,8 @@ impl Stage {
 pub struct Head {
     pub event: Event,
     pub stage: Stage,
+    /// The holder has set out to publish its final result, so a worker that replaces it must not publish another.
+    pub result_begun: bool,
     pub give_up_at: Millis,
     /// Until when pods that start or restart are sent it.
     pub catch_up_until: Millis,
@@ -47,6 +49,7 @@ impl Head {
         Self {
             event,
             stage: Stage::Open,
+            result_begun: false,
             give_up_at: since + policy.give_up_after,
             catch_up_until: now + policy.catch_up,
             reported: None,

@@ -125,6 +125,7 @@ impl Record {
             && let Some(ours) = self.head_at(theirs.event.rank)
         {
             ours.advance(theirs.stage.clone());
+            ours.result_begun |= theirs.result_begun;
         }
         is_newer
     }

@@ -50,6 +50,8 @@ pub enum Update {
         rank: Rank,
         report: Box<EventReport>,
     },
+    /// See [`Head::result_begun`].
+    BeginResult(Rank),
     MarkFinished(Rank),
     /// Notes that the target has no open letters, unless one has been begun since this time.
     ForgetLetters(Millis),
@@ -82,6 +84,8 @@ impl Update {
                 let displaced = match &record.head {
                     // The head's dead letter must be completed first, or it would be lost with the head.
                     Some(Head { stage: Stage::DeadLetterPending(_), .. }) => return applied,
+                    // If that holder dies first, the event is delivered again, and finds that it is superseded.
+                    Some(old) if old.result_begun && record.lease.is_some() => None,
                     Some(old) if old.is_open() => Some(Box::new(old.event.clone())),
                     _ => None,
                 };
@@ -110,6 +114,7 @@ impl Update {
                     record.letter_begun_at = Some(now);
                 }
             }
+            Self::BeginResult(rank) => record.head_at(*rank).into_iter().for_each(|head| head.result_begun = true),
             Self::MarkFinished(rank) => {
                 if let Some(head) = record.head_at(*rank) {
                     head.advance(Stage::Finished);

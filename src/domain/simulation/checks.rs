@@ -58,6 +58,13 @@ impl World {
         }
     }
 
+    /// The stream keeps only the first final result, but a plain subscriber hears them all.
+    pub fn check_repeated_result(&mut self, rank: Rank, first: Outcome, again: Outcome) {
+        self.require(first == again || self.expectations.disturbed_until.is_some(), || {
+            format!("{} is announced as {}, and then as {}", name(rank), first.label(), again.label())
+        });
+    }
+
     /// A letter closes only when its event has ended otherwise, has been replayed, or a later one has been delivered.
     pub fn check_closed_letter(&mut self, number: u64) {
         let rank = self.nats.letters[number as usize - 1].result.event.rank;

@@ -260,6 +260,7 @@ impl World {
         let (rank, outcome) = (result.event.rank, result.report.outcome());
         let first = self.nats.results.iter().position(|first| first.event.rank == rank);
         if let Some(index) = first.filter(|_| outcome.is_final()) {
+            self.check_repeated_result(rank, self.nats.results[index].report.outcome(), outcome);
             return Response::Placed { sequence: index as u64 + 1, duplicate: true };
         }
         self.tell(|| {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
-use super::{Unreadable, report::StoredReport};
+use super::{Unreadable, is_default, report::StoredReport};
 use crate::domain::{
     decofile::DecofileIdentity,
     event::{AckAddress, Event},
@@ -21,6 +21,8 @@ pub struct StoredHead {
     reported: Option<u64>,
     setbacks: u32,
     paused_until: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    result_begun: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +92,7 @@ impl From<&Head> for StoredHead {
             reported: head.reported,
             setbacks: head.times_blocked,
             paused_until: head.paused_until.map(|at| at.0),
+            result_begun: head.result_begun,
         }
     }
 }
@@ -113,6 +116,7 @@ impl TryFrom<StoredHead> for Head {
             reported: stored.reported,
             times_blocked: stored.setbacks,
             paused_until: stored.paused_until.map(Millis),
+            result_begun: stored.result_begun,
         })
     }
 }

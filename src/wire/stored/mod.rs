@@ -76,6 +76,11 @@ pub fn decode<T: Stored>(bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
     Ok(Decoded { value: T::from_format(known.value)?, original })
 }
 
+/// Fields that were added to a format are left out while they have their default.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Reads one of a fixed set of words. `kind` names the set in the error.
 fn word<T: FromStr>(kind: &'static str, text: &str) -> Result<T, Unreadable> {
     text.parse().map_err(|_| Unreadable::LaterWord(kind))

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, head::StoredRank, word};
+use super::{Unreadable, head::StoredRank, is_default, word};
 use crate::domain::{
     answer::Answer,
     progress::{Attempt, PodProgress, UnconfirmedSend},
@@ -13,7 +13,7 @@ use crate::domain::{
 pub struct StoredProgress {
     incarnation: u64,
     last: Option<StoredAttempt>,
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     streak: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     doubt: Option<StoredUnconfirmed>,
@@ -28,7 +28,7 @@ struct StoredAttempt {
     count: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     retry_at: Option<i64>,
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     rounds: u32,
 }
 
@@ -36,10 +36,6 @@ struct StoredAttempt {
 pub struct StoredUnconfirmed {
     revision: Option<String>,
     resend_at: Option<i64>,
-}
-
-fn is_zero(number: &u32) -> bool {
-    *number == 0
 }
 
 impl From<&PodProgress> for StoredProgress {

@@ -22,7 +22,6 @@ pub struct ClosingLetters {
 
 #[derive(Clone, Copy)]
 enum State {
-    ReadingRecord,
     Listing(Search),
     Closing(Search),
     Forgetting,
@@ -39,17 +38,13 @@ struct Search {
 }
 
 impl ClosingLetters {
-    pub fn start(delivered: Arc<Event>, cx: &mut Context) -> Self {
-        cx.update_record(Update::Read);
-        Self { delivered, state: State::ReadingRecord }
+    pub fn start(delivered: Arc<Event>, letter_begun_at: Option<Millis>, cx: &mut Context) -> Step<Self, ()> {
+        let Some(letter_begun_at) = letter_begun_at else { return Step::Done(()) };
+        Step::Next(Self { delivered, state: list(Search { letter_begun_at, after: 0, some_stay: false }, cx) })
     }
 
     pub fn resume(self, response: Response, cx: &mut Context) -> Result<Step<Self, ()>, Failure> {
         let state = match (self.state, response) {
-            (State::ReadingRecord, response) => match response.updated()?.0.letter_begun_at {
-                Some(letter_begun_at) => list(Search { letter_begun_at, after: 0, some_stay: false }, cx),
-                None => return Ok(Step::Done(())),
-            },
             (State::Listing(search), Response::NextLetter(Some((number, rank)))) => {
                 let search = Search { after: number, ..search };
                 if self.delivered.letter == Some(number) {

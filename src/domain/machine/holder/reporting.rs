@@ -75,6 +75,8 @@ enum State {
     Starting,
     WritingCondition(ConditionWrite),
     PublishingProgress,
+    /// See [`Head::result_begun`].
+    BeginningResult(EventReport),
     ClosingLetters(ClosingLetters, EventReport),
     /// See [`Stage::DeadLetterPending`].
     BeginningLetter,
@@ -112,10 +114,17 @@ impl Reporting {
             },
             State::WritingCondition(write) => self.after_condition_step(write.resume(response, cx)?, cx),
             State::PublishingProgress => self.made(None),
-            State::ClosingLetters(closing, result) => match closing.resume(response, cx)? {
-                Step::Next(closing) => Step::Next(State::ClosingLetters(closing, result)),
-                Step::Done(()) => Step::Next(State::Finishing(Finish::start(event, result, None, cx), Stage::Finished)),
+            State::BeginningResult(result) => match response.updated()?.0 {
+                // A newer event has taken over, and the worker that admitted it ends this one.
+                record if record.rank() != Some(event.rank) => self.made(Some(Stage::Finished)),
+                _ if result.outcome() == Outcome::Superseded => {
+                    Step::Next(State::Finishing(Finish::start(event, result, None, cx), Stage::Obsolete))
+                }
+                record => self.after_closing_step(ClosingLetters::start(event, record.letter_begun_at, cx), result, cx),
             },
+            State::ClosingLetters(closing, result) => {
+                self.after_closing_step(closing.resume(response, cx)?, result, cx)
+            }
             State::BeginningLetter => match &response.updated()?.0.head {
                 Some(Head { stage: Stage::DeadLetterPending(fixed), event: head, .. }) if head.rank == event.rank => {
                     Step::Next(State::Finishing(
@@ -147,6 +156,20 @@ impl Reporting {
         }
     }
 
+    fn after_closing_step(
+        &self,
+        closing: Step<ClosingLetters, ()>,
+        result: EventReport,
+        cx: &mut Context,
+    ) -> Transition {
+        Step::Next(match closing {
+            Step::Next(closing) => State::ClosingLetters(closing, result),
+            Step::Done(()) => {
+                State::Finishing(Finish::start(self.report.event.clone(), result, None, cx), Stage::Finished)
+            }
+        })
+    }
+
     fn start_result(&self, cx: &mut Context) -> Transition {
         let (event, Some(result)) = (self.report.event.clone(), self.report.result.clone()) else {
             return self.made(None);
@@ -156,8 +179,10 @@ impl Reporting {
                 publish_progress(event, result, cx);
                 State::PublishingProgress
             }
-            Outcome::Superseded => State::Finishing(Finish::start(event, result, None, cx), Stage::Obsolete),
-            Outcome::Delivered => State::ClosingLetters(ClosingLetters::start(event, cx), result),
+            Outcome::Superseded | Outcome::Delivered => {
+                cx.update_record(Update::BeginResult(event.rank));
+                State::BeginningResult(result)
+            }
             Outcome::DeadLettered => {
                 cx.update_record(Update::BeginHeadLetter { rank: event.rank, report: Box::new(result) });
                 State::BeginningLetter

@@ -169,6 +169,29 @@ async fn a_letter_whose_event_was_purged_says_that_it_cannot_be_replayed_and_sta
 }
 
 #[tokio::test]
+async fn a_full_stream_holds_back_no_publish_and_the_earlier_one_ends_when_there_is_room() {
+    for stream in [DEAD, RESULT] {
+        let (stack, worker) = Stack::running("--ack-wait 2s").await;
+        let site = stack.site("acme").await;
+        let (healthy, refusing) = (site.pod().await, site.pod_with(PodSpec::behavior(Behavior::status(404))).await);
+        stack.configure(stream, json!({ "max_bytes": 1, "discard": "new" })).await;
+        let first = stack.publish(&site, 1).await;
+        worker.until_logged("a report will be made again").await;
+
+        refusing.set(Behavior::Healthy);
+        let second = stack.publish(&site, 2).await;
+        tokio::join!(healthy.until_serves(content(2)), refusing.until_serves(content(2)));
+        stack.configure(stream, json!({ "max_bytes": -1 })).await;
+
+        stack.dead(first, "NotificationFailed").await;
+        stack.delivered(second).await;
+        stack.at_rest().await;
+        stack.accounts_for([first, second]).await;
+        assert!(stack.state("note.>").await.is_empty());
+    }
+}
+
+#[tokio::test]
 async fn a_replay_request_reaches_only_the_letters_of_its_own_subject() {
     let (stack, _worker) = Stack::running("").await;
     let (_site, pod) = site_with_dead_letter(&stack, "acme", plain()).await;

@@ -1,6 +1,8 @@
 //! What is remembered about an event that waits to be admitted. It is removed when the event takes over, or ends.
 
-use super::{blocker::Blocker, decofile::DecofileIdentity, policy::Policy, report::EventReport, time::Millis};
+use super::{
+    blocker::Blocker, decofile::DecofileIdentity, event::Event, policy::Policy, report::EventReport, time::Millis,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PendingEvent {
@@ -20,6 +22,16 @@ pub struct PendingEvent {
 impl PendingEvent {
     pub fn new(since: Millis) -> Self {
         Self { since, ..Self::default() }
+    }
+
+    /// Keeps what has been learned about `event`, and `report` as its latest.
+    pub fn remember(&mut self, event: &Event, report: &EventReport) {
+        self.decofile_identity = event.decofile_identity.clone();
+        self.revision.clone_from(&event.revision);
+        self.report = Some(report.clone());
+        if self.traceparent.is_empty() {
+            self.traceparent.clone_from(&event.traceparent);
+        }
     }
 
     pub fn final_report(&self) -> Option<&EventReport> {

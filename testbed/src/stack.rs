@@ -157,6 +157,14 @@ impl Stack {
         until(&format!("JetStream answers {operation}"), call).await
     }
 
+    /// Changes some settings of a stream, as ops might.
+    pub async fn configure(&self, stream: &str, settings: Value) {
+        let mut config = self.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["config"].take();
+        config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        let answer = self.js(&format!("STREAM.UPDATE.{stream}"), config).await;
+        assert!(answer["error"].is_null(), "{answer}");
+    }
+
     /// Stores a message, once however often it has to be tried, and gives its sequence.
     pub async fn store(&self, subject: &str, headers: &[(&str, &str)], payload: impl Into<Bytes>) -> u64 {
         let (mut map, payload) = (HeaderMap::new(), payload.into());

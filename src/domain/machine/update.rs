@@ -27,6 +27,8 @@ pub enum Update {
     TakeOver {
         head: Box<Head>,
         lease: Option<Lease>,
+        /// A head whose dead letter has been completed, or will be without the record.
+        letter_is_safe: Option<Rank>,
     },
     /// Takes the lease if the target does need a holder.
     Claim {
@@ -52,7 +54,6 @@ pub enum Update {
     },
     /// See [`Head::result_begun`].
     BeginResult(Rank),
-    MarkFinished(Rank),
     /// Notes that the target has no open letters, unless one has been begun since this time.
     ForgetLetters(Millis),
 }
@@ -80,10 +81,14 @@ impl Update {
         let mut applied = Applied::default();
         match self {
             Self::Read => {}
-            Self::TakeOver { head, lease } => {
+            Self::TakeOver { head, lease, letter_is_safe } => {
                 let displaced = match &record.head {
                     // The head's dead letter must be completed first, or it would be lost with the head.
-                    Some(Head { stage: Stage::DeadLetterPending(_), .. }) => return applied,
+                    Some(Head { stage: Stage::DeadLetterPending(_), event, .. })
+                        if Some(event.rank) != *letter_is_safe =>
+                    {
+                        return applied;
+                    }
                     // If that holder dies first, the event is delivered again, and finds that it is superseded.
                     Some(old) if old.result_begun && record.lease.is_some() => None,
                     Some(old) if old.is_open() => Some(Box::new(old.event.clone())),
@@ -115,11 +120,6 @@ impl Update {
                 }
             }
             Self::BeginResult(rank) => record.head_at(*rank).into_iter().for_each(|head| head.result_begun = true),
-            Self::MarkFinished(rank) => {
-                if let Some(head) = record.head_at(*rank) {
-                    head.advance(Stage::Finished);
-                }
-            }
             Self::ForgetLetters(begun_at) => drop(record.letter_begun_at.take_if(|at| at == begun_at)),
         }
         applied

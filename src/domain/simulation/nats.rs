@@ -58,6 +58,8 @@ pub struct Nats {
     /// The final results.
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
+    /// Whether it is the dead-letter stream that is full and not the result stream, and until when.
+    pub full: Option<(bool, u64)>,
 }
 
 impl Nats {
@@ -65,6 +67,15 @@ impl Nats {
     pub fn open_letter(&self, back: usize) -> Option<(u64, Rank)> {
         let open = self.letters.iter().zip(1..).filter(|(letter, _)| letter.open).collect::<Vec<_>>();
         open.into_iter().rev().nth(back).map(|(letter, number)| (number, letter.result.event.rank))
+    }
+
+    pub fn has_no_room_for(&self, request: &Request, now: u64) -> bool {
+        let is_letter = match request {
+            Request::StoreLetter { .. } => true,
+            Request::PublishResult { .. } => false,
+            _ => return false,
+        };
+        self.full.is_some_and(|(letters, until)| letters == is_letter && now < until)
     }
 
     pub fn final_result(&self, rank: Rank) -> Option<&Arc<EventResult>> {

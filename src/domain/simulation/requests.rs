@@ -37,6 +37,9 @@ impl World {
             (_, Request::Upload { pod, content, not_after }) => {
                 self.call_pod(call, &trace, &pod, Some(&content.revision), not_after)
             }
+            (_, request) if self.nats.has_no_room_for(&request, self.now) => {
+                self.respond(call, 1, unanswered(&request))
+            }
             (Some(Fault::LoseRequest), request) => self.respond(call, DEADLINE, unanswered(&request)),
             (Some(Fault::LoseAnswer), request) => {
                 self.respond(call, DEADLINE, unanswered(&request));

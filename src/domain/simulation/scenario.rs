@@ -42,6 +42,11 @@ pub enum Action {
         outage: Outage,
         seconds: u64,
     },
+    /// The dead-letter stream, or else the result stream, takes nothing for this long.
+    FillStream {
+        letters: bool,
+        seconds: u64,
+    },
     /// The consumer is deleted, and its replacement starts again at the oldest unacknowledged event.
     ReplaceConsumer,
     /// The fault strikes whichever worker makes the request that follows this many more.
@@ -93,6 +98,14 @@ pub fn typical() -> Vec<Vec<Action>> {
         vec![publish(0), Wait { millis: 10 }, publish(1), wait(1), publish(2), wait(1), RestartPod { pod: 1 }, wait(1)],
         vec![pod(Behavior::Tokenless), publish(0), wait(1), ReplacePod { pod: 0 }, Replay { letter: 0 }, wait(1)],
         vec![pod(Behavior::Status(404)), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(1)],
+        vec![
+            pod(Behavior::Tokenless),
+            FillStream { letters: true, seconds: 5 },
+            publish(0),
+            wait(1),
+            publish(1),
+            wait(1),
+        ],
         vec![pod(Behavior::AppliesLate), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(40)],
         vec![pod(Behavior::Slow), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(10)],
         vec![
@@ -147,6 +160,7 @@ fn action() -> impl Strategy<Value = Action> {
         1 => pod().prop_map(|pod| Action::RestartPod { pod }),
         1 => pod().prop_map(|pod| Action::ReplacePod { pod }),
         2 => (outage, 0..150u64).prop_map(|(outage, seconds)| Action::Kubernetes { outage, seconds }),
+        1 => (prop::bool::ANY, 0..150u64).prop_map(|(letters, seconds)| Action::FillStream { letters, seconds }),
         8 => (0..30u32, fault()).prop_map(|(after, fault)| Action::Arm { after, fault }),
     ]
 }

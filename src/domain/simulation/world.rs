@@ -177,6 +177,7 @@ impl World {
             Action::RestartPod { pod } => self.restart_pod(pod),
             Action::ReplacePod { pod } => self.replace_pod(pod),
             Action::Kubernetes { outage, seconds } => self.begin_outage(outage, seconds),
+            Action::FillStream { letters, seconds } => self.nats.full = Some((letters, self.now + seconds * 1000)),
             Action::ReplaceConsumer => self.replace_consumer(),
             Action::Arm { after, fault } => self.armed.push((after, fault)),
         }
@@ -185,6 +186,7 @@ impl World {
     fn end_faults(&mut self) {
         self.tell(|| "** the faults stop".into());
         self.armed.clear();
+        self.nats.full = None;
         self.kubernetes.end_outage();
         (0..PODS).for_each(|pod| self.set_behavior(pod, Behavior::Healthy));
     }

@@ -27,8 +27,13 @@ pub struct Identify {
 #[derive(Clone, Copy)]
 enum Awaiting {
     Letter(ReplayRequest),
-    Pending,
     Record,
+    /// This is read after the record, because a worker that displaces the event writes the two in the other order.
+    Pending,
+    /// The event is the head already, and may have left something from when it waited.
+    Leftover {
+        has_result: bool,
+    },
     Span,
 }
 
@@ -60,6 +65,20 @@ impl Identify {
                 self.rejection = self.take_event_from(letter, request, candidate).err();
                 self.look_for_earlier_try(candidate, cx)
             }
+            (Awaiting::Record, Response::Updated(updated)) => {
+                cx.request(Request::ReadPending(candidate.event.rank));
+                let head = updated.record.head.as_ref().filter(|head| head.event.rank == candidate.event.rank);
+                let awaiting =
+                    head.map_or(Awaiting::Pending, |head| Awaiting::Leftover { has_result: head.has_result() });
+                Self { awaiting, ..self }
+            }
+            (Awaiting::Leftover { has_result }, Response::Pending(pending, version)) => {
+                // A final report there is the head's dead letter, which another worker is about to displace.
+                if pending.is_none_or(|pending| has_result || pending.final_report().is_none()) {
+                    candidate.pending_version = version;
+                }
+                return Ok(candidate.clean_up(redelivered_head(has_result, cx), cx));
+            }
             (Awaiting::Pending, Response::Pending(pending, version)) => {
                 candidate.pending_version = version;
                 if let Some(pending) = pending {
@@ -67,15 +86,8 @@ impl Identify {
                     candidate.event.revision.clone_from(&pending.revision);
                     (candidate.pending, candidate.maybe_finished) = (*pending, false);
                 }
-                cx.update_record(Update::Read);
-                Self { awaiting: Awaiting::Record, ..self }
+                self.open_span(candidate, cx)
             }
-            (Awaiting::Record, Response::Updated(updated)) => match &updated.record.head {
-                Some(head) if head.event.rank == candidate.event.rank => {
-                    return Ok(candidate.clean_up(redelivered_head(head, cx), cx));
-                }
-                _ => self.open_span(candidate, cx),
-            },
             (Awaiting::Span, Response::Traceparent(traceparent)) => {
                 candidate.event.traceparent = traceparent;
                 let decided = candidate.pending.final_report().cloned().map(Rejection::from);
@@ -124,8 +136,8 @@ impl Identify {
     fn look_for_earlier_try(self, candidate: &Candidate, cx: &mut Context) -> Self {
         // Two requests may ask for the same replay, so even a first delivery can be a second try.
         if candidate.maybe_finished || candidate.event.rank.replay > 0 {
-            cx.request(Request::ReadPending(candidate.event.rank));
-            return Self { awaiting: Awaiting::Pending, ..self };
+            cx.update_record(Update::Read);
+            return Self { awaiting: Awaiting::Record, ..self };
         }
         self.open_span(candidate, cx)
     }

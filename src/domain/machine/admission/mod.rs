@@ -21,7 +21,6 @@ use super::{
 use crate::domain::{
     admission::Rejection,
     event::{Event, Message},
-    head::Head,
     order::Rank,
     pending::PendingEvent,
     record::Version,
@@ -142,12 +141,7 @@ impl Candidate {
     /// Stores `report` as the event's latest. It is answered by `Written`.
     fn save_pending(&mut self, report: &EventReport, cx: &mut Context) {
         let Self { event, pending, .. } = self;
-        pending.decofile_identity = event.decofile_identity.clone();
-        pending.revision.clone_from(&event.revision);
-        pending.report = Some(report.clone());
-        if pending.traceparent.is_empty() {
-            pending.traceparent.clone_from(&event.traceparent);
-        }
+        pending.remember(event, report);
         cx.request(Request::WritePending(event.rank, Box::new(pending.clone()), self.pending_version.clone()));
     }
 
@@ -161,6 +155,6 @@ impl Candidate {
 }
 
 /// What to do with another delivery of the event that is the head. Its holder acknowledges it when it ends.
-fn redelivered_head(head: &Head, cx: &Context) -> Disposition {
-    if head.has_result() { Disposition::Ack } else { Disposition::Redeliver(cx.config.ack_wait * 2) }
+fn redelivered_head(has_result: bool, cx: &Context) -> Disposition {
+    if has_result { Disposition::Ack } else { Disposition::Redeliver(cx.config.ack_wait * 2) }
 }

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use super::{Candidate, State, Transition, redelivered_head};
 use crate::domain::{
-    event::Content,
+    event::{Content, Event},
     head::{Head, Stage},
     machine::{
         context::{Context, Lifecycle, Step},
-        effect::{Disposition, Failure, Notice, Response},
+        effect::{Disposition, Failure, Notice, Request, Response},
         finish::Finish,
         holder::{Handover, NewLease},
         lookup::Snapshot,
         update::{Applied, Update},
     },
     order::Rank,
+    pending::PendingEvent,
     record::Record,
     report::EventReport,
     time::Uptime,
@@ -22,19 +23,12 @@ use crate::domain::{
 
 pub enum TakeOver {
     /// `begun` is when the write was asked for, from which a lease that it takes is counted.
-    Writing {
-        admitted: Admitted,
-        begun: Uptime,
-    },
+    Writing { admitted: Admitted, begun: Uptime },
     /// The old head was about to be dead-lettered, and that is completed first.
-    FinishingOldHead {
-        admitted: Admitted,
-        old: Rank,
-        finish: Finish,
-    },
-    MarkingOldHead {
-        admitted: Admitted,
-    },
+    FinishingOldHead { admitted: Admitted, old: OldHead, finish: Finish },
+    /// That failed, as when a stream is full. Its report is stored as a pending event's instead, from where it is
+    /// completed when NATS delivers that event again.
+    PostponingOldHead { admitted: Admitted, old: OldHead },
     /// The event is the head now, and the one that it displaced is ended as superseded.
     Superseding(Finish),
 }
@@ -45,6 +39,11 @@ pub struct Admitted {
     snapshot: Arc<Snapshot>,
 }
 
+pub struct OldHead {
+    event: Arc<Event>,
+    report: Box<EventReport>,
+}
+
 impl TakeOver {
     pub(super) fn start(
         content: Arc<Content>,
@@ -53,7 +52,7 @@ impl TakeOver {
         cx: &mut Context,
     ) -> Transition {
         let head = Head::new(candidate.event.clone(), candidate.pending.since, cx.now.server, &cx.config.policy);
-        Self::write(Admitted { head: Box::new(head), content, snapshot }, cx)
+        Self::write(Admitted { head: Box::new(head), content, snapshot }, None, cx)
     }
 
     pub(super) fn resume(
@@ -67,17 +66,34 @@ impl TakeOver {
                 (_, applied) if applied.took_over => Self::took_over(admitted, applied, begun, candidate, cx),
                 (record, _) => Self::held_back(admitted, &record, candidate, cx)?,
             },
-            Self::FinishingOldHead { admitted, old, finish } => match finish.resume(response?, cx)? {
-                Step::Next(finish) => Self::FinishingOldHead { admitted, old, finish }.into(),
-                Step::Done(()) => {
-                    cx.update_record(Update::MarkFinished(old));
-                    Self::MarkingOldHead { admitted }.into()
+            Self::FinishingOldHead { admitted, old, finish } => {
+                match response.and_then(|response| finish.resume(response, cx)) {
+                    Ok(Step::Next(finish)) => Self::FinishingOldHead { admitted, old, finish }.into(),
+                    Ok(Step::Done(())) => Self::write(admitted, Some(old.event.rank), cx),
+                    Err(_) => {
+                        cx.request(Request::ReadPending(old.event.rank));
+                        Self::PostponingOldHead { admitted, old }.into()
+                    }
                 }
-            },
-            Self::MarkingOldHead { admitted } => {
-                response?;
-                Self::write(admitted, cx)
             }
+            Self::PostponingOldHead { admitted, old } => match response? {
+                Response::Pending(Some(pending), _) if pending.final_report().is_some() => {
+                    Self::write(admitted, Some(old.event.rank), cx)
+                }
+                Response::Pending(_, version) => {
+                    let mut pending = PendingEvent::new(cx.now.server);
+                    pending.remember(&old.event, &old.report);
+                    cx.request(Request::WritePending(old.event.rank, Box::new(pending), version));
+                    Self::PostponingOldHead { admitted, old }.into()
+                }
+                Response::Written(Some(_)) => Self::write(admitted, Some(old.event.rank), cx),
+                // Another worker that has a newer event is doing the same.
+                Response::Written(None) => {
+                    cx.request(Request::ReadPending(old.event.rank));
+                    Self::PostponingOldHead { admitted, old }.into()
+                }
+                _ => return Err(Failure::WrongResponse),
+            },
             Self::Superseding(finish) => match response.and_then(|response| finish.resume(response, cx)) {
                 Ok(Step::Next(finish)) => Self::Superseding(finish).into(),
                 // After a failure the displaced event is delivered again, and finds by itself that it is superseded.
@@ -86,10 +102,10 @@ impl TakeOver {
         })
     }
 
-    fn write(admitted: Admitted, cx: &mut Context) -> Transition {
+    fn write(admitted: Admitted, letter_is_safe: Option<Rank>, cx: &mut Context) -> Transition {
         // A worker that is stopping leaves the lease to another.
         let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
-        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease });
+        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease, letter_is_safe });
         Self::Writing { admitted, begun: cx.now.local }.into()
     }
 
@@ -123,9 +139,10 @@ impl TakeOver {
         let head = record.head.as_ref().ok_or(Failure::WrongResponse)?;
         let (old, rank) = (head.event.rank, candidate.event.rank);
         Ok(match &head.stage {
-            _ if old == rank => Transition::Done(redelivered_head(head, cx)),
+            _ if old == rank => Transition::Done(redelivered_head(head.has_result(), cx)),
             Stage::DeadLetterPending(report) if old < rank => {
-                let finish = Finish::start(Arc::new(head.event.clone()), EventReport::clone(report), None, cx);
+                let old = OldHead { event: Arc::new(head.event.clone()), report: report.clone() };
+                let finish = Finish::start(old.event.clone(), EventReport::clone(report), None, cx);
                 Self::FinishingOldHead { admitted, old, finish }.into()
             }
             _ => candidate.reject(EventReport::superseded(old.order), cx),

@@ -12,4 +12,5 @@ mod incidents;
 mod pool;
 mod preflight;
 mod publishing;
+mod restores;
 mod traces;

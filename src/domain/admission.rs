@@ -53,12 +53,12 @@ pub fn admit<'a>(
         return Err(EventReport::moved_on().into());
     }
     let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
-    // The condition also names the newest delivery, which matters if the target's record has been lost.
-    let order = event.rank.order;
-    let delivered =
-        observed_condition(condition_type, &decofile.conditions).filter(|it| it.notified).and_then(|it| it.order);
-    if let Some(newer) = delivered.filter(|other| other.epoch == order.epoch && *other > order) {
-        return Err(EventReport::superseded(newer).into());
+    // The condition also names the newest head, which matters if the target's record has been lost or restored.
+    if let Some(observed) = observed_condition(condition_type, &decofile.conditions) {
+        event.overrides = observed.order_lost_before(event);
+        if let Some(newer) = observed.successor_of(event) {
+            return Err(EventReport::superseded(newer).into());
+        }
     }
     if event.decofile_identity.generation.is_none() {
         event.decofile_identity = decofile.identity(&event.commit);

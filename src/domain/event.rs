@@ -2,7 +2,11 @@
 
 use bytes::Bytes;
 
-use super::{decofile::DecofileIdentity, order::Rank, time::Millis};
+use super::{
+    decofile::DecofileIdentity,
+    order::{Order, Rank},
+    time::Millis,
+};
 
 /// An event without its content: all that is needed to report on it and to find it again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +23,8 @@ pub struct Event {
     /// The number of the dead letter that it replays.
     pub letter: Option<u64>,
     pub decofile_identity: DecofileIdentity,
+    /// A higher order that the condition named when this event was admitted, and that it may write over all the same.
+    pub overrides: Option<Order>,
 }
 
 impl Event {

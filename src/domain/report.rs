@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     condition::Condition,
-    event::Event,
     fingerprint,
     head::Head,
     order::Order,
@@ -72,7 +71,7 @@ impl EventReport {
     }
 
     /// What to write on the Decofile. A report that says nothing about the pods writes nothing.
-    pub fn condition(&self, event: &Event) -> Option<Condition> {
+    pub fn condition(&self) -> Option<Condition> {
         let reason = match self.reason {
             Reason::NotificationSucceeded | Reason::MissingReloadToken | Reason::NotificationFailed => self.reason,
             Reason::KubernetesUnavailable | Reason::ContentUnavailable => Reason::NotificationFailed,
@@ -82,7 +81,7 @@ impl EventReport {
             | Reason::DecofileNotFound
             | Reason::CommitMismatch => return None,
         };
-        Some(Condition::new(reason, &self.message, event))
+        Some(Condition::new(reason, &self.message))
     }
 
     /// Equal for reports that differ only in attempts and times, which are not worth making.
@@ -125,7 +124,7 @@ pub fn earlier_failures(head: &Head, pods: &[Pod], progress: &BTreeMap<String, P
     }
     let report = summarize(failed);
     let summary = format!("{}, on an earlier publish that this one took over from", report.message);
-    Some(Condition::new(report.reason, &summary, &head.event))
+    Some(Condition::new(report.reason, summary))
 }
 
 fn pod_report(pod: &Pod, attempt: &Attempt) -> PodReport {

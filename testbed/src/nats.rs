@@ -72,6 +72,21 @@ impl Nats {
         fs::remove_dir_all(self.folder.path().join("store")).unwrap();
     }
 
+    /// Copies the storage of a server that is stopped.
+    pub fn back_up(&self) {
+        self.copy("store", "backup");
+    }
+
+    pub fn restore(&mut self) {
+        self.kill();
+        self.copy("backup", "store");
+    }
+
+    fn copy(&self, from: &str, to: &str) {
+        let _ = fs::remove_dir_all(self.folder.path().join(to));
+        assert!(isolated("cp").args(["-a", from, to]).current_dir(self.folder.path()).status().unwrap().success());
+    }
+
     pub async fn resume(&mut self) {
         let mut process =
             Process::spawn(isolated(tool(self.program)).arg("-c").arg(self.folder.path().join("nats.conf")));

@@ -312,6 +312,11 @@ impl Stack {
             .collect()
     }
 
+    /// A site's record in eks, or null.
+    pub async fn record(&self, site: &Site) -> Value {
+        self.state(&format!("target.eks.{}", site.tokens())).await.pop().unwrap_or_default()
+    }
+
     pub async fn backlog(&self, cluster: &str) -> Option<u64> {
         let info = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-{cluster}"), Value::Null).await;
         Some(info["num_pending"].as_u64()? + info["num_ack_pending"].as_u64()?)

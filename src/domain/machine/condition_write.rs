@@ -70,7 +70,8 @@ impl ConditionWrite {
         if self.event.decofile_identity.moved_on(&self.event.commit, Some(&decofile)) {
             return Step::Done(WriteOutcome::MovedOn);
         }
-        let Some(conditions) = self.condition.apply(&cx.config.condition_type, &decofile, cx.now.server) else {
+        let Some(conditions) = self.condition.apply(&cx.config.condition_type, &self.event, &decofile, cx.now.server)
+        else {
             return Step::Done(WriteOutcome::Unnecessary);
         };
         cx.request(Request::WriteConditions { read: decofile, conditions, reason: self.condition.reason });

@@ -138,8 +138,8 @@ impl World {
         self.require(delivered, || "the last publish is not delivered".into());
         let served = self.pods.iter().all(|pod| pod.serves.as_deref() == Some("content 9"));
         self.require(served, || "a pod does not end on the last publish".into());
-        let condition = Some(ObservedCondition { notified: true, order: Some(rank.order) });
-        self.require(self.kubernetes.condition() == condition, || {
+        let condition = self.kubernetes.condition().map(|it| (it.notified, it.order));
+        self.require(condition == Some((true, Some(rank.order))), || {
             "the condition does not end on the last publish".into()
         });
     }
@@ -170,7 +170,7 @@ impl World {
 /// Guarantee 4: the status is true.
 impl World {
     pub fn check_condition(&mut self, before: Option<ObservedCondition>) {
-        let Some(ObservedCondition { notified, order: Some(order) }) = self.kubernetes.condition() else { return };
+        let Some(ObservedCondition { notified, order: Some(order), .. }) = self.kubernetes.condition() else { return };
         self.require(before.and_then(|it| it.order) <= Some(order), || {
             "the condition goes back to an older event".into()
         });

@@ -8,7 +8,7 @@ use crate::domain::{
     decofile::DecofileIdentity,
     event::{AckAddress, Event},
     head::{Head, Stage},
-    order::Rank,
+    order::{Order, Rank},
     time::Millis,
 };
 
@@ -47,6 +47,8 @@ struct StoredEvent {
     receipt: StoredAckAddress,
     letter: Option<u64>,
     met: StoredIdentity,
+    #[serde(default, skip_serializing_if = "is_default")]
+    overrides: Option<(u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -134,6 +136,7 @@ impl From<&Event> for StoredEvent {
             receipt: StoredAckAddress { subject: subject.clone(), consumer: consumer.0 },
             letter: event.letter,
             met: (&event.decofile_identity).into(),
+            overrides: event.overrides.map(|order| (order.epoch, order.sequence)),
         }
     }
 }
@@ -150,6 +153,7 @@ impl From<StoredEvent> for Event {
             ack_address: AckAddress { subject: stored.receipt.subject, consumer: Millis(stored.receipt.consumer) },
             letter: stored.letter,
             decofile_identity: stored.met.into(),
+            overrides: stored.overrides.map(|(epoch, sequence)| Order { epoch, sequence }),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{AFTER_CONFLICT, Candidate, Ending, State, Transition};
 use crate::domain::{
     blocker::Blocker,
+    condition::Condition,
     machine::{
         condition_write::{ConditionWrite, WriteOutcome},
         context::{Context, Step},
@@ -33,7 +34,8 @@ impl Waiting {
         let jitter = cx.jitter();
         let report = candidate.pending.record_failure(blocker, cx.now.server, &cx.config.policy, jitter);
         let decofile = candidate.snapshot.as_ref().and_then(|snapshot| snapshot.decofile.clone());
-        let write = match report.condition(&candidate.event).zip(decofile) {
+        let condition = report.condition().map(|condition| Condition { took_over: false, ..condition });
+        let write = match condition.zip(decofile) {
             Some((condition, decofile)) => {
                 ConditionWrite::start(candidate.shared_event(), condition, Some(decofile), cx)
             }

@@ -72,8 +72,7 @@ impl Holder {
         if head.reported == Some(fingerprint) {
             return None;
         }
-        let report =
-            Report { condition: judged.condition(&head.event), ..Report::about(head, Basis::Pods { fingerprint }) };
+        let report = Report { condition: judged.condition(), ..Report::about(head, Basis::Pods { fingerprint }) };
         if head.is_open() {
             return Some(Report { result: Some(judged), ..report });
         }
@@ -148,11 +147,15 @@ impl Holder {
     }
 
     pub(super) fn decofile_moved_on(&mut self, rank: Rank) {
+        self.give_up_head(rank, EventReport::moved_on());
+    }
+
+    /// Stops serving a head. If it has no result yet, it gets this one.
+    pub(super) fn give_up_head(&mut self, rank: Rank, result: EventReport) {
         (self.serving, self.content) = (None, None);
         match self.record.head_at(rank) {
             Some(head) if head.is_open() => {
-                self.reports.queued =
-                    Some(Report { result: Some(EventReport::moved_on()), ..Report::about(head, Basis::Decided) });
+                self.reports.queued = Some(Report { result: Some(result), ..Report::about(head, Basis::Decided) });
             }
             Some(head) if head.has_result() => head.advance(Stage::Obsolete),
             _ => {}
@@ -188,7 +191,7 @@ impl Holder {
         head.paused_until = result.next_attempt_at.or(head.paused_until);
         let fingerprint = result.fingerprint();
         self.reports.queued = Some(Report {
-            condition: if decofile.is_some() { result.condition(&head.event) } else { None },
+            condition: if decofile.is_some() { result.condition() } else { None },
             result: (head.reported != Some(fingerprint)).then_some(result),
             decofile,
             ..Report::about(head, Basis::Blocker { fingerprint })

@@ -17,6 +17,7 @@ use crate::domain::{
         lookup::Lookup,
     },
     reason::Reason,
+    report::EventReport,
     time::Uptime,
 };
 
@@ -139,8 +140,12 @@ impl Holder {
             Some(decofile) if !head.event.decofile_identity.moved_on(&head.event.commit, Some(decofile)) => decofile,
             _ => return self.decofile_moved_on(rank),
         };
-        self.record.notified =
-            observed_condition(&cx.config.condition_type, &decofile.conditions).map(|it| it.notified);
+        let observed = observed_condition(&cx.config.condition_type, &decofile.conditions);
+        self.record.notified = observed.map(|it| it.notified);
+        // A record that has been restored from a backup must not take the pods back in time.
+        if let Some(newer) = observed.and_then(|it| it.successor_of(&head.event)) {
+            return self.give_up_head(rank, EventReport::superseded(newer));
+        }
         match &snapshot.pods {
             Ok(site) => {
                 self.record.track_pods(&site.pods, &head, cx.now.server);

@@ -46,6 +46,35 @@ async fn after_a_restore_new_publishes_are_delivered_and_the_backups_events_roll
 }
 
 #[tokio::test]
+async fn a_publish_stream_that_is_restored_by_itself_begins_a_new_epoch() {
+    let (mut stack, worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    stack.delivered(stack.publish(&site, 1).await).await;
+    worker.stop().await;
+    stack.publish(&site, 2).await;
+    stack.nats[0].stop().await;
+    stack.nats[0].back_up();
+    stack.nats[0].resume().await;
+    let worker = stack.worker("").await;
+    stack.delivered(2).await;
+    let lost = stack.delivered(stack.publish(&site, 3).await).await;
+    worker.stop().await;
+
+    stack.nats[0].stop().await;
+    stack.nats[0].restore_stream(PUBLISH);
+    stack.nats[0].resume().await;
+    let _worker = stack.worker("").await;
+    stack.at_rest().await;
+    stack.take_results().await;
+
+    assert_eq!(stack.publish(&site, 4).await, 3);
+    assert_ne!(stack.delivered(3).await["epoch"], lost["epoch"]);
+    assert_eq!(pod.history(), [1, 2, 3, 4]);
+    assert!(site.is_true_for(&content(4)).await);
+}
+
+#[tokio::test]
 async fn with_the_record_lost_a_replay_does_not_roll_back_past_a_newer_event_that_failed() {
     let (stack, _worker) = Stack::running("--give-up-after 1s").await;
     let site = stack.site("acme").await;

@@ -65,6 +65,16 @@ impl FromStr for Rank {
 pub struct Epoch {
     pub epoch: u64,
     pub created: Millis,
+    pub rewound: Option<Rewind>,
+}
+
+/// The publish stream was restored to an earlier point than the results and records, so it hands out sequences that
+/// they know already. A new epoch began then.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rewind {
+    /// The events that were stored until this time came back with the backup, and keep their epoch.
+    pub until: Millis,
+    pub earlier_epoch: u64,
 }
 
 impl Epoch {
@@ -75,12 +85,22 @@ impl Epoch {
     pub fn of(known: Option<Self>, created: Millis, oldest: Option<Millis>) -> Self {
         let by_time = u64::try_from(created.0).unwrap_or(0);
         match known {
-            None => Self { epoch: by_time, created },
+            None => Self { epoch: by_time, created, rewound: None },
             Some(known) if known.created == created || oldest.is_some_and(|oldest| oldest < created) => {
                 Self { created, ..known }
             }
-            Some(known) => Self { epoch: by_time.max(known.epoch.saturating_add(1)), created },
+            Some(known) => Self { epoch: by_time.max(known.epoch.saturating_add(1)), created, rewound: None },
         }
+    }
+
+    /// The epoch that follows a restore, which has lost events that were stored before `until`.
+    pub fn after_rewind(self, until: Millis) -> Self {
+        Self { epoch: self.epoch.saturating_add(1), rewound: Some(Rewind { until, earlier_epoch: self.epoch }), ..self }
+    }
+
+    /// The epoch of an event that was stored at this time.
+    pub fn at(&self, stored: Millis) -> u64 {
+        self.rewound.filter(|rewind| stored <= rewind.until).map_or(self.epoch, |rewind| rewind.earlier_epoch)
     }
 }
 

@@ -8,16 +8,18 @@ use async_nats::jetstream::{
 };
 
 use super::{
-    Connection, NatsError, clock::ServerTime, message::millis, records::Records, state::StateBucket, stream::Stream,
+    Connection, NatsError,
+    clock::ServerTime,
+    epoch::{self, WRITE_ATTEMPTS},
+    message::millis,
+    records::Records,
+    state::StateBucket,
+    stream::Stream,
 };
 use crate::domain::{
     order::{Checkpoint, Epoch},
     time::Millis,
 };
-
-const EPOCH_KEY: &str = "epoch";
-/// Workers that start together race to write the same value, so a few tries are enough.
-const WRITE_ATTEMPTS: usize = 3;
 
 #[derive(Clone)]
 pub struct Clusters {
@@ -28,7 +30,7 @@ pub struct Clusters {
 /// The consumer that a worker has joined.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Membership {
-    pub epoch: u64,
+    pub epoch: Epoch,
     /// When the consumer was created, which tells it from a later one of the same name.
     pub consumer: Millis,
     pub ack_wait: Duration,
@@ -99,11 +101,11 @@ impl Clusters {
         rejoining: bool,
     ) -> Result<(Membership, PullConsumer), NatsError> {
         let stream = self.stream.info().await?;
-        let epoch = self.epoch(&stream).await?;
+        let epoch = epoch::current(&self.stream, &stream).await?;
         let consumer = match self.stream.consumer(&self.consumer_name(cluster)).await? {
             Some(consumer) => consumer,
             None => {
-                let finished = self.starting_point(cluster, epoch, &stream, rejoining).await?;
+                let finished = self.starting_point(cluster, epoch.epoch, &stream, rejoining).await?;
                 let config = pull::Config {
                     durable_name: Some(self.consumer_name(cluster)),
                     deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: finished.saturating_add(1) },
@@ -125,18 +127,6 @@ impl Clusters {
         }
         let info = consumer.cached_info();
         Ok((Membership { epoch, consumer: millis(info.created), ack_wait: info.config.ack_wait }, consumer))
-    }
-
-    async fn epoch(&self, stream: &stream::Info) -> Result<u64, NatsError> {
-        let oldest = (stream.state.messages > 0).then(|| millis(stream.state.first_timestamp));
-        for _ in 0..WRITE_ATTEMPTS {
-            let (known, version) = self.state.read(EPOCH_KEY).await?;
-            let epoch = Epoch::of(known, millis(stream.created), oldest);
-            if known == Some(epoch) || self.state.write(EPOCH_KEY, &epoch, &version).await?.is_some() {
-                return Ok(epoch.epoch);
-            }
-        }
-        Err(NatsError::Contended("the epoch".into()))
     }
 
     /// The sequence after which a new consumer starts. It is stored first, so that all workers choose alike.

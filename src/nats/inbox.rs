@@ -180,7 +180,7 @@ impl Inbox {
 
     fn delivery(&self, message: StoredMessage, subject: String, redelivered: bool) -> Delivery {
         let Membership { epoch, consumer, .. } = self.membership;
-        Delivery { message, epoch, ack_address: AckAddress { subject, consumer }, redelivered }
+        Delivery { epoch: epoch.at(message.time), message, ack_address: AckAddress { subject, consumer }, redelivered }
     }
 
     fn interrupted(&self) -> NatsError {

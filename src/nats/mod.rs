@@ -15,6 +15,7 @@ pub mod clock;
 pub mod clusters;
 pub mod connection;
 pub mod cursor;
+mod epoch;
 mod error;
 pub mod events;
 pub mod inbox;

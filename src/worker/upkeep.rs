@@ -88,7 +88,7 @@ impl NatsUpkeep {
         };
         let Some(consumer) = clusters.joined(&self.cluster, membership).await? else { return Ok(()) };
         self.metrics.backlog.set(consumer.backlog.try_into().unwrap_or(i64::MAX));
-        let reached = Checkpoint { epoch: membership.epoch, finished: consumer.ack_floor };
+        let reached = Checkpoint { epoch: membership.epoch.epoch, finished: consumer.ack_floor };
         if self.last.checkpoint != Some(reached) {
             clusters.checkpoint(&self.cluster, reached).await?;
             self.last.checkpoint = Some(reached);

@@ -82,6 +82,11 @@ impl Nats {
         self.copy("backup", "store");
     }
 
+    pub fn restore_stream(&self, stream: &str) {
+        let [from, to] = ["backup", "store"].map(|top| format!("{top}/jetstream/$G/streams/{stream}"));
+        self.copy(&from, &to);
+    }
+
     fn copy(&self, from: &str, to: &str) {
         let _ = fs::remove_dir_all(self.folder.path().join(to));
         assert!(isolated("cp").args(["-a", from, to]).current_dir(self.folder.path()).status().unwrap().success());

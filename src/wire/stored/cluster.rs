@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Stored, Unreadable};
 use crate::domain::{
-    order::{Checkpoint, Epoch},
+    order::{Checkpoint, Epoch, Rewind},
     time::Millis,
 };
 
@@ -12,6 +12,14 @@ use crate::domain::{
 pub struct StoredEpoch {
     epoch: u64,
     created: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rewound: Option<StoredRewind>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRewind {
+    until: i64,
+    earlier_epoch: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,11 +33,13 @@ impl Stored for Epoch {
     type Format = StoredEpoch;
 
     fn to_format(&self) -> StoredEpoch {
-        StoredEpoch { epoch: self.epoch, created: self.created.0 }
+        let rewound = self.rewound.map(|it| StoredRewind { until: it.until.0, earlier_epoch: it.earlier_epoch });
+        StoredEpoch { epoch: self.epoch, created: self.created.0, rewound }
     }
 
     fn from_format(stored: StoredEpoch) -> Result<Self, Unreadable> {
-        Ok(Self { epoch: stored.epoch, created: Millis(stored.created) })
+        let rewound = stored.rewound.map(|it| Rewind { until: Millis(it.until), earlier_epoch: it.earlier_epoch });
+        Ok(Self { epoch: stored.epoch, created: Millis(stored.created), rewound })
     }
 }
 

@@ -1,9 +1,10 @@
-//! A decofile: reading it from files, decoding it, and checking that it is safe to send.
+//! A decofile: reading it from files, decoding it, checking that it is safe to send, and comparing two.
 
 pub mod files;
 pub mod gzip;
 pub mod text;
 pub mod validate;
+pub mod value;
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 

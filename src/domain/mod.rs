@@ -40,6 +40,7 @@ pub mod schedule;
 #[cfg(test)]
 mod simulation;
 pub mod summary;
+pub mod sync;
 pub mod target;
 pub mod text;
 pub mod time;

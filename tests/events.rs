@@ -18,19 +18,6 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-async fn store_copy(site: &Site, bytes: &[u8]) {
-    let mut encoder = brotli::CompressorWriter::new(Vec::new(), 4096, 2, 22);
-    encoder.write_all(bytes).unwrap();
-    let (maps, name) = (format!("/api/v1/namespaces/{}/configmaps", site.namespace), format!("decofile-{}", site.name));
-    site.api.call(reqwest::Method::DELETE, &format!("{maps}/{name}"), None).await;
-    site.api
-        .create(
-            &maps,
-            &json!({ "metadata": { "name": name }, "data": { "decofile.bin": STANDARD.encode(encoder.into_inner()) } }),
-        )
-        .await;
-}
-
 #[tokio::test]
 async fn every_encoding_of_an_event_is_read_and_content_keeps_its_bytes() {
     let (stack, _worker) = Stack::running("").await;
@@ -228,7 +215,7 @@ async fn bombs_and_oversized_objects_are_invalid() {
     let (stack, _worker) = Stack::running("--max-content 2MiB").await;
     let site = stack.site("acme").await;
     let bomb = gzip(&vec![b' '; 1 << 20]).repeat(100);
-    store_copy(&site, &vec![b' '; 64 << 20]).await;
+    site.store_copy(vec![b' '; 64 << 20]).await;
 
     for sequence in [
         stack.publish_object(&site, bomb).await,
@@ -334,14 +321,14 @@ async fn the_stored_copy_is_delivered_once_it_is_of_the_events_commit() {
     let pod = site.pod().await;
     let missing = stack.send(&site, json!({})).await;
     stack.progress(missing, "RETRYING", "ContentUnavailable").await;
-    store_copy(&site, sized(1, 3 << 20).as_bytes()).await;
+    site.store_copy(sized(1, 3 << 20)).await;
     stack.delivered(missing).await;
     assert!(pod.serves(sized(1, 3 << 20)));
 
     site.set_status(json!({ "githubCommit": "old" })).await;
     let sequence = stack.send(&site, json!({ "commit": "new" })).await;
     stack.progress(sequence, "DEFERRED", "CommitMismatch").await;
-    store_copy(&site, content(2).as_bytes()).await;
+    site.store_copy(content(2)).await;
     site.set_status(json!({ "githubCommit": "new" })).await;
 
     stack.delivered(sequence).await;
@@ -353,7 +340,7 @@ async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     let (stack, worker) = Stack::running("").await;
     let shops = Shops::open(&stack, 3, 1, || PodSpec::behavior(Behavior::retry_after("2"))).await;
     let [stored, replaced, dropped] = [0, 1, 2].map(|shop| &shops.shops[shop].site);
-    store_copy(stored, content(1).as_bytes()).await;
+    stored.store_copy(content(1)).await;
     let name = stack.upload(content(1).as_bytes()).await;
     for (site, event) in
         [(stored, json!({})), (replaced, json!({ "object": name })), (dropped, json!({ "content": content(1) }))]
@@ -362,7 +349,7 @@ async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     }
     worker.stop().await;
 
-    store_copy(stored, content(2).as_bytes()).await;
+    stored.store_copy(content(2)).await;
     let store = async_nats::jetstream::new(stack.client.clone()).get_object_store("decocast-content").await.unwrap();
     store.put(name.as_str(), &mut content(2).as_bytes()).await.unwrap();
     stack.js("STREAM.MSG.DELETE.DECOCAST_PUBLISH", json!({ "seq": 3 })).await;

@@ -37,15 +37,23 @@ impl From<Blocker> for Rejection {
     }
 }
 
+/// What is left to check about an event that its Decofile lets through.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admissible {
+    AsItIs,
+    /// No commit ties it to the Decofile, and a deploy has come since it was stored. It must not undo that deploy.
+    IfEqualToStoredCopy,
+}
+
 /// Checks an event against its Decofile, and notes in the event which Decofile that was.
 ///
 /// `stored` says that the event asks for the stored copy.
-pub fn admit<'a>(
+pub fn admit(
     event: &mut Event,
     stored: bool,
-    decofile: Option<&'a Decofile>,
+    decofile: Option<&Decofile>,
     condition_type: &str,
-) -> Result<&'a Decofile, Rejection> {
+) -> Result<Admissible, Rejection> {
     if decofile.is_some_and(|decofile| decofile.storage == Storage::Podless) {
         return Err(Rejection::invalid("the Decofile's target is tanstack-kv, which has no pods to notify"));
     }
@@ -61,17 +69,18 @@ pub fn admit<'a>(
         }
     }
     if event.decofile_identity.generation.is_none() {
+        if !stored && decofile.names(&event.commit).is_none() && decofile.was_deployed_after(event.published_at) {
+            event.decofile_identity.uid.clone_from(&decofile.uid);
+            return Ok(Admissible::IfEqualToStoredCopy);
+        }
         event.decofile_identity = decofile.identity(&event.commit);
     }
-    let mismatch = |field: &str, named: &Option<String>| {
-        format!(
-            "the Decofile's {field} is {}, not {}",
-            printable(named.as_deref().unwrap_or("unset"), 128),
-            event.commit
-        )
+    let mismatch = |field: &str, found: &Option<String>, wanted: &str| {
+        let found = printable(found.as_deref().unwrap_or("unset"), 128);
+        format!("the Decofile's {field} is {found}, not {}", printable(wanted, 128))
     };
     if decofile.names(&event.commit) == Some(false) {
-        let message = mismatch("commit", &decofile.commit);
+        let message = mismatch("commit", &decofile.commit, &event.commit);
         return Err(match event.letter {
             // The Decofile has never named it, and may yet. Ops are waiting, so it is a letter again at once.
             Some(_) => EventReport::ended(Reason::CommitMismatch, message).into(),
@@ -79,7 +88,8 @@ pub fn admit<'a>(
         });
     }
     if stored && decofile.stores_another(&event.commit) {
-        return Err(Blocker::new(Reason::CommitMismatch, mismatch("stored commit", &decofile.stored_commit)).into());
+        let message = mismatch("stored commit", &decofile.stored_commit, decofile.commit.as_deref().unwrap_or(""));
+        return Err(Blocker::new(Reason::CommitMismatch, message).into());
     }
-    Ok(decofile)
+    Ok(Admissible::AsItIs)
 }

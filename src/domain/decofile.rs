@@ -1,6 +1,11 @@
 //! The Decofile resource, and whether it still stands for an event.
 
-use super::commit;
+use std::time::Duration;
+
+use super::{commit, fingerprint, time::Millis};
+
+/// An admin updates the Decofile and publishes within this long of each other, in either order.
+pub const SAME_CHANGE: Duration = Duration::from_secs(5);
 
 /// Where the operator keeps the content that new pods boot from.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +31,12 @@ pub struct Decofile {
     pub commit: Option<String>,
     /// The commit that the operator last stored.
     pub stored_commit: Option<String>,
+    /// The operator's `lastUpdated`. It only shows that the stored copy may have changed.
+    pub stored_at: Option<String>,
     pub storage: Storage,
+    /// The spec holds the content itself.
+    pub is_inline: bool,
+    pub spec_changed_at: Option<Millis>,
     /// Kept whole, because a patch must write the other writers' conditions back as they are.
     pub conditions: Vec<serde_json::Value>,
 }
@@ -58,10 +68,34 @@ impl Decofile {
         commit::matches(self.commit.as_deref(), commit)
     }
 
-    /// Whether the stored copy is known to be of another commit than the spec and the event agree on.
+    /// Whether the operator has yet to store the commit that the spec names. An inline source has none, and only a
+    /// comparison by value shows whether its copy is current.
+    pub fn stored_commit_lags(&self) -> bool {
+        match (self.commit.as_deref().filter(|_| !self.is_inline), &self.stored_commit) {
+            (None, _) => false,
+            (Some(named), Some(stored)) => !commit::same(named, stored),
+            // The operator writes that field late. While the spec has never changed, any copy is of its commit.
+            (Some(_), None) => self.generation > 1,
+        }
+    }
+
+    /// Whether the stored copy may be of another commit than an event for `commit` asks for.
     pub fn stores_another(&self, commit: &str) -> bool {
-        self.names(commit).is_some()
-            && !self.stored_commit.as_deref().is_some_and(|stored| commit::same(stored, commit))
+        match self.names(commit) {
+            Some(_) => !self.stored_commit.as_deref().is_some_and(|stored| commit::same(stored, commit)),
+            None => self.stored_commit_lags(),
+        }
+    }
+
+    /// Whether the spec has changed since an event was stored, too late to be the same change.
+    pub fn was_deployed_after(&self, published_at: Millis) -> bool {
+        self.generation > 1 && self.spec_changed_at > Some(published_at + SAME_CHANGE)
+    }
+
+    /// Changes with the spec and with the stored copy, and not with conditions.
+    pub fn fingerprint(&self) -> u64 {
+        let rest = format!("{} {:?} {:?} {:?}", self.generation, self.stored_commit, self.stored_at, self.storage);
+        fingerprint([&*self.uid, &rest])
     }
 
     /// How an event for `commit` remembers this Decofile.

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::{HeaderValue, header};
 use kube::api::{GetParams, Patch, PatchParams};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Kube, KubeError,
@@ -35,7 +35,14 @@ pub(super) type DecofileItem = Item<Spec, Status>;
 pub(super) struct Spec {
     deployment_id: Option<String>,
     target: Option<String>,
+    source: Option<String>,
     github: Option<Github>,
+    inline: Option<Inline<IgnoredAny>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Inline<Content> {
+    value: Option<Content>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,6 +57,7 @@ pub(super) struct Status {
     config_map_name: Option<String>,
     github_commit: Option<String>,
     content_hash: Option<String>,
+    last_updated: Option<String>,
     #[serde(rename = "s3URL")]
     s3_url: Option<String>,
 }
@@ -57,6 +65,7 @@ pub(super) struct Status {
 impl DecofileItem {
     pub(super) fn decofile(self) -> Option<(Target, Decofile)> {
         let target = Target::new(self.namespace(), self.name()).ok()?;
+        let spec_changed_at = self.spec_changed_at().map(Into::into);
         let Self { metadata, spec, status } = self;
         let set = |text: Option<String>| text.filter(|text| !text.is_empty());
         let storage = match spec.target.as_deref() {
@@ -73,6 +82,9 @@ impl DecofileItem {
             deployment_id: set(spec.deployment_id).unwrap_or_else(|| target.name().into()),
             commit: set(spec.github.and_then(|github| github.commit)),
             stored_commit: set(status.github_commit),
+            stored_at: set(status.last_updated),
+            is_inline: spec.source.as_deref() == Some("inline") && spec.inline.is_some_and(|it| it.value.is_some()),
+            spec_changed_at,
             storage,
             conditions: status.conditions.unwrap_or_default(),
         };
@@ -85,6 +97,20 @@ impl Kube {
         let request = DECOFILES.requests(Some(target.namespace())).get(target.name(), &GetParams::default());
         let item = self.read::<DecofileItem>("get the Decofile", request).await?;
         Ok(item.and_then(DecofileItem::decofile).map(|(_, decofile)| decofile))
+    }
+
+    /// `spec.inline.value`, which is left out of a [`Decofile`] for its size.
+    pub async fn inline_source(&self, target: &Target) -> Result<Option<Box<RawValue>>, KubeError> {
+        #[derive(Deserialize)]
+        struct WithSource {
+            spec: SourceSpec,
+        }
+        #[derive(Deserialize)]
+        struct SourceSpec {
+            inline: Option<Inline<Box<RawValue>>>,
+        }
+        let request = DECOFILES.requests(Some(target.namespace())).get(target.name(), &GetParams::default());
+        Ok(self.read::<WithSource>("get the Decofile", request).await?.and_then(|it| it.spec.inline?.value))
     }
 
     pub async fn decofiles(&self, namespace: Option<&str>) -> Result<Vec<(Target, Decofile)>, KubeError> {

@@ -2,12 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
 use kube::{
     Resource,
     core::{DynamicResourceScope, Request},
 };
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 /// The annotation by which a Knative Service asks the operator for its Decofile and a reload token.
 pub const INJECT: &str = "deco.sites/decofile-inject";
@@ -59,12 +59,18 @@ impl<Spec, Status> Item<Spec, Status> {
         self.metadata.labels.as_ref()?.get(key).map(String::as_str)
     }
 
+    /// In whole seconds. It also moves when the writer of the spec changes a label.
+    pub fn spec_changed_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata.managed_fields.iter().flatten().filter_map(|manager| Some(manager.time.as_ref()?.0)).max()
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
 }
 
-/// Skips the managed fields and all annotations but one, which are most of an object's metadata.
+/// Managed fields and annotations are most of an object's metadata. This keeps one annotation, and the times of the
+/// managers that own a part of the spec.
 fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -77,15 +83,40 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         labels: Option<BTreeMap<String, String>>,
         deletion_timestamp: Option<Time>,
         annotations: Option<Annotations>,
+        #[serde(default)]
+        managed_fields: Vec<Manager>,
+    }
+    #[derive(Deserialize)]
+    struct Manager {
+        time: Option<Time>,
+        #[serde(rename = "fieldsV1")]
+        fields: Option<Fields>,
+    }
+    #[derive(Deserialize)]
+    struct Fields {
+        #[serde(rename = "f:spec")]
+        spec: Option<IgnoredAny>,
     }
     #[derive(Deserialize)]
     struct Annotations {
         #[serde(rename = "deco.sites/decofile-inject")]
         inject: Option<String>,
     }
-    let Slim { name, namespace, uid, resource_version, generation, labels, deletion_timestamp, annotations } =
-        Slim::deserialize(deserializer)?;
+    let Slim {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        generation,
+        labels,
+        deletion_timestamp,
+        annotations,
+        managed_fields,
+    } = Slim::deserialize(deserializer)?;
+    let own_spec =
+        managed_fields.into_iter().filter(|it| it.fields.as_ref().is_some_and(|fields| fields.spec.is_some()));
     Ok(ObjectMeta {
+        managed_fields: Some(own_spec.map(|it| ManagedFieldsEntry { time: it.time, ..Default::default() }).collect()),
         name,
         namespace,
         uid,

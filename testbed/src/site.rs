@@ -1,11 +1,13 @@
 //! A site in the API server: its Decofile, its pods, and its Knative Service and Revisions.
 
 use std::{
+    io::Write,
     net::SocketAddr,
     ops::Deref,
     sync::atomic::{AtomicU32, Ordering},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{Api, Behavior, SECRET, Server, address, text, until};
@@ -108,6 +110,26 @@ impl Site {
 
     pub async fn set_status(&self, status: Value) {
         self.api.patch(&format!("{}/status", self.path()), json!({ "status": status })).await;
+    }
+
+    /// Writes the ConfigMap, as the operator does.
+    pub async fn store_copy(&self, content: impl AsRef<[u8]>) {
+        let mut encoder = brotli::CompressorWriter::new(Vec::new(), 4096, 2, 22);
+        encoder.write_all(content.as_ref()).unwrap();
+        let (maps, name) =
+            (format!("/api/v1/namespaces/{}/configmaps", self.namespace), format!("decofile-{}", self.name));
+        let map =
+            json!({ "metadata": { "name": name }, "data": { "decofile.bin": STANDARD.encode(encoder.into_inner()) } });
+        if self.api.call(reqwest::Method::PUT, &format!("{maps}/{name}"), Some(&map)).await.0 == 404 {
+            self.api.create(&maps, &map).await;
+        }
+    }
+
+    /// What the operator does after a change to the spec: it stores the content, and then says so.
+    pub async fn reconcile(&self, content: impl AsRef<[u8]>) {
+        self.store_copy(content).await;
+        let commit = self.resource().await["spec"]["github"]["commit"].take();
+        self.set_status(json!({ "githubCommit": commit, "lastUpdated": jiff::Timestamp::now() })).await;
     }
 
     pub async fn resource(&self) -> Value {

@@ -67,7 +67,7 @@ async fn hand_over(tree: &Path, first: &Path, second: &Path) {
     ops(&stack, second, "dlq show 1").await.exits(0).says("NotificationFailed");
     ops(&stack, second, "dlq replay 1 --wait").await.exits(0).says("delivered");
     let newcomer = delivered.site.pod().await;
-newcomer.until_serves(content(1)).await;
+    newcomer.until_serves(content(1)).await;
     stack.at_rest().await;
     stack.accounts_for(1..=5).await;
     assert!(limited.pods[0].serves(content(2)) && refused.pods[0].serves(large));

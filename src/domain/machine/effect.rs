@@ -20,6 +20,7 @@ use crate::domain::{
     reason::{Outcome, Reason},
     record::{Record, Version},
     report::EventReport,
+    sync::ValueHash,
     time::{Millis, Uptime},
 };
 
@@ -111,6 +112,10 @@ pub enum Request {
     /// `Content`. The Decofile is needed for a stored copy only.
     FetchContent { message: Arc<Message>, source: Source, decofile: Option<Arc<Decofile>> },
 
+    /// `Value`
+    HashContent(Arc<Content>),
+    /// `Value`: that of the stored copy, which is not kept in memory.
+    HashStoredCopy(Arc<Decofile>),
     /// `Pod`. Neither this nor an upload may begin after `not_after`.
     Probe { pod: Pod, not_after: Uptime },
     /// `Pod`
@@ -150,6 +155,7 @@ pub enum Response {
     Patch(Result<Patch, Blocker>),
     Message(Option<Arc<Message>>),
     Content(Result<Arc<Content>, NoContent>),
+    Value(Result<ValueHash, NoContent>),
     Pod(PodResponse),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {
@@ -194,12 +200,32 @@ pub enum Patch {
 pub enum NoContent {
     /// It was read and is no decofile, for this reason.
     Invalid(String),
+    /// It is not there at all. This says what is not.
+    Missing(String),
     Unavailable(Blocker),
+    /// The stored copy differs from the Decofile's inline source, so the operator has yet to write it.
+    Outdated,
     /// The memory budget has no room now. Nothing is wrong with the event.
     NoMemory,
 }
 
 impl NoContent {
+    /// What holds up an event whose content this is. `None` if nothing is wrong but that memory is short.
+    pub fn blocker(self) -> Option<Blocker> {
+        Some(match self {
+            Self::NoMemory => return None,
+            Self::Unavailable(blocker) => blocker,
+            Self::Missing(message) => Blocker::new(Reason::ContentUnavailable, message),
+            Self::Outdated => {
+                Blocker::new(Reason::CommitMismatch, "the stored copy is not yet that of the Decofile's inline source")
+            }
+            // The worker that admitted it may have had a higher --max-content.
+            Self::Invalid(flaw) => {
+                Blocker::new(Reason::ContentUnavailable, format!("this worker cannot send the content: {flaw}"))
+            }
+        })
+    }
+
     pub fn unavailable(message: impl AsRef<str>) -> Self {
         Self::Unavailable(Blocker::new(Reason::ContentUnavailable, message))
     }

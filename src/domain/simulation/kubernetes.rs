@@ -38,6 +38,9 @@ fn new_decofile(uid: u64) -> Decofile {
         deployment_id: "site".into(),
         commit: None,
         stored_commit: None,
+        stored_at: None,
+        is_inline: false,
+        spec_changed_at: None,
         storage: Storage::ConfigMap { name: String::new() },
         conditions: Vec::new(),
     }

@@ -9,6 +9,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::Digest;
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 pub use self::{budget::Budget, messages::Messages, objects::ContentObjects};
@@ -22,12 +23,14 @@ use crate::{
         sha256,
         text::decode_in_place,
         validate::{Flaw, validate},
+        value,
     },
     domain::{
         decofile::Decofile,
         event::{Content, Message, Source},
         machine::effect::NoContent,
         reason::Reason,
+        sync::ValueHash,
         target::Target,
     },
     k8s::Kube,
@@ -40,12 +43,15 @@ const DEADLINE: Duration = Duration::from_secs(300);
 const INLINE_WAIT: Duration = Duration::from_millis(250);
 /// Checking more than this would hold up the other tasks on its thread.
 const QUICK_TO_CHECK: usize = 256 << 10;
+/// Each holds a thread, and a list of keys outside the budget.
+const HASHERS_AT_ONCE: usize = 2;
 
 pub struct Fetcher {
     budget: Arc<Budget>,
     max_content: u64,
     objects: ContentObjects,
     stored: StoredCopies,
+    hashers: Semaphore,
 }
 
 /// Bytes as they were fetched.
@@ -62,6 +68,10 @@ enum FetchError {
 }
 
 impl FetchError {
+    fn missing(message: impl Into<String>) -> Self {
+        Self::NoContent(NoContent::Missing(message.into()))
+    }
+
     fn unavailable(message: impl AsRef<str>) -> Self {
         Self::NoContent(NoContent::unavailable(message))
     }
@@ -82,7 +92,7 @@ impl From<Flaw> for FetchError {
 impl Fetcher {
     pub fn new(connection: &Connection, kube: Kube, budget: Arc<Budget>, settings: &Settings) -> Self {
         let (objects, stored) = (ContentObjects::new(connection), StoredCopies::new(kube, settings.request_timeout));
-        Self { budget, max_content: settings.max_content.0, objects, stored }
+        Self { budget, max_content: settings.max_content.0, objects, stored, hashers: Semaphore::new(HASHERS_AT_ONCE) }
     }
 
     /// `decofile` is needed for a stored copy only.
@@ -93,13 +103,33 @@ impl Fetcher {
         source: &Source,
         decofile: Option<&Decofile>,
     ) -> Result<Arc<Content>, NoContent> {
-        // Each reserves `least` bytes or more before it reads.
-        let read = async |least: u64| match (source, decofile) {
-            (Source::Inline(bytes), _) => self.hold_inline(bytes).await,
-            (Source::Object(name), _) => self.read_object(message, name, least).await,
-            (Source::Stored, Some(decofile)) => self.read_stored(target, decofile, least).await,
-            (Source::Stored, None) => Err(FetchError::unavailable("there is no Decofile to read the stored copy of")),
-        };
+        match (source, decofile) {
+            (Source::Inline(bytes), _) => self.read_valid(|_| self.hold_inline(bytes)).await,
+            (Source::Object(name), _) => self.read_valid(|least| self.read_object(message, name, least)).await,
+            (Source::Stored, Some(decofile)) => self.stored_copy(target, decofile).await,
+            (Source::Stored, None) => Err(NoContent::unavailable("there is no Decofile to read the stored copy of")),
+        }
+    }
+
+    pub async fn hash(&self, content: &Content) -> Result<ValueHash, NoContent> {
+        let bytes = content.bytes.clone();
+        self.hash_with(move || value::hash(&bytes)).await
+    }
+
+    async fn hash_with(
+        &self,
+        hash: impl FnOnce() -> Option<ValueHash> + Send + 'static,
+    ) -> Result<ValueHash, NoContent> {
+        let _turn = self.hashers.acquire().await;
+        let hashed = tokio::task::spawn_blocking(hash).await.ok().flatten();
+        hashed.ok_or_else(|| NoContent::Invalid("it cannot be compared by value".into()))
+    }
+
+    /// `read` must reserve the number of bytes that it is given, or more, before it reads.
+    async fn read_valid<F: Future<Output = Result<Fetched, FetchError>>>(
+        &self,
+        read: impl Fn(u64) -> F,
+    ) -> Result<Arc<Content>, NoContent> {
         let work = async {
             let fetched = match read(0).await {
                 Err(FetchError::Outgrown) => read(self.max_content).await?,
@@ -118,7 +148,8 @@ impl Fetcher {
             Ok(content) => span.tag("decocast.content_bytes", content.bytes.len() as i64),
             Err(NoContent::Invalid(flaw)) => span.fail(Reason::InvalidEvent.as_str(), flaw),
             Err(NoContent::Unavailable(blocker)) => span.blocked_by(blocker),
-            Err(NoContent::NoMemory) => {}
+            Err(NoContent::Missing(message)) => span.fail(Reason::ContentUnavailable.as_str(), message),
+            Err(NoContent::NoMemory | NoContent::Outdated) => {}
         }
         done
     }

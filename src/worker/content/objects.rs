@@ -35,7 +35,13 @@ impl ContentObjects {
 
 impl Fetcher {
     pub(super) async fn read_object(&self, message: &Message, name: &str, least: u64) -> Result<Fetched, FetchError> {
-        let failed = |error: ObjectError| FetchError::unavailable(format!("the object {name} cannot be read: {error}"));
+        let failed = |error: ObjectError| {
+            let message = format!("the object {name} cannot be read: {error}");
+            match error {
+                ObjectError::Missing | ObjectError::Incomplete => FetchError::missing(message),
+                ObjectError::Corrupt | ObjectError::Nats(_) => FetchError::unavailable(message),
+            }
+        };
         let (bucket, stored_name) = self.objects.locate(message, name);
         let object = bucket.find(stored_name).await.map_err(failed)?;
         self.within_limit(object.size)?;

@@ -1,16 +1,18 @@
 //! The copy of a Decofile's content that the operator keeps: a ConfigMap, or a URL.
 
-use std::{io::Write, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::{FetchError, Fetched, Fetcher, blocking};
 use crate::{
-    content::sha256,
+    content::{sha256, validate::validate, value},
     domain::{
         decofile::{Decofile, Storage},
+        event::Content,
         machine::effect::NoContent,
+        sync::ValueHash,
         target::Target,
     },
     k8s::Kube,
@@ -42,17 +44,48 @@ impl StoredCopies {
 }
 
 impl Fetcher {
-    /// Reserves `least` bytes or more before reading.
-    pub(super) async fn read_stored(
+    /// The copy of an inline source is given only if it is equal to that source.
+    pub async fn stored_copy(&self, target: &Target, decofile: &Decofile) -> Result<Arc<Content>, NoContent> {
+        let content = self.read_valid(|least| self.read_stored(target, decofile, least)).await?;
+        if decofile.is_inline {
+            self.hash_if_current(target, decofile, &content).await?;
+        }
+        Ok(content)
+    }
+
+    pub async fn hash_stored_copy(&self, target: &Target, decofile: &Decofile) -> Result<ValueHash, NoContent> {
+        let content = self.read_valid(|least| self.read_stored(target, decofile, least)).await?;
+        self.hash_if_current(target, decofile, &content).await
+    }
+
+    async fn hash_if_current(
         &self,
         target: &Target,
         decofile: &Decofile,
-        least: u64,
-    ) -> Result<Fetched, FetchError> {
+        copy: &Content,
+    ) -> Result<ValueHash, NoContent> {
+        let stored = self.hash(copy).await?;
+        if !decofile.is_inline {
+            return Ok(stored);
+        }
+        let source =
+            self.stored.kube.inline_source(target).await.map_err(|error| NoContent::Unavailable(error.into()))?;
+        let source = source.ok_or(NoContent::Outdated)?;
+        let hash =
+            move || validate(source.get()).ok().and_then(|()| value::hash_inline_source(source.get().as_bytes()));
+        if self.hash_with(hash).await.is_ok_and(|source| source == stored) {
+            Ok(stored)
+        } else {
+            Err(NoContent::Outdated)
+        }
+    }
+
+    /// Reserves `least` bytes or more before reading.
+    async fn read_stored(&self, target: &Target, decofile: &Decofile, least: u64) -> Result<Fetched, FetchError> {
         match &decofile.storage {
             Storage::ConfigMap { name } => self.read_config_map(target.namespace(), name, least).await,
             Storage::Url { url: Some(url), sha256: Some(sha256) } => self.read_url(url, sha256, least).await,
-            _ => Err(FetchError::unavailable("the Decofile has no status.s3URL and status.contentHash yet")),
+            _ => Err(FetchError::missing("the Decofile has no status.s3URL and status.contentHash yet")),
         }
     }
 
@@ -65,7 +98,7 @@ impl Fetcher {
             .await
             .map_err(|error| FetchError::NoContent(NoContent::Unavailable(error.into())))?;
         let text =
-            text.ok_or_else(|| FetchError::unavailable(format!("there is no ConfigMap {name} with decofile.bin")))?;
+            text.ok_or_else(|| FetchError::missing(format!("there is no ConfigMap {name} with decofile.bin")))?;
         let packed = STANDARD.decode(text.trim_ascii()).ok().filter(|packed| packed.first() != Some(&LARGE_WINDOW));
         let packed = packed.ok_or_else(|| FetchError::unavailable(&corrupt))?;
         let expected = (packed.len() as u64 * EXPANSION).max(least);

@@ -91,6 +91,12 @@ impl Executor {
                 Ok(Response::Content(self.content.fetch(&target, &message, &source, decofile.as_deref()).await))
             }),
 
+            Request::HashContent(content) => {
+                boxed(async move { Ok(Response::Value(self.content.hash(&content).await)) })
+            }
+            Request::HashStoredCopy(decofile) => {
+                boxed(async move { Ok(Response::Value(self.content.hash_stored_copy(&target, &decofile).await)) })
+            }
             Request::Probe { pod, not_after } => {
                 boxed(async move { Ok(Response::Pod(self.pods.probe(&pod, not_after).await)) })
             }

@@ -76,10 +76,9 @@ impl DecofileIndex {
     }
 
     fn entry(&self, decofile: Decofile) -> Entry {
-        let awaited = format!("{} {:?} {:?}", decofile.generation, decofile.stored_commit, decofile.storage);
         Entry {
             uid: fingerprint([&*decofile.uid]),
-            fingerprint: fingerprint([&*decofile.uid, &awaited]),
+            fingerprint: decofile.fingerprint(),
             notified: observed_condition(&self.condition_type, &decofile.conditions).map(|it| it.notified),
             deployment_id: decofile.deployment_id,
             confirmed: true,

@@ -2,6 +2,7 @@
 //!
 //! A crash at any point leaves the event unacknowledged, so it is delivered and taken in again.
 
+mod after_deploy;
 mod ending;
 mod identify;
 mod qualify;
@@ -10,7 +11,10 @@ mod waiting;
 
 use std::{sync::Arc, time::Duration};
 
-use self::{ending::Ending, identify::Identify, qualify::Qualify, takeover::TakeOver, waiting::Waiting};
+use self::{
+    after_deploy::AfterDeploy, ending::Ending, identify::Identify, qualify::Qualify, takeover::TakeOver,
+    waiting::Waiting,
+};
 use super::{
     context::{Context, Lifecycle, Step},
     effect::{Disposition, Failure, Request, Response},
@@ -54,6 +58,8 @@ enum State {
     Identifying(Identify),
     /// Reading the content, the Decofile and the record, to see whether it may take over.
     Qualifying(Qualify),
+    /// Comparing it with the stored copy.
+    AfterDeploy(AfterDeploy),
     TakingOver(TakeOver),
     /// Reporting why it cannot take over yet.
     Waiting(Waiting),
@@ -101,6 +107,7 @@ impl Admission {
             (_, Err(failure)) => Err(failure),
             (State::Identifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Qualifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::AfterDeploy(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Waiting(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Ending(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::CleaningUp(disposition), Ok(_)) => Ok(Transition::Done(disposition)),
@@ -120,7 +127,7 @@ impl Admission {
     pub fn stops_at(&self, lifecycle: Lifecycle) -> bool {
         match lifecycle {
             Lifecycle::Running => false,
-            Lifecycle::Draining => matches!(self.state, State::Qualifying(_)),
+            Lifecycle::Draining => matches!(self.state, State::Qualifying(_) | State::AfterDeploy(_)),
             Lifecycle::Aborting => true,
         }
     }

@@ -4,9 +4,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Candidate, Ending, State, TakeOver, Transition};
+use super::{AfterDeploy, Candidate, Ending, State, TakeOver, Transition};
 use crate::domain::{
-    admission::{Rejection, admit},
+    admission::{Admissible, Rejection, admit},
     event::{Content, Message, Source},
     machine::{
         context::Context,
@@ -19,7 +19,7 @@ use crate::domain::{
 };
 
 /// How long an event waits in NATS when there is no memory for its content.
-const WHEN_NO_MEMORY: Duration = Duration::from_secs(1);
+pub(super) const WHEN_NO_MEMORY: Duration = Duration::from_secs(1);
 
 pub struct Qualify {
     message: Arc<Message>,
@@ -136,8 +136,10 @@ impl Qualify {
         };
         candidate.snapshot = Some(snapshot.clone());
         let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
-        if let Err(rejection) = admit(&mut candidate.event, stored, decofile.as_deref(), &cx.config.condition_type) {
-            return candidate.reject(rejection, cx);
+        match admit(&mut candidate.event, stored, decofile.as_deref(), &cx.config.condition_type) {
+            Err(rejection) => return candidate.reject(rejection, cx),
+            Ok(Admissible::IfEqualToStoredCopy) => return AfterDeploy::start(self.message, self.source, snapshot, cx),
+            Ok(Admissible::AsItIs) => {}
         }
         if let Some(content) = self.content.take() {
             return take_over(content, snapshot, candidate, cx);
@@ -147,7 +149,7 @@ impl Qualify {
     }
 }
 
-fn take_over(
+pub(super) fn take_over(
     content: Result<Arc<Content>, NoContent>,
     snapshot: Arc<Snapshot>,
     candidate: &mut Candidate,
@@ -159,8 +161,10 @@ fn take_over(
             TakeOver::start(content, snapshot, candidate, cx)
         }
         Err(NoContent::Invalid(flaw)) => candidate.reject(invalid_content(&flaw), cx),
-        Err(NoContent::Unavailable(blocker)) => candidate.reject(blocker, cx),
-        Err(NoContent::NoMemory) => Transition::Done(Disposition::Redeliver(WHEN_NO_MEMORY)),
+        Err(no_content) => match no_content.blocker() {
+            Some(blocker) => candidate.reject(blocker, cx),
+            None => Transition::Done(Disposition::Redeliver(WHEN_NO_MEMORY)),
+        },
     }
 }
 

@@ -7,7 +7,6 @@ use super::{
     sending::{ADDRESS_LIFE, Serving},
 };
 use crate::domain::{
-    blocker::Blocker,
     condition::observed_condition,
     event::{Event, Source},
     head::Head,
@@ -16,7 +15,6 @@ use crate::domain::{
         effect::{Failure, NoContent, Request, RequestId, Response, Trace},
         lookup::Lookup,
     },
-    reason::Reason,
     report::EventReport,
     time::Uptime,
 };
@@ -103,7 +101,9 @@ impl Holder {
             }
             (Reading::Content(event, source), Ok(Response::Content(content))) => match content {
                 Ok(content) if content.revision == event.revision => return self.content = Some(content),
-                Ok(_) if source == Source::Stored => return self.decofile_moved_on(event.rank),
+                Ok(_) | Err(NoContent::Outdated) if source == Source::Stored => {
+                    return self.decofile_moved_on(event.rank);
+                }
                 Ok(_) => (event, NoContent::unavailable("the object has been replaced since the event took over")),
                 Err(no_content) => (event, no_content),
             },
@@ -115,15 +115,10 @@ impl Holder {
                 (event, NoContent::unavailable(response.err().unwrap_or(Failure::WrongResponse).to_string()))
             }
         };
-        let blocker = match no_content {
-            NoContent::NoMemory => return self.pause(event.rank, WHEN_NO_MEMORY, cx),
-            NoContent::Unavailable(blocker) => blocker,
-            // The worker that admitted it may have had a higher --max-content.
-            NoContent::Invalid(flaw) => {
-                Blocker::new(Reason::ContentUnavailable, format!("this worker cannot send the content: {flaw}"))
-            }
-        };
-        self.blocked(event.rank, blocker, self.decofile(), None, cx);
+        match no_content.blocker() {
+            Some(blocker) => self.blocked(event.rank, blocker, self.decofile(), None, cx),
+            None => self.pause(event.rank, WHEN_NO_MEMORY, cx),
+        }
     }
 
     /// Starts to serve `head` to the pods that `lookup` found, if the Decofile still stands for it.

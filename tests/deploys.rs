@@ -76,3 +76,24 @@ async fn an_event_without_a_commit_does_not_undo_a_deploy_that_came_while_it_wai
     }
     assert_eq!(sites.iter().map(|(pod, _)| pod.uploads()).collect::<Vec<_>>(), [0, 0, 1, 0, 1, 1]);
 }
+
+#[tokio::test]
+async fn events_outlive_a_decofile_that_is_recreated_with_their_commit() {
+    let (stack, _worker) = Stack::running("").await;
+    let (open, waiting) = (stack.site_at("open", "one").await, stack.site_at("waiting", "one").await);
+    let pods = [open.pod_with(PodSpec::behavior(Behavior::status(429))).await, waiting.pod().await];
+    stack.progress(stack.publish_at(&open, "one", 1).await, "DEFERRED", "RateLimited").await;
+    stack.progress(stack.send(&waiting, json!({ "commit": "one" })).await, "DEFERRED", "CommitMismatch").await;
+
+    tokio::join!(open.delete(), waiting.delete());
+    eventually("the deletion is noticed", async || !stack.state("note.>").await[0]["deleted_since"].is_null()).await;
+    for site in [&open, &waiting] {
+        site.create(json!({ "github": { "commit": "one" } })).await;
+    }
+    waiting.reconcile(content(1)).await;
+    pods[0].set(Behavior::Healthy);
+
+    tokio::join!(stack.delivered(1), stack.delivered(2));
+    assert!(pods.iter().all(|pod| pod.serves(content(1))));
+    assert_eq!(open.condition().await["status"], "True");
+}

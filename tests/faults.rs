@@ -508,7 +508,7 @@ async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recre
             _ => site.delete().await,
         }
         if change == "recreated" {
-            site.create(json!({ "github": { "commit": "one" } })).await;
+            site.create(json!({ "github": { "commit": "two" } })).await;
         }
 
         assert!(stack.superseded(sequence).await["supersededBy"].is_null(), "{change}");

@@ -7,6 +7,9 @@ use super::{commit, fingerprint, time::Millis};
 /// An admin updates the Decofile and publishes within this long of each other, in either order.
 pub const SAME_CHANGE: Duration = Duration::from_secs(5);
 
+/// How long an event that names a commit waits for its deleted Decofile to be created again.
+pub const DELETION_GRACE: Duration = Duration::from_secs(5);
+
 /// Where the operator keeps the content that new pods boot from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
@@ -51,14 +54,14 @@ pub struct DecofileIdentity {
 }
 
 impl DecofileIdentity {
-    /// Whether the Decofile matched the event, and has since been deleted or names another commit. Where either has
-    /// no commit, any change to the spec counts.
+    /// Whether the Decofile matched the event, and is now gone or names another commit. Where the commits cannot be
+    /// compared, any change to the spec counts. One that names the commit again, even recreated, has not moved on.
     pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
         let Some(generation) = self.generation else { return false };
-        match now.filter(|decofile| decofile.uid == self.uid) {
-            None => true,
-            Some(decofile) => decofile.names(commit).map_or(decofile.generation != generation, |same| !same),
-        }
+        now.is_none_or(|decofile| match decofile.names(commit) {
+            Some(same) => !same,
+            None => decofile.uid != self.uid || decofile.generation != generation,
+        })
     }
 }
 

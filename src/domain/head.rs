@@ -11,7 +11,7 @@ pub enum Stage {
     DeadLetterPending(Box<EventReport>),
     /// Its final result is stored. Pods that start late, or that may have been overwritten, are still sent it.
     Finished,
-    /// The Decofile has moved on, so it is never sent again.
+    /// It can never be wanted again.
     Obsolete,
 }
 

@@ -1,7 +1,12 @@
 //! What is remembered about an event that waits to be admitted. It is removed when the event takes over, or ends.
 
 use super::{
-    blocker::Blocker, decofile::DecofileIdentity, event::Event, policy::Policy, report::EventReport, time::Millis,
+    blocker::Blocker,
+    decofile::{DELETION_GRACE, DecofileIdentity},
+    event::Event,
+    policy::Policy,
+    report::EventReport,
+    time::Millis,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +22,8 @@ pub struct PendingEvent {
     pub times_blocked: u32,
     /// The latest. Once it is final it never changes, and whichever worker finds it completes it.
     pub report: Option<EventReport>,
+    /// Since when the Decofile that it matched has been gone.
+    pub deleted_since: Option<Millis>,
 }
 
 impl PendingEvent {
@@ -36,6 +43,13 @@ impl PendingEvent {
 
     pub fn final_report(&self) -> Option<&EventReport> {
         self.report.as_ref().filter(|report| report.outcome().is_final())
+    }
+
+    /// Notes whether the Decofile is there. If it has only just been deleted, this gives the end of the grace.
+    pub fn deletion_grace(&mut self, event: &Event, decofile_exists: bool, now: Millis) -> Option<Millis> {
+        let could_return = !decofile_exists && event.decofile_identity.generation.is_some() && !event.commit.is_empty();
+        self.deleted_since = could_return.then(|| self.deleted_since.unwrap_or(now));
+        self.deleted_since.map(|since| since + DELETION_GRACE).filter(|end| now < *end)
     }
 
     /// Counts one more try that was blocked. The report says when to try again, or that it is time to give up.

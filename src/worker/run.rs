@@ -24,6 +24,7 @@ use super::{
     watches::{DecofileIndex, Watches},
 };
 use crate::{
+    domain::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
         Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, records::Records,
@@ -97,7 +98,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let decofiles = Arc::new(DecofileIndex::new(settings.condition_type.clone()));
     let postponed = Arc::new(Postponed::default());
     // An event that waits for a Decofile to come back still needs the record, to know whether it is superseded.
-    let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait)));
+    let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait).max(DELETION_GRACE)));
 
     let executor = Executor {
         records: records.clone(),

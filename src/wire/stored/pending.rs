@@ -13,6 +13,8 @@ pub struct StoredPendingEvent {
     traceparent: String,
     setbacks: u32,
     verdict: Option<StoredReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deleted_since: Option<i64>,
 }
 
 impl Stored for PendingEvent {
@@ -27,6 +29,7 @@ impl Stored for PendingEvent {
             traceparent: self.traceparent.clone(),
             setbacks: self.times_blocked,
             verdict: self.report.as_ref().map(Into::into),
+            deleted_since: self.deleted_since.map(|at| at.0),
         }
     }
 
@@ -37,6 +40,7 @@ impl Stored for PendingEvent {
             revision: stored.revision,
             traceparent: stored.traceparent,
             times_blocked: stored.setbacks,
+            deleted_since: stored.deleted_since.map(Millis),
             report: stored.verdict.map(TryInto::try_into).transpose()?,
         })
     }

@@ -79,11 +79,13 @@ impl Janitor {
         let mut after = 0;
         while let Some(letter) = self.letters.next_closable(&self.cluster, target, after).await? {
             after = letter.sequence;
-            let live_uid = self.kube.decofile(target).await?.map(|decofile| decofile.uid);
+            let live = self.kube.decofile(target).await?;
+            // One that has been created again with the letter's commit still stands for it.
+            let commit = letter.letter().ok().and_then(|letter| letter.result).unwrap_or_default().commit;
             let is_gone = match letter.letter_decofile_uid() {
-                Some(uid) => live_uid.as_deref() != Some(uid),
+                Some(uid) => live.is_none_or(|live| live.uid != uid && live.names(&commit) != Some(true)),
                 // Its event never found a Decofile. One may yet come, unless we have seen one come and go.
-                None => suspicion == Suspicion::Deleted && live_uid.is_none(),
+                None => suspicion == Suspicion::Deleted && live.is_none(),
             };
             if is_gone {
                 self.letters.close(&letter).await?;

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{AfterDeploy, Candidate, Ending, State, TakeOver, Transition};
+use super::{AfterDeploy, Candidate, Ending, State, TakeOver, Transition, Waiting};
 use crate::domain::{
     admission::{Admissible, Rejection, admit},
     event::{Content, Message, Source},
@@ -136,6 +136,11 @@ impl Qualify {
         };
         candidate.snapshot = Some(snapshot.clone());
         let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
+        if let Some(until) = candidate.pending.deletion_grace(&candidate.event, decofile.is_some(), cx.now.server)
+            && let Some(unchanged) = candidate.pending.report.clone()
+        {
+            return Waiting::save(unchanged, until, candidate, cx);
+        }
         match admit(&mut candidate.event, stored, decofile.as_deref(), &cx.config.condition_type) {
             Err(rejection) => return candidate.reject(rejection, cx),
             Ok(Admissible::IfEqualToStoredCopy) => return AfterDeploy::start(self.message, self.source, snapshot, cx),

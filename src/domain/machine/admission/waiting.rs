@@ -85,7 +85,12 @@ impl Waiting {
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Progress { retry_at } }))
     }
 
-    fn save(report: EventReport, retry_at: Millis, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+    pub(super) fn save(
+        report: EventReport,
+        retry_at: Millis,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Transition {
         candidate.save_pending(&report, cx);
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Saved { retry_at } }))
     }

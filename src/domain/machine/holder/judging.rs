@@ -33,6 +33,10 @@ pub struct Reports {
 }
 
 impl Reports {
+    pub fn queue(&mut self, report: Report) {
+        self.queued = Some(report);
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }
@@ -125,12 +129,13 @@ impl Holder {
                 match report.basis {
                     Basis::Pods { fingerprint } => (head.reported, head.times_blocked) = (Some(fingerprint), 0),
                     Basis::Blocker { fingerprint } => head.reported = Some(fingerprint),
-                    Basis::Decided | Basis::EarlierFailures => {}
+                    Basis::Decided | Basis::OtherCommit | Basis::EarlierFailures => {}
                 }
                 stage.into_iter().for_each(|stage| head.advance(stage));
             }
             Reported::ConditionBlocked(blocker) => self.blocked(rank, blocker, None, report.result, cx),
-            Reported::MovedOn => self.decofile_moved_on(rank),
+            // The lookup that follows decides what becomes of the head.
+            Reported::MovedOn => self.serving = None,
             Reported::Failed(failure) => {
                 cx.notice(Notice::ReportFailed(report.event, failure));
                 self.pause(rank, AFTER_FAILED_REPORT, cx);
@@ -143,22 +148,6 @@ impl Holder {
         match self.record.head_at(rank) {
             Some(head) => head.paused_until = Some(cx.now.server + delay),
             None => self.serving = None,
-        }
-    }
-
-    pub(super) fn decofile_moved_on(&mut self, rank: Rank) {
-        self.give_up_head(rank, EventReport::moved_on());
-    }
-
-    /// Stops serving a head. If it has no result yet, it gets this one.
-    pub(super) fn give_up_head(&mut self, rank: Rank, result: EventReport) {
-        (self.serving, self.content) = (None, None);
-        match self.record.head_at(rank) {
-            Some(head) if head.is_open() => {
-                self.reports.queued = Some(Report { result: Some(result), ..Report::about(head, Basis::Decided) });
-            }
-            Some(head) if head.has_result() => head.advance(Stage::Obsolete),
-            _ => {}
         }
     }
 

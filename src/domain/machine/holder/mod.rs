@@ -9,6 +9,7 @@ mod lease;
 mod preparing;
 mod reporting;
 mod sending;
+mod wanted;
 
 use std::{sync::Arc, time::Duration};
 
@@ -74,6 +75,10 @@ pub struct Holder {
     preparing: Option<Preparing>,
     /// The pods must be listed again, even though the head is the same.
     needs_lookup: bool,
+    /// A head that is not served for now, because the Decofile names another commit.
+    set_aside: Option<Rank>,
+    /// Since when the Decofile has been gone.
+    deleted_since: Option<Uptime>,
     in_flight: InFlight,
     reports: Reports,
     /// When there is next something to do, as of the last step.
@@ -90,6 +95,8 @@ impl Holder {
             content: None,
             preparing: None,
             needs_lookup: false,
+            set_aside: None,
+            deleted_since: None,
             in_flight: InFlight::default(),
             reports: Reports::default(),
             due_at: None,

@@ -50,7 +50,8 @@ impl Holder {
     }
 
     pub(super) fn wants_lookup(&self) -> bool {
-        self.needs_lookup || self.serving.as_ref().map(|serving| serving.event.rank) != self.record.rank()
+        self.needs_lookup
+            || self.serving.as_ref().map(|serving| serving.event.rank).or(self.set_aside) != self.record.rank()
     }
 
     /// Starts to read what is missing: the content if pods are due, and else the pods.
@@ -102,7 +103,7 @@ impl Holder {
             (Reading::Content(event, source), Ok(Response::Content(content))) => match content {
                 Ok(content) if content.revision == event.revision => return self.content = Some(content),
                 Ok(_) | Err(NoContent::Outdated) if source == Source::Stored => {
-                    return self.decofile_moved_on(event.rank);
+                    return self.give_up_head(event.rank, EventReport::moved_on());
                 }
                 Ok(_) => (event, NoContent::unavailable("the object has been replaced since the event took over")),
                 Err(no_content) => (event, no_content),
@@ -125,21 +126,20 @@ impl Holder {
     fn serve(&mut self, head: Head, lookup: Lookup, cx: &mut Context) {
         let rank = head.event.rank;
         let head = self.record.head_at(rank).cloned().unwrap_or(head);
-        self.serving = None;
+        (self.serving, self.set_aside) = (None, None);
         self.content.take_if(|content| content.revision != head.event.revision);
         let snapshot = match lookup {
             Ok(snapshot) => snapshot,
             Err(blocker) => return self.blocked(rank, blocker, None, None, cx),
         };
-        let decofile = match &snapshot.decofile {
-            Some(decofile) if !head.event.decofile_identity.moved_on(&head.event.commit, Some(decofile)) => decofile,
-            _ => return self.decofile_moved_on(rank),
-        };
-        let observed = observed_condition(&cx.config.condition_type, &decofile.conditions);
-        self.record.notified = observed.map(|it| it.notified);
-        // A record that has been restored from a backup must not take the pods back in time.
-        if let Some(newer) = observed.and_then(|it| it.successor_of(&head.event)) {
-            return self.give_up_head(rank, EventReport::superseded(newer));
+        let is_wanted = self.check_wanted(&head, snapshot.decofile.as_deref(), cx);
+        let Some(decofile) = &snapshot.decofile else { return };
+        self.record.notified =
+            observed_condition(&cx.config.condition_type, &decofile.conditions).map(|it| it.notified);
+        if !is_wanted {
+            // Otherwise every worker would claim the target to look at the same pods.
+            snapshot.pods.iter().for_each(|site| self.record.pods = site.checksum());
+            return;
         }
         match &snapshot.pods {
             Ok(site) => {

@@ -43,6 +43,8 @@ pub enum Basis {
     EarlierFailures,
     /// An outcome that no pod can change any more.
     Decided,
+    /// The Decofile names another commit, or is gone. It may name the head's again.
+    OtherCommit,
 }
 
 impl Report {
@@ -118,7 +120,8 @@ impl Reporting {
                 // A newer event has taken over, and the worker that admitted it ends this one.
                 record if record.rank() != Some(event.rank) => self.made(Some(Stage::Finished)),
                 _ if result.outcome() == Outcome::Superseded => {
-                    Step::Next(State::Finishing(Finish::start(event, result, None, cx), Stage::Obsolete))
+                    let stage = if self.report.basis == Basis::OtherCommit { Stage::Finished } else { Stage::Obsolete };
+                    Step::Next(State::Finishing(Finish::start(event, result, None, cx), stage))
                 }
                 record => self.after_closing_step(ClosingLetters::start(event, record.letter_begun_at, cx), result, cx),
             },

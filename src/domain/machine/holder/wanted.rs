@@ -1,0 +1,68 @@
+//! Whether the head's content is still wanted, and what the holder does when it is not.
+
+use std::time::Duration;
+
+use super::{
+    Holder,
+    reporting::{Basis, Report},
+};
+use crate::domain::{
+    condition::observed_condition,
+    decofile::{DELETION_GRACE, Decofile},
+    head::{Head, Stage},
+    machine::context::Context,
+    order::Rank,
+    report::EventReport,
+};
+
+/// How often to look for a deleted Decofile. It is short enough that the holder keeps its lease meanwhile.
+const DELETION_POLL: Duration = Duration::from_secs(1);
+
+impl Holder {
+    /// Says whether `head` may be served under this Decofile. If not, it has been dealt with.
+    pub(super) fn check_wanted(&mut self, head: &Head, decofile: Option<&Decofile>, cx: &Context) -> bool {
+        let (event, now) = (&head.event, cx.now.local);
+        let rank = event.rank;
+        self.deleted_since = decofile.is_none().then(|| self.deleted_since.unwrap_or(now));
+        if !event.decofile_identity.moved_on(&event.commit, decofile)
+            && let Some(decofile) = decofile
+        {
+            // A record that has been restored from a backup must not take the pods back in time.
+            let observed = observed_condition(&cx.config.condition_type, &decofile.conditions);
+            let Some(newer) = observed.and_then(|it| it.successor_of(event)) else { return true };
+            self.give_up_head(rank, EventReport::superseded(newer));
+        } else if decofile.map_or(event.commit.is_empty(), |decofile| decofile.names(&event.commit).is_none()) {
+            self.give_up_head(rank, EventReport::moved_on());
+        } else if head.is_open() && self.deleted_since.is_some_and(|since| now < since + DELETION_GRACE) {
+            self.pause(rank, DELETION_POLL, cx);
+        } else {
+            self.set_head_aside(rank);
+        }
+        false
+    }
+
+    /// Stops serving a head for good. If it has no result yet, it gets this one.
+    pub(super) fn give_up_head(&mut self, rank: Rank, result: EventReport) {
+        (self.serving, self.content) = (None, None);
+        match self.record.head_at(rank) {
+            Some(head) if head.is_open() => {
+                self.reports.queue(Report { result: Some(result), ..Report::about(head, Basis::Decided) });
+            }
+            Some(head) if head.has_result() => head.advance(Stage::Obsolete),
+            _ => {}
+        }
+    }
+
+    /// Stops serving a head until the Decofile names its commit again.
+    fn set_head_aside(&mut self, rank: Rank) {
+        (self.serving, self.content) = (None, None);
+        match self.record.head_at(rank) {
+            Some(head) if head.is_open() => {
+                self.reports
+                    .queue(Report { result: Some(EventReport::moved_on()), ..Report::about(head, Basis::OtherCommit) });
+            }
+            Some(head) if head.has_result() => self.set_aside = Some(rank),
+            _ => {}
+        }
+    }
+}

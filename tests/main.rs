@@ -13,4 +13,5 @@ mod pool;
 mod preflight;
 mod publishing;
 mod restores;
+mod routing;
 mod traces;

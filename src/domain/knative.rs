@@ -11,16 +11,15 @@ pub struct KnativeService {
     pub namespace: String,
     pub name: String,
     pub deployment_id: Option<String>,
-    pub template_has_id: bool,
     pub latest_created: Option<String>,
-    /// The latest ready revision, and those that traffic is routed to.
-    pub routed: Vec<String>,
+    pub latest_ready: Option<String>,
+    /// The revisions that it routes to, each with its share in percent.
+    pub traffic: Vec<(String, u32)>,
 }
 
 impl KnativeService {
-    /// The revision whose pods lack the label, because the Service was admitted before its Decofile arrived.
-    pub fn unlabelled_revision(&self) -> Option<&str> {
-        self.latest_created.as_deref().filter(|_| self.deployment_id.is_some() && !self.template_has_id)
+    fn routes_to(&self, revision: &str) -> bool {
+        self.traffic.iter().any(|(name, _)| name == revision)
     }
 }
 
@@ -43,13 +42,16 @@ impl KnativeRevision {
         let in_use = match service {
             Some(service) => {
                 service.latest_created.as_deref() == name
-                    || service.routed.contains(&self.name)
+                    || service.latest_ready.as_deref() == name
+                    || service.routes_to(&self.name)
                     || self.routable == Some(true)
             }
             None => self.routable != Some(false),
         };
-        let inherited =
-            service.filter(|it| it.unlabelled_revision() == name).and_then(|it| it.deployment_id.as_deref());
+        // A Service that was admitted before its Decofile arrived has the label, and its revision has not.
+        let inherited = service
+            .filter(|it| it.latest_created.as_deref() == name || it.routes_to(&self.name))
+            .and_then(|it| it.deployment_id.as_deref());
         self.deployment_id.as_deref().or(inherited).filter(|_| !self.deleted && (in_use || has_pods))
     }
 }

@@ -39,6 +39,7 @@ pub mod report;
 pub mod schedule;
 #[cfg(test)]
 mod simulation;
+pub mod site;
 pub mod summary;
 pub mod sync;
 pub mod target;

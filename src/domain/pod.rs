@@ -32,36 +32,32 @@ pub struct Pod {
     pub ready: bool,
     pub token: Token,
     pub owner: KnativeOwner,
+    /// Its `app.deco/deploymentId` label.
+    pub deployment_id: Option<String>,
 }
 
 impl Pod {
-    /// This pod's part of a [`SiteChecksum`].
+    /// This pod's part of a [`super::site::SiteChecksum`].
     pub fn checksum(&self) -> u64 {
         if self.address.is_ok() { self.container_start.rotate_left(u32::from(self.ready)) } else { 0 }
     }
 }
 
-/// The pods that a Decofile's publishes go to.
-#[derive(Clone, Debug, Default)]
-pub struct SitePods {
-    pub pods: Vec<Pod>,
-    /// The labels by which they were found. The pod watch keeps a sum for each such group.
-    pub groups: Vec<String>,
-}
+#[cfg(test)]
+pub mod tests {
+    use super::*;
 
-impl SitePods {
-    pub fn checksum(&self) -> SiteChecksum {
-        SiteChecksum {
-            groups: self.groups.clone(),
-            sum: self.pods.iter().map(Pod::checksum).fold(0, u64::wrapping_add),
+    /// A serving pod with the deployment id "a".
+    pub fn pod(number: u64) -> Pod {
+        Pod {
+            name: format!("pod-{number}"),
+            uid: number.to_string(),
+            container_start: number,
+            address: Ok(([127, 0, 0, 1], 1).into()),
+            ready: true,
+            token: Token::Readable(Arc::new("token".into())),
+            owner: KnativeOwner::default(),
+            deployment_id: Some("a".into()),
         }
     }
-}
-
-/// A site's pods in a few bytes. The sum changes when a pod comes, goes, restarts or turns ready, so a pod watch that
-/// arrives at another sum than the record has seen something that the last holder did not.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct SiteChecksum {
-    pub groups: Vec<String>,
-    pub sum: u64,
 }

@@ -71,6 +71,7 @@ pub enum Cause {
     Rejected,
     Redirected,
     NotReloadRoute,
+    OtherDecofile,
 }
 
 impl Cause {
@@ -80,7 +81,9 @@ impl Cause {
 
     pub fn state(self) -> PodState {
         match self {
-            Self::NotRunning | Self::NoAddress | Self::Terminating | Self::NotReady => PodState::Skipped,
+            Self::NotRunning | Self::NoAddress | Self::Terminating | Self::NotReady | Self::OtherDecofile => {
+                PodState::Skipped
+            }
             Self::RateLimited => PodState::RateLimited,
             _ => PodState::Failed,
         }

@@ -11,8 +11,9 @@ use super::{
     head::Head,
     lease::{Lease, ObservedLease},
     order::Rank,
-    pod::{Pod, SiteChecksum},
+    pod::Pod,
     progress::{PodProgress, UnconfirmedSend},
+    site::SiteChecksum,
     time::Millis,
 };
 

@@ -108,6 +108,13 @@ pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>
             reports.push((pod, pod_report(pod, attempt)));
         }
     }
+    // While another Decofile's pods have all the traffic, one of our own that is starting can still mend that.
+    let is_starting =
+        |pod: &PodReport| matches!(pod.cause, Some(Cause::NotRunning | Cause::NoAddress | Cause::NotReady));
+    let has_stranger = reports.iter().any(|(_, pod)| pod.cause == Some(Cause::OtherDecofile));
+    if has_stranger && reports.iter().any(|(_, pod)| is_starting(pod)) {
+        retry_at = earliest(retry_at, Some(head.give_up_at));
+    }
     let report = summarize(reports);
     let waits = report.reason.waiting().is_some() && now < head.give_up_at;
     Some(EventReport { next_attempt_at: retry_at.filter(|_| waits).map(|at| at.min(head.give_up_at)), ..report })
@@ -144,6 +151,8 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {
     let redeploy: Vec<KnativeOwner> =
         redeploy.into_iter().filter(|it| *it != KnativeOwner::default()).take(64).collect();
 
+    let strangers = reports.iter().filter(|(_, report)| report.cause == Some(Cause::OtherDecofile));
+    let strangers: BTreeSet<String> = strangers.filter_map(|(pod, _)| pod.deployment_id.clone()).collect();
     let (reason, mut message) = if tokenless().next().is_some() {
         let what = first_few(redeploy.iter().map(|it| format!("Service {} (revision {})", it.service, it.revision)));
         let what = if what.is_empty() { "the site" } else { &what };
@@ -154,6 +163,10 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {
         (Reason::NotificationFailed, format!("{} failed: {which}", count(failed.len(), "pod")))
     } else if !limited.is_empty() {
         (Reason::RateLimited, format!("{} answered 429", count(limited.len(), "pod")))
+    } else if delivered.is_empty() && !strangers.is_empty() {
+        (Reason::NotificationFailed, "no pod of this Decofile is serving".into())
+    } else if delivered.is_empty() && skipped.iter().any(|pod| pod.cause != Some(Cause::Terminating)) {
+        (Reason::NotificationSucceeded, "no pod is ready yet, and each is sent the content when it is".into())
     } else if delivered.is_empty() {
         (Reason::NotificationSucceeded, "no pods to notify: the site is scaled to zero".into())
     } else {
@@ -164,6 +177,11 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {
     }
     if !skipped.is_empty() {
         message += &format!("; {} skipped", skipped.len());
+    }
+    if !strangers.is_empty() {
+        let ids = first_few(strangers.into_iter());
+        message +=
+            &format!("; traffic goes to pods of another Decofile ({ids}), which are not sent this one's content");
     }
     let pods_omitted = reports.len().saturating_sub(LISTED).try_into().unwrap_or(u32::MAX);
     let pods = reports.into_iter().take(LISTED).map(|(_, report)| report).collect();

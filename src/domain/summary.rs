@@ -1,6 +1,6 @@
 //! The part of a record that every worker watches, in order to know when the target needs one of them.
 
-use super::{head::Stage, lease::Lease, order::Rank, pod::SiteChecksum, record::Record, time::Millis};
+use super::{head::Stage, lease::Lease, order::Rank, reason::Cause, record::Record, site::SiteChecksum, time::Millis};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
@@ -18,12 +18,16 @@ pub struct Summary {
 impl Summary {
     pub fn of(record: &Record) -> Self {
         let live = record.head.as_ref().filter(|head| head.stage != Stage::Obsolete);
+        // A pod that was skipped as unready is no late pod, so it is served also without a catch-up time.
+        let awaits_a_pod =
+            record.progress.values().any(|pod| pod.last.is_some_and(|last| last.answer.cause == Some(Cause::NotReady)));
         Self {
             rank: record.rank(),
             open: live.is_some_and(|head| !head.has_result()),
             lease: record.lease,
             due_at: record.due_at,
-            catch_up_until: live.map(|head| head.catch_up_until),
+            catch_up_until: live
+                .map(|head| if awaits_a_pod { head.catch_up_until.max(head.give_up_at) } else { head.catch_up_until }),
             pods: record.pods.clone(),
             notified: record.notified,
         }

@@ -1,7 +1,5 @@
 //! Knative Services and Revisions. A cluster without Knative has none.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 use super::{
@@ -40,14 +38,7 @@ pub struct ServiceSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Template {
-    metadata: Labelled,
     spec: PodSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Labelled {
-    labels: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,6 +53,7 @@ pub struct ServiceStatus {
 #[serde(default, rename_all = "camelCase")]
 struct Traffic {
     revision_name: Option<String>,
+    percent: Option<u32>,
 }
 
 /// Stands for a part of an object that is not read.
@@ -88,19 +80,14 @@ impl Kube {
         }
         let selector = deployment_id.map_or_else(String::new, |id| format!("{DEPLOYMENT_ID}={id}"));
         let keep = |item: ServiceItem| {
-            let routed = item.status.traffic.iter().map(|traffic| &traffic.revision_name);
+            let share = |it: &Traffic| Some((it.revision_name.clone()?, it.percent.unwrap_or(100)));
+            let traffic = item.status.traffic.iter().filter_map(share).collect();
             Some(KnativeService {
                 namespace: item.namespace().into(),
                 name: item.name().into(),
                 deployment_id: item.label(DEPLOYMENT_ID).map(Into::into),
-                template_has_id: item
-                    .spec
-                    .template
-                    .metadata
-                    .labels
-                    .as_ref()
-                    .is_some_and(|it| it.contains_key(DEPLOYMENT_ID)),
-                routed: routed.chain([&item.status.latest_ready_revision_name]).flatten().cloned().collect(),
+                traffic,
+                latest_ready: item.status.latest_ready_revision_name,
                 latest_created: item.status.latest_created_revision_name,
             })
         };

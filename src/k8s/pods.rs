@@ -13,9 +13,9 @@ use super::{
 };
 use crate::domain::{
     fingerprint,
-    knative::KnativeService,
-    pod::{KnativeOwner, Pod, SitePods},
+    pod::{KnativeOwner, Pod},
     reason::Cause,
+    site::{Candidates, SitePods},
     target::is_label_value,
 };
 
@@ -71,41 +71,50 @@ impl PodItem {
             ready: !status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "False"),
             token: self.spec.token(),
             owner: KnativeOwner { service: label(SERVICE), revision: label(REVISION) },
+            deployment_id: self.label(DEPLOYMENT_ID).map(Into::into),
         }
-    }
-
-    /// The label by which a lookup would find it.
-    pub(super) fn group(&self) -> Option<String> {
-        let by = |key: &str| Some(group(self.namespace(), key, self.label(key)?));
-        by(DEPLOYMENT_ID).or_else(|| by(REVISION))
     }
 }
 
-fn group(namespace: &str, key: &str, value: &str) -> String {
-    format!("{namespace}/{}={value}", if key == DEPLOYMENT_ID { "id" } else { "revision" })
+/// Where to look first for a site's pods. Either way the lookup is live and whole, and only its cost differs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Neighbourhood {
+    /// The namespace seems to hold this site's Knative pods alone. One list shows whether that is so.
+    Alone,
+    Shared,
 }
 
 impl Kube {
-    pub async fn site_pods(&self, namespace: &str, deployment_id: &str) -> Result<SitePods, KubeError> {
-        let mut site = SitePods::default();
+    pub async fn site_pods(
+        &self,
+        namespace: &str,
+        deployment_id: &str,
+        hint: Neighbourhood,
+    ) -> Result<SitePods, KubeError> {
         if !is_label_value(deployment_id) {
-            return Ok(site);
+            return Ok(SitePods::default());
         }
-        site.pods =
-            self.pods(Some(namespace), &format!("{DEPLOYMENT_ID}={deployment_id}"), |it| Some(it.pod())).await?;
-        site.groups.push(group(namespace, DEPLOYMENT_ID, deployment_id));
-        if site.pods.iter().any(|pod| !matches!(pod.address, Err(Cause::Terminating))) {
-            return Ok(site);
+        let list = async |selector: &str| self.pods(Some(namespace), selector, |it| Some(it.pod())).await;
+        let services = || self.services(Some(namespace), Some(deployment_id));
+        let mut found =
+            Candidates { namespace, deployment_id, labelled: Vec::new(), others: Vec::new(), services: None };
+        if hint == Neighbourhood::Alone {
+            let is_labelled = |pod: &Pod| pod.deployment_id.as_deref() == Some(deployment_id);
+            (found.labelled, found.others) = list(REVISION).await?.into_iter().partition(is_labelled);
+            if found.needs_services() {
+                found.services = Some(services().await?);
+            }
+        } else {
+            let selector = format!("{DEPLOYMENT_ID}={deployment_id}");
+            let (labelled, services) = tokio::join!(list(&selector), services());
+            let (labelled, services) = (labelled?, services?);
+            for name in services.iter().map(|service| &service.name).filter(|name| is_label_value(name)) {
+                found.others.extend(list(&format!("{SERVICE}={name},{DEPLOYMENT_ID}!={deployment_id}")).await?);
+            }
+            (found.labelled, found.services) = (labelled, Some(services));
         }
-        let services = self.services(Some(namespace), Some(deployment_id)).await?;
-        for revision in
-            services.iter().filter_map(KnativeService::unlabelled_revision).filter(|name| is_label_value(name))
-        {
-            let selector = format!("{REVISION}={revision},!{DEPLOYMENT_ID}");
-            site.pods.extend(self.pods(Some(namespace), &selector, |it| Some(it.pod())).await?);
-            site.groups.push(group(namespace, REVISION, revision));
-        }
-        Ok(site)
+        let decofiles = if found.needs_other_decofiles() { self.decofiles(Some(namespace)).await? } else { Vec::new() };
+        Ok(found.choose(&decofiles.into_iter().map(|(_, decofile)| decofile.deployment_id).collect()))
     }
 
     /// The revisions that have a pod, as (namespace, name).

@@ -17,7 +17,7 @@ use super::{
     knative::REVISION,
     pods::{PODS, PodItem},
 };
-use crate::domain::{decofile::Decofile, target::Target};
+use crate::domain::{decofile::Decofile, pod::Pod, target::Target};
 
 /// The server ends each watch sooner than this, so a longer silence is a dead connection.
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(320);
@@ -38,15 +38,8 @@ pub enum WatchEvent<T> {
     Gone(T),
 }
 
-/// A pod's part of its group's checksum.
-pub struct PodChecksum {
-    pub uid: String,
-    pub group: String,
-    pub checksum: u64,
-}
-
 /// The two kinds of pod that take publishes. No pod is of both.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PodKind {
     Labelled,
     UnlabelledRevision,
@@ -57,15 +50,13 @@ impl Kube {
         self.watch(DECOFILES, "", DecofileItem::decofile, on_event).await;
     }
 
-    pub async fn watch_pods(&self, kind: PodKind, on_event: impl FnMut(WatchEvent<PodChecksum>)) {
+    /// Each pod comes with its namespace.
+    pub async fn watch_pods(&self, kind: PodKind, on_event: impl FnMut(WatchEvent<(String, Pod)>)) {
         let selector = match kind {
             PodKind::Labelled => DEPLOYMENT_ID.into(),
             PodKind::UnlabelledRevision => format!("{REVISION},!{DEPLOYMENT_ID}"),
         };
-        let keep = |item: PodItem| {
-            Some(PodChecksum { uid: item.uid().into(), group: item.group()?, checksum: item.pod().checksum() })
-        };
-        self.watch(PODS, &selector, keep, on_event).await;
+        self.watch(PODS, &selector, |item: PodItem| Some((item.namespace().to_owned(), item.pod())), on_event).await;
     }
 
     async fn watch<Spec, Status, T>(

@@ -15,7 +15,7 @@ use crate::{
         reason::{Cause, Reason},
         target::{BadTarget, Target},
     },
-    k8s::{Kube, KubeError},
+    k8s::{Kube, KubeError, pods::Neighbourhood},
     nats::checks::{CheckRequest, Checks},
     reload::{Inspection, Reloader},
     wire::{
@@ -98,14 +98,14 @@ impl Checker {
         }
         let (namespace, id) = (target.namespace(), decofile.deployment_id.as_str());
         let (site, services, revisions) = tokio::try_join!(
-            self.kube.site_pods(namespace, id),
+            self.kube.site_pods(namespace, id, Neighbourhood::Shared),
             self.kube.services(Some(namespace), None),
             self.kube.revisions(Some(namespace))
         )?;
         let takes_them = |revision: &KnativeRevision| {
             let service = services.iter().find(|service| service.name == revision.service);
             let has_pods = site.pods.iter().any(|pod| pod.address.is_ok() && pod.owner.revision == revision.name);
-            revision.takes_publishes(service, has_pods) == Some(id)
+            has_pods || revision.takes_publishes(service, false) == Some(id)
         };
         let revisions: Vec<KnativeRevision> = revisions.into_iter().filter(takes_them).collect();
         reply.revisions = revisions

@@ -21,7 +21,7 @@ use super::{
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
     startup, upkeep,
-    watches::{DecofileIndex, Watches},
+    watches::{DecofileIndex, PodIndex, Watches},
 };
 use crate::{
     domain::decofile::DELETION_GRACE,
@@ -94,7 +94,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let budget = Arc::new(Budget::new(settings.memory_budget.0, settings.max_content.0, concurrency));
     let (join, joined) = watch::channel(None);
     let (kubernetes_answered, kubernetes_answers) = watch::channel(false);
-    let scheduler = Arc::new(Scheduler::new(clock.clone()));
+    let pods = Arc::new(PodIndex::default());
+    let scheduler = Arc::new(Scheduler::new(pods.clone(), clock.clone()));
     let decofiles = Arc::new(DecofileIndex::new(settings.condition_type.clone()));
     let postponed = Arc::new(Postponed::default());
     // An event that waits for a Decofile to come back still needs the record, to know whether it is superseded.
@@ -103,7 +104,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
-        sites: SiteAccess::new(kube.clone(), decofiles.clone()),
+        sites: SiteAccess::new(kube.clone(), decofiles.clone(), pods.clone()),
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
         content: Fetcher::new(nats, kube.clone(), budget.clone(), settings),
@@ -122,6 +123,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         scheduler: scheduler.clone(),
         drivers: drivers.clone(),
         decofiles: decofiles.clone(),
+        pods: pods.clone(),
         postponed,
         acks: Acks::new(nats),
         cleanups: cleanups.clone(),

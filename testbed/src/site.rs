@@ -223,6 +223,13 @@ impl Site {
         })
     }
 
+    /// Sends all of the Service's traffic to one revision.
+    pub async fn route_to(&self, revision: u32) {
+        let traffic = json!([{ "revisionName": self.revision(revision), "percent": 100 }]);
+        let path = format!("{}/{}/status", self.knative("services"), self.service());
+        self.api.patch(&path, json!({ "status": { "traffic": traffic } })).await;
+    }
+
     /// Does what Knative would: creates or updates the Service, and makes `spec.revision` its latest.
     pub async fn deploy(&self, spec: &PodSpec, injected: bool) {
         let (path, mut service) =

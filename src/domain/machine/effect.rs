@@ -16,10 +16,11 @@ use crate::domain::{
     event::{AckAddress, Content, Event, Message, Source},
     order::Rank,
     pending::PendingEvent,
-    pod::{Pod, SitePods},
+    pod::Pod,
     reason::{Outcome, Reason},
     record::{Record, Version},
     report::EventReport,
+    site::SitePods,
     sync::ValueHash,
     time::{Millis, Uptime},
 };

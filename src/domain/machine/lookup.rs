@@ -9,8 +9,9 @@ use super::{
 use crate::domain::{
     blocker::Blocker,
     decofile::Decofile,
-    pod::{Pod, SitePods},
+    pod::Pod,
     reason::Reason,
+    site::SitePods,
     time::{Millis, Now, Uptime},
 };
 

@@ -10,8 +10,8 @@ use crate::domain::{
     condition::{ObservedCondition, observed_condition},
     decofile::{Decofile, Storage},
     machine::effect::{LiveSite, Patch},
-    pod::SitePods,
     reason::Reason,
+    site::{Candidates, SitePods},
     time::Millis,
 };
 
@@ -95,7 +95,9 @@ impl World {
     }
 
     pub fn site_pods(&self) -> SitePods {
-        SitePods { pods: self.pods.iter().map(|pod| pod.listed()).collect(), groups: Vec::new() }
+        let labelled = self.pods.iter().map(|pod| pod.listed()).collect();
+        Candidates { namespace: "sites", deployment_id: "a", labelled, others: Vec::new(), services: None }
+            .choose(&Default::default())
     }
 
     /// Fails if there is an outage of everything, or the one that is named.

@@ -14,7 +14,7 @@ use crate::domain::{
     answer::{Answer, HttpResult},
     machine::effect::{PodResponse, Response, Trace},
     order::Order,
-    pod::{Pod, Token},
+    pod::{Pod, Token, tests},
     time::Uptime,
 };
 
@@ -81,18 +81,14 @@ impl SimPod {
 
     pub fn listed(&self) -> Pod {
         Pod {
-            name: format!("pod-{}", self.uid),
-            uid: self.uid.to_string(),
             container_start: self.container_start,
-            address: Ok(([127, 0, 0, 1], 1).into()),
-            ready: true,
             token: match self.behavior {
                 Behavior::Tokenless => Token::Missing,
                 // Some pods are probed before each upload.
                 _ if self.uid % 3 == 2 => Token::Unreadable,
                 _ => Token::Readable(Arc::new("token".into())),
             },
-            owner: Default::default(),
+            ..tests::pod(self.uid)
         }
     }
 }
@@ -115,7 +111,7 @@ impl World {
     }
 
     pub fn announce_pods(&mut self) {
-        let sum = self.site_pods().checksum().sum;
+        let sum = self.site_pods().checksum.sum;
         self.broadcast(|| WorkerEvent::PodsSeen(sum));
     }
 

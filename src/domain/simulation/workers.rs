@@ -300,7 +300,7 @@ impl World {
 
     pub fn restart_worker(&mut self, index: usize) {
         self.workers[index] = Worker::started(self.workers[index].life + 1, self.now);
-        self.tell_worker(index, WATCH_DELAY, WorkerEvent::PodsSeen(self.site_pods().checksum().sum));
+        self.tell_worker(index, WATCH_DELAY, WorkerEvent::PodsSeen(self.site_pods().checksum.sum));
         if let Some((sequence, record)) = &self.nats.record {
             self.tell_worker(index, WATCH_DELAY, WorkerEvent::RecordSeen(*sequence, Summary::of(record)));
         }

@@ -7,11 +7,12 @@
 //! | Change | Do | An earlier release |
 //! | --- | --- | --- |
 //! | a fact that it may ignore | add an optional field | keeps the field when it rewrites the value |
-//! | a new stage, reason or cause | add the word | refuses the values that hold that word |
+//! | a new stage, reason or cause | add the word; for a cause, see [`cause`] | refuses the values that hold that word |
 //! | anything that it would misread | raise the kind's version, for the values that need it | refuses those values |
 //!
 //! A refused value is left as it is, and its events wait for a newer worker. Only a damaged one is taken to be absent.
 
+mod cause;
 mod cluster;
 mod head;
 mod pending;

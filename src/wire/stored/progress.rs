@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, head::StoredRank, is_default, word};
+use super::{Unreadable, cause::StoredCause, head::StoredRank, is_default};
 use crate::domain::{
     answer::Answer,
     progress::{Attempt, PodProgress, UnconfirmedSend},
@@ -24,6 +24,8 @@ struct StoredAttempt {
     rank: StoredRank,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    exact_cause: Option<String>,
     status: u16,
     count: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,13 +42,17 @@ pub struct StoredUnconfirmed {
 
 impl From<&PodProgress> for StoredProgress {
     fn from(progress: &PodProgress) -> Self {
-        let attempt = |attempt: Attempt| StoredAttempt {
-            rank: StoredRank(attempt.rank),
-            cause: attempt.answer.cause.map(|cause| cause.to_string()),
-            status: attempt.answer.status,
-            count: attempt.count,
-            retry_at: attempt.retry_at.map(|at| at.0),
-            rounds: attempt.durable_retries,
+        let attempt = |attempt: Attempt| {
+            let StoredCause { cause, exact_cause } = attempt.answer.cause.into();
+            StoredAttempt {
+                rank: StoredRank(attempt.rank),
+                cause,
+                exact_cause,
+                status: attempt.answer.status,
+                count: attempt.count,
+                retry_at: attempt.retry_at.map(|at| at.0),
+                rounds: attempt.durable_retries,
+            }
         };
         Self {
             incarnation: progress.container_start,
@@ -62,7 +68,7 @@ impl TryFrom<StoredProgress> for PodProgress {
 
     fn try_from(stored: StoredProgress) -> Result<Self, Unreadable> {
         let attempt = |stored: StoredAttempt| -> Result<Attempt, Unreadable> {
-            let cause = stored.cause.map(|cause| word("cause", &cause)).transpose()?;
+            let cause = StoredCause { cause: stored.cause, exact_cause: stored.exact_cause }.try_into()?;
             Ok(Attempt {
                 rank: stored.rank.0,
                 answer: Answer { cause, status: stored.status, retry_after: None, abandoned: false },

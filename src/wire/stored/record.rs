@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{
     Stored, Unreadable,
     head::{StoredHead, StoredRank},
+    is_default,
     progress::{StoredProgress, StoredUnconfirmed},
 };
-use crate::domain::{lease::Lease, pod::SiteChecksum, record::Record, summary::Summary, time::Millis};
+use crate::domain::{lease::Lease, record::Record, site::SiteChecksum, summary::Summary, time::Millis};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,6 +51,8 @@ struct StoredLease {
 #[derive(Default, Serialize, Deserialize)]
 struct StoredChecksum {
     groups: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    services: Vec<String>,
     sum: u64,
 }
 
@@ -130,12 +133,12 @@ impl From<StoredLease> for Lease {
 
 impl From<&SiteChecksum> for StoredChecksum {
     fn from(checksum: &SiteChecksum) -> Self {
-        Self { groups: checksum.groups.clone(), sum: checksum.sum }
+        Self { groups: checksum.groups.clone(), services: checksum.services.clone(), sum: checksum.sum }
     }
 }
 
 impl From<StoredChecksum> for SiteChecksum {
-    fn from(StoredChecksum { groups, sum }: StoredChecksum) -> Self {
-        Self { groups, sum }
+    fn from(StoredChecksum { groups, services, sum }: StoredChecksum) -> Self {
+        Self { groups, services, sum }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, word};
+use super::{Unreadable, cause::StoredCause, word};
 use crate::domain::{
     pod::KnativeOwner,
     report::{EventReport, PodReport},
@@ -23,7 +23,8 @@ pub struct StoredReport {
 #[derive(Serialize, Deserialize)]
 struct StoredPod {
     name: String,
-    cause: Option<String>,
+    #[serde(flatten)]
+    cause: StoredCause,
     status: u16,
     attempts: u32,
 }
@@ -38,7 +39,7 @@ impl From<&EventReport> for StoredReport {
     fn from(report: &EventReport) -> Self {
         let pod = |pod: &PodReport| StoredPod {
             name: pod.name.clone(),
-            cause: pod.cause.map(|cause| cause.to_string()),
+            cause: pod.cause.into(),
             status: pod.status,
             attempts: pod.attempts,
         };
@@ -60,7 +61,7 @@ impl TryFrom<StoredReport> for EventReport {
 
     fn try_from(stored: StoredReport) -> Result<Self, Unreadable> {
         let pod = |StoredPod { name, cause, status, attempts }: StoredPod| -> Result<PodReport, Unreadable> {
-            Ok(PodReport { name, cause: cause.map(|cause| word("cause", &cause)).transpose()?, status, attempts })
+            Ok(PodReport { name, cause: cause.try_into()?, status, attempts })
         };
         let owner = |StoredOwner { service, revision }: StoredOwner| KnativeOwner { service, revision };
         Ok(Self {

@@ -11,23 +11,24 @@ use crate::{
         blocker::Blocker,
         decofile::Decofile,
         machine::effect::{LiveSite, Patch},
-        pod::SitePods,
         reason::Reason,
+        site::SitePods,
         target::Target,
     },
     k8s::Kube,
     telemetry::trace::Traced,
-    worker::watches::DecofileIndex,
+    worker::watches::{DecofileIndex, PodIndex},
 };
 
 pub struct SiteAccess {
     kube: Kube,
     decofiles: Arc<DecofileIndex>,
+    pods: Arc<PodIndex>,
 }
 
 impl SiteAccess {
-    pub fn new(kube: Kube, decofiles: Arc<DecofileIndex>) -> Self {
-        Self { kube, decofiles }
+    pub fn new(kube: Kube, decofiles: Arc<DecofileIndex>, pods: Arc<PodIndex>) -> Self {
+        Self { kube, decofiles, pods }
     }
 
     pub async fn read(&self, target: &Target) -> Result<LiveSite, Blocker> {
@@ -43,13 +44,15 @@ impl SiteAccess {
     async fn decofile_and_pods(&self, target: &Target) -> Result<LiveSite, Blocker> {
         // The watch's deployment id lets both reads run at once. The live Decofile then confirms it.
         let watched_id = self.decofiles.deployment_id(target);
-        let by_watched_id = async { Some(self.kube.site_pods(target.namespace(), watched_id.as_deref()?).await) };
+        let namespace = target.namespace();
+        let list = async |id: &str| self.kube.site_pods(namespace, id, self.pods.neighbourhood(namespace, id)).await;
+        let by_watched_id = async { Some(list(watched_id.as_deref()?).await) };
         let (decofile, listed) = tokio::join!(self.kube.decofile(target), by_watched_id);
         let decofile = decofile?;
         let pods = match (&decofile, listed) {
             (None, _) => Ok(SitePods::default()),
             (Some(live), Some(pods)) if Some(&live.deployment_id) == watched_id.as_ref() => pods,
-            (Some(live), _) => self.kube.site_pods(target.namespace(), &live.deployment_id).await,
+            (Some(live), _) => list(&live.deployment_id).await,
         };
         Ok(LiveSite { decofile: decofile.map(Arc::new), pods: pods.map_err(Into::into) })
     }

@@ -3,17 +3,24 @@
 mod claims;
 mod pod_groups;
 
-use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 pub use self::claims::Claims;
 use self::pod_groups::PodGroups;
+use super::watches::PodIndex;
 use crate::{
     domain::{
         order::Rank,
         schedule::{Due, TargetSchedule},
+        site::SiteChecksum,
         summary::Summary,
         target::Target,
     },
@@ -25,6 +32,7 @@ const MOST_JITTER_MICROS: u64 = 10_000;
 
 pub struct Scheduler {
     state: Mutex<State>,
+    pods: Arc<PodIndex>,
     clock: Arc<Clock>,
 }
 
@@ -32,7 +40,7 @@ pub struct Scheduler {
 struct State {
     entries: HashMap<Target, Entry>,
     timers: DelayQueue<Target>,
-    pods: PodGroups,
+    groups: PodGroups,
 }
 
 struct Entry {
@@ -43,8 +51,8 @@ struct Entry {
 }
 
 impl Scheduler {
-    pub fn new(clock: Arc<Clock>) -> Self {
-        Self { state: Mutex::default(), clock }
+    pub fn new(pods: Arc<PodIndex>, clock: Arc<Clock>) -> Self {
+        Self { state: Mutex::default(), pods, clock }
     }
 
     pub fn head(&self, target: &Target) -> Option<Rank> {
@@ -70,12 +78,12 @@ impl Scheduler {
         let (state, now) = (&mut *self.state.lock(), self.clock.now().local);
         match state.entries.get_mut(target) {
             Some(entry) if entry.sequence < sequence => {
-                state.pods.move_target(target, &entry.schedule.summary.pods.groups, &summary.pods.groups);
+                state.groups.move_target(target, &entry.schedule.summary.pods, &summary.pods);
                 entry.sequence = sequence;
                 entry.schedule.record_changed(summary, now);
             }
             None if sequence > 0 => {
-                state.pods.move_target(target, &[], &summary.pods.groups);
+                state.groups.move_target(target, &SiteChecksum::default(), &summary.pods);
                 state.entries.insert(
                     target.clone(),
                     Entry { sequence, schedule: TargetSchedule::new(summary, now), timer: None },
@@ -93,7 +101,7 @@ impl Scheduler {
             && let Some(entry) = state.entries.remove(target)
         {
             entry.timer.map(|key| state.timers.remove(&key));
-            state.pods.move_target(target, &entry.schedule.summary.pods.groups, &[]);
+            state.groups.move_target(target, &entry.schedule.summary.pods, &SiteChecksum::default());
         }
     }
 
@@ -111,16 +119,23 @@ impl Scheduler {
         self.change(target, TargetSchedule::decofile_changed);
     }
 
-    /// Adds to the checksum of a group of pods, and gives the targets that those pods serve.
-    pub fn pods_changed(&self, group: &str, difference: u64) -> Vec<Target> {
+    /// Gives the targets that these groups of pods matter to.
+    pub fn pods_changed(&self, groups: &[u64]) -> HashSet<Target> {
         let state = &mut *self.state.lock();
-        let targets = state.pods.add(group, difference);
+        let targets = state.groups.targets(groups);
         targets.iter().for_each(|target| self.set_timer(state, target));
         targets
     }
 
-    pub fn pods_listed(&self) {
-        self.state.lock().pods.listed = true;
+    /// Whether the watch has seen other pods than the target's record has.
+    pub fn has_other_pods(&self, target: &Target) -> bool {
+        let state = self.state.lock();
+        let recorded = state.entries.get(target).map(|entry| &entry.schedule.summary.pods);
+        recorded.is_some_and(|recorded| self.pods.checksum(recorded).is_some_and(|sum| sum != recorded.sum))
+    }
+
+    /// Sets every timer again, after a change that concerns all targets.
+    pub fn reschedule(&self) {
         self.targets().iter().for_each(|target| self.change(target, |_| ()));
     }
 
@@ -142,7 +157,7 @@ impl Scheduler {
     fn begin_claim(&self, target: &Target) -> Option<Due> {
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
         let schedule = &mut state.entries.get_mut(target)?.schedule;
-        let watched_pods = state.pods.checksum(&schedule.summary.pods.groups);
+        let watched_pods = self.pods.checksum(&schedule.summary.pods);
         let is_due = schedule.claim_at(watched_pods, now).is_some_and(|at| at <= now.local);
         let due = is_due.then(|| schedule.begin_claim(now.local));
         self.set_timer(state, target);
@@ -164,7 +179,7 @@ impl Scheduler {
     fn set_timer(&self, state: &mut State, target: &Target) {
         let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
         timer.take().map(|key| state.timers.remove(&key));
-        if let Some(at) = schedule.claim_at(state.pods.checksum(&schedule.summary.pods.groups), self.clock.now()) {
+        if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {
             let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
             *timer = Some(state.timers.insert_at(target.clone(), self.clock.instant(at) + jitter));
         }

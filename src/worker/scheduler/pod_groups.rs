@@ -1,39 +1,37 @@
-//! The checksum of each group of watched pods, and the targets that each group serves.
+//! The targets that each group of watched pods matters to.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::domain::target::Target;
+use crate::{
+    domain::{site::SiteChecksum, target::Target},
+    worker::watches::group_key,
+};
 
 #[derive(Default)]
-pub struct PodGroups {
-    sums: HashMap<String, u64>,
-    targets: HashMap<String, HashSet<Target>>,
-    /// The sums mean nothing until the watch has listed the pods.
-    pub listed: bool,
-}
+pub struct PodGroups(HashMap<u64, Vec<Target>>);
 
 impl PodGroups {
-    pub fn checksum(&self, groups: &[String]) -> Option<u64> {
-        self.listed.then(|| groups.iter().filter_map(|group| self.sums.get(group).copied()).fold(0, u64::wrapping_add))
+    pub fn targets(&self, groups: &[u64]) -> HashSet<Target> {
+        groups.iter().filter_map(|group| self.0.get(group)).flatten().cloned().collect()
     }
 
-    /// Adds to a group's sum, and gives the targets that it serves.
-    pub fn add(&mut self, group: &str, difference: u64) -> Vec<Target> {
-        let sum = self.sums.remove(group).unwrap_or(0).wrapping_add(difference);
-        if sum != 0 {
-            self.sums.insert(group.into(), sum);
+    pub fn move_target(&mut self, target: &Target, from: &SiteChecksum, to: &SiteChecksum) {
+        if from.has_groups_of(to) {
+            return;
         }
-        self.targets.get(group).into_iter().flatten().cloned().collect()
-    }
-
-    pub fn move_target(&mut self, target: &Target, from: &[String], to: &[String]) {
-        for group in from.iter().filter(|group| !to.contains(group)) {
-            if self.targets.get_mut(group).is_some_and(|targets| targets.remove(target) && targets.is_empty()) {
-                self.targets.remove(group);
+        for group in keys(from) {
+            let mut targets = self.0.remove(&group).unwrap_or_default();
+            targets.retain(|other| other != target);
+            if !targets.is_empty() {
+                self.0.insert(group, targets);
             }
         }
-        for group in to.iter().filter(|group| !from.contains(group)) {
-            self.targets.entry(group.clone()).or_default().insert(target.clone());
+        for group in keys(to) {
+            self.0.entry(group).or_insert_with(|| Vec::with_capacity(1)).push(target.clone());
         }
     }
+}
+
+fn keys(site: &SiteChecksum) -> impl Iterator<Item = u64> {
+    site.groups.iter().chain(&site.services).map(|name| group_key(name))
 }

@@ -2,14 +2,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 use crate::{
-    domain::{lease::Lease, pod::SiteChecksum, time::Millis},
+    domain::{lease::Lease, pod::tests::pod, time::Millis},
+    k8s::watch::{PodKind, WatchEvent},
     nats::clock::Reading,
 };
 
 /// The server's clock starts at 0.
 fn scheduler() -> (Scheduler, Target) {
     (
-        Scheduler::new(Arc::new(Clock::new(Reading { server: Millis(0), at: Instant::now() }))),
+        Scheduler::new(Arc::default(), Arc::new(Clock::new(Reading { server: Millis(0), at: Instant::now() }))),
         "sites/a".parse().unwrap(),
     )
 }
@@ -68,22 +69,29 @@ async fn a_lease_is_claimed_only_after_it_has_gone_unrenewed_for_its_whole_lengt
 #[tokio::test(start_paused = true)]
 async fn other_pods_than_the_record_has_are_looked_into_once_and_only_within_the_catch_up_time() {
     let (scheduler, target) = scheduler();
-    let pods = SiteChecksum { groups: vec!["group".into()], sum: 5 };
+    let pods = SiteChecksum { groups: vec!["sites/id=a".into()], services: Vec::new(), sum: 5 };
+    let start = |number| {
+        scheduler
+            .pods_changed(&scheduler.pods.apply(PodKind::Labelled, WatchEvent::Present(("sites".into(), pod(number)))))
+    };
     scheduler.record_changed(
         &target,
         1,
         Summary { pods, catch_up_until: Some(Millis(5_000_000)), ..Summary::default() },
     );
-    scheduler.pods_changed("group", 8);
+    start(4);
     assert_eq!(tenths_to_claim(&scheduler).await, None, "the pods have not all been listed");
 
-    scheduler.pods_listed();
+    for kind in [PodKind::Labelled, PodKind::UnlabelledRevision] {
+        scheduler.pods.apply(kind, WatchEvent::Listed);
+    }
+    scheduler.reschedule();
     let (tenths, due) = next_claim(&scheduler).await.unwrap();
     assert_eq!((tenths, due.watched_pods), (1, Some(8)));
     scheduler.claimed(&target, due);
     assert_eq!(tenths_to_claim(&scheduler).await, None);
 
-    assert_eq!(scheduler.pods_changed("group", 1), [target]);
+    assert_eq!(start(1), [target].into());
     assert_eq!(tenths_to_claim(&scheduler).await, None, "the catch-up time is over");
 }
 

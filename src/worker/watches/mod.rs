@@ -7,8 +7,11 @@ mod pod_index;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-pub use self::decofile_index::DecofileIndex;
-use self::{decofile_index::DecofileChange, pod_index::PodIndex};
+use self::decofile_index::DecofileChange;
+pub use self::{
+    decofile_index::DecofileIndex,
+    pod_index::{PodIndex, group_key},
+};
 use super::{
     driver::Drivers,
     intake::{Postponed, Wake},
@@ -34,6 +37,7 @@ pub struct Watches {
     pub scheduler: Arc<Scheduler>,
     pub drivers: Arc<Drivers>,
     pub decofiles: Arc<DecofileIndex>,
+    pub pods: Arc<PodIndex>,
     pub postponed: Arc<Postponed>,
     pub acks: Acks,
     pub cleanups: Arc<CleanupQueue>,
@@ -65,8 +69,12 @@ impl Watches {
     fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
         self.drivers.record_changed(&target, sequence);
         let Some(summary) = summary else { return self.scheduler.record_removed(&target, sequence) };
-        let head = summary.rank;
+        let (head, is_renewal) = (summary.rank, summary.lease.is_some_and(|lease| lease.renewals > 0));
         self.scheduler.record_changed(&target, sequence, summary);
+        // Until the holder had saved which groups its pods are in, no change to them could be passed on to it.
+        if is_renewal && self.scheduler.has_other_pods(&target) {
+            self.drivers.site_changed(&target);
+        }
         if let Some(head) = head {
             self.wake_events(&target, Wake::Head(head));
         }
@@ -107,17 +115,12 @@ impl Watches {
     }
 
     pub async fn follow_pods(self: Arc<Self>, kube: Kube, kind: PodKind) {
-        let mut pods = PodIndex::default();
         kube.watch_pods(kind, |event| {
             let listed = matches!(event, WatchEvent::Listed);
-            for (group, difference) in pods.apply(event) {
-                self.scheduler
-                    .pods_changed(&group, difference)
-                    .iter()
-                    .for_each(|target| self.drivers.site_changed(target));
-            }
+            let targets = self.scheduler.pods_changed(&self.pods.apply(kind, event));
+            targets.iter().for_each(|target| self.drivers.site_changed(target));
             if listed {
-                self.scheduler.pods_listed();
+                self.scheduler.reschedule();
             }
         })
         .await;

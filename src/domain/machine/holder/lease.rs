@@ -57,6 +57,10 @@ impl HeldLease {
         self.confirmed_on == Some(cx.record.connection)
     }
 
+    pub fn renew_within(&mut self, delay: Duration, cx: &Context) {
+        self.renew_at = self.renew_at.min(cx.now.local + delay);
+    }
+
     pub fn renew_soon(&mut self) {
         self.renew_at = self.renewed;
     }

@@ -20,6 +20,8 @@ use crate::domain::{
 };
 
 const WHEN_NO_MEMORY: Duration = Duration::from_secs(2);
+/// Most deliveries are over sooner, and save their groups as they release the lease.
+const GROUPS_SAVED_WITHIN: Duration = Duration::from_secs(1);
 
 /// The one read that is under way.
 pub struct Preparing {
@@ -138,13 +140,17 @@ impl Holder {
             observed_condition(&cx.config.condition_type, &decofile.conditions).map(|it| it.notified);
         if !is_wanted {
             // Otherwise every worker would claim the target to look at the same pods.
-            snapshot.pods.iter().for_each(|site| self.record.pods = site.checksum());
+            snapshot.pods.iter().for_each(|site| self.record.pods = site.checksum.clone());
             return;
         }
         match &snapshot.pods {
             Ok(site) => {
                 self.record.track_pods(&site.pods, &head, cx.now.server);
-                self.record.pods = site.checksum();
+                // The watches can tell us of a new pod only once the record says which groups to look at.
+                if !self.record.pods.has_groups_of(&site.checksum) {
+                    self.lease.renew_within(GROUPS_SAVED_WITHIN, cx);
+                }
+                self.record.pods = site.checksum.clone();
                 self.serving = Some(Serving::new(head, snapshot));
             }
             Err(blocker) => self.blocked(rank, blocker.clone(), Some(decofile.clone()), None, cx),

@@ -1,4 +1,5 @@
-//! A storefront's reload route, on a socket of its own. Like the real one, it refuses before it reads the body.
+//! A storefront's runtime, on a socket of its own: its reload route, `GET /.decofile`, and its file watcher. Like the
+//! real one, it refuses before it reads the body, and names its revision when a request has `?__d`.
 
 use std::{
     collections::HashMap,
@@ -7,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -15,6 +17,9 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::task::AbortOnDropHandle;
+
+/// Larger uploads are only checksummed, so that a thousand pods can take 4 MB each.
+const LARGEST_KEPT: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Behavior {
@@ -32,6 +37,12 @@ pub enum Behavior {
     Reset,
     /// Breaks uploads without a word, and answers probes with this status.
     BreakUploads(u16),
+    /// Answers 200 and swaps nothing, like a pod that is fed by an event stream.
+    Ignore,
+    /// A runtime from before 2026, which never names its revision.
+    Nameless,
+    /// Answers `GET /.decofile` with this status.
+    HidesContent(u16),
     /// A catch-all route that answers 200 with a page.
     Page,
     /// Answers this status with a body that never ends.
@@ -41,6 +52,7 @@ pub enum Behavior {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub at: Instant,
+    pub is_get: bool,
     pub length: usize,
     pub headers: HashMap<String, String>,
 }
@@ -71,7 +83,31 @@ struct Shared {
     token: Option<String>,
     behavior: Mutex<Behavior>,
     released: watch::Sender<()>,
+    memory: Mutex<Memory>,
+    /// What a container of this pod boots from.
+    file: Mutex<Bytes>,
     log: Mutex<Log>,
+}
+
+/// The content that the pod serves.
+#[derive(Clone)]
+struct Memory {
+    revision: String,
+    /// `None` for an upload that was too large to keep.
+    content: Option<Bytes>,
+}
+
+impl Memory {
+    /// The runtime names such content by a decimal hash of its key-sorted JSON.
+    fn from_file(content: Bytes) -> Self {
+        let mut crc = flate2::Crc::new();
+        crc.update(value(&content).to_string().as_bytes());
+        Self { revision: crc.sum().to_string(), content: Some(content) }
+    }
+}
+
+fn value(content: &[u8]) -> serde_json::Value {
+    serde_json::from_slice(content).unwrap_or_default()
 }
 
 pub struct Server {
@@ -132,6 +168,8 @@ impl Server {
             token,
             behavior: behavior.into(),
             released: watch::Sender::new(()),
+            memory: Memory::from_file(super::content(0).into()).into(),
+            file: Mutex::new(super::content(0).into()),
             log: Mutex::default(),
         });
         let (address, served) = (listener.local_addr().unwrap(), shared.clone());
@@ -156,6 +194,44 @@ impl Server {
 
     pub fn set(&self, behavior: Behavior) {
         *self.shared.behavior.lock() = behavior;
+    }
+
+    /// Its container starts, from this file or else from the one it has. At first that is content number 0.
+    pub fn boot(&self, file: Option<&str>) {
+        let mut mounted = self.shared.file.lock();
+        file.into_iter().for_each(|file| *mounted = file.to_owned().into());
+        *self.shared.memory.lock() = Memory::from_file(mounted.clone());
+        self.log(|log| log.swaps.clear());
+    }
+
+    /// The kubelet swaps its mounted file, and its watcher loads that whatever it had. An equal file changes nothing.
+    pub fn mount(&self, file: &str) {
+        *self.shared.file.lock() = file.to_owned().into();
+        if !self.has(file) {
+            *self.shared.memory.lock() = Memory::from_file(file.to_owned().into());
+        }
+    }
+
+    /// Whether what it has in memory is equal to `content` by value, however it came by it.
+    pub fn has(&self, content: &str) -> bool {
+        self.shared.memory.lock().content.as_ref().is_some_and(|own| value(own) == value(content.as_bytes()))
+    }
+
+    pub async fn until_has(&self, content: &str) {
+        super::eventually(&format!("the pod has {content}"), async || self.has(content)).await;
+    }
+
+    /// How often it has been asked for its revision without a token, and how often for its content.
+    pub fn inspections(&self) -> (usize, usize) {
+        let requests = self.requests();
+        let is_probe = |request: &&Request| request.length == 2 && !request.headers.contains_key("authorization");
+        (requests.iter().filter(is_probe).count(), requests.iter().filter(|request| request.is_get).count())
+    }
+
+    /// Waits until it has been probed this many more times.
+    pub async fn until_swept(&self, times: usize) {
+        let wanted = self.inspections().0 + times;
+        super::eventually("the pod is swept", async || self.inspections().0 >= wanted).await;
     }
 
     pub fn release(&self) {
@@ -227,9 +303,12 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     let given = headers.get("authorization").and_then(|value| value.strip_prefix("Token "));
     let let_in = pod.token.as_deref().is_some_and(|token| token.is_empty() || given == Some(token));
     let (behavior, mut released) = (pod.behavior.lock().clone(), pod.released.subscribe());
+    let (is_get, asks) =
+        (head.starts_with("GET /.decofile "), head.contains("?__d ") && behavior != Behavior::Nameless);
+    let revision = || if asks { format!("x-deco-revision: {}\r\n", pod.memory.lock().revision) } else { String::new() };
     let flying = {
         let mut log = pod.log.lock();
-        log.requests.push(Request { at: Instant::now(), length, headers });
+        log.requests.push(Request { at: Instant::now(), is_get, length, headers });
         log.in_flight += 1;
         log.most_in_flight = log.most_in_flight.max(log.in_flight);
         InFlight(pod)
@@ -239,32 +318,42 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         Behavior::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(status) => Some((*status, "")),
         Behavior::Refuse(status, lines) => Some((*status, lines.as_str())),
+        Behavior::HidesContent(status) if is_get => Some((*status, "")),
+        _ if is_get => {
+            let content = pod.memory.lock().content.clone();
+            drop(flying);
+            let (status, content) = content.map_or((404, Bytes::new()), |content| (200, content));
+            return respond(socket, status, "content-type: application/json\r\n", &String::from_utf8_lossy(&content))
+                .await;
+        }
         _ if !head.starts_with("POST /.decofile/reload") => Some((404, "")),
         _ => (!let_in).then_some((401, "")),
     };
     if let Some((status, lines)) = refusal {
         drop(flying);
-        return respond(socket, status, &format!("{lines}connection: close\r\n"), r#"{"error":"Refused"}"#)
+        // Any other refusal comes from something in front of the runtime.
+        let revision = if status == 401 { revision() } else { String::new() };
+        return respond(socket, status, &format!("{lines}{revision}connection: close\r\n"), r#"{"error":"Refused"}"#)
             .await
             .and(None);
     }
 
     let (mut start, mut crc, mut read) = (Vec::new(), flate2::Crc::new(), buffer.len() - head_length);
     absorb(&mut start, &mut crc, &buffer[head_length..]);
+    let mut body = (length <= LARGEST_KEPT).then(|| buffer[head_length..].to_vec());
     buffer = Vec::with_capacity(length.min(256 << 10));
     while read < length {
         buffer.clear();
         read += socket.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
         absorb(&mut start, &mut crc, &buffer);
+        body.iter_mut().for_each(|body| body.extend(&buffer));
     }
     if behavior == Behavior::Page {
         return respond(socket, 200, "content-type: text/html\r\n", "<!doctype html><p>Shop").await;
     }
     if length <= 2 {
-        let serving = pod.log.lock().swaps.last().map_or("booted".into(), |swap| swap.revision.clone());
-        let lines = if head.contains("?__d ") { format!("x-deco-revision: {serving}\r\n") } else { String::new() };
         drop(flying);
-        return respond(socket, 400, &lines, r#"{"error":"No decofile"}"#).await;
+        return respond(socket, 400, &revision(), r#"{"error":"No decofile"}"#).await;
     }
     let swap = Swap::from(&start, &crc);
     pod.log.lock().received.push(swap.clone());
@@ -278,7 +367,13 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         Behavior::Hang => return socket.read(&mut [0]).await.ok().and(None),
         _ => {}
     }
-    if !matches!(behavior, Behavior::Endless(300..)) {
+    if !matches!(behavior, Behavior::Endless(300..) | Behavior::Ignore) {
+        let opening = br#""decofile":"#;
+        let content = body.and_then(|body| {
+            let start = memchr::memmem::find(&body, opening)? + opening.len();
+            Some(Bytes::from(body).slice(start..length - 1))
+        });
+        *pod.memory.lock() = Memory { revision: swap.revision.clone(), content };
         let mut log = pod.log.lock();
         log.swaps.push(swap);
         log.swapped_at = Some(Instant::now());
@@ -290,7 +385,7 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
             socket.write_all(&[b' '; 8192]).await.ok()?;
         }
     }
-    respond(socket, 200, "content-type: application/json\r\n", r#"{"success":true}"#).await
+    respond(socket, 200, &format!("{}content-type: application/json\r\n", revision()), r#"{"success":true}"#).await
 }
 
 async fn respond(socket: &mut TcpStream, status: u16, lines: &str, body: &str) -> Option<()> {

@@ -38,6 +38,8 @@ pub struct PodSpec {
     pub env: Option<Value>,
     pub behavior: Behavior,
     pub address: Option<SocketAddr>,
+    /// What it boots from, if not content number 0.
+    pub file: Option<String>,
     pub revision: u32,
     pub edit: fn(&mut Value),
 }
@@ -45,7 +47,7 @@ pub struct PodSpec {
 impl Default for PodSpec {
     fn default() -> Self {
         let token = Some(format!("{SECRET}-{:x}", fastrand::u64(..)));
-        Self { token, env: None, behavior: Behavior::Healthy, address: None, revision: 1, edit: |_| {} }
+        Self { token, env: None, behavior: Behavior::Healthy, address: None, file: None, revision: 1, edit: |_| {} }
     }
 }
 
@@ -56,6 +58,10 @@ impl PodSpec {
 
     pub fn behavior(behavior: Behavior) -> Self {
         Self { behavior, ..Self::default() }
+    }
+
+    pub fn booting(file: &str) -> Self {
+        Self { file: Some(file.into()), ..Self::default() }
     }
 
     pub fn unlabelled(self) -> Self {
@@ -175,6 +181,7 @@ impl Site {
             spec.behavior.clone(),
         )
         .await;
+        server.boot(spec.file.as_deref());
         let (name, path) = self.register(server.address, &spec).await;
         Pod { name, path, server, api: self.api.clone() }
     }
@@ -271,7 +278,7 @@ impl Pod {
 
     /// Its container starts again, without the content that it was sent.
     pub async fn restart(&self) {
-        self.server.log(|log| log.swaps.clear());
+        self.boot(None);
         self.set_status(json!({ "containerStatuses": [started(1)] })).await;
     }
 }

@@ -163,7 +163,7 @@ async fn late_pods_are_sent_the_newest_content_and_may_change_the_condition_but_
 
     site.until_condition("False", "MissingReloadToken").await;
     stack.at_rest().await;
-    assert_eq!((stack.results_of(sequence).await.len(), stack.count(DEAD).await, started.requests().len()), (1, 0, 2));
+    assert_eq!((stack.results_of(sequence).await.len(), stack.count(DEAD).await, started.uploads()), (1, 0, 2));
 }
 
 #[tokio::test]

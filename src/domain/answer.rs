@@ -27,7 +27,7 @@ pub enum HttpResult {
 }
 
 /// What one attempt on one pod came to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Answer {
     /// `None` when the pod confirmed the content.
     pub cause: Option<Cause>,
@@ -36,6 +36,8 @@ pub struct Answer {
     pub retry_after: Option<Duration>,
     /// The content was sent and never answered, so the pod may still apply it.
     pub abandoned: bool,
+    /// It named the revision that it was sent. Runtimes from before 2026 name none.
+    pub named_revision: bool,
 }
 
 impl Answer {
@@ -48,6 +50,20 @@ impl Answer {
         let abandoned =
             matches!(result, HttpResult::Timeout | HttpResult::Broken | HttpResult::Response { status: 502 | 504, .. });
         Self { abandoned, ..classify(result, pod) }
+    }
+
+    /// A 200 is no proof: a pod that has another source of content answers it, and swaps nothing.
+    pub fn checked_against(self, sent: &str, named: Option<&str>) -> Self {
+        match named.filter(|_| self.cause.is_none()) {
+            Some(named) if named == sent => Self { named_revision: true, ..self },
+            Some(_) => Self { cause: Some(Cause::NotApplied), ..self },
+            None => self,
+        }
+    }
+
+    /// For a probe that only asks for the revision. `None` if the pod is there to be sent content, whatever it said.
+    pub fn of_unanswered_question(result: HttpResult, pod: &Pod) -> Option<Self> {
+        Some(classify(result, pod)).filter(|answer| matches!(answer.status, 0 | 429))
     }
 
     /// `None` when the probe was let in. That confirms nothing: the content has yet to be sent.
@@ -75,7 +91,7 @@ fn classify(result: HttpResult, pod: &Pod) -> Answer {
             (of_status(status, html, &pod.token), status, retry_after)
         }
     };
-    Answer { cause, status, retry_after, abandoned: false }
+    Answer { cause, status, retry_after, ..Answer::default() }
 }
 
 fn of_status(status: u16, html: bool, token: &Token) -> Option<Cause> {

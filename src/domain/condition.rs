@@ -26,6 +26,7 @@ pub struct ObservedCondition {
     pub head: Option<Order>,
     /// When the event was stored. Version 0.1 did not say.
     pub published_at: Option<Millis>,
+    pub generation: Option<i64>,
     changed_at: Option<Millis>,
 }
 
@@ -118,6 +119,7 @@ pub fn observed_condition(kind: &str, conditions: &[Value]) -> Option<ObservedCo
         order,
         head,
         published_at: take("published:").and_then(time),
+        generation: ours["observedGeneration"].as_i64(),
         changed_at: ours["lastTransitionTime"].as_str().and_then(time),
     })
 }

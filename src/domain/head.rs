@@ -1,6 +1,6 @@
 //! A target's newest admitted event, and how far it has come.
 
-use super::{event::Event, policy::Policy, report::EventReport, time::Millis};
+use super::{event::Event, policy::Policy, reason::Reason, report::EventReport, sync::ValueHash, time::Millis};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
@@ -9,7 +9,7 @@ pub enum Stage {
     /// It will be dead-lettered with this report. The letter and the result are two writes, so the report is fixed
     /// first, and whichever worker comes next completes it.
     DeadLetterPending(Box<EventReport>),
-    /// Its final result is stored. Pods that start late, or that may have been overwritten, are still sent it.
+    /// Its final result is stored. Pods are still kept on it, for as long as it is wanted.
     Finished,
     /// It can never be wanted again.
     Obsolete,
@@ -33,7 +33,7 @@ pub struct Head {
     /// The holder has set out to publish its final result, so a worker that replaces it must not publish another.
     pub result_begun: bool,
     pub give_up_at: Millis,
-    /// Until when pods that start or restart are sent it.
+    /// Until when pods that start, restart or go stale are sent it.
     pub catch_up_until: Millis,
     /// The fingerprint of the last report that was made, so that the same one is not made again.
     pub reported: Option<u64>,
@@ -41,6 +41,20 @@ pub struct Head {
     pub times_blocked: u32,
     /// When to try again after the last of those.
     pub paused_until: Option<Millis>,
+    /// Worked out when a pod first has to be compared with it, since most heads never need it.
+    pub value: Option<ValueHash>,
+    pub upkeep: Upkeep,
+}
+
+/// What has become of a head's content beyond its result.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Upkeep {
+    /// Every serving pod has had it at some time.
+    pub was_live: bool,
+    /// What the pods last came to, since the result.
+    pub latest: Option<(Reason, String)>,
+    pub repairs: u32,
+    pub repaired_at: Option<Millis>,
 }
 
 impl Head {
@@ -55,6 +69,8 @@ impl Head {
             reported: None,
             times_blocked: 0,
             paused_until: None,
+            value: None,
+            upkeep: Upkeep::default(),
         }
     }
 

@@ -11,6 +11,7 @@
 //! | head | the newest event that was admitted for a target, whose content is the only one that pods are sent |
 //! | record | what a cluster's workers have stored about a target: its head, its lease, and each pod's progress |
 //! | holder | the worker that has a target's lease, and so may send to its pods |
+//! | wanted | said of the head while its Decofile stands for it. Pods that differ from it are *stale*, and are repaired. |
 //! | report | what has become of an event so far, which goes out as a result and as the condition |
 //! | blocker | something other than a pod that holds an event up, such as a missing Decofile |
 //!
@@ -45,6 +46,7 @@ pub mod sync;
 pub mod target;
 pub mod text;
 pub mod time;
+pub mod unconfirmed;
 
 /// A short hash that is the same in every process and release.
 pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {

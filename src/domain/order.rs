@@ -20,6 +20,11 @@ pub struct Rank {
 }
 
 impl Rank {
+    /// Whether the two are one publish, or replays of it.
+    pub fn has_content_of(self, other: Self) -> bool {
+        self.order == other.order
+    }
+
     /// The rank of the replay that would follow this run.
     pub fn next_replay(self) -> Self {
         Self { replay: self.replay.saturating_add(1), ..self }

@@ -1,11 +1,12 @@
-//! Which pods are sent the head now.
+//! Which pods are sent the head now, and which are looked at first.
 
 use std::collections::BTreeMap;
 
 use super::{
     head::Head,
     pod::Pod,
-    progress::PodProgress,
+    progress::{Need, PodProgress},
+    sync::RevisionKey,
     time::{Millis, earliest},
 };
 
@@ -13,6 +14,8 @@ use super::{
 pub struct Plan {
     /// Indexes of pods. Those that failed last time come last, so that they cannot crowd out the others.
     pub send: Vec<usize>,
+    /// Pods to ask for their revision, or for the content of this one.
+    pub inspect: Vec<(usize, Option<RevisionKey>)>,
     /// A retry is due, and the pods must be listed again first, because addresses are reused.
     pub needs_lookup: bool,
     /// When the next retry is due.
@@ -32,11 +35,14 @@ pub fn plan(
     let mut failing = Vec::new();
     for (index, pod) in pods.iter().enumerate().filter(|(_, pod)| !busy(pod)) {
         let Some(pod_progress) = progress.get(&pod.uid) else { continue };
-        match pod_progress.due_at(pod, head, now) {
-            Some(due) if due <= listed_at && pod_progress.failures_in_a_row > 0 => failing.push(index),
-            Some(due) if due <= listed_at => plan.send.push(index),
-            Some(due) if due <= now => plan.needs_lookup = true,
-            later => plan.wake_at = earliest(plan.wake_at, later),
+        let Some((need, due)) = pod_progress.need(pod, head, now) else { continue };
+        match need {
+            _ if due > now => plan.wake_at = earliest(plan.wake_at, Some(due)),
+            _ if due > listed_at => plan.needs_lookup = true,
+            Need::Question => plan.inspect.push((index, None)),
+            Need::Comparison(revision) => plan.inspect.push((index, Some(revision))),
+            Need::Content if pod_progress.failures_in_a_row > 0 => failing.push(index),
+            Need::Content => plan.send.push(index),
         }
     }
     plan.send.extend(failing);

@@ -7,6 +7,8 @@ pub const LONGEST_DELAY: Duration = Duration::from_secs(300);
 /// The pauses between a pod's three quick attempts.
 pub const QUICK_PAUSES: [Duration; 2] = [Duration::from_millis(150), Duration::from_millis(500)];
 
+const USUAL_SWEEP: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     pub request_timeout: Duration,
@@ -14,10 +16,18 @@ pub struct Policy {
     pub rate_limit_delay: Duration,
     pub give_up_after: Duration,
     pub decofile_wait: Duration,
+    /// `Duration::MAX` stands for as long as the content is wanted.
     pub catch_up: Duration,
+    /// Zero when there are no sweeps.
+    pub sweep: Duration,
 }
 
 impl Policy {
+    /// Repairs that are undone within this long of each other count towards there being another writer.
+    pub fn repair_window(&self) -> Duration {
+        if self.sweep.is_zero() { USUAL_SWEEP } else { self.sweep }.saturating_mul(10)
+    }
+
     /// The wait after `earlier` durable retries. `jitter`, from 0 to 1, spreads it by a fifth either way.
     pub fn backoff(&self, earlier: u32, jitter: f64) -> Duration {
         let doubled = self.retry_delay.saturating_mul(1 << earlier.min(24)).min(LONGEST_DELAY);
@@ -50,7 +60,8 @@ pub mod tests {
         rate_limit_delay: Duration::from_secs(20),
         give_up_after: Duration::from_secs(3600),
         decofile_wait: Duration::from_secs(300),
-        catch_up: Duration::from_secs(600),
+        catch_up: Duration::MAX,
+        sweep: USUAL_SWEEP,
     };
 
     #[test]

@@ -10,35 +10,10 @@ use super::{
     pod::Pod,
     policy::{Policy, QUICK_PAUSES},
     reason::{Cause, PodState},
+    sync::{Comparison, Named, PodSync, RevisionKey, Sync},
     time::Millis,
+    unconfirmed::UnconfirmedSend,
 };
-
-/// A request that was never answered, and so may yet overwrite newer content on the pod.
-///
-/// Once the pod has confirmed other content, it is sent that content once more, a `--request-timeout` later.
-#[derive(Clone, Debug, PartialEq)]
-pub struct UnconfirmedSend {
-    /// The content that it carried. `None` when there were several requests, with different contents.
-    pub revision: Option<String>,
-    /// Set once the pod has confirmed other content. A confirmed request that began after this time settles it.
-    pub resend_at: Option<Millis>,
-}
-
-impl UnconfirmedSend {
-    pub fn about(revision: &str) -> Self {
-        Self { revision: Some(revision.into()), resend_at: None }
-    }
-
-    /// Merges `new` into `slot`. The wait for the resend starts again.
-    pub fn add(slot: &mut Option<Self>, new: Self) {
-        let mixed = slot.as_ref().is_some_and(|old| old.revision != new.revision);
-        *slot = Some(Self { revision: if mixed { None } else { new.revision }, resend_at: None });
-    }
-
-    fn could_overwrite(&self, revision: &str) -> bool {
-        self.revision.as_deref() != Some(revision)
-    }
-}
 
 /// A request, as it was begun.
 #[derive(Clone, Debug)]
@@ -74,11 +49,28 @@ pub struct PodProgress {
     /// Counted across events.
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
+    pub sync: PodSync,
+}
+
+/// What a pod needs next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Content,
+    /// To be asked for its revision.
+    Question,
+    /// The value of the revision that it named, and that of the head.
+    Comparison(RevisionKey),
 }
 
 impl PodProgress {
     pub fn new(pod: &Pod) -> Self {
-        Self { container_start: pod.container_start, last: None, failures_in_a_row: 0, unconfirmed: None }
+        Self {
+            container_start: pod.container_start,
+            last: None,
+            failures_in_a_row: 0,
+            unconfirmed: None,
+            sync: PodSync::default(),
+        }
     }
 
     /// The last attempt, if it says something about `head` on this pod as it is now.
@@ -86,7 +78,7 @@ impl PodProgress {
         let rank = head.event.rank;
         self.last.as_ref().filter(|last| match last.answer.cause {
             // A replay need not send again what its original delivered.
-            None => last.rank.order == rank.order,
+            None => last.rank.has_content_of(rank),
             // A pod that asked for a pause is given it, even when newer content arrives. But a replay is how ops ask
             // whether the limit has been lifted.
             Some(Cause::RateLimited) => last.rank == rank || (rank.replay == 0 && last.retry_at > Some(now)),
@@ -95,9 +87,28 @@ impl PodProgress {
         })
     }
 
-    /// When the pod is next to be sent `head`. A first attempt is due since the start of time.
-    pub fn due_at(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
+    fn has_confirmed(&self, head: &Head) -> bool {
+        self.last.is_some_and(|last| last.answer.cause.is_none() && last.rank.has_content_of(head.event.rank))
+    }
+
+    /// What the pod needs next, and from when. What need not wait is due since the start of time.
+    pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
         pod.address.ok()?;
+        let rank = head.event.rank;
+        if let Some(revision) = self.sync.undecided(rank) {
+            return Some((Need::Comparison(revision), Millis(0)));
+        }
+        // A publish goes out without a question first. But a pod that starts later may have booted with the content.
+        let is_first_attempt = head.is_open() && self.relevant_attempt(pod, head, now).is_none();
+        if self.sync.to_ask && !is_first_attempt {
+            return Some((Need::Question, Millis(0)));
+        }
+        let may_have_it = head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(rank).is_none();
+        Some((if may_have_it { Need::Question } else { Need::Content }, self.due_at(pod, head, now)?))
+    }
+
+    /// When the pod is next to be sent `head`.
+    fn due_at(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
         let Some(last) = self.relevant_attempt(pod, head, now) else { return Some(Millis(0)) };
         if last.answer.cause.is_none() {
             return self.unconfirmed.as_ref()?.resend_at;
@@ -106,9 +117,13 @@ impl PodProgress {
         last.retry_at.filter(|at| *at < end || last.awaits_quick_retry())
     }
 
-    /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts.
+    /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts, and while its
+    /// confirmation is being checked.
     pub fn deciding_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
-        self.relevant_attempt(pod, head, now).filter(|last| !last.awaits_quick_retry())
+        let is_in_question = self.sync.to_ask || self.sync.undecided(head.event.rank).is_some();
+        let is_settled =
+            |last: &&Attempt| if last.answer.cause.is_none() { !is_in_question } else { !last.awaits_quick_retry() };
+        self.relevant_attempt(pod, head, now).filter(is_settled)
     }
 
     /// A failure at an event before `head`, if it has lasted as long as the quick attempts would.
@@ -137,6 +152,7 @@ impl PodProgress {
         if sent.container_start != self.container_start {
             return;
         }
+        self.record_what_it_has(sent, answer, now);
         let earlier = self.last.filter(|last| last.rank == sent.rank);
         let count = earlier.map_or(0, |last| last.count).saturating_add(1);
         let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);
@@ -153,7 +169,7 @@ impl PodProgress {
             },
             Some(_) => None,
             None => {
-                self.confirm(sent, now + policy.request_timeout);
+                self.confirm(&sent.revision, sent.at, now + policy.request_timeout);
                 None
             }
         };
@@ -166,11 +182,70 @@ impl PodProgress {
         self.last = Some(Attempt { rank: sent.rank, answer, count, retry_at, durable_retries });
     }
 
-    fn confirm(&mut self, sent: &Sent, resend_at: Millis) {
+    fn record_what_it_has(&mut self, sent: &Sent, answer: Answer, now: Millis) {
+        let sync = &mut self.sync;
+        sync.to_ask = false;
+        if answer.cause.is_none() {
+            sync.repairs.repaired_at = sync.is_stale(sent.rank).then_some(now);
+            (sync.named, sync.comparison) = (if answer.named_revision { Named::Wanted } else { Named::Nothing }, None);
+        } else if sync.named == Named::Wanted || sync.comparison_with(sent.rank).is_none() {
+            // So the next sweep finds something new in whatever it names.
+            sync.named = Named::Nothing;
+        }
+    }
+
+    /// Notes that the pod gave no answer to a question, or a 429. That is a failed attempt only if one was due.
+    pub fn record_unanswered_question(&mut self, pod: &Pod, head: &Head, now: Millis) -> bool {
+        (self.sync.to_ask, self.sync.named) = (false, Named::Nothing);
+        !self.has_confirmed(head) && self.due_at(pod, head, now).is_some_and(|at| at <= now)
+    }
+
+    /// Notes the revision that the pod has named.
+    pub fn record_revision(&mut self, named: Named, head: &Head, now: Millis, policy: &Policy) {
+        let known = self.sync.comparison_with(head.event.rank).and_then(|comparison| comparison.sync);
+        let before = std::mem::replace(&mut self.sync.named, named);
+        self.sync.to_ask = false;
+        match (named, known) {
+            (Named::Wanted, _) => self.conclude(Sync::Current, head, now, policy),
+            (Named::Nothing, None) => self.conclude(Sync::Unknown, head, now, policy),
+            (Named::Other(_), _) if known.is_none() || named != before => {
+                self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: None });
+            }
+            _ => {}
+        }
+    }
+
+    /// Acts on a comparison with `head`. A pod that is left without an attempt is due to be sent it.
+    pub fn conclude(&mut self, sync: Sync, head: &Head, now: Millis, policy: &Policy) {
+        let rank = head.event.rank;
+        self.sync.comparison = (self.sync.named != Named::Wanted).then_some(Comparison { rank, sync: Some(sync) });
+        let attempt = |cause: Option<Cause>, retry_at: Option<Millis>| Attempt {
+            rank,
+            answer: Answer { cause, ..Answer::default() },
+            count: 0,
+            retry_at,
+            durable_retries: 1,
+        };
+        match (sync, self.has_confirmed(head)) {
+            (Sync::Current, false) => {
+                (self.last, self.failures_in_a_row) = (Some(attempt(None, None)), 0);
+                self.confirm(&head.event.revision, Millis(0), now + policy.request_timeout);
+            }
+            (Sync::Stale, true) => {
+                let pause = self.sync.repairs.record_loss(policy.repair_window(), now);
+                self.last = pause.map(|pause| attempt(Some(Cause::Overwritten), Some(now + pause)));
+            }
+            // It has answered, so it is no longer skipped for its silence.
+            (_, false) => drop(self.last.take_if(|last| last.answer.cause == Some(Cause::NotReady))),
+            (_, true) => {}
+        }
+    }
+
+    fn confirm(&mut self, revision: &str, sent_at: Millis, resend_at: Millis) {
         let Some(unconfirmed) = &mut self.unconfirmed else { return };
         match unconfirmed.resend_at {
-            Some(at) if at <= sent.at => self.unconfirmed = None,
-            None if unconfirmed.could_overwrite(&sent.revision) => unconfirmed.resend_at = Some(resend_at),
+            Some(at) if at <= sent_at => self.unconfirmed = None,
+            None if unconfirmed.could_overwrite(revision) => unconfirmed.resend_at = Some(resend_at),
             _ => {}
         }
     }

@@ -71,6 +71,8 @@ pub enum Cause {
     Rejected,
     Redirected,
     NotReloadRoute,
+    NotApplied,
+    Overwritten,
     OtherDecofile,
 }
 
@@ -93,7 +95,12 @@ impl Cause {
     pub fn is_transient(self) -> bool {
         matches!(
             self,
-            Self::RateLimited | Self::Timeout | Self::ConnectionRefused | Self::ConnectionBroken | Self::ServerError
+            Self::RateLimited
+                | Self::Timeout
+                | Self::ConnectionRefused
+                | Self::ConnectionBroken
+                | Self::ServerError
+                | Self::Overwritten
         )
     }
 }

@@ -1,7 +1,7 @@
 //! What a cluster's workers have stored about one target. Every change to it is a compare-and-swap.
 //!
-//! Any worker may replace the head with a newer one, or report a request that it abandoned. The rest belongs to the
-//! lease holder, which works on a copy and saves that each time it renews its lease.
+//! Any worker may replace the head with a newer one, ask for a comparison, or report a request that it abandoned.
+//! The rest belongs to the lease holder, which works on a copy and saves that each time it renews its lease.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,11 @@ use super::{
     lease::{Lease, ObservedLease},
     order::Rank,
     pod::Pod,
-    progress::{PodProgress, UnconfirmedSend},
+    progress::PodProgress,
     site::SiteChecksum,
+    sync::{KnownValues, PodSync},
     time::Millis,
+    unconfirmed::UnconfirmedSend,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +37,11 @@ pub struct Record {
     pub notified: Option<bool>,
     /// When a worker last set out to store a dead letter. While it is unset, a delivery has no letters to close.
     pub letter_begun_at: Option<Millis>,
+    /// Any worker raises this to have the holder ask every pod for its revision.
+    pub comparisons_asked: u64,
+    /// The value of that when the holder last did so.
+    pub comparisons_begun: u64,
+    pub values: KnownValues,
 }
 
 /// What the holder does with its lease when it saves.
@@ -67,6 +74,10 @@ impl Record {
         if self.lease.is_some() {
             UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.event.revision));
         }
+        // A replay does not send again what a pod has confirmed, so it asks whether the pod still has that.
+        if head.event.letter.is_some() {
+            self.ask_for_comparison();
+        }
         self.head = Some(head);
         self.due_at = Some(now);
         true
@@ -92,7 +103,9 @@ impl Record {
     /// The lease is not released if another worker has stored something meanwhile that the holder must act on.
     pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) {
         let Some(lease) = stored.lease.filter(|lease| lease.id == lease_id) else { return };
-        let more_to_do = stored.rank() > self.rank() || stored.abandoned.is_some();
+        let more_to_do = stored.rank() > self.rank()
+            || stored.abandoned.is_some()
+            || stored.comparisons_asked != self.comparisons_asked;
         let mut next = self.clone();
         next.merge_from(stored);
         next.lease = Some(Lease { renewals: lease.renewals.wrapping_add(1), ..lease });
@@ -114,7 +127,7 @@ impl Record {
         if let Some(abandoned) = &stored.abandoned {
             UnconfirmedSend::add(&mut self.abandoned, abandoned.clone());
         }
-        self.letter_begun_at = stored.letter_begun_at;
+        (self.letter_begun_at, self.comparisons_asked) = (stored.letter_begun_at, stored.comparisons_asked);
     }
 
     /// Takes a newer head from `stored`, or a later stage of the same one. Says whether the head is another now.
@@ -158,10 +171,19 @@ impl Record {
         }
     }
 
+    pub fn ask_for_comparison(&mut self) {
+        self.comparisons_asked = self.comparisons_asked.wrapping_add(1);
+    }
+
+    pub fn comparison_is_due(&self) -> bool {
+        self.comparisons_asked != self.comparisons_begun
+    }
+
     /// Brings the progress in line with the pods that exist now. After `head`'s catch-up time, new ones get none.
     pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
         let serves_new_pods = head.is_open() || now < head.catch_up_until;
-        let abandoned = self.abandoned.take();
+        let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due() && serves_new_pods);
+        self.comparisons_begun = self.comparisons_asked;
         let mut old = std::mem::take(&mut self.progress);
         for pod in pods {
             let mut progress = match old.remove(&pod.uid) {
@@ -174,6 +196,10 @@ impl Record {
             };
             if let Some(abandoned) = &abandoned {
                 progress.add_abandoned_send(abandoned.clone(), &head.event.revision);
+            }
+            progress.sync.to_ask |= asks_all;
+            if pod.address.is_err() {
+                progress.sync = PodSync::default();
             }
             self.progress.insert(pod.uid.clone(), progress);
         }

@@ -191,6 +191,9 @@ fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {
 fn describe(report: &PodReport) -> String {
     let cause = report.cause.map_or("", Cause::as_str);
     match report.status {
+        _ if report.cause == Some(Cause::Overwritten) => {
+            format!("{} ({cause}: another writer keeps undoing its repairs)", report.name)
+        }
         0 => format!("{} ({cause})", report.name),
         status => format!("{} ({cause}, HTTP {status})", report.name),
     }

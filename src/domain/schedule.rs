@@ -5,10 +5,11 @@
 use std::time::Duration;
 
 use super::{
+    decofile::Decofile,
     lease::ObservedLease,
     order::Rank,
-    summary::Summary,
-    time::{Now, Uptime, earliest},
+    summary::{ContentSummary, Summary},
+    time::{Millis, Now, Uptime, earliest},
 };
 
 /// The pod watch trails the live lists by a moment, and pods tend to change in groups.
@@ -23,6 +24,8 @@ pub struct Due {
     /// The checksum of its pods by the watch, if that differs from the record's.
     pub watched_pods: Option<u64>,
     pub decofile_changed: bool,
+    /// The pods are to be compared with the head, by whichever worker has the lease.
+    pub compare: bool,
 }
 
 #[derive(Debug)]
@@ -35,6 +38,11 @@ pub struct TargetSchedule {
     /// A checksum that a holder has looked into already, under this head. The watch and a live list can differ for good.
     checked_pods: Option<(Option<Rank>, u64)>,
     decofile_changed: bool,
+    compare: bool,
+    /// Since when the head has been the one that it is.
+    head_seen: Uptime,
+    /// Whether the Decofile stood for that head when the two were last seen together.
+    was_wanted: Option<bool>,
     not_before: Uptime,
 }
 
@@ -46,6 +54,9 @@ impl TargetSchedule {
             other_pods: None,
             checked_pods: None,
             decofile_changed: false,
+            compare: false,
+            head_seen: now,
+            was_wanted: None,
             not_before: now,
         }
     }
@@ -54,6 +65,9 @@ impl TargetSchedule {
         if summary.lease != self.summary.lease {
             self.lease_seen = now;
         }
+        if summary.rank != self.summary.rank {
+            (self.head_seen, self.was_wanted, self.compare) = (now, None, false);
+        }
         self.decofile_changed &= summary.open;
         (self.summary, self.other_pods, self.not_before) = (summary, None, now);
     }
@@ -61,6 +75,30 @@ impl TargetSchedule {
     /// An event that still waits should hear at once that its Decofile has changed.
     pub fn decofile_changed(&mut self) {
         self.decofile_changed = self.summary.open;
+    }
+
+    /// Notes the Decofile as the watch has it. When it comes back to the head, the pods are compared at once.
+    pub fn see_decofile(&mut self, decofile: Option<&Decofile>) {
+        let is_wanted =
+            self.summary.content.as_ref().zip(decofile).is_some_and(|(content, it)| content.is_wanted_by(it));
+        self.compare |= is_wanted && self.was_wanted == Some(false) && !self.summary.open;
+        self.was_wanted = Some(is_wanted);
+    }
+
+    /// The content that the pods are kept on now, if any.
+    pub fn wanted(&self, now: Millis) -> Option<&ContentSummary> {
+        self.summary.content.as_ref().filter(|_| self.was_wanted == Some(true) && self.summary.serves_new_pods(now))
+    }
+
+    /// What to sweep for. Pods that were sent a publish under half an interval ago have only just confirmed it.
+    pub fn to_sweep(&self, interval: Duration, now: Now) -> Option<&ContentSummary> {
+        self.wanted(now.server).filter(|_| now.local.since(self.head_seen) >= interval / 2)
+    }
+
+    /// Takes in what the pods have named, in a sweep for the head of this rank.
+    pub fn swept(&mut self, rank: Option<Rank>, named_sum: u64) {
+        let is_news = self.summary.content.as_ref().is_some_and(|content| content.named_sum != named_sum);
+        self.compare |= is_news && self.summary.rank == rank;
     }
 
     /// When to claim the target. `watched_pods` is the checksum of its pods, once the watch has listed them.
@@ -74,6 +112,7 @@ impl TargetSchedule {
         let since = self.other_pods.map_or(now.local, |(since, _)| since);
         self.other_pods = watched_pods.filter(is_news).map(|sum| (since, sum));
         let at = match summary.lease {
+            _ if self.compare => now.local,
             Some(lease) => self.lease_seen + lease.length(),
             None if self.decofile_changed => now.local,
             None => earliest(
@@ -93,7 +132,12 @@ impl TargetSchedule {
                 .map(|lease| ObservedLease { lease, unchanged_for: now.since(self.lease_seen) }),
             watched_pods: self.other_pods.map(|(_, sum)| sum),
             decofile_changed: self.decofile_changed,
+            compare: std::mem::take(&mut self.compare),
         }
+    }
+
+    pub fn claim_failed(&mut self, due: Due) {
+        self.compare |= due.compare;
     }
 
     /// This worker has taken the lease for `due`, so its holder looks into all of that.

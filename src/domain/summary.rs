@@ -1,6 +1,15 @@
 //! The part of a record that every worker watches, in order to know when the target needs one of them.
 
-use super::{head::Stage, lease::Lease, order::Rank, reason::Cause, record::Record, site::SiteChecksum, time::Millis};
+use super::{
+    decofile::{Decofile, DecofileIdentity},
+    head::{Head, Stage},
+    lease::Lease,
+    order::Rank,
+    reason::Cause,
+    record::Record,
+    site::SiteChecksum,
+    time::Millis,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
@@ -13,6 +22,19 @@ pub struct Summary {
     pub catch_up_until: Option<Millis>,
     pub pods: SiteChecksum,
     pub notified: Option<bool>,
+    /// `None` likewise, and in what version 0.1 has written.
+    pub content: Option<ContentSummary>,
+}
+
+/// The head's content and the pods' state, as far as a sweep needs them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContentSummary {
+    pub revision: String,
+    pub commit: String,
+    pub decofile_identity: DecofileIdentity,
+    /// See [`super::sync::Named::checksum`].
+    pub named_sum: u64,
+    pub stale_pods: u32,
 }
 
 impl Summary {
@@ -30,11 +52,29 @@ impl Summary {
                 .map(|head| if awaits_a_pod { head.catch_up_until.max(head.give_up_at) } else { head.catch_up_until }),
             pods: record.pods.clone(),
             notified: record.notified,
+            content: live.map(|head| ContentSummary::of(head, record)),
         }
     }
 
     /// Whether a pod that appeared now would be sent the head.
     pub fn serves_new_pods(&self, now: Millis) -> bool {
         self.open || Some(now) < self.catch_up_until
+    }
+}
+
+impl ContentSummary {
+    fn of(head: &Head, record: &Record) -> Self {
+        let (event, pods) = (&head.event, record.progress.values());
+        Self {
+            revision: event.revision.clone(),
+            commit: event.commit.clone(),
+            decofile_identity: event.decofile_identity.clone(),
+            named_sum: pods.clone().map(|pod| pod.sync.named.checksum(pod.container_start)).fold(0, u64::wrapping_add),
+            stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
+        !self.decofile_identity.moved_on(&self.commit, Some(decofile))
     }
 }

@@ -22,9 +22,11 @@ use crate::{
     domain::{
         answer::{Answer, HttpResult},
         event::Content,
+        machine::effect::Unread,
         pod::{Pod, Token},
         policy::retry_after,
         reason::PodState,
+        text::printable,
     },
     telemetry::trace::Traced,
 };
@@ -32,6 +34,10 @@ use crate::{
 const ROUTE: &str = "/.decofile/reload";
 /// Changes nothing in any runtime. `{"decofile":{}}` would wipe the site.
 const PROBE: &str = "{}";
+const CONTENT_ROUTE: &str = "/.decofile";
+const LONGEST_REVISION: usize = 128;
+/// Two bytes each way take no time, and a slow answer holds up a sweep.
+const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
 const MOST_READ: usize = 16 << 10;
 const READ_DEADLINE: Duration = Duration::from_millis(100);
 
@@ -53,13 +59,34 @@ pub struct Inspection {
     /// `None` when the probe was let in.
     pub refusal: Option<Answer>,
     pub status: u16,
-    pub revision: String,
+    pub revision: Option<String>,
+}
+
+/// The body of `GET /.decofile`.
+pub struct Download(Response);
+
+impl Download {
+    pub fn length(&self) -> Option<u64> {
+        self.0.content_length()
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Bytes>, reqwest::Error> {
+        self.0.chunk().await
+    }
 }
 
 impl Reloader {
     /// Keeps at most `sockets` open.
     pub fn new(timeout: Duration, sockets: usize) -> Result<Self, reqwest::Error> {
         Ok(Self { sockets: Sockets::new(timeout, sockets)?, timeout })
+    }
+
+    /// The revision that the pod at `address` names. No token is sent, because a watch's address may be out of date.
+    pub async fn sweep(&self, address: SocketAddr) -> Option<String> {
+        let socket = self.sockets.take_for_sweep().await?;
+        let request =
+            socket.client.post(reload_url(address)).header(header::CONTENT_TYPE, "application/json").body(PROBE);
+        revision_in(&request.timeout(QUESTION_DEADLINE.min(self.timeout)).send().await.ok()?)
     }
 
     /// Waits for a free socket. Every exchange has a deadline, so this wait ends too. `None` for a pod with no address.
@@ -73,36 +100,55 @@ impl PodClient<'_> {
     /// Gives the pod's refusal, or `None` if it let the probe in.
     pub async fn probe(&self) -> Option<Answer> {
         let span = self.span("probe");
-        Answer::of_probe(self.post("", PROBE.into(), &span).await.0, self.pod).map(|refusal| mark(&span, refusal))
+        Answer::of_probe(self.post(Some(&self.pod.token), PROBE.into(), &span).await.0, self.pod)
+            .map(|refusal| mark(&span, refusal))
     }
 
     pub async fn upload(&self, content: &Content) -> Answer {
-        let span = self.span("POST");
+        let (span, token) = (self.span("POST"), Some(&self.pod.token));
         let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
         let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
-        let answer = match self.post("", body, &span).await.0 {
-            HttpResult::Broken => {
+        let answer = match self.post(token, body, &span).await {
+            (HttpResult::Broken, _) => {
                 let probe = span.in_scope(|| self.span("probe"));
-                Answer::of_broken_upload(self.post("", PROBE.into(), &probe).await.0, self.pod)
+                Answer::of_broken_upload(self.post(token, PROBE.into(), &probe).await.0, self.pod)
             }
-            result => Answer::of_upload(result, self.pod),
+            (result, named) => Answer::of_upload(result, self.pod).checked_against(&content.revision, named.as_deref()),
         };
         mark(&span, answer)
     }
 
-    /// A probe that also asks which revision the pod serves.
+    /// A probe with the token, for `check`.
     pub async fn inspect(&self) -> Inspection {
-        let (result, revision) = self.post("?__d", PROBE.into(), &self.span("probe")).await;
+        let (result, revision) = self.post(Some(&self.pod.token), PROBE.into(), &self.span("probe")).await;
         let status = if let HttpResult::Response { status, .. } = result { status } else { 0 };
         Inspection { refusal: Answer::of_probe(result, self.pod), status, revision }
     }
 
+    /// A probe without the token. A pod names its revision on a 401 too.
+    pub async fn ask_revision(&self) -> (HttpResult, Option<String>) {
+        let span = self.span("ask");
+        let asked = tokio::time::timeout(QUESTION_DEADLINE, self.post(None, PROBE.into(), &span)).await;
+        asked.unwrap_or((HttpResult::Timeout, None))
+    }
+
+    /// Asks for the content that the pod has in memory. The body must have arrived within the time-out too.
+    pub async fn get_content(&self) -> Result<Download, Unread> {
+        let request = self.socket.client.get(format!("http://{}{CONTENT_ROUTE}", self.address)).timeout(self.timeout);
+        let response = request.send().await.map_err(|_| Unread::ForNow)?;
+        match response.status().as_u16() {
+            200 => Ok(Download(response)),
+            408 | 429 | 500.. => Err(Unread::ForNow),
+            _ => Err(Unread::ForGood),
+        }
+    }
+
     /// What the request came to, and the revision that the pod says it serves.
-    async fn post(&self, query: &str, body: Body, span: &Span) -> (HttpResult, String) {
-        let url = format!("http://{}{ROUTE}{query}", self.address);
+    async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> (HttpResult, Option<String>) {
+        let url = reload_url(self.address);
         span.tag("url.full", url.clone());
         let mut request = self.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
-        if let Token::Readable(token) = &self.pod.token
+        if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
             value.set_sensitive(true);
@@ -121,7 +167,7 @@ impl PodClient<'_> {
             Ok(Err(error)) if !error.is_timeout() => HttpResult::Broken,
             _ => HttpResult::Timeout,
         };
-        (result, String::new())
+        (result, None)
     }
 
     fn span(&self, kind: &str) -> Span {
@@ -138,6 +184,16 @@ impl PodClient<'_> {
     }
 }
 
+/// `?__d` has the pod name its revision, as it is once the request has been handled.
+fn reload_url(address: SocketAddr) -> String {
+    format!("http://{address}{ROUTE}?__d")
+}
+
+fn revision_in(response: &Response) -> Option<String> {
+    let revision = response.headers().get("x-deco-revision")?.to_str().ok()?;
+    (!revision.is_empty()).then(|| printable(revision, LONGEST_REVISION))
+}
+
 fn mark(span: &Span, answer: Answer) -> Answer {
     if let Some(cause) = answer.cause {
         span.tag("decocast.cause", cause.as_str());
@@ -149,11 +205,11 @@ fn mark(span: &Span, answer: Answer) -> Answer {
 }
 
 /// Reads a little of the body: enough to know a page by its first character, and to keep the connection.
-async fn read(mut response: Response) -> (HttpResult, String) {
+async fn read(mut response: Response) -> (HttpResult, Option<String>) {
     let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = crate::domain::text::printable(text("x-deco-revision"), 128);
+    let revision = revision_in(&response);
     let status = response.status().as_u16();
     let mut seen = 0;
     let rest = async {

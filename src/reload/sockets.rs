@@ -17,6 +17,8 @@ const MOST_KEPT: usize = 256;
 
 pub struct Sockets {
     busy: Semaphore,
+    /// The part of those that sweeps may take, so that hung pods in a sweep leave the rest to publishes.
+    sweeping: Semaphore,
     /// Pods to which a connection is kept, and when it is sure to be closed.
     kept: Mutex<Kept>,
     most_kept: usize,
@@ -32,7 +34,7 @@ struct Kept {
 
 pub struct Socket<'a> {
     pub(super) client: &'a Client,
-    _permit: SemaphorePermit<'a>,
+    _permits: (SemaphorePermit<'a>, Option<SemaphorePermit<'a>>),
 }
 
 impl Sockets {
@@ -53,15 +55,23 @@ impl Sockets {
             builder.build()
         };
         let most_kept = (sockets / 4).min(MOST_KEPT);
+        // A probe can begin before the broken upload's socket is closed, so each permit stands for two.
+        let busy = ((sockets - most_kept) / 2).max(1);
         Ok(Self {
-            // A probe can begin before the broken upload's socket is closed, so each permit stands for two.
-            busy: Semaphore::new(((sockets - most_kept) / 2).max(1)),
+            busy: Semaphore::new(busy),
+            sweeping: Semaphore::new(busy.div_ceil(4)),
             kept: Mutex::new(Kept { until: HashMap::new(), swept: Instant::now() }),
             most_kept,
             timeout,
             keeping: client(1)?,
             closing: client(0)?,
         })
+    }
+
+    /// Its connection is not kept, since the next sweep is far off.
+    pub async fn take_for_sweep(&self) -> Option<Socket<'_>> {
+        let sweeping = self.sweeping.acquire().await.ok()?;
+        Some(Socket { client: &self.closing, _permits: (self.busy.acquire().await.ok()?, Some(sweeping)) })
     }
 
     pub async fn take(&self, address: SocketAddr) -> Option<Socket<'_>> {
@@ -75,6 +85,6 @@ impl Sockets {
         if keep {
             kept.until.insert(address, now + self.timeout + LINGER);
         }
-        Some(Socket { client: if keep { &self.keeping } else { &self.closing }, _permit: permit })
+        Some(Socket { client: if keep { &self.keeping } else { &self.closing }, _permits: (permit, None) })
     }
 }

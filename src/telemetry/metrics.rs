@@ -35,6 +35,7 @@ pub enum Limiter {
 pub struct Metrics {
     events: Family<Labels<2>, Counter>,
     pod_requests: Family<Labels<1>, Counter>,
+    repairs: Family<Labels<1>, Counter>,
     rate_limited: Family<Labels<1>, Counter>,
     dead_letters: Family<Labels<1>, Gauge>,
     pub latency: Histogram,
@@ -47,6 +48,7 @@ pub struct Metrics {
 pub struct Readings {
     pub ready: bool,
     pub notified: Vec<(Target, bool)>,
+    pub stale_pods: u32,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
 }
@@ -59,16 +61,18 @@ impl Metrics {
         let metrics = Self {
             events: Family::default(),
             pod_requests: Family::default(),
+            repairs: Family::default(),
             rate_limited: Family::default(),
             dead_letters: Family::default(),
             latency: Histogram::new(exponential_buckets(0.005, 2.5, 16)),
             backlog: Gauge::default(),
             kubernetes_requests: Counter::default(),
         };
-        let Self { events, pod_requests, rate_limited, dead_letters, latency, backlog, kubernetes_requests } =
+        let Self { events, pod_requests, repairs, rate_limited, dead_letters, latency, backlog, kubernetes_requests } =
             metrics.clone();
         registry.register("decocast_events", "Results published, final or progress", events);
         registry.register("decocast_pod_requests", "Attempts to deliver to a pod", pod_requests);
+        registry.register("decocast_repairs", "Attempts to repair a stale pod", repairs);
         registry.register("decocast_rate_limited", "Answers of 429", rate_limited);
         registry.register("decocast_dead_letters", "Open dead letters of this cluster", dead_letters);
         registry.register(
@@ -85,6 +89,7 @@ impl Metrics {
         }
         for &state in PodState::VARIANTS {
             metrics.pod_requests(state);
+            metrics.repairs(state);
         }
         for &limiter in Limiter::VARIANTS {
             metrics.rate_limited(limiter);
@@ -99,6 +104,10 @@ impl Metrics {
 
     pub fn pod_requests(&self, state: PodState) -> Counter {
         self.pod_requests.get_or_create(&[("result", state.into())]).clone()
+    }
+
+    pub fn repairs(&self, state: PodState) -> Counter {
+        self.repairs.get_or_create(&[("result", state.into())]).clone()
     }
 
     pub fn rate_limited(&self, by: Limiter) -> Counter {
@@ -128,6 +137,13 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
         let help = "Whether /readyz says ready.";
         ConstGauge::new(i64::from(readings.ready)).encode(encoder.encode_descriptor(
             "decocast_ready",
+            help,
+            None,
+            MetricType::Gauge,
+        )?)?;
+        let help = "Pods that are known to serve other content than is wanted.";
+        ConstGauge::new(i64::from(readings.stale_pods)).encode(encoder.encode_descriptor(
+            "decocast_stale_pods",
             help,
             None,
             MetricType::Gauge,

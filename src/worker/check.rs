@@ -129,7 +129,7 @@ impl Checker {
         let inspect = async { Some(self.reloader.client(pod).await?.inspect().await) };
         let (cause, status, revision) = match tokio::time::timeout(PROBE_DEADLINE, inspect).await {
             Ok(Some(Inspection { refusal, status, revision })) => {
-                (refusal.and_then(|answer| answer.cause), status, revision)
+                (refusal.and_then(|answer| answer.cause), status, revision.unwrap_or_default())
             }
             Ok(None) => (pod.address.err(), 0, String::new()),
             Err(_) => (Some(Cause::Timeout), 0, String::new()),

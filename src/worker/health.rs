@@ -39,6 +39,7 @@ impl Health {
             ready: self.readiness().is_ok(),
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
             notified: self.decofiles.notified().unwrap_or_else(|| self.scheduler.notified()),
+            stale_pods: self.scheduler.stale_pods(),
             content_bytes: self.budget.in_use(),
             nats_round_trips: self.connection.round_trips(),
         }

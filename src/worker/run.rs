@@ -20,7 +20,8 @@ use super::{
     reporter::{LetterWriter, ResultWriter},
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
-    startup, upkeep,
+    startup,
+    upkeep,
     watches::{DecofileIndex, PodIndex, Watches},
 };
 use crate::{
@@ -95,8 +96,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let (join, joined) = watch::channel(None);
     let (kubernetes_answered, kubernetes_answers) = watch::channel(false);
     let pods = Arc::new(PodIndex::default());
-    let scheduler = Arc::new(Scheduler::new(pods.clone(), clock.clone()));
     let decofiles = Arc::new(DecofileIndex::new(settings.condition_type.clone()));
+    let scheduler = Arc::new(Scheduler::new(decofiles.clone(), pods.clone(), clock.clone()));
     let postponed = Arc::new(Postponed::default());
     // An event that waits for a Decofile to come back still needs the record, to know whether it is superseded.
     let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait).max(DELETION_GRACE)));

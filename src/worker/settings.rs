@@ -45,9 +45,12 @@ pub struct Settings {
     /// How long an event waits for its Decofile to exist and name its commit
     #[arg(long, env = "DECOCAST_DECOFILE_WAIT", default_value = "5m", value_name = "DURATION", value_parser = duration_or_zero)]
     pub decofile_wait: Duration,
-    /// How long after a publish new and restarted pods are sent it
-    #[arg(long, env = "DECOCAST_CATCH_UP", default_value = "10m", value_name = "DURATION", value_parser = duration_or_zero)]
-    pub catch_up: Duration,
+    /// How long after a publish new, restarted and stale pods are sent it [default: for as long as it is wanted]
+    #[arg(long, env = "DECOCAST_CATCH_UP", value_name = "DURATION", value_parser = duration_or_zero)]
+    pub catch_up: Option<Duration>,
+    /// How often each pod is asked what it serves; 0 turns that off
+    #[arg(long, env = "DECOCAST_SWEEP", default_value = "60s", value_name = "DURATION", value_parser = duration_or_zero)]
+    pub sweep: Duration,
     /// How long a silent worker keeps its events and leases
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
     pub ack_wait: Duration,
@@ -88,8 +91,10 @@ impl Settings {
     }
 
     pub fn machine_config(&self) -> Config {
-        let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, .. } = *self;
-        let policy = Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up };
+        let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, sweep, .. } = *self;
+        let catch_up = self.catch_up.unwrap_or(Duration::MAX);
+        let policy =
+            Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, sweep };
         Config {
             policy,
             ack_wait: self.ack_wait,

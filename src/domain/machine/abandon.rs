@@ -8,7 +8,7 @@ use super::{
     effect::Trace,
     update::Update,
 };
-use crate::domain::{progress::UnconfirmedSend, time::Uptime};
+use crate::domain::{time::Uptime, unconfirmed::UnconfirmedSend};
 
 const MOST_TRIES: u32 = 20;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);

@@ -21,7 +21,7 @@ use crate::domain::{
     record::{Record, Version},
     report::EventReport,
     site::SitePods,
-    sync::ValueHash,
+    sync::{RevisionKey, ValueHash},
     time::{Millis, Uptime},
 };
 
@@ -52,6 +52,8 @@ pub enum Trace {
     Job(JobId),
     /// The holder's turn at this event.
     Head(Arc<Event>),
+    /// One repair within that.
+    Repair(Arc<Event>),
 }
 
 #[derive(Debug)]
@@ -60,6 +62,17 @@ pub enum Notice {
     /// The job goes on to end this event, which it has displaced as the head.
     Superseding(JobId, Arc<Event>),
     ReportFailed(Arc<Event>, Failure),
+    /// A stale pod has answered its repair.
+    Repair {
+        event: Arc<Event>,
+        pod: String,
+        answer: Answer,
+    },
+    /// Something else keeps undoing this pod's repairs.
+    AnotherWriter {
+        event: Arc<Event>,
+        pod: String,
+    },
     /// The holder stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
@@ -117,11 +130,15 @@ pub enum Request {
     HashContent(Arc<Content>),
     /// `Value`: that of the stored copy, which is not kept in memory.
     HashStoredCopy(Arc<Decofile>),
-    /// `Pod`. Neither this nor an upload may begin after `not_after`.
+    /// `Pod`. No request to a pod may begin after `not_after`.
     Probe { pod: Pod, not_after: Uptime },
     /// `Pod`
     Upload { pod: Pod, content: Arc<Content>, not_after: Uptime },
 
+    /// `Pod`: a probe without the token.
+    AskRevision { pod: Pod, not_after: Uptime },
+    /// `Pod`: the value of what it serves, if that is still this revision.
+    HashPodContent { pod: Pod, revision: RevisionKey, not_after: Uptime },
     /// `Placed`. With `from_letter`, the result is copied from that letter if it is still open.
     PublishResult { result: Arc<EventResult>, from_letter: Option<u64> },
     /// `Outcome`: that of the result with this sequence.
@@ -238,7 +255,18 @@ pub enum PodResponse {
     NotSent,
     /// The pod let a probe in. That confirms nothing: the content has yet to be sent.
     ProbeAccepted,
+    /// To an upload. To a probe, it is a refusal or silence.
     Answered(Answer),
+    Revision(Option<RevisionKey>),
+    Value(Result<ValueHash, Unread>),
+}
+
+/// Why a pod's content could not be read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unread {
+    /// It has no such route, or gives what is not a decofile.
+    ForGood,
+    ForNow,
 }
 
 #[derive(Debug)]

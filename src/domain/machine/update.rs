@@ -9,11 +9,11 @@ use crate::domain::{
     head::{Head, Stage},
     lease::Lease,
     order::Rank,
-    progress::UnconfirmedSend,
     record::{LeaseAction, Record},
     report::EventReport,
     schedule::Due,
     time::Millis,
+    unconfirmed::UnconfirmedSend,
 };
 
 /// Workers' readings of the server's clock differ a little, so a target counts as due this much early.
@@ -103,7 +103,11 @@ impl Update {
                 let needs_holder = record.lease.is_some()
                     || record.due_at.is_some_and(|at| at <= now + CLOCK_TOLERANCE)
                     || due.watched_pods.is_some_and(|sum| sum != record.pods.sum)
-                    || due.decofile_changed;
+                    || due.decofile_changed
+                    || due.compare;
+                if due.compare && record.head.is_some() {
+                    record.ask_for_comparison();
+                }
                 if needs_holder && record.head.is_some() {
                     applied.leased = record.take_lease(*lease, due.observed_lease).map(Box::new);
                 }

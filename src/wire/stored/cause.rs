@@ -17,6 +17,8 @@ pub struct StoredCause {
 impl From<Option<Cause>> for StoredCause {
     fn from(cause: Option<Cause>) -> Self {
         let earlier = cause.map(|cause| match cause {
+            Cause::NotApplied => Cause::Rejected,
+            Cause::Overwritten => Cause::ServerError,
             Cause::OtherDecofile => Cause::NotRunning,
             known => known,
         });

@@ -3,7 +3,11 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
-use super::{Unreadable, is_default, report::StoredReport};
+use super::{
+    Unreadable, is_default,
+    report::StoredReport,
+    sync::{StoredUpkeep, StoredValue},
+};
 use crate::domain::{
     decofile::DecofileIdentity,
     event::{AckAddress, Event},
@@ -23,6 +27,10 @@ pub struct StoredHead {
     paused_until: Option<i64>,
     #[serde(default, skip_serializing_if = "is_default")]
     result_begun: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    value: Option<StoredValue>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    upkeep: StoredUpkeep,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +72,7 @@ pub struct StoredIdentity {
 }
 
 /// Written as `<epoch>.<sequence>.<replay>`.
+#[derive(PartialEq)]
 pub struct StoredRank(pub Rank);
 
 impl Serialize for StoredRank {
@@ -95,6 +104,8 @@ impl From<&Head> for StoredHead {
             setbacks: head.times_blocked,
             paused_until: head.paused_until.map(|at| at.0),
             result_begun: head.result_begun,
+            value: head.value.map(Into::into),
+            upkeep: (&head.upkeep).into(),
         }
     }
 }
@@ -119,6 +130,8 @@ impl TryFrom<StoredHead> for Head {
             times_blocked: stored.setbacks,
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
+            value: stored.value.map(Into::into),
+            upkeep: stored.upkeep.into(),
         })
     }
 }

@@ -19,6 +19,7 @@ mod pending;
 mod progress;
 mod record;
 mod report;
+mod sync;
 mod unknown_fields;
 
 use std::str::FromStr;

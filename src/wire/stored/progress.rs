@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, cause::StoredCause, head::StoredRank, is_default};
+use super::{Unreadable, cause::StoredCause, head::StoredRank, is_default, sync::StoredSync};
 use crate::domain::{
     answer::Answer,
-    progress::{Attempt, PodProgress, UnconfirmedSend},
+    progress::{Attempt, PodProgress},
     time::Millis,
+    unconfirmed::UnconfirmedSend,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -17,6 +18,8 @@ pub struct StoredProgress {
     streak: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     doubt: Option<StoredUnconfirmed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    sync: StoredSync,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +62,7 @@ impl From<&PodProgress> for StoredProgress {
             last: progress.last.map(attempt),
             streak: progress.failures_in_a_row,
             doubt: progress.unconfirmed.as_ref().map(Into::into),
+            sync: (&progress.sync).into(),
         }
     }
 }
@@ -71,7 +75,7 @@ impl TryFrom<StoredProgress> for PodProgress {
             let cause = StoredCause { cause: stored.cause, exact_cause: stored.exact_cause }.try_into()?;
             Ok(Attempt {
                 rank: stored.rank.0,
-                answer: Answer { cause, status: stored.status, retry_after: None, abandoned: false },
+                answer: Answer { cause, status: stored.status, ..Answer::default() },
                 count: stored.count,
                 retry_at: stored.retry_at.map(Millis),
                 durable_retries: stored.rounds,
@@ -82,6 +86,7 @@ impl TryFrom<StoredProgress> for PodProgress {
             last: stored.last.map(attempt).transpose()?,
             failures_in_a_row: stored.streak,
             unconfirmed: stored.doubt.map(Into::into),
+            sync: stored.sync.into(),
         })
     }
 }

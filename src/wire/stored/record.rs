@@ -8,11 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Stored, Unreadable,
-    head::{StoredHead, StoredRank},
+    head::{StoredHead, StoredIdentity, StoredRank},
     is_default,
     progress::{StoredProgress, StoredUnconfirmed},
+    sync::StoredValues,
 };
-use crate::domain::{lease::Lease, record::Record, site::SiteChecksum, summary::Summary, time::Millis};
+use crate::domain::{
+    lease::Lease,
+    record::Record,
+    site::SiteChecksum,
+    summary::{ContentSummary, Summary},
+    time::Millis,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +33,11 @@ pub struct StoredRecord {
     census: StoredChecksum,
     notified: Option<bool>,
     lettered_at: Option<i64>,
+    /// How many have been asked for, and how many begun.
+    #[serde(default, skip_serializing_if = "is_default")]
+    comparisons: (u64, u64),
+    #[serde(default, skip_serializing_if = "is_default")]
+    values: StoredValues,
 }
 
 /// Each write makes it anew from the record, so a field that is added here must be one that can be missing.
@@ -39,6 +51,17 @@ pub struct StoredSummary {
     catch_up_until: Option<i64>,
     census: StoredChecksum,
     notified: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<StoredContent>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredContent {
+    revision: String,
+    commit: String,
+    decofile: StoredIdentity,
+    named_sum: u64,
+    stale_pods: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +94,8 @@ impl Stored for Record {
             census: (&self.pods).into(),
             notified: self.notified,
             lettered_at: self.letter_begun_at.map(|at| at.0),
+            comparisons: (self.comparisons_asked, self.comparisons_begun),
+            values: (&self.values).into(),
         }
     }
 
@@ -86,6 +111,9 @@ impl Stored for Record {
             pods: stored.census.into(),
             notified: stored.notified,
             letter_begun_at: stored.lettered_at.map(Millis),
+            comparisons_asked: stored.comparisons.0,
+            comparisons_begun: stored.comparisons.1,
+            values: stored.values.into(),
         })
     }
 }
@@ -103,6 +131,13 @@ impl Stored for Summary {
             catch_up_until: self.catch_up_until.map(|at| at.0),
             census: (&self.pods).into(),
             notified: self.notified,
+            content: self.content.as_ref().map(|content| StoredContent {
+                revision: content.revision.clone(),
+                commit: content.commit.clone(),
+                decofile: (&content.decofile_identity).into(),
+                named_sum: content.named_sum,
+                stale_pods: content.stale_pods,
+            }),
         }
     }
 
@@ -115,6 +150,13 @@ impl Stored for Summary {
             catch_up_until: stored.catch_up_until.map(Millis),
             pods: stored.census.into(),
             notified: stored.notified,
+            content: stored.content.map(|content| ContentSummary {
+                revision: content.revision,
+                commit: content.commit,
+                decofile_identity: content.decofile.into(),
+                named_sum: content.named_sum,
+                stale_pods: content.stale_pods,
+            }),
         })
     }
 }

@@ -3,6 +3,7 @@
 mod budget;
 mod messages;
 mod objects;
+mod pods;
 mod stored_copy;
 
 use std::{io, sync::Arc, time::Duration};
@@ -22,7 +23,7 @@ use crate::{
     content::{
         sha256,
         text::decode_in_place,
-        validate::{Flaw, validate},
+        validate::{DEEPEST, Flaw, validate, validate_json},
         value,
     },
     domain::{
@@ -53,6 +54,8 @@ pub struct Fetcher {
     stored: StoredCopies,
     hashers: Semaphore,
 }
+
+type Validate = fn(&str) -> Result<(), Flaw>;
 
 /// Bytes as they were fetched.
 struct Fetched {
@@ -125,17 +128,37 @@ impl Fetcher {
         hashed.ok_or_else(|| NoContent::Invalid("it cannot be compared by value".into()))
     }
 
-    /// `read` must reserve the number of bytes that it is given, or more, before it reads.
     async fn read_valid<F: Future<Output = Result<Fetched, FetchError>>>(
         &self,
         read: impl Fn(u64) -> F,
+    ) -> Result<Arc<Content>, NoContent> {
+        self.read_checked(read, validate).await
+    }
+
+    /// Accepts any JSON. A pod that has been wiped serves `{}`, and is stale for it.
+    async fn read_json<F: Future<Output = Result<Fetched, FetchError>>>(
+        &self,
+        read: impl Fn(u64) -> F,
+    ) -> Result<Arc<Content>, NoContent> {
+        self.read_checked(read, |text| validate_json(text, DEEPEST)).await
+    }
+
+    /// `read` must reserve the number of bytes that it is given, or more, before it reads.
+    async fn read_checked<F: Future<Output = Result<Fetched, FetchError>>>(
+        &self,
+        read: impl Fn(u64) -> F,
+        validate: Validate,
     ) -> Result<Arc<Content>, NoContent> {
         let work = async {
             let fetched = match read(0).await {
                 Err(FetchError::Outgrown) => read(self.max_content).await?,
                 first => first?,
             };
-            if fetched.bytes.len() <= QUICK_TO_CHECK { check(fetched) } else { blocking(move || check(fetched)).await }
+            if fetched.bytes.len() <= QUICK_TO_CHECK {
+                check(fetched, validate)
+            } else {
+                blocking(move || check(fetched, validate)).await
+            }
         };
         let span = tracing::info_span!("fetch content");
         let done = match tokio::time::timeout(DEADLINE, work.instrument(span.clone())).await {
@@ -182,7 +205,7 @@ async fn blocking<T: Send + 'static>(
         .unwrap_or_else(|_| Err(FetchError::unavailable("decoding the content failed")))
 }
 
-fn check(fetched: Fetched) -> Result<Arc<Content>, FetchError> {
+fn check(fetched: Fetched, validate: Validate) -> Result<Arc<Content>, FetchError> {
     let bytes = decode_in_place(&fetched.bytes, validate)?;
     // The digest of what was fetched is of no use once a byte order mark has been dropped.
     let digest = if bytes.len() == fetched.bytes.len() { fetched.digest } else { None };

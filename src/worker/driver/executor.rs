@@ -104,6 +104,12 @@ impl Executor {
                 boxed(async move { Ok(Response::Pod(self.pods.upload(&pod, &content, not_after).await)) })
             }
 
+            Request::AskRevision { pod, not_after } => {
+                boxed(async move { Ok(Response::Pod(self.pods.ask_revision(&pod, not_after).await)) })
+            }
+            Request::HashPodContent { pod, revision, not_after } => boxed(async move {
+                Ok(Response::Pod(self.pods.hash_content(&self.content, &pod, revision, not_after).await))
+            }),
             Request::PublishResult { result, from_letter } => {
                 boxed(async move { self.results.publish(&target, &result, from_letter).await.map(placed) })
             }

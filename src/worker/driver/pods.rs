@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use crate::{
-    domain::{answer::Answer, event::Content, machine::effect::PodResponse, pod::Pod, reason::PodState, time::Uptime},
+    domain::{
+        answer::Answer, event::Content, machine::effect::PodResponse, pod::Pod, reason::PodState, sync::RevisionKey,
+        time::Uptime,
+    },
     nats::clock::Clock,
     reload::{PodClient, Reloader},
     telemetry::metrics::{Limiter, Metrics},
+    worker::content::Fetcher,
 };
 
 pub struct PodCaller {
@@ -28,6 +32,30 @@ impl PodCaller {
     pub async fn upload(&self, pod: &Pod, content: &Content, not_after: Uptime) -> PodResponse {
         let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
         self.counted(client.upload(content).await)
+    }
+
+    pub async fn ask_revision(&self, pod: &Pod, not_after: Uptime) -> PodResponse {
+        let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
+        let (result, named) = client.ask_revision().await;
+        match Answer::of_unanswered_question(result, pod).filter(|_| named.is_none()) {
+            Some(answer) => self.counted(answer),
+            None => PodResponse::Revision(named.as_deref().map(RevisionKey::of)),
+        }
+    }
+
+    pub async fn hash_content(
+        &self,
+        content: &Fetcher,
+        pod: &Pod,
+        revision: RevisionKey,
+        not_after: Uptime,
+    ) -> PodResponse {
+        let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
+        PodResponse::Value(content.hash_pod_content(&client, revision).await)
+    }
+
+    pub fn count_repair(&self, answer: Answer) {
+        self.metrics.repairs(answer.state()).inc();
     }
 
     /// The wait for a socket, or a freeze of the whole process, can outlast the lease or the pod's address.

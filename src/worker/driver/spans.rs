@@ -88,6 +88,11 @@ impl Spans {
         match trace {
             Trace::None => Span::none(),
             Trace::Job(job) => self.jobs.get(job).map_or_else(Span::none, |job| job.span.clone()),
+            Trace::Repair(event) => {
+                let span = tracing::info_span!(parent: &self.under(&Trace::Head(event.clone()), target), "repair");
+                span.about(&self.cluster, target, event);
+                span
+            }
             Trace::Head(event) => {
                 let open = || {
                     let span = tracing::info_span!(parent: None, "deliver").under(&event.traceparent);

@@ -168,6 +168,16 @@ impl Driver {
             Notice::ReportFailed(event, error) => {
                 log_event!(warn, target, event, %error, "a report will be made again")
             }
+            Notice::Repair { event, pod, answer } => {
+                self.drivers.executor.pods.count_repair(answer);
+                match answer.cause {
+                    None => log_event!(info, target, event, pod, "repaired a stale pod"),
+                    Some(cause) => log_event!(warn, target, event, pod, %cause, "could not repair a stale pod"),
+                }
+            }
+            Notice::AnotherWriter { event, pod } => {
+                log_event!(warn, target, event, pod, "another writer keeps undoing a pod's repairs, so they pause")
+            }
             Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
             Notice::LetterStored { decofile_uid } => {
                 self.drivers.executor.letters.check_decofile(target, &decofile_uid)

@@ -61,7 +61,10 @@ async fn claim(scheduler: Arc<Scheduler>, drivers: Arc<Drivers>, target: Target,
     match done.disposition {
         _ if done.took_lease => scheduler.claimed(&target, due),
         Disposition::NoHead => scheduler.record_removed(&target, u64::MAX),
-        Disposition::Failed(error) => tracing::debug!(%target, %error, "could not lease a target that is due"),
+        Disposition::Failed(error) => {
+            tracing::debug!(%target, %error, "could not lease a target that is due");
+            scheduler.claim_failed(&target, due);
+        }
         _ => {}
     }
 }

@@ -15,13 +15,14 @@ use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 pub use self::claims::Claims;
 use self::pod_groups::PodGroups;
-use super::watches::PodIndex;
+use super::watches::{DecofileIndex, PodIndex};
 use crate::{
     domain::{
         order::Rank,
         schedule::{Due, TargetSchedule},
         site::SiteChecksum,
         summary::Summary,
+        sync::RevisionKey,
         target::Target,
     },
     nats::clock::Clock,
@@ -32,6 +33,7 @@ const MOST_JITTER_MICROS: u64 = 10_000;
 
 pub struct Scheduler {
     state: Mutex<State>,
+    decofiles: Arc<DecofileIndex>,
     pods: Arc<PodIndex>,
     clock: Arc<Clock>,
 }
@@ -50,9 +52,16 @@ struct Entry {
     timer: Option<Key>,
 }
 
+/// What a sweep of one target goes by.
+pub struct SweepOrder {
+    pub rank: Option<Rank>,
+    pub revision: RevisionKey,
+    pub groups: Vec<String>,
+}
+
 impl Scheduler {
-    pub fn new(pods: Arc<PodIndex>, clock: Arc<Clock>) -> Self {
-        Self { state: Mutex::default(), pods, clock }
+    pub fn new(decofiles: Arc<DecofileIndex>, pods: Arc<PodIndex>, clock: Arc<Clock>) -> Self {
+        Self { state: Mutex::default(), decofiles, pods, clock }
     }
 
     pub fn head(&self, target: &Target) -> Option<Rank> {
@@ -119,6 +128,33 @@ impl Scheduler {
         self.change(target, TargetSchedule::decofile_changed);
     }
 
+    /// The target has a Decofile that it did not have. One that took another's place has lost our condition.
+    pub fn decofile_appeared(&self, target: &Target, replaced: bool) {
+        self.change(target, |schedule| {
+            if replaced {
+                schedule.see_decofile(None);
+            }
+        });
+    }
+
+    /// `None` if the target has no wanted content, or needs no sweep yet.
+    pub fn sweep_order(&self, target: &Target, interval: Duration) -> Option<SweepOrder> {
+        let state = self.state.lock();
+        let schedule = &state.entries.get(target)?.schedule;
+        let revision = RevisionKey::of(&schedule.to_sweep(interval, self.clock.now())?.revision);
+        Some(SweepOrder { rank: schedule.summary.rank, revision, groups: schedule.summary.pods.groups.clone() })
+    }
+
+    pub fn swept(&self, target: &Target, rank: Option<Rank>, named_sum: u64) {
+        self.change(target, |schedule| schedule.swept(rank, named_sum));
+    }
+
+    pub fn stale_pods(&self) -> u32 {
+        let (state, now) = (self.state.lock(), self.clock.now().server);
+        let wanted = state.entries.values().filter_map(|entry| entry.schedule.wanted(now));
+        wanted.map(|content| content.stale_pods).fold(0, u32::saturating_add)
+    }
+
     /// Gives the targets that these groups of pods matter to.
     pub fn pods_changed(&self, groups: &[u64]) -> HashSet<Target> {
         let state = &mut *self.state.lock();
@@ -168,6 +204,10 @@ impl Scheduler {
         self.change(target, |schedule| schedule.claimed(due));
     }
 
+    fn claim_failed(&self, target: &Target, due: Due) {
+        self.change(target, |schedule| schedule.claim_failed(due));
+    }
+
     fn change(&self, target: &Target, change: impl FnOnce(&mut TargetSchedule)) {
         let state = &mut *self.state.lock();
         if let Some(entry) = state.entries.get_mut(target) {
@@ -179,6 +219,7 @@ impl Scheduler {
     fn set_timer(&self, state: &mut State, target: &Target) {
         let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
         timer.take().map(|key| state.timers.remove(&key));
+        self.decofiles.inspect(target, |decofile| schedule.see_decofile(decofile));
         if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {
             let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
             *timer = Some(state.timers.insert_at(target.clone(), self.clock.instant(at) + jitter));

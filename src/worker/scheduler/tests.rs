@@ -10,7 +10,11 @@ use crate::{
 /// The server's clock starts at 0.
 fn scheduler() -> (Scheduler, Target) {
     (
-        Scheduler::new(Arc::default(), Arc::new(Clock::new(Reading { server: Millis(0), at: Instant::now() }))),
+        Scheduler::new(
+            Arc::new(DecofileIndex::new("Ours".into())),
+            Arc::default(),
+            Arc::new(Clock::new(Reading { server: Millis(0), at: Instant::now() })),
+        ),
         "sites/a".parse().unwrap(),
     )
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 
 use crate::{
-    domain::{condition::observed_condition, decofile::Decofile, fingerprint, target::Target},
+    domain::{condition::observed_condition, decofile::Decofile, target::Target},
     k8s::watch::WatchEvent,
 };
 
@@ -22,10 +22,9 @@ struct State {
 }
 
 struct Entry {
-    uid: u64,
-    /// Changes with whatever an event may be waiting for, and not with conditions.
+    /// Without its conditions.
+    decofile: Decofile,
     fingerprint: u64,
-    deployment_id: String,
     notified: Option<bool>,
     /// False while a new listing has yet to bring it again.
     confirmed: bool,
@@ -63,10 +62,10 @@ impl DecofileIndex {
             }
             WatchEvent::Present((target, decofile)) => {
                 let entry = self.entry(decofile);
-                let (uid, fingerprint) = (entry.uid, entry.fingerprint);
+                let (uid, fingerprint) = (entry.decofile.uid.clone(), entry.fingerprint);
                 let change = match state.entries.insert(target.clone(), entry) {
                     None => DecofileChange::Appeared,
-                    Some(old) if old.uid != uid => DecofileChange::Replaced,
+                    Some(old) if old.decofile.uid != uid => DecofileChange::Replaced,
                     Some(old) if old.fingerprint != fingerprint => DecofileChange::Changed,
                     Some(_) => return Vec::new(),
                 };
@@ -77,10 +76,9 @@ impl DecofileIndex {
 
     fn entry(&self, decofile: Decofile) -> Entry {
         Entry {
-            uid: fingerprint([&*decofile.uid]),
             fingerprint: decofile.fingerprint(),
             notified: observed_condition(&self.condition_type, &decofile.conditions).map(|it| it.notified),
-            deployment_id: decofile.deployment_id,
+            decofile: Decofile { conditions: Vec::new(), ..decofile },
             confirmed: true,
         }
     }
@@ -91,11 +89,20 @@ impl DecofileIndex {
     }
 
     pub fn deployment_id(&self, target: &Target) -> Option<String> {
-        self.state.lock().entries.get(target).map(|entry| entry.deployment_id.clone())
+        self.state.lock().entries.get(target).map(|entry| entry.decofile.deployment_id.clone())
+    }
+
+    /// Looks at a target's Decofile, unless it is too early to say that there is none.
+    pub fn inspect(&self, target: &Target, look: impl FnOnce(Option<&Decofile>)) {
+        let state = self.state.lock();
+        match state.entries.get(target) {
+            None if !state.listed => {}
+            entry => look(entry.map(|entry| &entry.decofile)),
+        }
     }
 
     pub fn has(&self, target: &Target, uid: &str) -> bool {
-        self.state.lock().entries.get(target).is_some_and(|entry| entry.uid == fingerprint([uid]))
+        self.state.lock().entries.get(target).is_some_and(|entry| entry.decofile.uid == uid)
     }
 
     /// False until the first listing is complete.

@@ -100,9 +100,12 @@ impl Watches {
         self.wake_events(target, Wake::DecofileChanged);
         match change {
             // It may only be the first listing, and no head can be waiting for its Decofile to appear.
-            DecofileChange::Appeared => return,
+            DecofileChange::Appeared => return self.scheduler.decofile_appeared(target, false),
             DecofileChange::Changed => {}
-            DecofileChange::Replaced => self.cleanups.check_letters(target, Suspicion::Replaced),
+            DecofileChange::Replaced => {
+                self.cleanups.check_letters(target, Suspicion::Replaced);
+                self.scheduler.decofile_appeared(target, true);
+            }
             DecofileChange::Deleted => {
                 self.cleanups.check_letters(target, Suspicion::Deleted);
                 if self.scheduler.has(target) {

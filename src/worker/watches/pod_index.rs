@@ -98,6 +98,14 @@ impl PodIndex {
         state.is_listed().then(|| pods().map(|pod| pod.checksum).fold(0, u64::wrapping_add))
     }
 
+    /// The address and container start of each serving pod in these groups. `None` until the pods have been listed.
+    pub fn serving(&self, groups: &[String]) -> Option<Vec<(SocketAddr, u64)>> {
+        let state = self.0.lock();
+        state
+            .is_listed()
+            .then(|| state.members(groups).filter_map(|pod| Some((pod.address?, pod.container_start))).collect())
+    }
+
     pub fn neighbourhood(&self, namespace: &str, deployment_id: &str) -> Neighbourhood {
         let (state, group) = (self.0.lock(), Group::Id.name(namespace, deployment_id));
         let own = state.members([&group]).filter(|pod| pod.is_knative).count();

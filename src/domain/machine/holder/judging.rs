@@ -8,6 +8,7 @@ use super::{
 };
 use crate::domain::{
     blocker::Blocker,
+    condition::{Condition, observed_condition},
     decofile::Decofile,
     head::{Head, Stage},
     machine::{
@@ -49,14 +50,15 @@ impl Holder {
 
     pub(super) fn report_changes(&mut self, cx: &mut Context) {
         if self.reports.running.is_none() && self.reports.queued.is_none() {
-            self.reports.queued =
-                self.unreported(cx.now.server).map(|report| Report { decofile: self.decofile(), ..report });
+            self.reports.queued = self
+                .unreported(&cx.config.condition_type, cx.now.server)
+                .map(|report| Report { decofile: self.decofile(), ..report });
             self.start_queued_report(cx);
         }
     }
 
     /// What there is to say that has not been said.
-    fn unreported(&self, now: Millis) -> Option<Report> {
+    fn unreported(&self, condition_type: &str, now: Millis) -> Option<Report> {
         let head = self.record.head.as_ref()?;
         if let Stage::DeadLetterPending(report) = &head.stage {
             return Some(Report { result: Some(EventReport::clone(report)), ..Report::about(head, Basis::Decided) });
@@ -73,16 +75,26 @@ impl Holder {
             return Some(Report { condition, ..Report::about(&serving.head, Basis::EarlierFailures) });
         };
         let fingerprint = judged.fingerprint();
-        if head.reported == Some(fingerprint) {
-            return None;
-        }
         let report = Report { condition: judged.condition(), ..Report::about(head, Basis::Pods { fingerprint }) };
         if head.is_open() {
-            return Some(Report { result: Some(judged), ..report });
+            return (head.reported != Some(fingerprint)).then_some(Report { result: Some(judged), ..report });
         }
-        // After the result, only late pods change the condition. That the failed pods are gone is no delivery.
-        let learned = judged.reason != Reason::NotificationSucceeded || judged.reached_a_pod();
-        (learned && now < head.catch_up_until).then_some(report)
+        // After the result, only the condition changes. That the failed pods are gone delivers nothing by itself.
+        let is_success = judged.reason == Reason::NotificationSucceeded;
+        let learned = !is_success || judged.reached_a_pod() || (head.upkeep.was_live && now < head.catch_up_until);
+        if serving.reported == Some(fingerprint) || !learned {
+            return None;
+        }
+        // Pods come and go all day, and each write costs the operator a reconcile.
+        let is_true_already = is_success
+            && head.upkeep.was_live
+            && self.record.notified == Some(true)
+            && serving.snapshot.decofile.as_ref().is_some_and(|decofile| {
+                observed_condition(condition_type, &decofile.conditions)
+                    .is_some_and(|it| it.generation == Some(decofile.generation))
+            });
+        let condition = if is_true_already { None } else { report.condition };
+        Some(Report { condition, after_result: Some((judged.reason, judged.message)), ..report })
     }
 
     pub(super) fn start_queued_report(&mut self, cx: &mut Context) {
@@ -127,7 +139,15 @@ impl Holder {
                 }
                 let Some(head) = self.record.head_at(rank) else { return };
                 match report.basis {
-                    Basis::Pods { fingerprint } => (head.reported, head.times_blocked) = (Some(fingerprint), 0),
+                    Basis::Pods { fingerprint } => {
+                        (head.reported, head.times_blocked) = (Some(fingerprint), 0);
+                        head.upkeep.was_live |= report.condition.as_ref().is_some_and(Condition::notified);
+                        head.upkeep.latest = report.after_result;
+                        self.serving
+                            .iter_mut()
+                            .filter(|it| it.event.rank == rank)
+                            .for_each(|it| it.reported = Some(fingerprint));
+                    }
                     Basis::Blocker { fingerprint } => head.reported = Some(fingerprint),
                     Basis::Decided | Basis::OtherCommit | Basis::EarlierFailures => {}
                 }

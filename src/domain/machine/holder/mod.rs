@@ -1,9 +1,11 @@
-//! The lease holder. It sends the head to the pods and reports on it: new events, retries, late pods and replays alike.
+//! The lease holder. It sends the head to the pods and reports on it: events, retries, replays, late pods
+//! and repairs alike.
 //!
 //! It sends only while its lease is good. With nothing to do for a while it stores when the target is next due, and
 //! releases the lease. If it dies, the next holder assumes that whatever it was sending may still arrive.
 
 mod closing_letters;
+mod comparing;
 mod judging;
 mod lease;
 mod preparing;
@@ -28,9 +30,9 @@ use crate::domain::{
     event::Content,
     head::Stage,
     order::Rank,
-    progress::UnconfirmedSend,
     record::{LeaseAction, Record},
     time::{Millis, Uptime, earliest},
+    unconfirmed::UnconfirmedSend,
 };
 
 /// A wait this short is not worth giving up the lease and the content for.
@@ -128,6 +130,7 @@ impl Holder {
         if self.record.merge_head_from(stored) {
             self.invalidate_plan();
         }
+        self.record.comparisons_asked = stored.comparisons_asked;
         // Abandoned sends become ours only through a save, so that they stay on record meanwhile.
         if stored.abandoned.is_some() {
             self.lease.renew_soon();
@@ -154,6 +157,8 @@ impl Holder {
             }
         } else if let Some(preparing) = self.preparing.take_if(|preparing| preparing.request == id) {
             self.prepared(preparing, response, cx);
+        } else if let Some(inspection) = self.in_flight.inspections.remove(&id) {
+            self.inspected(inspection, response, cx);
         } else if self.in_flight.awaits(id) {
             self.pod_responded(id, response, cx)?;
         }
@@ -209,6 +214,7 @@ impl Holder {
         }
         if !reports_only {
             self.send_to_due_pods(cx);
+            self.inspect_due_pods(cx);
             self.prepare(cx);
         }
         earliest(self.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)

@@ -34,6 +34,7 @@ enum Reading {
     Site(Box<Head>),
     Message(Arc<Event>),
     Content(Arc<Event>, Source),
+    Value(Arc<Event>),
 }
 
 impl Holder {
@@ -53,6 +54,7 @@ impl Holder {
 
     pub(super) fn wants_lookup(&self) -> bool {
         self.needs_lookup
+            || self.record.comparison_is_due()
             || self.serving.as_ref().map(|serving| serving.event.rank).or(self.set_aside) != self.record.rank()
     }
 
@@ -71,7 +73,14 @@ impl Holder {
             return;
         }
         let (request, reading) = match (&self.serving, &self.record.head) {
-            (Some(serving), _) if serving.has_due_pods() && self.content.is_none() && overtaken.is_none() => {
+            (Some(serving), _)
+                if serving.needs_value
+                    && let Some(content) = &self.content =>
+            {
+                let cx = cx.acting_as(Task::Holder, Trace::Head(serving.event.clone()));
+                (cx.request(Request::HashContent(content.clone())), Reading::Value(serving.event.clone()))
+            }
+            (Some(serving), _) if serving.needs_content() && self.content.is_none() && overtaken.is_none() => {
                 let event = serving.event.clone();
                 let cx = cx.acting_as(Task::Holder, Trace::Head(event.clone()));
                 (cx.request(Request::FindMessage(event.clone())), Reading::Message(event))
@@ -110,10 +119,15 @@ impl Holder {
                 Ok(_) => (event, NoContent::unavailable("the object has been replaced since the event took over")),
                 Err(no_content) => (event, no_content),
             },
+            (Reading::Value(event), Ok(Response::Value(value))) => match (value, self.record.head_at(event.rank)) {
+                (Ok(value), Some(head)) => return head.value = Some(value),
+                (Ok(_), None) => return self.serving = None,
+                (Err(no_content), _) => (event, no_content),
+            },
             (reading, response) => {
                 let event = match reading {
                     Reading::Site(head) => Arc::new(head.event),
-                    Reading::Message(event) | Reading::Content(event, _) => event,
+                    Reading::Message(event) | Reading::Content(event, _) | Reading::Value(event) => event,
                 };
                 (event, NoContent::unavailable(response.err().unwrap_or(Failure::WrongResponse).to_string()))
             }
@@ -129,12 +143,16 @@ impl Holder {
         let rank = head.event.rank;
         let head = self.record.head_at(rank).cloned().unwrap_or(head);
         (self.serving, self.set_aside) = (None, None);
+        self.cancel_outdated_inspections(&head.event, cx);
         self.content.take_if(|content| content.revision != head.event.revision);
         let snapshot = match lookup {
             Ok(snapshot) => snapshot,
             Err(blocker) => return self.blocked(rank, blocker, None, None, cx),
         };
         let is_wanted = self.check_wanted(&head, snapshot.decofile.as_deref(), cx);
+        if !is_wanted {
+            self.record.comparisons_begun = self.record.comparisons_asked;
+        }
         let Some(decofile) = &snapshot.decofile else { return };
         self.record.notified =
             observed_condition(&cx.config.condition_type, &decofile.conditions).map(|it| it.notified);

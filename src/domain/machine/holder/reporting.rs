@@ -16,7 +16,7 @@ use crate::domain::{
         finish::{Finish, publish_progress},
         update::Update,
     },
-    reason::Outcome,
+    reason::{Outcome, Reason},
     report::EventReport,
 };
 
@@ -27,6 +27,8 @@ pub struct Report {
     /// Saves a read before the condition is written.
     pub decofile: Option<Arc<Decofile>>,
     pub result: Option<EventReport>,
+    /// See [`crate::domain::head::Upkeep::latest`].
+    pub after_result: Option<(Reason, String)>,
 }
 
 /// What a report rests on. A fingerprint is remembered afterwards, so that the same report is not made again.
@@ -49,7 +51,14 @@ pub enum Basis {
 
 impl Report {
     pub fn about(head: &Head, basis: Basis) -> Self {
-        Self { event: Arc::new(head.event.clone()), basis, condition: None, decofile: None, result: None }
+        Self {
+            event: Arc::new(head.event.clone()),
+            basis,
+            condition: None,
+            decofile: None,
+            result: None,
+            after_result: None,
+        }
     }
 }
 

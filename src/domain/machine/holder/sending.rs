@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Ended, Holder};
+use super::{Ended, Holder, comparing::Inspection};
 use crate::domain::{
     event::{Content, Event},
     head::Head,
@@ -17,8 +17,10 @@ use crate::domain::{
     },
     plan::plan,
     pod::{Pod, Token},
-    progress::{Sent, UnconfirmedSend},
+    progress::Sent,
+    sync::RevisionKey,
     time::{Millis, Now, Uptime, earliest},
+    unconfirmed::UnconfirmedSend,
 };
 
 /// A pod's address is trusted for this long after it was listed, because addresses are reused. A request that has to
@@ -36,6 +38,12 @@ pub struct Serving {
     pub snapshot: Arc<Snapshot>,
     /// The pods that are due, by their index in the snapshot.
     due: VecDeque<usize>,
+    /// See [`crate::domain::plan::Plan::inspect`].
+    pub to_inspect: VecDeque<(usize, Option<RevisionKey>)>,
+    /// A pod's value is known, and waits for the head's.
+    pub needs_value: bool,
+    /// The fingerprint of the last report on these pods.
+    pub reported: Option<u64>,
     next_retry: Option<Millis>,
     /// Something has happened that may change the plan or the report.
     plan_is_stale: bool,
@@ -45,15 +53,26 @@ pub struct Serving {
 impl Serving {
     pub fn new(head: Head, snapshot: Arc<Snapshot>) -> Self {
         let (event, due, planned) = (Arc::new(head.event.clone()), VecDeque::new(), Uptime::default());
-        Self { head, event, snapshot, due, next_retry: None, plan_is_stale: true, planned }
+        Self {
+            head,
+            event,
+            snapshot,
+            due,
+            to_inspect: VecDeque::new(),
+            needs_value: false,
+            reported: None,
+            next_retry: None,
+            plan_is_stale: true,
+            planned,
+        }
     }
 
-    pub fn has_due_pods(&self) -> bool {
-        !self.due.is_empty()
+    pub fn needs_content(&self) -> bool {
+        !self.due.is_empty() || self.needs_value
     }
 
     pub fn has_work_now(&self) -> bool {
-        self.plan_is_stale || self.has_due_pods()
+        self.plan_is_stale || self.needs_content() || !self.to_inspect.is_empty()
     }
 
     pub fn wake_at(&self, now: Now) -> Option<Millis> {
@@ -65,8 +84,9 @@ impl Serving {
 #[derive(Default)]
 pub struct InFlight {
     requests: BTreeMap<RequestId, PodRequest>,
-    /// The UIDs of those requests' pods.
-    busy: BTreeSet<String>,
+    pub inspections: BTreeMap<RequestId, Inspection>,
+    /// The UIDs of the pods of both.
+    pub busy: BTreeSet<String>,
     /// Everything that has been sent under this lease.
     pub all_sent: Option<UnconfirmedSend>,
 }
@@ -76,12 +96,13 @@ struct PodRequest {
     event: Arc<Event>,
     content: Arc<Content>,
     sent: Sent,
+    is_repair: bool,
     begun: Uptime,
 }
 
 impl InFlight {
     pub fn is_empty(&self) -> bool {
-        self.requests.is_empty()
+        self.busy.is_empty()
     }
 
     pub fn awaits(&self, id: RequestId) -> bool {
@@ -93,7 +114,8 @@ impl InFlight {
     }
 
     fn send(&mut self, pod_request: PodRequest, request: Request, cx: &mut Context) {
-        let id = cx.acting_as(Task::Holder, Trace::Head(pod_request.event.clone())).request(request);
+        let trace = if pod_request.is_repair { Trace::Repair } else { Trace::Head };
+        let id = cx.acting_as(Task::Holder, trace(pod_request.event.clone())).request(request);
         UnconfirmedSend::add(&mut self.all_sent, UnconfirmedSend::about(&pod_request.sent.revision));
         self.busy.insert(pod_request.pod.uid.clone());
         self.requests.insert(id, pod_request);
@@ -114,7 +136,7 @@ impl Holder {
     }
 
     /// Works out which pods are due, if that may have changed. Says whether it did.
-    pub(super) fn replan(&mut self, cx: &Context) -> bool {
+    pub(super) fn replan(&mut self, cx: &mut Context) -> bool {
         let Some(serving) = self.serving.as_mut().filter(|serving| serving.plan_is_stale) else { return false };
         let busy_large_site = !self.in_flight.is_empty() && self.record.progress.len() > SMALL_SITE;
         if busy_large_site && cx.now.local < serving.planned + PLAN_EVERY {
@@ -123,10 +145,17 @@ impl Holder {
         if let Some(head) = self.record.head_at(serving.event.rank) {
             serving.head.stage = head.stage.clone();
         }
+        self.conclude_comparisons(cx);
+        let Some(serving) = &mut self.serving else { return false };
         let (snapshot, is_busy) = (&serving.snapshot, |pod: &Pod| self.in_flight.busy.contains(&pod.uid));
         let plan =
             plan(&serving.head, snapshot.listed_pods(), &self.record.progress, is_busy, snapshot.begun, cx.now.server);
         self.needs_lookup |= plan.needs_lookup && self.preparing.is_none();
+        let is_known = |(_, revision): &(usize, Option<RevisionKey>)| {
+            revision.is_some_and(|it| self.record.values.get(it).is_some())
+        };
+        serving.needs_value = plan.inspect.iter().any(is_known);
+        serving.to_inspect = plan.inspect.into_iter().filter(|it| !is_known(it)).collect();
         (serving.due, serving.next_retry) = (plan.send.into(), plan.wake_at);
         (serving.plan_is_stale, serving.planned) = (false, cx.now.local);
         true
@@ -135,7 +164,7 @@ impl Holder {
     pub(super) fn send_to_due_pods(&mut self, cx: &mut Context) {
         let (Some(serving), Some(content)) = (&mut self.serving, &self.content) else { return };
         let listed = serving.snapshot.finished;
-        while self.in_flight.requests.len() < cx.config.fanout && serving.has_due_pods() {
+        while self.in_flight.busy.len() < cx.config.fanout && !serving.due.is_empty() {
             if cx.now.local > listed + ADDRESS_LIFE {
                 self.needs_lookup |= self.preparing.is_none();
                 return;
@@ -149,6 +178,7 @@ impl Holder {
                 event: serving.event.clone(),
                 content: content.clone(),
                 sent: Sent { rank, revision, container_start: pod.container_start, at: cx.now.server },
+                is_repair: self.record.progress.get(&pod.uid).is_some_and(|progress| progress.sync.is_stale(rank)),
                 begun: cx.now.local,
             };
             let not_after = self.lease.ends_at().min(listed + ADDRESS_LIFE * 2);
@@ -175,6 +205,7 @@ impl Holder {
         self.invalidate_plan();
         match response {
             PodResponse::NotSent => {}
+            PodResponse::Revision(_) | PodResponse::Value(_) => return Err(Ended::Lost),
             PodResponse::ProbeAccepted => {
                 let upload = pod_request.upload(self.lease.ends_at());
                 self.in_flight.send(pod_request, upload, cx);
@@ -183,6 +214,9 @@ impl Holder {
                 let jitter = cx.jitter();
                 if let Some(progress) = self.record.progress.get_mut(&pod_request.pod.uid) {
                     progress.record_answer(&pod_request.sent, answer, cx.now.server, &cx.config.policy, jitter);
+                }
+                if pod_request.is_repair {
+                    self.repair_answered(pod_request.event, pod_request.pod, answer, cx);
                 }
             }
         }

@@ -1,0 +1,139 @@
+//! What comparisons and repairs add to a record. All of it is optional: without it, pods are only compared again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{head::StoredRank, is_default};
+use crate::domain::{
+    head::Upkeep,
+    sync::{Comparison, KnownValues, Named, PodSync, RepairHistory, RevisionKey, Sync, ValueHash},
+    time::Millis,
+};
+
+/// In hex, since not every reader of JSON keeps 128 bits.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct StoredValue(#[serde(with = "hex")] [u8; 16]);
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredValues(Vec<(u64, StoredValue)>);
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredSync {
+    #[serde(skip_serializing_if = "is_default")]
+    to_ask: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    nameless: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    named: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    compared: Option<(StoredRank, String)>,
+    #[serde(skip_serializing_if = "is_default")]
+    repaired_at: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    undone_at: Vec<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pauses: u32,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredUpkeep {
+    was_live: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    latest: Option<(String, String)>,
+    #[serde(skip_serializing_if = "is_default")]
+    repairs: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    repaired_at: Option<i64>,
+}
+
+const SYNC_WORDS: [(Option<Sync>, &str); 4] = [
+    (None, "undecided"),
+    (Some(Sync::Current), "current"),
+    (Some(Sync::Stale), "stale"),
+    (Some(Sync::Unknown), "unknown"),
+];
+
+impl From<ValueHash> for StoredValue {
+    fn from(value: ValueHash) -> Self {
+        Self(value.0.to_be_bytes())
+    }
+}
+
+impl From<StoredValue> for ValueHash {
+    fn from(stored: StoredValue) -> Self {
+        Self(u128::from_be_bytes(stored.0))
+    }
+}
+
+impl From<&KnownValues> for StoredValues {
+    fn from(values: &KnownValues) -> Self {
+        Self(values.0.iter().map(|(key, value)| (key.0, (*value).into())).collect())
+    }
+}
+
+impl From<StoredValues> for KnownValues {
+    fn from(stored: StoredValues) -> Self {
+        Self(stored.0.into_iter().map(|(key, value)| (RevisionKey(key), value.into())).collect())
+    }
+}
+
+impl From<&PodSync> for StoredSync {
+    fn from(sync: &PodSync) -> Self {
+        let compared =
+            |it: Comparison| Some((StoredRank(it.rank), SYNC_WORDS.iter().find(|word| word.0 == it.sync)?.1.into()));
+        Self {
+            to_ask: sync.to_ask,
+            nameless: sync.named == Named::Nothing,
+            named: if let Named::Other(key) = sync.named { Some(key.0) } else { None },
+            compared: sync.comparison.and_then(compared),
+            repaired_at: sync.repairs.repaired_at.map(|at| at.0),
+            undone_at: sync.repairs.undone_at.iter().map(|at| at.0).collect(),
+            pauses: sync.repairs.pauses,
+        }
+    }
+}
+
+impl From<StoredSync> for PodSync {
+    fn from(stored: StoredSync) -> Self {
+        let comparison = |(rank, word): (StoredRank, String)| {
+            Some(Comparison { rank: rank.0, sync: SYNC_WORDS.iter().find(|known| known.1 == word)?.0 })
+        };
+        Self {
+            to_ask: stored.to_ask,
+            named: match stored.named {
+                Some(key) => Named::Other(RevisionKey(key)),
+                None if stored.nameless => Named::Nothing,
+                None => Named::Wanted,
+            },
+            comparison: stored.compared.and_then(comparison),
+            repairs: RepairHistory {
+                repaired_at: stored.repaired_at.map(Millis),
+                undone_at: stored.undone_at.into_iter().map(Millis).collect(),
+                pauses: stored.pauses,
+            },
+        }
+    }
+}
+
+impl From<&Upkeep> for StoredUpkeep {
+    fn from(upkeep: &Upkeep) -> Self {
+        Self {
+            was_live: upkeep.was_live,
+            latest: upkeep.latest.as_ref().map(|(reason, message)| (reason.to_string(), message.clone())),
+            repairs: upkeep.repairs,
+            repaired_at: upkeep.repaired_at.map(|at| at.0),
+        }
+    }
+}
+
+impl From<StoredUpkeep> for Upkeep {
+    fn from(stored: StoredUpkeep) -> Self {
+        Self {
+            was_live: stored.was_live,
+            latest: stored.latest.and_then(|(reason, message)| Some((reason.parse().ok()?, message))),
+            repairs: stored.repairs,
+            repaired_at: stored.repaired_at.map(Millis),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Reading what a pod serves, in order to compare it by value.
+
+use std::io::Write;
+
+use super::{FetchError, Fetched, Fetcher};
+use crate::{
+    domain::{
+        machine::effect::{NoContent, Unread},
+        sync::{RevisionKey, ValueHash},
+    },
+    reload::PodClient,
+};
+
+impl Fetcher {
+    /// The value of the pod's content, if the pod still has `revision` once that has been read.
+    pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<ValueHash, Unread> {
+        let value = match self.read_json(|least| self.read_pod(pod, least)).await {
+            Ok(content) => self.hash(&content).await,
+            Err(no_content) => Err(no_content),
+        };
+        let value = value.map_err(|no_content| match no_content {
+            NoContent::Invalid(_) | NoContent::Missing(_) => Unread::ForGood,
+            NoContent::Unavailable(_) | NoContent::Outdated | NoContent::NoMemory => Unread::ForNow,
+        })?;
+        let is_unchanged = pod.ask_revision().await.1.is_some_and(|named| RevisionKey::of(&named) == revision);
+        if is_unchanged { Ok(value) } else { Err(Unread::ForNow) }
+    }
+
+    async fn read_pod(&self, pod: &PodClient<'_>, least: u64) -> Result<Fetched, FetchError> {
+        let cause = "the pod's content cannot be read";
+        let mut download = pod.get_content().await.map_err(|unread| match unread {
+            Unread::ForGood => FetchError::missing(cause),
+            Unread::ForNow => FetchError::unavailable(cause),
+        })?;
+        let length = download.length().unwrap_or(0);
+        self.within_limit(length)?;
+        let mut buffer = self.budget.buffer(length.max(least), self.max_content).await?;
+        while let Some(chunk) = download.next().await.map_err(|_| FetchError::unavailable(cause))? {
+            buffer.write_all(&chunk).map_err(|error| self.write_failed(&error, cause))?;
+        }
+        Ok(Fetched { bytes: buffer.finish(), digest: None })
+    }
+}

@@ -14,4 +14,5 @@ mod preflight;
 mod publishing;
 mod restores;
 mod routing;
+mod staying_live;
 mod traces;

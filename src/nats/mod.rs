@@ -8,6 +8,7 @@
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
+//! | [`presence::Presence`] | a consumer for each worker that is alive |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
 pub mod checks;
@@ -22,6 +23,7 @@ pub mod inbox;
 pub mod letters;
 pub mod message;
 pub mod objects;
+pub mod presence;
 pub mod records;
 pub mod results;
 pub mod settings;

@@ -107,6 +107,11 @@ impl Names {
         format!("{}-{cluster}", self.prefix)
     }
 
+    /// Starts the name of each worker's own consumer. It must not start like a cluster's.
+    pub fn presence(&self, cluster: &str) -> String {
+        format!("{}_worker_{cluster}_", self.prefix)
+    }
+
     pub fn content_bucket(&self) -> String {
         format!("{}-content", self.prefix)
     }

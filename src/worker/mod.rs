@@ -8,6 +8,7 @@
 //! | [`driver`] | runs a machine for each target that has work |
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
+//! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`check`], [`upkeep`], [`health`] | answer `check` requests, keep gauges and the checkpoint current, say if all is well |
 //!
@@ -26,6 +27,7 @@ mod scheduler;
 mod settings;
 mod shutdown;
 mod startup;
+mod sweep;
 mod upkeep;
 mod watches;
 

@@ -21,6 +21,7 @@ use super::{
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
     startup,
+    sweep::Sweeper,
     upkeep,
     watches::{DecofileIndex, PodIndex, Watches},
 };
@@ -28,7 +29,7 @@ use crate::{
     domain::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, records::Records,
+        Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, presence::Presence, records::Records,
         settings::NatsSettings,
     },
     reload::Reloader,
@@ -144,6 +145,17 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));
+    if !settings.sweep.is_zero() {
+        let sweeper = Sweeper {
+            interval: settings.sweep,
+            scheduler: scheduler.clone(),
+            pods,
+            reloader: reloader.clone(),
+            slots: slots.clone(),
+            all_slots: concurrency,
+        };
+        components.spawn(sweeper.run(Presence::new(nats, cluster), shutdown.clone()));
+    }
     components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
     components.spawn(watches.clone().follow_records(records));
     components.spawn(watches.clone().follow_decofiles(kube.clone()));

@@ -34,6 +34,8 @@ pub enum Behavior {
     Hang,
     /// Answers this status with these header lines, unread, and closes.
     Refuse(u16, String),
+    /// The same for uploads alone.
+    RefuseUploads(u16),
     Reset,
     /// Breaks uploads without a word, and answers probes with this status.
     BreakUploads(u16),
@@ -318,6 +320,7 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         Behavior::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(status) => Some((*status, "")),
         Behavior::Refuse(status, lines) => Some((*status, lines.as_str())),
+        Behavior::RefuseUploads(status) if length > 2 => Some((*status, "")),
         Behavior::HidesContent(status) if is_get => Some((*status, "")),
         _ if is_get => {
             let content = pod.memory.lock().content.clone();

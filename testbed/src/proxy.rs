@@ -1,6 +1,7 @@
 //! Faults between the worker and its servers, so that the product needs no hooks for tests.
 
 use std::{
+    collections::VecDeque,
     net::SocketAddr,
     path::PathBuf,
     sync::{
@@ -12,6 +13,7 @@ use std::{
 use axum::{Router, body::Body, extract::Request, response::Response};
 use futures::StreamExt;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -38,6 +40,7 @@ pub struct KubeProxy {
     address: SocketAddr,
     api: Api,
     faults: watch::Sender<Vec<(&'static str, KubeFault)>>,
+    requests: Arc<Mutex<VecDeque<String>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
@@ -65,7 +68,7 @@ impl KubeProxy {
         let address = SocketAddr::from((address(), 18_080));
         let kubeconfig = api::kubeconfig(folder, serde_json::json!({ "server": format!("http://{address}") }), "none");
         let faults = watch::Sender::new(Vec::new());
-        let mut proxy = Self { kubeconfig, address, api: api.clone(), faults, task: None };
+        let mut proxy = Self { kubeconfig, address, api: api.clone(), faults, requests: Arc::default(), task: None };
         proxy.up().await;
         proxy
     }
@@ -76,6 +79,11 @@ impl KubeProxy {
 
     pub fn fail(&self, matching: &'static str, fault: KubeFault) {
         self.faults.send_replace(vec![(matching, fault)]);
+    }
+
+    /// How many of the last thousand requests hold this text.
+    pub fn count(&self, matching: &str) -> usize {
+        self.requests.lock().iter().filter(|line| line.contains(matching)).count()
     }
 
     pub fn heal(&self) {
@@ -90,9 +98,14 @@ impl KubeProxy {
     }
 
     pub async fn up(&mut self) {
-        let (api, faults) = (self.api.clone(), self.faults.clone());
+        let (api, faults, requests) = (self.api.clone(), self.faults.clone(), self.requests.clone());
         let relay = async move |request: Request| {
             let (line, mut faults) = (format!("{} {}", request.method(), request.uri()), faults.subscribe());
+            {
+                let mut requests = requests.lock();
+                requests.push_front(line.clone());
+                requests.truncate(1000);
+            }
             let fault =
                 faults.borrow().iter().find(|(matching, _)| line.contains(matching)).map(|(_, fault)| fault.clone());
             let refuse = |status: u16| Response::builder().status(status);

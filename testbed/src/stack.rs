@@ -139,6 +139,8 @@ impl Stack {
     pub fn run_of(&self, program: &Path, flags: &str) -> Command {
         let mut command = self.command_of(program, &format!("run {flags}"));
         command.env("DECOCAST_CLUSTER", "eks").env("DECOCAST_LOG_LEVEL", "debug");
+        // Most tests count a pod's requests, so sweeps are off unless a test asks for them.
+        command.env("DECOCAST_SWEEP", "0");
         command.env("DECOCAST_RETRY_DELAY", "300ms").env("DECOCAST_RATE_LIMIT_DELAY", "500ms");
         command
     }

@@ -1,0 +1,94 @@
+//! Which of a cluster's workers are alive.
+//!
+//! Each keeps pulling from a consumer of its own that no message ever matches, and the server removes that consumer
+//! soon after the pulls stop. So it takes no write to any stream, and no permission beyond those that a worker has.
+
+use std::time::Duration;
+
+use async_nats::{
+    StatusCode,
+    jetstream::consumer::{
+        AckPolicy, DeliverPolicy,
+        pull::{self, BatchConfig},
+    },
+};
+use futures::future::join_all;
+
+use super::{
+    Connection, NatsError,
+    connection::DEADLINE,
+    cursor::{Puller, server_status},
+    stream::Stream,
+};
+
+const PULL: Duration = Duration::from_secs(3);
+const IDLE_LIFE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Presence {
+    stream: Stream,
+    cluster: String,
+}
+
+/// This worker's own consumer.
+pub struct Announcement {
+    pub id: u64,
+    stream: Stream,
+    name: String,
+    puller: Puller,
+}
+
+impl Presence {
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        Self { stream: Stream::new(connection, connection.names().publish_stream()), cluster: cluster.into() }
+    }
+
+    fn name(&self, id: u64) -> String {
+        format!("{}{id:016x}", self.stream.connection.names().presence(&self.cluster))
+    }
+
+    pub async fn announce(&self) -> Result<Announcement, NatsError> {
+        let (id, connection) = (fastrand::u64(..), &self.stream.connection);
+        let config = pull::Config {
+            name: Some(self.name(id)),
+            description: Some(concat!("decocast ", env!("CARGO_PKG_VERSION")).into()),
+            // A replay request's subject goes on to name its target.
+            filter_subject: connection.names().subject(&format!("replay.{}", self.cluster)),
+            deliver_policy: DeliverPolicy::New,
+            ack_policy: AckPolicy::None,
+            headers_only: true,
+            memory_storage: true,
+            num_replicas: 1,
+            inactive_threshold: IDLE_LIFE,
+            ..pull::Config::default()
+        };
+        let puller = Puller::new(connection, self.stream.create_consumer(config).await?).await?;
+        Ok(Announcement { id, stream: self.stream.clone(), name: self.name(id), puller })
+    }
+
+    /// The ids of the other workers. A consumer on a server that is down stays listed, so each is asked.
+    pub async fn others(&self, own: u64) -> Result<Vec<u64>, NatsError> {
+        let (names, prefix) =
+            (self.stream.consumer_names().await?, self.stream.connection.names().presence(&self.cluster));
+        let ids = names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(&prefix)?, 16).ok());
+        let if_alive = async |id: u64| self.stream.consumer(&self.name(id)).await.ok()?.map(|_| id);
+        Ok(join_all(ids.filter(|id| *id != own).map(if_alive)).await.into_iter().flatten().collect())
+    }
+}
+
+impl Announcement {
+    /// Keeps the consumer alive until that fails.
+    pub async fn keep_up(&mut self) -> Result<std::convert::Infallible, NatsError> {
+        loop {
+            self.puller.pull(BatchConfig { batch: 1, expires: Some(PULL), ..BatchConfig::default() }).await?;
+            if server_status(&self.puller.receive(PULL + DEADLINE).await?) != Some(StatusCode::TIMEOUT) {
+                return Err(NatsError::Interrupted(self.name.clone()));
+            }
+        }
+    }
+
+    /// If this fails, the server removes the consumer a moment later.
+    pub async fn withdraw(self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.stream.delete_consumer(&self.name)).await;
+    }
+}

@@ -1,0 +1,138 @@
+//! The sweep: asking each serving pod for its revision, once in each `--sweep`.
+//!
+//! It goes by the watches alone and decides nothing. When the pods name other revisions than their record knows of,
+//! the target's holder looks again, with live reads.
+
+mod share;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, MissedTickBehavior},
+};
+
+use self::share::Share;
+use super::{
+    scheduler::{Scheduler, SweepOrder},
+    shutdown::Shutdown,
+    watches::PodIndex,
+};
+use crate::{
+    domain::{
+        sync::{Named, RevisionKey},
+        target::Target,
+    },
+    nats::presence::Presence,
+    reload::Reloader,
+};
+
+/// The interval is cut into this many slices at most, and each target has its turn in one of them.
+const MOST_SLICES: u32 = 60;
+const SHORTEST_SLICE: Duration = Duration::from_millis(20);
+const TARGETS_AT_ONCE: usize = 64;
+const PODS_AT_ONCE: usize = 16;
+const WHILE_BUSY: Duration = Duration::from_millis(50);
+
+pub struct Sweeper {
+    pub interval: Duration,
+    pub scheduler: Arc<Scheduler>,
+    pub pods: Arc<PodIndex>,
+    pub reloader: Arc<Reloader>,
+    pub slots: Arc<Semaphore>,
+    pub all_slots: usize,
+}
+
+impl Sweeper {
+    pub async fn run(self, presence: Presence, shutdown: Shutdown) {
+        let (update, share) = watch::channel(Share::default());
+        let every = self.interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
+        shutdown.tasks.spawn(share::follow(presence, every, update, shutdown.draining.clone()));
+        let (scheduler, sweeper) = (self.scheduler.clone(), Arc::new(self));
+        let turns = turns(sweeper.interval, move || scheduler.targets());
+        let sweeps =
+            turns.for_each_concurrent(TARGETS_AT_ONCE, move |target| sweeper.clone().sweep(target, share.clone()));
+        shutdown.draining.run_until_cancelled(sweeps).await;
+        // The worker takes a component that ends for a fault.
+        std::future::pending().await
+    }
+
+    async fn sweep(self: Arc<Self>, target: Target, share: watch::Receiver<Share>) {
+        if !share.borrow().includes(&target) {
+            return;
+        }
+        self.yield_to_publishes().await;
+        let Some(SweepOrder { rank, revision, groups }) = self.scheduler.sweep_order(&target, self.interval) else {
+            return;
+        };
+        let Some(pods) = self.pods.serving(&groups) else { return };
+        let questions: Vec<_> =
+            pods.into_iter().map(|(address, container_start)| self.ask(address, container_start, revision)).collect();
+        let sums: Vec<u64> = stream::iter(questions).buffer_unordered(PODS_AT_ONCE).collect().await;
+        self.scheduler.swept(&target, rank, sums.into_iter().fold(0, u64::wrapping_add));
+    }
+
+    async fn ask(&self, address: SocketAddr, container_start: u64, wanted: RevisionKey) -> u64 {
+        let named = self.reloader.sweep(address).await;
+        Named::of(named.as_deref().map(RevisionKey::of), wanted).checksum(container_start)
+    }
+
+    /// Waits while most slots are in use. Hung pods can hold them for long, so it gives way for only so long.
+    async fn yield_to_publishes(&self) {
+        let end = Instant::now() + self.interval / 4;
+        while self.slots.available_permits() < self.all_slots / 2 && Instant::now() < end {
+            tokio::time::sleep(WHILE_BUSY).await;
+        }
+    }
+}
+
+/// Each of the `targets` once in every `interval`, always at the same point of it.
+fn turns(interval: Duration, targets: impl Fn() -> Vec<Target>) -> impl stream::Stream<Item = Target> {
+    let slices = (interval.div_duration_f64(SHORTEST_SLICE) as u32).clamp(1, MOST_SLICES);
+    let mut ticks = tokio::time::interval(interval / slices);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let ticks = stream::poll_fn(move |cx| ticks.poll_tick(cx).map(Some));
+    ticks.zip(stream::iter((0..slices).cycle())).flat_map(move |(begun, slice)| {
+        let mut due = targets();
+        due.retain(|target| position(target) % u64::from(slices) == u64::from(slice));
+        let spacing = (interval / slices).div_f64(due.len().max(1) as f64);
+        stream::iter(due.into_iter().zip(0..)).then(move |(target, index)| async move {
+            tokio::time::sleep_until(begun + spacing * index).await;
+            target
+        })
+    })
+}
+
+fn position(target: &Target) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    target.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_target_has_one_turn_in_an_interval_and_they_are_spread_over_it() {
+        let targets = || (0..600).map(|number| Target::new("sites", &format!("s{number}")).unwrap()).collect();
+        let start = Instant::now();
+
+        let timed = turns(Duration::from_secs(60), targets).map(|target| (target, start.elapsed().as_secs()));
+        let seen: Vec<(Target, u64)> = timed.take(1200).collect().await;
+
+        assert_eq!(seen[..600].iter().map(|(target, _)| target).collect::<HashSet<_>>().len(), 600);
+        assert!(
+            seen[..600].iter().zip(&seen[600..]).all(|(first, again)| first.0 == again.0 && first.1 + 60 == again.1)
+        );
+        assert!((0..60).all(|second| seen.iter().filter(|(_, at)| *at == second).count() < 30));
+    }
+}

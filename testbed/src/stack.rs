@@ -216,7 +216,11 @@ impl Stack {
             let got =
                 self.js(&format!("STREAM.MSG.GET.{stream}"), json!({ "seq": after + 1, "next_by_subj": filter })).await;
             let message = &got["message"];
-            let Some(sequence) = message["seq"].as_u64() else { return messages };
+            let Some(sequence) = message["seq"].as_u64() else {
+                // Any other error than "no such message" or "no such stream" would pass for the end of the stream.
+                assert!([10_037, 10_059].map(Value::from).contains(&got["error"]["err_code"]), "{got}");
+                return messages;
+            };
             let [headers, payload] = ["hdrs", "data"].map(|field| STANDARD.decode(text(&message[field])).unwrap());
             assert!(memchr::memmem::find(&payload, SECRET.as_bytes()).is_none(), "a token is in {stream}");
             let (subject, headers) = (text(&message["subject"]).into(), String::from_utf8(headers).unwrap());
@@ -320,8 +324,11 @@ impl Stack {
     }
 
     pub async fn backlog(&self, cluster: &str) -> Option<u64> {
+        let last = self.js(&format!("STREAM.INFO.{PUBLISH}"), Value::Null).await["state"]["last_seq"].as_u64()?;
         let info = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-{cluster}"), Value::Null).await;
-        Some(info["num_pending"].as_u64()? + info["num_ack_pending"].as_u64()?)
+        // `num_pending` learns of a new message only after its publisher has been answered.
+        let undelivered = last.saturating_sub(info["delivered"]["stream_seq"].as_u64()?);
+        Some(undelivered.max(info["num_pending"].as_u64()?) + info["num_ack_pending"].as_u64()?)
     }
 
     /// Waits until every event is acknowledged and no target is leased or due: nothing more will be sent.

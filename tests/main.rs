@@ -7,6 +7,7 @@ mod delivery;
 mod deploying;
 mod deploys;
 mod events;
+mod expiry;
 mod faults;
 mod incidents;
 mod pool;

@@ -1,6 +1,8 @@
 //! A target's newest admitted event, and how far it has come.
 
-use super::{event::Event, policy::Policy, reason::Reason, report::EventReport, sync::ValueHash, time::Millis};
+use super::{
+    event::Event, policy::Policy, reason::Reason, report::EventReport, retention::Kept, sync::ValueHash, time::Millis,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
@@ -43,6 +45,7 @@ pub struct Head {
     pub paused_until: Option<Millis>,
     /// Worked out when a pod first has to be compared with it, since most heads never need it.
     pub value: Option<ValueHash>,
+    pub kept: Option<Kept>,
     pub upkeep: Upkeep,
 }
 
@@ -70,6 +73,7 @@ impl Head {
             times_blocked: 0,
             paused_until: None,
             value: None,
+            kept: None,
             upkeep: Upkeep::default(),
         }
     }

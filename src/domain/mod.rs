@@ -37,6 +37,7 @@ pub mod progress;
 pub mod reason;
 pub mod record;
 pub mod report;
+pub mod retention;
 pub mod schedule;
 #[cfg(test)]
 mod simulation;

@@ -42,6 +42,8 @@ pub struct Record {
     /// The value of that when the holder last did so.
     pub comparisons_begun: u64,
     pub values: KnownValues,
+    /// The target has an object of kept content, which may be an earlier head's.
+    pub has_kept_object: bool,
 }
 
 /// What the holder does with its lease when it saves.

@@ -8,6 +8,7 @@ use super::{
     decofile::Decofile,
     lease::ObservedLease,
     order::Rank,
+    retention::Retention,
     summary::{ContentSummary, Summary},
     time::{Millis, Now, Uptime, earliest},
 };
@@ -26,6 +27,8 @@ pub struct Due {
     pub decofile_changed: bool,
     /// The pods are to be compared with the head, by whichever worker has the lease.
     pub compare: bool,
+    /// The head's event is about to expire.
+    pub keep: bool,
 }
 
 #[derive(Debug)]
@@ -43,6 +46,9 @@ pub struct TargetSchedule {
     head_seen: Uptime,
     /// Whether the Decofile stood for that head when the two were last seen together.
     was_wanted: Option<bool>,
+    /// When to keep the head's content, and how long to wait before another try.
+    keep: Option<(Millis, Duration)>,
+    keep_not_before: Uptime,
     not_before: Uptime,
 }
 
@@ -57,6 +63,8 @@ impl TargetSchedule {
             compare: false,
             head_seen: now,
             was_wanted: None,
+            keep: None,
+            keep_not_before: now,
             not_before: now,
         }
     }
@@ -83,6 +91,18 @@ impl TargetSchedule {
             self.summary.content.as_ref().zip(decofile).is_some_and(|(content, it)| content.is_wanted_by(it));
         self.compare |= is_wanted && self.was_wanted == Some(false) && !self.summary.open;
         self.was_wanted = Some(is_wanted);
+    }
+
+    /// `None` if the streams have no age limit.
+    pub fn see_retention(&mut self, retention: Option<Retention>) {
+        let since = self.summary.content.as_ref().and_then(|content| content.only_in_stream_since);
+        let keep = retention.zip(since).map(|(retention, since)| (retention.keep_at(since), retention.between_tries()));
+        self.keep = keep.filter(|(at, _)| self.summary.serves_new_pods(*at));
+    }
+
+    fn keep_at(&self, now: Now) -> Option<Uptime> {
+        let (at, _) = self.keep.filter(|_| self.summary.serves_new_pods(now.server))?;
+        Some(now.local_time_of(at).max(self.keep_not_before))
     }
 
     /// The content that the pods are kept on now, if any.
@@ -116,14 +136,19 @@ impl TargetSchedule {
             Some(lease) => self.lease_seen + lease.length(),
             None if self.decofile_changed => now.local,
             None => earliest(
-                summary.due_at.map(|at| now.local_time_of(at)),
+                earliest(summary.due_at.map(|at| now.local_time_of(at)), self.keep_at(now)),
                 self.other_pods.map(|(since, _)| since + POD_SETTLING),
             )?,
         };
         Some(at.max(self.not_before))
     }
 
-    pub fn begin_claim(&mut self, now: Uptime) -> Due {
+    pub fn begin_claim(&mut self, now: Now) -> Due {
+        let keep = self.summary.lease.is_none() && self.keep_at(now).is_some_and(|at| at <= now.local);
+        let now = now.local;
+        if keep && let Some((_, between_tries)) = self.keep {
+            self.keep_not_before = now + between_tries;
+        }
         self.not_before = now + BETWEEN_CLAIMS;
         Due {
             observed_lease: self
@@ -133,6 +158,7 @@ impl TargetSchedule {
             watched_pods: self.other_pods.map(|(_, sum)| sum),
             decofile_changed: self.decofile_changed,
             compare: std::mem::take(&mut self.compare),
+            keep,
         }
     }
 

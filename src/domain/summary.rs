@@ -35,6 +35,8 @@ pub struct ContentSummary {
     /// See [`super::sync::Named::checksum`].
     pub named_sum: u64,
     pub stale_pods: u32,
+    /// When its event was stored, while that is the only place where the content is known to be.
+    pub only_in_stream_since: Option<Millis>,
 }
 
 impl Summary {
@@ -69,6 +71,7 @@ impl ContentSummary {
             revision: event.revision.clone(),
             commit: event.commit.clone(),
             decofile_identity: event.decofile_identity.clone(),
+            only_in_stream_since: head.kept.is_none().then_some(event.published_at),
             named_sum: pods.clone().map(|pod| pod.sync.named.checksum(pod.container_start)).fold(0, u64::wrapping_add),
             stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
         }

@@ -15,6 +15,7 @@ use super::{
     records::Records,
     state::StateBucket,
     stream::Stream,
+    wanted::WantedCopies,
 };
 use crate::domain::{
     order::{Checkpoint, Epoch},
@@ -177,6 +178,7 @@ impl Clusters {
 
     /// Removes a cluster's consumer and state. Its results and dead letters stay.
     pub async fn retire(&self, cluster: &str) -> Result<(), NatsError> {
+        WantedCopies::new(&self.stream.connection, cluster).purge().await?;
         Records::new(&self.stream.connection, cluster).purge().await?;
         ServerTime::new(&self.stream.connection, cluster).purge().await?;
         self.state.stream.purge(&self.state.subject(&checkpoint_key(cluster))).await?;

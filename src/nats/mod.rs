@@ -8,6 +8,7 @@
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
+//! | [`wanted::WantedCopies`] | copies of wanted content whose events have expired |
 //! | [`presence::Presence`] | a consumer for each worker that is alive |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
@@ -31,5 +32,6 @@ mod state;
 mod stream;
 pub mod topology;
 mod violation;
+pub mod wanted;
 
 pub use self::{connection::Connection, error::NatsError};

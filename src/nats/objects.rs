@@ -125,6 +125,27 @@ impl Objects {
         Upload { connection, object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
     }
 
+    /// Like [`Self::upload`], for a name that is used again and again. It removes what was there, finished or not.
+    pub(super) async fn upload_in_place(&self, name: &str) -> Result<Upload, NatsError> {
+        let mut upload = self.upload(name);
+        upload.object.nuid = hex::encode(&crate::content::sha256(name.as_bytes()).as_ref()[..16]);
+        self.stream.purge(&upload.object.chunk_subject()).await?;
+        Ok(upload)
+    }
+
+    /// Removes the objects whose names start with `prefix`.
+    pub(super) async fn delete_under(&self, prefix: &str) -> Result<(), NatsError> {
+        let (records, mut after) = (format!("$O.{}.M.>", self.bucket), 0);
+        while let Some(record) = self.stream.next_on(&records, after).await? {
+            after = record.sequence;
+            let object: Object = serde_json::from_slice(&record.payload).unwrap_or_default();
+            if object.name.starts_with(prefix) {
+                self.delete(&object.name).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads a whole object of at most `limit` bytes into memory.
     pub async fn read(&self, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
         let object = self.find(name).await?;

@@ -120,6 +120,10 @@ impl Names {
         format!("{}-letters", self.prefix)
     }
 
+    pub fn wanted_bucket(&self) -> String {
+        format!("{}-wanted", self.prefix)
+    }
+
     pub fn state_bucket(&self) -> String {
         format!("{}-state", self.prefix)
     }

@@ -30,7 +30,7 @@ use crate::{
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
         Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, presence::Presence, records::Records,
-        settings::NatsSettings,
+        settings::NatsSettings, wanted::WantedCopies,
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -135,6 +135,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         queue: cleanups,
         records: records.clone(),
         letters: Letters::new(nats),
+        wanted: WantedCopies::new(nats, cluster),
         kube: kube.clone(),
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
@@ -163,7 +164,10 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
     components.spawn(janitor.run());
     components.spawn(checker.serve(Checks::new(nats), shutdown.draining.clone()));
-    components.spawn(upkeep::NatsUpkeep::new(nats, settings, clock.clone(), joined.clone(), metrics.clone()).run());
+    components.spawn(
+        upkeep::NatsUpkeep::new(nats, settings, clock.clone(), joined.clone(), metrics.clone(), scheduler.clone())
+            .run(),
+    );
     components.spawn(upkeep::ping_kubernetes(kube.clone(), kubernetes_answered));
     let draining = shutdown.draining.clone();
     (

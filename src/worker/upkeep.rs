@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{Settings, intake::Joined};
+use super::{Settings, intake::Joined, scheduler::Scheduler};
 use crate::{
     domain::{order::Checkpoint, reason::Reason},
     k8s::Kube,
@@ -21,7 +21,7 @@ use crate::{
 const EVERY: Duration = Duration::from_secs(5);
 const CLOCK_EVERY: Duration = Duration::from_secs(60);
 
-/// Recreates missing streams, adjusts the clock, moves the checkpoint, and sets the gauges that come from NATS.
+/// Recreates missing streams, adjusts the clock, reads the age limits, moves the checkpoint, and sets the gauges that come from NATS.
 pub struct NatsUpkeep {
     connection: Connection,
     cluster: String,
@@ -30,6 +30,7 @@ pub struct NatsUpkeep {
     clock: Arc<Clock>,
     joined: Joined,
     metrics: Metrics,
+    scheduler: Arc<Scheduler>,
     /// What was last done, so that nothing is done twice.
     last: Last,
 }
@@ -47,6 +48,7 @@ impl NatsUpkeep {
         clock: Arc<Clock>,
         joined: Joined,
         metrics: Metrics,
+        scheduler: Arc<Scheduler>,
     ) -> Self {
         Self {
             connection: connection.clone(),
@@ -56,6 +58,7 @@ impl NatsUpkeep {
             clock,
             joined,
             metrics,
+            scheduler,
             last: Last { checkpoint: None, letters: None, clock_read: Instant::now() },
         }
     }
@@ -78,6 +81,7 @@ impl NatsUpkeep {
             self.clock.adjust(ServerTime::new(&self.connection, &self.cluster).read().await?);
             self.last.clock_read = Instant::now();
         }
+        self.scheduler.set_retention(topology::retention(&self.connection).await?);
         self.follow_consumer().await?;
         self.count_letters().await
     }

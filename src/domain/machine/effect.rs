@@ -73,6 +73,10 @@ pub enum Notice {
         event: Arc<Event>,
         pod: String,
     },
+    /// The head's content could not be copied, and stops being wanted when its event expires.
+    NotKept(Arc<Event>, Failure),
+    /// The head's content is nowhere to be found, so it is no longer wanted.
+    ContentGone(Arc<Event>),
     /// The holder stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
@@ -126,6 +130,14 @@ pub enum Request {
     /// `Content`. The Decofile is needed for a stored copy only.
     FetchContent { message: Arc<Message>, source: Source, decofile: Option<Arc<Decofile>> },
 
+    /// `Content`
+    FetchStoredCopy(Arc<Decofile>),
+    /// `Content`: the target's own object.
+    FetchKept,
+    /// `Done`: makes this the target's own object.
+    Keep(Arc<Content>),
+    /// `Done`
+    DiscardKept,
     /// `Value`
     HashContent(Arc<Content>),
     /// `Value`: that of the stored copy, which is not kept in memory.

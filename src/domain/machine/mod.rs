@@ -38,13 +38,16 @@ use self::{
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
-use super::time::{Now, Uptime};
+use super::{
+    schedule::Due,
+    time::{Now, Uptime},
+};
 
 pub struct Machine {
     cx: Context,
     admissions: BTreeMap<JobId, Admission>,
-    /// When each claim's write was asked for.
-    claims: BTreeMap<JobId, Uptime>,
+    /// When each claim's write was asked for, and why.
+    claims: BTreeMap<JobId, (Uptime, Due)>,
     holder: Option<Holder>,
     /// By lease id.
     abandons: BTreeMap<u64, Abandon>,
@@ -96,7 +99,7 @@ impl Machine {
             Input::Claim(job, due) => {
                 let lease = cx.new_lease();
                 cx.acting_as(Task::Job(job), Trace::None).update_record(Update::Claim { lease, due });
-                self.claims.insert(job, cx.now.local);
+                self.claims.insert(job, (cx.now.local, due));
             }
             Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
             Input::RecordChanged(sequence) => {
@@ -128,7 +131,7 @@ impl Machine {
             Some(Task::RecordCache) => cx.record.resume(response, cx.now, &mut cx.requests),
             Some(Task::Lookups) => cx.lookups.resume(response, cx.now, &mut cx.requests),
             Some(Task::Job(job)) => match self.claims.remove(&job) {
-                Some(begun) => self.claimed(job, begun, response),
+                Some((begun, due)) => self.claimed(job, begun, due, response),
                 None => self.resume_admission(job, response),
             },
             Some(Task::Holder) => {
@@ -192,11 +195,12 @@ impl Machine {
         }
     }
 
-    fn claimed(&mut self, job: JobId, begun: Uptime, response: Result<Response, Failure>) {
+    fn claimed(&mut self, job: JobId, begun: Uptime, due: Due, response: Result<Response, Failure>) {
         let disposition = match response.and_then(Response::updated) {
             Ok((record, _)) if record.head.is_none() => Disposition::NoHead,
             Ok((_, applied)) => {
                 applied.leased.into_iter().for_each(|record| self.start_holder(job, NewLease { record, begun }));
+                self.holder.iter_mut().filter(|_| due.keep).for_each(Holder::keep_content);
                 Disposition::Nothing
             }
             Err(failure) => Disposition::Failed(failure),

@@ -104,7 +104,8 @@ impl Update {
                     || record.due_at.is_some_and(|at| at <= now + CLOCK_TOLERANCE)
                     || due.watched_pods.is_some_and(|sum| sum != record.pods.sum)
                     || due.decofile_changed
-                    || due.compare;
+                    || due.compare
+                    || (due.keep && record.head.as_ref().is_some_and(|head| head.kept.is_none()));
                 if due.compare && record.head.is_some() {
                     record.ask_for_comparison();
                 }

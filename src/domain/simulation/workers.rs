@@ -205,7 +205,7 @@ impl World {
         {
             claim_at = schedule.claim_at(worker.watched_pods, now);
             if claim_at.is_some_and(|at| at <= now.local) {
-                let due = schedule.begin_claim(now.local);
+                let due = schedule.begin_claim(now);
                 let job = self.start_job(index, Job::Claim(due));
                 self.step(index, Input::Claim(job, due));
                 return self.settle(index);

@@ -13,8 +13,11 @@ use crate::domain::{
     event::{AckAddress, Event},
     head::{Head, Stage},
     order::{Order, Rank},
+    retention::Kept,
     time::Millis,
 };
+
+const KEPT_WORDS: [(Kept, &str); 2] = [(Kept::StoredCopy, "stored"), (Kept::Object, "object")];
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredHead {
@@ -29,6 +32,9 @@ pub struct StoredHead {
     result_begun: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     value: Option<StoredValue>,
+    /// A place that this release does not know counts as none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    kept: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     upkeep: StoredUpkeep,
 }
@@ -105,6 +111,7 @@ impl From<&Head> for StoredHead {
             paused_until: head.paused_until.map(|at| at.0),
             result_begun: head.result_begun,
             value: head.value.map(Into::into),
+            kept: KEPT_WORDS.iter().find(|(kept, _)| Some(*kept) == head.kept).map(|(_, word)| (*word).into()),
             upkeep: (&head.upkeep).into(),
         }
     }
@@ -131,6 +138,7 @@ impl TryFrom<StoredHead> for Head {
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
             value: stored.value.map(Into::into),
+            kept: KEPT_WORDS.iter().find(|(_, word)| Some(*word) == stored.kept.as_deref()).map(|(kept, _)| *kept),
             upkeep: stored.upkeep.into(),
         })
     }

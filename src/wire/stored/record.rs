@@ -38,6 +38,8 @@ pub struct StoredRecord {
     comparisons: (u64, u64),
     #[serde(default, skip_serializing_if = "is_default")]
     values: StoredValues,
+    #[serde(default, skip_serializing_if = "is_default")]
+    kept_object: bool,
 }
 
 /// Each write makes it anew from the record, so a field that is added here must be one that can be missing.
@@ -62,6 +64,7 @@ struct StoredContent {
     decofile: StoredIdentity,
     named_sum: u64,
     stale_pods: u32,
+    only_in_stream_since: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +99,7 @@ impl Stored for Record {
             lettered_at: self.letter_begun_at.map(|at| at.0),
             comparisons: (self.comparisons_asked, self.comparisons_begun),
             values: (&self.values).into(),
+            kept_object: self.has_kept_object,
         }
     }
 
@@ -114,6 +118,7 @@ impl Stored for Record {
             comparisons_asked: stored.comparisons.0,
             comparisons_begun: stored.comparisons.1,
             values: stored.values.into(),
+            has_kept_object: stored.kept_object,
         })
     }
 }
@@ -135,6 +140,7 @@ impl Stored for Summary {
                 revision: content.revision.clone(),
                 commit: content.commit.clone(),
                 decofile: (&content.decofile_identity).into(),
+                only_in_stream_since: content.only_in_stream_since.map(|at| at.0),
                 named_sum: content.named_sum,
                 stale_pods: content.stale_pods,
             }),
@@ -154,6 +160,7 @@ impl Stored for Summary {
                 revision: content.revision,
                 commit: content.commit,
                 decofile_identity: content.decofile.into(),
+                only_in_stream_since: content.only_in_stream_since.map(Millis),
                 named_sum: content.named_sum,
                 stale_pods: content.stale_pods,
             }),

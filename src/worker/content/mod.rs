@@ -35,7 +35,7 @@ use crate::{
         target::Target,
     },
     k8s::Kube,
-    nats::Connection,
+    nats::{Connection, NatsError, wanted::WantedCopies},
     telemetry::trace::Traced,
 };
 
@@ -52,6 +52,8 @@ pub struct Fetcher {
     max_content: u64,
     objects: ContentObjects,
     stored: StoredCopies,
+    wanted: WantedCopies,
+    replicas: u8,
     hashers: Semaphore,
 }
 
@@ -95,7 +97,15 @@ impl From<Flaw> for FetchError {
 impl Fetcher {
     pub fn new(connection: &Connection, kube: Kube, budget: Arc<Budget>, settings: &Settings) -> Self {
         let (objects, stored) = (ContentObjects::new(connection), StoredCopies::new(kube, settings.request_timeout));
-        Self { budget, max_content: settings.max_content.0, objects, stored, hashers: Semaphore::new(HASHERS_AT_ONCE) }
+        Self {
+            budget,
+            max_content: settings.max_content.0,
+            objects,
+            stored,
+            wanted: WantedCopies::new(connection, &settings.cluster),
+            replicas: settings.replicas,
+            hashers: Semaphore::new(HASHERS_AT_ONCE),
+        }
     }
 
     /// `decofile` is needed for a stored copy only.
@@ -108,10 +118,20 @@ impl Fetcher {
     ) -> Result<Arc<Content>, NoContent> {
         match (source, decofile) {
             (Source::Inline(bytes), _) => self.read_valid(|_| self.hold_inline(bytes)).await,
-            (Source::Object(name), _) => self.read_valid(|least| self.read_object(message, name, least)).await,
+            (Source::Object(name), _) => {
+                self.read_valid(|least| self.read_object(self.objects.locate(message, name), name, least)).await
+            }
             (Source::Stored, Some(decofile)) => self.stored_copy(target, decofile).await,
             (Source::Stored, None) => Err(NoContent::unavailable("there is no Decofile to read the stored copy of")),
         }
+    }
+
+    pub async fn keep(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
+        self.wanted.put(target, content.bytes.clone(), self.replicas).await
+    }
+
+    pub async fn discard_kept(&self, target: &Target) -> Result<(), NatsError> {
+        self.wanted.discard(target).await
     }
 
     pub async fn hash(&self, content: &Content) -> Result<ValueHash, NoContent> {

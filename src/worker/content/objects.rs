@@ -1,9 +1,15 @@
 //! Reading content that was uploaded as an object.
 
+use std::sync::Arc;
+
 use super::{FetchError, Fetched, Fetcher};
 use crate::{
     content::gzip::Unpacker,
-    domain::event::Message,
+    domain::{
+        event::{Content, Message},
+        machine::effect::NoContent,
+        target::Target,
+    },
     nats::{
         Connection,
         letters::Letters,
@@ -34,7 +40,19 @@ impl ContentObjects {
 }
 
 impl Fetcher {
-    pub(super) async fn read_object(&self, message: &Message, name: &str, least: u64) -> Result<Fetched, FetchError> {
+    /// The copy that was kept of a target's wanted content.
+    pub async fn kept(&self, target: &Target) -> Result<Arc<Content>, NoContent> {
+        let name = self.wanted.name(target);
+        self.read_valid(|least| self.read_object((&self.wanted.bucket, &name), &name, least)).await
+    }
+
+    /// `name` is the one that the publisher knows it by.
+    pub(super) async fn read_object(
+        &self,
+        (bucket, stored_name): (&Objects, &str),
+        name: &str,
+        least: u64,
+    ) -> Result<Fetched, FetchError> {
         let failed = |error: ObjectError| {
             let message = format!("the object {name} cannot be read: {error}");
             match error {
@@ -42,7 +60,6 @@ impl Fetcher {
                 ObjectError::Corrupt | ObjectError::Nats(_) => FetchError::unavailable(message),
             }
         };
-        let (bucket, stored_name) = self.objects.locate(message, name);
         let object = bucket.find(stored_name).await.map_err(failed)?;
         self.within_limit(object.size)?;
         // Memory is reserved before the first chunk is asked for, so that none waits outside the budget.

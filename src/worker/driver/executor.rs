@@ -91,6 +91,12 @@ impl Executor {
                 Ok(Response::Content(self.content.fetch(&target, &message, &source, decofile.as_deref()).await))
             }),
 
+            Request::FetchStoredCopy(decofile) => {
+                boxed(async move { Ok(Response::Content(self.content.stored_copy(&target, &decofile).await)) })
+            }
+            Request::FetchKept => boxed(async move { Ok(Response::Content(self.content.kept(&target).await)) }),
+            Request::Keep(content) => boxed(async move { self.content.keep(&target, &content).await.map(done) }),
+            Request::DiscardKept => boxed(async move { self.content.discard_kept(&target).await.map(done) }),
             Request::HashContent(content) => {
                 boxed(async move { Ok(Response::Value(self.content.hash(&content).await)) })
             }

@@ -178,6 +178,12 @@ impl Driver {
             Notice::AnotherWriter { event, pod } => {
                 log_event!(warn, target, event, pod, "another writer keeps undoing a pod's repairs, so they pause")
             }
+            Notice::NotKept(event, error) => {
+                log_event!(warn, target, event, %error, "wanted content cannot be kept past its event's expiry")
+            }
+            Notice::ContentGone(event) => {
+                log_event!(info, target, event, "the content can no longer be read, so pods are left alone")
+            }
             Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
             Notice::LetterStored { decofile_uid } => {
                 self.drivers.executor.letters.check_decofile(target, &decofile_uid)

@@ -1,4 +1,4 @@
-//! Removing what a deleted Decofile leaves behind: its dead letters and its record.
+//! Removing what a deleted Decofile leaves behind: its dead letters, its record and its kept content.
 //!
 //! A watch only says where to look. Nothing is removed before a live read has shown that the Decofile is gone.
 
@@ -17,6 +17,7 @@ use crate::{
         clock::Clock,
         letters::{LetterFilter, Letters},
         records::Records,
+        wanted::WantedCopies,
     },
 };
 
@@ -29,6 +30,7 @@ pub struct Janitor {
     pub queue: Arc<CleanupQueue>,
     pub records: Records,
     pub letters: Letters,
+    pub wanted: WantedCopies,
     pub kube: Kube,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
@@ -104,10 +106,13 @@ impl Janitor {
             return Ok(());
         };
         let unused = record.lease.is_none() && record.head.as_ref().is_none_or(Head::has_result);
-        if unused
-            && self.kube.decofile(target).await?.is_none()
-            && let Some(sequence) = self.records.delete(target, &version).await?
-        {
+        if !unused || self.kube.decofile(target).await?.is_some() {
+            return Ok(());
+        }
+        if record.has_kept_object {
+            self.wanted.discard(target).await?;
+        }
+        if let Some(sequence) = self.records.delete(target, &version).await? {
             self.scheduler.record_removed(target, sequence);
         }
         Ok(())

@@ -19,6 +19,7 @@ use super::watches::{DecofileIndex, PodIndex};
 use crate::{
     domain::{
         order::Rank,
+        retention::Retention,
         schedule::{Due, TargetSchedule},
         site::SiteChecksum,
         summary::Summary,
@@ -43,6 +44,7 @@ struct State {
     entries: HashMap<Target, Entry>,
     timers: DelayQueue<Target>,
     groups: PodGroups,
+    retention: Option<Retention>,
 }
 
 struct Entry {
@@ -170,6 +172,13 @@ impl Scheduler {
         recorded.is_some_and(|recorded| self.pods.checksum(recorded).is_some_and(|sum| sum != recorded.sum))
     }
 
+    pub fn set_retention(&self, retention: Option<Retention>) {
+        let before = std::mem::replace(&mut self.state.lock().retention, retention);
+        if before != retention {
+            self.reschedule();
+        }
+    }
+
     /// Sets every timer again, after a change that concerns all targets.
     pub fn reschedule(&self) {
         self.targets().iter().for_each(|target| self.change(target, |_| ()));
@@ -195,7 +204,7 @@ impl Scheduler {
         let schedule = &mut state.entries.get_mut(target)?.schedule;
         let watched_pods = self.pods.checksum(&schedule.summary.pods);
         let is_due = schedule.claim_at(watched_pods, now).is_some_and(|at| at <= now.local);
-        let due = is_due.then(|| schedule.begin_claim(now.local));
+        let due = is_due.then(|| schedule.begin_claim(now));
         self.set_timer(state, target);
         due
     }
@@ -220,6 +229,7 @@ impl Scheduler {
         let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
         timer.take().map(|key| state.timers.remove(&key));
         self.decofiles.inspect(target, |decofile| schedule.see_decofile(decofile));
+        schedule.see_retention(state.retention);
         if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {
             let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
             *timer = Some(state.timers.insert_at(target.clone(), self.clock.instant(at) + jitter));

@@ -6,7 +6,9 @@
 
 mod closing_letters;
 mod comparing;
+mod fetching;
 mod judging;
+mod keeping;
 mod lease;
 mod preparing;
 mod reporting;
@@ -17,6 +19,7 @@ use std::{sync::Arc, time::Duration};
 
 use self::{
     judging::Reports,
+    keeping::Keeping,
     lease::{HeldLease, Saved},
     preparing::Preparing,
     sending::{InFlight, Serving},
@@ -83,6 +86,7 @@ pub struct Holder {
     deleted_since: Option<Uptime>,
     in_flight: InFlight,
     reports: Reports,
+    keeping: Keeping,
     /// When there is next something to do, as of the last step.
     due_at: Option<Millis>,
 }
@@ -101,6 +105,7 @@ impl Holder {
             deleted_since: None,
             in_flight: InFlight::default(),
             reports: Reports::default(),
+            keeping: Keeping::default(),
             due_at: None,
         })
     }
@@ -157,6 +162,8 @@ impl Holder {
             }
         } else if let Some(preparing) = self.preparing.take_if(|preparing| preparing.request == id) {
             self.prepared(preparing, response, cx);
+        } else if self.keeping.awaits(id) {
+            self.resume_keeping(response, cx);
         } else if let Some(inspection) = self.in_flight.inspections.remove(&id) {
             self.inspected(inspection, response, cx);
         } else if self.in_flight.awaits(id) {
@@ -173,7 +180,10 @@ impl Holder {
             }
             let draining = cx.lifecycle != Lifecycle::Running;
             self.due_at = self.start_work(draining && !self.in_flight.any_older_than(SLOW_REQUEST, cx.now.local), cx);
-            let idle = self.in_flight.is_empty() && self.preparing.is_none() && !self.reports.is_running();
+            let idle = self.in_flight.is_empty()
+                && self.preparing.is_none()
+                && !self.reports.is_running()
+                && !self.keeping.is_running();
             if idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
                 self.lease.save(&self.record, LeaseAction::Release { due_at: self.due_at }, cx);
             }
@@ -198,6 +208,7 @@ impl Holder {
         let (now, head) = (cx.now.server, self.record.head.as_ref()?);
         if head.stage == Stage::Obsolete {
             self.record.abandoned = None;
+            self.start_keeping(cx);
             return None;
         }
         let give_up_at = (head.is_open() && head.give_up_at > now).then_some(head.give_up_at);
@@ -216,6 +227,7 @@ impl Holder {
             self.send_to_due_pods(cx);
             self.inspect_due_pods(cx);
             self.prepare(cx);
+            self.start_keeping(cx);
         }
         earliest(self.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)
     }

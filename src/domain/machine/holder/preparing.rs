@@ -1,18 +1,19 @@
-//! Reading what the holder needs before it can send: the pods as they are now, and the head's content.
+//! Reading what the holder needs before it can send: the pods as they are now, the head's content, and its value.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
     Handover, Holder,
+    fetching::{Fetched, Fetching},
     sending::{ADDRESS_LIFE, Serving},
 };
 use crate::domain::{
     condition::observed_condition,
-    event::{Event, Source},
+    event::Event,
     head::Head,
     machine::{
-        context::{Context, Task},
-        effect::{Failure, NoContent, Request, RequestId, Response, Trace},
+        context::{Context, Step, Task},
+        effect::{Failure, NoContent, Notice, Request, RequestId, Response, Trace},
         lookup::Lookup,
     },
     report::EventReport,
@@ -27,14 +28,14 @@ const GROUPS_SAVED_WITHIN: Duration = Duration::from_secs(1);
 pub struct Preparing {
     pub request: RequestId,
     since: Uptime,
+    event: Arc<Event>,
     reading: Reading,
 }
 
 enum Reading {
     Site(Box<Head>),
-    Message(Arc<Event>),
-    Content(Arc<Event>, Source),
-    Value(Arc<Event>),
+    Content(Fetching),
+    Value,
 }
 
 impl Holder {
@@ -47,6 +48,10 @@ impl Holder {
         };
         if let Some(preparing) = self.preparing.take() {
             cx.requests.cancel(preparing.request);
+        }
+        // A replay's event may have expired long ago, and its letter closes with the result.
+        if head.event.letter.is_some() && head.catch_up_until > head.give_up_at {
+            self.keep_content();
         }
         self.serve(head, Ok(snapshot), cx);
         self.content = Some(content);
@@ -72,65 +77,55 @@ impl Holder {
         if self.preparing.is_some() || reporting_first {
             return;
         }
-        let (request, reading) = match (&self.serving, &self.record.head) {
-            (Some(serving), _)
-                if serving.needs_value
-                    && let Some(content) = &self.content =>
-            {
+        let Some(head) = &self.record.head else { return };
+        let is_keeping = self.keeping_is_due() && !behind;
+        let (event, (request, reading)) = match (&self.serving, &self.content) {
+            (Some(serving), Some(content)) if serving.needs_value || (is_keeping && head.value.is_none()) => {
                 let cx = cx.acting_as(Task::Holder, Trace::Head(serving.event.clone()));
-                (cx.request(Request::HashContent(content.clone())), Reading::Value(serving.event.clone()))
+                (serving.event.clone(), (cx.request(Request::HashContent(content.clone())), Reading::Value))
             }
-            (Some(serving), _) if serving.needs_content() && self.content.is_none() && overtaken.is_none() => {
-                let event = serving.event.clone();
-                let cx = cx.acting_as(Task::Holder, Trace::Head(event.clone()));
-                (cx.request(Request::FindMessage(event.clone())), Reading::Message(event))
+            (Some(serving), None) if (serving.needs_content() || is_keeping) && overtaken.is_none() => {
+                let cx = cx.acting_as(Task::Holder, Trace::Head(serving.event.clone()));
+                let (request, fetching) =
+                    Fetching::start(if behind { &serving.head } else { head }, self.decofile(), cx);
+                (serving.event.clone(), (request, Reading::Content(fetching)))
             }
-            (_, Some(head)) if self.wants_lookup() => {
+            _ if self.wants_lookup() => {
                 self.needs_lookup = false;
-                let cx = cx.acting_as(Task::Holder, Trace::Head(Arc::new(head.event.clone())));
-                (cx.look_up(), Reading::Site(Box::new(head.clone())))
+                let event = Arc::new(head.event.clone());
+                let request = cx.acting_as(Task::Holder, Trace::Head(event.clone())).look_up();
+                (event, (request, Reading::Site(Box::new(head.clone()))))
             }
             _ => return,
         };
-        self.preparing = Some(Preparing { request, since: now, reading });
+        self.preparing = Some(Preparing { request, since: now, event, reading });
     }
 
     pub(super) fn prepared(&mut self, preparing: Preparing, response: Result<Response, Failure>, cx: &mut Context) {
+        let Preparing { since, event, reading, .. } = preparing;
         self.invalidate_plan();
-        let (event, no_content) = match (preparing.reading, response) {
+        let no_content = match (reading, response) {
             (Reading::Site(head), Ok(Response::Lookup(lookup))) => return self.serve(*head, lookup, cx),
-            (Reading::Message(event), Ok(Response::Message(Some(message)))) => match message.source.clone() {
-                Ok(source) => {
-                    let fetch = Request::FetchContent { message, source: source.clone(), decofile: self.decofile() };
-                    let request = cx.acting_as(Task::Holder, Trace::Head(event.clone())).request(fetch);
-                    self.preparing = Some(Preparing { request, reading: Reading::Content(event, source), ..preparing });
-                    return;
+            (Reading::Content(fetching), Ok(response)) => {
+                match fetching.resume(response, cx.acting_as(Task::Holder, Trace::Head(event.clone()))) {
+                    Step::Next((request, fetching)) => {
+                        return self.preparing =
+                            Some(Preparing { request, since, event, reading: Reading::Content(fetching) });
+                    }
+                    Step::Done(Fetched::Content(content)) => return self.content = Some(content),
+                    Step::Done(Fetched::Gone) => {
+                        cx.notice(Notice::ContentGone(event.clone()));
+                        return self.give_up_head(event.rank, EventReport::moved_on());
+                    }
+                    Step::Done(Fetched::Not(no_content)) => no_content,
                 }
-                Err(cause) => (event, NoContent::unavailable(cause)),
-            },
-            (Reading::Message(event), Ok(Response::Message(None))) => {
-                (event, NoContent::unavailable("NATS no longer holds the event"))
             }
-            (Reading::Content(event, source), Ok(Response::Content(content))) => match content {
-                Ok(content) if content.revision == event.revision => return self.content = Some(content),
-                Ok(_) | Err(NoContent::Outdated) if source == Source::Stored => {
-                    return self.give_up_head(event.rank, EventReport::moved_on());
-                }
-                Ok(_) => (event, NoContent::unavailable("the object has been replaced since the event took over")),
-                Err(no_content) => (event, no_content),
-            },
-            (Reading::Value(event), Ok(Response::Value(value))) => match (value, self.record.head_at(event.rank)) {
+            (Reading::Value, Ok(Response::Value(value))) => match (value, self.record.head_at(event.rank)) {
                 (Ok(value), Some(head)) => return head.value = Some(value),
                 (Ok(_), None) => return self.serving = None,
-                (Err(no_content), _) => (event, no_content),
+                (Err(no_content), _) => no_content,
             },
-            (reading, response) => {
-                let event = match reading {
-                    Reading::Site(head) => Arc::new(head.event),
-                    Reading::Message(event) | Reading::Content(event, _) | Reading::Value(event) => event,
-                };
-                (event, NoContent::unavailable(response.err().unwrap_or(Failure::WrongResponse).to_string()))
-            }
+            (_, response) => NoContent::unavailable(response.err().unwrap_or(Failure::WrongResponse).to_string()),
         };
         match no_content.blocker() {
             Some(blocker) => self.blocked(event.rank, blocker, self.decofile(), None, cx),

@@ -55,12 +55,15 @@ impl Holder {
 
     /// Stops serving a head until the Decofile names its commit again.
     fn set_head_aside(&mut self, rank: Rank) {
+        let is_expiring = self.keeping_is_due();
         (self.serving, self.content) = (None, None);
         match self.record.head_at(rank) {
             Some(head) if head.is_open() => {
                 self.reports
                     .queue(Report { result: Some(EventReport::moved_on()), ..Report::about(head, Basis::OtherCommit) });
             }
+            // Content that is not wanted when its event expires is not worth a copy.
+            Some(head) if head.has_result() && is_expiring => head.advance(Stage::Obsolete),
             Some(head) if head.has_result() => self.set_aside = Some(rank),
             _ => {}
         }

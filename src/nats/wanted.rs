@@ -1,0 +1,47 @@
+//! Copies of wanted content whose events are about to expire: one object for each target, at most.
+
+use bytes::Bytes;
+
+use super::{Connection, NatsError, objects::Objects, topology};
+use crate::domain::target::Target;
+
+#[derive(Clone)]
+pub struct WantedCopies {
+    pub bucket: Objects,
+    connection: Connection,
+    cluster: String,
+}
+
+impl WantedCopies {
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        let bucket = Objects::new(connection, connection.names().wanted_bucket());
+        Self { bucket, connection: connection.clone(), cluster: cluster.into() }
+    }
+
+    pub fn name(&self, target: &Target) -> String {
+        format!("{}/{target}", self.cluster)
+    }
+
+    pub async fn put(&self, target: &Target, content: Bytes, replicas: u8) -> Result<(), NatsError> {
+        topology::ensure_wanted_bucket(&self.connection, replicas).await?;
+        let name = self.name(target);
+        // Nothing expires here, so an upload that fails must leave its chunks where the next one clears them.
+        let mut upload = self.bucket.upload_in_place(&name).await?;
+        upload.write(content).await?;
+        upload.finish().await
+    }
+
+    pub async fn discard(&self, target: &Target) -> Result<(), NatsError> {
+        unless_missing(self.bucket.delete(&self.name(target)).await)
+    }
+
+    /// Removes all of the cluster's copies.
+    pub(super) async fn purge(&self) -> Result<(), NatsError> {
+        unless_missing(self.bucket.delete_under(&format!("{}/", self.cluster)).await)
+    }
+}
+
+/// The bucket exists only once something has been kept.
+fn unless_missing(result: Result<(), NatsError>) -> Result<(), NatsError> {
+    result.or_else(|error| if error.is_missing_stream() { Ok(()) } else { Err(error) })
+}

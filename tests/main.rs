@@ -9,6 +9,7 @@ mod deploys;
 mod events;
 mod expiry;
 mod faults;
+mod following;
 mod incidents;
 mod pool;
 mod preflight;

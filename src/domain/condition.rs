@@ -70,7 +70,7 @@ impl Condition {
 
     /// Clients match on `commit:` or `timestamp:`.
     fn message(&self, event: &Event, head: Option<Order>) -> String {
-        let order = event.rank.order;
+        let order = event.overrides.filter(|_| event.rank.is_followed()).unwrap_or(event.rank.order);
         let content = match (event.commit.as_str(), event.revision.as_str()) {
             ("", "") => String::new(),
             ("", revision) => format!("timestamp:{revision} "),

@@ -1,7 +1,8 @@
 //! A target's newest admitted event, and how far it has come.
 
 use super::{
-    event::Event, policy::Policy, reason::Reason, report::EventReport, retention::Kept, sync::ValueHash, time::Millis,
+    decofile::Decofile, event::Event, follow::Followed, policy::Policy, reason::Reason, report::EventReport,
+    retention::Kept, sync::ValueHash, time::Millis,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,8 @@ pub struct Head {
     /// Worked out when a pod first has to be compared with it, since most heads never need it.
     pub value: Option<ValueHash>,
     pub kept: Option<Kept>,
+    /// Set if it is the stored copy, and no event.
+    pub followed: Option<Followed>,
     pub upkeep: Upkeep,
 }
 
@@ -74,6 +77,7 @@ impl Head {
             paused_until: None,
             value: None,
             kept: None,
+            followed: None,
             upkeep: Upkeep::default(),
         }
     }
@@ -82,6 +86,14 @@ impl Head {
     pub fn advance(&mut self, stage: Stage) {
         if stage.position() > self.stage.position() {
             self.stage = stage;
+        }
+    }
+
+    /// Whether the Decofile stands for it.
+    pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
+        match &self.followed {
+            Some(followed) => followed.basis == decofile.fingerprint(),
+            None => !self.event.decofile_identity.moved_on(&self.event.commit, Some(decofile)),
         }
     }
 

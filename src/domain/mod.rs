@@ -24,6 +24,7 @@ pub mod commit;
 pub mod condition;
 pub mod decofile;
 pub mod event;
+pub mod follow;
 pub mod head;
 pub mod knative;
 pub mod lease;

@@ -105,9 +105,14 @@ impl TargetSchedule {
         Some(now.local_time_of(at).max(self.keep_not_before))
     }
 
+    /// Whether the Decofile stands for the head, even if its catch-up time is over.
+    pub fn has_standing_head(&self) -> bool {
+        self.was_wanted == Some(true)
+    }
+
     /// The content that the pods are kept on now, if any.
     pub fn wanted(&self, now: Millis) -> Option<&ContentSummary> {
-        self.summary.content.as_ref().filter(|_| self.was_wanted == Some(true) && self.summary.serves_new_pods(now))
+        self.summary.content.as_ref().filter(|_| self.has_standing_head() && self.summary.serves_new_pods(now))
     }
 
     /// What to sweep for. Pods that were sent a publish under half an interval ago have only just confirmed it.

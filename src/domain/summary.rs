@@ -32,6 +32,8 @@ pub struct ContentSummary {
     pub revision: String,
     pub commit: String,
     pub decofile_identity: DecofileIdentity,
+    /// See [`super::follow::Followed::basis`].
+    pub followed: Option<u64>,
     /// See [`super::sync::Named::checksum`].
     pub named_sum: u64,
     pub stale_pods: u32,
@@ -71,6 +73,7 @@ impl ContentSummary {
             revision: event.revision.clone(),
             commit: event.commit.clone(),
             decofile_identity: event.decofile_identity.clone(),
+            followed: head.followed.as_ref().map(|followed| followed.basis),
             only_in_stream_since: head.kept.is_none().then_some(event.published_at),
             named_sum: pods.clone().map(|pod| pod.sync.named.checksum(pod.container_start)).fold(0, u64::wrapping_add),
             stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
@@ -78,6 +81,9 @@ impl ContentSummary {
     }
 
     pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
-        !self.decofile_identity.moved_on(&self.commit, Some(decofile))
+        match self.followed {
+            Some(basis) => basis == decofile.fingerprint(),
+            None => !self.decofile_identity.moved_on(&self.commit, Some(decofile)),
+        }
     }
 }

@@ -9,6 +9,7 @@
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
+//! | [`follower`] | follows the changes to Decofiles that no event claims |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`check`], [`upkeep`], [`health`] | answer `check` requests, keep gauges and the checkpoint current, say if all is well |
 //!
@@ -18,6 +19,7 @@ mod check;
 mod content;
 mod driver;
 mod error;
+mod follower;
 mod health;
 mod intake;
 mod janitor;

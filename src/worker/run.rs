@@ -14,6 +14,7 @@ use super::{
     check::Checker,
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
+    follower::{FollowQueue, Follower},
     health::{Health, NO_NATS},
     intake::{Handler, Intake, Postponed},
     janitor::{CleanupQueue, Janitor},
@@ -121,12 +122,14 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
     };
+    let follows = settings.follow_decofiles.then(Arc::<FollowQueue>::default);
     let watches = Arc::new(Watches {
         scheduler: scheduler.clone(),
         drivers: drivers.clone(),
         decofiles: decofiles.clone(),
         pods: pods.clone(),
         postponed,
+        follows: follows.clone(),
         acks: Acks::new(nats),
         cleanups: cleanups.clone(),
     });
@@ -156,6 +159,10 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
             all_slots: concurrency,
         };
         components.spawn(sweeper.run(Presence::new(nats, cluster), shutdown.clone()));
+    }
+    if let Some(queue) = follows {
+        let follower = Follower { queue, scheduler: scheduler.clone(), drivers: drivers.clone(), slots: slots.clone() };
+        components.spawn(Arc::new(follower).run(shutdown.clone()));
     }
     components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
     components.spawn(watches.clone().follow_records(records));

@@ -51,6 +51,9 @@ pub struct Settings {
     /// How often each pod is asked what it serves; 0 turns that off
     #[arg(long, env = "DECOCAST_SWEEP", default_value = "60s", value_name = "DURATION", value_parser = duration_or_zero)]
     pub sweep: Duration,
+    /// Keep pods on a Decofile's stored copy when it has changed and no event has come for that
+    #[arg(long, env = "DECOCAST_FOLLOW_DECOFILES")]
+    pub follow_decofiles: bool,
     /// How long a silent worker keeps its events and leases
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
     pub ack_wait: Duration,
@@ -100,6 +103,7 @@ impl Settings {
             ack_wait: self.ack_wait,
             fanout: self.fanout.into(),
             condition_type: self.condition_type.clone(),
+            follow_decofiles: self.follow_decofiles,
         }
     }
 }

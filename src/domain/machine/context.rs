@@ -24,6 +24,7 @@ pub struct Config {
     /// The most pods that have a request in flight at once.
     pub fanout: usize,
     pub condition_type: String,
+    pub follow_decofiles: bool,
 }
 
 /// The part of the machine that waits for a response.

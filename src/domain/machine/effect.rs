@@ -59,6 +59,10 @@ pub enum Trace {
 #[derive(Debug)]
 pub enum Notice {
     TookOver(Arc<Event>),
+    /// The head is now what the Decofile stands for, without a new event.
+    Followed(Arc<Event>),
+    /// The stored copy cannot be followed, for this reason.
+    NotFollowed(String),
     /// The job goes on to end this event, which it has displaced as the head.
     Superseding(JobId, Arc<Event>),
     ReportFailed(Arc<Event>, Failure),
@@ -91,6 +95,7 @@ pub enum Disposition {
     /// Nothing. An event has been acknowledged, or will be by whichever worker finishes it.
     Nothing,
     Ack,
+    /// For a follow, that means trying again.
     Redeliver(Duration),
     /// Like `Redeliver`, but the wait may be cut short: by a newer head, and by a change to the Decofile if `reason`
     /// waits for one.

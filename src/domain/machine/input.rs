@@ -15,6 +15,8 @@ pub enum Input {
     Delivery(JobId, Box<Delivery>),
     /// The scheduler has found that the target may need a holder.
     Claim(JobId, Due),
+    /// The Decofile has been as it is for a while, and no head seems to stand for it.
+    Follow(JobId),
     Response(RequestId, Result<Response, Failure>),
     /// The watch has seen the target's record written at this sequence.
     RecordChanged(u64),
@@ -30,7 +32,7 @@ pub enum Input {
     Abort,
 }
 
-/// Names a delivery or a claim. The worker chooses it, and holds one of its slots until the job is done.
+/// Names a delivery, a claim or a follow. The worker chooses it, and holds one of its slots until the job is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 

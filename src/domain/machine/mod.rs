@@ -10,6 +10,7 @@
 //! | --- | --- | --- |
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
+//! | [`following`] | one for each change to a Decofile that no event claims | makes its stored copy the head |
 //! | [`holder`] | one while it has the lease | sends the head to the pods, and reports on it |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
@@ -20,6 +21,7 @@ mod condition_write;
 mod context;
 pub mod effect;
 mod finish;
+mod following;
 mod holder;
 pub mod input;
 mod lookup;
@@ -33,6 +35,7 @@ use self::{
     admission::Admission,
     context::{Context, Lifecycle, Step, Task},
     effect::{Disposition, Failure, Notice, RequestId, Response, Trace},
+    following::Following,
     holder::{Ended, Holder, NewLease},
     input::JobId,
     update::Update,
@@ -48,6 +51,7 @@ pub struct Machine {
     admissions: BTreeMap<JobId, Admission>,
     /// When each claim's write was asked for, and why.
     claims: BTreeMap<JobId, (Uptime, Due)>,
+    follows: BTreeMap<JobId, Following>,
     holder: Option<Holder>,
     /// By lease id.
     abandons: BTreeMap<u64, Abandon>,
@@ -57,7 +61,14 @@ impl Machine {
     /// `connection` is the number of the worker's NATS connection. `seed` fixes its lease ids and its jitter.
     pub fn new(config: Arc<Config>, connection: u64, seed: u64) -> Self {
         let cx = Context::new(config, connection, seed);
-        Self { cx, admissions: BTreeMap::new(), claims: BTreeMap::new(), holder: None, abandons: BTreeMap::new() }
+        Self {
+            cx,
+            admissions: BTreeMap::new(),
+            claims: BTreeMap::new(),
+            follows: BTreeMap::new(),
+            holder: None,
+            abandons: BTreeMap::new(),
+        }
     }
 
     pub fn step(&mut self, input: Input, now: Now) -> Vec<Effect> {
@@ -101,6 +112,9 @@ impl Machine {
                 cx.acting_as(Task::Job(job), Trace::None).update_record(Update::Claim { lease, due });
                 self.claims.insert(job, (cx.now.local, due));
             }
+            Input::Follow(job) => {
+                drop(self.follows.insert(job, Following::start(cx.acting_as(Task::Job(job), Trace::None))))
+            }
             Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
             Input::RecordChanged(sequence) => {
                 cx.record.changed(sequence);
@@ -130,9 +144,10 @@ impl Machine {
             None => {}
             Some(Task::RecordCache) => cx.record.resume(response, cx.now, &mut cx.requests),
             Some(Task::Lookups) => cx.lookups.resume(response, cx.now, &mut cx.requests),
-            Some(Task::Job(job)) => match self.claims.remove(&job) {
-                Some((begun, due)) => self.claimed(job, begun, due, response),
-                None => self.resume_admission(job, response),
+            Some(Task::Job(job)) => match (self.claims.remove(&job), self.follows.remove(&job)) {
+                (Some((begun, due)), _) => self.claimed(job, begun, due, response),
+                (_, Some(following)) => self.resume_following(job, following, response),
+                (None, None) => self.resume_admission(job, response),
             },
             Some(Task::Holder) => {
                 if let Some(Err(ended)) = self.holder.as_mut().map(|holder| holder.resume(id, response, cx)) {
@@ -160,7 +175,7 @@ impl Machine {
         if lifecycle != Lifecycle::Running {
             let stopped: Vec<_> =
                 self.admissions.extract_if(.., |_, admission| admission.stops_at(lifecycle)).collect();
-            for (job, _) in stopped {
+            for job in stopped.into_iter().map(|(job, _)| job).chain(std::mem::take(&mut self.follows).into_keys()) {
                 self.end_job(job, Disposition::Redeliver(Duration::ZERO));
             }
         }
@@ -192,6 +207,15 @@ impl Machine {
         match stepped.next {
             Step::Next(admission) => drop(self.admissions.insert(job, admission)),
             Step::Done(disposition) => self.end_job(job, disposition),
+        }
+    }
+
+    fn resume_following(&mut self, job: JobId, following: Following, response: Result<Response, Failure>) {
+        let cx = self.cx.acting_as(Task::Job(job), Trace::None);
+        match response.and_then(|response| following.resume(response, cx)) {
+            Ok(Step::Next(following)) => drop(self.follows.insert(job, following)),
+            Ok(Step::Done(disposition)) => self.end_job(job, disposition),
+            Err(failure) => self.end_job(job, Disposition::Failed(failure)),
         }
     }
 

@@ -30,6 +30,11 @@ pub enum Update {
         /// A head whose dead letter has been completed, or will be without the record.
         letter_is_safe: Option<Rank>,
     },
+    /// Makes this the head, if the head is still the one that it was meant to replace. A claim follows.
+    Follow {
+        head: Box<Head>,
+        replaces: Option<Rank>,
+    },
     /// Takes the lease if the target does need a holder.
     Claim {
         lease: Lease,
@@ -98,6 +103,9 @@ impl Update {
                     let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
                     applied = Applied { took_over: true, displaced, leased };
                 }
+            }
+            Self::Follow { head, replaces } => {
+                applied.took_over = record.rank() == *replaces && record.replace_head(Head::clone(head), now)
             }
             Self::Claim { lease, due } => {
                 let needs_holder = record.lease.is_some()

@@ -11,6 +11,7 @@ use super::{
 use crate::domain::{
     decofile::DecofileIdentity,
     event::{AckAddress, Event},
+    follow::Followed,
     head::{Head, Stage},
     order::{Order, Rank},
     retention::Kept,
@@ -35,8 +36,16 @@ pub struct StoredHead {
     /// A place that this release does not know counts as none.
     #[serde(default, skip_serializing_if = "is_default")]
     kept: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    followed: Option<StoredFollowed>,
     #[serde(default, skip_serializing_if = "is_default")]
     upkeep: StoredUpkeep,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredFollowed {
+    basis: u64,
+    instead_of: Option<StoredEvent>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +120,10 @@ impl From<&Head> for StoredHead {
             paused_until: head.paused_until.map(|at| at.0),
             result_begun: head.result_begun,
             value: head.value.map(Into::into),
+            followed: head
+                .followed
+                .as_ref()
+                .map(|it| StoredFollowed { basis: it.basis, instead_of: it.instead_of.as_deref().map(Into::into) }),
             kept: KEPT_WORDS.iter().find(|(kept, _)| Some(*kept) == head.kept).map(|(_, word)| (*word).into()),
             upkeep: (&head.upkeep).into(),
         }
@@ -138,6 +151,9 @@ impl TryFrom<StoredHead> for Head {
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
             value: stored.value.map(Into::into),
+            followed: stored
+                .followed
+                .map(|it| Followed { basis: it.basis, instead_of: it.instead_of.map(|event| Box::new(event.into())) }),
             kept: KEPT_WORDS.iter().find(|(_, word)| Some(*word) == stored.kept.as_deref()).map(|(kept, _)| *kept),
             upkeep: stored.upkeep.into(),
         })

@@ -62,6 +62,7 @@ struct Job {
 enum Work {
     Delivery(Box<Delivery>),
     Claim(Due),
+    Follow,
 }
 
 pub struct JobDone {
@@ -92,6 +93,10 @@ impl Drivers {
 
     pub async fn claim(self: &Arc<Self>, target: &Target, due: Due, slot: Slot) -> JobDone {
         self.run_job(target, Work::Claim(due), slot).await
+    }
+
+    pub async fn follow(self: &Arc<Self>, target: &Target, slot: OwnedSemaphorePermit) -> Disposition {
+        self.run_job(target, Work::Follow, vec![slot]).await.disposition
     }
 
     pub fn record_changed(&self, target: &Target, sequence: u64) {

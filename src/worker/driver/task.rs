@@ -106,6 +106,7 @@ impl Driver {
                     Input::Delivery(id, delivery)
                 }
                 Work::Claim(due) => Input::Claim(id, due),
+                Work::Follow => Input::Follow(id),
             };
             self.step(input);
         }
@@ -164,6 +165,12 @@ impl Driver {
         let target = &self.target;
         match notice {
             Notice::TookOver(event) => log_event!(debug, target, event, "took over"),
+            Notice::Followed(event) => {
+                tracing::info!(%target, commit = event.commit, revision = event.revision, "following the Decofile")
+            }
+            Notice::NotFollowed(flaw) => {
+                tracing::warn!(%target, flaw, "the stored copy is invalid, and is not followed")
+            }
             Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
             Notice::ReportFailed(event, error) => {
                 log_event!(warn, target, event, %error, "a report will be made again")

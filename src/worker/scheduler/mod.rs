@@ -74,6 +74,10 @@ impl Scheduler {
         self.state.lock().entries.contains_key(target)
     }
 
+    pub fn has_standing_head(&self, target: &Target) -> bool {
+        self.state.lock().entries.get(target).is_some_and(|entry| entry.schedule.has_standing_head())
+    }
+
     pub fn targets(&self) -> Vec<Target> {
         self.state.lock().entries.keys().cloned().collect()
     }

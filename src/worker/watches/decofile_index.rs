@@ -101,6 +101,10 @@ impl DecofileIndex {
         }
     }
 
+    pub fn targets(&self) -> Vec<Target> {
+        self.state.lock().entries.keys().cloned().collect()
+    }
+
     pub fn has(&self, target: &Target, uid: &str) -> bool {
         self.state.lock().entries.get(target).is_some_and(|entry| entry.decofile.uid == uid)
     }

@@ -14,6 +14,7 @@ pub use self::{
 };
 use super::{
     driver::Drivers,
+    follower::FollowQueue,
     intake::{Postponed, Wake},
     janitor::{CleanupQueue, Suspicion},
     scheduler::Scheduler,
@@ -39,6 +40,8 @@ pub struct Watches {
     pub decofiles: Arc<DecofileIndex>,
     pub pods: Arc<PodIndex>,
     pub postponed: Arc<Postponed>,
+    /// Set with `--follow-decofiles`.
+    pub follows: Option<Arc<FollowQueue>>,
     pub acks: Acks,
     pub cleanups: Arc<CleanupQueue>,
 }
@@ -59,6 +62,10 @@ impl Watches {
             records.change(&message).into_iter().for_each(|change| self.record_changed(change));
         }
         self.scheduler.records_listed();
+        if let Some(follows) = &self.follows {
+            // NATS may have lost its records.
+            self.decofiles.targets().iter().for_each(|target| follows.head_gone(target));
+        }
         loop {
             if let Some(change) = cursor.follow().await?.and_then(|message| records.change(&message)) {
                 self.record_changed(change);
@@ -68,6 +75,11 @@ impl Watches {
 
     fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
         self.drivers.record_changed(&target, sequence);
+        if let Some(follows) = &self.follows
+            && summary.as_ref().is_none_or(|summary| summary.content.is_none())
+        {
+            follows.head_gone(&target);
+        }
         let Some(summary) = summary else { return self.scheduler.record_removed(&target, sequence) };
         let (head, is_renewal) = (summary.rank, summary.lease.is_some_and(|lease| lease.renewals > 0));
         self.scheduler.record_changed(&target, sequence, summary);
@@ -98,6 +110,11 @@ impl Watches {
 
     fn decofile_changed(&self, target: &Target, change: DecofileChange) {
         self.wake_events(target, Wake::DecofileChanged);
+        if let Some(follows) = &self.follows
+            && change != DecofileChange::Deleted
+        {
+            follows.decofile_changed(target);
+        }
         match change {
             // It may only be the first listing, and no head can be waiting for its Decofile to appear.
             DecofileChange::Appeared => return self.scheduler.decofile_appeared(target, false),

@@ -116,7 +116,9 @@ impl Qualify {
             Some(Err(_)) | None => {}
         }
         if let Some(newer) = self.head.filter(|head| *head > candidate.event.rank) {
-            return candidate.reject(EventReport::superseded(newer.order), cx);
+            let is_own_place = newer.order == candidate.event.rank.order && newer.is_followed();
+            return candidate
+                .reject(if is_own_place { EventReport::moved_on() } else { EventReport::superseded(newer.order) }, cx);
         }
         if candidate.maybe_finished {
             cx.request(Request::FindFinalResult(candidate.shared_event()));

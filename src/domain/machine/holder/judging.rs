@@ -81,7 +81,9 @@ impl Holder {
         }
         // After the result, only the condition changes. That the failed pods are gone delivers nothing by itself.
         let is_success = judged.reason == Reason::NotificationSucceeded;
-        let learned = !is_success || judged.reached_a_pod() || (head.upkeep.was_live && now < head.catch_up_until);
+        let learned = !is_success
+            || judged.reached_a_pod()
+            || ((head.upkeep.was_live || head.event.rank.is_followed()) && now < head.catch_up_until);
         if serving.reported == Some(fingerprint) || !learned {
             return None;
         }

@@ -24,14 +24,15 @@ impl Holder {
         let (event, now) = (&head.event, cx.now.local);
         let rank = event.rank;
         self.deleted_since = decofile.is_none().then(|| self.deleted_since.unwrap_or(now));
-        if !event.decofile_identity.moved_on(&event.commit, decofile)
-            && let Some(decofile) = decofile
-        {
+        let is_allowed = head.followed.is_none() || cx.config.follow_decofiles;
+        if let Some(decofile) = decofile.filter(|decofile| is_allowed && head.is_wanted_by(decofile)) {
             // A record that has been restored from a backup must not take the pods back in time.
             let observed = observed_condition(&cx.config.condition_type, &decofile.conditions);
             let Some(newer) = observed.and_then(|it| it.successor_of(event)) else { return true };
             self.give_up_head(rank, EventReport::superseded(newer));
-        } else if decofile.map_or(event.commit.is_empty(), |decofile| decofile.names(&event.commit).is_none()) {
+        } else if head.followed.is_some()
+            || decofile.map_or(event.commit.is_empty(), |decofile| decofile.names(&event.commit).is_none())
+        {
             self.give_up_head(rank, EventReport::moved_on());
         } else if head.is_open() && self.deleted_since.is_some_and(|since| now < since + DELETION_GRACE) {
             self.pause(rank, DELETION_POLL, cx);

@@ -31,7 +31,7 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
     );
     stack.delivered(stack.publish(&good, 1).await).await;
     let resource = good.resource().await;
-    let pod = json!({ "name": served.name, "answer": "Accepted", "httpStatus": 400, "revision": revision(content(1).as_bytes()) });
+    let pod = json!({ "name": served.name, "answer": "Accepted", "httpStatus": 400, "revision": revision(content(1).as_bytes()), "sync": "SYNC_CURRENT" });
     assert_eq!(check(&good, 0).await["pods"], json!([pod]));
     stack
         .cli(&format!("check {}", bad.target()))
@@ -43,6 +43,38 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
     served.set(Behavior::status(401));
     assert_eq!(check(&good, 1).await["reason"], "TokenRejected");
     assert_eq!((served.history(), good.resource().await), (vec![1], resource));
+}
+
+#[tokio::test]
+async fn check_compares_each_pod_with_what_is_wanted_or_else_the_stored_copy_and_only_strict_exits_by_it() {
+    let (stack, _worker) = Stack::running("--catch-up 0s").await;
+    let site = stack.site_at("acme", "one").await;
+    site.reconcile(content(2)).await;
+    let sent = site.pod().await;
+    stack.delivered(stack.publish(&site, 1).await).await;
+    let equal = PodSpec::booting(r#"{"site":{"title":"Shop"},"n":1}"#);
+    let mut pods = Vec::new();
+    for spec in [
+        equal,
+        PodSpec::booting(&content(2)),
+        PodSpec::behavior(Behavior::Nameless),
+        PodSpec::behavior(Behavior::HidesContent(404)),
+    ] {
+        pods.push(site.pod_with(spec).await);
+    }
+    let check = format!("check {}", site.target());
+    let syncs = async || {
+        let reply = stack.cli(&format!("{check} -o json")).await.exits(0).json()[0].take();
+        let sync_of = |pod: &Pod| {
+            reply["pods"].as_array().unwrap().iter().find(|it| it["name"] == pod.name).unwrap()["sync"].clone()
+        };
+        std::iter::once(&sent).chain(&pods).map(sync_of).collect::<Vec<_>>()
+    };
+
+    assert_eq!(syncs().await, ["SYNC_CURRENT", "SYNC_CURRENT", "SYNC_STALE", "SYNC_UNKNOWN", "SYNC_UNKNOWN"]);
+    stack.cli(&format!("{check} --strict")).await.exits(1).says("hot swap").says("stale");
+    site.set_commit("two").await;
+    assert_eq!(syncs().await, ["SYNC_STALE", "SYNC_STALE", "SYNC_CURRENT", "SYNC_UNKNOWN", "SYNC_UNKNOWN"]);
 }
 
 #[tokio::test]

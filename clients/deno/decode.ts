@@ -50,6 +50,7 @@ const CHECK: Schema = {
     2: ["answer", "string"],
     3: ["httpStatus", "uint32"],
     4: ["revision", "string"],
+    5: ["sync", named("SYNC", "CURRENT", "STALE", "UNKNOWN")],
   }, "repeated"],
   6: ["cluster", "string"],
 };

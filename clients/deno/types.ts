@@ -17,6 +17,9 @@ export type PodState =
 
 export type Verdict = "VERDICT_UNSPECIFIED" | "VERDICT_HOT_SWAP" | "VERDICT_FULL_DEPLOY" | "VERDICT_UNKNOWN";
 
+/** Whether a pod has the wanted content. A worker of version 0.1 does not say. */
+export type Sync = "SYNC_UNSPECIFIED" | "SYNC_CURRENT" | "SYNC_STALE" | "SYNC_UNKNOWN";
+
 export interface PodResult {
   name: string;
   state: PodState;
@@ -53,7 +56,7 @@ export interface CheckReply {
   reason: string;
   message: string;
   revisions: { name: string; service: string; hasToken: boolean }[];
-  pods: { name: string; answer: string; httpStatus: number; revision: string }[];
+  pods: { name: string; answer: string; httpStatus: number; revision: string; sync?: Sync }[];
 }
 
 /** The part of a dead letter that says what failed and what to redeploy. */

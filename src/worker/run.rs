@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{
     Settings, WorkerError,
-    check::Checker,
+    check::{Checker, Comparer},
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{FollowQueue, Follower},
@@ -104,13 +104,14 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     // An event that waits for a Decofile to come back still needs the record, to know whether it is superseded.
     let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait).max(DELETION_GRACE)));
 
+    let content = Arc::new(Fetcher::new(nats, kube.clone(), budget.clone(), settings));
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
         sites: SiteAccess::new(kube.clone(), decofiles.clone(), pods.clone()),
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
-        content: Fetcher::new(nats, kube.clone(), budget.clone(), settings),
+        content: content.clone(),
         results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone()),
         letters: LetterWriter::new(nats, settings, decofiles.clone(), cleanups.clone()),
     };
@@ -145,7 +146,14 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         clock: clock.clone(),
     };
     let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), join, handler, shutdown.clone());
-    let checker = Checker::new(settings, kube.clone(), reloader.clone());
+    let comparer = Comparer {
+        condition_type: settings.condition_type.clone(),
+        records: records.clone(),
+        messages: Messages::new(nats, cluster),
+        content,
+        reloader: reloader.clone(),
+    };
+    let checker = Checker::new(settings, kube.clone(), comparer);
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));

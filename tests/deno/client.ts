@@ -64,6 +64,8 @@ assert.deepEqual([fit.verdict, fit.revisions[0].hasToken, unfit.verdict, unfit.p
   401,
 ]);
 
+assert.deepEqual([fit.pods[0].sync, unfit.pods[0].sync], ["SYNC_CURRENT", "SYNC_STALE"]);
+
 const deep = `{"a":${"[".repeat(256)}${"]".repeat(256)}}`;
 for (const content of [{}, "", "[1]", '"x"', '{"a":1,}', deep, { a: "x".repeat(5 * 2 ** 20) }, new Uint8Array([255])]) {
   await assert.rejects(decocast.publish(good, { content }), { code: "InvalidContent" });

@@ -26,7 +26,7 @@ pub struct Executor {
     pub sites: SiteAccess,
     pub pods: PodCaller,
     pub messages: Messages,
-    pub content: Fetcher,
+    pub content: Arc<Fetcher>,
     pub results: ResultWriter,
     pub letters: LetterWriter,
 }

@@ -1,10 +1,13 @@
 //! Answers "can this site take a hot swap?". It reads and probes, and changes nothing.
 
-use std::{sync::Arc, time::Duration};
+mod sync;
+
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+pub use self::sync::Comparer;
 use super::Settings;
 use crate::{
     domain::{
@@ -13,14 +16,15 @@ use crate::{
         knative::{Assessment, KnativeRevision, SwapVerdict, assess},
         pod::Pod,
         reason::{Cause, Reason},
+        sync::{RevisionKey, Sync},
         target::{BadTarget, Target},
     },
     k8s::{Kube, KubeError, pods::Neighbourhood},
     nats::checks::{CheckRequest, Checks},
-    reload::{Inspection, Reloader},
+    reload::Inspection,
     wire::{
         Encoding,
-        proto::{CheckReply, PodCheck, RevisionCheck, Verdict},
+        proto::{self, CheckReply, PodCheck, RevisionCheck, Verdict},
     },
 };
 
@@ -34,17 +38,17 @@ pub struct Checker {
     encoding: Encoding,
     fanout: usize,
     kube: Kube,
-    reloader: Arc<Reloader>,
+    comparer: Comparer,
 }
 
 impl Checker {
-    pub fn new(settings: &Settings, kube: Kube, reloader: Arc<Reloader>) -> Self {
+    pub fn new(settings: &Settings, kube: Kube, comparer: Comparer) -> Self {
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
             fanout: settings.fanout.into(),
             kube,
-            reloader,
+            comparer,
         }
     }
 
@@ -122,11 +126,21 @@ impl Checker {
         let serving = site.pods.iter().zip(&probed).filter(|(pod, _)| pod.address.is_ok());
         let assessment = assess(&revisions, &serving.map(|(pod, (refusal, _))| (pod, *refusal)).collect::<Vec<_>>());
         reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
+        let named = site.pods.iter().zip(&reply.pods).filter(|(_, check)| !check.revision.is_empty());
+        let named: Vec<_> = named.map(|(pod, check)| (pod, RevisionKey::of(&check.revision))).collect();
+        let found = self.comparer.compare(target, &decofile, &named).await;
+        for check in &mut reply.pods {
+            check.set_sync(match found.get(&RevisionKey::of(&check.revision)) {
+                Some(Sync::Current) => proto::Sync::Current,
+                Some(Sync::Stale) => proto::Sync::Stale,
+                Some(Sync::Unknown) | None => proto::Sync::Unknown,
+            });
+        }
         Ok(assessment)
     }
 
     async fn probe(&self, pod: &Pod) -> (Option<Cause>, PodCheck) {
-        let inspect = async { Some(self.reloader.client(pod).await?.inspect().await) };
+        let inspect = async { Some(self.comparer.reloader.client(pod).await?.inspect().await) };
         let (cause, status, revision) = match tokio::time::timeout(PROBE_DEADLINE, inspect).await {
             Ok(Some(Inspection { refusal, status, revision })) => {
                 (refusal.and_then(|answer| answer.cause), status, revision.unwrap_or_default())
@@ -135,6 +149,9 @@ impl Checker {
             Err(_) => (Some(Cause::Timeout), 0, String::new()),
         };
         let answer = cause.map_or("Accepted", Cause::as_str).into();
-        (cause, PodCheck { name: pod.name.clone(), answer, http_status: status.into(), revision })
+        (
+            cause,
+            PodCheck { name: pod.name.clone(), answer, http_status: status.into(), revision, ..PodCheck::default() },
+        )
     }
 }

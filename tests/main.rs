@@ -16,5 +16,6 @@ mod preflight;
 mod publishing;
 mod restores;
 mod routing;
+mod status;
 mod staying_live;
 mod traces;

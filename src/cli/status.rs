@@ -1,15 +1,17 @@
 //! `decocast status`
 
+use std::time::Duration;
+
 use super::{
     CommandResult, Exit,
     output::{self, Output},
     results,
 };
 use crate::{
-    domain::{target::Target, time::Millis},
+    domain::{target::Target, text::count, time::Millis},
     nats::Connection,
-    ops::status::{Row, Status, status},
-    wire::proto,
+    ops::status::{Row, Status, present::State, status},
+    wire::proto::Outcome,
 };
 
 #[derive(Debug, clap::Args)]
@@ -22,83 +24,137 @@ pub struct Args {
     history: bool,
 }
 
+/// Some site of a busy fleet always has a publish on its way, so only one that is this old is worth an exit status.
+const LONG_PENDING: Duration = Duration::from_secs(60);
+
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    let Status { rows, unreadable, unanswered } = status(connection, args.target.as_ref(), args.history).await?;
+    let Status { rows, unreadable } = status(connection, args.target.as_ref(), args.history).await?;
     for (sequence, cause) in unreadable {
         output::note(&format!("Result {sequence} cannot be read: {cause}."));
     }
     out.json(&rows);
-    print(out, &args, &rows);
+    if args.history {
+        print_history(out, &rows)
+    } else {
+        print_newest(out, &rows)
+    }
+    if args.target.is_some() {
+        rows.iter().for_each(|row| explain(out, row, args.history));
+    }
     if rows.is_empty() {
         output::note("No results in the last 7 days.");
     }
-    if let Some(sequence) = unanswered {
-        output::note(&format!("Sequence {sequence} is published and has no result yet. Is a worker running?"));
-    }
-
-    let is_newest =
-        |row: &&Row| !args.history || rows.first().is_some_and(|first| first.result.rank() == row.result.rank());
-    let is_failing =
-        |row: &Row| matches!(row.result.outcome(), proto::Outcome::DeadLettered | proto::Outcome::Retrying);
-    Ok(if rows.iter().filter(is_newest).any(is_failing) {
+    let is_open_question = |row: &Row| match args.target {
+        Some(_) => row.pending_since.is_some(),
+        None => row.pending_since.is_some_and(|since| output::now().since(since.into()) > LONG_PENDING),
+    };
+    Ok(if rows.iter().any(|row| matches!(row.state, Some(State::Failing | State::Stale))) {
         Exit::BadNews
-    } else if unanswered.is_some() || args.target.is_some() && rows.is_empty() {
+    } else if rows.iter().any(is_open_question) || args.target.is_some() && rows.is_empty() {
         Exit::CannotTell
     } else {
         Exit::Fine
     })
 }
 
-fn print(out: &Output, args: &Args, rows: &[Row]) {
-    let now = output::now();
-    let cells = |Row { result, last_delivered }: &Row| {
-        let next = result.next_attempt_at.map(|at| match Millis::from(at).since(now) {
+fn age(time: impl Into<Millis>) -> String {
+    output::rough(output::now().since(time.into()))
+}
+
+/// The sequence, age, outcome and reason.
+fn cells(Row { result, state, letter, .. }: &Row) -> [String; 4] {
+    let outcome = match (result.outcome(), state) {
+        (Outcome::Unspecified, _) if result.sequence == 0 => return Default::default(),
+        (Outcome::Delivered, Some(State::Stale)) => "stale",
+        (Outcome::DeadLettered, Some(State::Stale | State::Discarded)) if letter.is_none() => "discarded",
+        (outcome, _) => output::outcome(outcome),
+    };
+    [
+        if result.replay == 0 {
+            result.sequence.to_string()
+        } else {
+            format!("{} replay {}", result.sequence, result.replay)
+        },
+        result.published_at.map(age).unwrap_or_default(),
+        outcome.into(),
+        if result.outcome() == Outcome::Delivered { String::new() } else { result.reason.clone() },
+    ]
+}
+
+fn print_history(out: &Output, rows: &[Row]) {
+    let row = |row: &Row| {
+        let ([sequence, age, outcome, reason], result) = (cells(row), &row.result);
+        let short = |text: &str| text.chars().take(12).collect();
+        [
+            sequence,
+            result.cluster.clone(),
+            age,
+            outcome,
+            reason,
+            short(&result.commit),
+            short(&result.revision),
+            result.id.clone(),
+        ]
+    };
+    let rows = rows.iter().filter(|row| row.result.sequence != 0).map(row);
+    out.table(["SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID"], rows);
+}
+
+fn print_newest(out: &Output, rows: &[Row]) {
+    let row = |row: &Row| {
+        let ([sequence, published, outcome, reason], result) = (cells(row), &row.result);
+        let next = result.next_attempt_at.map(|at| match Millis::from(at).since(output::now()) {
             wait if wait.as_secs() == 0 => "now".into(),
             wait => format!("in {}", output::rough(wait)),
         });
+        let pending = row
+            .pending_sequence
+            .as_ref()
+            .zip(row.pending_since)
+            .map(|(sequence, since)| format!("{sequence} for {}", age(since)));
+        let repaired = row.repaired_at.map(|at| format!("{}, {} ago", count(row.repairs as usize, "repair"), age(at)));
+        let pods = match row.stale_pods {
+            0 if row.state == Some(State::Stale) => Some("not live".into()),
+            0 => repaired,
+            stale => Some(format!("{stale} stale")),
+        };
+        let [next, delivered, pending, pods] =
+            [next, row.last_delivered.clone(), pending, pods].map(Option::unwrap_or_default);
         [
             format!("{}/{}", result.namespace, result.decofile),
             result.cluster.clone(),
-            if result.replay == 0 {
-                result.sequence.to_string()
-            } else {
-                format!("{} replay {}", result.sequence, result.replay)
-            },
-            result.published_at.map(|at| output::rough(now.since(at.into()))).unwrap_or_default(),
-            output::outcome(result.outcome()).into(),
-            if result.outcome() == proto::Outcome::Delivered { String::new() } else { result.reason.clone() },
-            next.unwrap_or_default(),
-            last_delivered.clone().unwrap_or_default(),
+            sequence,
+            published,
+            outcome,
+            reason,
+            next,
+            delivered,
+            pending,
+            pods,
         ]
     };
-    if args.history {
-        let past = |row: &Row| {
-            let [_, cluster, sequence, age, outcome, reason, ..] = cells(row);
-            let short = |text: &str| text.chars().take(12).collect();
-            [
-                sequence,
-                cluster,
-                age,
-                outcome,
-                reason,
-                short(&row.result.commit),
-                short(&row.result.revision),
-                row.result.id.clone(),
-            ]
-        };
-        return out.table(
-            ["SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID"],
-            rows.iter().map(past),
-        );
+    let header =
+        ["TARGET", "CLUSTER", "SEQUENCE", "AGE", "OUTCOME", "REASON", "NEXT TRY", "DELIVERED", "PENDING", "PODS"];
+    out.table(header, rows.iter().map(row));
+}
+
+/// For one site, what the table has no room for.
+fn explain(out: &Output, row: &Row, history: bool) {
+    let cluster = &row.result.cluster;
+    match (row.state, &row.trouble) {
+        (Some(State::Stale), Some(trouble)) => {
+            out.line("");
+            out.line(&format!("{cluster}: not live: {trouble}"));
+        }
+        (Some(State::Failing | State::Waiting | State::Superseded), _) if !history && row.result.sequence != 0 => {
+            out.line("");
+            results::show(out, cluster, &row.result);
+        }
+        _ => {}
     }
-    out.table(
-        ["TARGET", "CLUSTER", "SEQUENCE", "AGE", "OUTCOME", "REASON", "NEXT TRY", "DELIVERED"],
-        rows.iter().map(cells),
-    );
-    for Row { result, .. } in
-        rows.iter().filter(|row| args.target.is_some() && row.result.outcome() != proto::Outcome::Delivered)
-    {
-        out.line("");
-        results::show(out, &result.cluster, result);
+    if let Some(sequence) = &row.pending_sequence {
+        output::note(&format!(
+            "Sequence {sequence} is published and has no result yet in {cluster}. If that lasts, check its workers."
+        ));
     }
 }

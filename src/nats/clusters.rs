@@ -51,6 +51,13 @@ pub struct ConsumerState {
     pub ack_floor: u64,
 }
 
+impl ConsumerState {
+    /// A consumer that began in the middle of the stream may have no floor until its first acknowledgement.
+    pub fn finished_up_to(&self) -> u64 {
+        if self.backlog == self.undelivered { self.last_delivered } else { self.ack_floor }
+    }
+}
+
 impl From<&consumer::Info> for ConsumerState {
     fn from(info: &consumer::Info) -> Self {
         Self {

@@ -73,6 +73,17 @@ impl Events {
         self.0.last_on(&self.0.connection.names().publish(target)).await
     }
 
+    pub async fn last_sequence(&self) -> Result<u64, NatsError> {
+        Ok(self.0.info().await?.state.last_sequence)
+    }
+
+    /// The targets that have a publish in the stream.
+    pub async fn targets(&self) -> Result<Vec<Target>, NatsError> {
+        let names = self.0.connection.names();
+        let subjects = self.0.subjects(&names.subject("publish.>")).await?;
+        Ok(subjects.iter().filter_map(|subject| Target::from_tokens(names.after("publish", subject)?).ok()).collect())
+    }
+
     /// When the stream was created. Before that, its sequences meant other events.
     pub async fn created(&self) -> Result<Millis, NatsError> {
         Ok(millis(self.0.info().await?.created))

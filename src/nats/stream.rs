@@ -57,6 +57,14 @@ impl Stream {
         self.api("STREAM.INFO", async { handle.info_with_subjects(filter).await?.try_fold(0, add).await }).await
     }
 
+    /// The subjects under `filter` that have a message.
+    pub async fn subjects(&self, filter: &str) -> Result<Vec<String>, NatsError> {
+        let handle = self.handle().await?;
+        let listed =
+            async { handle.info_with_subjects(filter).await?.map_ok(|(subject, _)| subject).try_collect().await };
+        self.api("STREAM.INFO", listed).await
+    }
+
     pub async fn purge(&self, filter: &str) -> Result<(), NatsError> {
         self.api("STREAM.PURGE", self.handle().await?.purge().filter(filter)).await.map(drop)
     }

@@ -126,12 +126,67 @@ async fn one_id_publishes_once_and_without_an_id_every_publish_counts() {
     for n in [1, 2, 1] {
         publish(&site, n, "").await;
     }
-    let (first, again) = (publish(&site, 3, "--id pub-42").await, publish(&site, 4, "--id pub-42").await);
+    let (first, again) = (publish(&site, 3, "--id pub-42").await, publish(&site, 3, "--id pub-42").await);
     let elsewhere = publish(&stack.site("other").await, 5, "--id pub-42").await;
 
     assert_eq!(pod.history(), [1, 2, 1, 3]);
     assert_eq!([&first, &again, &elsewhere].map(|it| it["duplicate"].as_bool().unwrap()), [false, true, false]);
     assert_eq!((&again["sequence"], &again["results"]), (&first["sequence"], &first["results"]));
+}
+
+#[tokio::test]
+async fn an_id_that_is_used_again_is_bad_news_when_pods_serve_something_else() {
+    let (stack, worker, site, pod) = shop().await;
+    let publish = async |n: u64, flags: &str| {
+        stack.file("site.json", content(n));
+        stack.cli(&format!("publish {} site.json {flags}", site.target())).await
+    };
+
+    publish(1, "--id a --wait").await.exits(0);
+    publish(2, "--id a --wait").await.exits(1).says("sequence 1, with other content");
+    publish(2, "--id b --wait").await.exits(0);
+    publish(1, "--id a --wait").await.exits(1).says("sequence 2 has replaced it");
+    assert_eq!(publish(1, "--id a --until-live -o json").await.exits(1).json()["live"], false);
+    assert_eq!(pod.history(), [1, 2]);
+
+    worker.stop().await;
+    publish(3, "--id c").await.exits(0);
+    publish(3, "--id c").await.exits(0);
+    publish(4, "--id c").await.exits(1).says("with other content");
+}
+
+#[tokio::test]
+async fn until_live_follows_successors_replays_and_pods_that_catch_up() {
+    let (stack, _worker, site, pod) = shop().await;
+    stack.file("site.json", content(1));
+    let publish = async |flags: &str| stack.cli(&format!("publish {} site.json {flags}", site.target())).await;
+    // Each publish is deferred, and then followed by one that ends as a dead letter.
+    let fail_successor = async |sequence: u64| {
+        stack.progress(sequence, "DEFERRED", "RateLimited").await;
+        let tokenless = site.pod_with(PodSpec::tokenless()).await;
+        stack.dead(stack.publish(&site, 2).await, "MissingReloadToken").await;
+        tokenless
+    };
+    pod.set(Behavior::status(429));
+
+    let (output, tokenless) = tokio::join!(publish("--until-live --timeout 5s"), fail_successor(1));
+    output.exits(1).says("sequence 2: dead-lettered").says("not live in eks");
+    tokenless.delete().await;
+
+    let catch_up = async {
+        fail_successor(3).await.delete().await;
+        pod.set(Behavior::Healthy);
+    };
+    assert_eq!(tokio::join!(publish("--until-live -o json"), catch_up).0.exits(0).json()["live"], true);
+
+    pod.set(Behavior::status(404));
+    let replay = async {
+        stack.dead(5, "NotificationFailed").await;
+        pod.set(Behavior::Healthy);
+        stack.cli("dlq replay --all --yes").await.exits(0);
+    };
+    tokio::join!(publish("--until-live"), replay).0.exits(0).says("eks: delivered");
+    assert!(pod.serves(content(1)));
 }
 
 #[tokio::test]
@@ -143,7 +198,11 @@ async fn from_rolls_back_in_pod_memory_without_the_commit() {
     stack.delivered(stack.publish(&site, 2).await).await;
     stack.cli(&format!("publish {} --stored", site.target())).await.exits(0).says("the stored copy");
 
-    stack.cli(&format!("publish {} --from 1 --wait", site.target())).await.exits(0).says("until pods restart");
+    stack
+        .cli(&format!("publish {} --from 1 --wait", site.target()))
+        .await
+        .exits(0)
+        .says("until the next publish or deploy");
     assert!(pod.serves(sized(1, 2 << 20)));
     stack.cli(&format!("publish {} --from 2 --wait", site.target())).await.exits(0);
 

@@ -15,13 +15,16 @@ use crate::{
     domain::{target::Target, time::duration},
     nats::settings::NatsSettings,
     ops::{
+        duplicate,
         follow::Answers,
         publish::{PublishRequest, publish},
         republish,
+        until_live::{self, Liveness},
     },
     wire::{
         event::{LONGEST_FIELD, is_plain},
         names::token,
+        proto::ResultEvent,
     },
 };
 
@@ -33,7 +36,7 @@ pub struct Args {
     target: Target,
     /// A JSON file, - for standard input, a .deco/blocks folder, or the site's root
     path: Option<PathBuf>,
-    /// Publish an earlier publish's content again; the rollback lasts only until pods restart
+    /// Publish an earlier publish's content again; the rollback lasts until the next publish or deploy
     #[arg(long, value_name = "SEQUENCE", conflicts_with = "commit")]
     from: Option<u64>,
     /// Deliver the copy that the Decofile has stored
@@ -51,6 +54,9 @@ pub struct Args {
     /// Wait for each cluster's outcome, and exit by them
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
+    /// Wait until it, a replay of it or a later publish is live in each cluster, and exit 0 only then
+    #[arg(long, env = "DECOCAST_UNTIL_LIVE")]
+    until_live: bool,
     /// How long to wait
     #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
@@ -68,20 +74,28 @@ fn plain(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult {
-    let Args { target, path, from, commit, id, clusters, wait, timeout, max_content, .. } = args;
+    let Args { target, path, from, commit, id, clusters, wait, until_live, timeout, max_content, .. } = args;
     // A bad file is reported also when NATS is away.
     let mut content = path.map(|path| files::read(&path, max_content.0)).transpose()?;
     let connection = nats.connect().await?;
     if let Some(sequence) = from {
         content = Some(republish::content_of(&connection, &target, sequence, max_content.0).await?);
         output::note(
-            "This rollback is in pod memory only: it lasts until pods restart. To keep it, update the Decofile.",
+            "This rollback is in pod memory only: new pods boot from the Decofile, and are then repaired. It lasts until the next publish or deploy.",
         );
     }
 
     let size = content.as_ref().map(|content| content.len() as u64);
     let traceparent = std::env::var("TRACEPARENT").ok();
-    let request = PublishRequest { target: target.clone(), content, commit, id, clusters, traceparent, follow: wait };
+    let request = PublishRequest {
+        target: target.clone(),
+        content,
+        commit,
+        id,
+        clusters,
+        traceparent,
+        follow: wait || until_live,
+    };
     let bar = output::progress(size.unwrap_or(0), "uploading [{bar:30}] {bytes} of {total_bytes}");
     let published = publish(&connection, request, |bytes| bar.inc(bytes as u64)).await?;
     bar.finish_and_clear();
@@ -92,25 +106,73 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
         None => format!("this id was published to {target} before, as sequence {sequence}; nothing new was sent"),
     });
 
-    let answers = match published.follower {
-        Some(follower) => follower.wait(timeout, |result| results::show(out, &result.cluster, result)).await?,
-        None => Answers::default(),
+    let show = |result: &ResultEvent| match result.sequence {
+        own if own == sequence => results::show(out, &result.cluster, result),
+        later => results::show(out, &format!("{}, sequence {later}", result.cluster), result),
+    };
+    let (answers, not_live) = match published.follower {
+        None => (Answers::default(), None),
+        Some(follower) if until_live => {
+            let Liveness { answers, not_live } =
+                until_live::until_live(&connection, &target, follower, timeout, show).await?;
+            (answers, Some(not_live))
+        }
+        Some(follower) => (follower.wait(timeout, show).await?, None),
+    };
+    let conflict = match published.duplicate {
+        true => {
+            duplicate::conflict(&connection, &target, sequence, published.revision.as_deref(), max_content.0).await?
+        }
+        false => None,
     };
     let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
     out.json(&json!({
-        "namespace": target.namespace(), "decofile": target.name(), "sequence": sequence.to_string(),
-        "duplicate": published.duplicate, "revision": published.revision, "traceId": published.trace_id,
-        "clusters": published.clusters, "results": answers.results.values().collect::<Vec<_>>(), "unanswered": unanswered,
+        "namespace": target.namespace(),
+        "decofile": target.name(),
+        "sequence": sequence.to_string(),
+        "duplicate": published.duplicate,
+        "revision": if published.duplicate { None } else { published.revision },
+        "traceId": published.trace_id,
+        "clusters": published.clusters,
+        "results": answers.results.values().collect::<Vec<_>>(),
+        "unanswered": unanswered,
+        "live": not_live.as_ref().map(|clusters| clusters.is_empty() && conflict.is_none()),
     }));
+    if let Some(conflict) = conflict {
+        output::note(&format!(
+            "This content is not live: its id was published as sequence {sequence}, {conflict}. Publish it under a new --id."
+        ));
+        return Ok(Exit::BadNews);
+    }
+    Ok(exit(&target, timeout, &answers, not_live))
+}
+
+/// `not_live` is given with `--until-live`.
+fn exit(target: &Target, timeout: Duration, answers: &Answers, not_live: Option<Vec<String>>) -> Exit {
+    let timeout = humantime::format_duration(timeout);
+    let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
     if !unanswered.is_empty() {
-        let (clusters, timeout) = (unanswered.join(", "), humantime::format_duration(timeout));
+        let clusters = unanswered.join(", ");
         output::note(&format!(
             "No final result from {clusters} within {timeout}. The publish stands: see `decocast status {target}`."
         ));
     }
-    let exit = results::exit(&answers);
-    if exit == Exit::BadNews {
-        output::note(&format!("See `decocast dlq list --target {target}`."));
+    match not_live {
+        Some(clusters) if clusters.is_empty() => Exit::Fine,
+        Some(clusters) if clusters.len() == unanswered.len() => Exit::CannotTell,
+        Some(clusters) => {
+            output::note(&format!(
+                "It is not live in {} after {timeout}. See `decocast status {target}`.",
+                clusters.join(", ")
+            ));
+            Exit::BadNews
+        }
+        None => {
+            let exit = results::exit(answers);
+            if exit == Exit::BadNews {
+                output::note(&format!("See `decocast dlq list --target {target}`."));
+            }
+            exit
+        }
     }
-    Ok(exit)
 }

@@ -49,6 +49,7 @@ pub struct Follower {
     /// The sequence in the result stream up to which there is nothing more to read.
     after: u64,
     not_before: Millis,
+    begun: Instant,
     answers: Answers,
 }
 
@@ -61,7 +62,14 @@ impl Follower {
         after: u64,
     ) -> Self {
         let answers = Answers { unanswered: runs.collect(), ..Answers::default() };
-        Self { results: Results::new(connection), target, after, not_before: Millis::default(), answers }
+        Self {
+            results: Results::new(connection),
+            target,
+            after,
+            not_before: Millis::default(),
+            begun: Instant::now(),
+            answers,
+        }
     }
 
     /// Ignores earlier results. Those from before the publish stream was created may carry the same sequences.
@@ -69,28 +77,45 @@ impl Follower {
         Self { not_before, ..self }
     }
 
+    pub(super) fn unanswered(&self) -> &BTreeSet<Run> {
+        &self.answers.unanswered
+    }
+
+    /// The next result, whichever run it is of. `None` at the deadline.
+    pub(super) async fn next(&mut self, deadline: Instant) -> Result<Option<ResultEvent>, OpsError> {
+        while let Ok(read) =
+            tokio::time::timeout_at(deadline, self.results.next(self.target.as_ref(), self.after)).await
+        {
+            match read {
+                Ok(Some(message)) => {
+                    self.after = message.sequence;
+                    if message.time >= self.not_before
+                        && let Ok(result) = message.result()
+                    {
+                        return Ok(Some(result));
+                    }
+                }
+                Err(error @ NatsError::Refused(_)) => return Err(error.into()),
+                _ if Instant::now() >= deadline => break,
+                // NATS may be back before the deadline.
+                Ok(None) | Err(_) => {
+                    tokio::time::sleep((self.begun.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns when every run has its final result, or when `timeout` has run out. `each` sees results as they come.
     ///
     /// One publish has one deadline, however many clusters answer it. Each replay that ends starts the time again.
     pub async fn wait(mut self, timeout: Duration, mut each: impl FnMut(&ResultEvent)) -> Result<Answers, OpsError> {
-        let begun = Instant::now();
-        let mut deadline = begun + timeout;
-        while !self.answers.unanswered.is_empty() {
-            let message =
-                match tokio::time::timeout_at(deadline, self.results.next(self.target.as_ref(), self.after)).await {
-                    Err(_) => break,
-                    Ok(Ok(Some(message))) => message,
-                    Ok(Err(error @ NatsError::Refused(_))) => return Err(error.into()),
-                    // NATS may be back before the deadline.
-                    Ok(Ok(None) | Err(_)) => {
-                        tokio::time::sleep((begun.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-                        continue;
-                    }
-                };
-            self.after = message.sequence;
-            let Ok(result) = message.result() else { continue };
+        let mut deadline = Instant::now() + timeout;
+        while !self.answers.unanswered.is_empty()
+            && let Some(result) = self.next(deadline).await?
+        {
             let run = Run::of(&result);
-            if message.time < self.not_before || !self.answers.unanswered.contains(&run) {
+            if !self.answers.unanswered.contains(&run) {
                 continue;
             }
             if result.is_final() {

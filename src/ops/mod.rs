@@ -4,11 +4,13 @@
 pub mod audit;
 pub mod check;
 pub mod clusters;
+pub mod duplicate;
 mod error;
 pub mod follow;
 pub mod letters;
 pub mod publish;
 pub mod republish;
 pub mod status;
+pub mod until_live;
 
 pub use self::error::OpsError;

@@ -41,7 +41,7 @@ pub struct Published {
     pub sequence: u64,
     /// The id had been published before, and `sequence` is that publish's. Nothing new was stored.
     pub duplicate: bool,
-    /// `None` for the stored copy and for a duplicate.
+    /// Of the content that was given. `None` for the stored copy.
     pub revision: Option<String>,
     /// `None` for a duplicate.
     pub trace_id: Option<String>,
@@ -75,8 +75,7 @@ pub async fn publish(
         }
         Some(before) => Some(Follower::new(connection, Some(target), runs, before)),
     };
-    let (revision, trace_id) =
-        if duplicate { (None, None) } else { (revision, Some(trace_id(&span.traceparent()).into())) };
+    let trace_id = (!duplicate).then(|| trace_id(&span.traceparent()).into());
     Ok(Published { sequence, duplicate, revision, trace_id, clusters, follower })
 }
 

@@ -20,23 +20,30 @@ async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() 
         let (pod, _tokenless) = (good.pod().await, bad.pod_with(PodSpec::tokenless()).await);
         let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
 
-        CommandOutput::of(
-            &mut stack
-                .deno(root(), &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace)),
-            b"",
-        )
-        .await
-        .exits(0);
+        let late = stack.site("late").await;
+        let refusing = late.pod_with(PodSpec::behavior(Behavior::status(404))).await;
+        let mut script =
+            stack.deno(root(), &format!("tests/deno/client.ts {} 00-{trace}-00f067aa0ba902b7-01", stack.namespace));
+        let replay = async {
+            let subject = format!("decocast.dead.eks.*.{}", late.tokens());
+            let letter =
+                until("the late site has a letter", async || stack.messages(stack::DEAD, &subject, 0).await.pop())
+                    .await;
+            refusing.set(Behavior::Healthy);
+            stack.cli(&format!("dlq replay {} {}", letter.sequence, role("ops"))).await.exits(0);
+        };
+
+        tokio::join!(async { CommandOutput::of(&mut script, b"").await.exits(0) }, replay);
 
         assert_eq!(pod.history(), [1, 2, 3, 4, 5]);
         assert!(pod.serves(r#"{"n":5, "price":1.10,"lone":"\ud800"}"#));
         assert!(pod.requests()[0].headers["traceparent"].contains(trace));
-        let events = stack.messages(stack::PUBLISH, ">", 0).await;
+        let events = stack.messages(stack::PUBLISH, "decocast.publish.>", 0).await;
         let as_object: Vec<bool> = events
             .iter()
             .map(|event| serde_json::from_slice::<Value>(&event.payload).unwrap()["object"].is_string())
             .collect();
-        assert_eq!(as_object, [false, true, true, false, false, false, false]);
+        assert_eq!(as_object, [false, true, true, false, false, false, false, false]);
     }
 }
 

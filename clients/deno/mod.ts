@@ -22,10 +22,12 @@ import { Objm } from "@nats-io/obj";
 import { errors, headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
 import { type Content, toText } from "./content.ts";
 import { decodeCheck, decodeResult } from "./decode.ts";
-import { type CheckReply, DecocastError, type Outcome, type ResultEvent } from "./types.ts";
+import { Heard, type Liveness, type Published } from "./liveness.ts";
+import { type CheckReply, DecocastError, type ResultEvent } from "./types.ts";
 
 export type { Content } from "./content.ts";
 export { decodeLetter, decodeResult } from "./decode.ts";
+export type { Liveness, Published } from "./liveness.ts";
 export * from "./types.ts";
 
 export interface Options {
@@ -47,18 +49,6 @@ export type Publish = ({ content: Content; stored?: false } | { content?: undefi
   traceparent?: string;
 };
 
-/** A stored publish. It is plain data, so another process can wait for it. */
-export interface Published {
-  target: string;
-  sequence: string;
-  /** This id had been published before, and nothing new was sent. */
-  duplicate: boolean;
-  /** The clusters that will answer. */
-  clusters: string[];
-  /** Its results come after this place in the result stream. */
-  resultsAfter: number;
-}
-
 export interface WaitOptions {
   /** Two minutes unless given. */
   timeoutMs?: number;
@@ -67,16 +57,6 @@ export interface WaitOptions {
   onResult?: (result: ResultEvent) => void;
 }
 
-export interface Liveness {
-  /** Every cluster delivered this very publish. */
-  live: boolean;
-  /** The latest from each cluster. */
-  results: ResultEvent[];
-  /** Clusters without a final result when the time ran out. The publish still stands. */
-  unanswered: string[];
-}
-
-const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED"];
 const LABEL = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?";
 const TARGET = new RegExp(`^(?=.{1,63}/.{1,253}$)${LABEL}/${LABEL}(?:\\.${LABEL})*$`);
 const TRACEPARENT = /^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
@@ -137,6 +117,7 @@ export class Decocast {
         target,
         sequence: String(ack.seq),
         duplicate,
+        ...(content && { revision: await sha256(content.bytes) }),
         clusters: concerned,
         resultsAfter: duplicate ? 0 : results.state.last_seq,
       };
@@ -149,7 +130,7 @@ export class Decocast {
     { timeoutMs = 120_000, signal, onResult }: WaitOptions = {},
   ): Promise<Liveness> {
     const filter = `${this.#prefix}.result.*.${tokens(published.target)}`, start = performance.now();
-    const latest = new Map<string, ResultEvent>(), unanswered = new Set(published.clusters);
+    const heard = new Heard(published);
     const { streams } = await this.#manager();
     let after = published.resultsAfter, born: Date | undefined;
     const next = async (): Promise<StoredMsg | null> => {
@@ -157,7 +138,8 @@ export class Decocast {
       born ??= new Date(published.resultsAfter > 0 ? 0 : (await streams.info(this.#stream("PUBLISH"))).created);
       return await streams.getMessage(this.#stream("RESULT"), { seq: after + 1, next_by_subj: filter } as MsgRequest);
     };
-    while (unanswered.size > 0) {
+    // It reads on to the end of the stream, where a replay or a later publish may have changed the answer.
+    while (true) {
       signal?.throwIfAborted();
       const message = await explained(next).catch((error: DecocastError): null => {
         if (error.code === "Refused" || this.#nats.isClosed()) throw error;
@@ -165,20 +147,14 @@ export class Decocast {
       });
       if (!message) {
         const waited = performance.now() - start;
-        if (waited >= timeoutMs) break;
+        if (heard.isComplete() || waited >= timeoutMs) return heard.liveness();
         await new Promise((resolve) => setTimeout(resolve, Math.min(5 + waited / 10, 250)));
         continue;
       }
       after = message.seq;
       const result = born && message.time < born ? undefined : readable(message);
-      if (result?.sequence !== published.sequence || result.replay !== 0 || !unanswered.has(result.cluster)) continue;
-      latest.set(result.cluster, result);
-      if (FINAL.includes(result.outcome)) unanswered.delete(result.cluster);
-      onResult?.(result);
+      if (result && heard.add(result)) onResult?.(result);
     }
-    const results = [...latest.values()];
-    const live = unanswered.size === 0 && results.every((result) => result.outcome === "OUTCOME_DELIVERED");
-    return { live, results, unanswered: [...unanswered] };
   }
 
   /** Asks each cluster whether `target` can take a hot swap. A cluster that does not answer is `VERDICT_UNKNOWN`. */
@@ -247,6 +223,11 @@ function tokens(target: string): string {
     throw new DecocastError("InvalidArgument", `${JSON.stringify(target)} is not namespace/name`);
   }
   return target.replace("/", ".");
+}
+
+async function sha256(bytes: Uint8Array<ArrayBuffer>): Promise<string> {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
+  return Array.from(digest, (byte: number): string => byte.toString(16).padStart(2, "0")).join("");
 }
 
 function readable(message: StoredMsg): ResultEvent | undefined {

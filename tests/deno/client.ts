@@ -38,13 +38,21 @@ assert.ok(Date.parse(result.finishedAt) >= Date.parse(result.publishedAt));
 // Both of these begin to wait after the result was stored.
 assert.deepEqual((await decocast.waitUntilLive(structuredClone(first))).results, [result]);
 const again = await decocast.publish(good, { content: { n: 99, site: {} }, id: "pub-é" });
-assert.deepEqual([again.duplicate, (await decocast.waitUntilLive(again)).results], [true, [result]]);
+assert.deepEqual([again.duplicate, await decocast.waitUntilLive(again)], [true, {
+  live: false,
+  results: [result],
+  unanswered: [],
+}]);
+const repeated = { content: { n: 1, site: {} }, id: "pub-é" };
+assert.ok((await live(repeated)).live);
 
 for (const [n, pad] of [[2, '"'.repeat(300_000)], [3, "x".repeat(3 * 2 ** 20)]]) {
   assert.ok((await live({ content: { n, pad }, traceparent: "nonsense\r\n" })).live);
 }
 assert.ok((await live({ content: new TextEncoder().encode('\ufeff{"n":4,"a":1}') })).live);
 assert.ok((await live({ content: '{"n":5, "price":1.10,"lone":"\ud800"}', clusters: ["eks"] })).live);
+
+assert.ok(!(await live(repeated)).live, "later publishes have replaced it");
 
 const failed = await decocast.waitUntilLive(await decocast.publish(bad, { content: { n: 1 } }));
 assert.deepEqual([failed.live, failed.results[0].reason], [false, "MissingReloadToken"]);
@@ -65,6 +73,15 @@ assert.deepEqual([fit.verdict, fit.revisions[0].hasToken, unfit.verdict, unfit.p
 ]);
 
 assert.deepEqual([fit.pods[0].sync, unfit.pods[0].sync], ["SYNC_CURRENT", "SYNC_STALE"]);
+
+// Its pod refuses this. The test then mends the pod, and replays the letter.
+const late = await decocast.publish(`${namespace}/late`, { content: { n: 1 } });
+let replayed = await decocast.waitUntilLive(late);
+for (let tries = 0; !replayed.live && tries < 600; tries++) {
+  await new Promise((resolve) => setTimeout(resolve, 100));
+  replayed = await decocast.waitUntilLive(late);
+}
+assert.deepEqual([replayed.live, replayed.results.map((result) => result.replay)], [true, [1]]);
 
 const deep = `{"a":${"[".repeat(256)}${"]".repeat(256)}}`;
 for (const content of [{}, "", "[1]", '"x"', '{"a":1,}', deep, { a: "x".repeat(5 * 2 ** 20) }, new Uint8Array([255])]) {

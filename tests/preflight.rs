@@ -154,6 +154,26 @@ async fn audit_finds_the_revisions_that_would_fail_with_read_rights_alone() {
 }
 
 #[tokio::test]
+async fn audit_finds_decofiles_that_share_a_deployment_id() {
+    let stack = Stack::new().await;
+    stack.site("acme").await;
+    stack.site("other").await;
+    stack.site_without_decofile("twin").create(json!({ "deploymentId": "acme" })).await;
+
+    let output =
+        stack.cli(&format!("audit -n {} -o json", stack.namespace)).await.exits(1).says("share a deployment id");
+
+    let found = output.json();
+    let found: Vec<_> = found
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| ["decofile", "deploymentId", "reason"].map(|field| text(&it[field])))
+        .collect();
+    assert_eq!(found, [["acme", "acme", "SharedDeploymentId"], ["twin", "acme", "SharedDeploymentId"]]);
+}
+
+#[tokio::test]
 async fn the_webhook_warns_through_the_api_server_always_admits_and_reloads_its_certificate() {
     let (stack, ip, authority) = (Stack::new().await, address(), Authority::new());
     authority.issue(stack.folder.path(), "tls", &ip.to_string());

@@ -1,11 +1,17 @@
 //! Finding the Knative revisions whose next publish would fail. It needs Kubernetes alone, and only reads.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Serialize;
 
 use super::OpsError;
-use crate::{domain::decofile::Storage, k8s::Kube};
+use crate::{
+    domain::{
+        decofile::{Decofile, Storage},
+        target::Target,
+    },
+    k8s::Kube,
+};
 
 pub struct Audit {
     /// How many revisions take publishes.
@@ -13,8 +19,8 @@ pub struct Audit {
     pub problems: Vec<Problem>,
 }
 
-/// A revision that would refuse a publish.
-#[derive(Serialize)]
+/// A revision that would refuse a publish, or a Decofile that shares its deployment id and so names no revision.
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
     pub namespace: String,
@@ -27,6 +33,27 @@ pub struct Problem {
     pub running: bool,
 }
 
+/// The publishes of two Decofiles have no common order, so on the same pods they would overwrite each other.
+pub const SHARED_ID: &str = "SharedDeploymentId";
+
+fn shared_ids(decofiles: &[(Target, Decofile)]) -> Vec<Problem> {
+    let mut by_id = BTreeMap::<_, Vec<&Target>>::new();
+    for (target, decofile) in decofiles.iter().filter(|(_, decofile)| decofile.storage != Storage::Podless) {
+        by_id.entry((target.namespace(), &decofile.deployment_id)).or_default().push(target);
+    }
+    let sharing = by_id.iter().filter(|(_, targets)| targets.len() > 1);
+    let sharing = sharing.flat_map(|((_, id), targets)| targets.iter().map(move |target| (*id, *target)));
+    sharing
+        .map(|(id, target)| Problem {
+            namespace: target.namespace().into(),
+            deployment_id: id.clone(),
+            decofile: target.name().into(),
+            reason: SHARED_ID,
+            ..Problem::default()
+        })
+        .collect()
+}
+
 pub async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsError> {
     let (decofiles, services, revisions, with_pods) = tokio::try_join!(
         kube.decofiles(namespace),
@@ -34,13 +61,14 @@ pub async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsErr
         kube.revisions(namespace),
         kube.revisions_with_pods(namespace),
     )?;
+    let shared = shared_ids(&decofiles);
     let decofiles: HashMap<_, _> =
         decofiles.iter().map(|(target, it)| ((target.namespace(), &*it.deployment_id), (target, it))).collect();
     let services: HashMap<_, _> =
         services.iter().map(|service| ((&service.namespace, &service.name), service)).collect();
     let with_pods: HashSet<_> = with_pods.iter().map(|(namespace, name)| (namespace, name)).collect();
 
-    let mut audit = Audit { examined: 0, problems: Vec::new() };
+    let mut audit = Audit { examined: 0, problems: shared };
     for revision in &revisions {
         let running = with_pods.contains(&(&revision.namespace, &revision.name));
         let service = services.get(&(&revision.namespace, &revision.service)).copied();

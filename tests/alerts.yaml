@@ -9,6 +9,7 @@ tests:
       - { series: 'decocast_dead_letters{reason="MissingReloadToken",pod="b"}', values: 2x30 }
       - { series: 'decocast_rate_limited_total{source="pod"}', values: 0+3x30 }
       - { series: decocast_backlog, values: 0+40x30 }
+      - { series: decocast_stale_pods, values: 2x30 }
       - { series: 'decocast_pods_notified{namespace="sites-acme",decofile="k3x9f2"}', values: 0x30 }
       - { series: 'decocast_ready{pod="a"}', values: 0x30 }
     alert_rule_test:
@@ -27,6 +28,7 @@ tests:
           - { labels: '{alertname="DecocastRateLimited"}', value: 1 }
           - { labels: '{alertname="DecocastBacklogGrowing"}', value: 1 }
           - { labels: '{alertname="DecocastSiteNotNotified"}', value: 1 }
+          - { labels: '{alertname="DecocastStalePods"}', value: 1 }
           - { labels: '{alertname="DecocastNoWorker"}', value: 1 }
 
   - name: trouble that passes, and a backlog that drains
@@ -35,6 +37,7 @@ tests:
       - { series: 'decocast_dead_letters{reason="RateLimited"}', values: 0 1 1 0x30 }
       - { series: 'decocast_rate_limited_total{source="pod"}', values: 0+50x3 150x30 }
       - { series: decocast_backlog, values: 5000-100x30 }
+      - { series: decocast_stale_pods, values: 0 3x4 0x30 }
       - { series: 'decocast_pods_notified{namespace="sites-acme",decofile="k3x9f2"}', values: 1 0x5 1x30 }
       - { series: 'decocast_ready{pod="a"}', values: 0x30 }
       - { series: 'decocast_ready{pod="b"}', values: 1 0 0 1x30 }

@@ -37,6 +37,13 @@ spec:
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.decofile }} may be serving old content"
             runbook_url: docs/runbook.md#decocastsitenotnotified
+        - alert: DecocastStalePods
+          expr: max(decocast_stale_pods) > 0
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: "Pods that serve other content than is wanted: {{ $value }}"
+            runbook_url: docs/runbook.md#decocaststalepods
         - alert: DecocastNoWorker
           expr: absent(decocast_ready == 1)
           for: 3m

@@ -9,7 +9,8 @@ use crate::domain::{
     blocker::Blocker,
     condition::{ObservedCondition, observed_condition},
     decofile::{Decofile, Storage},
-    machine::effect::{LiveSite, Patch},
+    event::Content,
+    machine::effect::{LiveSite, NoContent, Patch},
     reason::Reason,
     site::{Candidates, SitePods},
     time::Millis,
@@ -25,6 +26,8 @@ pub enum Outage {
 
 pub struct Kubernetes {
     pub decofile: Option<Arc<Decofile>>,
+    /// The number of its content. The operator is prompt.
+    pub stored_copy: u8,
     changed_at: Option<Millis>,
     /// With the time at which it ends.
     outage: Option<(Outage, u64)>,
@@ -48,7 +51,7 @@ fn new_decofile(uid: u64) -> Decofile {
 
 impl Kubernetes {
     pub fn new() -> Self {
-        Self { decofile: Some(Arc::new(new_decofile(0))), changed_at: None, outage: None }
+        Self { decofile: Some(Arc::new(new_decofile(0))), stored_copy: 0, changed_at: None, outage: None }
     }
 
     pub fn end_outage(&mut self) {
@@ -69,6 +72,7 @@ impl World {
     }
 
     pub fn deploy(&mut self, commit: Option<u8>) {
+        self.kubernetes.stored_copy = commit.unwrap_or((self.kubernetes.stored_copy + 1) % 3);
         let (id, commit) = (self.new_id(), commit.map(|n| format!("commit{n}")));
         let decofile = match self.kubernetes.decofile.as_deref() {
             Some(old) => {
@@ -76,7 +80,8 @@ impl World {
             }
             None => Decofile { commit, ..new_decofile(id) },
         };
-        self.change_decofile(Some(decofile));
+        let (stored_commit, spec_changed_at) = (decofile.commit.clone(), Some(self.server_time()));
+        self.change_decofile(Some(Decofile { stored_commit, spec_changed_at, ..decofile }));
     }
 
     pub fn deployed_since(&self, time: Millis) -> bool {
@@ -113,6 +118,11 @@ impl World {
 
     pub fn read_decofile(&self) -> Result<Option<Arc<Decofile>>, Blocker> {
         self.reach(None).map(|()| self.kubernetes.decofile.clone())
+    }
+
+    pub fn read_stored_copy(&self) -> Result<Arc<Content>, NoContent> {
+        self.reach(None).map_err(NoContent::Unavailable)?;
+        Ok(Arc::new(Content { bytes: Default::default(), revision: format!("stored {}", self.kubernetes.stored_copy) }))
     }
 
     pub fn read_site(&self) -> Result<LiveSite, Blocker> {

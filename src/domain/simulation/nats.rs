@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
+    scenario::Fault,
     workers::{WORKERS, WorkerEvent},
-    world::{ACK_WAIT, Happening, World, millis},
+    world::{ACK_WAIT, Happening, RETENTION, World, millis},
 };
 use crate::domain::{
     event::{AckAddress, Content, Event, Message, Source},
@@ -27,18 +28,20 @@ pub enum Payload {
     Replay { letter: u64, expected_rank: Rank },
 }
 
+#[derive(Clone)]
 pub struct StoredEvent {
     pub payload: Payload,
     /// The rank under which it gets its result.
     pub rank: Rank,
     pub stored_at: u64,
-    time: Millis,
+    pub time: Millis,
     message: Arc<Message>,
     pub acked: bool,
     deliveries: u32,
     deliver_at: u64,
 }
 
+#[derive(Clone)]
 pub struct StoredLetter {
     pub result: Arc<EventResult>,
     message: Option<Arc<Message>>,
@@ -46,7 +49,7 @@ pub struct StoredLetter {
 }
 
 /// Sequences and letter numbers are indexes, counted from 1.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nats {
     pub events: Vec<StoredEvent>,
     /// Counts the consumer's replacements.
@@ -58,6 +61,7 @@ pub struct Nats {
     /// The final results.
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
+    kept: Option<Arc<Content>>,
     /// Whether it is the dead-letter stream that is full and not the result stream, and until when.
     pub full: Option<(bool, u64)>,
 }
@@ -85,6 +89,7 @@ impl Nats {
 
 pub fn name(rank: Rank) -> String {
     match rank.replay {
+        _ if rank.is_followed() => "the Decofile".into(),
         0 => format!("event {}", rank.order.sequence),
         replay => format!("replay {replay} of event {}", rank.order.sequence),
     }
@@ -182,6 +187,17 @@ impl World {
         self.deliver_in(sequence, millis(delay).max(1));
     }
 
+    /// NATS comes back as it was in `backup`, to workers that have all been restarted.
+    pub fn restore(&mut self, backup: Nats) {
+        self.expect_losses();
+        self.nats = Nats { consumer: self.nats.consumer, ..backup };
+        // A restore takes time, so what is published after it is later than all that it lost.
+        self.clock_offset += 1;
+        self.forget_requests();
+        (0..WORKERS).for_each(|worker| self.strike(worker, Fault::Crash));
+        self.replace_consumer();
+    }
+
     pub fn replace_consumer(&mut self) {
         self.expectations.disturb(self.now);
         self.nats.consumer += 1;
@@ -225,7 +241,23 @@ impl World {
                 Response::Done
             }
             Request::FindMessage(event) => {
-                Response::Message(Some(nats.events[event.rank.order.sequence as usize - 1].message.clone()))
+                let stored = nats.events.get((event.rank.order.sequence as usize).wrapping_sub(1));
+                let in_letter = event.letter.is_some_and(|number| nats.letters[number as usize - 1].open);
+                let is_held = |it: &&StoredEvent| {
+                    it.time == event.published_at && (in_letter || self.now < it.stored_at + millis(RETENTION.0))
+                };
+                Response::Message(stored.filter(is_held).map(|stored| stored.message.clone()))
+            }
+            Request::Keep(content) => {
+                nats.kept = Some(content);
+                Response::Done
+            }
+            Request::DiscardKept => {
+                nats.kept = None;
+                Response::Done
+            }
+            Request::FetchKept => {
+                Response::Content(nats.kept.clone().ok_or(NoContent::Missing("nothing is kept".into())))
             }
             Request::FetchContent { source, .. } => Response::Content(self.fetch(&source)),
             Request::PublishResult { result, from_letter } => {
@@ -250,6 +282,7 @@ impl World {
             (Summary::of(record), self.nats.record.replace((sequence, record.clone())).unwrap_or_default().1);
         if let Some(rank) = record.rank().filter(|rank| old.rank() != Some(*rank)) {
             self.tell(|| format!("worker {worker} makes {} the head", name(rank)));
+            record.head.iter().for_each(|head| self.check_new_head(&head.event));
         }
         if old.lease.is_some() && record.lease.is_none() {
             self.tell(|| format!("worker {worker} releases the lease"));

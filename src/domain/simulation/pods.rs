@@ -12,10 +12,11 @@ use super::{
 };
 use crate::domain::{
     answer::{Answer, HttpResult},
-    machine::effect::{PodResponse, Response, Trace},
-    order::Order,
+    event::Event,
+    machine::effect::{PodResponse, Response, Trace, Unread},
     pod::{Pod, Token, tests},
-    time::Uptime,
+    sync::{Named, RevisionKey, ValueHash},
+    time::{Millis, Uptime},
 };
 
 pub const PODS: usize = 3;
@@ -31,8 +32,22 @@ pub enum Behavior {
     AppliesLate,
     /// Reads the content and drops the connection, and applies the content a while later.
     BreaksThenApplies,
+    /// Answers 200, and applies nothing.
+    Ignores,
     Status(u16),
     Tokenless,
+}
+
+/// When an event was stored, and its sequence. Unlike its order, this keeps rising through a restore.
+pub type Stamp = (Millis, u64);
+
+pub fn stamp(event: &Event) -> Stamp {
+    (event.published_at, event.rank.order.sequence)
+}
+
+/// Contents are told apart by a number, which ends each revision that they go by.
+pub fn value_of(revision: &str) -> ValueHash {
+    ValueHash(revision.rsplit_once(' ').unwrap().1.parse().unwrap())
 }
 
 pub struct SimPod {
@@ -43,13 +58,17 @@ pub struct SimPod {
     pub changed_at: u64,
     /// When it was created.
     pub since: u64,
-    /// The revision in its memory. `None` for what it booted from.
-    pub serves: Option<String>,
-    pub newest_sent: Option<Order>,
-    /// The events that it has answered with a 200.
-    pub confirmed: BTreeSet<Order>,
+    /// The revision in its memory.
+    pub serves: String,
+    /// Something other than a worker has put that there.
+    pub loaded_file: bool,
+    pub newest_sent: Option<Stamp>,
+    /// The events that it has answered with a 200, or had the content of when it was asked.
+    pub confirmed: BTreeSet<Stamp>,
     /// The newest event that it has refused or left unanswered since it last confirmed one.
-    pub refused: Option<Order>,
+    pub refused: Option<Stamp>,
+    /// It has given an answer that is not retried until its container starts again.
+    pub refused_for_good: bool,
     pub in_flight: Option<Call>,
     uploads: BTreeMap<u64, Upload>,
 }
@@ -57,7 +76,6 @@ pub struct SimPod {
 /// Content that a pod has read and not yet applied.
 struct Upload {
     call: Call,
-    order: Order,
     revision: String,
     applies_at: u64,
 }
@@ -70,10 +88,12 @@ impl SimPod {
             behavior: Behavior::Healthy,
             changed_at: now,
             since: now,
-            serves: None,
+            serves: "file 0".into(),
+            loaded_file: true,
             newest_sent: None,
             confirmed: BTreeSet::new(),
             refused: None,
+            refused_for_good: false,
             in_flight: None,
             uploads: BTreeMap::new(),
         }
@@ -91,6 +111,24 @@ impl SimPod {
             ..tests::pod(self.uid)
         }
     }
+
+    /// Any other refusal than a 401 comes from something in front of the runtime.
+    pub fn names_revision(&self) -> Option<RevisionKey> {
+        (!matches!(self.behavior, Behavior::Hang | Behavior::Status(_))).then(|| RevisionKey::of(&self.serves))
+    }
+
+    pub fn swept(&self, wanted: &str) -> u64 {
+        Named::of(self.names_revision(), RevisionKey::of(wanted)).checksum(self.container_start)
+    }
+}
+
+fn status(status: u16) -> HttpResult {
+    HttpResult::Response { status, html: false, retry_after: None }
+}
+
+fn event_of(trace: &Trace) -> &Event {
+    let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the holder calls pods") };
+    event
 }
 
 impl World {
@@ -103,9 +141,17 @@ impl World {
         }
     }
 
+    /// Its file watcher loads this content over whatever it has.
+    pub fn load_file(&mut self, index: usize, content: u8) {
+        // If it happens often enough, the condition says that there is another writer.
+        self.expectations.real_failure = true;
+        (self.pods[index].serves, self.pods[index].loaded_file) = (format!("file {content}"), true);
+    }
+
     pub fn restart_pod(&mut self, index: usize) {
         let (container_start, pod) = (self.new_id().wrapping_mul(0x9e37_79b9_7f4a_7c15), &mut self.pods[index]);
-        (pod.container_start, pod.serves, pod.changed_at) = (container_start, None, self.now);
+        (pod.container_start, pod.changed_at, pod.refused_for_good) = (container_start, self.now, false);
+        (pod.serves, pod.loaded_file) = (format!("file {}", self.kubernetes.stored_copy), true);
         pod.uploads.clear();
         self.announce_pods();
     }
@@ -122,21 +168,61 @@ impl World {
         self.restart_pod(index);
     }
 
-    /// A probe has no `revision`.
-    pub fn call_pod(&mut self, call: Call, trace: &Trace, listed: &Pod, revision: Option<&str>, not_after: Uptime) {
-        let Trace::Head(event) = trace else { unreachable!("only the holder calls pods") };
+    fn index_of(&self, listed: &Pod) -> Option<usize> {
+        self.pods.iter().position(|pod| pod.uid.to_string() == listed.uid)
+    }
+
+    /// Asks for the pod's revision, or for the content of `revision`.
+    pub fn inspect_pod(
+        &mut self,
+        call: Call,
+        trace: &Trace,
+        listed: &Pod,
+        revision: Option<RevisionKey>,
+        not_after: Uptime,
+    ) {
         if self.worker_time(call.worker).local >= not_after {
             return self.respond(call, 0, Ok(Response::Pod(PodResponse::NotSent)));
         }
-        let timeout = millis(POLICY.request_timeout);
-        let status = |status: u16| HttpResult::Response { status, html: false, retry_after: None };
-        let index = self.pods.iter().position(|pod| pod.uid.to_string() == listed.uid);
+        let (index, event) = (self.index_of(listed), event_of(trace));
+        index.into_iter().for_each(|index| self.check_request(index, call, None));
+        let pod = index.map(|index| &mut self.pods[index]);
+        let (result, answers_in) = match pod.as_ref().map(|pod| pod.behavior) {
+            None => (HttpResult::Refused, 1),
+            Some(Behavior::Hang) => (HttpResult::Timeout, 5000),
+            Some(Behavior::Status(refusal)) => (status(refusal), 1),
+            Some(_) => (status(401), 1),
+        };
+        let named = pod.and_then(|pod| {
+            let (named, value) = (pod.names_revision()?, value_of(&pod.serves));
+            pod.confirmed.extend((value == value_of(&event.revision)).then(|| stamp(event)));
+            Some((named, value))
+        });
+        let response = match revision {
+            Some(revision) => {
+                PodResponse::Value(named.filter(|it| it.0 == revision).map(|it| it.1).ok_or(Unread::ForNow))
+            }
+            None => Answer::of_unanswered_question(result, listed)
+                .map_or(PodResponse::Revision(named.map(|it| it.0)), PodResponse::Answered),
+        };
+        let what = if revision.is_some() { "content" } else { "revision" };
+        self.tell(|| format!("worker {} asks {} for its {what}", call.worker, listed.name));
+        self.respond(call, answers_in, Ok(Response::Pod(response)));
+    }
+
+    /// A probe has no `revision`.
+    pub fn call_pod(&mut self, call: Call, trace: &Trace, listed: &Pod, revision: Option<&str>, not_after: Uptime) {
+        if self.worker_time(call.worker).local >= not_after {
+            return self.respond(call, 0, Ok(Response::Pod(PodResponse::NotSent)));
+        }
+        let (index, event, timeout) = (self.index_of(listed), event_of(trace), millis(POLICY.request_timeout));
         let (result, answers_in, applies_in) = match index.map(|index| self.pods[index].behavior) {
             None => (HttpResult::Refused, 1, None),
             Some(Behavior::Tokenless) => (status(401), 1, None),
             Some(Behavior::Status(refusal)) => (status(refusal), 1, None),
             Some(_) if revision.is_none() => (status(400), 1, None),
             Some(Behavior::Healthy) => (status(200), 20, Some(19)),
+            Some(Behavior::Ignores) => (status(200), 20, None),
             Some(Behavior::Slow) => (status(200), timeout / 2, Some(timeout / 2 - 1)),
             Some(Behavior::BreaksThenApplies) => (HttpResult::Broken, 5, Some(timeout / 2)),
             Some(Behavior::Hang) => (HttpResult::Timeout, timeout, None),
@@ -144,27 +230,30 @@ impl World {
         };
         let what = revision.map_or("a probe".into(), |revision| format!("{revision} of {}", name(event.rank)));
         self.tell(|| format!("worker {} sends {} {what}, to end in {result:?}", call.worker, listed.name));
+        let named = if applies_in.is_some() { revision } else { index.map(|index| self.pods[index].serves.as_str()) };
+        let answer = match revision {
+            Some(revision) => Some(Answer::of_upload(result, listed).checked_against(revision, named)),
+            None => Answer::of_probe(result, listed),
+        };
         if let Some(index) = index {
-            self.check_request(index, call, revision.map(|_| event.rank.order));
-            if result != status(400) {
-                self.pods[index].refused = (result != status(200)).then_some(event.rank.order);
+            self.check_request(index, call, revision.and(Some(event)));
+            let (id, pod) = (self.new_id(), &mut self.pods[index]);
+            if let Some(Answer { cause, .. }) = answer {
+                pod.refused = cause.map(|_| stamp(event));
+                pod.refused_for_good |= cause.is_some_and(|cause| !cause.is_transient());
+                let has_it = result == status(200) && (applies_in.is_some() || Some(pod.serves.as_str()) == revision);
+                pod.confirmed.extend(has_it.then(|| stamp(event)));
             }
             if let (Some(revision), Some(delay)) = (revision, applies_in) {
-                let upload =
-                    Upload { call, order: event.rank.order, revision: revision.into(), applies_at: self.now + delay };
-                let id = self.new_id();
-                self.pods[index].uploads.insert(id, upload);
+                pod.uploads.insert(id, Upload { call, revision: revision.into(), applies_at: self.now + delay });
                 self.after(delay, Happening::PodApplies { pod: index, upload: id });
-                if result == status(200) {
-                    self.pods[index].confirmed.insert(event.rank.order);
-                }
             }
         }
-        let response = match revision {
-            Some(_) => PodResponse::Answered(Answer::of_upload(result, listed)),
-            None => Answer::of_probe(result, listed).map_or(PodResponse::ProbeAccepted, PodResponse::Answered),
-        };
-        self.respond(call, answers_in, Ok(Response::Pod(response)));
+        self.respond(
+            call,
+            answers_in,
+            Ok(Response::Pod(answer.map_or(PodResponse::ProbeAccepted, PodResponse::Answered))),
+        );
     }
 
     /// The guarantees cover a request that takes effect up to a time-out after it was abandoned, and no later one.
@@ -179,10 +268,10 @@ impl World {
     }
 
     pub fn pod_applies(&mut self, index: usize, upload: u64) {
-        if let Some(Upload { revision, order, .. }) = self.pods[index].uploads.remove(&upload) {
+        if let Some(Upload { revision, .. }) = self.pods[index].uploads.remove(&upload) {
             let uid = self.pods[index].uid;
-            self.tell(|| format!("pod-{uid} now serves {revision}, from event {}", order.sequence));
-            self.pods[index].serves = Some(revision);
+            self.tell(|| format!("pod-{uid} now serves {revision}"));
+            (self.pods[index].serves, self.pods[index].loaded_file) = (revision, false);
         }
     }
 }

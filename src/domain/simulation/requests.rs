@@ -3,6 +3,7 @@
 use std::{io, sync::Arc};
 
 use super::{
+    pods::value_of,
     scenario::Fault,
     workers::{Call, WorkerEvent},
     world::{Happening, World},
@@ -37,6 +38,10 @@ impl World {
             (_, Request::Upload { pod, content, not_after }) => {
                 self.call_pod(call, &trace, &pod, Some(&content.revision), not_after)
             }
+            (_, Request::AskRevision { pod, not_after }) => self.inspect_pod(call, &trace, &pod, None, not_after),
+            (_, Request::HashPodContent { pod, revision, not_after }) => {
+                self.inspect_pod(call, &trace, &pod, Some(revision), not_after)
+            }
             (_, request) if self.nats.has_no_room_for(&request, self.now) => {
                 self.respond(call, 1, unanswered(&request))
             }
@@ -70,6 +75,9 @@ impl World {
         match request {
             Request::ReadSite => Response::Site(self.read_site()),
             Request::ReadDecofile => Response::Decofile(self.read_decofile()),
+            Request::FetchStoredCopy(_) => Response::Content(self.read_stored_copy()),
+            Request::HashStoredCopy(_) => Response::Value(self.read_stored_copy().map(|copy| value_of(&copy.revision))),
+            Request::HashContent(content) => Response::Value(Ok(value_of(&content.revision))),
             Request::WriteConditions { read, conditions, .. } => {
                 Response::Patch(self.write_conditions(call.worker, &read, conditions))
             }
@@ -85,7 +93,12 @@ fn unanswered(request: &Request) -> Result<Response, Failure> {
         Request::ReadSite => Ok(Response::Site(Err(blocker))),
         Request::ReadDecofile => Ok(Response::Decofile(Err(blocker))),
         Request::WriteConditions { .. } => Ok(Response::Patch(Err(blocker))),
-        Request::FetchContent { .. } => Ok(Response::Content(Err(NoContent::unavailable("no answer")))),
+        Request::HashStoredCopy(_) | Request::HashContent(_) => {
+            Ok(Response::Value(Err(NoContent::unavailable("no answer"))))
+        }
+        Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchKept => {
+            Ok(Response::Content(Err(NoContent::unavailable("no answer"))))
+        }
         _ => Err(Failure::Nats(Arc::new(io::Error::from(io::ErrorKind::TimedOut)))),
     }
 }

@@ -32,6 +32,19 @@ pub enum Action {
         pod: usize,
         behavior: Behavior,
     },
+    /// The pod's file watcher loads this content.
+    LoadFile {
+        pod: usize,
+        content: u8,
+    },
+    Sweep,
+    /// A worker finds that no event has claimed the Decofile's last change.
+    Follow,
+    BackUp,
+    /// NATS goes back to the last backup, if there is one.
+    Restore,
+    LoseRecord,
+    /// It boots from the stored copy.
     RestartPod {
         pod: usize,
     },
@@ -106,6 +119,25 @@ pub fn typical() -> Vec<Vec<Action>> {
             publish(1),
             wait(1),
         ],
+        vec![publish(1), wait(1), LoadFile { pod: 0, content: 2 }, LoadFile { pod: 1, content: 1 }, Sweep, wait(1)],
+        vec![publish(2), wait(1), Deploy { commit: Some(1) }, Follow, wait(1)],
+        vec![
+            Deploy { commit: Some(0) },
+            Publish { content: 2, commit: Some(0) },
+            wait(1),
+            Deploy { commit: Some(1) },
+            RestartPod { pod: 1 },
+            wait(1),
+            Deploy { commit: Some(0) },
+            wait(2000),
+        ],
+        vec![
+            Kubernetes { outage: Outage::Down, seconds: 8 },
+            publish(1),
+            wait(7),
+            Deploy { commit: Some(1) },
+            wait(20),
+        ],
         vec![pod(Behavior::AppliesLate), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(40)],
         vec![pod(Behavior::Slow), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(10)],
         vec![
@@ -135,7 +167,7 @@ pub fn any() -> impl Strategy<Value = Vec<Action>> {
 
 fn action() -> impl Strategy<Value = Action> {
     let (content, pod) = (|| 0..3u8, || 0..super::pods::PODS);
-    let commit = || prop::option::weighted(0.25, 0..2u8);
+    let commit = || prop::option::weighted(0.4, 0..2u8);
     let behaviors = [
         Behavior::Healthy,
         Behavior::Healthy,
@@ -143,6 +175,7 @@ fn action() -> impl Strategy<Value = Action> {
         Behavior::Hang,
         Behavior::AppliesLate,
         Behavior::BreaksThenApplies,
+        Behavior::Ignores,
         Behavior::Tokenless,
     ];
     let behavior =
@@ -154,9 +187,13 @@ fn action() -> impl Strategy<Value = Action> {
         1 => Just(Action::PublishInvalid),
         1 => (content(), 0..200u64).prop_map(|(content, seconds)| Action::PublishUnavailable { content, seconds }),
         2 => (0..2usize).prop_map(|letter| Action::Replay { letter }),
-        2 => commit().prop_map(|commit| Action::Deploy { commit }),
+        3 => prop::option::weighted(0.6, 0..2u8).prop_map(|commit| Action::Deploy { commit }),
         1 => prop_oneof![Just(Action::DeleteDecofile), Just(Action::ReplaceConsumer)],
         6 => (pod(), behavior).prop_map(|(pod, behavior)| Action::SetPod { pod, behavior }),
+        3 => (pod(), content()).prop_map(|(pod, content)| Action::LoadFile { pod, content }),
+        3 => Just(Action::Sweep),
+        1 => Just(Action::Follow),
+        2 => select(vec![Action::BackUp, Action::BackUp, Action::Restore, Action::LoseRecord]),
         1 => pod().prop_map(|pod| Action::RestartPod { pod }),
         1 => pod().prop_map(|pod| Action::ReplacePod { pod }),
         2 => (outage, 0..150u64).prop_map(|(outage, seconds)| Action::Kubernetes { outage, seconds }),

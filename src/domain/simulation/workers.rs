@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     scenario::Fault,
-    world::{Happening, World, millis},
+    world::{Happening, RETENTION, World, millis},
 };
 use crate::domain::{
     machine::{
@@ -15,6 +15,7 @@ use crate::domain::{
         effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
         input::{Delivery, JobId},
     },
+    order::Rank,
     schedule::{Due, TargetSchedule},
     summary::Summary,
     time::{Now, Uptime, earliest},
@@ -35,6 +36,9 @@ pub enum WorkerEvent {
     RecordSeen(u64, Summary),
     DecofileSeen,
     PodsSeen(u64),
+    /// The sum of what the pods named, for the head of this rank.
+    Swept(Option<Rank>, u64),
+    Follow,
     Timer,
     Abort,
 }
@@ -50,6 +54,7 @@ pub struct Call {
 enum Job {
     Delivery { sequence: u64, ack: String },
     Claim(Due),
+    Follow,
 }
 
 pub struct Worker {
@@ -115,6 +120,18 @@ impl World {
         self.workers[worker].alive && self.workers[worker].frozen_until <= self.now
     }
 
+    pub fn any_running_worker(&self) -> Option<usize> {
+        (0..WORKERS).find(|worker| self.is_running(*worker) && !self.workers[*worker].draining)
+    }
+
+    pub fn sweep(&mut self) {
+        let Some(worker) = self.any_running_worker() else { return };
+        let Some((_, schedule)) = &self.workers[worker].schedule else { return };
+        let Some(wanted) = schedule.to_sweep(Duration::ZERO, self.worker_time(worker)) else { return };
+        let sum = self.pods.iter().map(|pod| pod.swept(&wanted.revision)).fold(0, u64::wrapping_add);
+        self.tell_worker(worker, 2, WorkerEvent::Swept(schedule.summary.rank, sum));
+    }
+
     /// Whether a worker that is running still waits for this request.
     pub fn is_awaited(&self, call: Call) -> bool {
         self.is_running(call.worker) && self.workers[call.worker].awaited.contains(&call)
@@ -164,6 +181,13 @@ impl World {
                 worker.watched_pods = Some(sum);
                 self.step_if_running(index, Input::SiteChanged);
             }
+            WorkerEvent::Swept(rank, sum) => {
+                worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.swept(rank, sum))
+            }
+            WorkerEvent::Follow => {
+                let job = self.start_job(index, Job::Follow);
+                self.step(index, Input::Follow(job));
+            }
             WorkerEvent::Timer if worker.timer != Some(self.now) && worker.frozen_until != self.now => return,
             WorkerEvent::Timer => {
                 worker.timer = None;
@@ -203,6 +227,8 @@ impl World {
         if !worker.draining
             && let Some((_, schedule)) = &mut worker.schedule
         {
+            schedule.see_decofile(self.kubernetes.decofile.as_deref());
+            schedule.see_retention(Some(RETENTION));
             claim_at = schedule.claim_at(worker.watched_pods, now);
             if claim_at.is_some_and(|at| at <= now.local) {
                 let due = schedule.begin_claim(now);
@@ -264,6 +290,9 @@ impl World {
             }
             Effect::JobDone(job, disposition) => match (worker.jobs.remove(&job), disposition) {
                 (Some(Job::Delivery { ack, .. }), disposition) => self.answer_consumer(&ack, disposition),
+                (Some(Job::Claim(due)), Disposition::Failed(_)) => {
+                    worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.claim_failed(due))
+                }
                 (_, Disposition::NoHead) => worker.schedule = None,
                 _ => {}
             },
@@ -299,6 +328,9 @@ impl World {
     }
 
     pub fn restart_worker(&mut self, index: usize) {
+        if self.workers[index].alive {
+            return;
+        }
         self.workers[index] = Worker::started(self.workers[index].life + 1, self.now);
         self.tell_worker(index, WATCH_DELAY, WorkerEvent::PodsSeen(self.site_pods().checksum.sum));
         if let Some((sequence, record)) = &self.nats.record {

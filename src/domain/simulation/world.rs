@@ -14,6 +14,7 @@ use crate::domain::{
     machine::{Config, effect::Request},
     order::Rank,
     policy::{Policy, tests},
+    retention::Retention,
     time::Millis,
 };
 
@@ -24,9 +25,10 @@ pub const POLICY: Policy = Policy {
     decofile_wait: Duration::from_secs(30),
     ..tests::POLICY
 };
+pub const RETENTION: Retention = Retention(Duration::from_secs(2100));
 pub const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Once the faults have stopped, everything must be at rest within this much time and this many happenings.
-const RESTING_MILLIS: u64 = 3_600_000;
+const RESTING_MILLIS: u64 = 86_400_000;
 const MOST_HAPPENINGS: u32 = 200_000;
 
 pub fn millis(duration: Duration) -> u64 {
@@ -63,11 +65,14 @@ pub enum Happening {
 pub struct World {
     /// Milliseconds since the start.
     pub now: u64,
+    /// What the clock of NATS showed at the start.
+    pub clock_offset: i64,
     agenda: BTreeMap<(u64, u64), Happening>,
     last_id: u64,
     pub config: Arc<Config>,
     pub workers: Vec<Worker>,
     pub nats: Nats,
+    backup: Option<Nats>,
     pub kubernetes: Kubernetes,
     pub pods: Vec<SimPod>,
     /// Each with the number of requests still to pass before it.
@@ -82,6 +87,7 @@ impl World {
     pub fn new(tell: bool) -> Self {
         Self {
             now: 0,
+            clock_offset: 1_000_000,
             agenda: BTreeMap::new(),
             last_id: PODS as u64,
             config: Arc::new(Config {
@@ -89,10 +95,11 @@ impl World {
                 ack_wait: ACK_WAIT,
                 fanout: 2,
                 condition_type: "Ours".into(),
-                follow_decofiles: false,
+                follow_decofiles: true,
             }),
             workers: (0..WORKERS).map(|_| Worker::started(0, 0)).collect(),
             nats: Nats::default(),
+            backup: None,
             kubernetes: Kubernetes::new(),
             pods: (0..PODS).map(|index| SimPod::new(index as u64, 0)).collect(),
             armed: Vec::new(),
@@ -104,7 +111,7 @@ impl World {
     }
 
     pub fn server_time(&self) -> Millis {
-        Millis(1_000_000 + self.now as i64)
+        Millis(self.clock_offset + self.now as i64)
     }
 
     pub fn new_id(&mut self) -> u64 {
@@ -136,8 +143,17 @@ impl World {
     pub fn play(&mut self, actions: &[Action]) {
         self.act_out(actions);
         self.end_faults();
+        // Pods still misbehave, and the condition must own up to it.
+        for action in [Action::Wait { millis: 400_000 }, Action::Sweep, Action::Wait { millis: 60_000 }] {
+            self.act(action);
+        }
+        self.check_condition_admits_stale_pods();
+        self.mend_pods();
         self.come_to_rest();
         self.check_at_rest();
+        self.act(Action::Sweep);
+        self.come_to_rest();
+        self.check_pods_serve_what_is_wanted();
         // Whatever has happened, the next publish goes through.
         if self.kubernetes.decofile.is_none() {
             self.act(Action::Deploy { commit: None });
@@ -180,6 +196,18 @@ impl World {
             Action::Deploy { commit } => self.deploy(commit),
             Action::DeleteDecofile => self.delete_decofile(),
             Action::SetPod { pod, behavior } => self.set_behavior(pod, behavior),
+            Action::LoadFile { pod, content } => self.load_file(pod, content),
+            Action::Sweep => self.sweep(),
+            Action::Follow => self
+                .any_running_worker()
+                .into_iter()
+                .for_each(|worker| self.tell_worker(worker, 1, WorkerEvent::Follow)),
+            Action::BackUp => self.backup = Some(self.nats.clone()),
+            Action::Restore => self.backup.clone().into_iter().for_each(|backup| self.restore(backup)),
+            Action::LoseRecord => {
+                self.nats.record = None;
+                self.restore(self.nats.clone());
+            }
             Action::RestartPod { pod } => self.restart_pod(pod),
             Action::ReplacePod { pod } => self.replace_pod(pod),
             Action::Kubernetes { outage, seconds } => self.begin_outage(outage, seconds),
@@ -194,7 +222,23 @@ impl World {
         self.armed.clear();
         self.nats.full = None;
         self.kubernetes.end_outage();
-        (0..PODS).for_each(|pod| self.set_behavior(pod, Behavior::Healthy));
+    }
+
+    fn mend_pods(&mut self) {
+        self.tell(|| "** the pods are mended".into());
+        for pod in 0..PODS {
+            self.set_behavior(pod, Behavior::Healthy);
+            if self.pods[pod].refused_for_good {
+                self.restart_pod(pod);
+            }
+        }
+    }
+
+    /// Drops what was on its way to NATS or from it.
+    pub fn forget_requests(&mut self) {
+        self.agenda.retain(|_, happening| {
+            !matches!(happening, Happening::Arrive(..) | Happening::Deliver { .. } | Happening::CheckPrompt { .. })
+        });
     }
 
     fn come_to_rest(&mut self) {

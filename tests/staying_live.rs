@@ -178,14 +178,17 @@ async fn repairs_that_keep_being_undone_pause_and_the_condition_names_another_wr
 
 #[tokio::test]
 async fn a_sibling_is_repaired_while_the_event_still_retries() {
-    let (stack, _worker) = Stack::running(SWEEP).await;
+    let (stack, worker) = Stack::running(SWEEP).await;
     let site = stack.site("acme").await;
-    let (pod, _limited) = (site.pod().await, site.pod_with(PodSpec::behavior(Behavior::status(429))).await);
+    let (pod, limited) = (site.pod().await, site.pod_with(PodSpec::behavior(Behavior::RefuseUploads(429))).await);
     stack.progress(stack.publish(&site, 1).await, "DEFERRED", "RateLimited").await;
 
     pod.mount(&content(7));
 
     pod.until_has(&content(1)).await;
+    limited.set(Behavior::Healthy);
+    stack.delivered(1).await;
+    assert_eq!(worker.metric(REPAIRED).await, Some(1.0), "the other pod's first delivery is no repair");
 }
 
 #[tokio::test]

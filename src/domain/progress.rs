@@ -208,6 +208,8 @@ impl PodProgress {
         match (named, known) {
             (Named::Wanted, _) => self.conclude(Sync::Current, head, now, policy),
             (Named::Nothing, None) => self.conclude(Sync::Unknown, head, now, policy),
+            // The publish itself is still on its way to this pod, which is not stale for that.
+            (Named::Other(_), None) if head.is_open() && !self.has_confirmed(head) => self.stop_skipping(),
             (Named::Other(_), _) if known.is_none() || named != before => {
                 self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: None });
             }
@@ -235,10 +237,21 @@ impl PodProgress {
                 let pause = self.sync.repairs.record_loss(policy.repair_window(), now);
                 self.last = pause.map(|pause| attempt(Some(Cause::Overwritten), Some(now + pause)));
             }
-            // It has answered, so it is no longer skipped for its silence.
-            (_, false) => drop(self.last.take_if(|last| last.answer.cause == Some(Cause::NotReady))),
+            (_, false) => self.stop_skipping(),
             (_, true) => {}
         }
+    }
+
+    /// A pod that has answered is no longer skipped for its silence.
+    fn stop_skipping(&mut self) {
+        self.last.take_if(|last| last.answer.cause == Some(Cause::NotReady));
+    }
+
+    /// See [`Named::checksum`]. After the result, a revision that has not been compared must be news to the sweep.
+    pub fn named_checksum(&self, head: &Head) -> u64 {
+        let is_uncompared =
+            matches!(self.sync.named, Named::Other(_)) && self.sync.comparison_with(head.event.rank).is_none();
+        if is_uncompared && head.has_result() { Named::Nothing } else { self.sync.named }.checksum(self.container_start)
     }
 
     fn confirm(&mut self, revision: &str, sent_at: Millis, resend_at: Millis) {

@@ -75,7 +75,7 @@ impl ContentSummary {
             decofile_identity: event.decofile_identity.clone(),
             followed: head.followed.as_ref().map(|followed| followed.basis),
             only_in_stream_since: head.kept.is_none().then_some(event.published_at),
-            named_sum: pods.clone().map(|pod| pod.sync.named.checksum(pod.container_start)).fold(0, u64::wrapping_add),
+            named_sum: pods.clone().map(|pod| pod.named_checksum(head)).fold(0, u64::wrapping_add),
             stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
         }
     }

@@ -23,6 +23,7 @@ pub struct Keeping {
 }
 
 enum State {
+    FindingOriginal(Rank),
     ComparingStoredCopy(Arc<Event>, Arc<Content>),
     Copying(Arc<Event>),
     Discarding,
@@ -41,6 +42,15 @@ impl Keeping {
 impl Holder {
     pub fn keep_content(&mut self) {
         self.keeping.due = self.record.head.as_ref().filter(|head| head.kept.is_none()).map(|head| head.event.rank);
+    }
+
+    /// A replay's event may have expired long ago, and its letter closes with the result.
+    pub(super) fn keep_if_original_is_gone(&mut self, replay: &Event, cx: &mut Context) {
+        if !self.keeping.is_running() {
+            let request = Request::FindMessage(Arc::new(Event { letter: None, ..replay.clone() }));
+            self.keeping.running =
+                Some((cx.acting_as(Task::Holder, Trace::None).request(request), State::FindingOriginal(replay.rank)));
+        }
     }
 
     pub(super) fn keeping_is_due(&self) -> bool {
@@ -70,6 +80,8 @@ impl Holder {
     pub(super) fn resume_keeping(&mut self, response: Result<Response, Failure>, cx: &mut Context) {
         let Some((_, state)) = self.keeping.running.take() else { return };
         match (state, response) {
+            (State::FindingOriginal(_), Ok(Response::Message(Some(_)))) => {}
+            (State::FindingOriginal(rank), _) => self.keeping.due = Some(rank),
             (State::ComparingStoredCopy(event, content), response) => {
                 let Some(head) = self.record.head_at(event.rank) else { return };
                 if matches!(response, Ok(Response::Value(Ok(stored))) if Some(stored) == head.value) {

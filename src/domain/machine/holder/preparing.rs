@@ -49,9 +49,8 @@ impl Holder {
         if let Some(preparing) = self.preparing.take() {
             cx.requests.cancel(preparing.request);
         }
-        // A replay's event may have expired long ago, and its letter closes with the result.
         if head.event.letter.is_some() && head.catch_up_until > head.give_up_at {
-            self.keep_content();
+            self.keep_if_original_is_gone(&head.event, cx);
         }
         self.serve(head, Ok(snapshot), cx);
         self.content = Some(content);

@@ -1,4 +1,4 @@
-//! Three publishes, and the on-call loop for the one that fails.
+//! Three publishes, the on-call loop for the one that fails, and the repair of a pod that goes stale.
 
 use testbed::{jaeger::Jaeger, *};
 
@@ -32,8 +32,7 @@ pub async fn run(keep: bool) {
     println!("Starting NATS, etcd, kube-apiserver{} and a worker on loopback…", if keep { ", Jaeger" } else { "" });
     let demo = Demo { stack: Stack::new().await, jaeger: if keep { Some(Jaeger::start().await) } else { None } };
     let stack = &demo.stack;
-    // Without catch-up, the redeployed pods get their content from the replay and from nothing else.
-    let worker = Worker::start(stack.run("--catch-up 0s").envs(demo.tracing())).await;
+    let worker = Worker::start(stack.run("--sweep 1s").envs(demo.tracing())).await;
     let headline = |title: &str| drop(stack.file("blocks/home.json", format!(r#"{{ "title": "{title}" }}"#)));
     let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
     shop.deploy(&PodSpec::default(), true).await;
@@ -66,15 +65,26 @@ pub async fn run(keep: bool) {
     demo.shows("dlq list", 0).await;
     demo.shows("dlq show 1", 0).await;
 
-    println!("\n== 4. The site is redeployed, and the dead letter replayed");
+    println!("\n== 4. The site is redeployed. Its new pods catch up by themselves, and a replay closes the letter");
     let mended = PodSpec { revision: 2, ..PodSpec::default() };
     outlet.deploy(&mended, true).await;
     let redeployed = outlet.pods(2, || mended.clone()).await;
     futures::future::join_all(tokenless.iter().map(Pod::delete)).await;
+    outlet.until_condition("True", "NotificationSucceeded").await;
     demo.shows(&format!("check {}", outlet.target()), 0).await;
     demo.shows("dlq replay 1 --wait", 0).await;
     demo.outcome(&outlet, "NotificationSucceeded").await;
     demo.shows("dlq list", 0).await;
+
+    println!("\n== 5. A pod's file watcher loads older content over what was published, and the sweep repairs it");
+    // The pod refuses uploads for a moment, so that there is time to see it stale.
+    pods[0].set(Behavior::RefuseUploads(429));
+    pods[0].mount(r#"{"home":{"title":"Summer sale"}}"#);
+    demo.shows(&format!("check {} --strict", shop.target()), 1).await;
+    pods[0].set(Behavior::Slow(ms(30)));
+    worker.until_logged(&format!("repaired a stale pod target={}", shop.target())).await;
+    stack.at_rest().await;
+    demo.shows(&format!("check {} --strict", shop.target()), 0).await;
     demo.shows("status", 0).await;
     assert!(pods.iter().chain(&redeployed).all(|pod| pod.serves(r#"{"home":{"title":"Last day"}}"#)));
 

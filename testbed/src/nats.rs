@@ -1,6 +1,6 @@
 //! nats-server with JetStream.
 
-use std::{fs, net::Ipv4Addr};
+use std::{fs, net::Ipv4Addr, path::Path};
 
 use tempfile::TempDir;
 
@@ -87,9 +87,22 @@ impl Nats {
         self.copy(&from, &to);
     }
 
-    fn copy(&self, from: &str, to: &str) {
-        let _ = fs::remove_dir_all(self.folder.path().join(to));
-        assert!(isolated("cp").args(["-a", from, to]).current_dir(self.folder.path()).status().unwrap().success());
+    /// Its configuration and its storage.
+    pub fn copy_to(&self, folder: &Path) {
+        self.copy(".", folder);
+    }
+
+    fn copy(&self, from: &str, to: impl AsRef<Path>) {
+        let _ = fs::remove_dir_all(self.folder.path().join(&to));
+        assert!(
+            isolated("cp")
+                .args(["-a", from])
+                .arg(to.as_ref())
+                .current_dir(self.folder.path())
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub async fn resume(&mut self) {

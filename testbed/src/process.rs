@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::{
-        LazyLock,
+        LazyLock, OnceLock,
         atomic::{AtomicU32, Ordering},
     },
 };
@@ -46,6 +46,14 @@ pub fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+static KEPT_LOGS: OnceLock<PathBuf> = OnceLock::new();
+
+/// From now on, each process leaves its whole log in this folder.
+pub fn keep_logs_in(folder: &Path) {
+    fs::create_dir_all(folder).unwrap();
+    KEPT_LOGS.set(folder.into()).unwrap();
+}
+
 pub struct Process {
     child: Child,
     log: NamedTempFile,
@@ -53,7 +61,14 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let log = NamedTempFile::new().unwrap();
+        let name = format!("{}-", Path::new(command.get_program()).file_name().unwrap().display());
+        let folder = KEPT_LOGS.get().cloned().unwrap_or_else(std::env::temp_dir);
+        let log = tempfile::Builder::new()
+            .prefix(&name)
+            .suffix(".log")
+            .disable_cleanup(KEPT_LOGS.get().is_some())
+            .tempfile_in(folder)
+            .unwrap();
         let file = File::options().append(true).open(log.path()).unwrap();
         let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn();
         Self { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), log }

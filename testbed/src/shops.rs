@@ -82,12 +82,33 @@ impl Shops {
         self.published.lock().clear();
     }
 
-    /// Waits for pods that have restarted, which the workers may not have noticed yet.
+    /// Each site that has had a publish, with the number of its newest content.
+    fn newest(&self) -> Vec<(&Shop, u64)> {
+        let published = self.published.lock();
+        let newest = |index: usize| published.iter().rfind(|(shop, ..)| *shop == index).map(|(_, n, _)| *n);
+        self.shops.iter().enumerate().filter_map(|(index, shop)| Some((shop, newest(index)?))).collect()
+    }
+
+    /// Waits for pods that have restarted or gone stale, which the workers may not have noticed yet.
     pub async fn converge(&self) {
-        let published = self.published.lock().clone();
-        for (index, shop) in self.shops.iter().enumerate() {
-            if let Some((_, newest, _)) = published.iter().rfind(|(shop, ..)| *shop == index) {
-                futures::future::join_all(shop.pods.iter().map(|pod| pod.until_serves(content(*newest)))).await;
+        for (shop, newest) in self.newest() {
+            for pod in &shop.pods {
+                eventually(&format!("{} has content {newest}", pod.name), async || pod.has(&content(newest))).await;
+            }
+        }
+    }
+
+    /// Checks what each pod has in memory, and that the condition says so.
+    pub async fn serve_the_newest(&self) {
+        for (Shop { site, pods }, newest) in self.newest() {
+            assert!(
+                site.is_true_for(&content(newest)).await,
+                "{} after {newest}: {}",
+                site.name,
+                site.condition().await
+            );
+            for pod in pods {
+                assert!(pod.has(&content(newest)), "{} ends on {:?}, not {newest}", pod.name, pod.history().last());
             }
         }
     }
@@ -97,20 +118,11 @@ impl Shops {
         stack.at_rest().await;
         let published = self.published.lock().clone();
         stack.accounts_for(published.iter().map(|(.., sequence)| *sequence)).await;
-        for (index, Shop { site, pods }) in self.shops.iter().enumerate() {
-            let Some((_, newest, _)) = published.iter().rfind(|(shop, ..)| *shop == index) else { continue };
-            assert!(
-                site.is_true_for(&content(*newest)).await,
-                "{} after {newest}: {}",
-                site.name,
-                site.condition().await
-            );
-            for pod in pods {
-                assert!(pod.serves(content(*newest)), "{} ends on {:?}, not {newest}", pod.name, pod.history().last());
-                let received = pod.received();
-                let backwards: Vec<&[u64]> = received.windows(2).filter(|pair| pair[0] > pair[1]).collect();
-                assert!(backwards.len() <= abandoned, "{} was sent older content after newer: {backwards:?}", pod.name);
-            }
+        self.serve_the_newest().await;
+        for pod in self.newest().into_iter().flat_map(|(shop, _)| &shop.pods) {
+            let received = pod.received();
+            let backwards: Vec<&[u64]> = received.windows(2).filter(|pair| pair[0] > pair[1]).collect();
+            assert!(backwards.len() <= abandoned, "{} was sent older content after newer: {backwards:?}", pod.name);
         }
     }
 }

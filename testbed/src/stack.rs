@@ -254,6 +254,12 @@ impl Stack {
         *self.results.lock().await = Default::default();
     }
 
+    /// Leaves the results that are stored now out of all later reads.
+    pub async fn skip_results(&self) {
+        let last = self.js(&format!("STREAM.INFO.{RESULT}"), Value::Null).await["state"]["last_seq"].as_u64().unwrap();
+        *self.results.lock().await = (last, Vec::new());
+    }
+
     /// Waits for progress with this outcome and reason.
     pub async fn progress(&self, sequence: u64, outcome: &str, reason: &str) -> Value {
         let wanted = |result: &Value| result["outcome"] == format!("OUTCOME_{outcome}") && result["reason"] == reason;

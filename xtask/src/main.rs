@@ -5,8 +5,6 @@ mod compat;
 mod demo;
 mod soak;
 
-use std::time::Duration;
-
 use clap::Parser;
 
 #[derive(Parser)]
@@ -19,13 +17,7 @@ enum Command {
         keep: bool,
     },
     /// Three workers under random faults
-    Soak {
-        #[arg(default_value = "1m", value_parser = humantime::parse_duration)]
-        duration: Duration,
-        /// Repeats an earlier run's choice of faults
-        #[arg(long)]
-        seed: Option<u64>,
-    },
+    Soak(soak::Args),
     /// The release binary against the floor
     Bench(bench::Args),
     /// The last release beside this version
@@ -41,7 +33,7 @@ async fn main() {
     let run = async {
         match Command::parse() {
             Command::Demo { keep } => demo::run(keep).await,
-            Command::Soak { duration, seed } => soak::run(duration, seed.unwrap_or_else(|| fastrand::u64(..))).await,
+            Command::Soak(args) => soak::run(args).await,
             Command::Bench(args) => bench::run(args).await,
             Command::Compat(args) => compat::run(args).await,
             Command::Pods => bench::pods::serve().await,

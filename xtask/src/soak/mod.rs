@@ -1,190 +1,178 @@
 //! Three workers on a three-node NATS cluster, under rounds of random faults. The guarantees are checked after each.
 
+mod faults;
+mod memory;
+
 use std::{
     collections::{BTreeMap, HashSet},
+    fs,
+    panic::AssertUnwindSafe,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use clap::ValueEnum;
-use rustix::process::Signal;
+use futures::FutureExt;
 use serde_json::{Value, json};
 use testbed::{stack::is_final, *};
 
-const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --log-level info";
+use self::faults::{Fault, Rig, UNDER_LOAD};
+
+const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --sweep 1s --log-level info";
 const MIB: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-enum Fault {
-    KillWorker,
-    FreezeWorker,
-    RollWorker,
-    KillNatsLeader,
-    RestartNats,
-    DeleteConsumer,
-    ApiServer,
-    PodRefuses,
-    PodHangs,
-    PodLandsLate,
-    PodRestarts,
-    DecofileMovesOn,
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(default_value = "1m", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// Repeats an earlier run's choice of faults
+    #[arg(long)]
+    seed: Option<u64>,
+    /// These faults in every round, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    faults: Vec<Fault>,
 }
 
 struct Soak {
-    random: fastrand::Rng,
-    nats: Vec<Nats>,
-    proxy: KubeProxy,
-    flags: String,
-    workers: Vec<Worker>,
+    stack: Stack,
+    shops: Shops,
+    rig: Rig,
+    /// For the faults that come before and after the load. Adding one of those leaves what a seed does under load.
+    second_random: fastrand::Rng,
+    /// The sequences that have had a final result.
+    finished: HashSet<Value>,
+    events: usize,
 }
 
-pub async fn run(duration: Duration, seed: u64) {
+pub async fn run(Args { duration, seed, faults: fixed }: Args) {
+    let seed = seed.unwrap_or_else(|| fastrand::u64(..));
     println!("seed {seed}");
-    memory_stays_within_the_budget().await;
-    let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
-    let proxy = KubeProxy::start(&stack).await;
-    let flags = format!("{FLAGS} --nats {} {}", stack.nats_url(), proxy.flag());
-    let mut soak = Soak {
-        random: fastrand::Rng::with_seed(seed),
-        nats: std::mem::take(&mut stack.nats),
-        proxy,
-        flags,
-        workers: Vec::new(),
-    };
-    for _ in 0..3 {
-        soak.workers.push(stack.worker(&soak.flags).await);
+    if fixed.is_empty() {
+        memory::stays_within_the_budget().await;
     }
-    let shops = Shops::open(&stack, 8, 3, || PodSpec::behavior(Behavior::Slow(ms(20)))).await;
-    let (start, mut finished, mut tally, mut events) = (Instant::now(), HashSet::new(), BTreeMap::new(), 0);
+    let evidence = process::root().join(format!("target/soak/{seed}-{}", std::process::id()));
+    process::keep_logs_in(&evidence);
+    let (mut soak, start, mut tally) = (Soak::start(seed).await, Instant::now(), BTreeMap::new());
 
     println!("{:>6} {:>7}  {:<18} faults", "time", "events", "worker RSS, MiB");
     while start.elapsed() < duration {
-        let faults: Vec<Fault> = (0..3).map(|_| *soak.random.choice(Fault::value_variants()).unwrap()).collect();
-        let wipe = soak.random.u8(..20) == 0;
-        if wipe {
-            soak.nats.iter_mut().for_each(Nats::wipe);
-            futures::future::join_all(soak.nats.iter_mut().map(Nats::resume)).await;
-            stack.forget_results().await;
-            finished.clear();
-        }
-        let all = async {
-            for fault in &faults {
-                soak.cause(*fault, &stack, &shops).await;
-            }
-        };
-        shops.during(&stack, ms(150), all).await;
-        if faults.contains(&Fault::DecofileMovesOn) {
-            shops.round(&stack).await;
-        }
-        shops.converge().await;
-        shops.verify(&stack, faults.iter().filter(|it| **it == Fault::FreezeWorker).count()).await;
-        for result in stack.take_results().await.iter().filter(|result| is_final(result)) {
-            assert!(finished.insert(result["sequence"].clone()), "a second final result: {result}");
-            assert_ne!(result["outcome"], "OUTCOME_DEAD_LETTERED", "{result}");
-        }
-
-        events += shops.published();
-        shops.forget();
-        shops.pods().for_each(|pod| pod.log(pod::Log::keep_last));
+        let faults = if fixed.is_empty() { soak.choose() } else { fixed.clone() };
         let names: Vec<String> =
-            wipe.then(|| "WipeNats".into()).into_iter().chain(faults.iter().map(|it| format!("{it:?}"))).collect();
-        names.iter().for_each(|name| *tally.entry(name.clone()).or_insert(0) += 1);
-        let memory: Vec<String> =
-            soak.workers.iter().map(|worker| format!("{:5.1}", worker.memory("VmRSS") as f64 / MIB as f64)).collect();
-        println!("{:>5}s {events:>7}  {:<18} {}", start.elapsed().as_secs(), memory.join(" "), names.join(", "));
+            faults.iter().map(|fault| fault.to_possible_value().unwrap().get_name().into()).collect();
+        if let Err(panic) = AssertUnwindSafe(soak.round(&faults)).catch_unwind().await {
+            soak.keep(&evidence);
+            eprintln!(
+                "The round that failed had: {}. Logs, streams and pods are in {}",
+                names.join(", "),
+                evidence.display()
+            );
+            eprintln!("To repeat it: ./dev soak 10m --faults {}", names.join(","));
+            drop(soak);
+            std::panic::resume_unwind(panic);
+        }
+        let memory =
+            soak.rig.workers.iter().map(|worker| format!("{:5.1}", worker.memory("VmRSS") as f64 / MIB as f64));
+        let memory = memory.collect::<Vec<_>>().join(" ");
+        println!("{:>5}s {:>7}  {memory:<18} {}", start.elapsed().as_secs(), soak.events, names.join(", "));
+        names.into_iter().for_each(|name| *tally.entry(name).or_insert(0) += 1);
     }
-    println!(
-        "every guarantee held for {events} events under {} faults (seed {seed}): {tally:?}",
-        tally.values().sum::<u32>()
-    );
+    let faults: u32 = tally.values().sum();
+    println!("every guarantee held for {} events under {faults} faults (seed {seed}): {tally:?}", soak.events);
+    drop(soak);
+    fs::remove_dir_all(evidence).unwrap();
 }
 
 impl Soak {
-    async fn cause(&mut self, fault: Fault, stack: &Stack, shops: &Shops) {
-        let (worker, shop) = (self.random.usize(..3), &shops.shops[self.random.usize(..shops.shops.len())]);
-        let (pod, lasts, kind) =
-            (&shop.pods[self.random.usize(..3)], ms(self.random.u64(300..4500)), self.random.usize(..4));
-        let pause = || tokio::time::sleep(lasts);
-        shops.more(8).await;
-        match fault {
-            Fault::KillWorker | Fault::RollWorker => {
-                let old = std::mem::replace(&mut self.workers[worker], stack.worker(&self.flags).await);
-                if fault == Fault::RollWorker {
-                    old.stop().await;
-                }
+    async fn start(seed: u64) -> Self {
+        let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
+        let proxy = KubeProxy::start(&stack).await;
+        let flags = format!("{FLAGS} --nats {} {}", stack.nats_url(), proxy.flag());
+        let (random, nats) = (fastrand::Rng::with_seed(seed), std::mem::take(&mut stack.nats));
+        let mut rig = Rig { random, nats, proxy, flags, workers: Vec::new() };
+        for _ in 0..3 {
+            rig.workers.push(stack.worker(&rig.flags).await);
+        }
+        let shops = Shops::open(&stack, 8, 3, || PodSpec::behavior(Behavior::Slow(ms(20)))).await;
+        Self { stack, shops, rig, second_random: fastrand::Rng::with_seed(!seed), finished: HashSet::new(), events: 0 }
+    }
+
+    fn choose(&mut self) -> Vec<Fault> {
+        let random = &mut self.rig.random;
+        let mut faults: Vec<Fault> =
+            (0..3).map(|_| *random.choice(&Fault::value_variants()[..UNDER_LOAD]).unwrap()).collect();
+        faults.extend((random.u8(..20) == 0).then_some(Fault::WipeNats));
+        for (fault, one_in) in [(Fault::FileWatcher, 2), (Fault::ColdStart, 2), (Fault::RestoreNats, 8)] {
+            faults.extend((self.second_random.u8(..one_in) == 0).then_some(fault));
+        }
+        faults
+    }
+
+    async fn round(&mut self, faults: &[Fault]) {
+        let Self { stack, shops, rig, .. } = self;
+        if faults.contains(&Fault::WipeNats) {
+            rig.nats.iter_mut().for_each(Nats::wipe);
+            futures::future::join_all(rig.nats.iter_mut().map(Nats::resume)).await;
+            stack.forget_results().await;
+            self.finished.clear();
+        }
+        let all = async {
+            for fault in faults {
+                rig.cause(*fault, stack, shops).await;
             }
-            Fault::FreezeWorker => {
-                self.workers[worker].signal(Signal::STOP);
-                tokio::time::sleep(lasts + ms(2000)).await;
-                self.workers[worker].signal(Signal::CONT);
-            }
-            Fault::KillNatsLeader => {
-                let stream = [stack::STATE, stack::PUBLISH, stack::RESULT][kind % 3];
-                let leader = stack.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["cluster"]["leader"].take();
-                let at = self.nats.iter().position(|nats| leader == nats.name()).unwrap_or(0);
-                self.nats[at].kill();
-                pause().await;
-                self.nats[at].resume().await;
-            }
-            Fault::RestartNats => {
-                futures::future::join_all(self.nats.iter_mut().map(Nats::stop)).await;
-                futures::future::join_all(self.nats.iter_mut().map(Nats::resume)).await;
-            }
-            Fault::DeleteConsumer => drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await),
-            Fault::ApiServer => {
-                match [KubeFault::Hang, KubeFault::Status(403), KubeFault::Status(429)].get(kind) {
-                    Some(fault) => self.proxy.fail("", fault.clone()),
-                    None => self.proxy.down().await,
-                }
-                pause().await;
-                self.proxy.heal();
-                if kind == 3 {
-                    self.proxy.up().await;
-                }
-            }
-            Fault::PodRefuses | Fault::PodHangs | Fault::PodLandsLate => {
-                pod.set(match fault {
-                    Fault::PodRefuses => {
-                        [Behavior::status(429), Behavior::status(503), Behavior::Reset, Behavior::retry_after("1")]
-                            [kind]
-                            .clone()
-                    }
-                    Fault::PodHangs => Behavior::Hang,
-                    _ => Behavior::Slow(ms(3000)),
-                });
-                pause().await;
-                pod.set(Behavior::Slow(ms(20)));
-            }
-            Fault::PodRestarts => pod.restart().await,
-            Fault::DecofileMovesOn => {
-                shop.site.set_spec(json!({ "inline": { "value": { "deploy": self.random.u32(..) } } })).await
+            shops.more(8).await;
+        };
+        shops.during(stack, ms(150), all).await;
+        if faults.contains(&Fault::DecofileMovesOn) {
+            shops.round(stack).await;
+        }
+        shops.converge().await;
+        for fault in faults.iter().filter(|fault| matches!(fault, Fault::FileWatcher | Fault::ColdStart)) {
+            let pod = self.second_random.choice(shops.pods().collect::<Vec<_>>()).unwrap();
+            pod.mount(&content(0));
+            if *fault == Fault::ColdStart {
+                pod.restart().await;
             }
         }
+        self.judge(faults.iter().filter(|fault| **fault == Fault::FreezeWorker).count()).await;
+        if faults.contains(&Fault::RestoreNats) {
+            self.restore().await;
+        }
+        self.events += self.shops.published();
+        self.shops.forget();
     }
-}
 
-async fn memory_stays_within_the_budget() {
-    let (stack, worker) = Stack::running("--log-level info").await;
-    let mut sites = Vec::new();
-    for n in 0..50 {
-        let site = stack.site(&format!("large{n}")).await;
-        let content = sized(n, 20_000_000);
-        let object = stack.upload(content.as_bytes()).await;
-        sites.push((
-            site.pods(2, || PodSpec::behavior(Behavior::Slow(ms(3000)))).await,
-            site,
-            object,
-            pod::Swap::of(content.as_bytes()),
-        ));
+    /// What the backup still had open must send nothing, and the next publishes must go through.
+    async fn restore(&mut self) {
+        self.rig.restart_nats(Nats::restore).await;
+        self.stack.at_rest().await;
+        self.shops.serve_the_newest().await;
+        self.events += self.shops.published();
+        self.shops.forget();
+        self.stack.skip_results().await;
+        self.finished.clear();
+        self.shops.round(&self.stack).await;
+        self.judge(0).await;
     }
-    let sequences = futures::future::join_all(
-        sites.iter().map(|(_, site, object, _)| stack.send(site, json!({ "object": object }))),
-    )
-    .await;
-    for sequence in sequences {
-        stack.delivered(sequence).await;
+
+    async fn judge(&mut self, abandoned: usize) {
+        self.shops.converge().await;
+        self.shops.verify(&self.stack, abandoned).await;
+        for result in self.stack.take_results().await.iter().filter(|result| is_final(result)) {
+            assert!(self.finished.insert(result["sequence"].clone()), "a second final result: {result}");
+            assert_ne!(result["outcome"], "OUTCOME_DEAD_LETTERED", "{result}");
+        }
+        self.shops.pods().for_each(|pod| pod.log(pod::Log::keep_last));
     }
-    assert!(sites.iter().all(|(pods, .., swap)| pods.iter().all(|pod| pod.log(|log| log.swaps == [swap.clone()]))));
-    let peak = worker.memory("VmHWM") / MIB;
-    println!("50 sites published 20 MB at once: the worker peaked at {peak} MiB, and may take 512 + 128");
-    assert!(peak <= 512 + 128);
+
+    /// Puts each server's storage, and what each pod was sent, beside the logs.
+    fn keep(&mut self, folder: &Path) {
+        self.rig.workers.iter_mut().for_each(|worker| worker.kill());
+        for nats in &mut self.rig.nats {
+            nats.kill();
+            nats.copy_to(&folder.join(nats.name()));
+        }
+        let pods =
+            self.shops.pods().map(|pod| (pod.name.clone(), json!({ "sent": pod.received(), "served": pod.history() })));
+        fs::write(folder.join("pods.json"), format!("{:#}", Value::from_iter(pods))).unwrap();
+    }
 }

@@ -1,0 +1,117 @@
+//! The faults, and the servers that they strike.
+
+use clap::ValueEnum;
+use futures::future::join_all;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use testbed::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Fault {
+    KillWorker,
+    FreezeWorker,
+    RollWorker,
+    KillNatsLeader,
+    RestartNats,
+    DeleteConsumer,
+    ApiServer,
+    PodRefuses,
+    PodHangs,
+    PodLandsLate,
+    PodRestarts,
+    DecofileMovesOn,
+    /// Before the round.
+    WipeNats,
+    /// A backup is taken under load, and restored after the round.
+    RestoreNats,
+    /// After the round's last publish, so that only a repair can mend it. The same goes for the next.
+    FileWatcher,
+    ColdStart,
+}
+
+/// The faults that strike while publishes go on, three in each round.
+pub const UNDER_LOAD: usize = 12;
+
+pub struct Rig {
+    pub random: fastrand::Rng,
+    pub nats: Vec<Nats>,
+    pub proxy: KubeProxy,
+    pub flags: String,
+    pub workers: Vec<Worker>,
+}
+
+impl Rig {
+    /// `meanwhile` is done to each server while all are stopped.
+    pub async fn restart_nats(&mut self, meanwhile: impl FnMut(&mut Nats)) {
+        join_all(self.nats.iter_mut().map(Nats::stop)).await;
+        self.nats.iter_mut().for_each(meanwhile);
+        join_all(self.nats.iter_mut().map(Nats::resume)).await;
+    }
+
+    pub async fn cause(&mut self, fault: Fault, stack: &Stack, shops: &Shops) {
+        if fault == Fault::RestoreNats {
+            shops.more(8).await;
+            return self.restart_nats(|nats| nats.back_up()).await;
+        }
+        if fault as usize >= UNDER_LOAD {
+            return;
+        }
+        let (worker, shop) = (self.random.usize(..3), &shops.shops[self.random.usize(..shops.shops.len())]);
+        let (pod, lasts, kind) =
+            (&shop.pods[self.random.usize(..3)], ms(self.random.u64(300..4500)), self.random.usize(..4));
+        let pause = || tokio::time::sleep(lasts);
+        shops.more(8).await;
+        match fault {
+            Fault::KillWorker | Fault::RollWorker => {
+                let old = std::mem::replace(&mut self.workers[worker], stack.worker(&self.flags).await);
+                if fault == Fault::RollWorker {
+                    old.stop().await;
+                }
+            }
+            Fault::FreezeWorker => {
+                self.workers[worker].signal(Signal::STOP);
+                tokio::time::sleep(lasts + ms(2000)).await;
+                self.workers[worker].signal(Signal::CONT);
+            }
+            Fault::KillNatsLeader => {
+                let stream = [stack::STATE, stack::PUBLISH, stack::RESULT][kind % 3];
+                let leader = stack.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["cluster"]["leader"].take();
+                let at = self.nats.iter().position(|nats| leader == nats.name()).unwrap_or(0);
+                self.nats[at].kill();
+                pause().await;
+                self.nats[at].resume().await;
+            }
+            Fault::RestartNats => self.restart_nats(|_| ()).await,
+            Fault::DeleteConsumer => drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await),
+            Fault::ApiServer => {
+                match [KubeFault::Hang, KubeFault::Status(403), KubeFault::Status(429)].get(kind) {
+                    Some(fault) => self.proxy.fail("", fault.clone()),
+                    None => self.proxy.down().await,
+                }
+                pause().await;
+                self.proxy.heal();
+                if kind == 3 {
+                    self.proxy.up().await;
+                }
+            }
+            Fault::PodRefuses | Fault::PodHangs | Fault::PodLandsLate => {
+                pod.set(match fault {
+                    Fault::PodRefuses => {
+                        [Behavior::status(429), Behavior::status(503), Behavior::Reset, Behavior::retry_after("1")]
+                            [kind]
+                            .clone()
+                    }
+                    Fault::PodHangs => Behavior::Hang,
+                    _ => Behavior::Slow(ms(3000)),
+                });
+                pause().await;
+                pod.set(Behavior::Slow(ms(20)));
+            }
+            Fault::PodRestarts => pod.restart().await,
+            Fault::WipeNats | Fault::RestoreNats | Fault::FileWatcher | Fault::ColdStart => {}
+            Fault::DecofileMovesOn => {
+                shop.site.set_spec(json!({ "inline": { "value": { "deploy": self.random.u32(..) } } })).await
+            }
+        }
+    }
+}

@@ -2,8 +2,8 @@
 //!
 //! Its interface is the command line and the messages in `proto/`. The library offers [`main`] alone.
 //!
-//! It keeps five guarantees: nothing is lost, the newest content wins, trouble stays local, the status is true,
-//! and it runs with least privilege. `docs/guarantees.md` gives their limits.
+//! It keeps six guarantees: nothing is lost, the newest content wins, trouble stays local, the status is true,
+//! it runs with least privilege, and content stays live. `docs/guarantees.md` gives their limits.
 //!
 //! Imports run one way, from the top of this list to the bottom. The three adapters do not import each other.
 //!

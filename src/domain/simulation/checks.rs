@@ -234,7 +234,7 @@ impl World {
     }
 }
 
-/// Guarantee 5: it stays live.
+/// Guarantee 6: it stays live.
 impl World {
     /// The head, if the Decofile stands for it. One that is marked obsolete counts too, unless its event had expired
     /// while it was not wanted.

@@ -18,7 +18,7 @@ use crate::domain::{
 };
 
 fn read(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{}/tests/fixtures/v1/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
 /// A later release may add fields, and must keep all that was there.
@@ -73,24 +73,32 @@ fn edited_record(name: &str, edits: &[(&str, Value)]) -> Bytes {
 
 #[test]
 fn stored_messages_open_whole() {
-    message::<ResultEvent>("result");
-    message::<DeadLetter>("dead-letter");
-    message::<ReplayRequest>("replay");
+    message::<ResultEvent>("v1/result");
+    message::<DeadLetter>("v1/dead-letter");
+    message::<ReplayRequest>("v1/replay");
     let source = Ok(Source::Inline(r#"{"site":{"price":1.10}}"#.into()));
     let event = Publish { id: "pub-42".into(), commit: "9f2c1ab".into(), clusters: vec!["eks".into()], source };
-    for name in ["event.json", "event.pb"] {
+    for name in ["v1/event.json", "v1/event.pb"] {
         assert_eq!(Publish::decode("", &read(name).into()), event);
     }
 }
 
 #[test]
 fn stored_records_open_whole() {
-    record::<Record>("record");
-    record::<Record>("record-condemned");
-    record::<Summary>("summary");
-    record::<PendingEvent>("note");
-    record::<Checkpoint>("checkpoint");
-    record::<Epoch>("epoch");
+    record::<Record>("v1/record");
+    record::<Record>("v1/record-condemned");
+    record::<Summary>("v1/summary");
+    record::<PendingEvent>("v1/note");
+    record::<Checkpoint>("v1/checkpoint");
+    record::<Epoch>("v1/epoch");
+}
+
+#[test]
+fn the_fields_that_version_0_2_added_open_whole() {
+    record::<Record>("v1-0.2/record");
+    record::<Summary>("v1-0.2/summary");
+    record::<PendingEvent>("v1-0.2/note");
+    record::<Epoch>("v1-0.2/epoch");
 }
 
 #[test]
@@ -104,7 +112,7 @@ fn a_record_from_a_later_release_is_refused_and_not_misread() {
         ("/value/head/stage/Condemned/pods/0/cause", json!("Later")),
         (&format!("{POD}/last/cause"), json!("Later")),
     ] {
-        let decoded = decode(edited_record("record-condemned.json", &[(pointer, word)]));
+        let decoded = decode(edited_record("v1/record-condemned.json", &[(pointer, word)]));
         assert!(matches!(decoded, Err(Unreadable::LaterWord(_))), "{pointer}");
     }
     assert!(matches!(decode(r#"{"version":1,"value":{"head":7}}"#.into()), Err(Unreadable::Damaged(_))));
@@ -115,7 +123,7 @@ const POD: &str = "/value/lanes/b6645c08-1dfa-42d0-9369-d5488e2edb60";
 #[test]
 fn a_later_releases_fields_stay_through_a_rewrite_with_what_they_describe() {
     let pointers = ["/value/later", "/value/head/later", "/value/head/event/later", &format!("{POD}/later")];
-    let bytes = edited_record("record.json", &pointers.map(|pointer| (pointer, json!([u64::MAX]))));
+    let bytes = edited_record("v1/record.json", &pointers.map(|pointer| (pointer, json!([u64::MAX]))));
     let kept = |change: fn(&mut Record)| {
         let record = rewritten(bytes.clone(), change);
         pointers.map(|pointer| record.pointer(pointer) == Some(&json!([u64::MAX])))

@@ -149,7 +149,7 @@ impl World {
     }
 
     /// A pod that has confirmed the head must still serve it, whatever reached it late, and without a sweep.
-    fn check_pods_ended_on_the_newest(&mut self) {
+    pub fn check_pods_ended_on_the_newest(&mut self) {
         let Some(head) = self.head().filter(|_| !self.expectations.has_lost_data) else { return };
         let event = &head.event;
         if event.decofile_identity.moved_on(&event.commit, self.kubernetes.decofile.as_deref())

@@ -66,6 +66,15 @@ fn the_guarantees_hold_with_each_fault_after_each_effect() {
     }
 }
 
+/// Nor do they often land a publish in the few milliseconds in which the one before it ends.
+#[test]
+fn the_guarantees_hold_with_a_second_publish_at_each_moment_of_the_first() {
+    let publish = |content| Action::Publish { content, commit: None };
+    for millis in 0..100 {
+        assert_holds_quietly(&[publish(1), Action::Wait { millis }, publish(2), Action::Wait { millis: 1000 }]);
+    }
+}
+
 #[track_caller]
 fn assert_holds_quietly(actions: &[Action]) {
     if play(actions, false).1.is_some() {

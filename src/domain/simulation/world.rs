@@ -143,10 +143,11 @@ impl World {
     pub fn play(&mut self, actions: &[Action]) {
         self.act_out(actions);
         self.end_faults();
+        self.act(Action::Wait { millis: 400_000 });
+        self.check_pods_ended_on_the_newest();
         // Pods still misbehave, and the condition must own up to it.
-        for action in [Action::Wait { millis: 400_000 }, Action::Sweep, Action::Wait { millis: 60_000 }] {
-            self.act(action);
-        }
+        self.act(Action::Sweep);
+        self.act(Action::Wait { millis: 60_000 });
         self.check_condition_admits_stale_pods();
         self.mend_pods();
         self.come_to_rest();

@@ -75,6 +75,21 @@ async fn a_publish_stream_that_is_restored_by_itself_begins_a_new_epoch() {
 }
 
 #[tokio::test]
+async fn a_running_worker_takes_up_an_epoch_that_another_has_begun() {
+    let (stack, worker) = Stack::running("").await;
+    let mut epoch = stack.state("epoch").await.remove(0);
+    epoch["epoch"] = (epoch["epoch"].as_u64().unwrap() + 1).into();
+
+    stack.store("$KV.decocast-state.epoch", &[], json!({ "version": 1, "value": epoch }).to_string()).await;
+
+    worker.until_logged("looking for the cluster's consumer again").await;
+    assert_eq!(
+        stack.delivered(stack.publish(&stack.site("acme").await, 1).await).await["epoch"],
+        epoch["epoch"].to_string()
+    );
+}
+
+#[tokio::test]
 async fn with_the_record_lost_a_replay_does_not_roll_back_past_a_newer_event_that_failed() {
     let (stack, _worker) = Stack::running("--give-up-after 1s").await;
     let site = stack.site("acme").await;

@@ -1,5 +1,7 @@
 //! The publish stream's epoch, which rises whenever that stream hands out a sequence for the second time.
 
+use std::time::Duration;
+
 use async_nats::jetstream::stream::Info;
 
 use super::{Connection, NatsError, message::millis, state::StateBucket, stream::Stream};
@@ -11,7 +13,7 @@ pub(super) const WRITE_ATTEMPTS: usize = 3;
 /// Results are not stored in the order of their events, so the highest sequence may not be in the very last.
 const RESULTS_SEARCHED: u64 = 8;
 /// Streams can have different leaders, whose clocks differ a little.
-const CLOCK_TOLERANCE: std::time::Duration = std::time::Duration::from_millis(500);
+const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);
 
 /// Reads the epoch, and first stores a new one if the stream has been recreated or rewound.
 pub(super) async fn current(events: &Stream, info: &Info) -> Result<Epoch, NatsError> {
@@ -21,7 +23,7 @@ pub(super) async fn current(events: &Stream, info: &Info) -> Result<Epoch, NatsE
         let (known, version) = state.read(KEY).await?;
         let mut epoch = Epoch::of(known, millis(info.created), oldest);
         if let Some((sequence, answered_at)) = newest_answered(&events.connection, epoch.epoch).await?
-            && is_lost(events, sequence, answered_at).await?
+            && is_lost_for_good(events, sequence, answered_at).await?
         {
             tracing::warn!(sequence, "the publish stream has lost an event that has a result, as after a restore");
             epoch = epoch.after_rewind(answered_at);
@@ -33,6 +35,11 @@ pub(super) async fn current(events: &Stream, info: &Info) -> Result<Epoch, NatsE
     Err(NatsError::Contended("the epoch".into()))
 }
 
+/// Whether another worker has begun a later epoch.
+pub(super) async fn has_ended(connection: &Connection, epoch: Epoch) -> Result<bool, NatsError> {
+    Ok(StateBucket::new(connection).read::<Epoch>(KEY).await?.0.is_some_and(|stored| stored.epoch > epoch.epoch))
+}
+
 /// The highest sequence of this epoch among the latest results, and the time of that result.
 async fn newest_answered(connection: &Connection, epoch: u64) -> Result<Option<(u64, Millis)>, NatsError> {
     let results = Stream::new(connection, connection.names().result_stream());
@@ -41,6 +48,15 @@ async fn newest_answered(connection: &Connection, epoch: u64) -> Result<Option<(
     let read = futures::future::try_join_all(reads).await?.into_iter().flatten();
     let answered = read.filter_map(|result| Some((result.rank()?.order, result.time)));
     Ok(answered.filter(|(order, _)| order.epoch == epoch).map(|(order, time)| (order.sequence, time)).max())
+}
+
+/// A leader that has only just been elected may lag for a moment, so it is asked twice.
+async fn is_lost_for_good(events: &Stream, sequence: u64, answered_at: Millis) -> Result<bool, NatsError> {
+    if !is_lost(events, sequence, answered_at).await? {
+        return Ok(false);
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    is_lost(events, sequence, answered_at).await
 }
 
 /// Whether the stream has yet to reach `sequence`, or has a message there that is younger than its own result.

@@ -16,6 +16,7 @@ use super::{
     clusters::{Clusters, Membership},
     connection::DEADLINE,
     cursor::{Puller, server_status},
+    epoch,
     message::StoredMessage,
 };
 use crate::domain::event::AckAddress;
@@ -24,6 +25,8 @@ use crate::domain::event::AckAddress;
 const WAIT: Duration = Duration::from_secs(1);
 /// After a longer break between pulls, the consumer may have been replaced without our noticing.
 const LONGEST_UNCHECKED_BREAK: Duration = Duration::from_millis(250);
+/// A worker that stayed in an old epoch would rank every event below the others'.
+const EPOCH_CHECK_EVERY: Duration = Duration::from_secs(5);
 /// The most that one pull can bring, unless a single event is larger.
 pub const BATCH_BYTES: usize = 32 << 20;
 /// The most events that one search for garbled headers reads.
@@ -77,6 +80,7 @@ pub struct Inbox {
     /// The events that the current pull can still bring.
     awaited: usize,
     last_heard: Instant,
+    epoch_checked: Instant,
     consumer_sequence: u64,
     /// The stream sequence of the last event received.
     pub last_received: u64,
@@ -102,6 +106,7 @@ impl Inbox {
             opened_on,
             awaited: 0,
             last_heard: Instant::now(),
+            epoch_checked: Instant::now(),
             consumer_sequence: 0,
             last_received: 0,
         })
@@ -117,6 +122,12 @@ impl Inbox {
             && self.clusters.joined(&self.cluster, self.membership).await?.is_none()
         {
             return Err(self.interrupted());
+        }
+        if self.epoch_checked.elapsed() > EPOCH_CHECK_EVERY {
+            if epoch::has_ended(&self.connection, self.membership.epoch).await? {
+                return Err(self.interrupted());
+            }
+            self.epoch_checked = Instant::now();
         }
         // With `max_bytes` we could not tell when a pull has ended, so the count keeps the size within bounds.
         self.awaited = most.min(BATCH_BYTES / self.connection.client().max_payload().max(1)).max(1);

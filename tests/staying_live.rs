@@ -75,6 +75,19 @@ async fn a_cold_start_is_sent_nothing_if_it_has_the_content_and_each_revision_is
 }
 
 #[tokio::test]
+async fn many_pods_with_a_revision_each_are_read_once_each() {
+    let (stack, _worker) = Stack::running(SWEEP).await;
+    let (_site, pods) = live_site(&stack, "acme", 40).await;
+
+    pods.iter().zip(100..).for_each(|(pod, n)| pod.mount(&content(n)));
+
+    for pod in &pods {
+        pod.until_has(&content(1)).await;
+        assert_eq!(pod.inspections().1, 1);
+    }
+}
+
+#[tokio::test]
 async fn a_pod_that_cannot_be_compared_is_sent_the_content_once_for_each_container_start() {
     let (stack, _worker) = Stack::running(SWEEP).await;
     let (site, _pods) = live_site(&stack, "acme", 0).await;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{fingerprint, order::Rank, time::Millis};
 
 /// The most revisions whose values a record remembers.
-const MOST_KNOWN: usize = 16;
+const MOST_STORED: usize = 16;
 /// With this many repairs of one pod undone within the window, there is another writer.
 const MOST_UNDONE: usize = 3;
 const MOST_DOUBLINGS: u32 = 6;
@@ -136,10 +136,16 @@ impl KnownValues {
         self.0.iter().find(|(key, _)| *key == revision).map(|(_, value)| *value)
     }
 
-    pub fn insert(&mut self, revision: RevisionKey, value: ValueHash) {
+    /// There is room for each of the site's `pods` to have a revision of its own, as those that boot from a URL may.
+    pub fn insert(&mut self, revision: RevisionKey, value: ValueHash, pods: usize) {
         self.0.retain(|(key, _)| *key != revision);
         self.0.insert(0, (revision, value));
-        self.0.truncate(MOST_KNOWN);
+        self.0.truncate(MOST_STORED + pods);
+    }
+
+    /// The part that is worth storing. A pod's own verdict is stored with the pod.
+    pub fn latest(&self) -> impl Iterator<Item = &(RevisionKey, ValueHash)> {
+        self.0.iter().take(MOST_STORED)
     }
 }
 

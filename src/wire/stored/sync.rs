@@ -68,7 +68,7 @@ impl From<StoredValue> for ValueHash {
 
 impl From<&KnownValues> for StoredValues {
     fn from(values: &KnownValues) -> Self {
-        Self(values.0.iter().map(|(key, value)| (key.0, (*value).into())).collect())
+        Self(values.latest().map(|(key, value)| (key.0, (*value).into())).collect())
     }
 }
 

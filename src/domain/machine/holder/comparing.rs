@@ -73,6 +73,7 @@ impl Holder {
         let Inspection { pod, revision, sent } = inspection;
         self.in_flight.busy.remove(&pod.uid);
         self.invalidate_plan();
+        let pods = self.record.progress.len();
         let head = self.record.head.as_ref().filter(|head| head.event.rank == sent.rank);
         let progress = self.record.progress.get_mut(&pod.uid).filter(|it| it.container_start == sent.container_start);
         let (Some(head), Some(progress)) = (head, progress) else { return };
@@ -88,7 +89,7 @@ impl Holder {
                 }
             }
             (Ok(Response::Pod(PodResponse::Value(Ok(value)))), Some(revision)) => {
-                self.record.values.insert(revision, value)
+                self.record.values.insert(revision, value, pods)
             }
             (Ok(Response::Pod(PodResponse::Value(Err(Unread::ForGood)))), _) => {
                 progress.conclude(Sync::Unknown, head, now, policy)

@@ -71,7 +71,7 @@ async fn the_revision_that_has_the_traffic_counts_whatever_the_labelled_pods_do(
 }
 
 #[tokio::test]
-async fn a_pod_that_the_watch_has_not_seen_counts_too() {
+async fn a_pod_that_the_watch_has_not_seen_counts_and_only_then_must_services_be_readable() {
     let stack = Stack::new().await;
     let site = stack.site("acme").await;
     site.deploy(&PodSpec::default(), true).await;
@@ -80,9 +80,15 @@ async fn a_pod_that_the_watch_has_not_seen_counts_too() {
     let _worker = stack.worker(&proxy.flag()).await;
     stack.delivered(stack.publish(&site, 1).await).await;
 
+    proxy.fail_too("/services?", KubeFault::Status(500));
+    stack.delivered(stack.publish(&site, 1).await).await;
+
     let _unseen = site.pod_with(PodSpec::tokenless().unlabelled()).await;
 
-    stack.dead(stack.publish(&site, 2).await, "MissingReloadToken").await;
+    let sequence = stack.publish(&site, 2).await;
+    stack.progress(sequence, "RETRYING", "KubernetesUnavailable").await;
+    proxy.heal();
+    stack.dead(sequence, "MissingReloadToken").await;
 }
 
 #[tokio::test]

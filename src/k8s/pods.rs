@@ -1,6 +1,9 @@
 //! Finding the pods that a Decofile's publishes go to.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use http::StatusCode;
 use serde::Deserialize;
@@ -107,11 +110,18 @@ impl Kube {
         } else {
             let selector = format!("{DEPLOYMENT_ID}={deployment_id}");
             let (labelled, services) = tokio::join!(list(&selector), services());
-            let (labelled, services) = (labelled?, services?);
-            for name in services.iter().map(|service| &service.name).filter(|name| is_label_value(name)) {
+            found.labelled = labelled?;
+            // While Services cannot be listed, the labelled pods are still served if their own Service has no others.
+            let names: BTreeSet<String> = match &services {
+                Ok(services) => services.iter().map(|service| service.name.clone()).collect(),
+                Err(_) => found.labelled.iter().map(|pod| pod.owner.service.clone()).collect(),
+            };
+            for name in names.iter().filter(|name| is_label_value(name)) {
                 found.others.extend(list(&format!("{SERVICE}={name},{DEPLOYMENT_ID}!={deployment_id}")).await?);
             }
-            (found.labelled, found.services) = (labelled, Some(services));
+            if services.is_ok() || found.needs_services() {
+                found.services = Some(services?);
+            }
         }
         let decofiles = if found.needs_other_decofiles() { self.decofiles(Some(namespace)).await? } else { Vec::new() };
         Ok(found.choose(&decofiles.into_iter().map(|(_, decofile)| decofile.deployment_id).collect()))

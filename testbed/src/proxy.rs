@@ -81,6 +81,14 @@ impl KubeProxy {
         self.faults.send_replace(vec![(matching, fault)]);
     }
 
+    pub fn fail_too(&self, matching: &'static str, fault: KubeFault) {
+        // Requests that hang are not told of this change.
+        self.faults.send_if_modified(|faults| {
+            faults.push((matching, fault));
+            false
+        });
+    }
+
     /// How many of the last thousand requests hold this text.
     pub fn count(&self, matching: &str) -> usize {
         self.requests.lock().iter().filter(|line| line.contains(matching)).count()

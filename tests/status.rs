@@ -71,8 +71,8 @@ async fn a_dead_letter_stops_showing_once_the_pods_have_caught_up_or_it_is_disca
 #[tokio::test]
 async fn stale_pods_and_repairs_show() {
     let (stack, _worker) = Stack::running("").await;
-    let site = stack.site("acme").await;
-    stack.delivered(stack.publish(&site, 1).await).await;
+    let site = stack.site_at("acme", "one").await;
+    stack.delivered(stack.publish_at(&site, "one", 1).await).await;
     let status = async || stack.cli(&format!("status {}", site.target())).await;
 
     let repaired = site.pod().await;
@@ -84,4 +84,7 @@ async fn stale_pods_and_repairs_show() {
     site.until_condition("False", "MissingReloadToken").await;
     stack.at_rest().await;
     status().await.exits(1).says("1 stale").says("not live: 1 pod started without a reload token");
+
+    site.set_commit("two").await;
+    eventually("nothing is wanted, and so nothing is stale", async || status().await.code == 0).await;
 }

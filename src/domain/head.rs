@@ -59,6 +59,8 @@ pub struct Upkeep {
     pub was_live: bool,
     /// What the pods last came to, since the result.
     pub latest: Option<(Reason, String)>,
+    /// The Decofile named another commit when a holder last looked, so the rest of this no longer matters.
+    pub set_aside: bool,
     pub repairs: u32,
     pub repaired_at: Option<Millis>,
 }

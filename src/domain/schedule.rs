@@ -89,7 +89,11 @@ impl TargetSchedule {
     pub fn see_decofile(&mut self, decofile: Option<&Decofile>) {
         let is_wanted =
             self.summary.content.as_ref().zip(decofile).is_some_and(|(content, it)| content.is_wanted_by(it));
-        self.compare |= is_wanted && self.was_wanted == Some(false) && !self.summary.open;
+        // A holder also looks when the Decofile leaves a head that was in trouble, so that `status` stops showing that.
+        let was_in_trouble =
+            self.summary.notified == Some(false) || self.summary.content.as_ref().is_some_and(|it| it.stale_pods > 0);
+        let has_changed = self.was_wanted == Some(!is_wanted) && !self.summary.open;
+        self.compare |= has_changed && (is_wanted || (was_in_trouble && self.summary.content.is_some()));
         self.was_wanted = Some(is_wanted);
     }
 

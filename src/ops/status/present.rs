@@ -47,7 +47,7 @@ impl Present {
             None => !head.upkeep.was_live && record.notified == Some(false),
         };
         let latest = head.upkeep.latest.as_ref().map(|(_, message)| message.clone());
-        if head.stage != Stage::Obsolete && (is_failing || stale_pods > 0) {
+        if head.stage != Stage::Obsolete && !head.upkeep.set_aside && (is_failing || stale_pods > 0) {
             return Self {
                 live: None,
                 trouble: Some(latest.unwrap_or_else(|| "some pods lack the content".into())),

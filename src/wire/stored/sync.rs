@@ -40,6 +40,8 @@ pub struct StoredSync {
 pub struct StoredUpkeep {
     was_live: bool,
     #[serde(skip_serializing_if = "is_default")]
+    set_aside: bool,
+    #[serde(skip_serializing_if = "is_default")]
     latest: Option<(String, String)>,
     #[serde(skip_serializing_if = "is_default")]
     repairs: u32,
@@ -120,6 +122,7 @@ impl From<&Upkeep> for StoredUpkeep {
     fn from(upkeep: &Upkeep) -> Self {
         Self {
             was_live: upkeep.was_live,
+            set_aside: upkeep.set_aside,
             latest: upkeep.latest.as_ref().map(|(reason, message)| (reason.to_string(), message.clone())),
             repairs: upkeep.repairs,
             repaired_at: upkeep.repaired_at.map(|at| at.0),
@@ -131,6 +134,7 @@ impl From<StoredUpkeep> for Upkeep {
     fn from(stored: StoredUpkeep) -> Self {
         Self {
             was_live: stored.was_live,
+            set_aside: stored.set_aside,
             latest: stored.latest.and_then(|(reason, message)| Some((reason.parse().ok()?, message))),
             repairs: stored.repairs,
             repaired_at: stored.repaired_at.map(Millis),

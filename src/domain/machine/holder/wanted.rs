@@ -24,6 +24,7 @@ impl Holder {
         let (event, now) = (&head.event, cx.now.local);
         let rank = event.rank;
         self.deleted_since = decofile.is_none().then(|| self.deleted_since.unwrap_or(now));
+        self.record.head_at(rank).into_iter().for_each(|head| head.upkeep.set_aside = false);
         let is_allowed = head.followed.is_none() || cx.config.follow_decofiles;
         if let Some(decofile) = decofile.filter(|decofile| is_allowed && head.is_wanted_by(decofile)) {
             // A record that has been restored from a backup must not take the pods back in time.
@@ -65,7 +66,7 @@ impl Holder {
             }
             // Content that is not wanted when its event expires is not worth a copy.
             Some(head) if head.has_result() && is_expiring => head.advance(Stage::Obsolete),
-            Some(head) if head.has_result() => self.set_aside = Some(rank),
+            Some(head) if head.has_result() => (head.upkeep.set_aside, self.set_aside) = (true, Some(rank)),
             _ => {}
         }
     }

@@ -19,9 +19,10 @@ async fn limit_ages(stack: &Stack) {
 #[tokio::test]
 async fn wanted_content_is_copied_before_it_expires_unless_the_stored_copy_equals_it() {
     let stack = with_roles().await;
-    let flags = format!("--ack-wait 2s --decofile-wait 0s {}", role("worker"));
+    let flags = format!("--ack-wait 2s --decofile-wait 0s --sweep 1m {}", role("worker"));
     let worker = stack.worker(&flags).await;
     limit_ages(&stack).await;
+    stack.until_workers_announced(1).await;
     let mut sites = Vec::new();
     for name in ["equal", "inline", "object", "deleted", "moved"] {
         sites.push(stack.site_at(name, "one").await);

@@ -270,7 +270,8 @@ async fn nats_2_9_delivers_but_is_refused_replicas() {
     assert_eq!(refused.exit_code().await, Some(2));
     assert!(refused.log().contains("needs NATS 2.10 or later"));
 
-    let _worker = stack.worker("").await;
+    let _worker = stack.worker("--sweep 1m").await;
+    stack.until_workers_announced(1).await;
     let site = stack.site("acme").await;
     let (pod, content) = (site.pod_with(PodSpec::behavior(Behavior::status(404))).await, sized(1, 5 << 20));
     stack.file("site.json", &content);

@@ -38,6 +38,7 @@ async fn a_sweep_that_finds_nothing_costs_no_lookup_and_no_write_and_one_worker_
     let proxy = KubeProxy::start(&stack).await;
     let flags = format!("--sweep 500ms {}", proxy.flag());
     let mut workers = vec![stack.worker(&flags).await, stack.worker(&flags).await, stack.worker(&flags).await];
+    stack.until_workers_announced(3).await;
     let (site, mut pods) = live_site(&stack, "acme", 1).await;
     for spec in [PodSpec::booting(RESPELLED), PodSpec::behavior(Behavior::Nameless)] {
         pods.push(site.pod_with(spec).await);
@@ -53,7 +54,9 @@ async fn a_sweep_that_finds_nothing_costs_no_lookup_and_no_write_and_one_worker_
     assert_eq!((written().await, proxy.count("/namespaces/")), (before, looked_up));
     assert!(start.elapsed() > ms(2000), "three workers would have asked six times in two intervals");
     // Whichever worker is left takes the site over.
+    workers.pop().unwrap().stop().await;
     workers.truncate(1);
+    stack.until_workers_announced(1).await;
     pods[0].mount(&content(7));
     pods[0].until_has(&content(1)).await;
 }

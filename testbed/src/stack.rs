@@ -329,6 +329,17 @@ impl Stack {
         self.state(&format!("target.eks.{}", site.tokens())).await.pop().unwrap_or_default()
     }
 
+    /// Waits until this many workers have a consumer by which they divide the sweep.
+    pub async fn until_workers_announced(&self, workers: usize) {
+        let announced = async || {
+            self.js(&format!("CONSUMER.NAMES.{PUBLISH}"), json!({})).await["consumers"]
+                .to_string()
+                .matches("_worker_")
+                .count()
+        };
+        eventually(&format!("{workers} workers are announced"), async || announced().await == workers).await;
+    }
+
     pub async fn backlog(&self, cluster: &str) -> Option<u64> {
         let last = self.js(&format!("STREAM.INFO.{PUBLISH}"), Value::Null).await["state"]["last_seq"].as_u64()?;
         let info = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-{cluster}"), Value::Null).await;

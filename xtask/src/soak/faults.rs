@@ -31,6 +31,7 @@ pub enum Fault {
 
 /// The faults that strike while publishes go on, three in each round.
 pub const UNDER_LOAD: usize = 12;
+const LONGEST_ELECTION: std::time::Duration = std::time::Duration::from_secs(45);
 
 pub struct Rig {
     pub random: fastrand::Rng,
@@ -42,16 +43,29 @@ pub struct Rig {
 
 impl Rig {
     /// `meanwhile` is done to each server while all are stopped.
-    pub async fn restart_nats(&mut self, meanwhile: impl FnMut(&mut Nats)) {
+    pub async fn restart_nats(&mut self, stack: &Stack, meanwhile: impl FnMut(&mut Nats)) {
         join_all(self.nats.iter_mut().map(Nats::stop)).await;
         self.nats.iter_mut().for_each(meanwhile);
+        self.start_nats(stack).await;
+    }
+
+    /// Three servers of NATS 2.10 that start at the same moment now and then never elect a leader. No client can mend
+    /// that, so the rig does what ops would.
+    pub async fn start_nats(&mut self, stack: &Stack) {
         join_all(self.nats.iter_mut().map(Nats::resume)).await;
+        if tokio::time::timeout(LONGEST_ELECTION, stack.js("INFO", Value::Null)).await.is_err() {
+            println!("NATS elected no leader, so its servers are restarted one after the other");
+            self.nats.iter_mut().for_each(Nats::kill);
+            for nats in &mut self.nats {
+                nats.resume().await;
+            }
+        }
     }
 
     pub async fn cause(&mut self, fault: Fault, stack: &Stack, shops: &Shops) {
         if fault == Fault::RestoreNats {
             shops.more(8).await;
-            return self.restart_nats(|nats| nats.back_up()).await;
+            return self.restart_nats(stack, |nats| nats.back_up()).await;
         }
         if fault as usize >= UNDER_LOAD {
             return;
@@ -81,7 +95,7 @@ impl Rig {
                 pause().await;
                 self.nats[at].resume().await;
             }
-            Fault::RestartNats => self.restart_nats(|_| ()).await,
+            Fault::RestartNats => self.restart_nats(stack, |_| ()).await,
             Fault::DeleteConsumer => drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await),
             Fault::ApiServer => {
                 match [KubeFault::Hang, KubeFault::Status(403), KubeFault::Status(429)].get(kind) {

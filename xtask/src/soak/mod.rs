@@ -111,7 +111,7 @@ impl Soak {
         let Self { stack, shops, rig, .. } = self;
         if faults.contains(&Fault::WipeNats) {
             rig.nats.iter_mut().for_each(Nats::wipe);
-            futures::future::join_all(rig.nats.iter_mut().map(Nats::resume)).await;
+            rig.start_nats(stack).await;
             stack.forget_results().await;
             self.finished.clear();
         }
@@ -143,7 +143,7 @@ impl Soak {
 
     /// What the backup still had open must send nothing, and the next publishes must go through.
     async fn restore(&mut self) {
-        self.rig.restart_nats(Nats::restore).await;
+        self.rig.restart_nats(&self.stack, Nats::restore).await;
         self.stack.at_rest().await;
         self.shops.serve_the_newest().await;
         self.events += self.shops.published();

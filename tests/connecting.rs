@@ -30,6 +30,9 @@ async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_neve
     stack.cli(&format!("dlq list --nats nats://{}:1,{}", address(), with_password("s3cret%2Fpass"))).await.exits(0);
     stack.cli(&format!("dlq list --nats {}", with_password("s3cret-wrong"))).await.exits(2).says("refused");
     stack.cli("dlq list --nats nats://ops:s3cret@:x").await.exits(2).says("not a list of URLs");
+    for password in ["s3cret/pass", "12/s3cret"] {
+        stack.cli(&format!("dlq list --nats {}", with_password(password))).await.exits(2).says("write / as %2F");
+    }
     stack.cli("dlq list --nats-user ops").await.exits(2).says("--nats-password");
 
     let stack = with_authorization(r#"authorization { token: "s3cret-token" }"#).await;
@@ -51,18 +54,17 @@ async fn an_nkey_gets_in() {
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
     claims["version"] = 2.into();
-    let body =
-        json!({ "jti": "id", "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let expiry = claims["exp"].take().as_i64().unwrap_or(0);
+    let body = json!({ "jti": "id", "iat": 1, "exp": expiry, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
     let signed = [json!({ "typ": "JWT", "alg": "ed25519-nkey" }), body]
         .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
         .join(".");
     format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
 }
 
-#[tokio::test]
-async fn a_credentials_file_gets_into_its_account() {
-    let [operator, system, account, user] =
-        [KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account(), KeyPair::new_user()];
+/// A server's configuration with one account, and that account's key.
+fn operator_mode() -> (String, KeyPair) {
+    let [operator, system, account] = [KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account()];
     let limits = json!({ "subs": -1, "data": -1, "payload": -1, "conn": -1, "mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1 });
     let config = format!(
         "operator: {:?}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload: {{ {1}: {:?}, {}: {:?} }}",
@@ -72,14 +74,60 @@ async fn a_credentials_file_gets_into_its_account() {
         account.public_key(),
         jwt(&operator, &account, json!({ "type": "account", "limits": limits })),
     );
-    let stack = with_authorization(&config).await;
+    (config, account)
+}
+
+fn credentials(account: &KeyPair, expires: Option<jiff::Timestamp>) -> String {
+    let (user, expiry) = (KeyPair::new_user(), expires.map(jiff::Timestamp::as_second));
     let block = |name: &str, body: String| format!("-----BEGIN {name}-----\n{body}\n------END {name}------\n\n");
-    let token = jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
-    stack.file("user.creds", block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap()));
+    let token = jwt(account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1, "exp": expiry }));
+    block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap())
+}
+
+#[tokio::test]
+async fn a_credentials_file_gets_into_its_account() {
+    let (config, account) = operator_mode();
+    let stack = with_authorization(&config).await;
+    stack.file("user.creds", credentials(&account, None));
     stack.file("wrong.creds", "s3cret");
 
     admits_only(&stack, "--nats-creds user.creds", "refused the credentials").await;
     stack.cli("dlq list --nats-creds wrong.creds").await.exits(2).says("not a NATS credentials file");
+}
+
+/// Publishes through the command line, so it needs no connection of the test's own.
+async fn delivers(stack: &Stack, name: &str, flags: &str) {
+    let site = stack.site(name).await;
+    let (pod, large) = (site.pod().await, sized(1, 2 << 20));
+    stack.file("site.json", &large);
+    stack.cli(&format!("publish {} site.json --wait {flags}", site.target())).await.exits(0);
+    assert!(pod.serves(large));
+}
+
+#[tokio::test]
+async fn a_renewed_credentials_file_is_used_once_the_old_one_has_expired() {
+    let (config, account) = operator_mode();
+    let stack = with_authorization(&config).await;
+    stack.file("user.creds", credentials(&account, Some(jiff::Timestamp::now() + ms(10_000))));
+    let worker = stack.worker("--nats-creds user.creds").await;
+
+    stack.file("user.creds", credentials(&account, None));
+    worker.until_logged("lost the connection to NATS").await;
+
+    delivers(&stack, "acme", "--nats-creds user.creds").await;
+}
+
+#[tokio::test]
+async fn a_renewed_token_file_is_used() {
+    let stack = with_authorization(r#"authorization { token: "s3cret-old" }"#).await;
+    stack.file("token", "s3cret-old");
+    let worker = stack.worker("--nats-token-file token").await;
+
+    stack.nats[0].reconfigure("s3cret-old", "s3cret-new");
+    worker.until_logged("lost the connection to NATS").await;
+    stack.file("token", "s3cret-new\n");
+
+    delivers(&stack, "acme", "--nats-token-file token").await;
 }
 
 #[tokio::test]

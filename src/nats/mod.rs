@@ -16,6 +16,7 @@ pub mod checks;
 pub mod clock;
 pub mod clusters;
 pub mod connection;
+mod credentials;
 pub mod cursor;
 mod epoch;
 mod error;
@@ -31,6 +32,7 @@ pub mod settings;
 mod state;
 mod stream;
 pub mod topology;
+mod urls;
 mod violation;
 pub mod wanted;
 

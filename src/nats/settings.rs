@@ -1,19 +1,17 @@
 //! Reaching NATS: addresses, credentials and TLS.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError};
+use async_nats::{AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::broadcast;
 
-use super::Connection;
-use crate::{
-    content::text::decode,
-    wire::names::{self, Names},
+use super::{
+    Connection,
+    credentials::{self, Credentials},
+    urls,
 };
+use crate::wire::names::{self, Names};
 
 const DEADLINE: Duration = Duration::from_secs(4);
 
@@ -26,30 +24,8 @@ pub struct NatsSettings {
     /// Starts every subject, stream and bucket
     #[arg(long, env = "DECOCAST_PREFIX", global = true, default_value = "decocast", value_parser = names::token)]
     prefix: String,
-    /// A credentials file, with a user JWT and its seed
-    #[arg(long, env = "DECOCAST_NATS_CREDS", global = true, value_name = "PATH")]
-    nats_creds: Option<PathBuf>,
-    /// An NKey seed
-    #[arg(long, env = "DECOCAST_NATS_NKEY", hide_env_values = true, global = true, value_name = "SEED")]
-    nats_nkey: Option<SecretString>,
-    /// A file that holds the NKey seed
-    #[arg(long, env = "DECOCAST_NATS_NKEY_FILE", global = true, value_name = "PATH")]
-    nats_nkey_file: Option<PathBuf>,
-    /// A user name
-    #[arg(long, env = "DECOCAST_NATS_USER", global = true, value_name = "NAME")]
-    nats_user: Option<String>,
-    /// The user's password
-    #[arg(long, env = "DECOCAST_NATS_PASSWORD", hide_env_values = true, global = true, value_name = "PASSWORD")]
-    nats_password: Option<SecretString>,
-    /// A file that holds the password
-    #[arg(long, env = "DECOCAST_NATS_PASSWORD_FILE", global = true, value_name = "PATH")]
-    nats_password_file: Option<PathBuf>,
-    /// A token
-    #[arg(long, env = "DECOCAST_NATS_TOKEN", hide_env_values = true, global = true, value_name = "TOKEN")]
-    nats_token: Option<SecretString>,
-    /// A file that holds the token
-    #[arg(long, env = "DECOCAST_NATS_TOKEN_FILE", global = true, value_name = "PATH")]
-    nats_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// The certificate authority to trust, in PEM; requires TLS
     #[arg(long, env = "DECOCAST_NATS_CA", global = true, value_name = "PATH")]
     nats_ca: Option<PathBuf>,
@@ -80,7 +56,7 @@ pub enum ConnectError {
 
 impl NatsSettings {
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
-        let (servers, options) = self.options().await?;
+        let (servers, options) = self.options()?;
         let shown = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");
         let (violations, _) = broadcast::channel(16);
         let sender = violations.clone();
@@ -114,8 +90,21 @@ impl NatsSettings {
         Ok(Connection::new(client, Names::new(&self.prefix), violations))
     }
 
-    async fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), ConnectError> {
-        let mut options = ConnectOptions::new()
+    fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), ConnectError> {
+        let from_env = std::env::var("NATS_URL").ok().filter(|urls| !urls.is_empty());
+        let list = self.nats.as_ref().map(|urls| urls.expose_secret().to_owned()).or(from_env);
+        let (servers, in_url) = urls::parse(list.as_deref().unwrap_or("nats://127.0.0.1:4222"))
+            .map_err(|error| ConnectError::Settings(error.to_string()))?;
+
+        let credentials = self.credentials.clone();
+        // A file that cannot be used is named now, and not taken for a refusal by the server.
+        credentials.answer(in_url.as_ref(), b"")?;
+        let authenticate = move |nonce: Vec<u8>| {
+            let (credentials, in_url) = (credentials.clone(), in_url.clone());
+            let answer = tokio::task::spawn_blocking(move || credentials.answer(in_url.as_ref(), &nonce));
+            async move { answer.await.map_err(AuthError::new)?.map_err(AuthError::new) }
+        };
+        let options = ConnectOptions::with_auth_callback(authenticate)
             .name("decocast")
             .custom_inbox_prefix(&self.nats_inbox_prefix)
             .connection_timeout(DEADLINE / 2)
@@ -123,48 +112,13 @@ impl NatsSettings {
             .read_buffer_capacity(u16::MAX)
             .max_reconnects(None)
             .reconnect_delay_callback(|attempts| Duration::from_millis(50 * attempts.saturating_sub(1).min(20) as u64));
-        let from_env = std::env::var("NATS_URL").ok().filter(|urls| !urls.is_empty());
-        let urls = self.nats.as_ref().map(|urls| urls.expose_secret().to_owned()).or(from_env);
-        let mut servers = Vec::new();
-        for text in urls.as_deref().unwrap_or("nats://127.0.0.1:4222").split(',') {
-            // The text may hold a password, so it is never repeated.
-            let bad =
-                || ConnectError::Settings("--nats or NATS_URL is not a list of URLs like nats://host:4222".into());
-            let mut url = text.trim().parse::<ServerAddr>().map_err(|_| bad())?.into_inner();
-            let plain = |part: &str| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
-            options = match (url.username(), url.password()) {
-                ("", None) => options,
-                (token, None) => options.token(plain(token)),
-                (user, Some(password)) => options.user_and_password(plain(user), plain(password)),
-            };
-            url.host_str().filter(|host| !host.is_empty()).ok_or_else(bad)?;
-            url.set_password(None).and_then(|()| url.set_username("")).map_err(|()| bad())?;
-            servers.push(ServerAddr::from_url(url).map_err(|_| bad())?);
-        }
-        Ok((servers, self.with_tls(self.with_credentials(options).await?).await?))
+        Ok((servers, self.with_tls(options)?))
     }
 
-    async fn with_credentials(&self, mut options: ConnectOptions) -> Result<ConnectOptions, ConnectError> {
-        if let Some(path) = &self.nats_creds {
-            let bad = |_| ConnectError::Settings(format!("{} is not a NATS credentials file", path.display()));
-            options = options.credentials(&read(path).await?).map_err(bad)?;
-        }
-        if let Some(seed) = secret(&self.nats_nkey, &self.nats_nkey_file).await? {
-            options = options.nkey(seed);
-        }
-        if let Some(token) = secret(&self.nats_token, &self.nats_token_file).await? {
-            options = options.token(token);
-        }
-        match (&self.nats_user, secret(&self.nats_password, &self.nats_password_file).await?) {
-            (Some(user), Some(password)) => Ok(options.user_and_password(user.clone(), password)),
-            (None, None) => Ok(options),
-            _ => Err(ConnectError::Settings("--nats-user goes with --nats-password or --nats-password-file".into())),
-        }
-    }
-
-    async fn with_tls(&self, mut options: ConnectOptions) -> Result<ConnectOptions, ConnectError> {
+    /// The library reads these files again for each connection.
+    fn with_tls(&self, mut options: ConnectOptions) -> Result<ConnectOptions, ConnectError> {
         for path in [&self.nats_ca, &self.nats_cert, &self.nats_key].into_iter().flatten() {
-            read(path).await?;
+            credentials::read(path)?;
             options = options.require_tls(true);
         }
         if let Some(ca) = &self.nats_ca {
@@ -176,17 +130,4 @@ impl NatsSettings {
             _ => Err(ConnectError::Settings("--nats-cert and --nats-key go together".into())),
         }
     }
-}
-
-async fn secret(value: &Option<SecretString>, file: &Option<PathBuf>) -> Result<Option<String>, ConnectError> {
-    Ok(match file {
-        Some(path) => Some(read(path).await?.trim_end_matches(['\r', '\n']).to_owned()),
-        None => value.as_ref().map(|value| value.expose_secret().to_owned()),
-    })
-}
-
-async fn read(path: &Path) -> Result<String, ConnectError> {
-    let failed = |cause: String| ConnectError::Settings(format!("cannot read {}: {cause}", path.display()));
-    let bytes = tokio::fs::read(path).await.map_err(|error| failed(error.to_string()))?;
-    Ok(decode(&bytes).map_err(|flaw| failed(flaw.to_string()))?.into_owned())
 }

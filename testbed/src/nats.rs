@@ -55,6 +55,15 @@ impl Nats {
         format!("nats://{}:14222", self.ip)
     }
 
+    /// Changes a text in the configuration, and has the server load it again.
+    pub fn reconfigure(&self, from: &str, to: &str) {
+        let path = self.folder.path().join("nats.conf");
+        let config = fs::read_to_string(&path).unwrap();
+        assert!(config.contains(from), "{config}");
+        fs::write(path, config.replace(from, to)).unwrap();
+        self.process.as_ref().unwrap().signal(rustix::process::Signal::HUP);
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

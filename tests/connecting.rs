@@ -143,6 +143,35 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
 }
 
 #[tokio::test]
+async fn websockets_with_and_without_tls_and_a_server_that_wants_the_handshake_first() {
+    let (authority, folder) = (Authority::new(), tempfile::tempdir().unwrap());
+    for (config, flags, without_them) in [
+        ("websocket { listen: \"IP:18443\", no_tls: true }", "--nats ws://IP:18443", None),
+        ("websocket { listen: \"IP:18443\", tls { FILES } }", "--nats wss://IP:18443 --nats-ca ca.crt", None),
+        ("tls { FILES, handshake_first: true }", "--nats-tls-first --nats-ca ca.crt", Some("--nats-ca ca.crt")),
+    ] {
+        let ip = address();
+        let [ca, cert, key] = authority.issue(folder.path(), "server", &ip.to_string());
+        let fill = |text: &str| {
+            text.replace("IP", &ip.to_string()).replace("FILES", &format!("cert_file: {cert:?}, key_file: {key:?}"))
+        };
+        let stack =
+            Stack::on(Api::shared().await, vec![Nats::configured("nats-server", ip, &fill(config)).await]).await;
+        stack.file("ca.crt", std::fs::read(ca).unwrap());
+        let _worker = stack.worker(&fill(flags)).await;
+
+        delivers(&stack, "acme", &fill(flags)).await;
+
+        match without_them {
+            Some(flags) => stack.cli(&format!("status {flags}")).await.exits(2).says("has handshake_first"),
+            None => {
+                stack.cli(&fill("status --nats ws://IP:18443 --nats-ca ca.crt")).await.exits(2).says("write wss://")
+            }
+        };
+    }
+}
+
+#[tokio::test]
 async fn each_role_can_do_its_job_with_the_documented_permissions() {
     let stack = with_roles().await;
     let worker = stack.worker(&format!("--ack-wait 2s --decofile-wait 1s {}", role("worker"))).await;

@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(4);
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "NATS")]
 pub struct NatsSettings {
-    /// Server URLs, separated by commas [default: $NATS_URL, else nats://127.0.0.1:4222]
+    /// Server URLs (nats, tls, ws or wss), separated by commas [default: $NATS_URL, else nats://127.0.0.1:4222]
     #[arg(long, env = "DECOCAST_NATS", hide_env_values = true, global = true, value_name = "URL")]
     nats: Option<SecretString>,
     /// Starts every subject, stream and bucket
@@ -35,6 +35,9 @@ pub struct NatsSettings {
     /// The client certificate's key, in PEM
     #[arg(long, env = "DECOCAST_NATS_KEY", global = true, value_name = "PATH")]
     nats_key: Option<PathBuf>,
+    /// Begin with the TLS handshake, for a server that has handshake_first
+    #[arg(long, env = "DECOCAST_NATS_TLS_FIRST", global = true)]
+    nats_tls_first: bool,
     /// Starts the subjects of replies, so that each role can be kept to its own
     #[arg(long, env = "DECOCAST_NATS_INBOX_PREFIX", global = true, default_value = "_INBOX", value_name = "TOKEN",
           value_parser = names::token)]
@@ -49,7 +52,7 @@ pub enum ConnectError {
     #[error("NATS at {0} refused the credentials: check --nats-creds, --nats-nkey, --nats-user or --nats-token")]
     Refused(String),
     #[error(
-        "cannot reach NATS at {0}: {1}. Check that it is running, and --nats or NATS_URL; for TLS, --nats-ca and --nats-cert"
+        "cannot reach NATS at {0}: {1}. Check that it is running, and --nats or NATS_URL; for TLS, --nats-ca and --nats-cert, and --nats-tls-first if it has handshake_first"
     )]
     Unreachable(String, String),
 }
@@ -82,6 +85,9 @@ impl NatsSettings {
                     ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                         ConnectError::Refused(shown)
                     }
+                    ConnectErrorKind::Configuration => ConnectError::Settings(
+                        "a ws:// URL cannot have TLS: write wss://, or drop the TLS settings".into(),
+                    ),
                     _ => ConnectError::Unreachable(shown, error.to_string()),
                 });
             }
@@ -120,6 +126,9 @@ impl NatsSettings {
         for path in [&self.nats_ca, &self.nats_cert, &self.nats_key].into_iter().flatten() {
             credentials::read(path)?;
             options = options.require_tls(true);
+        }
+        if self.nats_tls_first {
+            options = options.tls_first();
         }
         if let Some(ca) = &self.nats_ca {
             options = options.add_root_certificates(ca.clone());

@@ -44,6 +44,22 @@ async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_neve
 }
 
 #[tokio::test]
+async fn an_empty_variable_is_one_that_is_not_set() {
+    let stack = Stack::new().await;
+    let reference = std::fs::read_to_string(process::root().join("docs/reference.md")).unwrap();
+    let names = reference.split('`').filter(|word| word.starts_with("DECOCAST_"));
+    let empty: Vec<(&str, &str)> = names.map(|name| (name, "")).collect();
+    assert!(empty.len() > 40);
+
+    let _worker = Worker::start(stack.command("run --cluster eks").envs(empty.clone())).await;
+
+    for words in ["publish a/b --stored", "dlq list", "audit -n empty"] {
+        CommandOutput::of(stack.command(words).envs(empty.clone()), b"").await.exits(0);
+    }
+    CommandOutput::of(stack.command("run").envs(empty), b"").await.exits(2).says("required");
+}
+
+#[tokio::test]
 async fn an_nkey_gets_in() {
     let user = KeyPair::new_user();
     let stack = with_authorization(&format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key())).await;

@@ -14,7 +14,7 @@ mod status;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     error::CommandError,
@@ -100,7 +100,8 @@ enum Exit {
 type CommandResult = Result<Exit, CommandError>;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = without_empty_variables(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let result = tokio::runtime::Runtime::new().map_err(CommandError::Runtime).and_then(|runtime| {
         let result = runtime.block_on(traced(cli));
@@ -116,6 +117,12 @@ pub fn main() -> ExitCode {
             2
         }
     })
+}
+
+/// Templates and Compose files leave a variable empty when they mean to leave it out.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |arg: &clap::Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    command.mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg }).mut_subcommands(without_empty_variables)
 }
 
 async fn traced(cli: Cli) -> CommandResult {

@@ -116,3 +116,21 @@ async fn a_pod_that_starts_during_a_sites_first_delivery_does_not_wait_for_a_hun
 
     site.pod().await.until_serves(content(1)).await;
 }
+
+#[tokio::test]
+async fn the_sites_container_is_found_by_its_port_name_behind_any_sidecar() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let edit = |pod: &mut serde_json::Value| {
+        let containers = pod["spec"]["containers"].as_array_mut().unwrap();
+        let serving = json!({ "name": "user-port", "containerPort": containers[0]["ports"][0]["containerPort"] });
+        containers[0]["name"] = "user-container".into();
+        containers[0]["ports"] = json!([{ "name": "debug", "containerPort": 19_229 }, serving]);
+        containers.insert(0, json!({ "name": "mesh", "image": "mesh", "ports": [{ "containerPort": 15_090 }] }));
+    };
+    let pod = site.pod_with(PodSpec { edit, ..PodSpec::default() }).await;
+
+    stack.delivered(stack.publish(&site, 1).await).await;
+
+    assert!(pod.serves(content(1)));
+}

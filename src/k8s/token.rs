@@ -9,6 +9,9 @@ use crate::domain::pod::Token;
 
 const VARIABLE: &str = "DECO_RELEASE_RELOAD_TOKEN";
 const DEFAULT_PORT: u16 = 8000;
+/// Knative's name for the serving port in a pod, and the two names that a Service may give it.
+const SERVING_PORTS: [&str; 3] = ["user-port", "http1", "h2c"];
+const PROXIES: [&str; 3] = ["queue-proxy", "istio-proxy", "linkerd-proxy"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -27,6 +30,7 @@ struct Container {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Port {
+    name: String,
     container_port: u16,
 }
 
@@ -41,10 +45,18 @@ struct Variable {
 #[derive(Clone, Debug, Deserialize)]
 struct Reference {}
 
+impl Container {
+    fn serving_port(&self) -> Option<&Port> {
+        self.ports.iter().find(|port| SERVING_PORTS.contains(&port.name.as_str()))
+    }
+}
+
 impl PodSpec {
+    /// The site's container. A service mesh may have put its own before it.
     fn app(&self) -> Option<&Container> {
-        let named = self.containers.iter().find(|container| container.name == "app");
-        named.or_else(|| self.containers.iter().find(|container| container.name != "queue-proxy"))
+        let own = || self.containers.iter().filter(|container| !PROXIES.contains(&container.name.as_str()));
+        let named = own().find(|container| container.name == "app");
+        named.or_else(|| own().find(|container| container.serving_port().is_some())).or_else(|| own().next())
     }
 
     pub fn app_name(&self) -> &str {
@@ -52,7 +64,8 @@ impl PodSpec {
     }
 
     pub fn port(&self) -> u16 {
-        self.app().and_then(|app| app.ports.first()).map_or(DEFAULT_PORT, |port| port.container_port)
+        let port = self.app().and_then(|app| app.serving_port().or(app.ports.first()));
+        port.map_or(DEFAULT_PORT, |port| port.container_port)
     }
 
     /// An `envFrom` does not count. The operator adds one to every site, and only ever gives the token in `env`.

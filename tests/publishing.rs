@@ -74,10 +74,52 @@ async fn a_blocks_folder_is_read_as_the_runtime_reads_it() {
 }
 
 #[tokio::test]
+async fn gzip_the_config_maps_file_and_a_folder_with_one_decofile_give_the_content_inside() {
+    let (stack, _worker, site, pod) = shop().await;
+    let gzip = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut encoder, text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    let stored = async |content: String| {
+        site.store_copy(content).await;
+        let map = stack.api.get(&format!("/api/v1/namespaces/{}/configmaps/decofile-acme", site.namespace)).await;
+        format!("{}\n", text(&map["data"]["decofile.bin"]))
+    };
+    let publish = async |words: &str, input: &[u8]| {
+        CommandOutput::of(&mut stack.command(&format!("publish {} {words} --wait", site.target())), input).await
+    };
+    stack.file("1.json.gz", gzip(&format!("\u{feff}{}", content(1))));
+    stack.file("decofile.bin", stored(content(2)).await);
+    stack.file("3/.decofile.json", content(3));
+    stack.file("4/.decofile.json", content(4));
+    stack.file("4/deno.json", "{}");
+    stack.file("5/decofile.bin", stored(content(5)).await);
+
+    for (path, n) in ["1.json.gz", "decofile.bin", "3", "4", "5"].into_iter().zip(1..) {
+        publish(path, b"").await.exits(0);
+        assert!(pod.serves(content(n)), "{path}");
+    }
+    publish("-", stored(content(6)).await.as_bytes()).await.exits(0);
+    assert!(pod.serves(content(6)));
+
+    stack.file("4/.deco/blocks/n.json", "7");
+    publish("4", b"").await.exits(0);
+    assert!(pod.serves(r#"{"n":7}"#), "the blocks come first");
+    publish("-", &gzip(&content(8))[..30]).await.exits(2).says("gzip is corrupt or cut short");
+    for small in [gzip(&sized(8, 1 << 20)), stored(sized(8, 1 << 20)).await.into()] {
+        publish("- --max-content 400KB", &small).await.exits(2).says("larger than --max-content");
+    }
+}
+
+#[tokio::test]
 async fn bad_content_is_refused_with_file_line_and_cause_and_nothing_is_published() {
     let (stack, _worker, site, _pod) = shop().await;
     let deep = format!("{{\"a\":{}", "[".repeat(300));
-    let cases: [(&[(&str, &str)], &str); 15] = [
+    let cases: [(&[(&str, &str)], &str); 18] = [
+        (&[("f.json", r#"{"__resolveType":"site/sections/Header.tsx","title":"Sale"}"#)], "it is one block"),
+        (&[("decofile.bin", "bm90IGJyb3RsaQ==")], "decofile.bin: it is not brotli in base64"),
+        (&[("d/.decofile.json", "{}")], ".decofile.json: it has no blocks"),
         (&[("f.json", "{\n\"a\": tru }")], "f.json: line 2"),
         (&[("f.json", "{\n// note\n\"a\":1}")], "line 2, column 1: it is not JSON: a comment"),
         (&[("f.json", "{\"a\":[1,\n]}")], "a trailing comma"),

@@ -34,7 +34,7 @@ pub struct Args {
     /// The site's Decofile
     #[arg(value_name = "NS/NAME")]
     target: Target,
-    /// A JSON file, - for standard input, a .deco/blocks folder, or the site's root
+    /// A JSON or gzip file, a decofile.bin, - for standard input, a .deco/blocks folder, or the site's root
     path: Option<PathBuf>,
     /// Publish an earlier publish's content again; the rollback lasts until the next publish or deploy
     #[arg(long, value_name = "SEQUENCE", conflicts_with = "commit")]

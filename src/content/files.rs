@@ -3,14 +3,21 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, Read},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, de::IgnoredAny};
+
 use super::{
+    config_map::{self, Packed},
+    gzip::Unpacker,
     text::decode,
     validate::{DEEPEST, Flaw, validate, validate_json},
 };
+
+/// Files that hold a whole site: what an older site keeps in its root, and a mounted ConfigMap's.
+const WHOLE_SITE: [&str; 2] = [".decofile.json", config_map::FILE_NAME];
 
 /// What is wrong, and with which file.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +36,12 @@ enum Problem {
     Invalid(#[from] Flaw),
     #[error("it looks like a site's root, and has no .deco/blocks")]
     NoBlocksFolder,
+    #[error("its gzip is corrupt or cut short")]
+    CorruptGzip,
+    #[error("it is not brotli in base64, as the ConfigMap's {} is", config_map::FILE_NAME)]
+    NotAStoredCopy,
+    #[error("it has a top-level __resolveType, so it is one block, and would replace the whole site: give its folder")]
+    SingleBlock,
     #[error("the runtime cannot read this name: it must be UTF-8, with each % written as %25")]
     BadName,
     #[error("it and {} are both the block \"{id}\"", other.display())]
@@ -41,16 +54,50 @@ fn at<E: Into<Problem>>(path: &Path) -> impl FnOnce(E) -> FileError {
 
 /// Reads valid content of at most `limit` bytes from a file, a folder, or standard input when `path` is `-`.
 pub fn read(path: &Path, limit: u64) -> Result<String, FileError> {
-    let (name, content) = if path == Path::new("-") {
-        (Path::new("standard input"), read_text(io::stdin().lock(), limit))
-    } else if path.is_dir() {
-        (path, Ok(read_folder(&blocks_folder(path)?, limit)?))
-    } else {
-        (path, read_file(path, limit))
+    if path == Path::new("-") {
+        return read_site(io::stdin().lock(), false, limit).map_err(at(Path::new("standard input")));
+    }
+    if !path.is_dir() {
+        let is_bin = path.extension().is_some_and(|extension| extension == "bin");
+        return read_site(File::open(path).map_err(at(path))?, is_bin, limit).map_err(at(path));
+    }
+    let blocks = blocks_folder(path);
+    let whole = WHOLE_SITE.iter().map(|name| path.join(name)).find(|file| file.is_file());
+    let has_blocks_beside = |whole: &Path| match &blocks {
+        Ok(folder) => block_files(folder).map_or(true, |files| files.values().any(|file| file != whole)),
+        Err(_) => false,
     };
-    let content = content.map_err(at(name))?;
-    check(&content, limit).map_err(at(name))?;
+    if let Some(whole) = whole.filter(|whole| !has_blocks_beside(whole)) {
+        return read(&whole, limit);
+    }
+    let content = read_folder(&blocks?, limit)?;
+    check(&content, limit).map_err(at(path))?;
     Ok(content)
+}
+
+/// Reads one file that holds every block. `is_bin` says that its name is like the ConfigMap's file.
+fn read_site(source: impl Read, is_bin: bool, limit: u64) -> Result<String, Problem> {
+    #[derive(Deserialize)]
+    struct Block {
+        #[serde(rename = "__resolveType")]
+        _resolve_type: IgnoredAny,
+    }
+    let mut content = read_text(source, limit)?;
+    // A decofile starts with a brace, and base64 has none.
+    if !content.trim_ascii_start().starts_with('{') {
+        match unpack_stored_copy(&content, limit) {
+            Err(Problem::NotAStoredCopy) if !is_bin => {}
+            unpacked => content = unpacked?,
+        }
+    }
+    check(&content, limit)?;
+    if serde_json::from_str::<Block>(&content).is_ok() { Err(Problem::SingleBlock) } else { Ok(content) }
+}
+
+fn unpack_stored_copy(text: &str, limit: u64) -> Result<String, Problem> {
+    let (packed, mut buffer) = (Packed::from_text(text).ok_or(Problem::NotAStoredCopy)?, Bounded::new(limit));
+    packed.unpack_into(&mut buffer).map_err(|error| too_large_or(&error, limit, Problem::NotAStoredCopy))?;
+    Ok(decode(&buffer.bytes)?.into_owned())
 }
 
 /// Accepts a decofile of at most `limit` bytes.
@@ -62,14 +109,45 @@ fn read_file(path: &Path, limit: u64) -> Result<String, Problem> {
     read_text(File::open(path)?, limit)
 }
 
+/// The text of a file, which may be gzipped.
 fn read_text(source: impl Read, limit: u64) -> Result<String, Problem> {
-    // As UTF-16, content within the limit can take twice the room.
-    let (mut bytes, most) = (Vec::new(), limit.saturating_mul(2).saturating_add(4));
-    source.take(most).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 == most {
+    let (mut bytes, unpacked) = (Vec::new(), Bounded::new(limit));
+    source.take(unpacked.most).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 == unpacked.most {
         return Err(Flaw::TooLarge { limit }.into());
     }
-    Ok(decode(&bytes)?.into_owned())
+    let unpacked = Unpacker::new(unpacked).push(&bytes).and_then(Unpacker::finish);
+    Ok(decode(&unpacked.map_err(|error| too_large_or(&error, limit, Problem::CorruptGzip))?.bytes)?.into_owned())
+}
+
+/// Stops a small file from unpacking into all of memory.
+struct Bounded {
+    bytes: Vec<u8>,
+    most: u64,
+}
+
+impl Bounded {
+    /// As UTF-16, content within the limit can take twice the room.
+    fn new(limit: u64) -> Self {
+        Self { bytes: Vec::new(), most: limit.saturating_mul(2).saturating_add(4) }
+    }
+}
+
+impl Write for Bounded {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        if (self.bytes.len() + chunk.len()) as u64 > self.most {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(chunk)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn too_large_or(error: &io::Error, limit: u64, otherwise: Problem) -> Problem {
+    if error.kind() == io::ErrorKind::FileTooLarge { Flaw::TooLarge { limit }.into() } else { otherwise }
 }
 
 /// The blocks folder itself, given it, `.deco` or the site's root.

@@ -1,4 +1,4 @@
-//! Objects may be gzipped, and only their first two bytes say so.
+//! Objects and files may be gzipped, and only their first two bytes say so.
 
 use std::io::{self, Write};
 

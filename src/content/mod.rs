@@ -1,5 +1,6 @@
 //! A decofile: reading it from files, decoding it, checking that it is safe to send, and comparing two.
 
+pub mod config_map;
 pub mod files;
 pub mod gzip;
 pub mod text;

@@ -2,12 +2,11 @@
 
 use std::{io::Write, sync::Arc, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::{FetchError, Fetched, Fetcher, blocking};
 use crate::{
-    content::{sha256, validate::validate, value},
+    content::{config_map::Packed, sha256, validate::validate, value},
     domain::{
         decofile::{Decofile, Storage},
         event::Content,
@@ -18,8 +17,6 @@ use crate::{
     k8s::Kube,
 };
 
-/// Starts a brotli stream whose window may take a gigabyte. The operator never writes one.
-const LARGE_WINDOW: u8 = 0x11;
 /// A guess at how well a decofile compresses.
 const EXPANSION: u64 = 8;
 /// Each download holds a socket.
@@ -99,13 +96,12 @@ impl Fetcher {
             .map_err(|error| FetchError::NoContent(NoContent::Unavailable(error.into())))?;
         let text =
             text.ok_or_else(|| FetchError::missing(format!("there is no ConfigMap {name} with decofile.bin")))?;
-        let packed = STANDARD.decode(text.trim_ascii()).ok().filter(|packed| packed.first() != Some(&LARGE_WINDOW));
-        let packed = packed.ok_or_else(|| FetchError::unavailable(&corrupt))?;
-        let expected = (packed.len() as u64 * EXPANSION).max(least);
+        let packed = Packed::from_text(&text).ok_or_else(|| FetchError::unavailable(&corrupt))?;
+        let expected = (packed.size() * EXPANSION).max(least);
         let mut buffer = self.budget.buffer(expected, self.max_content).await?;
         let _turn = self.stored.decoders.acquire().await;
         let (buffer, decoded) = blocking(move || {
-            let decoded = std::io::copy(&mut brotli_decompressor::Decompressor::new(&packed[..], 1 << 16), &mut buffer);
+            let decoded = packed.unpack_into(&mut buffer);
             Ok((buffer, decoded))
         })
         .await?;

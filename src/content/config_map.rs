@@ -12,7 +12,7 @@ const LARGE_WINDOW: u8 = 0x11;
 pub struct Packed(Vec<u8>);
 
 impl Packed {
-    pub fn from_text(text: &str) -> Option<Self> {
+    pub fn from_base64(text: &[u8]) -> Option<Self> {
         STANDARD.decode(text.trim_ascii()).ok().filter(|packed| packed.first() != Some(&LARGE_WINDOW)).map(Self)
     }
 

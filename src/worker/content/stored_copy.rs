@@ -96,7 +96,7 @@ impl Fetcher {
             .map_err(|error| FetchError::NoContent(NoContent::Unavailable(error.into())))?;
         let text =
             text.ok_or_else(|| FetchError::missing(format!("there is no ConfigMap {name} with decofile.bin")))?;
-        let packed = Packed::from_text(&text).ok_or_else(|| FetchError::unavailable(&corrupt))?;
+        let packed = Packed::from_base64(&text).ok_or_else(|| FetchError::unavailable(&corrupt))?;
         let expected = (packed.size() * EXPANSION).max(least);
         let mut buffer = self.budget.buffer(expected, self.max_content).await?;
         let _turn = self.stored.decoders.acquire().await;

@@ -1,19 +1,21 @@
 //! Reading content as people keep it: one file, standard input, or a folder of blocks.
 
+mod folder;
+
 use std::{
-    collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, de::IgnoredAny};
 
+use self::folder::{block_files, blocks_folder, read_folder};
 use super::{
     config_map::{self, Packed},
     gzip::Unpacker,
     text::decode,
-    validate::{DEEPEST, Flaw, validate, validate_json},
+    validate::{Flaw, validate},
 };
 
 /// Files that hold a whole site: what an older site keeps in its root, and a mounted ConfigMap's.
@@ -95,7 +97,8 @@ fn read_site(source: impl Read, is_bin: bool, limit: u64) -> Result<String, Prob
 }
 
 fn unpack_stored_copy(text: &str, limit: u64) -> Result<String, Problem> {
-    let (packed, mut buffer) = (Packed::from_text(text).ok_or(Problem::NotAStoredCopy)?, Bounded::new(limit));
+    let (packed, mut buffer) =
+        (Packed::from_base64(text.as_bytes()).ok_or(Problem::NotAStoredCopy)?, Bounded::new(limit));
     packed.unpack_into(&mut buffer).map_err(|error| too_large_or(&error, limit, Problem::NotAStoredCopy))?;
     Ok(decode(&buffer.bytes)?.into_owned())
 }
@@ -150,88 +153,10 @@ fn too_large_or(error: &io::Error, limit: u64, otherwise: Problem) -> Problem {
     if error.kind() == io::ErrorKind::FileTooLarge { Flaw::TooLarge { limit }.into() } else { otherwise }
 }
 
-/// The blocks folder itself, given it, `.deco` or the site's root.
-fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
-    let named = |name: &str| path.canonicalize().is_ok_and(|path| path.ends_with(name));
-    if path.join(".deco/blocks").is_dir() {
-        return Ok(path.join(".deco/blocks"));
-    }
-    if named(".deco") {
-        return Ok(path.join("blocks"));
-    }
-    // Publishing deno.json as the site's only block would wipe it.
-    let project = ["deno.json", "deno.jsonc", "package.json", ".deco"].iter().any(|name| path.join(name).exists());
-    if project && !named("blocks") {
-        return Err(at(path)(Problem::NoBlocksFolder));
-    }
-    Ok(path.into())
-}
-
-fn read_folder(folder: &Path, limit: u64) -> Result<String, FileError> {
-    let mut content = String::from("{");
-    for (id, path) in block_files(folder)? {
-        let block = read_file(&path, limit).map_err(at(&path))?;
-        validate_json(&block, DEEPEST - 1).map_err(at(&path))?;
-        if content.len() > 1 {
-            content.push(',');
-        }
-        content += &serde_json::Value::String(id).to_string();
-        content.push(':');
-        minify(&block, &mut content);
-        // The caller refuses it, so the rest need not be read.
-        if content.len() as u64 > limit {
-            break;
-        }
-    }
-    content.push('}');
-    Ok(content)
-}
-
-/// The folder's block files, by block id.
-fn block_files(folder: &Path) -> Result<BTreeMap<String, PathBuf>, FileError> {
-    let listed =
-        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
-    let mut paths = listed.map_err(at(folder))?;
-    paths.sort();
-    let mut files = BTreeMap::new();
-    for path in paths {
-        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        // macOS and Emacs leave files whose names end like the one they belong to.
-        if name.starts_with(b"._") || name.starts_with(b".#") || path.is_dir() {
-            continue;
-        }
-        let Some(stem) = name.strip_suffix(b".json") else { continue };
-        let id = block_id(stem).ok_or(Problem::BadName).map_err(at(&path))?;
-        if let Some(other) = files.insert(id.clone(), path.clone()) {
-            return Err(at(&path)(Problem::SameBlock { other, id }));
-        }
-    }
-    Ok(files)
-}
-
-/// Percent-decodes a file's name once, and as strictly as JavaScript's `decodeURIComponent`.
-fn block_id(stem: &[u8]) -> Option<String> {
-    let is_escape = |at: usize| stem.get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-    if !memchr::memchr_iter(b'%', stem).all(is_escape) {
-        return None;
-    }
-    Some(percent_encoding::percent_decode(stem).decode_utf8().ok()?.into_owned())
-}
-
-/// Drops the white space between tokens and nothing else, so that line endings do not change the revision.
-fn minify(json: &str, out: &mut String) {
-    let (mut in_string, mut escaped) = (false, false);
-    for c in json.chars() {
-        if in_string || !c.is_ascii_whitespace() {
-            out.push(c);
-        }
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::{collections::BTreeMap, fs};
+
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
     use proptest::prelude::*;
     use serde_json::{Value, json};

@@ -1,0 +1,90 @@
+//! A folder of blocks, read as the runtime reads it.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use super::{FileError, Problem, at, read_file};
+use crate::content::validate::{DEEPEST, validate_json};
+
+/// The blocks folder itself, given it, `.deco` or the site's root.
+pub(super) fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
+    let named = |name: &str| path.canonicalize().is_ok_and(|path| path.ends_with(name));
+    if path.join(".deco/blocks").is_dir() {
+        return Ok(path.join(".deco/blocks"));
+    }
+    if named(".deco") {
+        return Ok(path.join("blocks"));
+    }
+    // Publishing deno.json as the site's only block would wipe it.
+    let project = ["deno.json", "deno.jsonc", "package.json", ".deco"].iter().any(|name| path.join(name).exists());
+    if project && !named("blocks") {
+        return Err(at(path)(Problem::NoBlocksFolder));
+    }
+    Ok(path.into())
+}
+
+pub(super) fn read_folder(folder: &Path, limit: u64) -> Result<String, FileError> {
+    let mut content = String::from("{");
+    for (id, path) in block_files(folder)? {
+        let block = read_file(&path, limit).map_err(at(&path))?;
+        validate_json(&block, DEEPEST - 1).map_err(at(&path))?;
+        if content.len() > 1 {
+            content.push(',');
+        }
+        content += &serde_json::Value::String(id).to_string();
+        content.push(':');
+        minify(&block, &mut content);
+        // The caller refuses it, so the rest need not be read.
+        if content.len() as u64 > limit {
+            break;
+        }
+    }
+    content.push('}');
+    Ok(content)
+}
+
+/// The folder's block files, by block id.
+pub(super) fn block_files(folder: &Path) -> Result<BTreeMap<String, PathBuf>, FileError> {
+    let listed =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+    let mut paths = listed.map_err(at(folder))?;
+    paths.sort();
+    let mut files = BTreeMap::new();
+    for path in paths {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        // macOS and Emacs leave files whose names end like the one they belong to.
+        if name.starts_with(b"._") || name.starts_with(b".#") || path.is_dir() {
+            continue;
+        }
+        let Some(stem) = name.strip_suffix(b".json") else { continue };
+        let id = block_id(stem).ok_or(Problem::BadName).map_err(at(&path))?;
+        if let Some(other) = files.insert(id.clone(), path.clone()) {
+            return Err(at(&path)(Problem::SameBlock { other, id }));
+        }
+    }
+    Ok(files)
+}
+
+/// Percent-decodes a file's name once, and as strictly as JavaScript's `decodeURIComponent`.
+fn block_id(stem: &[u8]) -> Option<String> {
+    let is_escape = |at: usize| stem.get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    if !memchr::memchr_iter(b'%', stem).all(is_escape) {
+        return None;
+    }
+    Some(percent_encoding::percent_decode(stem).decode_utf8().ok()?.into_owned())
+}
+
+/// Drops the white space between tokens and nothing else, so that line endings do not change the revision.
+fn minify(json: &str, out: &mut String) {
+    let (mut in_string, mut escaped) = (false, false);
+    for c in json.chars() {
+        if in_string || !c.is_ascii_whitespace() {
+            out.push(c);
+        }
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+    }
+}

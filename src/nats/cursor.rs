@@ -59,9 +59,13 @@ impl Puller {
         Ok(Self { connection: connection.clone(), consumer, subject, reply_subject, subscriber })
     }
 
-    pub async fn pull(&self, batch: BatchConfig) -> Result<(), NatsError> {
-        let sent = self.consumer.request_batch(batch, self.reply_subject.clone());
-        self.connection.round_trip(&self.subject, DEADLINE, sent).await
+    /// Gives how many messages were asked for. A server can cap pulls, and refuses the whole of one that asks for more.
+    pub async fn pull(&self, mut pull: BatchConfig) -> Result<usize, NatsError> {
+        if let Ok(most @ 1..) = usize::try_from(self.consumer.cached_info().config.max_batch) {
+            pull.batch = pull.batch.min(most);
+        }
+        let (asked, sent) = (pull.batch, self.consumer.request_batch(pull, self.reply_subject.clone()));
+        self.connection.round_trip(&self.subject, DEADLINE, sent).await.map(|()| asked)
     }
 
     pub async fn receive(&mut self, deadline: Duration) -> Result<Message, NatsError> {
@@ -146,8 +150,7 @@ impl Cursor {
             return Err(interrupted());
         }
         if self.awaited == 0 {
-            self.puller.pull(BatchConfig { batch: self.batch, ..pull }).await?;
-            self.awaited = self.batch;
+            self.awaited = self.puller.pull(BatchConfig { batch: self.batch, ..pull }).await?;
         }
         let message = self.puller.receive(DEADLINE).await?;
         match server_status(&message) {

@@ -130,8 +130,9 @@ impl Inbox {
             self.epoch_checked = Instant::now();
         }
         // With `max_bytes` we could not tell when a pull has ended, so the count keeps the size within bounds.
-        self.awaited = most.min(BATCH_BYTES / self.connection.client().max_payload().max(1)).max(1);
-        self.puller.pull(BatchConfig { batch: self.awaited, expires: Some(WAIT), ..BatchConfig::default() }).await
+        let batch = most.min(BATCH_BYTES / self.connection.client().max_payload().max(1)).max(1);
+        self.awaited = self.puller.pull(BatchConfig { batch, expires: Some(WAIT), ..BatchConfig::default() }).await?;
+        Ok(())
     }
 
     /// The next of the events asked for, or `None` when the server has stopped waiting for them.

@@ -16,7 +16,7 @@ use async_nats::{
 use bytes::Bytes;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::{NatsError, violation::Violation};
+use super::{NatsError, domain, violation::Violation};
 use crate::wire::names::Names;
 
 /// How long NATS has to answer one request.
@@ -31,17 +31,27 @@ struct Shared {
     client: Client,
     jetstream: jetstream::Context,
     names: Names,
+    domain: Option<String>,
     violations: broadcast::Sender<Violation>,
     missed_a_stream: AtomicBool,
     round_trips: AtomicU64,
 }
 
 impl Connection {
-    pub(super) fn new(client: Client, names: Names, violations: broadcast::Sender<Violation>) -> Self {
+    pub(super) fn new(
+        client: Client,
+        names: Names,
+        domain: Option<String>,
+        violations: broadcast::Sender<Violation>,
+    ) -> Self {
         // The library's own time-out is longer than any of ours, so that ours decide.
-        let jetstream = ContextBuilder::new().timeout(CHUNK_DEADLINE * 2).build(client.clone());
+        let builder = ContextBuilder::new().timeout(CHUNK_DEADLINE * 2);
+        let jetstream = match &domain {
+            Some(domain) => builder.domain(domain).build(client.clone()),
+            None => builder.build(client.clone()),
+        };
         let (missed_a_stream, round_trips) = (false.into(), 0.into());
-        Self(Arc::new(Shared { client, jetstream, names, violations, missed_a_stream, round_trips }))
+        Self(Arc::new(Shared { client, jetstream, names, domain, violations, missed_a_stream, round_trips }))
     }
 
     pub fn names(&self) -> &Names {
@@ -103,7 +113,8 @@ impl Connection {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, NatsError> {
-        let stored = async { self.0.jetstream.publish_with_headers(subject.to_owned(), headers, payload).await?.await };
+        let routed = domain::routed(subject, self.0.domain.as_deref());
+        let stored = async { self.0.jetstream.publish_with_headers(routed, headers, payload).await?.await };
         self.round_trip(subject, DEADLINE, stored).await
     }
 

@@ -21,7 +21,9 @@ pub enum NatsError {
     Timeout(String),
     #[error("nothing answers on {0}")]
     NoResponders(String),
-    #[error("JetStream does not answer: it is not enabled for this account, or it is starting")]
+    #[error(
+        "JetStream does not answer: it is not enabled for this account, it is starting, or --nats-domain is missing or wrong"
+    )]
     NoJetStream,
     #[error("no stream takes {0}")]
     NoStream(String),

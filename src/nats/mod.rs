@@ -18,6 +18,7 @@ pub mod clusters;
 pub mod connection;
 mod credentials;
 pub mod cursor;
+mod domain;
 mod epoch;
 mod error;
 pub mod events;

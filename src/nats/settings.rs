@@ -24,6 +24,9 @@ pub struct NatsSettings {
     /// Starts every subject, stream and bucket
     #[arg(long, env = "DECOCAST_PREFIX", global = true, default_value = "decocast", value_parser = names::token)]
     prefix: String,
+    /// The JetStream domain that holds the streams, when it is behind a leaf node
+    #[arg(long, env = "DECOCAST_NATS_DOMAIN", global = true, value_name = "NAME", value_parser = names::token)]
+    nats_domain: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
     /// The certificate authority to trust, in PEM; requires TLS
@@ -93,7 +96,7 @@ impl NatsSettings {
             }
             Err(_) => return Err(ConnectError::Unreachable(shown, "no answer".into())),
         };
-        Ok(Connection::new(client, Names::new(&self.prefix), violations))
+        Ok(Connection::new(client, Names::new(&self.prefix), self.nats_domain.clone(), violations))
     }
 
     fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), ConnectError> {

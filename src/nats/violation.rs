@@ -5,6 +5,8 @@
 
 use std::{fmt, str::FromStr};
 
+use super::domain;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
     operation: Operation,
@@ -21,9 +23,9 @@ impl Violation {
     /// Whether it stops a request on `subject`, or on a subject below it, from being answered.
     pub(super) fn stops(&self, subject: &str) -> bool {
         match self.operation {
-            Operation::Publish => {
-                self.subject.strip_prefix(subject).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-            }
+            Operation::Publish => domain::unrouted(&self.subject)
+                .strip_prefix(subject)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
             // Nearly all that we subscribe to is for replies, and without that no request is answered.
             Operation::Subscription => true,
         }

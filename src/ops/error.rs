@@ -5,9 +5,13 @@ use crate::{domain::target::Target, k8s::KubeError, nats::NatsError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpsError {
-    #[error("JetStream is not enabled on this NATS server or account: start the server with -js")]
+    #[error(
+        "JetStream is not enabled on this NATS server or account: start the server with -js. Behind a leaf node, check --nats-domain"
+    )]
     NoJetStream,
-    #[error("decocast's streams do not exist: start a worker with `decocast run --cluster NAME`, or check --prefix")]
+    #[error(
+        "decocast's streams do not exist: start a worker with `decocast run --cluster NAME`, or check --prefix and --nats-domain. `decocast doctor` says more"
+    )]
     NoStreams,
     #[error("no cluster is listening: start a worker with `decocast run --cluster NAME`")]
     NoClusters,

@@ -66,6 +66,12 @@ impl ServerTime {
         Ok(Reading { server: stamped.ok_or_else(|| NatsError::Malformed(self.subject.clone()))?.time, at })
     }
 
+    /// Fails if NATS has no room for a record of `size` bytes. It writes to this key because nobody reads its value.
+    pub async fn check_room(&self, size: usize) -> Result<(), NatsError> {
+        let padded = format!("{{}}{}", " ".repeat(size));
+        self.bucket.stream.connection.store(&self.subject, Default::default(), padded.into()).await.map(drop)
+    }
+
     pub(super) async fn purge(&self) -> Result<(), NatsError> {
         self.bucket.stream.purge(&self.subject).await
     }

@@ -14,9 +14,10 @@ use async_nats::{
     jetstream::{self, context::ContextBuilder, publish::PublishAck},
 };
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::{NatsError, domain, violation::Violation};
+use super::{NatsError, domain, error::StorageLimit, suitability::StreamFlaw, violation::Violation};
 use crate::wire::names::Names;
 
 /// How long NATS has to answer one request.
@@ -35,6 +36,17 @@ struct Shared {
     violations: broadcast::Sender<Violation>,
     missed_a_stream: AtomicBool,
     round_trips: AtomicU64,
+    /// While it is set, a write could be confirmed and lost.
+    unsuitable: Mutex<Option<StreamFlaw>>,
+    refusals: Mutex<StorageRefusals>,
+}
+
+/// Writes that NATS had no room for.
+#[derive(Default)]
+struct StorageRefusals {
+    count: u64,
+    /// The size of the latest that says something about the room for records.
+    latest_size: Option<usize>,
 }
 
 impl Connection {
@@ -50,8 +62,18 @@ impl Connection {
             Some(domain) => builder.domain(domain).build(client.clone()),
             None => builder.build(client.clone()),
         };
-        let (missed_a_stream, round_trips) = (false.into(), 0.into());
-        Self(Arc::new(Shared { client, jetstream, names, domain, violations, missed_a_stream, round_trips }))
+        let (missed_a_stream, round_trips, unsuitable, refusals) = Default::default();
+        Self(Arc::new(Shared {
+            client,
+            jetstream,
+            names,
+            domain,
+            violations,
+            missed_a_stream,
+            round_trips,
+            unsuitable,
+            refusals,
+        }))
     }
 
     pub fn names(&self) -> &Names {
@@ -74,6 +96,29 @@ impl Connection {
     /// Whether a stream was found missing since the last call.
     pub fn missed_a_stream(&self) -> bool {
         self.0.missed_a_stream.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn server_version(&self) -> String {
+        self.0.client.server_info().version
+    }
+
+    /// How many writes NATS has had no room for.
+    pub fn storage_refusals(&self) -> u64 {
+        self.0.refusals.lock().count
+    }
+
+    /// The size of a write that was refused since the last call, unless only one stream of messages or objects is full.
+    pub fn take_refused_size(&self) -> Option<usize> {
+        self.0.refusals.lock().latest_size.take()
+    }
+
+    /// Fails while a stream is known to be unsuitable.
+    pub fn check_streams(&self) -> Result<(), NatsError> {
+        self.0.unsuitable.lock().clone().map_or(Ok(()), |flaw| Err(flaw.into()))
+    }
+
+    pub(super) fn refuse_writes_for(&self, flaw: Option<StreamFlaw>) {
+        *self.0.unsuitable.lock() = flaw;
     }
 
     /// Sends what is still queued, before the process ends.
@@ -113,9 +158,16 @@ impl Connection {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<PublishAck, NatsError> {
-        let routed = domain::routed(subject, self.0.domain.as_deref());
+        self.check_streams()?;
+        let (routed, size) = (domain::routed(subject, self.0.domain.as_deref()), payload.len());
         let stored = async { self.0.jetstream.publish_with_headers(routed, headers, payload).await?.await };
-        self.round_trip(subject, DEADLINE, stored).await
+        let stored = self.round_trip(subject, DEADLINE, stored).await;
+        if let Err(NatsError::Full { limit, .. }) = &stored
+            && (*limit != StorageLimit::Stream || subject.starts_with("$KV."))
+        {
+            self.0.refusals.lock().latest_size = Some(size);
+        }
+        stored
     }
 
     /// Like [`Self::within`], for a call that is counted in `decocast_nats_round_trips_total`.
@@ -156,6 +208,9 @@ impl Connection {
             };
             if error.is_missing_stream() || matches!(error, NatsError::NoJetStream) {
                 shared.missed_a_stream.store(true, Ordering::Relaxed);
+            }
+            if matches!(error, NatsError::Full { .. }) {
+                shared.refusals.lock().count += 1;
             }
             Err(error)
         }

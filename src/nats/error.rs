@@ -11,7 +11,7 @@ use async_nats::{
     },
 };
 
-use super::violation::Violation;
+use super::{suitability::StreamFlaw, violation::Violation};
 use crate::wire::stored::Unreadable;
 
 /// Where a variant has a string, it is the subject, stream or key that the call was about.
@@ -31,6 +31,14 @@ pub enum NatsError {
     Refused(Violation),
     #[error("a message for {0} is larger than the server's max_payload")]
     TooLarge(String),
+    #[error("NATS storage is full for {subject}: {limit} ({source}). See DecocastStorageFull in the runbook")]
+    Full { subject: String, limit: StorageLimit, source: Box<jetstream::Error> },
+    #[error("NATS has no room to create {stream} with max_bytes {}: give a smaller --max-storage", bytesize::ByteSize(*bytes))]
+    NoRoom { stream: String, bytes: u64, source: Box<NatsError> },
+    #[error(transparent)]
+    Unsuitable(Box<StreamFlaw>),
+    #[error("decocast's streams exist in another JetStream domain than this server's: give its name as --nats-domain")]
+    OtherDomain,
     #[error("JetStream answered: {0}")]
     Api(#[source] jetstream::Error),
     #[error("a call to NATS failed: {0}")]
@@ -43,6 +51,23 @@ pub enum NatsError {
     Contended(String),
     #[error("the record {0} cannot be read: {1}")]
     Record(String, #[source] Unreadable),
+}
+
+impl From<StreamFlaw> for NatsError {
+    fn from(flaw: StreamFlaw) -> Self {
+        Self::Unsuitable(flaw.into())
+    }
+}
+
+/// Whose limit a write has met.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum StorageLimit {
+    #[strum(to_string = "its stream is at max_bytes or max_msgs")]
+    Stream,
+    #[strum(to_string = "the account is at its storage limit")]
+    Account,
+    #[strum(to_string = "the server is at max_file_store")]
+    Server,
 }
 
 impl NatsError {
@@ -62,21 +87,31 @@ impl NatsError {
         causes.find_map(|cause| Self::recognize(subject, cause)).unwrap_or(Self::Client(error))
     }
 
+    fn answered(subject: &str, answer: jetstream::Error) -> Self {
+        let limit = match answer.error_code() {
+            ErrorCode::STREAM_STORE_FAILED => StorageLimit::Stream,
+            ErrorCode::ACCOUNT_RESOURCES_EXCEEDED => StorageLimit::Account,
+            ErrorCode::INSUFFICIENT_RESOURCES | ErrorCode::STORAGE_RESOURCES_EXCEEDED => StorageLimit::Server,
+            _ => return Self::Api(answer),
+        };
+        Self::Full { subject: subject.into(), limit, source: answer.into() }
+    }
+
     fn recognize(subject: &str, cause: &(dyn Error + 'static)) -> Option<Self> {
         if let Some(answer) = cause.downcast_ref::<jetstream::Error>() {
-            return Some(Self::Api(answer.clone()));
+            return Some(Self::answered(subject, answer.clone()));
         }
         if let Some(ConsumerErrorKind::JetStream(answer)) = kind(cause) {
-            return Some(Self::Api(answer));
+            return Some(Self::answered(subject, answer));
         }
         if let Some(CreateStreamErrorKind::JetStream(answer)) = kind(cause) {
-            return Some(Self::Api(answer));
+            return Some(Self::answered(subject, answer));
         }
         if let Some(GetStreamErrorKind::JetStream(answer)) = kind(cause) {
-            return Some(Self::Api(answer));
+            return Some(Self::answered(subject, answer));
         }
         if let Some(PurgeErrorKind::JetStream(answer)) = kind(cause) {
-            return Some(Self::Api(answer));
+            return Some(Self::answered(subject, answer));
         }
         if kind(cause) == Some(context::RequestErrorKind::NoResponders)
             || kind(cause) == Some(CreateStreamErrorKind::JetStreamUnavailable)

@@ -150,12 +150,6 @@ impl Letters {
         self.stream.count(&self.subjects(filter)).await
     }
 
-    /// The number of open letters, and the last number given out. They change whenever any letter opens or closes.
-    pub async fn state(&self) -> Result<(u64, u64), NatsError> {
-        let state = self.stream.info().await?.state;
-        Ok((state.messages, state.last_sequence))
-    }
-
     /// Removes a letter, then its copies. Copies left by a crash in between expire.
     pub async fn close(&self, message: &StoredMessage) -> Result<(), NatsError> {
         self.stream.remove(message.sequence).await?;

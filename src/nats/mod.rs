@@ -12,6 +12,7 @@
 //! | [`presence::Presence`] | a consumer for each worker that is alive |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
+pub mod account;
 pub mod checks;
 pub mod clock;
 pub mod clusters;
@@ -23,6 +24,7 @@ mod epoch;
 mod error;
 pub mod events;
 pub mod inbox;
+pub mod layout;
 pub mod letters;
 pub mod message;
 pub mod objects;
@@ -32,6 +34,8 @@ pub mod results;
 pub mod settings;
 mod state;
 mod stream;
+pub mod suitability;
+pub mod survey;
 pub mod topology;
 mod urls;
 mod violation;

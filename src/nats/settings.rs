@@ -10,6 +10,7 @@ use super::{
     Connection,
     credentials::{self, Credentials},
     urls,
+    violation::Violation,
 };
 use crate::wire::names::{self, Names};
 
@@ -69,8 +70,11 @@ impl NatsSettings {
         let options = options.event_callback(move |event| {
             match event {
                 Event::ServerError(ServerError::Other(text)) => {
-                    tracing::warn!(error = text, "NATS reported an error");
-                    if let Ok(violation) = text.parse() {
+                    let violation = text.parse::<Violation>().ok();
+                    if !violation.as_ref().is_some_and(Violation::is_harmless) {
+                        tracing::warn!(error = text, "NATS reported an error");
+                    }
+                    if let Some(violation) = violation {
                         let _ = sender.send(violation);
                     }
                 }

@@ -1,88 +1,150 @@
-//! Creating the streams and buckets that are missing. Those that exist are left as they are.
-//!
-//! Buckets are created as the streams that hold them: the library's `create_key_value` fails on NATS 2.9.
+//! Creating the streams that are missing, within the server's limits. Those that exist are left as they are.
 
 use std::time::Duration;
 
-use async_nats::jetstream::{
-    ErrorCode,
-    stream::{Config, DiscardPolicy},
+use async_nats::jetstream::{ErrorCode, stream::Config};
+
+use super::{
+    Connection, NatsError,
+    account::Account,
+    layout::Store,
+    message::headers,
+    suitability::StreamFlaw,
+    survey::{StreamState, Survey},
 };
 
-use super::{Connection, NatsError, error::absent_on, state::StateBucket, stream::Stream};
-use crate::domain::retention::Retention;
+/// For an account that requires sizes and whose own limit is not known.
+const DEFAULT_STORAGE: u64 = 1 << 30;
+pub const LEAST_STORAGE: u64 = 1 << 20;
+/// A server names its limit on the duplicate window only in an error's text, so these are tried in turn. Zero stands
+/// for the server's default.
+const SHORTER_WINDOWS: [Duration; 3] = [Duration::from_secs(3600), Duration::from_secs(600), Duration::ZERO];
+/// A plain subscriber to all subjects keeps the server from saying that nothing answers.
+const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
-const DAY: Duration = Duration::from_secs(86_400);
+/// How the streams that are missing are made.
+#[derive(Clone, Copy, Debug)]
+pub struct NewStreams {
+    pub replicas: u8,
+    /// Divided among the streams.
+    pub max_storage: Option<u64>,
+}
 
 /// The server's version, if it is one on whose replicated streams two rival compare-and-swaps can both succeed.
 pub fn unsafe_to_replicate(connection: &Connection) -> Option<String> {
-    let client = connection.client();
-    (!client.is_server_compatible(2, 10, 0)).then(|| client.server_info().version)
+    (!connection.client().is_server_compatible(2, 10, 0)).then(|| connection.server_version())
 }
 
-pub async fn ensure_streams(connection: &Connection, replicas: u8) -> Result<(), NatsError> {
-    for config in configs(connection) {
-        ensure(connection, config, replicas).await?;
+/// Fails on a stream that is unsuitable, and then nothing is stored over this connection until a later call succeeds.
+pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Result<Survey, NatsError> {
+    let survey = Survey::take(connection, &Store::REQUIRED).await?;
+    let fatal = survey.flaws().find(|flaw| flaw.is_fatal).cloned();
+    connection.refuse_writes_for(fatal);
+    connection.check_streams()?;
+    let missing: Vec<Store> = Store::REQUIRED.into_iter().filter(|store| survey.of(*store).is_none()).collect();
+    if missing.is_empty() {
+        return Ok(survey);
     }
-    Ok(())
-}
-
-/// This one is created when it is first needed, so that an account with no room for it can do all else.
-pub(super) async fn ensure_wanted_bucket(connection: &Connection, replicas: u8) -> Result<(), NatsError> {
-    ensure(connection, objects(connection.names().wanted_bucket(), 0), replicas).await
-}
-
-/// The shorter of the age limits on events and on their objects, if there is one.
-pub async fn retention(connection: &Connection) -> Result<Option<Retention>, NatsError> {
-    let names = connection.names();
-    let [events, objects] =
-        [names.publish_stream(), format!("OBJ_{}", names.content_bucket())].map(|name| Stream::new(connection, name));
-    let (events, objects) = tokio::try_join!(events.info(), objects.info())?;
-    Ok([events.config.max_age, objects.config.max_age].into_iter().filter(|age| !age.is_zero()).min().map(Retention))
-}
-
-async fn ensure(connection: &Connection, config: Config, replicas: u8) -> Result<(), NatsError> {
-    let name = config.name.clone();
-    if absent_on(ErrorCode::STREAM_NOT_FOUND, Stream::new(connection, name.clone()).info().await)?.is_none() {
-        let create = connection.jetstream().create_stream(Config { num_replicas: replicas.into(), ..config });
-        // Another worker may have been first.
-        absent_on(ErrorCode::STREAM_NAME_EXIST, connection.api(&format!("STREAM.CREATE.{name}"), create).await)?;
-        tracing::info!(stream = name, "created a stream");
+    if missing.contains(&Store::Letters) {
+        check_no_other_domain(connection).await?;
     }
-    Ok(())
+    for store in missing {
+        create(connection, store, &mut new).await?;
+    }
+    Survey::take(connection, &Store::REQUIRED).await
 }
 
-fn bucket() -> Config {
-    Config { discard: DiscardPolicy::New, allow_rollup: true, ..Config::default() }
-}
-
-/// With 0 `days`, objects never expire.
-fn objects(name: String, days: u32) -> Config {
-    Config {
-        subjects: vec![format!("$O.{name}.C.>"), format!("$O.{name}.M.>")],
-        name: format!("OBJ_{name}"),
-        max_age: DAY * days,
-        allow_direct: true,
-        ..bucket()
+/// It gets its share of the storage that the publish stream was given.
+pub(super) async fn ensure_wanted_bucket(connection: &Connection) -> Result<(), NatsError> {
+    let survey = Survey::take(connection, &[Store::Wanted, Store::Publish]).await?;
+    match (survey.of(Store::Wanted), survey.of(Store::Publish)) {
+        (Some(wanted), _) => match wanted.flaws.iter().find(|flaw| flaw.is_fatal) {
+            Some(flaw) => Err(flaw.clone().into()),
+            None => Ok(()),
+        },
+        (None, Some(publish)) => {
+            let max_storage = publish.max_bytes.map(|bytes| (bytes / Store::Publish.percent()).saturating_mul(100));
+            let replicas = publish.replicas.try_into().unwrap_or(1);
+            create(connection, Store::Wanted, &mut NewStreams { replicas, max_storage }).await
+        }
+        (None, None) => Err(NatsError::NoStream(connection.names().subject("publish.>"))),
     }
 }
 
-/// The publish stream comes last, so that nobody can publish before the rest is in place.
-fn configs(connection: &Connection) -> [Config; 6] {
-    let (names, state) = (connection.names(), StateBucket::new(connection));
-    let messages = |name: String, kinds: &[&str], days: u32| Config {
-        name,
-        subjects: kinds.iter().map(|kind| names.subject(&format!("{kind}.>"))).collect(),
-        max_age: DAY * days,
-        duplicate_window: DAY,
-        ..Config::default()
+/// Leaves the size that it chose in `new`, if it had to choose one.
+async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> Result<(), NatsError> {
+    let sized = |new: &NewStreams| Config {
+        num_replicas: new.replicas.into(),
+        ..store.config(connection.names(), new.max_storage)
     };
-    [
-        Config { subjects: vec![state.subject(">")], name: state.stream.name, max_messages_per_subject: 1, ..bucket() },
-        objects(names.content_bucket(), 8),
-        objects(names.letters_bucket(), 31),
-        messages(names.result_stream(), &["result"], 7),
-        messages(names.dead_stream(), &["dead"], 30),
-        messages(names.publish_stream(), &["publish", "replay"], 7),
-    ]
+    let (mut config, mut windows) = (sized(new), SHORTER_WINDOWS.into_iter());
+    let name = config.name.clone();
+    loop {
+        let request = connection.jetstream().create_stream(config.clone());
+        let Err(error) = connection.api(&format!("STREAM.CREATE.{name}"), request).await else {
+            tracing::info!(stream = name, max_bytes = config.max_bytes, "created a stream");
+            return Ok(());
+        };
+        let is_too_large = matches!(error, NatsError::Full { .. }) || error.is(ErrorCode::CLUSTER_NO_PEERS);
+        if error.is(ErrorCode::STREAM_NAME_EXIST) {
+            // Another worker was first.
+            return Ok(());
+        } else if error.is(ErrorCode::STREAM_MAX_BYTES_REQUIRED) && new.max_storage.is_none() {
+            let account = Account::read(connection, new.replicas.into()).await?;
+            new.max_storage =
+                Some(account.and_then(|it| it.fair_storage()).unwrap_or(DEFAULT_STORAGE).max(LEAST_STORAGE));
+            config = Config { duplicate_window: config.duplicate_window, ..sized(new) };
+        } else if error.is(ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED) && config.max_bytes > LEAST_STORAGE as i64 {
+            config.max_bytes /= 2;
+        } else if error.is(ErrorCode::STREAM_INVALID_CONFIG)
+            && !config.duplicate_window.is_zero()
+            && let Some(window) = windows.next()
+        {
+            config.duplicate_window = window;
+        } else if error.is(ErrorCode::STREAM_SUBJECT_OVERLAP) {
+            return Err(overlap(connection, &config)
+                .await
+                .unwrap_or_else(|| StreamFlaw::overlap(&name, &config.subjects, None).into()));
+        } else if is_too_large && config.max_bytes > 0 {
+            return Err(NatsError::NoRoom { stream: name, bytes: config.max_bytes as u64, source: error.into() });
+        } else {
+            return Err(error);
+        }
+    }
+}
+
+/// Names another stream of this JetStream that has some of the subjects, if this user may ask.
+async fn overlap(connection: &Connection, config: &Config) -> Option<NatsError> {
+    for subject in &config.subjects {
+        let found = connection.api("STREAM.NAMES", connection.jetstream().stream_by_subject(subject)).await;
+        if let Some(other) = found.ok().filter(|other| *other != config.name) {
+            return Some(StreamFlaw::overlap(&config.name, &config.subjects, Some(&other)).into());
+        }
+    }
+    None
+}
+
+/// Why the streams that are missing cannot be created, as far as that can be told without trying.
+pub async fn obstacle_to_creating(connection: &Connection, missing: &[Store]) -> Option<NatsError> {
+    for store in missing {
+        if let Some(error) = overlap(connection, &store.config(connection.names(), None)).await {
+            return Some(error);
+        }
+    }
+    None
+}
+
+/// Over a leaf node, a hub's streams hear their subjects although the leaf's own JetStream does not list them.
+///
+/// A second set of streams would split the workers. The probe expects a stream that does not exist, so none stores it.
+async fn check_no_other_domain(connection: &Connection) -> Result<(), NatsError> {
+    let subject = format!("$O.{}.C.probe", connection.names().letters_bucket());
+    let probe = connection.store(&subject, headers([("Nats-Expected-Stream", "NONE")]), Default::default());
+    let answer = tokio::time::timeout(PROBE_DEADLINE, probe).await;
+    let is_heard = matches!(answer, Ok(Err(error)) if error.is(ErrorCode::STREAM_NOT_MATCH));
+    // Another worker may have just created it here.
+    if !is_heard || StreamState::read(connection, Store::Letters).await?.is_some() {
+        return Ok(());
+    }
+    Err(obstacle_to_creating(connection, &[Store::Letters]).await.unwrap_or(NatsError::OtherDomain))
 }

@@ -20,6 +20,11 @@ enum Operation {
 }
 
 impl Violation {
+    /// Whether it is about a question that we can do without, and that older permissions do not allow.
+    pub(super) fn is_harmless(&self) -> bool {
+        ["$JS.API.INFO", "$JS.API.STREAM.NAMES"].contains(&domain::unrouted(&self.subject).as_str())
+    }
+
     /// Whether it stops a request on `subject`, or on a subject below it, from being answered.
     pub(super) fn stops(&self, subject: &str) -> bool {
         match self.operation {

@@ -22,8 +22,8 @@ impl WantedCopies {
         format!("{}/{target}", self.cluster)
     }
 
-    pub async fn put(&self, target: &Target, content: Bytes, replicas: u8) -> Result<(), NatsError> {
-        topology::ensure_wanted_bucket(&self.connection, replicas).await?;
+    pub async fn put(&self, target: &Target, content: Bytes) -> Result<(), NatsError> {
+        topology::ensure_wanted_bucket(&self.connection).await?;
         let name = self.name(target);
         // Nothing expires here, so an upload that fails must leave its chunks where the next one clears them.
         let mut upload = self.bucket.upload_in_place(&name).await?;

@@ -11,6 +11,7 @@ use crate::{
         policy::Policy,
         time::{duration, duration_or_zero},
     },
+    nats::topology::{LEAST_STORAGE, NewStreams},
     wire::{Encoding, names::token},
 };
 
@@ -76,13 +77,26 @@ pub struct Settings {
     #[arg(long, env = "DECOCAST_REPLICAS", default_value = "1", value_name = "N",
           value_parser = clap::value_parser!(u8).range(1..=5))]
     pub replicas: u8,
+    /// The most that the streams which this worker creates may hold together [default: no limit, unless the account requires one]
+    #[arg(long, env = "DECOCAST_MAX_STORAGE", value_name = "SIZE", value_parser = max_storage)]
+    pub max_storage: Option<ByteSize>,
 }
 
 fn ack_wait(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|wait| *wait >= Duration::from_secs(1)).ok_or_else(|| "it must be at least 1s".into())
 }
 
+fn max_storage(text: &str) -> Result<ByteSize, String> {
+    Some(text.parse::<ByteSize>()?)
+        .filter(|size| size.0 >= LEAST_STORAGE)
+        .ok_or_else(|| "it must be at least 1MiB".into())
+}
+
 impl Settings {
+    pub fn new_streams(&self) -> NewStreams {
+        NewStreams { replicas: self.replicas, max_storage: self.max_storage.map(|size| size.0) }
+    }
+
     pub fn check(&self) -> Result<(), WorkerError> {
         if !(1..=1 << 30).contains(&self.max_content.0) {
             return Err(WorkerError::MaxContent);

@@ -11,6 +11,7 @@ use crate::{
         Connection, NatsError,
         clock::{Clock, ServerTime},
         settings::{ConnectError, NatsSettings},
+        survey::Survey,
         topology,
     },
 };
@@ -38,15 +39,27 @@ pub async fn reach_nats(settings: &Settings, nats: &NatsSettings) -> Result<(Con
     }
     loop {
         let prepared = async {
-            topology::ensure_streams(&connection, settings.replicas).await?;
-            ServerTime::new(&connection, &settings.cluster).read().await
+            let survey = topology::ensure_streams(&connection, settings.new_streams()).await?;
+            Ok((survey, ServerTime::new(&connection, &settings.cluster).read().await?))
         };
         match prepared.await {
-            Ok(reading) => return Ok((connection, Clock::new(reading))),
+            Ok((survey, reading)) => {
+                warn_of_narrower_guarantees(&survey, settings);
+                return Ok((connection, Clock::new(reading)));
+            }
             Err(error @ NatsError::Refused(_)) => return Err(error.into()),
-            Err(error) => tracing::warn!(%error, "waiting for JetStream; check that it is enabled for this account"),
+            Err(error) => tracing::warn!(%error, "waiting for JetStream"),
         }
         tokio::time::sleep(BETWEEN_TRIES).await;
+    }
+}
+
+fn warn_of_narrower_guarantees(survey: &Survey, settings: &Settings) {
+    for flaw in survey.flaws() {
+        tracing::warn!("{flaw}");
+    }
+    for stream in survey.0.iter().filter(|stream| settings.max_storage.is_some() && stream.max_bytes.is_none()) {
+        tracing::warn!(stream = stream.name, "--max-storage does not apply to a stream that exists: set its max_bytes");
     }
 }
 

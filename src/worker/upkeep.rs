@@ -12,8 +12,10 @@ use crate::{
         Connection, NatsError,
         clock::{Clock, ServerTime},
         clusters::Clusters,
+        layout::Store,
         letters::{LetterFilter, Letters},
-        topology,
+        survey::Survey,
+        topology::{self, NewStreams},
     },
     telemetry::metrics::Metrics,
 };
@@ -25,7 +27,7 @@ const CLOCK_EVERY: Duration = Duration::from_secs(60);
 pub struct NatsUpkeep {
     connection: Connection,
     cluster: String,
-    replicas: u8,
+    new_streams: NewStreams,
     every: Duration,
     clock: Arc<Clock>,
     joined: Joined,
@@ -53,7 +55,7 @@ impl NatsUpkeep {
         Self {
             connection: connection.clone(),
             cluster: settings.cluster.clone(),
-            replicas: settings.replicas,
+            new_streams: settings.new_streams(),
             every: EVERY.min(settings.ack_wait / 4),
             clock,
             joined,
@@ -73,17 +75,17 @@ impl NatsUpkeep {
     }
 
     async fn once(&mut self) -> Result<(), NatsError> {
+        let survey = topology::ensure_streams(&self.connection, self.new_streams).await?;
         if self.connection.missed_a_stream() {
-            topology::ensure_streams(&self.connection, self.replicas).await?;
             self.last.checkpoint = None;
         }
         if self.last.clock_read.elapsed() > CLOCK_EVERY {
             self.clock.adjust(ServerTime::new(&self.connection, &self.cluster).read().await?);
             self.last.clock_read = Instant::now();
         }
-        self.scheduler.set_retention(topology::retention(&self.connection).await?);
+        self.scheduler.set_retention(survey.retention());
         self.follow_consumer().await?;
-        self.count_letters().await
+        self.count_letters(&survey).await
     }
 
     async fn follow_consumer(&mut self) -> Result<(), NatsError> {
@@ -100,10 +102,11 @@ impl NatsUpkeep {
         Ok(())
     }
 
-    async fn count_letters(&mut self) -> Result<(), NatsError> {
+    async fn count_letters(&mut self, survey: &Survey) -> Result<(), NatsError> {
         let letters = Letters::new(&self.connection);
-        let state = letters.state().await?;
-        if self.last.letters == Some(state) {
+        // These two change whenever any letter opens or closes.
+        let state = survey.of(Store::Dead).map(|dead| (dead.messages, dead.last_sequence));
+        if self.last.letters == state {
             return Ok(());
         }
         for reason in Reason::of_dead_letters() {
@@ -112,7 +115,7 @@ impl NatsUpkeep {
                 .await?;
             self.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
         }
-        self.last.letters = Some(state);
+        self.last.letters = state;
         Ok(())
     }
 }

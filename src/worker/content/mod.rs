@@ -53,7 +53,6 @@ pub struct Fetcher {
     objects: ContentObjects,
     stored: StoredCopies,
     wanted: WantedCopies,
-    replicas: u8,
     hashers: Semaphore,
 }
 
@@ -103,7 +102,6 @@ impl Fetcher {
             objects,
             stored,
             wanted: WantedCopies::new(connection, &settings.cluster),
-            replicas: settings.replicas,
             hashers: Semaphore::new(HASHERS_AT_ONCE),
         }
     }
@@ -127,7 +125,7 @@ impl Fetcher {
     }
 
     pub async fn keep(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
-        self.wanted.put(target, content.bytes.clone(), self.replicas).await
+        self.wanted.put(target, content.bytes.clone()).await
     }
 
     pub async fn discard_kept(&self, target: &Target) -> Result<(), NatsError> {

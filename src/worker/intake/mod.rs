@@ -22,7 +22,7 @@ use crate::nats::{
     clock::{Clock, ServerTime},
     clusters::{Clusters, Membership},
     inbox::{BATCH_BYTES, Delivery, Inbox},
-    topology,
+    topology::{self, NewStreams},
 };
 
 const LARGEST_BATCH: usize = 64;
@@ -38,7 +38,7 @@ pub struct Intake {
     connection: Connection,
     decoder: Decoder,
     ack_wait: Duration,
-    replicas: u8,
+    new_streams: NewStreams,
     clock: Arc<Clock>,
     slots: Arc<Semaphore>,
     joined: watch::Sender<Option<Membership>>,
@@ -62,7 +62,7 @@ impl Intake {
             connection: connection.clone(),
             decoder: Decoder { names: connection.names().clone(), cluster: settings.cluster.clone() },
             ack_wait: settings.ack_wait,
-            replicas: settings.replicas,
+            new_streams: settings.new_streams(),
             clock,
             slots,
             joined,
@@ -107,7 +107,7 @@ impl Intake {
     /// `last_received` is where the last inbox failed, if this process has had one.
     async fn consume(&self, inbox: &mut Option<Inbox>, last_received: Option<u64>) -> Result<Infallible, NatsError> {
         let (connection, cluster) = (&self.connection, &self.decoder.cluster);
-        topology::ensure_streams(connection, self.replicas).await?;
+        topology::ensure_streams(connection, self.new_streams).await?;
         self.clock.adjust(ServerTime::new(connection, cluster).read().await?);
         let inbox = inbox.insert(Inbox::open(connection, cluster, self.ack_wait, last_received.is_some()).await?);
         self.joined.send_replace(Some(inbox.membership));
@@ -122,6 +122,7 @@ impl Intake {
                 drop(self.bytes_in_hand.subscribe().wait_for(|bytes| *bytes <= BATCH_BYTES).await);
                 // No slot is held while we wait for events, because retries need them too.
                 drop(self.slots.acquire().await);
+                connection.check_streams()?;
                 inbox.pull(self.slots.available_permits().clamp(1, LARGEST_BATCH)).await?;
             }
             if let Some(delivery) = inbox.next().await? {

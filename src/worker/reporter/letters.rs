@@ -92,7 +92,7 @@ impl LetterWriter {
         match copied.await {
             Ok(copied) => Ok(copied.then_some(copy)),
             // A bucket that is full must not keep the letter from being stored.
-            Err(ObjectError::Nats(error)) if !matches!(error, NatsError::Api(_)) => Err(error),
+            Err(ObjectError::Nats(error)) if !matches!(error, NatsError::Api(_) | NatsError::Full { .. }) => Err(error),
             Err(_) => Ok(None),
         }
     }

@@ -27,10 +27,6 @@ impl KubeError {
     pub fn is(&self, status: StatusCode) -> bool {
         matches!(self, Self::Status(_, found) if *found == status)
     }
-
-    pub fn was_answered(&self) -> bool {
-        !matches!(self, Self::Timeout(_) | Self::Unreachable(..))
-    }
 }
 
 impl From<KubeError> for Blocker {

@@ -54,7 +54,11 @@ pub struct Kube {
 impl Kube {
     pub async fn ping(&self) -> Result<(), KubeError> {
         let request = Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
-        self.send("tell its version", request).await.map(drop)
+        match self.send("tell its version", request).await {
+            // Some clusters tell nobody, and the refusal shows that our credentials were taken.
+            Ok(_) | Err(KubeError::Forbidden(_, StatusCode::FORBIDDEN)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Sends a request that kube has built. `action` completes "asked to …" in errors.

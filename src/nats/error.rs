@@ -80,6 +80,14 @@ impl NatsError {
         matches!(self, Self::NoStream(_)) || self.is(ErrorCode::STREAM_NOT_FOUND)
     }
 
+    /// Whether it lasts until somebody changes a setting, here or on the server.
+    pub fn needs_a_change(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused(_) | Self::Full { .. } | Self::NoRoom { .. } | Self::Unsuitable(_) | Self::OtherDomain
+        )
+    }
+
     /// Sorts an error of the client library. Each of its calls has an error type of its own, which holds the
     /// server's answer either as its kind or as its source.
     pub(super) fn classify(subject: &str, error: async_nats::Error) -> Self {

@@ -1,6 +1,6 @@
 //! The worker's metrics. Labels come from fixed sets, apart from the one gauge per Decofile.
 
-use std::fmt;
+use std::{fmt, sync::atomic::AtomicU64};
 
 use prometheus_client::{
     collector::Collector,
@@ -38,6 +38,8 @@ pub struct Metrics {
     repairs: Family<Labels<1>, Counter>,
     rate_limited: Family<Labels<1>, Counter>,
     dead_letters: Family<Labels<1>, Gauge>,
+    storage_bytes: Family<Labels<1>, Gauge>,
+    storage_used: Family<Labels<1>, Gauge<f64, AtomicU64>>,
     pub latency: Histogram,
     pub backlog: Gauge,
     pub kubernetes_requests: Counter,
@@ -47,10 +49,13 @@ pub struct Metrics {
 #[derive(Default)]
 pub struct Readings {
     pub ready: bool,
+    /// Each reason, and whether it is the one that `/readyz` gives.
+    pub not_ready: Vec<(&'static str, bool)>,
     pub notified: Vec<(Target, bool)>,
     pub stale_pods: u32,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
+    pub storage_refusals: u64,
 }
 
 /// The gauges that `F` reads at each scrape.
@@ -64,17 +69,31 @@ impl Metrics {
             repairs: Family::default(),
             rate_limited: Family::default(),
             dead_letters: Family::default(),
+            storage_bytes: Family::default(),
+            storage_used: Family::default(),
             latency: Histogram::new(exponential_buckets(0.005, 2.5, 16)),
             backlog: Gauge::default(),
             kubernetes_requests: Counter::default(),
         };
-        let Self { events, pod_requests, repairs, rate_limited, dead_letters, latency, backlog, kubernetes_requests } =
-            metrics.clone();
+        let Self {
+            events,
+            pod_requests,
+            repairs,
+            rate_limited,
+            dead_letters,
+            storage_bytes,
+            storage_used,
+            latency,
+            backlog,
+            kubernetes_requests,
+        } = metrics.clone();
         registry.register("decocast_events", "Results published, final or progress", events);
         registry.register("decocast_pod_requests", "Attempts to deliver to a pod", pod_requests);
         registry.register("decocast_repairs", "Attempts to repair a stale pod", repairs);
         registry.register("decocast_rate_limited", "Answers of 429", rate_limited);
         registry.register("decocast_dead_letters", "Open dead letters of this cluster", dead_letters);
+        registry.register("decocast_storage_bytes", "What a stream or the account holds on NATS", storage_bytes);
+        registry.register("decocast_storage_used_ratio", "How near it is to its limit, or 0 without one", storage_used);
         registry.register(
             "decocast_publish_latency_seconds",
             "From an event being stored to its final result",
@@ -114,6 +133,11 @@ impl Metrics {
         self.rate_limited.get_or_create(&[("source", by.into())]).clone()
     }
 
+    pub fn set_storage(&self, store: &'static str, bytes: u64, used: Option<f64>) {
+        self.storage_bytes.get_or_create(&[("store", store)]).set(bytes.try_into().unwrap_or(i64::MAX));
+        self.storage_used.get_or_create(&[("store", store)]).set(used.unwrap_or(0.0));
+    }
+
     pub fn dead_letters(&self, reason: Reason) -> Gauge {
         self.dead_letters.get_or_create(&[("reason", reason.as_str())]).clone()
     }
@@ -134,29 +158,32 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
             let labels = [("namespace", target.namespace()), ("decofile", target.name())];
             ConstGauge::new(i64::from(*notified)).encode(family.encode_family(&labels)?)?;
         }
-        let help = "Whether /readyz says ready.";
-        ConstGauge::new(i64::from(readings.ready)).encode(encoder.encode_descriptor(
-            "decocast_ready",
-            help,
-            None,
-            MetricType::Gauge,
-        )?)?;
-        let help = "Pods that are known to serve other content than is wanted.";
-        ConstGauge::new(i64::from(readings.stale_pods)).encode(encoder.encode_descriptor(
-            "decocast_stale_pods",
-            help,
-            None,
-            MetricType::Gauge,
-        )?)?;
-        let help = "The part of --memory-budget in use.";
-        ConstGauge::new(i64::try_from(readings.content_bytes).unwrap_or(i64::MAX))
-            .encode(encoder.encode_descriptor("decocast_content_bytes", help, None, MetricType::Gauge)?)?;
-        let help = "Requests to NATS that wait for an answer.";
-        ConstCounter::new(readings.nats_round_trips).encode(encoder.encode_descriptor(
-            "decocast_nats_round_trips",
-            help,
-            None,
-            MetricType::Counter,
-        )?)
+        let help = "The reason that /readyz gives.";
+        let mut family = encoder.encode_descriptor("decocast_not_ready", help, None, MetricType::Gauge)?;
+        for (reason, holds) in &readings.not_ready {
+            ConstGauge::new(i64::from(*holds)).encode(family.encode_family(&[("reason", *reason)])?)?;
+        }
+        for (name, help, value) in [
+            ("decocast_ready", "Whether /readyz says ready.", readings.ready.into()),
+            (
+                "decocast_stale_pods",
+                "Pods that are known to serve other content than is wanted.",
+                readings.stale_pods.into(),
+            ),
+            (
+                "decocast_content_bytes",
+                "The part of --memory-budget in use.",
+                readings.content_bytes.try_into().unwrap_or(i64::MAX),
+            ),
+        ] {
+            ConstGauge::<i64>::new(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Gauge)?)?;
+        }
+        for (name, help, value) in [
+            ("decocast_nats_round_trips", "Requests to NATS that wait for an answer.", readings.nats_round_trips),
+            ("decocast_storage_refusals", "Writes that NATS had no room for.", readings.storage_refusals),
+        ] {
+            ConstCounter::new(value).encode(encoder.encode_descriptor(name, help, None, MetricType::Counter)?)?;
+        }
+        Ok(())
     }
 }

@@ -3,10 +3,9 @@
 mod certificate;
 mod review;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use axum::{Router, body::Body};
-use parking_lot::Mutex;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
 use self::certificate::{Certificate, CertificateError};
@@ -66,7 +65,7 @@ pub async fn run(settings: Settings) -> Result<(), WebhookError> {
     };
     let reviewing = Listener::bind(settings.tls_listen, "--tls-listen").await?;
     let health = Listener::bind(settings.listen, "--listen").await?;
-    let health_routes = health::routes(Arc::new(Mutex::new(registry)), || Ok(()));
+    let health_routes = health::routes(registry, || None);
     tokio::select! {
         () = reviewing.serve(Router::new().fallback(admit), CONNECTIONS, Some(certificate.config())) => {}
         () = health.serve(health_routes, CONNECTIONS, None) => {}

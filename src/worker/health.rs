@@ -1,47 +1,52 @@
 //! What `/readyz` says, and the gauges that are read at each scrape.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use strum::VariantArray;
 
-use super::{content::Budget, intake::Joined, scheduler::Scheduler, watches::DecofileIndex};
+use super::{
+    content::Budget,
+    readiness::{NotReady, NotReadyReason, Readiness},
+    scheduler::Scheduler,
+    watches::DecofileIndex,
+};
 use crate::{nats::Connection, telemetry::metrics::Readings};
 
-pub const NO_NATS: &str = "NATS has not been reached";
-
+/// It answers from the start, also while NATS is away.
 pub struct Health {
+    pub readiness: Arc<Readiness>,
+    pub running: OnceLock<Running>,
+}
+
+/// What exists once the worker has reached NATS.
+pub struct Running {
     pub connection: Connection,
-    pub joined: Joined,
-    pub kubernetes_answers: watch::Receiver<bool>,
-    pub draining: CancellationToken,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
     pub budget: Arc<Budget>,
 }
 
 impl Health {
-    /// Says what the worker still waits for, if anything.
-    pub fn readiness(&self) -> Result<(), &'static str> {
-        if self.draining.is_cancelled() {
-            Err("draining")
-        } else if !self.connection.is_connected() || self.joined.borrow().is_none() {
-            Err(NO_NATS)
-        } else if !*self.kubernetes_answers.borrow() {
-            Err("Kubernetes has not been reached")
-        } else {
-            Ok(())
-        }
+    pub fn not_ready(&self) -> Option<NotReady> {
+        // It takes a moment to learn why a connection was lost, and none to learn that it was.
+        let is_disconnected = self.running.get().is_some_and(|running| !running.connection.is_connected());
+        self.readiness.not_ready().or_else(|| is_disconnected.then(NotReady::disconnected))
     }
 
     pub fn readings(&self) -> Readings {
+        let current = self.not_ready().map(|it| it.reason);
+        let not_ready =
+            NotReadyReason::VARIANTS.iter().map(|reason| (reason.into(), Some(*reason) == current)).collect();
+        let readings = Readings { ready: current.is_none(), not_ready, ..Readings::default() };
+        let Some(Running { connection, decofiles, scheduler, budget }) = self.running.get() else { return readings };
         Readings {
-            ready: self.readiness().is_ok(),
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
-            notified: self.decofiles.notified().unwrap_or_else(|| self.scheduler.notified()),
-            stale_pods: self.scheduler.stale_pods(),
-            content_bytes: self.budget.in_use(),
-            nats_round_trips: self.connection.round_trips(),
+            notified: decofiles.notified().unwrap_or_else(|| scheduler.notified()),
+            stale_pods: scheduler.stale_pods(),
+            content_bytes: budget.in_use(),
+            nats_round_trips: connection.round_trips(),
+            storage_refusals: connection.storage_refusals(),
+            ..readings
         }
     }
 }

@@ -11,7 +11,9 @@
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
 //! | [`follower`] | follows the changes to Decofiles that no event claims |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
-//! | [`check`], [`upkeep`], [`health`] | answer `check` requests, keep gauges and the checkpoint current, say if all is well |
+//! | [`check`] | answers `check` requests |
+//! | [`upkeep`], [`storage`], [`reachability`] | keep the streams, the checkpoint, the gauges and [`readiness`] current |
+//! | [`health`] | answers `/readyz` and `/metrics` |
 //!
 //! [`run`] connects them.
 
@@ -23,12 +25,15 @@ mod follower;
 mod health;
 mod intake;
 mod janitor;
+mod reachability;
+mod readiness;
 mod reporter;
 mod run;
 mod scheduler;
 mod settings;
 mod shutdown;
 mod startup;
+mod storage;
 mod sweep;
 mod upkeep;
 mod watches;

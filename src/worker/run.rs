@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Semaphore, watch},
@@ -15,15 +14,17 @@ use super::{
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{FollowQueue, Follower},
-    health::{Health, NO_NATS},
-    intake::{Handler, Intake, Postponed},
+    health::{Health, Running},
+    intake::{Handler, Intake, JoinStatus, Postponed},
     janitor::{CleanupQueue, Janitor},
+    reachability,
+    readiness::{Need, NotReady, NotReadyReason, Readiness},
     reporter::{LetterWriter, ResultWriter},
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
     startup,
     sweep::Sweeper,
-    upkeep,
+    upkeep::NatsUpkeep,
     watches::{DecofileIndex, PodIndex, Watches},
 };
 use crate::{
@@ -47,6 +48,7 @@ struct Clients {
     kube: Kube,
     reloader: Arc<Reloader>,
     metrics: Metrics,
+    readiness: Arc<Readiness>,
 }
 
 /// Runs until a signal.
@@ -58,21 +60,22 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
     let kube = kube.connect(Some(metrics.clone())).await?;
     let reloader = Arc::new(Reloader::new(settings.request_timeout, startup::pod_sockets()?)?);
 
-    // The health routes answer from now on, also while NATS is away.
-    let (registry, started) = (Arc::new(Mutex::new(registry)), Arc::new(OnceLock::<Health>::new()));
-    let asked = started.clone();
-    let routes = health::routes(registry.clone(), move || asked.get().ok_or(NO_NATS)?.readiness());
+    let readiness = Arc::new(Readiness::new());
+    let health = Arc::new(Health { readiness: readiness.clone(), running: OnceLock::new() });
+    let (scraped, asked) = (health.clone(), health.clone());
+    registry.register_collector(Box::new(Live(move || scraped.readings())));
+    let routes = health::routes(registry, move || asked.not_ready().map(|it| it.message));
     tokio::spawn(Listener::bind(settings.listen, "--listen").await?.serve(routes, HEALTH_CONNECTIONS, None));
 
-    let (nats, clock) = tokio::select! {
-        reached = startup::reach_nats(&settings, nats) => reached?,
+    let (connection, clock) = tokio::select! {
+        reached = startup::reach_nats(&settings, nats, &readiness) => reached?,
         () = signals.next() => return Ok(()),
     };
-    let (shutdown, clients) =
-        (Shutdown::default(), Clients { nats: nats.clone(), clock: Arc::new(clock), kube, reloader, metrics });
-    let (mut components, health) = start(&settings, clients, &shutdown);
-    started.get_or_init(|| health);
-    registry.lock().register_collector(Box::new(Live(move || started.get().map(Health::readings).unwrap_or_default())));
+    let (shutdown, clock) = (Shutdown::default(), Arc::new(clock));
+    let clients = Clients { nats: connection.clone(), clock, kube, reloader, metrics, readiness: readiness.clone() };
+    let (mut components, running) = start(&settings, clients, &shutdown);
+    components.spawn(reachability::follow_nats(connection.clone(), nats.clone(), readiness.clone()));
+    health.running.get_or_init(|| running);
     tracing::info!(cluster = settings.cluster, version = env!("CARGO_PKG_VERSION"), "started");
 
     let ended = tokio::select! {
@@ -81,22 +84,22 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
         _ = components.join_next() => Err(WorkerError::ComponentStopped),
     };
     tracing::info!("draining");
+    readiness.set(Need::NoShutdown, Some(NotReady::new(NotReadyReason::Draining, "draining")));
     shutdown.stop(settings.drain_timeout, signals.next()).await;
-    nats.flush().await;
+    connection.flush().await;
     tracing::info!("stopped");
     ended
 }
 
 /// Gives the tasks that run for as long as the worker does.
-fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet<()>, Health) {
-    let Clients { nats, clock, kube, reloader, metrics } = &clients;
+fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet<()>, Running) {
+    let Clients { nats, clock, kube, reloader, metrics, readiness } = &clients;
     let (cluster, concurrency) = (&settings.cluster, usize::from(settings.concurrency));
     let records = Records::new(nats, cluster);
     // One slot is held for each event that is being taken in, and for each target whose lease we hold.
     let slots = Arc::new(Semaphore::new(concurrency));
     let budget = Arc::new(Budget::new(settings.memory_budget.0, settings.max_content.0, concurrency));
     let (join, joined) = watch::channel(None);
-    let (kubernetes_answered, kubernetes_answers) = watch::channel(false);
     let pods = Arc::new(PodIndex::default());
     let decofiles = Arc::new(DecofileIndex::new(settings.condition_type.clone()));
     let scheduler = Arc::new(Scheduler::new(decofiles.clone(), pods.clone(), clock.clone()));
@@ -145,7 +148,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         scheduler: scheduler.clone(),
         clock: clock.clone(),
     };
-    let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), join, handler, shutdown.clone());
+    let status = JoinStatus { joined: join, readiness: readiness.clone() };
+    let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), status, handler, shutdown.clone());
     let comparer = Comparer {
         condition_type: settings.condition_type.clone(),
         records: records.clone(),
@@ -179,14 +183,9 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
     components.spawn(janitor.run());
     components.spawn(checker.serve(Checks::new(nats), shutdown.draining.clone()));
-    components.spawn(
-        upkeep::NatsUpkeep::new(nats, settings, clock.clone(), joined.clone(), metrics.clone(), scheduler.clone())
-            .run(),
-    );
-    components.spawn(upkeep::ping_kubernetes(kube.clone(), kubernetes_answered));
-    let draining = shutdown.draining.clone();
-    (
-        components,
-        Health { connection: nats.clone(), joined, kubernetes_answers, draining, decofiles, scheduler, budget },
-    )
+    let upkeep =
+        NatsUpkeep::new(nats, settings, clock.clone(), joined, metrics.clone(), scheduler.clone(), readiness.clone());
+    components.spawn(upkeep.run());
+    components.spawn(reachability::follow_kubernetes(kube.clone(), readiness.clone()));
+    (components, Running { connection: nats.clone(), decofiles, scheduler, budget })
 }

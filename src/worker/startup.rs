@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Settings, WorkerError};
+use super::{
+    Settings, WorkerError,
+    readiness::{Need, Readiness},
+};
 use crate::{
     k8s,
     nats::{
@@ -23,15 +26,23 @@ const FEWEST_POD_SOCKETS: usize = 16;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// Waits for NATS for as long as it takes: a worker that exits would only be started again.
-pub async fn reach_nats(settings: &Settings, nats: &NatsSettings) -> Result<(Connection, Clock), WorkerError> {
+pub async fn reach_nats(
+    settings: &Settings,
+    nats: &NatsSettings,
+    readiness: &Readiness,
+) -> Result<(Connection, Clock), WorkerError> {
     let connection = loop {
         match nats.connect().await {
             Ok(connection) => break connection,
-            Err(error @ ConnectError::Unreachable(..)) => tracing::warn!(%error, "waiting for NATS"),
+            Err(error @ ConnectError::Unreachable(..)) => {
+                tracing::warn!(%error, "waiting for NATS");
+                readiness.set(Need::Connection, Some((&error).into()));
+            }
             Err(error) => return Err(error.into()),
         }
         tokio::time::sleep(BETWEEN_TRIES).await;
     };
+    readiness.set(Need::Connection, None);
     if settings.replicas > 1
         && let Some(version) = topology::unsafe_to_replicate(&connection)
     {
@@ -48,7 +59,10 @@ pub async fn reach_nats(settings: &Settings, nats: &NatsSettings) -> Result<(Con
                 return Ok((connection, Clock::new(reading)));
             }
             Err(error @ NatsError::Refused(_)) => return Err(error.into()),
-            Err(error) => tracing::warn!(%error, "waiting for JetStream"),
+            Err(error) => {
+                tracing::warn!(%error, "waiting for JetStream");
+                readiness.set(Need::Consumer, Some((&error).into()));
+            }
         }
         tokio::time::sleep(BETWEEN_TRIES).await;
     }

@@ -2,12 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
-use super::{Settings, intake::Joined, scheduler::Scheduler};
+use super::{
+    Settings,
+    intake::Joined,
+    readiness::{Need, NotReady, Readiness},
+    scheduler::Scheduler,
+    storage::StorageWatch,
+};
 use crate::{
     domain::{order::Checkpoint, reason::Reason},
-    k8s::Kube,
     nats::{
         Connection, NatsError,
         clock::{Clock, ServerTime},
@@ -23,7 +28,7 @@ use crate::{
 const EVERY: Duration = Duration::from_secs(5);
 const CLOCK_EVERY: Duration = Duration::from_secs(60);
 
-/// Recreates missing streams, adjusts the clock, reads the age limits, moves the checkpoint, and sets the gauges that come from NATS.
+/// Checks and recreates the streams, adjusts the clock, moves the checkpoint, and sets the gauges that come from NATS.
 pub struct NatsUpkeep {
     connection: Connection,
     cluster: String,
@@ -33,6 +38,8 @@ pub struct NatsUpkeep {
     joined: Joined,
     metrics: Metrics,
     scheduler: Arc<Scheduler>,
+    readiness: Arc<Readiness>,
+    storage: StorageWatch,
     /// What was last done, so that nothing is done twice.
     last: Last,
 }
@@ -51,6 +58,7 @@ impl NatsUpkeep {
         joined: Joined,
         metrics: Metrics,
         scheduler: Arc<Scheduler>,
+        readiness: Arc<Readiness>,
     ) -> Self {
         Self {
             connection: connection.clone(),
@@ -59,8 +67,10 @@ impl NatsUpkeep {
             every: EVERY.min(settings.ack_wait / 4),
             clock,
             joined,
+            storage: StorageWatch::new(connection, &settings.cluster, metrics.clone(), readiness.clone()),
             metrics,
             scheduler,
+            readiness,
             last: Last { checkpoint: None, letters: None, clock_read: Instant::now() },
         }
     }
@@ -75,7 +85,8 @@ impl NatsUpkeep {
     }
 
     async fn once(&mut self) -> Result<(), NatsError> {
-        let survey = topology::ensure_streams(&self.connection, self.new_streams).await?;
+        let survey = self.check_streams().await?;
+        self.storage.update(&survey).await?;
         if self.connection.missed_a_stream() {
             self.last.checkpoint = None;
         }
@@ -86,6 +97,15 @@ impl NatsUpkeep {
         self.scheduler.set_retention(survey.retention());
         self.follow_consumer().await?;
         self.count_letters(&survey).await
+    }
+
+    async fn check_streams(&self) -> Result<Survey, NatsError> {
+        let survey = topology::ensure_streams(&self.connection, self.new_streams).await;
+        // One failure that may pass, as in an election, is left to the intake to notice.
+        let lasting = survey.as_ref().err().filter(|error| error.needs_a_change());
+        lasting.iter().for_each(|error| tracing::error!(%error, "the streams cannot be used"));
+        self.readiness.set(Need::Streams, lasting.map(NotReady::from));
+        survey
     }
 
     async fn follow_consumer(&mut self) -> Result<(), NatsError> {
@@ -117,17 +137,5 @@ impl NatsUpkeep {
         }
         self.last.letters = state;
         Ok(())
-    }
-}
-
-/// Keeps `answers` saying whether the API server answers at all. A refusal is an answer.
-pub async fn ping_kubernetes(kube: Kube, answers: watch::Sender<bool>) {
-    loop {
-        let failure = kube.ping().await.err().filter(|error| !error.was_answered());
-        answers.send_replace(failure.is_none());
-        if let Some(error) = &failure {
-            tracing::warn!(%error, "waiting for Kubernetes");
-        }
-        tokio::time::sleep(if failure.is_some() { EVERY / 5 } else { EVERY }).await;
     }
 }

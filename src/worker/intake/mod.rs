@@ -16,7 +16,11 @@ pub use self::{
     handler::Handler,
     postponed::{Postponed, Wake},
 };
-use super::{Settings, shutdown::Shutdown};
+use super::{
+    Settings,
+    readiness::{Need, Readiness},
+    shutdown::Shutdown,
+};
 use crate::nats::{
     Connection, NatsError,
     clock::{Clock, ServerTime},
@@ -34,6 +38,25 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
 /// The consumer that this worker has joined. `None` while it looks for it.
 pub type Joined = watch::Receiver<Option<Membership>>;
 
+/// Tells the other components whether this worker has its consumer.
+pub struct JoinStatus {
+    pub joined: watch::Sender<Option<Membership>>,
+    pub readiness: Arc<Readiness>,
+}
+
+impl JoinStatus {
+    fn join(&self, membership: Membership) {
+        self.joined.send_replace(Some(membership));
+        self.readiness.set(Need::Consumer, None);
+    }
+
+    /// Says whether it had one until now.
+    fn leave(&self, error: &NatsError) -> bool {
+        self.readiness.set(Need::Consumer, Some(error.into()));
+        self.joined.send_replace(None).is_some()
+    }
+}
+
 pub struct Intake {
     connection: Connection,
     decoder: Decoder,
@@ -41,7 +64,7 @@ pub struct Intake {
     new_streams: NewStreams,
     clock: Arc<Clock>,
     slots: Arc<Semaphore>,
-    joined: watch::Sender<Option<Membership>>,
+    status: JoinStatus,
     handler: Arc<Handler>,
     shutdown: Shutdown,
     /// The size of the events that are being taken in. They are outside the memory budget.
@@ -54,7 +77,7 @@ impl Intake {
         settings: &Settings,
         clock: Arc<Clock>,
         slots: Arc<Semaphore>,
-        joined: watch::Sender<Option<Membership>>,
+        status: JoinStatus,
         handler: Handler,
         shutdown: Shutdown,
     ) -> Self {
@@ -65,7 +88,7 @@ impl Intake {
             new_streams: settings.new_streams(),
             clock,
             slots,
-            joined,
+            status,
             handler: Arc::new(handler),
             shutdown,
             bytes_in_hand: watch::Sender::new(0),
@@ -87,7 +110,7 @@ impl Intake {
         loop {
             let Err(error) = self.consume(inbox, last_received).await;
             tracing::warn!(%error, "looking for the cluster's consumer again");
-            let was_joined = self.joined.send_replace(None).is_some();
+            let was_joined = self.status.leave(&error);
             if let Some(failed) = inbox.take() {
                 last_received = Some(failed.last_received);
                 self.shutdown.tasks.spawn(failed.close());
@@ -110,7 +133,7 @@ impl Intake {
         topology::ensure_streams(connection, self.new_streams).await?;
         self.clock.adjust(ServerTime::new(connection, cluster).read().await?);
         let inbox = inbox.insert(Inbox::open(connection, cluster, self.ack_wait, last_received.is_some()).await?);
-        self.joined.send_replace(Some(inbox.membership));
+        self.status.join(inbox.membership);
         let heartbeat = (inbox.membership.ack_wait.min(self.ack_wait) / 3).max(SHORTEST_HEARTBEAT);
         if let Some(last_received) = last_received {
             for delivery in inbox.garbled_events(last_received).await? {

@@ -1,0 +1,41 @@
+//! Keeping readiness current about the two servers.
+
+use std::{sync::Arc, time::Duration};
+
+use super::readiness::{Need, NotReady, Readiness};
+use crate::{
+    k8s::Kube,
+    nats::{Connection, settings::NatsSettings},
+};
+
+const EVERY: Duration = Duration::from_secs(5);
+const WHILE_AWAY: Duration = Duration::from_secs(1);
+
+/// The NATS client reconnects by itself, and says why it fails only as text. One attempt of our own gives the cause.
+pub async fn follow_nats(connection: Connection, settings: NatsSettings, readiness: Arc<Readiness>) {
+    let mut was_away = false;
+    loop {
+        let is_away = !connection.is_connected();
+        let failure = if is_away && was_away { settings.connect().await.err() } else { None };
+        let failure = failure.filter(|_| !connection.is_connected());
+        if let Some(error) = &failure {
+            tracing::warn!(%error, "waiting for NATS");
+        }
+        let unexplained = || (!connection.is_connected()).then(NotReady::disconnected);
+        readiness.set(Need::Connection, failure.as_ref().map(NotReady::from).or_else(unexplained));
+        was_away = is_away;
+        tokio::time::sleep(WHILE_AWAY).await;
+    }
+}
+
+pub async fn follow_kubernetes(kube: Kube, readiness: Arc<Readiness>) {
+    loop {
+        let failure = kube.ping().await.err().as_ref().and_then(NotReady::of_kubernetes);
+        if let Some(NotReady { message, .. }) = &failure {
+            tracing::warn!(error = message, "waiting for Kubernetes");
+        }
+        let pause = if failure.is_some() { WHILE_AWAY } else { EVERY };
+        readiness.set(Need::Kubernetes, failure);
+        tokio::time::sleep(pause).await;
+    }
+}

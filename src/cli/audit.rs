@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     domain::{target::is_namespace, text::count},
-    k8s::Kube,
-    ops::audit::{Audit, Problem, SHARED_ID, audit},
+    k8s::KubeSettings,
+    ops::audit::{Audit, Problem, SHARED_ID, audit_contexts},
 };
 
 #[derive(Debug, clap::Args)]
@@ -21,8 +21,21 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     if is_namespace(text) { Ok(text.into()) } else { Err("a namespace has lower-case letters, digits and dashes") }
 }
 
-pub async fn run(args: Args, kube: &Kube, out: &Output) -> CommandResult {
-    let Audit { examined, problems } = audit(kube, args.namespace.as_deref()).await?;
+pub async fn run(args: Args, kube: &KubeSettings, out: &Output) -> CommandResult {
+    let (audit, mut failures) = audit_contexts(kube, args.namespace.as_deref()).await;
+    let several = kube.contexts().len() > 1;
+    if !several && let Some((_, error)) = failures.pop() {
+        return Err(error.into());
+    }
+    print_table(out, &audit.problems, several);
+    let exit = summarize(&audit);
+    for (context, error) in &failures {
+        output::note(&format!("error: {} was not audited: {error}", context.as_deref().unwrap_or_default()));
+    }
+    Ok(if failures.is_empty() { exit } else { exit.max(Exit::CannotTell) })
+}
+
+fn print_table(out: &Output, problems: &[Problem], with_contexts: bool) {
     out.json(&problems);
     let row = |it: &Problem| {
         let pods = if it.reason == SHARED_ID {
@@ -34,11 +47,22 @@ pub async fn run(args: Args, kube: &Kube, out: &Output) -> CommandResult {
         };
         [&it.namespace, &it.service, &it.revision, &it.decofile, it.reason, pods].map(String::from)
     };
-    out.table(["NAMESPACE", "SERVICE", "REVISION", "DECOFILE", "REASON", "PODS"], problems.iter().map(row));
-    let examined = count(examined, "revision");
+    if !with_contexts {
+        return out.table(["NAMESPACE", "SERVICE", "REVISION", "DECOFILE", "REASON", "PODS"], problems.iter().map(row));
+    }
+    let with_context = |it: &Problem| {
+        let [namespace, service, revision, decofile, reason, pods] = row(it);
+        [it.context.clone().unwrap_or_default(), namespace, service, revision, decofile, reason, pods]
+    };
+    let header = ["CONTEXT", "NAMESPACE", "SERVICE", "REVISION", "DECOFILE", "REASON", "PODS"];
+    out.table(header, problems.iter().map(with_context));
+}
+
+fn summarize(Audit { examined, problems }: &Audit) -> Exit {
+    let examined = count(*examined, "revision");
     if problems.is_empty() {
         output::note(&format!("Found {examined} taking publishes, and none without a token."));
-        return Ok(Exit::Fine);
+        return Exit::Fine;
     }
     let (shared, refusing): (Vec<_>, Vec<_>) = problems.iter().partition(|problem| problem.reason == SHARED_ID);
     if !refusing.is_empty() {
@@ -53,5 +77,5 @@ pub async fn run(args: Args, kube: &Kube, out: &Output) -> CommandResult {
             shared.len()
         ));
     }
-    Ok(Exit::BadNews)
+    Exit::BadNews
 }

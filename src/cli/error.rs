@@ -2,10 +2,7 @@
 
 use std::io;
 
-use crate::{
-    content::files::FileError, k8s::KubeConfigError, nats::settings::ConnectError, ops::OpsError,
-    telemetry::logs::TelemetryError,
-};
+use crate::{content::files::FileError, nats::settings::ConnectError, ops::OpsError, telemetry::logs::TelemetryError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {
@@ -27,8 +24,6 @@ pub enum CommandError {
     Ops(#[from] OpsError),
     #[error(transparent)]
     Nats(#[from] ConnectError),
-    #[error(transparent)]
-    Kubernetes(#[from] KubeConfigError),
     #[error(transparent)]
     Telemetry(#[from] TelemetryError),
     #[error(transparent)]

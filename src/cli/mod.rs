@@ -144,7 +144,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Publish(args) => publish::run(args, &nats, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
-        Command::Audit(args) => audit::run(args, &kube.connect(None).await?, &out).await,
+        Command::Audit(args) => audit::run(args, &kube, &out).await,
         Command::Dlq(command) => dlq::run(command, &nats.connect().await?, &out).await,
         Command::Retire(args) => retire::run(args, &nats.connect().await?, &out).await,
         Command::Completions { shell } => {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::KubeConfigError;
 use crate::domain::{blocker::Blocker, reason::Reason};
 
-/// Each variant starts with what Kubernetes was asked to do.
+/// A variant with text starts with what Kubernetes was asked to do.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum KubeError {
     #[error("Kubernetes answered 429 when asked to {0}")]
@@ -21,6 +22,10 @@ pub enum KubeError {
     Unreachable(&'static str, String),
     #[error("Kubernetes sent an answer that cannot be read when asked to {0}")]
     Malformed(&'static str),
+    #[error(transparent)]
+    Credentials(KubeConfigError),
+    #[error("this cluster has no Decofile CRD (deco.sites/v1alpha1): install the deco operator, or check --context")]
+    NoDecofileCrd,
 }
 
 impl KubeError {

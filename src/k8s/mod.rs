@@ -1,10 +1,14 @@
 //! The Kubernetes API. Every call has a deadline, none is retried here, and objects are read only as far as needed.
 
+mod credentials;
 pub mod decofiles;
 mod error;
 mod item;
 pub mod knative;
+mod kubeconfig;
+mod ping;
 pub mod pods;
+mod session;
 mod settings;
 mod token;
 pub mod watch;
@@ -18,17 +22,14 @@ use std::{
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
-use kube::{
-    Client,
-    api::{ListParams, ObjectList},
-};
+use kube::api::{ListParams, ObjectList};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use self::item::Kind;
-pub use self::{
-    error::KubeError,
-    settings::{KubeConfigError, KubeSettings},
+pub use self::{error::KubeError, kubeconfig::KubeConfigError, settings::KubeSettings};
+use self::{
+    item::Kind,
+    session::{SendError, Session},
 };
 use crate::{
     domain::policy::retry_after,
@@ -45,32 +46,29 @@ type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
 pub struct Kube {
-    client: Client,
+    session: Arc<Session>,
     deadline: Duration,
     connections: Arc<Semaphore>,
+    /// When a watch was last refused, or its kind was not found.
+    watch_refused: tokio::sync::watch::Sender<Option<tokio::time::Instant>>,
     metrics: Option<Metrics>,
 }
 
 impl Kube {
-    pub async fn ping(&self) -> Result<(), KubeError> {
-        let request = Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
-        match self.send("tell its version", request).await {
-            // Some clusters tell nobody, and the refusal shows that our credentials were taken.
-            Ok(_) | Err(KubeError::Forbidden(_, StatusCode::FORBIDDEN)) => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
-
     /// Sends a request that kube has built. `action` completes "asked to …" in errors.
     ///
     /// kube's `Api` would send it too, but it drops a 429's `Retry-After` header and reads a body of any size.
     async fn send(&self, action: &'static str, request: BuiltRequest) -> Result<Bytes, KubeError> {
         let request = request.map_err(|_| KubeError::Malformed(action))?.map(Into::into);
+        self.session.ready().await.map_err(KubeError::Credentials)?;
         let exchange = async {
             let _permit = self.connections.acquire().await;
             self.metrics.as_ref().map(|metrics| metrics.kubernetes_requests.inc());
-            let response =
-                self.client.send(request).await.map_err(|error| KubeError::Unreachable(action, root_cause(&error)))?;
+            let response = self.session.send(request).await.map_err(|error| match error {
+                SendError::Credentials(error) => KubeError::Credentials(error),
+                SendError::Silence => KubeError::Timeout(action),
+                SendError::Transport(error) => KubeError::Unreachable(action, root_cause(&error)),
+            })?;
             let (parts, body) = response.into_parts();
             let body = Limited::new(body, LARGEST_ANSWER).collect().await;
             match parts.status {
@@ -86,7 +84,10 @@ impl Kube {
                 status => Err(KubeError::Status(action, status)),
             }
         };
-        tokio::time::timeout(self.deadline, exchange).await.unwrap_or(Err(KubeError::Timeout(action)))
+        tokio::time::timeout(self.deadline, exchange).await.unwrap_or_else(|_| {
+            self.session.went_silent();
+            Err(KubeError::Timeout(action))
+        })
     }
 
     /// Sends a request and parses its answer. Gives `None` on a 404.

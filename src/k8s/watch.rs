@@ -3,12 +3,15 @@
 use std::{fmt::Debug, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
 use futures::StreamExt;
 use kube::{
-    Api,
+    Api, Client,
+    client::Body,
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use super::{
     DEPLOYMENT_ID, Kube,
@@ -19,8 +22,11 @@ use super::{
 };
 use crate::domain::{decofile::Decofile, pod::Pod, target::Target};
 
-/// The server ends each watch sooner than this, so a longer silence is a dead connection.
-pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(320);
+/// The server is asked to end each watch after this, and it is resumed where it was. kube takes five more seconds of
+/// silence for a dead connection.
+const WATCH_SECONDS: u32 = 20;
+/// A watch that has gone this long without failing has recovered, even if it has had nothing to tell.
+const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 /// The pauses before a failed watch is tried again. Jitter can double each.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(125))
@@ -59,6 +65,16 @@ impl Kube {
         self.watch(PODS, &selector, |item: PodItem| Some((item.namespace().to_owned(), item.pod())), on_event).await;
     }
 
+    /// It sends through whichever client is current, so a watch keeps its place when that is replaced.
+    fn watch_client(&self) -> Client {
+        let session = self.session.clone();
+        let send = move |get: http::Request<Body>| {
+            let session = session.clone();
+            async move { session.send(get.map(|_| Bytes::new())).await }
+        };
+        Client::new(tower::service_fn(send), "default")
+    }
+
     async fn watch<Spec, Status, T>(
         &self,
         kind: Kind,
@@ -68,10 +84,11 @@ impl Kube {
     ) where
         Item<Spec, Status>: Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let api = Api::<Item<Spec, Status>>::all_with(self.client.clone(), &kind);
-        let config = watcher::Config::default().labels(selector).page_size(kind.page);
+        let api = Api::<Item<Spec, Status>>::all_with(self.watch_client(), &kind);
+        let config = watcher::Config::default().labels(selector).page_size(kind.page).timeout(WATCH_SECONDS);
         let start = || watcher::watcher(api.clone(), config.clone()).boxed();
         let (mut events, mut listing, mut pauses) = (start(), true, BACKOFF.build().zip(1..));
+        let mut last_failure = Instant::now();
         loop {
             // kube puts no deadline on the pages of a listing.
             let event = if listing {
@@ -97,6 +114,12 @@ impl Kube {
                     if failure.is_none() {
                         (events, listing) = (start(), true);
                     }
+                    if matches!(&failure, Some(Err(error)) if is_refusal(error)) {
+                        self.watch_refused.send_replace(Some(Instant::now()));
+                    }
+                    if std::mem::replace(&mut last_failure, Instant::now()).elapsed() > RECOVERED_AFTER {
+                        pauses = BACKOFF.build().zip(1..);
+                    }
                     let (pause, failures) = pauses.next().unwrap_or_default();
                     if failures == WARN_AFTER {
                         tracing::warn!(
@@ -110,5 +133,16 @@ impl Kube {
             }
             pauses = BACKOFF.build().zip(1..);
         }
+    }
+}
+
+fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => matches!(status.code, 403 | 404),
+        _ => false,
     }
 }

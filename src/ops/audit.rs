@@ -10,9 +10,10 @@ use crate::{
         decofile::{Decofile, Storage},
         target::Target,
     },
-    k8s::Kube,
+    k8s::{Kube, KubeSettings},
 };
 
+#[derive(Default)]
 pub struct Audit {
     /// How many revisions take publishes.
     pub examined: usize,
@@ -23,6 +24,9 @@ pub struct Audit {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
+    /// Set when one was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
     pub namespace: String,
     pub service: String,
     pub revision: String,
@@ -31,6 +35,28 @@ pub struct Problem {
     pub decofile: String,
     pub reason: &'static str,
     pub running: bool,
+}
+
+/// Audits each context that `settings` name. One that fails does not stop the others, and is returned with its error.
+pub async fn audit_contexts(
+    settings: &KubeSettings,
+    namespace: Option<&str>,
+) -> (Audit, Vec<(Option<String>, OpsError)>) {
+    let (mut all, mut failures) = (Audit::default(), Vec::new());
+    // One after the other, since an exec plugin may ask on the terminal.
+    for context in settings.contexts() {
+        let audited = async { audit(&settings.connect_command(context).await?, namespace).await };
+        let context = context.map(str::to_owned);
+        match audited.await {
+            Ok(Audit { examined, problems }) => {
+                all.examined += examined;
+                all.problems
+                    .extend(problems.into_iter().map(|problem| Problem { context: context.clone(), ..problem }));
+            }
+            Err(error) => failures.push((context, error)),
+        }
+    }
+    (all, failures)
 }
 
 /// The publishes of two Decofiles have no common order, so on the same pods they would overwrite each other.
@@ -54,7 +80,7 @@ fn shared_ids(decofiles: &[(Target, Decofile)]) -> Vec<Problem> {
         .collect()
 }
 
-pub async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsError> {
+async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsError> {
     let (decofiles, services, revisions, with_pods) = tokio::try_join!(
         kube.decofiles(namespace),
         kube.services(namespace, None),
@@ -80,6 +106,7 @@ pub async fn audit(kube: &Kube, namespace: Option<&str>) -> Result<Audit, OpsErr
         audit.examined += 1;
         if let Some(cause) = revision.token.obstacle() {
             audit.problems.push(Problem {
+                context: None,
                 namespace: revision.namespace.clone(),
                 service: revision.service.clone(),
                 revision: revision.name.clone(),

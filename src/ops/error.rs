@@ -1,7 +1,11 @@
 //! Why a use case has no answer. Each message says what to do about it.
 
 use super::republish::NoContent;
-use crate::{domain::target::Target, k8s::KubeError, nats::NatsError};
+use crate::{
+    domain::target::Target,
+    k8s::{KubeConfigError, KubeError},
+    nats::NatsError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpsError {
@@ -34,6 +38,8 @@ pub enum OpsError {
     Nats(NatsError),
     #[error(transparent)]
     Kubernetes(#[from] KubeError),
+    #[error(transparent)]
+    Kubeconfig(#[from] KubeConfigError),
 }
 
 impl From<NatsError> for OpsError {

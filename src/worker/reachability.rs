@@ -30,12 +30,15 @@ pub async fn follow_nats(connection: Connection, settings: NatsSettings, readine
 
 pub async fn follow_kubernetes(kube: Kube, readiness: Arc<Readiness>) {
     loop {
+        let refusal = kube.next_refusal();
         let failure = kube.ping().await.err().as_ref().and_then(NotReady::of_kubernetes);
-        if let Some(NotReady { message, .. }) = &failure {
-            tracing::warn!(error = message, "waiting for Kubernetes");
+        readiness.set(Need::Kubernetes, failure.clone());
+        match failure {
+            Some(NotReady { message, .. }) => {
+                tracing::warn!(error = message, "waiting for Kubernetes");
+                tokio::time::sleep(WHILE_AWAY).await;
+            }
+            None => drop(tokio::time::timeout(EVERY, refusal).await),
         }
-        let pause = if failure.is_some() { WHILE_AWAY } else { EVERY };
-        readiness.set(Need::Kubernetes, failure);
-        tokio::time::sleep(pause).await;
     }
 }

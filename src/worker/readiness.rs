@@ -83,7 +83,8 @@ impl NotReady {
             KubeError::Timeout(_) | KubeError::Unreachable(..) => {
                 Self::new(NotReadyReason::KubernetesUnreachable, format!("{NO_KUBERNETES}: {error}"))
             }
-            KubeError::Forbidden(..) => Self::new(NotReadyReason::KubernetesRefused, error),
+            KubeError::Forbidden(..) | KubeError::Credentials(_) => Self::new(NotReadyReason::KubernetesRefused, error),
+            KubeError::NoDecofileCrd => Self::new(NotReadyReason::DecofileCrdMissing, error),
             _ => return None,
         })
     }

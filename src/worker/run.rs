@@ -57,7 +57,7 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
     let mut signals = Signals::new()?;
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
-    let kube = kube.connect(Some(metrics.clone())).await?;
+    let kube = kube.connect_worker(metrics.clone()).await?;
     let reloader = Arc::new(Reloader::new(settings.request_timeout, startup::pod_sockets()?)?);
 
     let readiness = Arc::new(Readiness::new());

@@ -10,8 +10,8 @@
 import { parseArgs } from "node:util";
 import { AckPolicy, jetstream, JetStreamApiCodes, JetStreamApiError, type JsMsg } from "@nats-io/jetstream";
 import { type KV, Kvm } from "@nats-io/kv";
-import { connect, credsAuthenticator, nanos } from "@nats-io/transport-node";
-import { decodeLetter } from "../clients/deno/mod.ts";
+import { nanos } from "@nats-io/transport-node";
+import { connectToNats, decodeLetter, type Variables } from "../clients/deno/mod.ts";
 
 const HOUR = 3_600_000;
 const USAGE = "usage: redeploy.ts --hook URL [--apply] [--max-per-hour 5] [--prefix decocast] [--once]";
@@ -41,7 +41,7 @@ function settings(): Settings {
         "hook": { type: "string", default: Deno.env.get("REDEPLOY_HOOK") ?? "" },
         "apply": { type: "boolean", default: false },
         "max-per-hour": { type: "string", default: "5" },
-        "prefix": { type: "string", default: "decocast" },
+        "prefix": { type: "string", default: Deno.env.get("DECOCAST_PREFIX") || "decocast" },
         "once": { type: "boolean", default: false },
       },
     });
@@ -135,13 +135,13 @@ async function act(message: JsMsg, state: KV, { hook, cap }: Settings): Promise<
 }
 
 const chosen: Settings = settings();
-const creds: string | undefined = Deno.env.get("NATS_CREDS");
-const nats = await connect({
-  servers: (Deno.env.get("NATS_URL") ?? "127.0.0.1:4222").split(","),
-  authenticator: creds ? credsAuthenticator(await Deno.readFile(creds)) : undefined,
-  maxReconnectAttempts: -1,
+const variables: Variables = Deno.env.toObject();
+variables.DECOCAST_NATS_CREDS ||= variables.NATS_CREDS;
+const nats = await connectToNats(variables).catch((error: Error): never => {
+  console.error(error.message);
+  Deno.exit(2);
 });
-const js = jetstream(nats);
+const js = jetstream(nats, { domain: variables.DECOCAST_NATS_DOMAIN || undefined });
 const stream = `${chosen.prefix.toUpperCase()}_DEAD`, name = `${chosen.prefix}-redeploy`;
 const filter = `${chosen.prefix}.dead.*.MissingReloadToken.>`;
 

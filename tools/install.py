@@ -47,6 +47,9 @@ CATALOG = {
     "buf": Tool("buf", ("--version",), r"^1\.([5-9]\d)", "1.50 or later", conda="buf==1.66.0"),
     "docker-compose": Tool("docker-compose", ("version",), r"version (v?[2-9]\.|dev)", "2 or later",
                            conda="docker-compose==5.5.1"),
+    "helm": Tool("helm", ("version", "--short"), r"^v4\.", "4", conda="kubernetes-helm==4.2.0"),
+    "node": Tool("node", ("--version",), r"^v[2-9]\d\.", "20 or later", conda="nodejs==22.22.3"),
+    "npm": Tool("npm", ("--version",), r"^\d\d\.", "10 or later", conda="nodejs==22.22.3"),
     "jaeger-all-in-one": Tool("jaeger-all-in-one", ("--help",), r"collector\.zipkin", "1.x", conda="jaeger==1.31.0"),
 }
 
@@ -68,7 +71,9 @@ def fits(tool: Tool, path: str | Path | None) -> bool:
     if tool.version_args is None:
         return Path(path).is_file()
     try:
-        done = subprocess.run([path, *tool.version_args], capture_output=True, text=True, timeout=60)
+        # npm starts the node that is on PATH.
+        env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"}
+        done = subprocess.run([path, *tool.version_args], capture_output=True, text=True, timeout=60, env=env)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return re.search(tool.fits, done.stdout + done.stderr) is not None

@@ -26,6 +26,9 @@ export function toText(content: Content, limit: number): { text: string; bytes: 
   if (!isNested(blocks) || Array.isArray(blocks) || Object.keys(blocks).length === 0) {
     throw refuse("is not an object with at least one block, and would wipe the site");
   }
+  if ("__resolveType" in blocks) {
+    throw refuse("has a top-level __resolveType, so it is one block and not the whole site");
+  }
   let level: object[] = [blocks];
   for (let depth = 1; level.length > 0; depth++) {
     if (depth > DEEPEST) throw refuse(`is nested more than ${DEEPEST} levels deep`);

@@ -10,6 +10,8 @@ export interface Published {
   duplicate: boolean;
   /** The SHA-256 of the content that was given. The stored copy has none. */
   revision?: string;
+  /** The trace that every cluster continues. A duplicate has none. */
+  traceId?: string;
   /** The clusters that will answer. */
   clusters: string[];
   /** Its results come after this place in the result stream. */

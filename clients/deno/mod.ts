@@ -2,29 +2,31 @@
  * Publishes a site's content through decocast, and says when it is live.
  *
  * ```ts
- * const decocast = new Decocast(await connect({ servers }));
+ * const decocast = await Decocast.connect();
  * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42" });
  * const { live, results } = await decocast.waitUntilLive(published);
  * ```
  * @module
  */
 
+import { createHash, randomBytes } from "node:crypto";
 import {
   jetstream,
-  JetStreamApiCodes,
-  JetStreamApiError,
   type JetStreamClient,
   type JetStreamManager,
   type MsgRequest,
   type StoredMsg,
 } from "@nats-io/jetstream";
 import { Objm } from "@nats-io/obj";
-import { errors, headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
+import { type ConnectionOptions, headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
+import { connectToNats, setting, type Variables } from "./connect.ts";
 import { type Content, toText } from "./content.ts";
 import { decodeCheck, decodeResult } from "./decode.ts";
+import { explained, notStored, noWorker } from "./errors.ts";
 import { Heard, type Liveness, type Published } from "./liveness.ts";
 import { type CheckReply, DecocastError, type ResultEvent } from "./types.ts";
 
+export { connectToNats, type Variables } from "./connect.ts";
 export type { Content } from "./content.ts";
 export { decodeLetter, decodeResult } from "./decode.ts";
 export type { Liveness, Published } from "./liveness.ts";
@@ -35,6 +37,15 @@ export interface Options {
   prefix?: string;
   /** As the workers' `--max-content`, in bytes. */
   maxContent?: number;
+  /** As the workers' `--nats-domain`. */
+  domain?: string;
+}
+
+export interface ConnectOptions extends Options {
+  /** In place of the process's own. */
+  variables?: Variables;
+  /** For the NATS client. They win over the variables. */
+  nats?: ConnectionOptions;
 }
 
 /** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
@@ -45,7 +56,7 @@ export type Publish = ({ content: Content; stored?: false } | { content?: undefi
   commit?: string;
   /** Only these clusters. */
   clusters?: string[];
-  /** The W3C trace context to continue. */
+  /** The W3C trace context to continue. Without one, a trace is started. */
   traceparent?: string;
 };
 
@@ -59,7 +70,7 @@ export interface WaitOptions {
 
 const LABEL = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?";
 const TARGET = new RegExp(`^(?=.{1,63}/.{1,253}$)${LABEL}/${LABEL}(?:\\.${LABEL})*$`);
-const TRACEPARENT = /^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
+const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/;
 const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
 const encoder: TextEncoder = new TextEncoder();
 
@@ -68,15 +79,28 @@ export class Decocast {
   readonly #js: JetStreamClient;
   readonly #prefix: string;
   readonly #maxContent: number;
+  /** Starts the subjects of JetStream's API. */
+  readonly #api: string;
 
-  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20 }: Options = {}) {
-    if (!/^[\w-]{1,63}$/.test(prefix)) {
-      throw new DecocastError("InvalidArgument", "the prefix is not one subject token");
-    }
+  /** Connects as the `decocast` command does: by `NATS_URL`, `DECOCAST_PREFIX` and the `DECOCAST_NATS_*` variables. */
+  static async connect({ variables, nats, ...options }: ConnectOptions = {}): Promise<Decocast> {
+    const { prefix = setting("PREFIX", variables), domain = setting("NATS_DOMAIN", variables) } = options;
+    checkTokens({ prefix, domain });
+    return new Decocast(await connectToNats(variables, nats), { ...options, prefix, domain });
+  }
+
+  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20, domain }: Options = {}) {
+    checkTokens({ prefix, domain });
+    this.#api = domain ? `$JS.${domain}.API` : "$JS.API";
     this.#nats = nats;
-    this.#js = jetstream(nats, { checkAPI: false });
+    this.#js = jetstream(nats, { checkAPI: false, apiPrefix: this.#api });
     this.#prefix = prefix;
     this.#maxContent = maxContent;
+  }
+
+  /** Closes the connection to NATS. */
+  async close(): Promise<void> {
+    await this.#nats.close();
   }
 
   /** Stores a publish for `target`, which is `namespace/name`. It resolves once NATS has it. */
@@ -92,7 +116,9 @@ export class Decocast {
     const head = headers();
     head.set("Content-Type", "application/json");
     if (id) head.set("Nats-Msg-Id", `${site}:${id}`);
-    if (TRACEPARENT.test(traceparent)) head.set("traceparent", traceparent);
+    // Without a trace to continue, each cluster would start its own.
+    const trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
+    head.set("traceparent", trace);
 
     return await explained(async (): Promise<Published> => {
       const [concerned, results] = await Promise.all([
@@ -110,14 +136,15 @@ export class Decocast {
         headers: head,
         timeout: 10_000,
       });
-      const ack = reply.json<{ seq: number; duplicate?: boolean; error?: { description: string } }>();
-      if (ack.error) throw new DecocastError("Unavailable", `NATS did not store the event: ${ack.error.description}`);
+      const ack = reply.json<{ seq: number; duplicate?: boolean; error?: { err_code: number; description: string } }>();
+      if (ack.error) throw notStored(ack.error.err_code, ack.error.description);
       const duplicate = ack.duplicate === true;
       return {
         target,
         sequence: String(ack.seq),
         duplicate,
-        ...(content && { revision: await sha256(content.bytes) }),
+        ...(content && { revision: createHash("sha256").update(content.bytes).digest("hex") }),
+        ...(!duplicate && { traceId: trace.split("-")[1] }),
         clusters: concerned,
         resultsAfter: duplicate ? 0 : results.state.last_seq,
       };
@@ -197,7 +224,7 @@ export class Decocast {
   }
 
   async #clusters(asked: string[]): Promise<string[]> {
-    const reply = await this.#nats.request(`$JS.API.CONSUMER.NAMES.${this.#stream("PUBLISH")}`, "{}", {
+    const reply = await this.#nats.request(`${this.#api}.CONSUMER.NAMES.${this.#stream("PUBLISH")}`, "{}", {
       timeout: 5000,
     });
     const start = `${this.#prefix}-`, names = reply.json<{ consumers?: string[] }>().consumers ?? [];
@@ -225,9 +252,16 @@ function tokens(target: string): string {
   return target.replace("/", ".");
 }
 
-async function sha256(bytes: Uint8Array<ArrayBuffer>): Promise<string> {
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
-  return Array.from(digest, (byte: number): string => byte.toString(16).padStart(2, "0")).join("");
+function checkTokens(options: Record<string, string | undefined>): void {
+  for (const [name, value] of Object.entries(options)) {
+    if (value !== undefined && !/^[\w-]{1,63}$/.test(value)) {
+      throw new DecocastError("InvalidArgument", `the ${name} is not one subject token`);
+    }
+  }
+}
+
+function randomHex(bytes: number): string {
+  return randomBytes(bytes).toString("hex");
 }
 
 function readable(message: StoredMsg): ResultEvent | undefined {
@@ -235,29 +269,5 @@ function readable(message: StoredMsg): ResultEvent | undefined {
     return decodeResult({ data: message.data, contentType: message.header?.get("Content-Type") });
   } catch {
     return undefined;
-  }
-}
-
-function noWorker(cause?: unknown): DecocastError {
-  return new DecocastError("NoWorker", "no cluster is listening: start a worker with `decocast run --cluster NAME`", {
-    cause,
-  });
-}
-
-/** Turns the NATS client's errors into ones that say what to do. */
-async function explained<T>(work: () => Promise<T>): Promise<T> {
-  try {
-    return await work();
-  } catch (error) {
-    if (error instanceof DecocastError) throw error;
-    for (let cause = error; cause instanceof Error; cause = cause.cause) {
-      if (cause instanceof errors.PermissionViolationError) {
-        throw new DecocastError("Refused", `NATS refused this user: ${cause.message}`, { cause });
-      }
-      if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.StreamNotFound) throw noWorker(cause);
-    }
-    throw new DecocastError("Unavailable", `NATS is unavailable (${error}); with an id, trying again is safe`, {
-      cause: error,
-    });
   }
 }

@@ -10,6 +10,8 @@ tests:
       - { series: 'decocast_rate_limited_total{source="pod"}', values: 0+3x30 }
       - { series: decocast_backlog, values: 0+40x30 }
       - { series: decocast_stale_pods, values: 2x30 }
+      - { series: 'decocast_storage_used_ratio{store="publish"}', values: 0.85x30 }
+      - { series: decocast_storage_refusals_total, values: 0+1x30 }
       - { series: 'decocast_pods_notified{namespace="sites-acme",decofile="k3x9f2"}', values: 0x30 }
       - { series: 'decocast_ready{pod="a"}', values: 0x30 }
     alert_rule_test:
@@ -29,6 +31,8 @@ tests:
           - { labels: '{alertname="DecocastBacklogGrowing"}', value: 1 }
           - { labels: '{alertname="DecocastSiteNotNotified"}', value: 1 }
           - { labels: '{alertname="DecocastStalePods"}', value: 1 }
+          - { labels: '{alertname="DecocastStorageFilling"}', value: 1 }
+          - { labels: '{alertname="DecocastStorageFull"}', value: 1 }
           - { labels: '{alertname="DecocastNoWorker"}', value: 1 }
 
   - name: trouble that passes, and a backlog that drains
@@ -38,6 +42,8 @@ tests:
       - { series: 'decocast_rate_limited_total{source="pod"}', values: 0+50x3 150x30 }
       - { series: decocast_backlog, values: 5000-100x30 }
       - { series: decocast_stale_pods, values: 0 3x4 0x30 }
+      - { series: 'decocast_storage_used_ratio{store="publish"}', values: 0.7 0.9 0.9 0.7x30 }
+      - { series: decocast_storage_refusals_total, values: 4x30 }
       - { series: 'decocast_pods_notified{namespace="sites-acme",decofile="k3x9f2"}', values: 1 0x5 1x30 }
       - { series: 'decocast_ready{pod="a"}', values: 0x30 }
       - { series: 'decocast_ready{pod="b"}', values: 1 0 0 1x30 }

@@ -44,6 +44,20 @@ spec:
           annotations:
             summary: "Pods that serve other content than is wanted: {{ $value }}"
             runbook_url: docs/runbook.md#decocaststalepods
+        - alert: DecocastStorageFilling
+          expr: max by (store) (decocast_storage_used_ratio) > 0.8
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: "NATS storage for {{ $labels.store }} is {{ $value | humanizePercentage }} full"
+            runbook_url: docs/runbook.md#decocaststoragefilling
+        - alert: DecocastStorageFull
+          expr: sum(increase(decocast_storage_refusals_total[5m])) > 0 or max(decocast_storage_used_ratio) > 0.98
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: NATS has no room left, so publishes are refused or cannot finish
+            runbook_url: docs/runbook.md#decocaststoragefull
         - alert: DecocastNoWorker
           expr: absent(decocast_ready == 1)
           for: 3m

@@ -1,0 +1,36 @@
+{{- $name := include "decocast.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
+  - { apiGroups: [""], resources: [configmaps], verbs: [get] }
+  - { apiGroups: [deco.sites], resources: [decofiles], verbs: [get, list, watch] }
+  - { apiGroups: [deco.sites], resources: [decofiles/status], verbs: [patch] }
+  - { apiGroups: [serving.knative.dev], resources: [services, revisions], verbs: [get, list] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
+subjects:
+  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }} }
+{{- if .Values.audit.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-audit
+rules:
+  - { apiGroups: [""], resources: [pods], verbs: [list] }
+  - { apiGroups: [deco.sites], resources: [decofiles], verbs: [list] }
+  - { apiGroups: [serving.knative.dev], resources: [services, revisions], verbs: [list] }
+{{- end }}

@@ -1,0 +1,37 @@
+{{- if .Values.redeploy.enabled }}
+{{- $labels := include "decocast.labels" (list . "redeploy") | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "decocast.name" . }}-redeploy
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $labels }}
+spec:
+  selector:
+    matchLabels: {{ toJson $labels }}
+  template:
+    metadata:
+      labels: {{ toJson $labels }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "decocast.pod" . | nindent 6 }}
+      containers:
+        - name: redeploy
+          image: {{ quote .Values.redeploy.image }}
+          args:
+            - --max-per-hour={{ .Values.redeploy.maxPerHour }}
+            {{- if .Values.redeploy.apply }}
+            - --apply
+            {{- end }}
+          envFrom:
+            - secretRef: { name: {{ quote .Values.redeploy.secret }} }
+          resources:
+            requests: { cpu: 10m, memory: 96Mi }
+            limits: { memory: 256Mi }
+          volumeMounts:
+            - { name: scratch, mountPath: /tmp }
+          {{- include "decocast.container" . | nindent 10 }}
+      volumes:
+        - name: scratch
+          emptyDir: { sizeLimit: 64Mi }
+{{- end }}

@@ -1,0 +1,87 @@
+{{- $name := include "decocast.name" . }}
+{{- $labels := include "decocast.labels" (list . "worker") | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $labels }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{ toJson $labels }}
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  template:
+    metadata:
+      labels: {{ merge (dict) $labels .Values.podLabels | toJson }}
+      {{- /* Variables are read at the start, so a change to them must roll the pods. */}}
+      {{- $checksum := include (print .Template.BasePath "/settings.yaml") . | sha256sum }}
+      annotations: {{ merge (dict "checksum/settings" $checksum) .Values.podAnnotations | toJson }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
+      {{- include "decocast.pod" . | nindent 6 }}
+      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ toJson $labels }}
+      containers:
+        - name: decocast
+          image: {{ include "decocast.image" . }}
+          args:
+            - run
+            - --log-format=json
+            - --drain-timeout={{ .Values.drainTimeoutSeconds }}s
+            - --memory-budget={{ .Values.memoryBudget }}
+          envFrom:
+            - configMapRef: { name: {{ $name }} }
+            - secretRef: { name: {{ quote .Values.nats.variablesSecret }}, optional: true }
+          ports:
+            - { name: metrics, containerPort: 9090 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          {{- include "decocast.container" . | nindent 10 }}
+      {{- with .Values.nats.filesSecret.name }}
+          volumeMounts:
+            - { name: nats, mountPath: /nats, readOnly: true }
+      volumes:
+        - name: nats
+          secret: { secretName: {{ quote . }} }
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $labels }}
+spec:
+  selector: {{ toJson $labels }}
+  ports:
+    - { name: metrics, port: 9090, targetPort: metrics }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ toJson $labels }}

@@ -1,0 +1,76 @@
+# The name of this Kubernetes cluster among all that share one NATS. Required.
+cluster: ""
+
+image:
+  repository: decocast
+  # Empty means the chart's appVersion.
+  tag: ""
+imagePullSecrets: []
+replicas: 2
+
+nats:
+  url: nats://nats.nats:4222
+  # The JetStream domain, when it is behind a leaf node.
+  domain: ""
+  # For a server that has handshake_first.
+  tlsFirst: false
+  # _WORKER, under deploy/nats-permissions.conf.
+  inboxPrefix: ""
+  # These two apply to the streams that a worker creates. maxStorage is a size such as 20GiB.
+  replicas: 1
+  maxStorage: ""
+  # A Secret of DECOCAST_NATS_* variables. It need not exist.
+  variablesSecret: decocast
+  # A Secret that is mounted, so that renewed credentials take effect without a restart. Name the keys that it has.
+  filesSecret:
+    name: ""
+    creds: ""
+    nkey: ""
+    password: ""
+    token: ""
+    ca: ""
+    cert: ""
+    key: ""
+
+# Any other DECOCAST_* or OTEL_* variable.
+env: {}
+
+# Keep the memory limit 256 MiB or more above it.
+memoryBudget: 512MiB
+drainTimeoutSeconds: 25
+resources:
+  requests: { cpu: 250m, memory: 768Mi }
+  limits: { memory: 1Gi }
+
+# These apply to the workers' pods.
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# Scraping and alerts, for the Prometheus Operator.
+prometheus:
+  enabled: false
+  # What Prometheus selects its objects by. kube-prometheus-stack wants `release: <the name of its release>`.
+  labels: {}
+  # Where you serve this repository, for the alerts' links to the runbook.
+  docsUrl: ""
+
+# Warns at deploy time about a Service without its reload token. It needs cert-manager.
+webhook:
+  enabled: false
+
+# A ClusterRole for whoever runs `decocast audit`. Bind it with care: pod specs hold reload tokens.
+audit:
+  enabled: false
+
+# examples/redeploy.ts. Its Secret has NATS_URL, REDEPLOY_HOOK and, if the hook wants one, REDEPLOY_HOOK_TOKEN.
+redeploy:
+  enabled: false
+  image: decocast-redeploy
+  secret: decocast-redeploy
+  maxPerHour: 5
+  # Without this it only prints what it would do.
+  apply: false

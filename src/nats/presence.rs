@@ -12,7 +12,7 @@ use async_nats::{
         pull::{self, BatchConfig},
     },
 };
-use futures::future::join_all;
+use futures::future::try_join_all;
 
 use super::{
     Connection, NatsError,
@@ -20,6 +20,7 @@ use super::{
     cursor::{Puller, server_status},
     stream::Stream,
 };
+use crate::wire::presence::WorkerReport;
 
 const PULL: Duration = Duration::from_secs(3);
 const IDLE_LIFE: Duration = Duration::from_secs(5);
@@ -47,11 +48,11 @@ impl Presence {
         format!("{}{id:016x}", self.stream.connection.names().presence(&self.cluster))
     }
 
-    pub async fn announce(&self) -> Result<Announcement, NatsError> {
+    pub async fn announce(&self, report: &WorkerReport) -> Result<Announcement, NatsError> {
         let (id, connection) = (fastrand::u64(..), &self.stream.connection);
         let config = pull::Config {
             name: Some(self.name(id)),
-            description: Some(concat!("decocast ", env!("CARGO_PKG_VERSION")).into()),
+            description: serde_json::to_string(report).ok(),
             // A replay request's subject goes on to name its target.
             filter_subject: connection.names().subject(&format!("replay.{}", self.cluster)),
             deliver_policy: DeliverPolicy::New,
@@ -66,13 +67,24 @@ impl Presence {
         Ok(Announcement { id, stream: self.stream.clone(), name: self.name(id), puller })
     }
 
-    /// The ids of the other workers. A consumer on a server that is down stays listed, so each is asked.
-    pub async fn others(&self, own: u64) -> Result<Vec<u64>, NatsError> {
+    /// The ids that are listed. A consumer on a server that is down stays listed.
+    pub async fn listed(&self) -> Result<Vec<u64>, NatsError> {
         let (names, prefix) =
             (self.stream.consumer_names().await?, self.stream.connection.names().presence(&self.cluster));
-        let ids = names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(&prefix)?, 16).ok());
-        let if_alive = async |id: u64| self.stream.consumer(&self.name(id)).await.ok()?.map(|_| id);
-        Ok(join_all(ids.filter(|id| *id != own).map(if_alive)).await.into_iter().flatten().collect())
+        Ok(names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(&prefix)?, 16).ok()).collect())
+    }
+
+    /// The reports of those of the workers `ids` whose consumers answer.
+    pub async fn reports(&self, ids: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, WorkerReport)>, NatsError> {
+        let report = async |id: u64| match self.stream.consumer(&self.name(id)).await {
+            Ok(Some(consumer)) => {
+                let description = consumer.cached_info().config.description.as_deref().unwrap_or("");
+                Ok(Some((id, serde_json::from_str(description).unwrap_or_default())))
+            }
+            Err(refused @ NatsError::Refused(_)) => Err(refused),
+            Ok(None) | Err(_) => Ok(None),
+        };
+        Ok(try_join_all(ids.into_iter().map(report)).await?.into_iter().flatten().collect())
     }
 }
 

@@ -4,6 +4,7 @@ pub mod event;
 #[cfg(test)]
 mod fixtures;
 pub mod names;
+pub mod presence;
 pub mod result;
 pub mod stored;
 

@@ -11,12 +11,14 @@
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
 //! | [`follower`] | follows the changes to Decofiles that no event claims |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
+//! | [`announcer`] | tells the other workers, and ops, that this one is alive |
 //! | [`check`] | answers `check` requests |
 //! | [`upkeep`], [`storage`], [`reachability`] | keep the streams, the checkpoint, the gauges and [`readiness`] current |
 //! | [`health`] | answers `/readyz` and `/metrics` |
 //!
 //! [`run`] connects them.
 
+mod announcer;
 mod check;
 mod content;
 mod driver;

@@ -10,6 +10,7 @@ use tokio::{
 
 use super::{
     Settings, WorkerError,
+    announcer::Announcer,
     check::{Checker, Comparer},
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
@@ -23,7 +24,7 @@ use super::{
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
     startup,
-    sweep::Sweeper,
+    sweep::{Share, Sweeper},
     upkeep::NatsUpkeep,
     watches::{DecofileIndex, PodIndex, Watches},
 };
@@ -161,6 +162,15 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));
+    let (update_share, share) = watch::channel(Share::default());
+    let announcer = Announcer {
+        presence: Presence::new(nats, cluster),
+        readiness: readiness.clone(),
+        sweep: settings.sweep,
+        share: update_share,
+        draining: shutdown.draining.clone(),
+    };
+    components.spawn(shutdown.tasks.track_future(announcer.run()));
     if !settings.sweep.is_zero() {
         let sweeper = Sweeper {
             interval: settings.sweep,
@@ -170,7 +180,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
             slots: slots.clone(),
             all_slots: concurrency,
         };
-        components.spawn(sweeper.run(Presence::new(nats, cluster), shutdown.clone()));
+        components.spawn(sweeper.run(share, shutdown.clone()));
     }
     if let Some(queue) = follows {
         let follower = Follower { queue, scheduler: scheduler.clone(), drivers: drivers.clone(), slots: slots.clone() };

@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use self::share::Share;
+pub use self::share::Share;
 use super::{
     scheduler::{Scheduler, SweepOrder},
     shutdown::Shutdown,
@@ -29,7 +29,6 @@ use crate::{
         sync::{Named, RevisionKey},
         target::Target,
     },
-    nats::presence::Presence,
     reload::Reloader,
 };
 
@@ -50,10 +49,7 @@ pub struct Sweeper {
 }
 
 impl Sweeper {
-    pub async fn run(self, presence: Presence, shutdown: Shutdown) {
-        let (update, share) = watch::channel(Share::default());
-        let every = self.interval.clamp(Duration::from_millis(500), Duration::from_secs(5));
-        shutdown.tasks.spawn(share::follow(presence, every, update, shutdown.draining.clone()));
+    pub async fn run(self, share: watch::Receiver<Share>, shutdown: Shutdown) {
         let (scheduler, sweeper) = (self.scheduler.clone(), Arc::new(self));
         let turns = turns(sweeper.interval, move || scheduler.targets());
         let sweeps =

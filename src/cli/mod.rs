@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod dlq;
+mod doctor;
 mod error;
 mod output;
 mod publish;
@@ -67,6 +68,9 @@ enum Command {
     /// List the revisions whose next publish would fail
     #[command(after_help = "Example:\n  decocast audit -n sites-acme")]
     Audit(audit::Args),
+    /// Check NATS, this role's permissions, Kubernetes and the workers, and say how to mend what fails
+    #[command(after_help = "Example:\n  decocast doctor --role worker")]
+    Doctor(doctor::Args),
     /// List, show, replay or discard dead letters
     #[command(subcommand, after_help = "Example:\n  decocast dlq list --reason MissingReloadToken")]
     Dlq(dlq::Command),
@@ -145,6 +149,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
         Command::Audit(args) => audit::run(args, &kube, &out).await,
+        Command::Doctor(args) => Ok(doctor::run(args, &nats, &kube, &out).await),
         Command::Dlq(command) => dlq::run(command, &nats.connect().await?, &out).await,
         Command::Retire(args) => retire::run(args, &nats.connect().await?, &out).await,
         Command::Completions { shell } => {

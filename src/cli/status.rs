@@ -10,7 +10,10 @@ use super::{
 use crate::{
     domain::{target::Target, text::count, time::Millis},
     nats::Connection,
-    ops::status::{Row, Status, present::State, status},
+    ops::{
+        doctor::{Check, obstacles},
+        status::{Row, Status, present::State, status},
+    },
     wire::proto::Outcome,
 };
 
@@ -28,7 +31,17 @@ pub struct Args {
 const LONG_PENDING: Duration = Duration::from_secs(60);
 
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    let Status { rows, unreadable } = status(connection, args.target.as_ref(), args.history).await?;
+    let (status, obstacles) =
+        tokio::join!(status(connection, args.target.as_ref(), args.history), obstacles(connection));
+    // They come last, where the eye falls, and may explain an error too.
+    let exit = status.map(|status| print(&args, status, out));
+    for Check { message, fix, .. } in obstacles {
+        output::note(&format!("warning: {message}. {}.", fix.unwrap_or_default()));
+    }
+    Ok(exit?)
+}
+
+fn print(args: &Args, Status { rows, unreadable }: Status, out: &Output) -> Exit {
     for (sequence, cause) in unreadable {
         output::note(&format!("Result {sequence} cannot be read: {cause}."));
     }
@@ -48,13 +61,13 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         Some(_) => row.pending_since.is_some(),
         None => row.pending_since.is_some_and(|since| output::now().since(since.into()) > LONG_PENDING),
     };
-    Ok(if rows.iter().any(|row| matches!(row.state, Some(State::Failing | State::Stale))) {
+    if rows.iter().any(|row| matches!(row.state, Some(State::Failing | State::Stale))) {
         Exit::BadNews
     } else if rows.iter().any(is_open_question) || args.target.is_some() && rows.is_empty() {
         Exit::CannotTell
     } else {
         Exit::Fine
-    })
+    }
 }
 
 fn age(time: impl Into<Millis>) -> String {

@@ -1,5 +1,6 @@
 //! The Kubernetes API. Every call has a deadline, none is retried here, and objects are read only as far as needed.
 
+pub mod access;
 mod credentials;
 pub mod decofiles;
 mod error;

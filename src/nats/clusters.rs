@@ -49,6 +49,9 @@ pub struct ConsumerState {
     pub last_delivered: u64,
     /// Every event up to this sequence is acknowledged.
     pub ack_floor: u64,
+    /// A worker sets neither `max_deliver` nor `max_ack_pending`.
+    pub limits_deliveries: bool,
+    pub limits_pending: bool,
 }
 
 impl ConsumerState {
@@ -66,6 +69,8 @@ impl From<&consumer::Info> for ConsumerState {
             undelivered: info.num_pending,
             last_delivered: info.delivered.stream_sequence,
             ack_floor: info.ack_floor.stream_sequence,
+            limits_deliveries: info.config.max_deliver > 0,
+            limits_pending: info.config.max_ack_pending > 0,
         }
     }
 }

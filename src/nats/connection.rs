@@ -134,6 +134,15 @@ impl Connection {
         &self.0.jetstream
     }
 
+    pub(super) fn routed(&self, subject: &str) -> String {
+        domain::routed(subject, self.0.domain.as_deref())
+    }
+
+    /// The violations that the server reports from now on.
+    pub(super) fn violations(&self) -> broadcast::Receiver<Violation> {
+        self.0.violations.subscribe()
+    }
+
     /// The largest payload that fits in a message beside `headers`.
     pub(super) fn room_beside(&self, headers: &HeaderMap) -> usize {
         let lines = headers.iter().flat_map(|(name, values)| {
@@ -159,7 +168,7 @@ impl Connection {
         payload: Bytes,
     ) -> Result<PublishAck, NatsError> {
         self.check_streams()?;
-        let (routed, size) = (domain::routed(subject, self.0.domain.as_deref()), payload.len());
+        let (routed, size) = (self.routed(subject), payload.len());
         let stored = async { self.0.jetstream.publish_with_headers(routed, headers, payload).await?.await };
         let stored = self.round_trip(subject, DEADLINE, stored).await;
         if let Err(NatsError::Full { limit, .. }) = &stored

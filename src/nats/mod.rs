@@ -28,6 +28,7 @@ pub mod layout;
 pub mod letters;
 pub mod message;
 pub mod objects;
+pub mod permissions;
 pub mod presence;
 pub mod records;
 pub mod results;

@@ -9,6 +9,7 @@ use tokio::sync::broadcast;
 use super::{
     Connection,
     credentials::{self, Credentials},
+    permissions::Role,
     urls,
     violation::Violation,
 };
@@ -62,6 +63,11 @@ pub enum ConnectError {
 }
 
 impl NatsSettings {
+    /// The documented role that connects with these settings, if their inbox prefix tells.
+    pub fn role(&self) -> Option<Role> {
+        Role::of_inbox_prefix(&self.nats_inbox_prefix)
+    }
+
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let (servers, options) = self.options()?;
         let shown = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");

@@ -102,9 +102,8 @@ async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> 
         {
             config.duplicate_window = window;
         } else if error.is(ErrorCode::STREAM_SUBJECT_OVERLAP) {
-            return Err(overlap(connection, &config)
-                .await
-                .unwrap_or_else(|| StreamFlaw::overlap(&name, &config.subjects, None).into()));
+            let named = overlap(connection, &config).await;
+            return Err(named.unwrap_or_else(|| StreamFlaw::overlap(&name, &config.subjects, None)).into());
         } else if is_too_large && config.max_bytes > 0 {
             return Err(NatsError::NoRoom { stream: name, bytes: config.max_bytes as u64, source: error.into() });
         } else {
@@ -114,21 +113,21 @@ async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> 
 }
 
 /// Names another stream of this JetStream that has some of the subjects, if this user may ask.
-async fn overlap(connection: &Connection, config: &Config) -> Option<NatsError> {
+async fn overlap(connection: &Connection, config: &Config) -> Option<StreamFlaw> {
     for subject in &config.subjects {
         let found = connection.api("STREAM.NAMES", connection.jetstream().stream_by_subject(subject)).await;
         if let Some(other) = found.ok().filter(|other| *other != config.name) {
-            return Some(StreamFlaw::overlap(&config.name, &config.subjects, Some(&other)).into());
+            return Some(StreamFlaw::overlap(&config.name, &config.subjects, Some(&other)));
         }
     }
     None
 }
 
-/// Why the streams that are missing cannot be created, as far as that can be told without trying.
-pub async fn obstacle_to_creating(connection: &Connection, missing: &[Store]) -> Option<NatsError> {
+/// The first overlap that keeps one of the streams that are `missing` from being created.
+pub async fn overlap_with_missing(connection: &Connection, missing: &[Store]) -> Option<StreamFlaw> {
     for store in missing {
-        if let Some(error) = overlap(connection, &store.config(connection.names(), None)).await {
-            return Some(error);
+        if let Some(flaw) = overlap(connection, &store.config(connection.names(), None)).await {
+            return Some(flaw);
         }
     }
     None
@@ -146,5 +145,5 @@ async fn check_no_other_domain(connection: &Connection) -> Result<(), NatsError>
     if !is_heard || StreamState::read(connection, Store::Letters).await?.is_some() {
         return Ok(());
     }
-    Err(obstacle_to_creating(connection, &[Store::Letters]).await.unwrap_or(NatsError::OtherDomain))
+    Err(overlap_with_missing(connection, &[Store::Letters]).await.map_or(NatsError::OtherDomain, Into::into))
 }

@@ -9,14 +9,17 @@ use super::domain;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
-    operation: Operation,
-    subject: String,
+    pub(super) operation: Operation,
+    pub(super) subject: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
-enum Operation {
+pub(super) enum Operation {
     Publish,
     Subscription,
+    /// A publish whose own subject is allowed, and whose reply subject is not.
+    #[strum(serialize = "Publish with Reply")]
+    Reply,
 }
 
 impl Violation {
@@ -33,6 +36,7 @@ impl Violation {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
             // Nearly all that we subscribe to is for replies, and without that no request is answered.
             Operation::Subscription => true,
+            Operation::Reply => false,
         }
     }
 }
@@ -40,10 +44,11 @@ impl Violation {
 impl FromStr for Violation {
     type Err = ();
 
-    /// Reads `Permissions Violation for <operation> to "<subject>"`.
+    /// Reads `Permissions Violation for <operation> to "<subject>"`, with `of` for a reply subject.
     fn from_str(line: &str) -> Result<Self, ()> {
-        let (operation, rest) =
-            line.strip_prefix("Permissions Violation for ").and_then(|it| it.split_once(" to \"")).ok_or(())?;
+        let (words, rest) =
+            line.strip_prefix("Permissions Violation for ").and_then(|it| it.split_once(" \"")).ok_or(())?;
+        let (operation, _) = words.rsplit_once(' ').ok_or(())?;
         let (subject, _) = rest.split_once('"').ok_or(())?;
         Ok(Self { operation: operation.parse().map_err(drop)?, subject: subject.into() })
     }

@@ -4,6 +4,7 @@
 pub mod audit;
 pub mod check;
 pub mod clusters;
+pub mod doctor;
 pub mod duplicate;
 mod error;
 pub mod follow;

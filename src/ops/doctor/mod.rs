@@ -1,0 +1,136 @@
+//! Checking an installation, and saying how to mend it. Nothing here changes anything.
+
+mod kubernetes;
+mod permissions;
+mod streams;
+mod workers;
+
+use serde::Serialize;
+
+use self::{streams::Streams, workers::ClusterWorkers};
+use crate::{
+    domain::target::Target,
+    k8s::KubeSettings,
+    nats::{Connection, NatsError, permissions::Role, settings::NatsSettings},
+};
+
+pub struct Request {
+    /// Without one, it goes by the inbox prefix, or else by what this user is allowed.
+    pub role: Option<Role>,
+    /// Permissions are tried for this cluster and site, since they may be narrowed to some.
+    pub cluster: Option<String>,
+    pub target: Option<Target>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    /// No check has failed.
+    pub ok: bool,
+    pub role: Option<Role>,
+    pub checks: Vec<Check>,
+    pub clusters: Vec<ClusterWorkers>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub area: Area,
+    pub status: CheckStatus,
+    pub message: String,
+    /// Every warning and failure has one.
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Area {
+    Nats,
+    Permissions,
+    Streams,
+    Storage,
+    Workers,
+    Kubernetes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum CheckStatus {
+    Ok,
+    /// This role cannot tell, or does not need it.
+    Skipped,
+    /// Publishes go live, and some guarantee is narrower.
+    Warning,
+    Failed,
+}
+
+impl Area {
+    fn ok(self, message: impl ToString) -> Check {
+        Check { area: self, status: CheckStatus::Ok, message: message.to_string(), fix: None }
+    }
+
+    fn skipped(self, message: impl ToString) -> Check {
+        Check { status: CheckStatus::Skipped, ..self.ok(message) }
+    }
+
+    fn warning(self, message: impl ToString, fix: impl ToString) -> Check {
+        Check { status: CheckStatus::Warning, fix: Some(fix.to_string()), ..self.ok(message) }
+    }
+
+    fn failed(self, message: impl ToString, fix: impl ToString) -> Check {
+        Check { status: CheckStatus::Failed, ..self.warning(message, fix) }
+    }
+
+    /// For a question that NATS did not answer.
+    fn unanswered(self, error: &NatsError) -> Check {
+        match error {
+            NatsError::Refused(violation) => self.skipped(format!("this user may not ask: {violation}")),
+            NatsError::NoJetStream => self
+                .failed(error, "Enable JetStream for this account. Behind a leaf node, give the hub's --nats-domain"),
+            _ => self.failed(error, "Look at the NATS servers' logs, and at whether their cluster has a leader"),
+        }
+    }
+}
+
+pub async fn doctor(nats: &NatsSettings, kube: &KubeSettings, request: Request) -> Report {
+    let mut report = Report { role: request.role.or_else(|| nats.role()), ..Report::default() };
+    match nats.connect().await {
+        Ok(connection) => check_nats(&connection, &request, &mut report).await,
+        Err(error) => report.checks.push(Area::Nats.failed(error, "Mend the NATS settings: see docs/connecting.md")),
+    }
+    for context in kube.contexts() {
+        report.checks.extend(kubernetes::check(kube, context, report.role).await);
+    }
+    report.ok = report.checks.iter().all(|check| check.status != CheckStatus::Failed);
+    report
+}
+
+async fn check_nats(connection: &Connection, request: &Request, report: &mut Report) {
+    report.checks.push(Area::Nats.ok(format!("connected to NATS {}", connection.server_version())));
+    if let Some(failure) = permissions::check_replies(connection).await {
+        return report.checks.push(failure);
+    }
+    let (role, checks) = permissions::check(connection, report.role, request).await;
+    report.role = role;
+    report.checks.extend(checks);
+    let streams = match Streams::read(connection).await {
+        Ok(streams) => streams,
+        Err(error) => return report.checks.push(Area::Streams.unanswered(&error)),
+    };
+    report.checks.extend(streams.existence());
+    report.checks.extend(streams.suitability(connection).await);
+    report.checks.extend(streams.storage(connection).await);
+    let (clusters, checks) = workers::check(connection).await;
+    report.clusters = clusters;
+    report.checks.extend(checks);
+}
+
+/// What keeps publishes from going live, or soon will, as far as NATS shows it. It asks for no more than `status` may.
+pub async fn obstacles(connection: &Connection) -> Vec<Check> {
+    let Ok(streams) = Streams::read(connection).await else { return Vec::new() };
+    let mut checks = streams.suitability(connection).await;
+    checks.extend(workers::check(connection).await.1);
+    checks.retain(|check| check.status == CheckStatus::Failed);
+    checks.extend(streams.nearly_full());
+    checks
+}

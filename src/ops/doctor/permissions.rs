@@ -1,0 +1,89 @@
+//! Whether this NATS user may do all that its role takes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use strum::VariantArray;
+
+use super::{Area, Check, Request};
+use crate::{
+    domain::{target::Target, text::first_few},
+    nats::{
+        Connection, NatsError,
+        permissions::{Role, refuses_publishing, refuses_subscribing},
+    },
+};
+
+/// The subjects that a role is refused, under what is lost without them. `None` stands for the role's whole job.
+type Refused = BTreeMap<Option<&'static str>, Vec<String>>;
+
+/// Without the right to hear replies, no other question is answered.
+pub async fn check_replies(connection: &Connection) -> Option<Check> {
+    let subject = refuses_subscribing(connection, None).await.ok()??;
+    let fix = "Give this role's --nats-inbox-prefix: _ADMIN, _WORKER or _OPS in deploy/nats-permissions.conf";
+    Some(Area::Permissions.failed(format!("this user may not subscribe to its replies on {subject}"), fix))
+}
+
+/// Also gives the role that was checked. A user who may do what every role does has none.
+pub async fn check(connection: &Connection, role: Option<Role>, request: &Request) -> (Option<Role>, Vec<Check>) {
+    let (mut prober, mut tried) = (Prober { connection, request, answers: HashMap::new() }, Vec::new());
+    for &role in role.as_ref().map_or(Role::VARIANTS, std::slice::from_ref) {
+        match prober.refused(role).await {
+            Ok(refused) => tried.push((role, refused)),
+            Err(error) => return (Some(role), vec![Area::Permissions.skipped(format!("cannot tell: {error}"))]),
+        }
+    }
+    if role.is_none() && tried.iter().all(|(_, refused)| refused.is_empty()) {
+        return (None, vec![Area::Permissions.ok("this user may do all that any role does")]);
+    }
+    let nearest = tried.into_iter().min_by_key(|(_, refused)| refused.get(&None).map_or(0, Vec::len));
+    nearest.map_or_else(Default::default, |(role, refused)| (Some(role), describe(role, refused)))
+}
+
+fn describe(role: Role, refused: Refused) -> Vec<Check> {
+    let grant = format!("Grant what DECOCAST_{} has in deploy/nats-permissions.conf", role.to_string().to_uppercase());
+    let can_work = !refused.contains_key(&None);
+    let lacks = refused.into_iter().map(|(loss, subjects)| {
+        let refused = format!("the {role} role is refused {}", first_few(subjects.into_iter()));
+        match loss {
+            Some(loss) => Area::Permissions.warning(format!("{loss}: {refused}"), &grant),
+            None => Area::Permissions.failed(
+                refused,
+                format!("{grant}. If this user is meant for less, give --role, --target or --cluster"),
+            ),
+        }
+    });
+    can_work
+        .then(|| Area::Permissions.ok(format!("this user can do the job of the {role} role")))
+        .into_iter()
+        .chain(lacks)
+        .collect()
+}
+
+/// The server logs each probe, so none is made twice.
+struct Prober<'a> {
+    connection: &'a Connection,
+    request: &'a Request,
+    answers: HashMap<String, Option<String>>,
+}
+
+impl Prober<'_> {
+    async fn refused(&mut self, role: Role) -> Result<Refused, NatsError> {
+        let (names, mut refused) = (self.connection.names(), Refused::new());
+        let cluster = self.request.cluster.as_deref().unwrap_or("doctor");
+        let target = self.request.target.clone().unwrap_or_else(|| Target::lossy("doctor.doctor"));
+        for permission in role.permissions(names, cluster, &target) {
+            let answer = match self.answers.get(&permission.subject) {
+                Some(known) => known.clone(),
+                None => refuses_publishing(self.connection, &permission.subject).await?,
+            };
+            self.answers.insert(permission.subject, answer.clone());
+            answer.into_iter().for_each(|subject| refused.entry(permission.only_for).or_default().push(subject));
+        }
+        if role == Role::Worker
+            && let Some(subject) = refuses_subscribing(self.connection, Some(names.check(cluster, &target))).await?
+        {
+            refused.entry(None).or_default().push(format!("a subscription to {subject}"));
+        }
+        Ok(refused)
+    }
+}

@@ -1,0 +1,131 @@
+//! Whether the streams exist, are suitable, and have room.
+
+use bytesize::ByteSize;
+use strum::VariantArray;
+
+use super::{Area, Check};
+use crate::{
+    domain::text::count,
+    nats::{
+        Connection, NatsError,
+        account::Account,
+        layout::Store,
+        suitability::StreamFlaw,
+        survey::{StreamState, Survey},
+        topology,
+    },
+};
+
+/// The same as in the alerts.
+const FILLING: f64 = 0.8;
+const FULL: f64 = 0.98;
+const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastStorageFull in docs/runbook.md";
+
+pub struct Streams {
+    survey: Survey,
+    missing: Vec<(Store, String)>,
+    /// How many of those that are required this user may not look at.
+    hidden: usize,
+}
+
+impl Streams {
+    pub async fn read(connection: &Connection) -> Result<Self, NatsError> {
+        let mut streams = Self { survey: Survey(Vec::new()), missing: Vec::new(), hidden: 0 };
+        for &store in Store::VARIANTS {
+            match StreamState::read(connection, store).await {
+                Ok(Some(state)) => streams.survey.0.push(state),
+                Ok(None) | Err(NatsError::Refused(_)) if store == Store::Wanted => {}
+                Ok(None) => streams.missing.push((store, store.stream(connection.names()))),
+                Err(NatsError::Refused(_)) => streams.hidden += 1,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(streams)
+    }
+
+    pub fn existence(&self) -> Vec<Check> {
+        let missing: Vec<&str> = self.missing.iter().map(|(_, name)| name.as_str()).collect();
+        let fix = "Start a worker, which creates them or says why not on /readyz. Or check --prefix and --nats-domain";
+        let found = match missing.is_empty() {
+            true => Area::Streams.ok(format!("found {}", count(self.survey.0.len(), "stream"))),
+            false => Area::Streams.failed(format!("missing: {}", missing.join(", ")), fix),
+        };
+        let hidden = Area::Streams.skipped(format!("this user may not look at {} more", self.hidden));
+        [found].into_iter().chain((self.hidden > 0).then_some(hidden)).collect()
+    }
+
+    pub async fn suitability(&self, connection: &Connection) -> Vec<Check> {
+        let missing: Vec<Store> = self.missing.iter().map(|(store, _)| *store).collect();
+        let overlap = topology::overlap_with_missing(connection, &missing).await;
+        let describe = |StreamFlaw { stream, problem, fix, is_fatal }: &StreamFlaw| {
+            let message = format!("the stream {stream} {problem}");
+            if *is_fatal { Area::Streams.failed(message, fix) } else { Area::Streams.warning(message, fix) }
+        };
+        let mut checks: Vec<Check> = self.survey.flaws().chain(&overlap).map(describe).collect();
+        if self.survey.of(Store::State).is_some_and(|state| state.replicas > 1)
+            && let Some(version) = topology::unsafe_to_replicate(connection)
+        {
+            let message = format!("the state is replicated on NATS {version}, where two workers can hold one lease");
+            checks.push(Area::Streams.failed(message, "Upgrade NATS to 2.10 or later"));
+        }
+        checks
+    }
+
+    pub fn nearly_full(&self) -> Vec<Check> {
+        self.survey
+            .0
+            .iter()
+            .filter_map(|stream| fullness(&format!("the stream {}", stream.name), stream.used?))
+            .collect()
+    }
+
+    pub async fn storage(&self, connection: &Connection) -> Vec<Check> {
+        let held = ByteSize(self.survey.0.iter().map(|stream| stream.bytes).sum());
+        let mut checks = vec![Area::Storage.ok(format!("the streams hold {held}"))];
+        checks.extend(self.nearly_full());
+        let is_uncapped = |store| self.survey.of(store).filter(|stream| stream.max_bytes.is_none());
+        let uncapped: Vec<&str> =
+            [Store::Publish, Store::Content].into_iter().filter_map(is_uncapped).map(|it| it.name.as_str()).collect();
+        if !uncapped.is_empty() {
+            checks.push(Area::Storage.warning(
+                format!("without max_bytes on {}, publishes can take the room that results need", uncapped.join(" and ")),
+                "Set max_bytes and discard new, as --max-storage does for new streams: see Storage in docs/operations.md",
+            ));
+        }
+        match Account::read(connection, self.survey.of(Store::Publish).map_or(1, |stream| stream.replicas)).await {
+            Ok(Some(account)) => checks.extend(account_limits(&account, self.missing.len() as u64)),
+            Ok(None) => checks.push(Area::Storage.skipped("this user may not ask for the account's limits")),
+            Err(error) => checks.push(Area::Storage.unanswered(&error)),
+        }
+        checks
+    }
+}
+
+fn fullness(what: &str, used: f64) -> Option<Check> {
+    let message = format!("{what} is {:.0}% full", (used * 100.0).floor());
+    match used {
+        FULL.. => Some(Area::Storage.failed(message, MAKE_ROOM)),
+        FILLING.. => Some(Area::Storage.warning(message, MAKE_ROOM)),
+        _ => None,
+    }
+}
+
+fn account_limits(account: &Account, missing_streams: u64) -> Vec<Check> {
+    /// Each download, and each `status`, takes one for a moment.
+    const SPARE_CONSUMERS: u64 = 8;
+    let storage = account.max_storage().map_or_else(|| "no limit".into(), |most| ByteSize(most).to_string());
+    let required = if account.requires_max_bytes() { ", and requires max_bytes" } else { "" };
+    let mut checks = vec![Area::Storage.ok(format!("the account has {storage} on storage{required}"))];
+    checks.extend(account.used().and_then(|used| fullness("the account's storage", used)));
+    if let Some(most) = account.max_streams().filter(|most| account.streams + missing_streams > *most) {
+        let message =
+            format!("the account has {} of {most} streams, and {missing_streams} are missing", account.streams);
+        checks.push(Area::Storage.failed(message, "Raise the account's max_streams: decocast needs 7"));
+    }
+    if let Some(most) = account.max_consumers().filter(|most| account.consumers + SPARE_CONSUMERS > *most) {
+        let message =
+            format!("the account has {} of {most} consumers, so reading content may have to wait", account.consumers);
+        checks.push(Area::Storage.warning(message, "Raise the account's max_consumers"));
+    }
+    checks
+}

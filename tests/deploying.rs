@@ -6,19 +6,28 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use testbed::{process::root, *};
 
-/// The base with every component, as kustomize builds it.
-async fn everything(stack: &Stack) -> Vec<Value> {
-    std::os::unix::fs::symlink(root().join("deploy"), stack.folder.path().join("deploy")).unwrap();
-    let components = ["webhook", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
-    let overlay = stack.file(
-        "overlay/kustomization.yaml",
-        json!({ "resources": ["../deploy/base"], "components": components }).to_string(),
-    );
-    let built = stack
-        .file("built.yaml", stack.api.kubectl(&["kustomize", overlay.parent().unwrap().to_str().unwrap()]).await.0);
+/// The objects in some YAML.
+pub async fn objects_of(stack: &Stack, yaml: &str) -> Vec<Value> {
+    let file = stack.file("built.yaml", yaml);
     let json =
-        stack.api.kubectl(&["annotate", "--local", "built=yes", "-o", "json", "-f", built.to_str().unwrap()]).await.0;
+        stack.api.kubectl(&["annotate", "--local", "built=yes", "-o", "json", "-f", file.to_str().unwrap()]).await.0;
     serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect()
+}
+
+/// The base under an overlay, as kustomize builds it.
+pub async fn with_overlay(stack: &Stack, mut overlay: Value) -> Vec<Value> {
+    let link = stack.folder.path().join("deploy");
+    if !link.exists() {
+        std::os::unix::fs::symlink(root().join("deploy"), link).unwrap();
+    }
+    overlay["resources"] = json!(["../deploy/base"]);
+    let overlay = stack.file("overlay/kustomization.yaml", overlay.to_string());
+    objects_of(stack, &stack.api.kubectl(&["kustomize", overlay.parent().unwrap().to_str().unwrap()]).await.0).await
+}
+
+async fn everything(stack: &Stack) -> Vec<Value> {
+    let components = ["webhook", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
+    with_overlay(stack, json!({ "components": components })).await
 }
 
 fn strings(value: &Value) -> Vec<&str> {

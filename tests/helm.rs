@@ -1,0 +1,147 @@
+//! The Helm chart. It must make the same objects as the kustomize base and its components.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use testbed::{process::root, *};
+
+use crate::deploying::{objects_of, with_overlay};
+
+const CHART: &str = "deploy/helm/decocast";
+const EVERYTHING: &str = "prometheus.enabled=true,webhook.enabled=true,audit.enabled=true,redeploy.enabled=true";
+
+async fn helm(stack: &Stack, words: &str) -> CommandOutput {
+    let mut command = process::isolated(tool("helm"));
+    command.args(words.split_whitespace()).current_dir(root()).env("HOME", stack.folder.path());
+    CommandOutput::of(command.env("KUBECONFIG", stack.api.kubeconfig(stack.folder.path(), api::ADMIN)), b"").await
+}
+
+async fn template(stack: &Stack, values: &str) -> Vec<Value> {
+    objects_of(stack, &helm(stack, &format!("template decocast {CHART} -n decocast --set {values}")).await.exits(0).out)
+        .await
+}
+
+/// Takes out what each tool adds by itself: Helm its release, a checksum and the image's tag, and kustomize a hash.
+fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|name, _| !["app.kubernetes.io/instance", "checksum/settings"].contains(&name.as_str()));
+                fields.values_mut().for_each(strip);
+                fields.retain(|name, value| !["labels", "annotations"].contains(&name.as_str()) || *value != json!({}));
+            }
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            Value::String(text) if *text == concat!("decocast:", env!("CARGO_PKG_VERSION")) => {
+                *text = "decocast".into()
+            }
+            _ => {}
+        }
+    }
+    let settings = objects.iter().find(|object| object["kind"] == "ConfigMap").unwrap()["metadata"]["name"].to_string();
+    let mut objects: Value =
+        serde_json::from_str(&json!(objects).to_string().replace(&settings, r#""decocast""#)).unwrap();
+    strip(&mut objects);
+    let named = |object: &Value| (format!("{} {}", object["kind"], object["metadata"]["name"]), object.clone());
+    objects.as_array().unwrap().iter().filter(|object| object["kind"] != "Namespace").map(named).collect()
+}
+
+#[tokio::test]
+async fn the_chart_and_kustomize_make_the_same_objects() {
+    let stack = Stack::new().await;
+    let components = ["webhook", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
+    for (values, overlay) in [("", json!({})), (EVERYTHING, json!({ "components": components }))] {
+        let from_chart = comparable(template(&stack, &format!("cluster=default,{values}")).await);
+        let from_kustomize = comparable(with_overlay(&stack, overlay).await);
+
+        assert_eq!(from_chart.keys().collect::<Vec<_>>(), from_kustomize.keys().collect::<Vec<_>>());
+        for (name, object) in &from_chart {
+            assert_eq!(object, &from_kustomize[name], "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn either_way_one_setting_gives_the_label_that_kube_prometheus_stack_selects_on() {
+    let stack = Stack::new().await;
+    let values =
+        "cluster=a,prometheus.enabled=true,prometheus.labels.release=kps,prometheus.docsUrl=https://docs.example/";
+    let overlay =
+        json!({ "components": ["../deploy/components/prometheus"], "labels": [{ "pairs": { "release": "kps" } }] });
+    let (from_chart, from_kustomize) = (template(&stack, values).await, with_overlay(&stack, overlay).await);
+
+    for objects in [&from_chart, &from_kustomize] {
+        let watched = objects.iter().filter(|object| object["apiVersion"] == "monitoring.coreos.com/v1");
+        assert_eq!(
+            watched.map(|object| text(&object["metadata"]["labels"]["release"])).collect::<Vec<_>>(),
+            ["kps", "kps"]
+        );
+    }
+    assert!(json!(from_chart).to_string().contains(r#""https://docs.example/docs/runbook.md#decocastnoworker""#));
+}
+
+#[tokio::test]
+async fn values_that_cannot_work_are_refused_by_name() {
+    let stack = Stack::new().await;
+    helm(&stack, &format!("lint --strict {CHART} --set cluster=a,{EVERYTHING}")).await.exits(0);
+    for (values, named) in [
+        ("replicas=2", "--set cluster=NAME"),
+        ("cluster=a.b", "/cluster"),
+        ("cluster=a,replica=3", "replica"),
+        ("cluster=a,nats.maxStorage=lots", "/nats/maxStorage"),
+        ("cluster=a,nats.url=nats://user:password@nats", "/nats/url"),
+        ("cluster=a,nats.filesSecret.creds=user.creds", "needs a name too"),
+    ] {
+        helm(&stack, &format!("template decocast {CHART} --set {values}")).await.exits(1).says(named);
+    }
+}
+
+#[tokio::test]
+async fn the_chart_installs_and_its_worker_delivers_with_the_settings_and_the_role_that_it_gets() {
+    let nats = Nats::configured("nats-server", address(), r#"authorization { token: "s3cret" }"#).await;
+    let options = async_nats::ConnectOptions::with_token("s3cret".into());
+    let stack = Stack::connected(Api::shared().await, vec![nats], options).await;
+    let namespace = &stack.namespace;
+    stack.api.kubectl(&["label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted"]).await;
+    let values = format!(
+        "cluster=eks,nats.url={},nats.maxStorage=100MiB,nats.filesSecret.name=nats,nats.filesSecret.token=token,\
+         env.DECOCAST_MAX_CONTENT=10000000,audit.enabled=true,redeploy.enabled=true,nodeSelector.pool=system",
+        stack.nats_url()
+    );
+
+    let installed = helm(&stack, &format!("install shop {CHART} -n {namespace} --set {values}")).await.exits(0);
+
+    assert_eq!(installed.err, "", "no pod is short of the restricted profile");
+    let deployment = format!("/apis/apps/v1/namespaces/{namespace}/deployments/shop-decocast");
+    let template = stack.api.get(&deployment).await["spec"]["template"].take();
+    let (pod, container) = (&template["spec"], &template["spec"]["containers"][0]);
+    assert_eq!([&pod["volumes"][0]["secret"]["secretName"], &pod["nodeSelector"]["pool"]], ["nats", "system"]);
+    let (mounted, folder) = (text(&container["volumeMounts"][0]["mountPath"]), stack.file("mount/token", "s3cret"));
+    let settings =
+        format!("/api/v1/namespaces/{namespace}/configmaps/{}", text(&container["envFrom"][0]["configMapRef"]["name"]));
+    let settings = stack.api.get(&settings).await["data"].take();
+    let token = stack.api.kubectl(&["create", "token", text(&pod["serviceAccountName"]), "-n", namespace]).await.0;
+    let in_pod = |words: &str| {
+        let mut command = stack.command(words);
+        for (name, value) in settings.as_object().unwrap() {
+            let file =
+                text(value).strip_prefix(mounted).map(|file| format!("{}{file}", folder.parent().unwrap().display()));
+            command.env(name, file.as_deref().unwrap_or(text(value)));
+        }
+        command.env("KUBECONFIG", stack.api.kubeconfig(stack.folder.path(), token.trim()));
+        command
+    };
+    let args: Vec<&str> = container["args"].as_array().unwrap().iter().map(text).collect();
+    let _worker = Worker::start(&mut in_pod(&args.join(" "))).await;
+    let site = stack.site("acme").await;
+    let served = site.pod().await;
+    stack.delivered(stack.publish(&site, 1).await).await;
+    assert!(served.serves(content(1)));
+    let doctor = installed.out.split_once("-- decocast ").unwrap().1;
+    CommandOutput::of(&mut in_pod(doctor), b"").await.exits(0).says("0 failures and 0 warnings");
+
+    helm(&stack, &format!("upgrade shop {CHART} -n {namespace} --reuse-values --set env.DECOCAST_SWEEP=30s"))
+        .await
+        .exits(0);
+    assert_ne!(stack.api.get(&deployment).await["spec"]["template"], template, "a new setting rolls the pods");
+    helm(&stack, &format!("uninstall shop -n {namespace}")).await.exits(0);
+}

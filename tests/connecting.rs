@@ -134,13 +134,13 @@ async fn a_renewed_credentials_file_is_used_once_the_old_one_has_expired() {
 }
 
 #[tokio::test]
-async fn a_renewed_token_file_is_used() {
+async fn a_worker_says_that_its_token_is_refused_and_uses_the_renewed_file() {
     let stack = with_authorization(r#"authorization { token: "s3cret-old" }"#).await;
     stack.file("token", "s3cret-old");
     let worker = stack.worker("--nats-token-file token").await;
 
     stack.nats[0].reconfigure("s3cret-old", "s3cret-new");
-    worker.until_logged("lost the connection to NATS").await;
+    worker.until_not_ready("NatsRefused", "refused the credentials").await;
     stack.file("token", "s3cret-new\n");
 
     delivers(&stack, "acme", "--nats-token-file token").await;

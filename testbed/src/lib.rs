@@ -7,6 +7,7 @@ pub mod nats;
 pub mod pod;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod roles;
 pub mod shops;
 pub mod site;

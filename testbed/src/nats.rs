@@ -55,12 +55,17 @@ impl Nats {
         format!("nats://{}:14222", self.ip)
     }
 
-    /// Changes a text in the configuration, and has the server load it again.
-    pub fn reconfigure(&self, from: &str, to: &str) {
+    /// Changes a text in the configuration.
+    pub fn edit(&self, from: &str, to: &str) {
         let path = self.folder.path().join("nats.conf");
         let config = fs::read_to_string(&path).unwrap();
         assert!(config.contains(from), "{config}");
         fs::write(path, config.replace(from, to)).unwrap();
+    }
+
+    /// The same, for a server that is running.
+    pub fn reconfigure(&self, from: &str, to: &str) {
+        self.edit(from, to);
         self.process.as_ref().unwrap().signal(rustix::process::Signal::HUP);
     }
 

@@ -11,14 +11,17 @@ pub async fn with_roles() -> Stack {
     with_roles_of(root()).await
 }
 
-/// The same, with the permissions file of the source tree at `tree`.
-pub async fn with_roles_of(tree: &Path) -> Stack {
+/// What a server's configuration needs for the roles of the source tree at `tree`, and for the user root.
+pub fn configuration(tree: &Path) -> String {
     let users = ["admin", "worker", "ops"]
         .map(|role| format!("{{ user: {role}, password: {role}, permissions: $DECOCAST_{} }}", role.to_uppercase()));
     let roles = std::fs::read_to_string(tree.join("deploy/nats-permissions.conf")).unwrap();
-    let config =
-        format!("{roles}\nauthorization {{ users: [{}, {{ user: root, password: root }}] }}", users.join(", "));
-    let nats = vec![Nats::configured("nats-server", address(), &config).await];
+    format!("{roles}\nauthorization {{ users: [{}, {{ user: root, password: root }}] }}", users.join(", "))
+}
+
+/// Like [`with_roles`], with the permissions file of the source tree at `tree`.
+pub async fn with_roles_of(tree: &Path) -> Stack {
+    let nats = vec![Nats::configured("nats-server", address(), &configuration(tree)).await];
     Stack::connected(Api::shared().await, nats, ConnectOptions::with_user_and_password("root".into(), "root".into()))
         .await
 }

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 
-use super::{PATIENCE, Process, SECRET, address, eventually, get};
+use super::{PATIENCE, Process, SECRET, address, eventually, get, until};
 
 /// The program under test. Cargo names it for the integration tests, and `./dev` for everything else.
 pub fn binary() -> PathBuf {
@@ -64,6 +64,26 @@ impl Worker {
 
     pub async fn until_metric(&self, series: &str, value: Option<f64>) {
         eventually(&format!("{series} is {value:?}"), async || self.metric(series).await == value).await;
+    }
+
+    /// Waits until `/readyz` says these words, and checks that the metrics agree. Gives all that it says.
+    pub async fn until_not_ready(&self, reason: &str, words: &str) -> String {
+        let mut last = String::new();
+        let says = async || {
+            let (status, body) = get(&format!("{}/readyz", self.url)).await?;
+            if std::mem::replace(&mut last, body.clone()) != body {
+                eprintln!("/readyz: {body}");
+            }
+            (status == 503 && body.contains(words)).then_some(body)
+        };
+        let body = until(&format!("/readyz says {words}"), says).await;
+        self.until_metric(&format!("decocast_not_ready{{reason=\"{reason}\"}}"), Some(1.0)).await;
+        assert!(!body.contains(SECRET));
+        body
+    }
+
+    pub async fn until_ready(&self) {
+        eventually("the worker is ready", async || self.status("/readyz").await == 200).await;
     }
 
     pub async fn until_logged(&self, text: &str) {

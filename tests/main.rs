@@ -18,6 +18,7 @@ mod nats_limits;
 mod pool;
 mod preflight;
 mod publishing;
+mod replicas;
 mod restores;
 mod routing;
 mod status;

@@ -22,8 +22,9 @@ import { type ConnectionOptions, headers, type MsgHdrs, type NatsConnection } fr
 import { connectToNats, setting, type Variables } from "./connect.ts";
 import { type Content, toText } from "./content.ts";
 import { decodeCheck, decodeResult } from "./decode.ts";
-import { explained, notStored, noWorker } from "./errors.ts";
+import { explained, noWorker } from "./errors.ts";
 import { Heard, type Liveness, type Published } from "./liveness.ts";
+import { store } from "./store.ts";
 import { type CheckReply, DecocastError, type ResultEvent } from "./types.ts";
 
 export { connectToNats, type Variables } from "./connect.ts";
@@ -115,7 +116,6 @@ export class Decocast {
     const content = publish.content === undefined ? undefined : toText(publish.content, this.#maxContent);
     const head = headers();
     head.set("Content-Type", "application/json");
-    if (id) head.set("Nats-Msg-Id", `${site}:${id}`);
     // Without a trace to continue, each cluster would start its own.
     const trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
     head.set("traceparent", trace);
@@ -126,18 +126,12 @@ export class Decocast {
         (await this.#manager()).streams.info(this.#stream("RESULT")),
       ]);
       const event = (where: object): Uint8Array => encoder.encode(JSON.stringify({ id, commit, clusters, ...where }));
-      const room = this.#room(head);
+      const room = this.#room(head) - (id ? encoder.encode(`Nats-Msg-Id: again1:${site}:${id}\r\n`).length : 0);
       let payload = content && content.bytes.length > room ? undefined : event({ content: content?.text });
       if (content && (!payload || payload.length > room)) {
         payload = event({ object: await this.#upload(target, content.bytes) });
       }
-      // JetStream's own publish reports a refusal as a missing server.
-      const reply = await this.#nats.request(`${this.#prefix}.publish.${site}`, payload, {
-        headers: head,
-        timeout: 10_000,
-      });
-      const ack = reply.json<{ seq: number; duplicate?: boolean; error?: { err_code: number; description: string } }>();
-      if (ack.error) throw notStored(ack.error.err_code, ack.error.description);
+      const ack = await store(this.#nats, `${this.#prefix}.publish.${site}`, payload, head, id && `${site}:${id}`);
       const duplicate = ack.duplicate === true;
       return {
         target,
@@ -239,8 +233,8 @@ export class Decocast {
 
   async #upload(target: string, bytes: Uint8Array): Promise<string> {
     const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
-    const store = await new Objm(this.#js).open(`${this.#prefix}-content`);
-    await store.putBlob({ name, options: { max_chunk_size: Math.min(128 * 1024, this.#room(headers())) } }, bytes);
+    const bucket = await new Objm(this.#js).open(`${this.#prefix}-content`);
+    await bucket.putBlob({ name, options: { max_chunk_size: Math.min(128 * 1024, this.#room(headers())) } }, bytes);
     return name;
   }
 }

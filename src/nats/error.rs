@@ -39,6 +39,8 @@ pub enum NatsError {
     Unsuitable(Box<StreamFlaw>),
     #[error("decocast's streams exist in another JetStream domain than this server's: give its name as --nats-domain")]
     OtherDomain,
+    #[error("NATS has dropped earlier tries under this id, and still holds the id against them: use a new id")]
+    IdUnusable,
     #[error("JetStream answered: {0}")]
     Api(#[source] jetstream::Error),
     #[error("a call to NATS failed: {0}")]

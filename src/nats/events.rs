@@ -5,6 +5,7 @@ use async_nats::HeaderMap;
 use super::{
     Connection, NatsError,
     message::{StoredMessage, headers, millis},
+    once::{self, Outgoing, Placed},
     stream::Stream,
 };
 use crate::{
@@ -18,23 +19,12 @@ use crate::{
 #[derive(Clone)]
 pub struct Events(Stream);
 
-/// Where a stream put a message.
-#[derive(Clone, Copy, Debug)]
-pub struct Placed {
-    pub sequence: u64,
-    /// It held one with the same id already, and `sequence` is that one's.
-    pub duplicate: bool,
+fn message_id(target: &Target, event: &PublishEvent) -> String {
+    if event.id.is_empty() { String::new() } else { format!("{}:{}", target.tokens(), event.id) }
 }
 
-impl From<async_nats::jetstream::publish::PublishAck> for Placed {
-    fn from(ack: async_nats::jetstream::publish::PublishAck) -> Self {
-        Self { sequence: ack.sequence, duplicate: ack.duplicate }
-    }
-}
-
-fn publish_headers(target: &Target, event: &PublishEvent, traceparent: &str) -> HeaderMap {
-    let id = if event.id.is_empty() { String::new() } else { format!("{}:{}", target.tokens(), event.id) };
-    headers([("Content-Type", Encoding::Json.content_type()), ("Nats-Msg-Id", &id), ("traceparent", traceparent)])
+fn publish_headers(traceparent: &str) -> HeaderMap {
+    headers([("Content-Type", Encoding::Json.content_type()), ("traceparent", traceparent)])
 }
 
 impl Events {
@@ -44,12 +34,14 @@ impl Events {
 
     /// The most bytes that `event` may take as JSON.
     pub fn room_for(&self, target: &Target, event: &PublishEvent, traceparent: &str) -> usize {
-        self.0.connection.room_beside(&publish_headers(target, event, traceparent))
+        let for_id = once::header_bytes(&message_id(target, event));
+        self.0.connection.room_beside(&publish_headers(traceparent)).saturating_sub(for_id)
     }
 
     pub async fn publish(&self, target: &Target, event: &PublishEvent, traceparent: &str) -> Result<Placed, NatsError> {
-        let (connection, headers) = (&self.0.connection, publish_headers(target, event, traceparent));
-        Ok(connection.store(&connection.names().publish(target), headers, Encoding::Json.encode(event)).await?.into())
+        let (subject, id) = (self.0.connection.names().publish(target), message_id(target, event));
+        let (headers, payload) = (publish_headers(traceparent), Encoding::Json.encode(event));
+        self.0.store_once_unread(Outgoing { subject, id, headers, payload }).await
     }
 
     pub async fn request_replay(

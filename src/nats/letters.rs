@@ -3,9 +3,9 @@
 use super::{
     Connection, NatsError,
     cursor::{Cursor, Query},
-    events::Placed,
     message::{RANK, StoredMessage, headers},
     objects::Objects,
+    once::{self, Outgoing, Placed},
     stream::Stream,
 };
 use crate::{
@@ -79,15 +79,15 @@ impl Letters {
     ) -> Result<Placed, NatsError> {
         let connection = &self.stream.connection;
         let (cluster, rank) = letter.result.as_ref().map(|it| (it.cluster.clone(), it.rank())).unwrap_or_default();
+        let id = format!("dead:{cluster}:{rank}");
         let headers = headers([
             ("Content-Type", encoding.content_type()),
-            ("Nats-Msg-Id", &format!("dead:{cluster}:{rank}")),
             ("traceparent", traceparent),
             (RANK, &rank.to_string()),
             (DECOFILE_UID, &letter.decofile_uid),
         ]);
         // An event that just fitted in a message does not fit in one together with its result.
-        let room = connection.room_beside(&headers);
+        let room = connection.room_beside(&headers).saturating_sub(once::header_bytes(&id));
         if !letter.event.is_empty() && encoding.encode(&letter).len() > room {
             letter.event_object = copy_name(&cluster, rank, "event");
             let mut upload = self.copies.upload(&letter.event_object);
@@ -95,10 +95,8 @@ impl Letters {
             upload.finish().await?;
         }
         while encoding.encode(&letter).len() > room && letter.result.as_mut().is_some_and(ResultEvent::shorten) {}
-        Ok(connection
-            .store(&connection.names().dead(&cluster, reason, target), headers, encoding.encode(&letter))
-            .await?
-            .into())
+        let subject = connection.names().dead(&cluster, reason, target);
+        self.stream.store_once(Outgoing { subject, id, headers, payload: encoding.encode(&letter) }).await
     }
 
     pub async fn get(&self, number: u64) -> Result<Option<StoredMessage>, NatsError> {

@@ -28,6 +28,7 @@ pub mod layout;
 pub mod letters;
 pub mod message;
 pub mod objects;
+pub mod once;
 pub mod permissions;
 pub mod presence;
 pub mod records;

@@ -3,8 +3,8 @@
 use super::{
     Connection, NatsError,
     cursor::{Cursor, Query},
-    events::Placed,
     message::{RANK, StoredMessage, headers},
+    once::{self, Outgoing, Placed},
     stream::Stream,
 };
 use crate::{
@@ -58,16 +58,18 @@ impl Results {
         let id = if result.is_final() { final_id(&result.cluster, result.rank()) } else { String::new() };
         let headers = headers([
             ("Content-Type", encoding.content_type()),
-            ("Nats-Msg-Id", &id),
             ("traceparent", traceparent),
             (RANK, &result.rank().to_string()),
             (OUTCOME, result.outcome().as_str_name()),
         ]);
         let mut payload = encoding.encode(&result);
-        while payload.len() > connection.room_beside(&headers) && result.shorten() {
+        let room = connection.room_beside(&headers).saturating_sub(once::header_bytes(&id));
+        while payload.len() > room && result.shorten() {
             payload = encoding.encode(&result);
         }
-        Ok(connection.store(&connection.names().result(&result.cluster, target), headers, payload).await?.into())
+        self.0
+            .store_once(Outgoing { subject: connection.names().result(&result.cluster, target), id, headers, payload })
+            .await
     }
 
     pub async fn get(&self, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
@@ -96,7 +98,7 @@ impl Results {
         let mut results =
             Cursor::open(&self.0, Query { since: Some(event.published_at), ..Query::headers(subject) }).await?;
         while let Some(result) = results.next().await? {
-            if result.header("Nats-Msg-Id") == final_id(cluster, event.rank) {
+            if result.has_id(&final_id(cluster, event.rank)) {
                 return Ok(true);
             }
         }

@@ -10,12 +10,7 @@ use super::{
 use crate::{
     content,
     domain::{event::trace_id, target::Target},
-    nats::{
-        Connection, NatsError,
-        events::{Events, Placed},
-        objects::Objects,
-        results::Results,
-    },
+    nats::{Connection, NatsError, events::Events, objects::Objects, once::Placed, results::Results},
     telemetry::trace::Traced,
     wire::{Encoding, proto::PublishEvent},
 };

@@ -11,7 +11,7 @@ use crate::{
         summary::Summary,
         target::Target,
     },
-    nats::{NatsError, events::Placed, records::Records},
+    nats::{NatsError, once::Placed, records::Records},
     worker::{
         content::{Fetcher, Messages},
         reporter::{LetterWriter, ResultWriter},

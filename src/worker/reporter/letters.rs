@@ -14,9 +14,9 @@ use crate::{
     },
     nats::{
         Connection, NatsError,
-        events::Placed,
         letters::{Letters, copy_name},
         objects::ObjectError,
+        once::Placed,
     },
     telemetry::trace::Traced,
     wire::{Encoding, names::Names, proto::DeadLetter},

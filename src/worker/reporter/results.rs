@@ -11,7 +11,7 @@ use crate::{
         target::Target,
         text::printable,
     },
-    nats::{Connection, NatsError, events::Placed, inbox::Acks, letters::Letters, results::Results},
+    nats::{Connection, NatsError, inbox::Acks, letters::Letters, once::Placed, results::Results},
     telemetry::{log_event, metrics::Metrics, trace::Traced},
     wire::{Encoding, proto::ResultEvent},
     worker::{Settings, intake::Joined},

@@ -49,7 +49,8 @@ async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() 
 
 #[tokio::test]
 async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_and_keeps_its_cap() {
-    let (stack, _worker) = Stack::running("").await;
+    let stack = with_roles().await;
+    let _worker = stack.worker(&role("worker")).await;
     let (hook, calls) = (SocketAddr::from((address(), 18_000)), Arc::new(Mutex::new(Vec::<Value>::new())));
     let record = calls.clone();
     let called = async move |body: String| {
@@ -64,7 +65,9 @@ async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_an
     stack.dead(stack.send(&shops.shops[0].site, json!({ "content": "" })).await, "InvalidEvent").await;
     let run = async |flags: &str| {
         CommandOutput::of(
-            &mut stack.deno(root(), &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}")),
+            stack
+                .deno(root(), &format!("examples/redeploy.ts --hook http://{hook}/ --once {flags}"))
+                .env("NATS_URL", stack.nats_url().replace("://", "://root:root@")),
             b"",
         )
         .await
@@ -88,4 +91,16 @@ async fn the_redeploy_example_is_a_dry_run_by_default_calls_once_per_revision_an
     let expected = json!({ "cluster": "eks", "namespace": stack.namespace, "decofile": "shop2", "service": "shop2-site", "revision": "shop2-site-00001" });
     assert_eq!((stack.count(stack::DEAD).await, &calls.lock()[2]), (6, &expected));
     run("--max-per-hour 0").await.exits(2).says("usage");
+}
+
+#[tokio::test]
+async fn without_a_trace_to_continue_the_client_starts_one_that_every_cluster_shares() {
+    let (stack, _eks) = Stack::running("").await;
+    let _gke = stack.worker("--cluster gke --condition-type Other").await;
+
+    let published = crate::connecting::client(&stack, "").await.exits(0).json();
+
+    let traces: Vec<&Value> =
+        published["results"].as_array().unwrap().iter().map(|result| &result["traceId"]).collect();
+    assert_eq!((text(&published["traceId"]).len(), traces), (32, vec![&published["traceId"]; 2]));
 }

@@ -19,6 +19,25 @@ async fn admits_only(stack: &Stack, flags: &str, refusal: &str) {
     let _worker = stack.worker(flags).await;
     stack.cli(&format!("dlq list {flags}")).await.exits(0);
     stack.cli("dlq list").await.exits(2).says(refusal);
+    client(stack, flags).await.exits(0);
+}
+
+/// Has the TypeScript client publish, with the variables that stand for `flags`.
+pub async fn client(stack: &Stack, flags: &str) -> CommandOutput {
+    let site = stack.site(&format!("client-{:x}", fastrand::u32(..))).await;
+    let script = process::root().join("tests/deno/publish.ts");
+    let mut command = stack.deno(stack.folder.path(), &format!("{} {}", script.display(), site.target()));
+    for flag in flags.split("--").skip(1) {
+        let (name, value) = flag.trim().split_once(' ').unwrap_or((flag.trim(), "true"));
+        command.env(format!("DECOCAST_{}", name.to_uppercase().replace('-', "_")), value);
+        // A WebSocket trusts only what the whole process does.
+        if name == "nats-ca" && flags.contains("wss://") {
+            command.env_remove("DECOCAST_NATS_CA").env("DENO_CERT", value);
+        }
+    }
+    let output = CommandOutput::of(&mut command, b"").await;
+    assert!(output.code != 0 || output.json()["live"] == true, "{output:?}");
+    output
 }
 
 #[tokio::test]
@@ -32,7 +51,9 @@ async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_neve
     stack.cli("dlq list --nats nats://ops:s3cret@:x").await.exits(2).says("not a list of URLs");
     for password in ["s3cret/pass", "12/s3cret"] {
         stack.cli(&format!("dlq list --nats {}", with_password(password))).await.exits(2).says("write / as %2F");
+        client(&stack, &format!("--nats {}", with_password(password))).await.exits(1).says("write / as %2F");
     }
+    client(&stack, &format!("--nats {}", with_password("s3cret-wrong"))).await.exits(1).says("refused the credentials");
     stack.cli("dlq list --nats-user ops").await.exits(2).says("--nats-password");
 
     let stack = with_authorization(r#"authorization { token: "s3cret-token" }"#).await;
@@ -177,6 +198,7 @@ async fn websockets_with_and_without_tls_and_a_server_that_wants_the_handshake_f
         let _worker = stack.worker(&fill(flags)).await;
 
         delivers(&stack, "acme", &fill(flags)).await;
+        client(&stack, &fill(flags)).await.exits(0);
 
         match without_them {
             Some(flags) => stack.cli(&format!("status {flags}")).await.exits(2).says("has handshake_first"),

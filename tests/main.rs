@@ -15,6 +15,7 @@ mod helm;
 mod incidents;
 mod kubernetes;
 mod nats_limits;
+mod package;
 mod pool;
 mod preflight;
 mod publishing;

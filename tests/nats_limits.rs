@@ -108,6 +108,7 @@ async fn every_role_works_through_a_leaf_node_with_the_hubs_domain() {
             stack.cli(&format!("{words} {}", flags("ops"))).await.exits(0);
         }
 
+        crate::connecting::client(&stack, &flags("admin")).await.exits(0);
         for name in ["admin", "worker"] {
             assert!(!stack.cli(&format!("doctor {}", flags(name))).await.exits(0).out.contains("is refused"));
         }

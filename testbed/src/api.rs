@@ -112,6 +112,16 @@ impl Api {
         kubeconfig(folder, cluster, token)
     }
 
+    /// `kubectl proxy` with the admin's rights, and its URL.
+    pub async fn open_proxy(&self) -> (super::Process, String) {
+        let (ip, mut command) = (address().to_string(), isolated(tool("kubectl")));
+        command.env("KUBECONFIG", self.kubeconfig(&self.cluster.folder, ADMIN));
+        let proxy =
+            super::Process::spawn(command.args(["proxy", "--port=18001", "--address", &ip, "--accept-hosts", &ip]));
+        eventually("kubectl proxy listens", async || proxy.log().contains("Starting to serve")).await;
+        (proxy, format!("http://{ip}:18001"))
+    }
+
     /// Its standard output and its standard error.
     pub async fn kubectl(&self, args: &[&str]) -> (String, String) {
         let mut command = isolated(tool("kubectl"));

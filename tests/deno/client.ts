@@ -84,7 +84,19 @@ for (let tries = 0; !replayed.live && tries < 600; tries++) {
 assert.deepEqual([replayed.live, replayed.results.map((result) => result.replay)], [true, [1]]);
 
 const deep = `{"a":${"[".repeat(256)}${"]".repeat(256)}}`;
-for (const content of [{}, "", "[1]", '"x"', '{"a":1,}', deep, { a: "x".repeat(5 * 2 ** 20) }, new Uint8Array([255])]) {
+for (
+  const content of [
+    {},
+    { __resolveType: "a.tsx" },
+    "",
+    "[1]",
+    '"x"',
+    '{"a":1,}',
+    deep,
+    { a: "x".repeat(5 * 2 ** 20) },
+    new Uint8Array([255]),
+  ]
+) {
   await assert.rejects(decocast.publish(good, { content }), { code: "InvalidContent" });
 }
 for (

@@ -88,8 +88,11 @@ impl Streams {
             [Store::Publish, Store::Content].into_iter().filter_map(is_uncapped).map(|it| it.name.as_str()).collect();
         if !uncapped.is_empty() {
             checks.push(Area::Storage.warning(
-                format!("without max_bytes on {}, publishes can take the room that results need", uncapped.join(" and ")),
-                "Set max_bytes and discard new, as --max-storage does for new streams: see Storage in docs/operations.md",
+                format!(
+                    "without max_bytes on {}, publishes can take the room that results need",
+                    uncapped.join(" and ")
+                ),
+                "Set max_bytes and discard new, as --max-storage does for new streams: see Storage in docs/nats.md",
             ));
         }
         match Account::read(connection, self.survey.of(Store::Publish).map_or(1, |stream| stream.replicas)).await {

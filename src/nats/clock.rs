@@ -10,6 +10,8 @@ use crate::domain::time::{Millis, Now, Uptime};
 
 /// Readings differ by their round trips, so a smaller difference than this is not drift.
 const LEAST_DRIFT_MILLIS: u64 = 100;
+/// A stamp that is further ahead comes from another server's clock.
+const LONGEST_ROUND_TRIP_MILLIS: i64 = 1000;
 
 /// The server's time at an instant of this process.
 #[derive(Clone, Copy)]
@@ -31,6 +33,13 @@ impl Clock {
     pub fn adjust(&self, reading: Reading) {
         if (reading.server + reading.at.elapsed()).0.abs_diff(self.now().server.0) > LEAST_DRIFT_MILLIS {
             *self.reading.lock() = reading;
+        }
+    }
+
+    /// A reading is late by its round trip. A message in hand shows that the server has come at least to its `stamp`.
+    pub fn catch_up_with(&self, stamp: Millis) {
+        if (1..=LONGEST_ROUND_TRIP_MILLIS).contains(&stamp.0.saturating_sub(self.now().server.0)) {
+            *self.reading.lock() = Reading { server: stamp, at: Instant::now() };
         }
     }
 
@@ -91,5 +100,8 @@ mod tests {
         assert_eq!(clock.now().server, Millis(2000));
         clock.adjust(reading(1500));
         assert_eq!(clock.now(), Now { server: Millis(1500), local: Uptime(Duration::from_secs(1)) });
+
+        [1400, 1650, 9000].into_iter().for_each(|stamp| clock.catch_up_with(Millis(stamp)));
+        assert_eq!(clock.now().server, Millis(1650));
     }
 }

@@ -155,6 +155,7 @@ impl Intake {
     }
 
     fn take(&self, delivery: Delivery, heartbeat: Duration) {
+        self.clock.catch_up_with(delivery.message.time);
         let (size, bytes_in_hand) = (delivery.message.payload.len(), self.bytes_in_hand.clone());
         bytes_in_hand.send_modify(|bytes| *bytes += size);
         // The slot is taken now if there is one, so that the next pull counts it.

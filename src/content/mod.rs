@@ -1,8 +1,11 @@
 //! A decofile: reading it from files, decoding it, checking that it is safe to send, and comparing two.
 
+pub mod blocks;
 pub mod config_map;
+pub mod diff;
 pub mod files;
 pub mod gzip;
+pub mod inventory;
 pub mod text;
 pub mod validate;
 pub mod value;

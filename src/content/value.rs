@@ -93,17 +93,8 @@ impl<'a> Reader<'a> {
         Some(hasher.finish())
     }
 
-    /// The string's characters, in UTF-8 that may hold lone surrogates.
     fn string(&mut self) -> Option<Cow<'a, [u8]>> {
-        let mut end = 1;
-        loop {
-            end += memchr::memchr2(b'"', b'\\', self.rest.get(end..)?)?;
-            if self.rest.get(end) == Some(&b'"') {
-                break;
-            }
-            end += 2;
-        }
-        serde_json::Deserializer::from_slice(self.take(end + 1)?).deserialize_bytes(Characters).ok()
+        characters(self.take(string_length(self.rest)?)?)
     }
 
     fn literal(&mut self) -> Option<u128> {
@@ -117,6 +108,23 @@ impl<'a> Reader<'a> {
         };
         Some(hasher.finish())
     }
+}
+
+/// The length of the string that `json` starts with, quotes included.
+pub(super) fn string_length(json: &[u8]) -> Option<usize> {
+    let mut end = 1;
+    loop {
+        end += memchr::memchr2(b'"', b'\\', json.get(end..)?)?;
+        if json.get(end) == Some(&b'"') {
+            return Some(end + 1);
+        }
+        end += 2;
+    }
+}
+
+/// A string's characters, in UTF-8 that may hold lone surrogates.
+pub(super) fn characters(quoted: &[u8]) -> Option<Cow<'_, [u8]>> {
+    serde_json::Deserializer::from_slice(quoted).deserialize_bytes(Characters).ok()
 }
 
 struct Characters;

@@ -101,11 +101,19 @@ impl Epoch {
     ///
     /// A server can report a later creation time after a restart. Messages from before that time show
     /// that the stream is the same, and a new epoch would let them outrank their successors.
-    pub fn of(known: Option<Self>, created: Millis, oldest: Option<Millis>) -> Self {
+    ///
+    /// The replicas of a stream that two workers created at once can each report another time. A stream that was there
+    /// already when `known` was stored is the same too.
+    pub fn of(known: Option<Self>, stored_at: Millis, created: Millis, oldest: Option<Millis>) -> Self {
+        const LONGEST_CREATION_MILLIS: u64 = 60_000;
+        let was_there =
+            |known: Self| created < stored_at && created.0.abs_diff(known.created.0) < LONGEST_CREATION_MILLIS;
         let by_time = u64::try_from(created.0).unwrap_or(0);
         match known {
             None => Self { epoch: by_time, created, rewound: None },
-            Some(known) if known.created == created || oldest.is_some_and(|oldest| oldest < created) => {
+            Some(known)
+                if known.created == created || was_there(known) || oldest.is_some_and(|oldest| oldest < created) =>
+            {
                 Self { created, ..known }
             }
             Some(known) => Self { epoch: by_time.max(known.epoch.saturating_add(1)), created, rewound: None },
@@ -136,10 +144,14 @@ mod tests {
 
     #[test]
     fn only_a_recreated_stream_gets_a_new_epoch_and_it_is_always_higher() {
-        let first = Epoch::of(None, Millis(1000), None);
-        assert_eq!(Epoch::of(Some(first), Millis(1000), Some(Millis(1500))).epoch, 1000);
-        assert_eq!(Epoch::of(Some(first), Millis(2000), Some(Millis(1500))).epoch, 1000);
-        assert_eq!(Epoch::of(Some(first), Millis(2000), Some(Millis(2500))).epoch, 2000);
-        assert_eq!(Epoch::of(Some(first), Millis(500), None).epoch, 1001);
+        let first = Epoch::of(None, Millis(0), Millis(100_000), None);
+        let epoch = |created, oldest: Option<i64>| {
+            Epoch::of(Some(first), Millis(101_000), Millis(created), oldest.map(Millis)).epoch
+        };
+        assert_eq!(epoch(100_000, Some(105_000)), 100_000);
+        assert_eq!(epoch(110_000, Some(105_000)), 100_000, "after a restart");
+        assert_eq!([epoch(100_400, Some(105_000)), epoch(99_600, None)], [100_000; 2], "by another replica");
+        assert_eq!(epoch(101_001, Some(105_000)), 101_001);
+        assert_eq!(epoch(500, None), 100_001);
     }
 }

@@ -21,7 +21,8 @@ pub(super) async fn current(events: &Stream, info: &Info) -> Result<Epoch, NatsE
     let oldest = (info.state.messages > 0).then(|| millis(info.state.first_timestamp));
     for _ in 0..WRITE_ATTEMPTS {
         let (known, version) = state.read(KEY).await?;
-        let mut epoch = Epoch::of(known, millis(info.created), oldest);
+        let stored_at = state.stream.get(version.sequence).await?.map(|stored| stored.time).unwrap_or_default();
+        let mut epoch = Epoch::of(known, stored_at, millis(info.created), oldest);
         if let Some((sequence, answered_at)) = newest_answered(&events.connection, epoch.epoch).await?
             && is_lost_for_good(events, sequence, answered_at).await?
         {

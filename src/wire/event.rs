@@ -1,20 +1,21 @@
 //! Reading a `PublishEvent`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
+use pbjson::private::NumberDeserialize;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{
-    Undecodable, either,
+    Undecodable, details, either,
     names::{Names, Route},
     proto::PublishEvent,
 };
 use crate::{
     content::text::decode_in_place,
     domain::{
-        event::{Message, Source},
+        event::{Details, Message, Source},
         target::Target,
         text::{is_unprintable, printable},
     },
@@ -22,6 +23,7 @@ use crate::{
 
 /// The longest id, commit or object name, in bytes.
 pub const LONGEST_FIELD: usize = 256;
+pub const NO_PUBLISH: &str = "the message is not a publish";
 /// What publishers have written in place of `content`.
 const MISTAKEN_KEYS: [&str; 3] = ["decofile", "blocks", "contents"];
 
@@ -33,10 +35,12 @@ pub struct Publish {
     pub clusters: Vec<String>,
     /// Where the content is, or why the event is invalid.
     pub source: Result<Source, String>,
+    pub details: Details,
 }
 
 /// The JSON mapping, except that `content` may be the object itself, which must keep its bytes.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Json<'a> {
     id: Option<String>,
     commit: Option<String>,
@@ -44,47 +48,74 @@ struct Json<'a> {
     content: Option<&'a RawValue>,
     object: Option<String>,
     clusters: Option<Vec<String>>,
+    /// A publisher may have had fields of its own under these two names, so what is not text is passed over.
+    #[serde(borrow)]
+    author: Option<&'a RawValue>,
+    #[serde(borrow)]
+    note: Option<&'a RawValue>,
+    #[serde(default)]
+    guard: Value,
+    #[serde(alias = "guard_paths")]
+    guard_paths: Option<Vec<String>>,
+    #[serde(default)]
+    restores: Option<NumberDeserialize<u64>>,
 }
 
+/// An event with its content apart, so that the content need not be copied.
 struct Fields {
-    id: String,
-    commit: String,
+    event: PublishEvent,
     content: Option<Bytes>,
-    object: Option<String>,
-    clusters: Vec<String>,
 }
 
 impl Publish {
     pub fn decode(content_type: &str, payload: &Bytes) -> Self {
-        let from_protobuf = |event: PublishEvent| Fields {
-            id: event.id,
-            commit: event.commit,
-            content: event.content.map(Bytes::from),
-            object: event.object,
-            clusters: event.clusters,
-        };
+        let from_protobuf = |mut event: PublishEvent| Fields { content: event.content.take().map(Bytes::from), event };
         match either(content_type, payload, || from_json(payload), from_protobuf) {
             Ok(fields) => {
                 let shown = |text: &str| if is_plain(text) { text.to_owned() } else { printable(text, 32) };
-                let source = source(&fields).and_then(|source| match source {
+                let (details, is_valid) = details::read(&fields.event);
+                let source = is_valid.and_then(|()| source(&fields)).and_then(|source| match source {
                     Source::Stored => misplaced_content(payload).map_or(Ok(source), Err),
                     _ => Ok(source),
                 });
-                Self { id: shown(&fields.id), commit: shown(&fields.commit), clusters: fields.clusters, source }
+                let PublishEvent { id, commit, clusters, .. } = fields.event;
+                Self { id: shown(&id), commit: shown(&commit), clusters, source, details }
             }
             Err(error) => Self::invalid(format!("the event cannot be read: {error}")),
         }
     }
 
     /// Like [`Self::decode`], for an event on a subject that ends in `target`, which must name a Decofile.
-    pub fn on_subject(target: &str, content_type: &str, payload: &Bytes) -> Self {
+    fn on_subject(target: &str, content_type: &str, payload: &Bytes) -> Self {
         let publish = Self::decode(content_type, payload);
         let target = Target::from_tokens(target).map_err(|error| format!("the subject is wrong: {error}"));
         Self { source: target.and(publish.source), ..publish }
     }
 
-    fn invalid(cause: String) -> Self {
-        Self { id: String::new(), commit: String::new(), clusters: Vec::new(), source: Err(cause) }
+    /// Reads a message of the publish stream that should be a publish.
+    pub fn in_stream(names: &Names, subject: &str, content_type: &str, payload: &Bytes) -> Self {
+        let Some(Route::Publish { target, by_ops }) = names.route(subject) else {
+            return Self::invalid(NO_PUBLISH.into());
+        };
+        let mut publish = Self::on_subject(target, content_type, payload);
+        publish.details.passes_hold = by_ops;
+        publish
+    }
+
+    pub fn invalid(cause: String) -> Self {
+        Self {
+            id: String::new(),
+            commit: String::new(),
+            clusters: Vec::new(),
+            source: Err(cause),
+            details: Details::default(),
+        }
+    }
+
+    /// The message that this was read from.
+    pub fn into_message(self, subject: &str, content_type: &str, payload: Bytes) -> Message {
+        let (content_type, details) = (details::cut(content_type, LONGEST_FIELD), Arc::new(self.details));
+        Message { subject: subject.into(), content_type, payload, source: self.source, object_copy: None, details }
     }
 
     pub fn concerns(&self, cluster: &str) -> bool {
@@ -92,19 +123,9 @@ impl Publish {
     }
 }
 
-/// A message of the publish stream, whose `source` has been read already.
-pub fn message(subject: &str, content_type: &str, payload: Bytes, source: Result<Source, String>) -> Message {
-    let content_type = content_type.chars().take(LONGEST_FIELD).collect();
-    Message { subject: subject.into(), content_type, payload, source, object_copy: None }
-}
-
 /// Reads a message that should be a publish.
 pub fn read_publish(names: &Names, subject: &str, content_type: &str, payload: Bytes) -> Message {
-    let source = match names.route(subject) {
-        Some(Route::Publish { target }) => Publish::on_subject(target, content_type, &payload).source,
-        _ => Err("the message is not a publish".into()),
-    };
-    message(subject, content_type, payload, source)
+    Publish::in_stream(names, subject, content_type, &payload).into_message(subject, content_type, payload)
 }
 
 /// Whether `text` may be an id, a commit or an object name.
@@ -125,25 +146,32 @@ fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
         Some(itself) => Some(payload.slice_ref(itself.as_bytes())),
         None => None,
     };
-    Ok(Fields {
+    let text = |value: Option<&RawValue>| value.and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
+    let event = PublishEvent {
         id: json.id.unwrap_or_default(),
         commit: json.commit.unwrap_or_default(),
-        content,
+        content: None,
         object: json.object,
         clusters: json.clusters.unwrap_or_default(),
-    })
+        author: text(json.author),
+        note: text(json.note),
+        guard: details::guard_in_json(&json.guard),
+        guard_paths: json.guard_paths.unwrap_or_default(),
+        restores: json.restores.map(|number| number.0),
+    };
+    Ok(Fields { event, content })
 }
 
-fn source(fields: &Fields) -> Result<Source, String> {
-    let object = fields.object.as_deref().unwrap_or("");
-    for (name, text) in [("id", fields.id.as_str()), ("commit", &fields.commit), ("object", object)] {
+fn source(Fields { event, content }: &Fields) -> Result<Source, String> {
+    let object = event.object.as_deref().unwrap_or("");
+    for (name, text) in [("id", event.id.as_str()), ("commit", &event.commit), ("object", object)] {
         if !is_plain(text) {
             return Err(format!("the event's {name} has control characters or is over {LONGEST_FIELD} bytes"));
         }
     }
-    match (&fields.content, object) {
+    match (content, object) {
         // An encoder that writes every field leaves both empty. Empty content alone is a mistake.
-        (Some(content), "") if content.is_empty() && fields.object.is_some() => Ok(Source::Stored),
+        (Some(content), "") if content.is_empty() && event.object.is_some() => Ok(Source::Stored),
         (Some(content), "") => Ok(Source::Inline(content.clone())),
         (None, "") => Ok(Source::Stored),
         (Some(content), _) if !content.is_empty() => Err("the event gives both content and object".into()),
@@ -217,10 +245,9 @@ mod tests {
             let encoding = if protobuf { Encoding::Protobuf } else { Encoding::Json };
             let event = PublishEvent {
                 id: id.clone(), commit: commit.clone(), content: Some(content.clone()), object: None,
-                clusters: clusters.clone(),
-            };
+                clusters: clusters.clone(), ..PublishEvent::default() };
             let read = Publish::decode(if header { encoding.content_type() } else { "" }, &encoding.encode(&event));
-            prop_assert_eq!(read, Publish { id, commit, clusters, source: Ok(Source::Inline(content.into())) });
+            prop_assert_eq!(read, Publish { id, commit, clusters, source: Ok(Source::Inline(content.into())), details: Details::default() });
         }
 
         #[test]

@@ -2,6 +2,11 @@
 
 use crate::domain::{reason::Reason, target::Target};
 
+/// Only ops may publish under `replay`, so their other requests go there too, in the place of a cluster's name. No
+/// cluster can have one of these.
+pub const HOLD: &str = "~hold";
+const PUBLISH_BY_OPS: &str = "~publish";
+
 #[derive(Clone, Debug)]
 pub struct Names {
     prefix: String,
@@ -10,8 +15,18 @@ pub struct Names {
 /// What a subject of the publish stream asks for. The target is as written, and may name no Decofile.
 #[derive(Debug, PartialEq)]
 pub enum Route<'a> {
-    Publish { target: &'a str },
-    Replay { cluster: &'a str, target: &'a str },
+    /// `by_ops` says that it came on the subject which passes a hold.
+    Publish {
+        target: &'a str,
+        by_ops: bool,
+    },
+    Hold {
+        target: &'a str,
+    },
+    Replay {
+        cluster: &'a str,
+        target: &'a str,
+    },
 }
 
 /// What a dead letter's subject says, so that it is known even when the letter cannot be read.
@@ -55,6 +70,15 @@ impl Names {
         self.subject(&format!("replay.{cluster}.{}", target.tokens()))
     }
 
+    pub fn hold(&self, target: &Target) -> String {
+        self.replay(HOLD, target)
+    }
+
+    /// Where ops publish through a hold.
+    pub fn publish_by_ops(&self, target: &Target) -> String {
+        self.replay(PUBLISH_BY_OPS, target)
+    }
+
     pub fn result(&self, cluster: &str, target: &Target) -> String {
         self.subject(&format!("result.{cluster}.{}", target.tokens()))
     }
@@ -75,10 +99,13 @@ impl Names {
 
     pub fn route<'a>(&self, subject: &'a str) -> Option<Route<'a>> {
         if let Some(target) = self.after("publish", subject) {
-            return Some(Route::Publish { target });
+            return Some(Route::Publish { target, by_ops: false });
         }
-        let (cluster, target) = self.after("replay", subject)?.split_once('.')?;
-        Some(Route::Replay { cluster, target })
+        Some(match self.after("replay", subject)?.split_once('.')? {
+            (HOLD, target) => Route::Hold { target },
+            (PUBLISH_BY_OPS, target) => Route::Publish { target, by_ops: true },
+            (cluster, target) => Route::Replay { cluster, target },
+        })
     }
 
     pub fn letter_address(&self, subject: &str) -> LetterAddress {
@@ -122,6 +149,10 @@ impl Names {
 
     pub fn wanted_bucket(&self) -> String {
         format!("{}-wanted", self.prefix)
+    }
+
+    pub fn copies_bucket(&self) -> String {
+        format!("{}-copies", self.prefix)
     }
 
     pub fn state_bucket(&self) -> String {

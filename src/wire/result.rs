@@ -6,6 +6,8 @@ use super::{
 };
 use crate::domain::{
     event::Message,
+    findings::Finding,
+    hold::{self, Hold},
     machine::effect::EventResult,
     order::{Order, Rank},
     reason::{Cause, Outcome, PodState},
@@ -29,7 +31,10 @@ impl ResultEvent {
             revision: event.revision.clone(),
             outcome: proto::Outcome::from(outcome).into(),
             reason: report.reason.to_string(),
-            message: report.message.clone(),
+            message: match event.details.remark.as_str() {
+                "" => report.message.clone(),
+                remark => format!("{}; {remark}", report.message),
+            },
             trace_id: event.trace_id().into(),
             published_at: Some(event.published_at.into()),
             finished_at: outcome.is_final().then(|| (*at).into()),
@@ -37,6 +42,11 @@ impl ResultEvent {
             superseded_by: report.superseded_by,
             pods: report.pods.iter().map(pod).collect(),
             pods_omitted: report.pods_omitted,
+            author: event.details.author.clone(),
+            note: event.details.note.clone(),
+            findings: event.details.findings.iter().map(Into::into).collect(),
+            restores: event.details.restores,
+            changed_blocks: event.details.changed_blocks,
         }
     }
 
@@ -48,11 +58,11 @@ impl ResultEvent {
         self.outcome().is_final()
     }
 
-    /// Leaves out half of the pods, to fit a message. False when there are none left.
+    /// Leaves out half of the pods, or else of the findings, to fit a message. False when there are none left.
     pub fn shorten(&mut self) -> bool {
         let dropped = self.pods.split_off(self.pods.len() / 2).len();
         self.pods_omitted = self.pods_omitted.saturating_add(dropped.try_into().unwrap_or(u32::MAX));
-        dropped > 0
+        dropped > 0 || !self.findings.split_off(self.findings.len() / 2).is_empty()
     }
 }
 
@@ -107,6 +117,24 @@ fn pod(report: &PodReport) -> PodResult {
         cause: report.cause.map_or("", Cause::as_str).into(),
         http_status: report.status.into(),
         attempts: report.attempts,
+    }
+}
+
+impl From<&Finding> for proto::Finding {
+    fn from(Finding { kind, block, message }: &Finding) -> Self {
+        Self { kind: kind.to_string(), block: block.clone(), message: message.clone() }
+    }
+}
+
+impl proto::Hold {
+    pub fn message(&self) -> String {
+        hold::message(&self.author, &self.note)
+    }
+}
+
+impl From<Hold> for proto::Hold {
+    fn from(Hold { since, author, note, .. }: Hold) -> Self {
+        Self { author, note, since: Some(since.at.into()) }
     }
 }
 

@@ -1,0 +1,76 @@
+//! The fields of a `PublishEvent` that say who published it and how it is guarded.
+
+use serde_json::Value;
+
+use super::proto::{self, PublishEvent};
+use crate::domain::{
+    event::Details,
+    guard::{Guard, check_paths},
+};
+
+/// In characters. What is longer is cut, since no publish should fail for its note.
+pub const LONGEST_AUTHOR: usize = 256;
+pub const LONGEST_NOTE: usize = 1000;
+
+const NO_SUCH_GUARD: &str = "the event's guard is not GUARD_OFF, GUARD_WARN, GUARD_REFUSE or GUARD_CANARY";
+
+pub fn cut(text: &str, most: usize) -> String {
+    text.chars().take(most).collect()
+}
+
+/// Also says why the event is invalid, if one of these fields makes it so.
+pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
+    let guard = proto::Guard::try_from(event.guard).map_err(|_| NO_SUCH_GUARD.to_owned());
+    let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths));
+    let details = Details {
+        author: cut(&event.author, LONGEST_AUTHOR),
+        note: cut(&event.note, LONGEST_NOTE),
+        guard: guard.ok().and_then(proto::Guard::known),
+        guard_paths: if is_valid.is_ok() { event.guard_paths.clone() } else { Vec::new() },
+        restores: event.restores,
+        ..Details::default()
+    };
+    (details, is_valid)
+}
+
+/// The JSON mapping writes an enum as its name or its number. Anything else becomes a number that no level has.
+pub(super) fn guard_in_json(value: &Value) -> i32 {
+    match value {
+        Value::Null => Some(0),
+        Value::String(name) => proto::Guard::from_str_name(name).map(Into::into),
+        other => other.as_i64().and_then(|number| number.try_into().ok()),
+    }
+    .unwrap_or(-1)
+}
+
+impl proto::Guard {
+    fn known(self) -> Option<Guard> {
+        match self {
+            Self::Unspecified => None,
+            Self::Off => Some(Guard::Off),
+            Self::Warn => Some(Guard::Warn),
+            Self::Refuse => Some(Guard::Refuse),
+            Self::Canary => Some(Guard::Canary),
+        }
+    }
+}
+
+impl From<&Details> for PublishEvent {
+    fn from(details: &Details) -> Self {
+        let guard = match details.guard {
+            None => proto::Guard::Unspecified,
+            Some(Guard::Off) => proto::Guard::Off,
+            Some(Guard::Warn) => proto::Guard::Warn,
+            Some(Guard::Refuse) => proto::Guard::Refuse,
+            Some(Guard::Canary) => proto::Guard::Canary,
+        };
+        Self {
+            author: details.author.clone(),
+            note: details.note.clone(),
+            guard: guard.into(),
+            guard_paths: details.guard_paths.clone(),
+            restores: details.restores,
+            ..Self::default()
+        }
+    }
+}

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{blocks::Members, value};
+use crate::domain::text::count;
 
 /// The most fields that are listed for one block.
 const MOST_FIELDS: usize = 1000;
@@ -37,6 +38,27 @@ pub struct Field {
     pub after: Option<Box<RawValue>>,
 }
 
+impl Field {
+    /// Each side on one line of about `most` characters, which shows where the two begin to differ.
+    pub fn excerpts(&self, most: usize) -> [Option<String>; 2] {
+        let one_line = |side: &RawValue| side.get().lines().map(str::trim).collect::<String>();
+        let [before, after] = [&self.before, &self.after].map(|side| side.as_deref().map(one_line));
+        let shared = before
+            .iter()
+            .zip(&after)
+            .flat_map(|(old, new)| old.chars().zip(new.chars()))
+            .take_while(|(old, new)| old == new)
+            .count();
+        let skipped = if shared > most / 2 { shared - most / 4 } else { 0 };
+        let excerpt = |text: String| {
+            let mut rest = text.chars().skip(skipped);
+            let shown: String = rest.by_ref().take(most).collect();
+            format!("{}{shown}{}", if skipped > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+        };
+        [before.map(excerpt), after.map(excerpt)]
+    }
+}
+
 impl Diff {
     /// Both must be valid decofiles, which bounds their nesting.
     pub fn between(before: &str, after: &str) -> Result<Self, serde_json::Error> {
@@ -55,6 +77,18 @@ impl Diff {
             }
         }
         Ok(diff)
+    }
+
+    pub fn summary(&self) -> String {
+        if self.is_empty() {
+            return "no block differs".into();
+        }
+        format!(
+            "{} added, {} removed, {} changed",
+            count(self.added.len(), "block"),
+            self.removed.len(),
+            self.changed.len()
+        )
     }
 
     pub fn is_empty(&self) -> bool {

@@ -39,6 +39,7 @@ pub struct Decofile {
     pub storage: Storage,
     /// The spec holds the content itself.
     pub is_inline: bool,
+    pub created_at: Option<Millis>,
     pub spec_changed_at: Option<Millis>,
     /// Kept whole, because a patch must write the other writers' conditions back as they are.
     pub conditions: Vec<serde_json::Value>,

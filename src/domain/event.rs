@@ -1,9 +1,13 @@
 //! An event, the message that it came in, and its content.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::{
     decofile::DecofileIdentity,
+    findings::Finding,
+    guard::Guard,
     order::{Order, Rank},
     time::Millis,
 };
@@ -25,9 +29,55 @@ pub struct Event {
     pub decofile_identity: DecofileIdentity,
     /// A higher order that the condition named when this event was admitted, and that it may write over all the same.
     pub overrides: Option<Order>,
+    pub details: Arc<Details>,
+    pub origin: Origin,
+}
+
+/// What the publisher has said about an event, and what the guard has found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    pub author: String,
+    pub note: String,
+    /// `None` leaves it to the worker.
+    pub guard: Option<Guard>,
+    pub guard_paths: Vec<String>,
+    /// For a rollback, the sequence of the publish that first brought its content.
+    pub restores: Option<u64>,
+    /// It came on a subject that only ops have.
+    pub passes_hold: bool,
+    /// It is a replay that the guard must not stop.
+    pub is_forced: bool,
+
+    pub findings: Vec<Finding>,
+    pub changed_blocks: Option<u32>,
+    /// How its canary went.
+    pub remark: String,
+}
+
+/// Where an event's content is found again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Origin {
+    /// Its message says.
+    #[default]
+    Message,
+    /// In the bucket of copies, under its revision.
+    Copy,
+    /// Its message may have expired during a hold. The target's held object has its content, unless that `is_stored`.
+    Held { is_stored: bool },
 }
 
 impl Event {
+    /// A followed copy's rank depends on the head of the moment, so it is known by its content.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let are_copies =
+            self.rank.is_followed() && other.rank.is_followed() && self.decofile_identity == other.decofile_identity;
+        (self.rank == other.rank && !self.rank.is_followed()) || (are_copies && self.revision == other.revision)
+    }
+
+    pub fn without_details(&self) -> Self {
+        Self { details: Arc::default(), ..self.clone() }
+    }
+
     pub fn trace_id(&self) -> &str {
         trace_id(&self.traceparent)
     }
@@ -54,8 +104,17 @@ pub struct Message {
     pub payload: Bytes,
     /// Where it says that its content is, or why it is no valid event.
     pub source: Result<Source, String>,
-    /// For a message out of a dead letter, the name of that letter's own copy of its object.
-    pub object_copy: Option<String>,
+    /// Where its object is instead, since that has expired or soon will.
+    pub object_copy: Option<ObjectCopy>,
+    pub details: Arc<Details>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ObjectCopy {
+    /// A dead letter's own, by its name.
+    Letter(String),
+    /// The one that was kept for a hold, by its name.
+    Held(String),
 }
 
 /// Where an event's content is.

@@ -19,6 +19,8 @@ pub struct Followed {
     pub basis: u64,
     /// The last event that was the head, which is wanted again if the Decofile comes back to its commit.
     pub instead_of: Option<Box<Event>>,
+    /// The head before it. An event for the copy's own commit is compared with that.
+    pub baseline: Option<Box<Head>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -81,8 +83,19 @@ impl Successor<'_> {
             ..Event::default()
         };
         let instead_of = self.old.and_then(last_event).cloned().map(Box::new);
+        // A second copy for the same spec has the same baseline as the first.
+        let baseline = match self.old.map(|old| (old, &old.followed)) {
+            Some((old, Some(followed))) if old.event.decofile_identity == event.decofile_identity => {
+                followed.baseline.clone()
+            }
+            old => old.map(|(old, _)| {
+                let followed =
+                    old.followed.as_ref().map(|it| Followed { basis: it.basis, instead_of: None, baseline: None });
+                Box::new(Head { followed, ..old.clone() })
+            }),
+        };
         Head {
-            followed: Some(Followed { basis: decofile.fingerprint(), instead_of }),
+            followed: Some(Followed { basis: decofile.fingerprint(), instead_of, baseline }),
             kept: Some(Kept::StoredCopy),
             ..self.head(event)
         }

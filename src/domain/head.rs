@@ -1,8 +1,19 @@
 //! A target's newest admitted event, and how far it has come.
 
+use std::sync::Arc;
+
 use super::{
-    decofile::Decofile, event::Event, follow::Followed, policy::Policy, reason::Reason, report::EventReport,
-    retention::Kept, sync::ValueHash, time::Millis,
+    decofile::{Decofile, DecofileIdentity},
+    event::{Content, Event, Origin},
+    findings::Outline,
+    follow::Followed,
+    order::Rank,
+    policy::Policy,
+    reason::Reason,
+    report::EventReport,
+    retention::Kept,
+    sync::ValueHash,
+    time::Millis,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +61,8 @@ pub struct Head {
     /// Set if it is the stored copy, and no event.
     pub followed: Option<Followed>,
     pub upkeep: Upkeep,
+    /// `None` if the guard was off for it.
+    pub outline: Option<Arc<Outline>>,
 }
 
 /// What has become of a head's content beyond its result.
@@ -81,6 +94,41 @@ impl Head {
             kept: None,
             followed: None,
             upkeep: Upkeep::default(),
+            outline: None,
+        }
+    }
+
+    /// A baseline that has been copied, to take the place of the head of rank `old`. `earlier` is the head that it was,
+    /// unless it was read from a pod.
+    pub fn adopted(earlier: Option<&Self>, content: &Content, old: Option<Rank>, now: Millis, policy: &Policy) -> Self {
+        // No Decofile has this identity, so it is wanted only while it is pinned.
+        let nobodys = Event {
+            decofile_identity: DecofileIdentity { uid: String::new(), generation: Some(0) },
+            ..Event::default()
+        };
+        let event = Event {
+            rank: old.unwrap_or_default().next_followed(),
+            revision: content.revision.clone(),
+            published_at: now,
+            letter: None,
+            origin: Origin::Copy,
+            ..earlier.filter(|head| head.followed.is_none()).map_or(nobodys, |head| head.event.clone())
+        };
+        Self { stage: Stage::Finished, ..Self::new(event, now, now, policy) }
+    }
+
+    /// The same content once more, since a stage never goes back.
+    pub fn revived(&self) -> Self {
+        let event = Event { rank: self.event.rank.next_followed(), letter: None, ..self.event.clone() };
+        let upkeep = Upkeep { was_live: self.upkeep.was_live, ..Upkeep::default() };
+        Self {
+            event,
+            stage: Stage::Finished,
+            reported: None,
+            times_blocked: 0,
+            paused_until: None,
+            upkeep,
+            ..self.clone()
         }
     }
 
@@ -97,6 +145,12 @@ impl Head {
             Some(followed) => followed.basis == decofile.fingerprint(),
             None => !self.event.decofile_identity.moved_on(&self.event.commit, Some(decofile)),
         }
+    }
+
+    /// The sequence of the publish that brought its content. `None` for a stored copy, or what a pod served.
+    pub fn published_as(&self) -> Option<u64> {
+        (self.followed.is_none() && !self.event.decofile_identity.uid.is_empty())
+            .then_some(self.event.rank.order.sequence)
     }
 
     pub fn is_open(&self) -> bool {

@@ -11,7 +11,8 @@
 //! | head | the newest event that was admitted for a target, whose content is the only one that pods are sent |
 //! | record | what a cluster's workers have stored about a target: its head, its lease, and each pod's progress |
 //! | holder | the worker that has a target's lease, and so may send to its pods |
-//! | wanted | said of the head while its Decofile stands for it. Pods that differ from it are *stale*, and are repaired. |
+//! | wanted | said of the head while its Decofile stands for it, or the [`gate`] pins it. Pods that differ from it are *stale*, and are repaired. |
+//! | baseline | the content last wanted, which the guard compares new content with |
 //! | report | what has become of an event so far, which goes out as a result and as the condition |
 //! | blocker | something other than a pod that holds an event up, such as a missing Decofile |
 //!
@@ -20,14 +21,17 @@
 pub mod admission;
 pub mod answer;
 pub mod blocker;
+pub mod canary;
 pub mod commit;
 pub mod condition;
 pub mod decofile;
 pub mod event;
 pub mod findings;
 pub mod follow;
+pub mod gate;
 pub mod guard;
 pub mod head;
+pub mod hold;
 pub mod knative;
 pub mod lease;
 pub mod machine;

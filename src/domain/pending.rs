@@ -1,9 +1,11 @@
 //! What is remembered about an event that waits to be admitted. It is removed when the event takes over, or ends.
 
+use std::sync::Arc;
+
 use super::{
     blocker::Blocker,
     decofile::{DELETION_GRACE, DecofileIdentity},
-    event::Event,
+    event::{Details, Event},
     policy::Policy,
     report::EventReport,
     time::Millis,
@@ -24,6 +26,8 @@ pub struct PendingEvent {
     pub report: Option<EventReport>,
     /// Since when the Decofile that it matched has been gone.
     pub deleted_since: Option<Millis>,
+    /// With a final report, so that its findings are not lost.
+    pub details: Option<Arc<Details>>,
 }
 
 impl PendingEvent {
@@ -31,11 +35,12 @@ impl PendingEvent {
         Self { since, ..Self::default() }
     }
 
-    /// Keeps what has been learned about `event`, and `report` as its latest.
-    pub fn remember(&mut self, event: &Event, report: &EventReport) {
+    /// Keeps what has been learned about `event`, and any `report` as its latest.
+    pub fn remember(&mut self, event: &Event, report: Option<&EventReport>) {
         self.decofile_identity = event.decofile_identity.clone();
         self.revision.clone_from(&event.revision);
-        self.report = Some(report.clone());
+        self.report = report.cloned().or(self.report.take());
+        self.details = self.final_report().map(|_| event.details.clone());
         if self.traceparent.is_empty() {
             self.traceparent.clone_from(&event.traceparent);
         }

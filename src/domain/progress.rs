@@ -91,6 +91,23 @@ impl PodProgress {
         self.last.is_some_and(|last| last.answer.cause.is_none() && last.rank.has_content_of(head.event.rank))
     }
 
+    pub fn is_known_to_serve(&self, head: &Head) -> bool {
+        self.has_confirmed(head) && !self.sync.to_ask && self.sync.undecided(head.event.rank).is_none()
+    }
+
+    /// Whether it has `head`, and nothing is on its way that could change that.
+    pub fn is_sure_to_keep(&self, head: &Head) -> bool {
+        self.is_known_to_serve(head)
+            && !self.unconfirmed.as_ref().is_some_and(|it| it.could_overwrite(&head.event.revision))
+    }
+
+    /// Notes that the pod has a canary's content. It is then due for `head`, without being asked first.
+    pub fn start_way_back(&mut self, head: &Head, canary_revision: &str) {
+        self.last = None;
+        self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: Some(Sync::Stale) });
+        (self.sync.named, self.sync.to_ask) = (Named::Other(RevisionKey::of(canary_revision)), false);
+    }
+
     /// What the pod needs next, and from when. What need not wait is due since the start of time.
     pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
         pod.address.ok()?;

@@ -15,6 +15,9 @@ pub enum Reason {
     ContentUnavailable,
     MissingReloadToken,
     NotificationFailed,
+    ContentRefused,
+    CanaryFailed,
+    Held,
 }
 
 impl Reason {
@@ -25,12 +28,17 @@ impl Reason {
     /// The outcome of an event that waits for this reason, if one can.
     pub fn waiting(self) -> Option<Outcome> {
         match self {
-            Self::RateLimited | Self::CommitMismatch => Some(Outcome::Deferred),
+            Self::RateLimited | Self::CommitMismatch | Self::Held => Some(Outcome::Deferred),
             Self::KubernetesUnavailable
             | Self::DecofileNotFound
             | Self::ContentUnavailable
             | Self::NotificationFailed => Some(Outcome::Retrying),
-            Self::NotificationSucceeded | Self::Superseded | Self::InvalidEvent | Self::MissingReloadToken => None,
+            Self::NotificationSucceeded
+            | Self::Superseded
+            | Self::InvalidEvent
+            | Self::MissingReloadToken
+            | Self::ContentRefused
+            | Self::CanaryFailed => None,
         }
     }
 
@@ -49,7 +57,10 @@ impl Reason {
     }
 
     pub fn of_dead_letters() -> impl Iterator<Item = Self> {
-        Self::VARIANTS.iter().copied().filter(|reason| reason.ending() == Outcome::DeadLettered)
+        Self::VARIANTS
+            .iter()
+            .copied()
+            .filter(|reason| reason.ending() == Outcome::DeadLettered && *reason != Self::Held)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a cluster's workers have stored about one target. Every change to it is a compare-and-swap.
 //!
-//! Any worker may replace the head with a newer one, ask for a comparison, or report a request that it abandoned.
+//! Any worker may replace the head with a newer one, change the gate, ask for a comparison, or report a
+//! request that it abandoned.
 //! The rest belongs to the lease holder, which works on a copy and saves that each time it renews its lease.
 
 use std::collections::BTreeMap;
@@ -8,7 +9,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::{
-    head::Head,
+    decofile::Decofile,
+    event::Event,
+    gate::Gate,
+    head::{Head, Stage},
     lease::{Lease, ObservedLease},
     order::Rank,
     pod::Pod,
@@ -44,6 +48,7 @@ pub struct Record {
     pub values: KnownValues,
     /// The target has an object of kept content, which may be an earlier head's.
     pub has_kept_object: bool,
+    pub gate: Gate,
 }
 
 /// What the holder does with its lease when it saves.
@@ -65,6 +70,49 @@ impl Record {
 
     pub fn is_held_by(&self, lease_id: u64) -> bool {
         self.lease.is_some_and(|lease| lease.id == lease_id)
+    }
+
+    /// Whether the head's content is wanted under this Decofile.
+    pub fn wants_head(&self, decofile: &Decofile) -> bool {
+        let head = self.head.as_ref().filter(|head| head.stage != Stage::Obsolete);
+        head.is_some_and(|head| head.is_wanted_by(decofile) || self.gate.is_pinned(head.event.rank, decofile))
+    }
+
+    /// What the guard compares `event` with. A copy that was followed only ran ahead of the event for the same change.
+    pub fn baseline_for(&self, event: &Event, is_stored: bool, decofile: &Decofile) -> Option<&Head> {
+        let head = self.head.as_ref()?;
+        let is_same_change =
+            is_stored || decofile.names(&event.commit) == Some(true) || event.revision == head.event.revision;
+        match &head.followed {
+            Some(followed)
+                if is_same_change && head.event.decofile_identity == decofile.identity(&head.event.commit) =>
+            {
+                followed.baseline.as_deref()
+            }
+            _ => Some(head),
+        }
+    }
+
+    /// Has a holder look at the gate, and compare the pods with the head.
+    pub fn wake_holder(&mut self, now: Millis) {
+        if self.head.is_some() {
+            self.ask_for_comparison();
+            self.due_at = Some(now);
+        }
+    }
+
+    /// The Decofile usually moves on just before the event that the guard then stops, so a head is often obsolete by
+    /// the time that it is pinned.
+    pub fn revive_pinned_head(&mut self, now: Millis) {
+        let is_needed = self.gate.revives_head
+            && (!self.gate.unproven.is_empty() || self.rank().is_some_and(|rank| !self.gate.pins(rank).is_empty()));
+        if let Some(head) = self.head.as_ref().filter(|head| head.stage == Stage::Obsolete) {
+            let revived = head.revived();
+            self.gate.revives_head = false;
+            if is_needed {
+                self.replace_head(revived, now);
+            }
+        }
     }
 
     /// Makes `head` the head if it is newer, and says whether it was.
@@ -106,6 +154,7 @@ impl Record {
     pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) {
         let Some(lease) = stored.lease.filter(|lease| lease.id == lease_id) else { return };
         let more_to_do = stored.rank() > self.rank()
+            || stored.gate != self.gate
             || stored.abandoned.is_some()
             || stored.comparisons_asked != self.comparisons_asked;
         let mut next = self.clone();
@@ -126,6 +175,7 @@ impl Record {
     pub fn merge_from(&mut self, stored: &Self) {
         self.merge_head_from(stored);
         self.sending.clone_from(&stored.sending);
+        self.gate.clone_from(&stored.gate);
         if let Some(abandoned) = &stored.abandoned {
             UnconfirmedSend::add(&mut self.abandoned, abandoned.clone());
         }

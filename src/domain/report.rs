@@ -74,12 +74,16 @@ impl EventReport {
     pub fn condition(&self) -> Option<Condition> {
         let reason = match self.reason {
             Reason::NotificationSucceeded | Reason::MissingReloadToken | Reason::NotificationFailed => self.reason,
-            Reason::KubernetesUnavailable | Reason::ContentUnavailable => Reason::NotificationFailed,
+            Reason::KubernetesUnavailable
+            | Reason::ContentUnavailable
+            | Reason::ContentRefused
+            | Reason::CanaryFailed => Reason::NotificationFailed,
             Reason::RateLimited
             | Reason::Superseded
             | Reason::InvalidEvent
             | Reason::DecofileNotFound
-            | Reason::CommitMismatch => return None,
+            | Reason::CommitMismatch
+            | Reason::Held => return None,
         };
         Some(Condition::new(reason, &self.message))
     }

@@ -44,8 +44,10 @@ pub struct TargetSchedule {
     compare: bool,
     /// Since when the head has been the one that it is.
     head_seen: Uptime,
-    /// Whether the Decofile stood for that head when the two were last seen together.
+    /// Whether that head was wanted when it and the Decofile were last seen together.
     was_wanted: Option<bool>,
+    /// Whether it then took no pin for that.
+    is_standing: bool,
     /// When to keep the head's content, and how long to wait before another try.
     keep: Option<(Millis, Duration)>,
     keep_not_before: Uptime,
@@ -63,6 +65,7 @@ impl TargetSchedule {
             compare: false,
             head_seen: now,
             was_wanted: None,
+            is_standing: false,
             keep: None,
             keep_not_before: now,
             not_before: now,
@@ -87,8 +90,9 @@ impl TargetSchedule {
 
     /// Notes the Decofile as the watch has it. When it comes back to the head, the pods are compared at once.
     pub fn see_decofile(&mut self, decofile: Option<&Decofile>) {
-        let is_wanted =
-            self.summary.content.as_ref().zip(decofile).is_some_and(|(content, it)| content.is_wanted_by(it));
+        let both = self.summary.content.as_ref().zip(decofile);
+        self.is_standing = both.is_some_and(|(content, it)| content.is_wanted_by(it));
+        let is_wanted = self.is_standing || both.is_some_and(|(content, it)| content.is_pinned(it));
         // A holder also looks when the Decofile leaves a head that was in trouble, so that `status` stops showing that.
         let was_in_trouble =
             self.summary.notified == Some(false) || self.summary.content.as_ref().is_some_and(|it| it.stale_pods > 0);
@@ -111,12 +115,12 @@ impl TargetSchedule {
 
     /// Whether the Decofile stands for the head, even if its catch-up time is over.
     pub fn has_standing_head(&self) -> bool {
-        self.was_wanted == Some(true)
+        self.was_wanted == Some(true) && self.is_standing
     }
 
     /// The content that the pods are kept on now, if any.
     pub fn wanted(&self, now: Millis) -> Option<&ContentSummary> {
-        self.summary.content.as_ref().filter(|_| self.has_standing_head() && self.summary.serves_new_pods(now))
+        self.summary.content.as_ref().filter(|_| self.was_wanted == Some(true) && self.summary.serves_new_pods(now))
     }
 
     /// What to sweep for. Pods that were sent a publish under half an interval ago have only just confirmed it.

@@ -2,6 +2,7 @@
 
 use super::{
     decofile::{Decofile, DecofileIdentity},
+    gate::Pin,
     head::{Head, Stage},
     lease::Lease,
     order::Rank,
@@ -24,6 +25,8 @@ pub struct Summary {
     pub notified: Option<bool>,
     /// `None` likewise, and in what version 0.1 has written.
     pub content: Option<ContentSummary>,
+    /// The deployment id of the Decofile that a hold is on.
+    pub held_on: Option<String>,
 }
 
 /// The head's content and the pods' state, as far as a sweep needs them.
@@ -39,6 +42,7 @@ pub struct ContentSummary {
     pub stale_pods: u32,
     /// When its event was stored, while that is the only place where the content is known to be.
     pub only_in_stream_since: Option<Millis>,
+    pub pins: Vec<Pin>,
 }
 
 impl Summary {
@@ -57,6 +61,7 @@ impl Summary {
             pods: record.pods.clone(),
             notified: record.notified,
             content: live.map(|head| ContentSummary::of(head, record)),
+            held_on: record.gate.holding.hold.as_ref().map(|hold| hold.deployment_id.clone()),
         }
     }
 
@@ -75,15 +80,21 @@ impl ContentSummary {
             decofile_identity: event.decofile_identity.clone(),
             followed: head.followed.as_ref().map(|followed| followed.basis),
             only_in_stream_since: head.kept.is_none().then_some(event.published_at),
+            pins: record.gate.pins(event.rank),
             named_sum: pods.clone().map(|pod| pod.named_checksum(head)).fold(0, u64::wrapping_add),
             stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
         }
     }
 
+    /// See [`Head::is_wanted_by`].
     pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
         match self.followed {
             Some(basis) => basis == decofile.fingerprint(),
             None => !self.decofile_identity.moved_on(&self.commit, Some(decofile)),
         }
+    }
+
+    pub fn is_pinned(&self, decofile: &Decofile) -> bool {
+        self.pins.iter().any(|pin| pin.lasts(decofile))
     }
 }

@@ -15,7 +15,7 @@ use super::{
     config_map::{self, Packed},
     gzip::Unpacker,
     text::decode,
-    validate::{Flaw, validate},
+    validate::{DEEPEST, Flaw, validate, validate_json},
 };
 
 /// Files that hold a whole site: what an older site keeps in its root, and a mounted ConfigMap's.
@@ -38,6 +38,8 @@ enum Problem {
     Invalid(#[from] Flaw),
     #[error("it looks like a site's root, and has no .deco/blocks")]
     NoBlocksFolder,
+    #[error("it is empty: to remove a block, use --unset")]
+    EmptyBlock,
     #[error("its gzip is corrupt or cut short")]
     CorruptGzip,
     #[error("it is not brotli in base64, as the ConfigMap's {} is", config_map::FILE_NAME)]
@@ -75,6 +77,17 @@ pub fn read(path: &Path, limit: u64) -> Result<String, FileError> {
     let content = read_folder(&blocks?, limit)?;
     check(&content, limit).map_err(at(path))?;
     Ok(content)
+}
+
+/// Reads one block from a file, or from standard input when `path` is `-`.
+pub fn read_block(path: &Path, limit: u64) -> Result<String, FileError> {
+    let text = if path == Path::new("-") { read_text(io::stdin().lock(), limit) } else { read_file(path, limit) }
+        .map_err(at(path))?;
+    if text.trim_ascii().is_empty() {
+        return Err(at(path)(Problem::EmptyBlock));
+    }
+    validate_json(&text, DEEPEST - 1).map_err(at(path))?;
+    Ok(text.trim_ascii().into())
 }
 
 /// Reads one file that holds every block. `is_bin` says that its name is like the ConfigMap's file.

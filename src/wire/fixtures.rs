@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     event::Publish,
-    proto::{DeadLetter, ReplayRequest, ResultEvent},
+    proto::{DeadLetter, HoldRequest, ReplayRequest, ResultEvent},
     stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
-    event::Source,
+    event::{Details, Source},
+    guard::Guard,
     order::{Checkpoint, Epoch},
     pending::PendingEvent,
     record::Record,
@@ -77,7 +78,13 @@ fn stored_messages_open_whole() {
     message::<DeadLetter>("v1/dead-letter");
     message::<ReplayRequest>("v1/replay");
     let source = Ok(Source::Inline(r#"{"site":{"price":1.10}}"#.into()));
-    let event = Publish { id: "pub-42".into(), commit: "9f2c1ab".into(), clusters: vec!["eks".into()], source };
+    let event = Publish {
+        id: "pub-42".into(),
+        commit: "9f2c1ab".into(),
+        clusters: vec!["eks".into()],
+        source,
+        details: Default::default(),
+    };
     for name in ["v1/event.json", "v1/event.pb"] {
         assert_eq!(Publish::decode("", &read(name).into()), event);
     }
@@ -102,9 +109,30 @@ fn the_fields_that_version_0_2_added_open_whole() {
 }
 
 #[test]
+fn what_the_guard_and_holds_store_opens_whole() {
+    message::<ResultEvent>("v2/result");
+    message::<HoldRequest>("v2/hold");
+    record::<Record>("v2/record-held");
+    record::<Record>("v2/record-canary");
+    record::<PendingEvent>("v2/note");
+    for name in ["v2/event.json", "v2/event.pb"] {
+        let Details { author, note, guard, guard_paths, .. } = Publish::decode("", &read(name).into()).details;
+        assert_eq!((&*author, &*note, guard), ("ana", "again", Some(Guard::Canary)));
+        assert_eq!(guard_paths, ["/sale"]);
+    }
+}
+
+#[test]
+fn a_record_has_version_2_only_while_version_0_1_would_deliver_past_it() {
+    let released = rewritten(read("v2/record-held.json"), |record: &mut Record| record.gate.holding.hold = None);
+    let tried = rewritten(read("v2/record-canary.json"), |record: &mut Record| record.gate.canary = None);
+    assert_eq!([&released["version"], &tried["version"]], [1, 1]);
+}
+
+#[test]
 fn a_record_from_a_later_release_is_refused_and_not_misread() {
     let decode = |bytes: Bytes| stored::decode::<Record>(&bytes).map(drop);
-    assert!(matches!(decode(r#"{"version":2,"value":{}}"#.into()), Err(Unreadable::LaterVersion(2))));
+    assert!(matches!(decode(r#"{"version":3,"value":{}}"#.into()), Err(Unreadable::LaterVersion(3))));
     for (pointer, word) in [
         ("/value/head/stage", json!("Later")),
         ("/value/head/stage", json!({ "Later": { "pod": "a" } })),

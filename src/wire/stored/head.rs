@@ -4,13 +4,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
 use super::{
-    Unreadable, is_default,
+    Unreadable,
+    details::{StoredDetails, StoredOutline},
+    is_default,
     report::StoredReport,
     sync::{StoredUpkeep, StoredValue},
 };
 use crate::domain::{
     decofile::DecofileIdentity,
-    event::{AckAddress, Event},
+    event::{AckAddress, Event, Origin},
     follow::Followed,
     head::{Head, Stage},
     order::{Order, Rank},
@@ -19,6 +21,12 @@ use crate::domain::{
 };
 
 const KEPT_WORDS: [(Kept, &str); 2] = [(Kept::StoredCopy, "stored"), (Kept::Object, "object")];
+
+const ORIGIN_WORDS: [(Origin, &str); 3] = [
+    (Origin::Copy, "copy"),
+    (Origin::Held { is_stored: false }, "held"),
+    (Origin::Held { is_stored: true }, "held stored"),
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredHead {
@@ -40,12 +48,16 @@ pub struct StoredHead {
     followed: Option<StoredFollowed>,
     #[serde(default, skip_serializing_if = "is_default")]
     upkeep: StoredUpkeep,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    outline: Option<StoredOutline>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredFollowed {
     basis: u64,
     instead_of: Option<StoredEvent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    baseline: Option<Box<StoredHead>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +72,7 @@ enum StoredStage {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredEvent {
+pub struct StoredEvent {
     rank: StoredRank,
     id: String,
     commit: String,
@@ -72,6 +84,10 @@ struct StoredEvent {
     met: StoredIdentity,
     #[serde(default, skip_serializing_if = "is_default")]
     overrides: Option<(u64, u64)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    details: StoredDetails,
+    #[serde(default, skip_serializing_if = "is_default")]
+    origin: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -120,12 +136,14 @@ impl From<&Head> for StoredHead {
             paused_until: head.paused_until.map(|at| at.0),
             result_begun: head.result_begun,
             value: head.value.map(Into::into),
-            followed: head
-                .followed
-                .as_ref()
-                .map(|it| StoredFollowed { basis: it.basis, instead_of: it.instead_of.as_deref().map(Into::into) }),
+            followed: head.followed.as_ref().map(|it| StoredFollowed {
+                basis: it.basis,
+                instead_of: it.instead_of.as_deref().map(Into::into),
+                baseline: it.baseline.as_deref().map(|head| Box::new(head.into())),
+            }),
             kept: KEPT_WORDS.iter().find(|(kept, _)| Some(*kept) == head.kept).map(|(_, word)| (*word).into()),
             upkeep: (&head.upkeep).into(),
+            outline: head.outline.as_deref().map(Into::into),
         }
     }
 }
@@ -141,6 +159,11 @@ impl TryFrom<StoredHead> for Head {
             StoredStage::Retired => Stage::Obsolete,
             StoredStage::Later(_) => return Err(Unreadable::LaterWord("stage")),
         };
+        let followed =
+            |StoredFollowed { basis, instead_of, baseline }: StoredFollowed| -> Result<Followed, Unreadable> {
+                let baseline = baseline.map(|head| Self::try_from(*head)).transpose()?.map(Box::new);
+                Ok(Followed { basis, instead_of: instead_of.map(|event| Box::new(event.into())), baseline })
+            };
         Ok(Self {
             event: stored.event.into(),
             stage,
@@ -151,9 +174,8 @@ impl TryFrom<StoredHead> for Head {
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
             value: stored.value.map(Into::into),
-            followed: stored
-                .followed
-                .map(|it| Followed { basis: it.basis, instead_of: it.instead_of.map(|event| Box::new(event.into())) }),
+            followed: stored.followed.map(followed).transpose()?,
+            outline: stored.outline.and_then(StoredOutline::read),
             kept: KEPT_WORDS.iter().find(|(_, word)| Some(*word) == stored.kept.as_deref()).map(|(kept, _)| *kept),
             upkeep: stored.upkeep.into(),
         })
@@ -174,6 +196,8 @@ impl From<&Event> for StoredEvent {
             letter: event.letter,
             met: (&event.decofile_identity).into(),
             overrides: event.overrides.map(|order| (order.epoch, order.sequence)),
+            details: event.details.as_ref().into(),
+            origin: ORIGIN_WORDS.iter().find(|(origin, _)| *origin == event.origin).map(|(_, word)| (*word).into()),
         }
     }
 }
@@ -191,6 +215,11 @@ impl From<StoredEvent> for Event {
             letter: stored.letter,
             decofile_identity: stored.met.into(),
             overrides: stored.overrides.map(|(epoch, sequence)| Order { epoch, sequence }),
+            details: stored.details.into(),
+            origin: ORIGIN_WORDS
+                .iter()
+                .find(|(_, word)| Some(*word) == stored.origin.as_deref())
+                .map_or(Origin::Message, |(origin, _)| *origin),
         }
     }
 }

@@ -14,7 +14,10 @@
 
 mod cause;
 mod cluster;
+mod details;
+mod gate;
 mod head;
+mod hold;
 mod pending;
 mod progress;
 mod record;
@@ -33,6 +36,11 @@ pub trait Stored: Sized {
     /// The newest version that this release reads.
     const VERSION: u32;
     type Format: Serialize + DeserializeOwned;
+
+    /// The oldest version that can hold this value.
+    fn version(&self) -> u32 {
+        Self::VERSION
+    }
 
     fn to_format(&self) -> Self::Format;
     fn from_format(format: Self::Format) -> Result<Self, Unreadable>;
@@ -63,7 +71,7 @@ pub struct Decoded<T> {
 
 /// Encodes `value`, keeping the fields that a later release had written in the `original` which it replaces.
 pub fn encode<T: Stored>(value: &T, original: Option<&Bytes>) -> Bytes {
-    let envelope = Envelope { version: T::VERSION, value: value.to_format() };
+    let envelope = Envelope { version: value.version(), value: value.to_format() };
     let merged = original.and_then(|original| unknown_fields::carry_over(original, &envelope));
     merged.map_or_else(|| super::json(&envelope), |merged| super::json(&merged))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Stored, Unreadable, head::StoredIdentity, report::StoredReport};
+use super::{Stored, Unreadable, details::StoredDetails, head::StoredIdentity, report::StoredReport};
 use crate::domain::{pending::PendingEvent, time::Millis};
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct StoredPendingEvent {
     verdict: Option<StoredReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     deleted_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    details: Option<StoredDetails>,
 }
 
 impl Stored for PendingEvent {
@@ -30,6 +32,7 @@ impl Stored for PendingEvent {
             setbacks: self.times_blocked,
             verdict: self.report.as_ref().map(Into::into),
             deleted_since: self.deleted_since.map(|at| at.0),
+            details: self.details.as_deref().map(Into::into),
         }
     }
 
@@ -41,6 +44,7 @@ impl Stored for PendingEvent {
             traceparent: stored.traceparent,
             times_blocked: stored.setbacks,
             deleted_since: stored.deleted_since.map(Millis),
+            details: stored.details.map(Into::into),
             report: stored.verdict.map(TryInto::try_into).transpose()?,
         })
     }

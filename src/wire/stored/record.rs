@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Stored, Unreadable,
+    gate::{StoredGate, StoredPin},
     head::{StoredHead, StoredIdentity, StoredRank},
     is_default,
     progress::{StoredProgress, StoredUnconfirmed},
     sync::StoredValues,
 };
 use crate::domain::{
+    gate::Gate,
     lease::Lease,
     record::Record,
     site::SiteChecksum,
@@ -40,6 +42,8 @@ pub struct StoredRecord {
     values: StoredValues,
     #[serde(default, skip_serializing_if = "is_default")]
     kept_object: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gate: Option<StoredGate>,
 }
 
 /// Each write makes it anew from the record, so a field that is added here must be one that can be missing.
@@ -55,6 +59,8 @@ pub struct StoredSummary {
     notified: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content: Option<StoredContent>,
+    #[serde(skip_serializing_if = "is_default")]
+    held_on: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +72,8 @@ struct StoredContent {
     named_sum: u64,
     stale_pods: u32,
     only_in_stream_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pins: Vec<StoredPin>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,8 +92,12 @@ struct StoredChecksum {
 }
 
 impl Stored for Record {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
     type Format = StoredRecord;
+
+    fn version(&self) -> u32 {
+        if self.gate.needs_a_later_release() { 2 } else { 1 }
+    }
 
     fn to_format(&self) -> StoredRecord {
         StoredRecord {
@@ -101,6 +113,7 @@ impl Stored for Record {
             comparisons: (self.comparisons_asked, self.comparisons_begun),
             values: (&self.values).into(),
             kept_object: self.has_kept_object,
+            gate: (self.gate != Gate::default()).then(|| (&self.gate).into()),
         }
     }
 
@@ -120,6 +133,7 @@ impl Stored for Record {
             comparisons_begun: stored.comparisons.1,
             values: stored.values.into(),
             has_kept_object: stored.kept_object,
+            gate: stored.gate.unwrap_or_default().try_into()?,
         })
     }
 }
@@ -137,12 +151,14 @@ impl Stored for Summary {
             catch_up_until: self.catch_up_until.map(|at| at.0),
             census: (&self.pods).into(),
             notified: self.notified,
+            held_on: self.held_on.clone(),
             content: self.content.as_ref().map(|content| StoredContent {
                 revision: content.revision.clone(),
                 commit: content.commit.clone(),
                 decofile: (&content.decofile_identity).into(),
                 followed: content.followed,
                 only_in_stream_since: content.only_in_stream_since.map(|at| at.0),
+                pins: content.pins.iter().map(Into::into).collect(),
                 named_sum: content.named_sum,
                 stale_pods: content.stale_pods,
             }),
@@ -158,12 +174,14 @@ impl Stored for Summary {
             catch_up_until: stored.catch_up_until.map(Millis),
             pods: stored.census.into(),
             notified: stored.notified,
+            held_on: stored.held_on,
             content: stored.content.map(|content| ContentSummary {
                 revision: content.revision,
                 commit: content.commit,
                 decofile_identity: content.decofile.into(),
                 followed: content.followed,
                 only_in_stream_since: content.only_in_stream_since.map(Millis),
+                pins: content.pins.into_iter().map(Into::into).collect(),
                 named_sum: content.named_sum,
                 stale_pods: content.stale_pods,
             }),

@@ -1,0 +1,140 @@
+//! What the guard adds to an event and to a head. All of it is optional.
+
+use std::sync::Arc;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::domain::{
+    event::Details,
+    findings::{BlockSums, Finding, Outline},
+};
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredDetails {
+    #[serde(skip_serializing_if = "is_default")]
+    author: String,
+    #[serde(skip_serializing_if = "is_default")]
+    note: String,
+    #[serde(skip_serializing_if = "is_default")]
+    guard: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    guard_paths: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    restores: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    passes_hold: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    forced: bool,
+    /// The kind, the block and the message. A kind that this release does not know is left out.
+    #[serde(skip_serializing_if = "is_default")]
+    findings: Vec<(String, String, String)>,
+    #[serde(skip_serializing_if = "is_default")]
+    changed_blocks: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    remark: String,
+}
+
+/// The checksums are big-endian and in base64, since each write of the record carries them.
+#[derive(Serialize, Deserialize)]
+pub struct StoredOutline {
+    block_count: usize,
+    blocks: String,
+    faults: String,
+    site_app: bool,
+}
+
+impl From<&Details> for StoredDetails {
+    fn from(details: &Details) -> Self {
+        let Details {
+            author,
+            note,
+            guard,
+            guard_paths,
+            restores,
+            passes_hold,
+            is_forced,
+            findings,
+            changed_blocks,
+            remark,
+        } = details.clone();
+        let findings = findings.into_iter().map(|it| (it.kind.to_string(), it.block, it.message)).collect();
+        let guard = guard.map(|guard| guard.to_string());
+        Self {
+            author,
+            note,
+            guard,
+            guard_paths,
+            restores,
+            passes_hold,
+            forced: is_forced,
+            findings,
+            changed_blocks,
+            remark,
+        }
+    }
+}
+
+impl From<StoredDetails> for Arc<Details> {
+    fn from(stored: StoredDetails) -> Self {
+        let StoredDetails {
+            author,
+            note,
+            guard,
+            guard_paths,
+            restores,
+            passes_hold,
+            forced,
+            findings,
+            changed_blocks,
+            remark,
+        } = stored;
+        let finding = |(kind, block, message): (String, String, String)| {
+            Some(Finding { kind: kind.parse().ok()?, block, message })
+        };
+        let (guard, findings) =
+            (guard.and_then(|it| it.parse().ok()), findings.into_iter().filter_map(finding).collect());
+        Self::new(Details {
+            author,
+            note,
+            guard,
+            guard_paths,
+            restores,
+            passes_hold,
+            is_forced: forced,
+            findings,
+            changed_blocks,
+            remark,
+        })
+    }
+}
+
+fn pack(sums: impl Iterator<Item = u32>) -> String {
+    STANDARD.encode(sums.flat_map(u32::to_be_bytes).collect::<Vec<_>>())
+}
+
+fn unpack(text: &str) -> Option<Vec<u32>> {
+    Some(STANDARD.decode(text).ok()?.as_chunks().0.iter().copied().map(u32::from_be_bytes).collect())
+}
+
+impl From<&Outline> for StoredOutline {
+    fn from(outline: &Outline) -> Self {
+        Self {
+            block_count: outline.block_count,
+            blocks: pack(outline.blocks.iter().flat_map(|block| [block.id, block.text])),
+            faults: pack(outline.faults.iter().copied()),
+            site_app: outline.has_site_app,
+        }
+    }
+}
+
+impl StoredOutline {
+    /// One that is damaged counts as none, and is then made again from the content.
+    pub fn read(self) -> Option<Arc<Outline>> {
+        let blocks = unpack(&self.blocks)?.as_chunks().0.iter().map(|&[id, text]| BlockSums { id, text }).collect();
+        let faults = unpack(&self.faults)?;
+        Some(Arc::new(Outline { block_count: self.block_count, blocks, faults, has_site_app: self.site_app }))
+    }
+}

@@ -1,0 +1,91 @@
+//! What a record has about holds.
+
+use serde::{Deserialize, Serialize};
+
+use super::head::{StoredEvent, StoredRank};
+use crate::domain::{
+    event::AckAddress,
+    hold::{HeldEvent, Hold, Holding, Place},
+    time::Millis,
+};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredHolding {
+    applied: Option<StoredPlace>,
+    hold: Option<StoredHold>,
+    waiting: Vec<StoredHeldEvent>,
+    kept: Option<StoredEvent>,
+    has_object: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPlace {
+    at: i64,
+    sequence: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredHold {
+    since: StoredPlace,
+    author: String,
+    note: String,
+    deployment_id: String,
+    unwanted: Option<StoredRank>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredHeldEvent {
+    rank: StoredRank,
+    ack_subject: String,
+    consumer: i64,
+}
+
+impl From<&Holding> for StoredHolding {
+    fn from(holding: &Holding) -> Self {
+        let place = |Place { at, sequence }: Place| StoredPlace { at: at.0, sequence };
+        let hold = |Hold { since, author, note, deployment_id, unwanted }: Hold| StoredHold {
+            since: place(since),
+            author,
+            note,
+            deployment_id,
+            unwanted: unwanted.map(StoredRank),
+        };
+        let held = |it: &HeldEvent| StoredHeldEvent {
+            rank: StoredRank(it.rank),
+            ack_subject: it.ack_address.subject.clone(),
+            consumer: it.ack_address.consumer.0,
+        };
+        Self {
+            applied: holding.applied.map(place),
+            hold: holding.hold.clone().map(hold),
+            waiting: holding.waiting.iter().map(held).collect(),
+            kept: holding.kept.as_deref().map(Into::into),
+            has_object: holding.has_object,
+        }
+    }
+}
+
+impl From<StoredHolding> for Holding {
+    fn from(stored: StoredHolding) -> Self {
+        let place = |StoredPlace { at, sequence }: StoredPlace| Place { at: Millis(at), sequence };
+        let hold = |StoredHold { since, author, note, deployment_id, unwanted }: StoredHold| Hold {
+            since: place(since),
+            author,
+            note,
+            deployment_id,
+            unwanted: unwanted.map(|rank| rank.0),
+        };
+        let held = |it: StoredHeldEvent| HeldEvent {
+            rank: it.rank.0,
+            ack_address: AckAddress { subject: it.ack_subject, consumer: Millis(it.consumer) },
+        };
+        Self {
+            applied: stored.applied.map(place),
+            hold: stored.hold.map(hold),
+            waiting: stored.waiting.into_iter().map(held).collect(),
+            kept: stored.kept.map(|event| Box::new(event.into())),
+            has_object: stored.has_object,
+        }
+    }
+}

@@ -13,7 +13,7 @@ use super::{
     record_cache::RecordCache,
     update::Update,
 };
-use crate::domain::{lease::Lease, policy::Policy, time::Now};
+use crate::domain::{guard::Guard, lease::Lease, policy::Policy, time::Now};
 
 /// The settings that the machine decides by.
 #[derive(Debug)]
@@ -25,6 +25,9 @@ pub struct Config {
     pub fanout: usize,
     pub condition_type: String,
     pub follow_decofiles: bool,
+    /// For an event that names none, and for a followed copy.
+    pub guard: Guard,
+    pub canary_settle: Duration,
 }
 
 /// The part of the machine that waits for a response.

@@ -12,8 +12,11 @@ use super::{
 use crate::domain::{
     answer::Answer,
     blocker::Blocker,
+    canary::CanaryVerdict,
     decofile::{Decofile, DecofileIdentity},
     event::{AckAddress, Content, Event, Message, Source},
+    findings::Inventory,
+    hold::HoldRequest,
     order::Rank,
     pending::PendingEvent,
     pod::Pod,
@@ -61,7 +64,7 @@ pub enum Notice {
     TookOver(Arc<Event>),
     /// The head is now what the Decofile stands for, without a new event.
     Followed(Arc<Event>),
-    /// The stored copy cannot be followed, for this reason.
+    /// The stored copy is not followed, for this reason.
     NotFollowed(String),
     /// The job goes on to end this event, which it has displaced as the head.
     Superseding(JobId, Arc<Event>),
@@ -81,6 +84,10 @@ pub enum Notice {
     NotKept(Arc<Event>, Failure),
     /// The head's content is nowhere to be found, so it is no longer wanted.
     ContentGone(Arc<Event>),
+    /// A stored copy could not be saved, so it cannot be rolled back to.
+    NotCopied(Arc<Event>, Failure),
+    CanaryConcluded(Arc<Event>, CanaryVerdict),
+    HoldChanged(HoldRequest),
     /// The holder stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
@@ -122,6 +129,8 @@ pub enum Request {
     WritePending(Rank, Box<PendingEvent>, Version),
     /// `Done`
     ErasePending(Version),
+    /// `HoldRequest`: the target's latest in the publish stream.
+    ReadLatestHold,
 
     /// `Site`: the Decofile and its pods, read live.
     ReadSite,
@@ -143,6 +152,14 @@ pub enum Request {
     Keep(Arc<Content>),
     /// `Done`
     DiscardKept,
+    /// `Done`: makes this the content of the event that is kept for a hold.
+    KeepHeld(Arc<Content>),
+    /// `Done`: saves it among the copies, which last as long as an event's object.
+    Copy(Arc<Content>),
+    /// `Content`: the copy with this revision.
+    FetchCopy(String),
+    /// `Inventory`
+    TakeInventory(Arc<Content>),
     /// `Value`
     HashContent(Arc<Content>),
     /// `Value`: that of the stored copy, which is not kept in memory.
@@ -156,6 +173,11 @@ pub enum Request {
     AskRevision { pod: Pod, not_after: Uptime },
     /// `Pod`: the value of what it serves, if that is still this revision.
     HashPodContent { pod: Pod, revision: RevisionKey, not_after: Uptime },
+    /// `Content`: what it serves, if that is a decofile.
+    FetchPodContent(Pod),
+    /// `Pages`
+    FetchPages { pod: Pod, paths: Vec<String> },
+
     /// `Placed`. With `from_letter`, the result is copied from that letter if it is still open.
     PublishResult { result: Arc<EventResult>, from_letter: Option<u64> },
     /// `Outcome`: that of the result with this sequence.
@@ -164,6 +186,8 @@ pub enum Request {
     FindFinalResult(Arc<Event>),
     /// `Done`
     Ack(AckAddress),
+    /// `Done`: has NATS deliver an event that waits, now.
+    Redeliver(AckAddress),
 
     /// `Placed`. There is no message if NATS no longer holds it.
     StoreLetter { result: Arc<EventResult>, message: Option<Arc<Message>> },
@@ -192,6 +216,10 @@ pub enum Response {
     Content(Result<Arc<Content>, NoContent>),
     Value(Result<ValueHash, NoContent>),
     Pod(PodResponse),
+    /// The status of each, or 0 for no answer.
+    Pages(Vec<u16>),
+    Inventory(Arc<Inventory>),
+    HoldRequest(Option<HoldRequest>),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {
         sequence: u64,
@@ -313,6 +341,9 @@ pub struct OpenLetter {
 pub enum Failure {
     #[error(transparent)]
     Nats(Arc<dyn Error + Send + Sync>),
+    /// NATS has answered no, and will until somebody changes a permission or a limit.
+    #[error(transparent)]
+    NatsRefuses(Arc<dyn Error + Send + Sync>),
     #[error("NATS did not answer in time about the target's record")]
     RecordTimeout,
     #[error("another worker keeps changing the target's record")]

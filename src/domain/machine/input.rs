@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::effect::{Failure, RequestId, Response};
 use crate::domain::{
     event::{Event, Message},
+    hold::HoldRequest,
     order::Rank,
     schedule::Due,
+    time::Millis,
 };
 
 #[derive(Debug)]
@@ -41,8 +43,10 @@ pub struct Delivery {
     /// A replay request starts as an event with the request's own place in the stream.
     pub event: Event,
     pub message: Arc<Message>,
-    /// Set if the message is a valid replay request.
-    pub replay: Option<ReplayRequest>,
+    /// Set if the message is a valid request, and no event.
+    pub request: Option<OpsRequest>,
+    /// When the message is about to expire.
+    pub keep_at: Option<Millis>,
     /// A worker may have begun on it before.
     pub redelivered: bool,
     /// The message's header.
@@ -51,9 +55,17 @@ pub struct Delivery {
     pub watched_head: Option<Rank>,
 }
 
+#[derive(Debug)]
+pub enum OpsRequest {
+    Replay(ReplayRequest),
+    Hold(HoldRequest),
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct ReplayRequest {
     pub letter: u64,
     /// The rank that the asker expects the replay to have, and waits for a result under.
     pub expected_rank: Option<Rank>,
+    /// The guard must not stop it.
+    pub force: bool,
 }

@@ -11,7 +11,7 @@
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
 //! | [`following`] | one for each change to a Decofile that no event claims | makes its stored copy the head |
-//! | [`holder`] | one while it has the lease | sends the head to the pods, and reports on it |
+//! | [`holder`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
 
@@ -20,8 +20,11 @@ mod admission;
 mod condition_write;
 mod context;
 pub mod effect;
+mod fetching;
 mod finish;
 mod following;
+mod gate_update;
+mod guarding;
 mod holder;
 pub mod input;
 mod lookup;
@@ -212,7 +215,7 @@ impl Machine {
 
     fn resume_following(&mut self, job: JobId, following: Following, response: Result<Response, Failure>) {
         let cx = self.cx.acting_as(Task::Job(job), Trace::None);
-        match response.and_then(|response| following.resume(response, cx)) {
+        match following.resume(response, cx) {
             Ok(Step::Next(following)) => drop(self.follows.insert(job, following)),
             Ok(Step::Done(disposition)) => self.end_job(job, disposition),
             Err(failure) => self.end_job(job, Disposition::Failed(failure)),

@@ -4,7 +4,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::gate_update::GateUpdate;
 use crate::domain::{
+    decofile::Decofile,
     event::Event,
     head::{Head, Stage},
     lease::Lease,
@@ -29,6 +31,8 @@ pub enum Update {
         lease: Option<Lease>,
         /// A head whose dead letter has been completed, or will be without the record.
         letter_is_safe: Option<Rank>,
+        /// The one that admitted it.
+        decofile: Option<Arc<Decofile>>,
     },
     /// Makes this the head, if the head is still the one that it was meant to replace. A claim follows.
     Follow {
@@ -61,6 +65,7 @@ pub enum Update {
     BeginResult(Rank),
     /// Notes that the target has no open letters, unless one has been begun since this time.
     ForgetLetters(Millis),
+    Gate(Box<GateUpdate>),
 }
 
 /// The record before and after an update.
@@ -86,7 +91,7 @@ impl Update {
         let mut applied = Applied::default();
         match self {
             Self::Read => {}
-            Self::TakeOver { head, lease, letter_is_safe } => {
+            Self::TakeOver { head, lease, letter_is_safe, decofile } => {
                 let displaced = match &record.head {
                     // The head's dead letter must be completed first, or it would be lost with the head.
                     Some(Head { stage: Stage::DeadLetterPending(_), event, .. })
@@ -100,12 +105,18 @@ impl Update {
                     _ => None,
                 };
                 if record.replace_head(Head::clone(head), now) {
+                    record.gate.holding.hold.take_if(|hold| decofile.as_ref().is_some_and(|it| !hold.is_on(it)));
+                    record.gate.pass(&head.event);
                     let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
                     applied = Applied { took_over: true, displaced, leased };
                 }
             }
             Self::Follow { head, replaces } => {
-                applied.took_over = record.rank() == *replaces && record.replace_head(Head::clone(head), now)
+                let is_free = record.rank() == *replaces && record.gate.holding.hold.is_none();
+                applied.took_over = is_free && record.replace_head(Head::clone(head), now);
+                if applied.took_over {
+                    record.gate.pass(&head.event);
+                }
             }
             Self::Claim { lease, due } => {
                 let needs_holder = record.lease.is_some()
@@ -134,7 +145,9 @@ impl Update {
             }
             Self::BeginResult(rank) => record.head_at(*rank).into_iter().for_each(|head| head.result_begun = true),
             Self::ForgetLetters(begun_at) => drop(record.letter_begun_at.take_if(|at| at == begun_at)),
+            Self::Gate(update) => update.apply(record, now),
         }
+        record.revive_pinned_head(now);
         applied
     }
 }

@@ -50,7 +50,7 @@ impl Ending {
                 Some(head) if head == rank => Transition::Done(Disposition::Redeliver(AFTER_CONFLICT)),
                 Some(head) if head > rank => Self::finish(EventReport::superseded(head.order), candidate, cx),
                 _ => {
-                    candidate.save_pending(&report, cx);
+                    candidate.save_pending(Some(&report), cx);
                     Self::SavingReport(report).into()
                 }
             },

@@ -1,9 +1,11 @@
 //! The first steps of an admission: which event a delivery is, and what an earlier try has left behind.
 
+use std::sync::Arc;
+
 use super::{Candidate, Qualify, State, Transition, redelivered_head};
 use crate::domain::{
     admission::Rejection,
-    event::Event,
+    event::{Details, Event},
     machine::{
         context::Context,
         effect::{Failure, Letter, Request, Response},
@@ -84,6 +86,7 @@ impl Identify {
                 if let Some(pending) = pending {
                     candidate.event.decofile_identity = pending.decofile_identity.clone();
                     candidate.event.revision.clone_from(&pending.revision);
+                    pending.details.iter().for_each(|details| candidate.event.details = details.clone());
                     (candidate.pending, candidate.maybe_finished) = (*pending, false);
                 }
                 self.open_span(candidate, cx)
@@ -120,6 +123,7 @@ impl Identify {
                 return Err(EventReport::ended(Reason::Superseded, format!("letter {number} is not open")).into());
             }
         };
+        let details = letter.message.as_ref().map(|message| message.details.clone()).unwrap_or_default();
         *event = Event {
             rank: letter.rank.next_replay(),
             id: letter.id,
@@ -127,6 +131,7 @@ impl Identify {
             published_at: letter.published_at.unwrap_or(event.published_at),
             letter: Some(number),
             decofile_identity: letter.decofile_identity,
+            details: Arc::new(Details { is_forced: request.force, ..Details::clone(&details) }),
             ..std::mem::take(event)
         };
         (candidate.message, self.link) = (letter.message, Some(letter.traceparent));

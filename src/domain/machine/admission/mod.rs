@@ -4,6 +4,9 @@
 
 mod after_deploy;
 mod ending;
+mod guard;
+mod held;
+mod hold_request;
 mod identify;
 mod qualify;
 mod takeover;
@@ -12,23 +15,27 @@ mod waiting;
 use std::{sync::Arc, time::Duration};
 
 use self::{
-    after_deploy::AfterDeploy, ending::Ending, identify::Identify, qualify::Qualify, takeover::TakeOver,
-    waiting::Waiting,
+    after_deploy::AfterDeploy, ending::Ending, guard::GuardStep, held::Held, hold_request::ApplyingRequest,
+    identify::Identify, qualify::Qualify, takeover::TakeOver, waiting::Waiting,
 };
 use super::{
     context::{Context, Lifecycle, Step},
     effect::{Disposition, Failure, Request, Response},
+    gate_update::GateUpdate,
     holder::Handover,
-    input::{Delivery, JobId},
+    input::{Delivery, JobId, OpsRequest},
     lookup::Snapshot,
+    update::Update,
 };
 use crate::domain::{
     admission::Rejection,
     event::{Event, Message},
+    hold::{HoldRequest, Place},
     order::Rank,
     pending::PendingEvent,
-    record::Version,
+    record::{Record, Version},
     report::EventReport,
+    time::Millis,
 };
 
 /// How long an event waits when another worker is taking in the same one, and has written first.
@@ -51,15 +58,30 @@ struct Candidate {
     /// It was delivered before and left no record, so it may have ended already.
     maybe_finished: bool,
     watched_head: Option<Rank>,
+    /// Of the message that was delivered, which for a replay is the request.
+    place: Place,
+    /// When that message is about to expire.
+    keep_at: Option<Millis>,
+    /// As it was last read.
+    record: Arc<Record>,
+    latest_request: Option<HoldRequest>,
+    /// The delivery is a release, and the event is the one that was kept for its hold.
+    carries_kept: bool,
+    /// It has seen that no newer event is still waiting from the same hold.
+    has_given_way: bool,
 }
 
 enum State {
+    /// It is a request to hold or release.
+    ApplyingRequest(ApplyingRequest),
     /// Finding out which event this is, and whether a worker has begun on it.
     Identifying(Identify),
     /// Reading the content, the Decofile and the record, to see whether it may take over.
     Qualifying(Qualify),
     /// Comparing it with the stored copy.
     AfterDeploy(AfterDeploy),
+    Held(Box<Held>),
+    Guarding(GuardStep),
     TakingOver(TakeOver),
     /// Reporting why it cannot take over yet.
     Waiting(Waiting),
@@ -85,18 +107,30 @@ pub struct Stepped {
 
 impl Admission {
     pub fn start(job: JobId, delivery: Delivery, cx: &mut Context) -> Self {
-        let Delivery { event, message, replay, redelivered, traceparent, watched_head } = delivery;
+        let Delivery { event, message, request, keep_at, redelivered, traceparent, watched_head } = delivery;
         let candidate = Candidate {
             job,
-            event,
+            place: Place { at: event.published_at, sequence: event.rank.order.sequence },
+            event: Event { details: message.details.clone(), ..event },
             message: Some(message),
             pending: PendingEvent::new(cx.now.server),
             pending_version: Version::absent(cx.record.connection),
             snapshot: None,
             maybe_finished: redelivered,
             watched_head,
+            keep_at,
+            record: Arc::default(),
+            latest_request: None,
+            carries_kept: false,
+            has_given_way: false,
         };
-        let state = State::Identifying(Identify::start(&candidate, replay, traceparent, cx));
+        let state = match request {
+            Some(OpsRequest::Hold(request)) => State::ApplyingRequest(ApplyingRequest::start(request, cx)),
+            Some(OpsRequest::Replay(replay)) => {
+                State::Identifying(Identify::start(&candidate, Some(replay), traceparent, cx))
+            }
+            None => State::Identifying(Identify::start(&candidate, None, traceparent, cx)),
+        };
         Self { candidate, state }
     }
 
@@ -104,7 +138,10 @@ impl Admission {
         let Self { mut candidate, state } = self;
         let stepped = match (state, response) {
             (State::TakingOver(state), response) => state.resume(response, &mut candidate, cx),
+            (State::Held(state), response) => state.resume(response, &mut candidate, cx),
+            (State::Guarding(state), response) => state.resume(response, &mut candidate, cx),
             (_, Err(failure)) => Err(failure),
+            (State::ApplyingRequest(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Identifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Qualifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::AfterDeploy(state), Ok(response)) => state.resume(response, &mut candidate, cx),
@@ -118,6 +155,11 @@ impl Admission {
             match transition {
                 Transition::TookOver(taken, then) => (handover, transition) = (Some(taken), *then),
                 Transition::To(state) => return Stepped { handover, next: Step::Next(Self { candidate, state }) },
+                Transition::Done(disposition @ (Disposition::Nothing | Disposition::Ack)) if candidate.carries_kept => {
+                    candidate.carries_kept = false;
+                    cx.update_record(Update::Gate(Box::new(GateUpdate::ForgetKept(candidate.event.rank))));
+                    transition = Transition::To(State::CleaningUp(disposition));
+                }
                 Transition::Done(disposition) => return Stepped { handover, next: Step::Done(disposition) },
             }
         }
@@ -127,7 +169,10 @@ impl Admission {
     pub fn stops_at(&self, lifecycle: Lifecycle) -> bool {
         match lifecycle {
             Lifecycle::Running => false,
-            Lifecycle::Draining => matches!(self.state, State::Qualifying(_) | State::AfterDeploy(_)),
+            Lifecycle::Draining => match &self.state {
+                State::Guarding(step) => !step.is_writing(),
+                state => matches!(state, State::Qualifying(_) | State::AfterDeploy(_)),
+            },
             Lifecycle::Aborting => true,
         }
     }
@@ -145,8 +190,8 @@ impl Candidate {
         }
     }
 
-    /// Stores `report` as the event's latest. It is answered by `Written`.
-    fn save_pending(&mut self, report: &EventReport, cx: &mut Context) {
+    /// Stores the event as pending, with any `report` its latest. It is answered by `Written`.
+    fn save_pending(&mut self, report: Option<&EventReport>, cx: &mut Context) {
         let Self { event, pending, .. } = self;
         pending.remember(event, report);
         cx.request(Request::WritePending(event.rank, Box::new(pending.clone()), self.pending_version.clone()));

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{AfterDeploy, Candidate, Ending, State, TakeOver, Transition, Waiting};
+use super::{AfterDeploy, Candidate, Ending, GuardStep, Held, State, Transition, Waiting};
 use crate::domain::{
     admission::{Admissible, Rejection, admit},
     event::{Content, Message, Source},
@@ -14,7 +14,7 @@ use crate::domain::{
         lookup::{Lookup, Snapshot},
         update::Update,
     },
-    order::Rank,
+    reason::Reason,
     report::EventReport,
 };
 
@@ -26,7 +26,6 @@ pub struct Qualify {
     source: Source,
     content: Option<Result<Arc<Content>, NoContent>>,
     lookup: Option<Lookup>,
-    head: Option<Rank>,
     awaiting: Awaiting,
 }
 
@@ -49,7 +48,7 @@ impl Qualify {
             Ok(source) => source.clone(),
             Err(cause) => return candidate.reject(Rejection::invalid(cause), cx),
         };
-        let mut reads = vec![cx.update_record(Update::Read)];
+        let mut reads = vec![cx.update_record(Update::Read), cx.request(Request::ReadLatestHold)];
         // Content that an earlier try found valid is not read again until it is needed.
         if source != Source::Stored && candidate.event.revision.is_empty() {
             reads.push(cx.request(Request::FetchContent {
@@ -62,8 +61,14 @@ impl Qualify {
         if candidate.watched_head <= Some(candidate.event.rank) {
             reads.push(cx.look_up());
         }
-        Self { message, source, content: None, lookup: None, head: None, awaiting: Awaiting::Lookup }
+        Self { message, source, content: None, lookup: None, awaiting: Awaiting::Lookup }
             .wait_for(Awaiting::FirstReads(reads.len()))
+    }
+
+    /// Reads everything anew, after it has waited for newer events of a hold.
+    pub(super) fn start_again(candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        candidate.has_given_way = true;
+        Self::start(candidate, cx)
     }
 
     pub(super) fn resume(
@@ -77,7 +82,8 @@ impl Qualify {
                 match response {
                     Response::Content(content) => self.content = Some(content),
                     Response::Lookup(lookup) => self.lookup = Some(lookup),
-                    other => self.head = other.updated()?.0.rank(),
+                    Response::HoldRequest(request) => candidate.latest_request = request,
+                    other => candidate.record = other.updated()?.0,
                 }
                 if left > 1 {
                     self.wait_for(Awaiting::FirstReads(left - 1))
@@ -115,7 +121,7 @@ impl Qualify {
             // Content that cannot be read matters only if nothing else stops the event.
             Some(Err(_)) | None => {}
         }
-        if let Some(newer) = self.head.filter(|head| *head > candidate.event.rank) {
+        if let Some(newer) = candidate.record.rank().filter(|head| *head > candidate.event.rank) {
             let is_own_place = newer.order == candidate.event.rank.order && newer.is_followed();
             return candidate
                 .reject(if is_own_place { EventReport::moved_on() } else { EventReport::superseded(newer.order) }, cx);
@@ -127,14 +133,30 @@ impl Qualify {
         self.check_decofile(candidate, cx)
     }
 
-    fn check_decofile(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+    fn check_decofile(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let Some(lookup) = &self.lookup else {
+            cx.look_up();
+            return self.wait_for(Awaiting::Lookup);
+        };
+        // A hold is on one Decofile, and ends with it. It does not end because Kubernetes is away.
+        let decofile = lookup.as_ref().ok().and_then(|snapshot| snapshot.decofile.as_deref());
+        if (decofile.is_some() || lookup.is_err())
+            && let Some(hold) = Held::by(candidate, decofile)
+        {
+            return Held::start(hold, decofile, candidate, cx);
+        }
+        if candidate.has_given_way { self.admit(candidate, cx) } else { Held::newest_first(self, candidate, cx) }
+    }
+
+    pub(super) fn admit(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        // The time that it was held does not count towards giving up.
+        if candidate.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held) {
+            candidate.pending.since = cx.now.server;
+        }
         let snapshot = match self.lookup.take() {
             Some(Ok(snapshot)) => snapshot,
             Some(Err(blocker)) => return candidate.reject(blocker, cx),
-            None => {
-                cx.look_up();
-                return self.wait_for(Awaiting::Lookup);
-            }
+            None => return Transition::Done(Disposition::Failed(Failure::WrongResponse)),
         };
         candidate.snapshot = Some(snapshot.clone());
         let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
@@ -165,7 +187,7 @@ pub(super) fn take_over(
     match content {
         Ok(content) => {
             candidate.event.revision.clone_from(&content.revision);
-            TakeOver::start(content, snapshot, candidate, cx)
+            GuardStep::start(content, snapshot, candidate, cx)
         }
         Err(NoContent::Invalid(flaw)) => candidate.reject(invalid_content(&flaw), cx),
         Err(no_content) => match no_content.blocker() {

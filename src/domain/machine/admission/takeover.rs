@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Candidate, State, Transition, redelivered_head};
 use crate::domain::{
     event::{Content, Event},
+    findings::Outline,
     head::{Head, Stage},
     machine::{
         context::{Context, Lifecycle, Step},
@@ -47,12 +48,13 @@ pub struct OldHead {
 impl TakeOver {
     pub(super) fn start(
         content: Arc<Content>,
+        outline: Option<Arc<Outline>>,
         snapshot: Arc<Snapshot>,
         candidate: &Candidate,
         cx: &mut Context,
     ) -> Transition {
         let head = Head::new(candidate.event.clone(), candidate.pending.since, cx.now.server, &cx.config.policy);
-        Self::write(Admitted { head: Box::new(head), content, snapshot }, None, cx)
+        Self::write(Admitted { head: Box::new(Head { outline, ..head }), content, snapshot }, None, cx)
     }
 
     pub(super) fn resume(
@@ -82,7 +84,7 @@ impl TakeOver {
                 }
                 Response::Pending(_, version) => {
                     let mut pending = PendingEvent::new(cx.now.server);
-                    pending.remember(&old.event, &old.report);
+                    pending.remember(&old.event, Some(&old.report));
                     cx.request(Request::WritePending(old.event.rank, Box::new(pending), version));
                     Self::PostponingOldHead { admitted, old }.into()
                 }
@@ -105,7 +107,8 @@ impl TakeOver {
     fn write(admitted: Admitted, letter_is_safe: Option<Rank>, cx: &mut Context) -> Transition {
         // A worker that is stopping leaves the lease to another.
         let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
-        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease, letter_is_safe });
+        let decofile = admitted.snapshot.decofile.clone();
+        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease, letter_is_safe, decofile });
         Self::Writing { admitted, begun: cx.now.local }.into()
     }
 

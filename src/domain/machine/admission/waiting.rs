@@ -33,6 +33,11 @@ impl Waiting {
     pub(super) fn start(blocker: Blocker, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let jitter = cx.jitter();
         let report = candidate.pending.record_failure(blocker, cx.now.server, &cx.config.policy, jitter);
+        Self::report(report, candidate, cx)
+    }
+
+    /// Writes the condition if `report` has one. A final report then ends the event.
+    pub(super) fn report(report: EventReport, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let decofile = candidate.snapshot.as_ref().and_then(|snapshot| snapshot.decofile.clone());
         let condition = report.condition().map(|condition| Condition { took_over: false, ..condition });
         let write = match condition.zip(decofile) {
@@ -91,7 +96,7 @@ impl Waiting {
         candidate: &mut Candidate,
         cx: &mut Context,
     ) -> Transition {
-        candidate.save_pending(&report, cx);
+        candidate.save_pending(Some(&report), cx);
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Saved { retry_at } }))
     }
 }

@@ -1,10 +1,10 @@
-//! Finding the head's content again, in a holder that did not admit it. It is never any other content than the head's.
+//! Finding the head's content again, in a worker that did not admit it. It is never any other content than the head's.
 
 use std::sync::Arc;
 
 use crate::domain::{
     decofile::Decofile,
-    event::{Content, Source},
+    event::{Content, Origin, Source},
     head::Head,
     machine::{
         context::{Context, Step},
@@ -29,6 +29,8 @@ enum Awaiting {
     StoredCopy,
     /// The stored copy has other bytes than the head, and may have the same value.
     StoredValue(Arc<Content>),
+    /// The stored copy has been replaced, and may have been saved before.
+    SavedCopy,
 }
 
 pub enum Fetched {
@@ -46,6 +48,9 @@ impl Fetching {
             (Some(Kept::Object), _) => (Request::FetchKept, Awaiting::Content),
             (Some(Kept::StoredCopy), Some(decofile)) => {
                 (Request::FetchStoredCopy(decofile.clone()), Awaiting::StoredCopy)
+            }
+            _ if head.event.origin == Origin::Copy => {
+                (Request::FetchCopy(head.event.revision.clone()), Awaiting::Content)
             }
             _ => (Request::FindMessage(Arc::new(head.event.clone())), Awaiting::Message),
         };
@@ -73,17 +78,22 @@ impl Fetching {
             (Awaiting::StoredCopy, Response::Content(Ok(content))) if self.value.is_some() => {
                 return self.next(Request::HashContent(content.clone()), Awaiting::StoredValue(content), cx);
             }
-            (Awaiting::StoredCopy, Response::Content(Ok(_) | Err(NoContent::Outdated))) => Fetched::Gone,
+            (Awaiting::StoredCopy, Response::Content(Ok(_) | Err(NoContent::Outdated))) => {
+                return self.read_saved_copy(cx);
+            }
             (Awaiting::StoredCopy, Response::Content(Err(NoContent::Missing(_) | NoContent::Invalid(_))))
                 if self.has_result =>
             {
-                Fetched::Gone
+                return self.read_saved_copy(cx);
             }
             // It goes out under the head's revision, so that pods which take it are known to be current.
             (Awaiting::StoredValue(content), Response::Value(Ok(value))) if Some(value) == self.value => {
                 Fetched::Content(Arc::new(Content { bytes: content.bytes.clone(), revision: self.revision }))
             }
-            (Awaiting::StoredValue(_), Response::Value(Ok(_))) => Fetched::Gone,
+            (Awaiting::StoredValue(_), Response::Value(Ok(_))) => return self.read_saved_copy(cx),
+            (Awaiting::SavedCopy, Response::Content(Ok(_) | Err(NoContent::Missing(_) | NoContent::Invalid(_)))) => {
+                Fetched::Gone
+            }
             (_, Response::Content(Err(no_content)) | Response::Value(Err(no_content))) => Fetched::Not(no_content),
             _ => Fetched::Not(NoContent::unavailable(Failure::WrongResponse.to_string())),
         };
@@ -100,6 +110,15 @@ impl Fetching {
             Some(decofile) => self.next(Request::FetchStoredCopy(decofile), Awaiting::StoredCopy, cx),
             None => Step::Done(Fetched::Gone),
         }
+    }
+
+    /// An event that is still open gives way to the stored copy that has replaced its own.
+    fn read_saved_copy(self, cx: &mut Context) -> Transition {
+        if !self.has_result {
+            return Step::Done(Fetched::Gone);
+        }
+        let request = Request::FetchCopy(self.revision.clone());
+        self.next(request, Awaiting::SavedCopy, cx)
     }
 
     fn next(self, request: Request, awaiting: Awaiting, cx: &mut Context) -> Transition {

@@ -1,0 +1,212 @@
+//! An event that a hold stops, or has stopped until just now. See [`crate::domain::hold`].
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Candidate, Qualify, State, Transition, Waiting};
+use crate::domain::{
+    decofile::Decofile,
+    event::{Event, Origin, Source},
+    hold::{Hold, MOST_HELD},
+    machine::{
+        context::{Context, Step},
+        effect::{Disposition, Failure, Notice, Request, Response},
+        finish::Finish,
+        gate_update::GateUpdate,
+        update::Update,
+    },
+    order::Rank,
+    reason::Reason,
+    report::EventReport,
+};
+
+/// A release asks for the events that wait, so this is only in case that is lost.
+const WHILE_HELD: Duration = Duration::from_secs(60);
+const SOON: Duration = Duration::from_secs(1);
+/// How long after a release older events give way to newer ones, which may never come if NATS has dropped them.
+const NEWEST_FIRST_FOR: Duration = Duration::from_secs(120);
+
+pub enum Held {
+    Listing(Hold),
+    /// Its message is about to expire. An older event that was kept is ended first, since there is room for one.
+    EndingKept(Hold, Finish),
+    FetchingContent(Hold),
+    Copying(Hold),
+    NotingKept(Hold),
+    /// After a release: whether this newer event still waits, and then the rest.
+    AskingAfter(Box<Qualify>, Vec<Rank>),
+}
+
+impl Held {
+    /// The hold that stops this event, if one does. `decofile` is `None` if it could not be read.
+    pub(super) fn by(candidate: &Candidate, decofile: Option<&Decofile>) -> Option<Hold> {
+        let hold = candidate.record.gate.holding.in_force(candidate.latest_request.as_ref(), decofile)?;
+        // An older event that was only in a backlog is part of what the hold freezes.
+        let first = candidate.latest_request.as_ref().and_then(|request| request.repeats);
+        let comes_after = first.into_iter().chain([hold.since]).any(|since| candidate.place.is_after(since))
+            || candidate.pending.report.is_some();
+        let changes_nothing = candidate.record.rank().is_some_and(|head| head.has_content_of(candidate.event.rank));
+        (comes_after && !changes_nothing && !candidate.event.details.passes_hold).then_some(hold)
+    }
+
+    pub(super) fn start(
+        hold: Hold,
+        decofile: Option<&Decofile>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Transition {
+        // So that it is known to be superseded if the Decofile passes its commit during the hold.
+        if let Some(decofile) = decofile.filter(|decofile| decofile.names(&candidate.event.commit) == Some(true)) {
+            candidate.event.decofile_identity = decofile.identity(&candidate.event.commit);
+        }
+        let holding = &candidate.record.gate.holding;
+        let newer: Vec<Rank> = holding.newer_than(candidate.event.rank).collect();
+        if let Some(newest) = newer.first().filter(|_| newer.len() >= MOST_HELD || is_expiring(candidate, cx)) {
+            return candidate.reject(EventReport::superseded(newest.order), cx);
+        }
+        // Content that cannot be read may not be valid, so it must not keep older events from their turn.
+        if candidate.event.revision.is_empty() && source(candidate) != Source::Stored {
+            return defer(&hold, candidate, cx);
+        }
+        update(GateUpdate::Wait(candidate.shared_event()), cx);
+        Self::Listing(hold).into()
+    }
+
+    /// Lets the newest event that waited for a release go first, so that the others are never sent.
+    pub(super) fn newest_first(qualify: Qualify, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let holding = &candidate.record.gate.holding;
+        let latest = candidate.latest_request.as_ref().map(|request| request.place).or(holding.applied);
+        let is_recent = latest.is_some_and(|place| cx.now.server.since(place.at) < NEWEST_FIRST_FOR);
+        let applies = is_recent && !candidate.event.details.passes_hold && candidate.was_held();
+        let newer = if applies { holding.newer_than(candidate.event.rank).collect() } else { Vec::new() };
+        Self::ask_after(Box::new(qualify), newer, candidate, cx)
+    }
+
+    fn ask_after(
+        qualify: Box<Qualify>,
+        mut newer: Vec<Rank>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Transition {
+        let Some(rank) = newer.pop() else { return qualify.admit(candidate, cx) };
+        cx.request(Request::ReadPending(rank));
+        Self::AskingAfter(qualify, newer).into()
+    }
+
+    pub(super) fn resume(
+        self,
+        response: Result<Response, Failure>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        Ok(match (self, response) {
+            (Self::Copying(hold), Err(failure)) => {
+                cx.notice(Notice::NotKept(candidate.shared_event(), failure));
+                defer(&hold, candidate, cx)
+            }
+            (_, Err(failure)) => return Err(failure),
+            (Self::Listing(hold), Ok(response)) => {
+                candidate.record = response.updated()?.0;
+                Self::listed(hold, candidate, cx)
+            }
+            (Self::EndingKept(hold, finish), Ok(response)) => match finish.resume(response, cx)? {
+                Step::Next(finish) => Self::EndingKept(hold, finish).into(),
+                Step::Done(()) => Self::keep(hold, candidate, cx),
+            },
+            (Self::FetchingContent(hold), Ok(Response::Content(Ok(content)))) => {
+                cx.request(Request::KeepHeld(content));
+                Self::Copying(hold).into()
+            }
+            (Self::FetchingContent(hold), Ok(_)) | (Self::NotingKept(hold), Ok(_)) => defer(&hold, candidate, cx),
+            (Self::Copying(hold), Ok(_)) => Self::note_kept(hold, false, candidate, cx),
+            (Self::AskingAfter(qualify, newer), Ok(Response::Pending(pending, _))) => {
+                // One that waits for its Decofile may never be delivered.
+                let will_have_its_turn =
+                    |report: EventReport| !report.outcome().is_final() && !report.reason.waits_for_decofile();
+                match pending.and_then(|pending| pending.report).is_some_and(will_have_its_turn) {
+                    true => Transition::Done(Disposition::Postpone {
+                        rank: candidate.event.rank,
+                        delay: SOON,
+                        reason: Reason::Held,
+                    }),
+                    // The one that has gone may be the head by now.
+                    false if newer.is_empty() => Qualify::start_again(candidate, cx),
+                    false => Self::ask_after(qualify, newer, candidate, cx),
+                }
+            }
+            _ => return Err(Failure::WrongResponse),
+        })
+    }
+
+    fn listed(hold: Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let (holding, rank) = (&candidate.record.gate.holding, candidate.event.rank);
+        // A release that has come meanwhile did not find this event on the list.
+        if holding.in_force(candidate.latest_request.as_ref(), None).is_none() {
+            return Transition::Done(Disposition::Redeliver(Duration::ZERO));
+        }
+        match holding.kept.clone() {
+            _ if !is_expiring(candidate, cx) => defer(&hold, candidate, cx),
+            Some(kept) if kept.rank < rank => {
+                Self::EndingKept(hold, Finish::start(kept.into(), EventReport::superseded(rank.order), None, cx)).into()
+            }
+            Some(kept) if kept.rank > rank => candidate.reject(EventReport::superseded(kept.rank.order), cx),
+            Some(_) => defer(&hold, candidate, cx),
+            None => Self::keep(hold, candidate, cx),
+        }
+    }
+
+    fn keep(hold: Hold, candidate: &Candidate, cx: &mut Context) -> Transition {
+        match (candidate.message.clone(), source(candidate)) {
+            (None, _) | (_, Source::Stored) => Self::note_kept(hold, true, candidate, cx),
+            (Some(message), source) => {
+                cx.request(Request::FetchContent { message, source, decofile: None });
+                Self::FetchingContent(hold).into()
+            }
+        }
+    }
+
+    fn note_kept(hold: Hold, is_stored: bool, candidate: &Candidate, cx: &mut Context) -> Transition {
+        let event = Event { origin: Origin::Held { is_stored }, ..candidate.event.clone() };
+        update(GateUpdate::Keep(Box::new(event)), cx);
+        Self::NotingKept(hold).into()
+    }
+}
+
+fn source(candidate: &Candidate) -> Source {
+    candidate.message.as_ref().and_then(|message| message.source.clone().ok()).unwrap_or(Source::Stored)
+}
+
+fn is_expiring(candidate: &Candidate, cx: &Context) -> bool {
+    candidate.keep_at.is_some_and(|at| at <= cx.now.server)
+}
+
+fn update(update: GateUpdate, cx: &mut Context) {
+    cx.update_record(Update::Gate(Box::new(update)));
+}
+
+/// It never times out, and comes back in time to be kept.
+fn defer(hold: &Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+    let (now, next) = (cx.now.server, cx.now.server + WHILE_HELD);
+    let next = candidate.keep_at.filter(|at| *at > now).map_or(next, |at| at.min(next));
+    let report = EventReport { next_attempt_at: Some(next), ..EventReport::ended(Reason::Held, hold.message()) };
+    Waiting::report(report, candidate, cx)
+}
+
+impl From<Held> for Transition {
+    fn from(state: Held) -> Self {
+        Self::To(State::Held(Box::new(state)))
+    }
+}
+
+impl Candidate {
+    pub(super) fn was_held(&self) -> bool {
+        let is_listed = self.record.gate.holding.waiting.iter().any(|held| held.rank == self.event.rank);
+        is_listed || self.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held)
+    }
+
+    /// Takes the place of the event that was kept for a hold, with this delivery's own address.
+    pub(super) fn carry_on(&mut self, kept: Event) -> Arc<Event> {
+        self.event = Event { ack_address: self.event.ack_address.clone(), ..kept };
+        (self.maybe_finished, self.carries_kept, self.keep_at) = (true, true, None);
+        self.shared_event()
+    }
+}

@@ -1,0 +1,89 @@
+//! A delivery that asks for a hold or a release. It has no result, unless a release carries on the event that was kept.
+
+use std::time::Duration;
+
+use super::{Candidate, Identify, State, Transition};
+use crate::domain::{
+    hold::HoldRequest,
+    machine::{
+        context::Context,
+        effect::{Disposition, Failure, Notice, Request, Response},
+        gate_update::GateUpdate,
+        update::Update,
+    },
+};
+
+const AFTER_FAILED_READ: Duration = Duration::from_secs(2);
+
+pub enum ApplyingRequest {
+    ReadingDecofile(HoldRequest),
+    Writing(HoldRequest),
+    /// This many of the events that waited have yet to be asked for.
+    Waking(usize),
+    FindingKeptMessage,
+}
+
+impl ApplyingRequest {
+    pub(super) fn start(request: HoldRequest, cx: &mut Context) -> Self {
+        cx.request(Request::ReadDecofile);
+        Self::ReadingDecofile(request)
+    }
+
+    pub(super) fn resume(
+        self,
+        response: Response,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        Ok(match (self, response) {
+            // Admissions go by the request meanwhile.
+            (Self::ReadingDecofile(_), Response::Decofile(Err(blocker))) => Transition::Done(Disposition::Redeliver(
+                blocker.retry_after.unwrap_or_default().clamp(AFTER_FAILED_READ, Duration::from_secs(60)),
+            )),
+            (Self::ReadingDecofile(request), Response::Decofile(Ok(decofile))) => {
+                cx.update_record(Update::Gate(Box::new(GateUpdate::Request(request.clone(), decofile))));
+                Self::Writing(request).into()
+            }
+            (Self::Writing(request), response) => {
+                candidate.record = response.updated()?.0;
+                let holding = &candidate.record.gate.holding;
+                if holding.applied != Some(request.place) {
+                    return Ok(Transition::Done(Disposition::Ack));
+                }
+                cx.notice(Notice::HoldChanged(request));
+                let waiting = holding.waiting.iter().rev().filter(|_| holding.hold.is_none());
+                let asked = waiting.map(|held| cx.request(Request::Redeliver(held.ack_address.clone()))).count();
+                Self::after_waking(asked, candidate, cx)
+            }
+            (Self::Waking(left), _) => Self::after_waking(left - 1, candidate, cx),
+            (Self::FindingKeptMessage, Response::Message(message)) => {
+                candidate.message = message;
+                Transition::To(State::Identifying(Identify::start(
+                    candidate,
+                    None,
+                    candidate.event.traceparent.clone(),
+                    cx,
+                )))
+            }
+            _ => return Err(Failure::WrongResponse),
+        })
+    }
+
+    fn after_waking(left: usize, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let holding = &candidate.record.gate.holding;
+        match holding.kept.clone().filter(|_| holding.hold.is_none()) {
+            _ if left > 0 => Self::Waking(left).into(),
+            Some(kept) => {
+                cx.request(Request::FindMessage(candidate.carry_on(*kept)));
+                Self::FindingKeptMessage.into()
+            }
+            None => Transition::Done(Disposition::Ack),
+        }
+    }
+}
+
+impl From<ApplyingRequest> for Transition {
+    fn from(state: ApplyingRequest) -> Self {
+        Self::To(State::ApplyingRequest(state))
+    }
+}

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Holder,
     reporting::{Basis, Report, Reported, Reporting},
+    wanted::Wanted,
 };
 use crate::domain::{
     blocker::Blocker,
@@ -63,12 +64,13 @@ impl Holder {
         if let Stage::DeadLetterPending(report) = &head.stage {
             return Some(Report { result: Some(EventReport::clone(report)), ..Report::about(head, Basis::Decided) });
         }
-        let (serving, progress) = (self.serving.as_ref()?, &self.record.progress);
+        let serving = self.serving.as_ref().filter(|serving| serving.wanted != Wanted::OnUnprovenPods)?;
+        let progress = &self.record.progress;
         let pods = serving.snapshot.listed_pods();
         let judged = if serving.event.rank == head.event.rank { judge(head, pods, progress, now) } else { None };
         let Some(judged) = judged else {
             // Publishes that keep superseding each other must not hide a failing pod.
-            if self.record.notified == Some(false) {
+            if self.record.notified == Some(false) || serving.wanted == Wanted::Pinned {
                 return None;
             }
             let condition = Some(earlier_failures(&serving.head, pods, progress)?);
@@ -113,6 +115,12 @@ impl Holder {
         if !report.result.as_ref().is_none_or(may_publish) {
             return;
         }
+        let is_left =
+            |(head, decofile): (&Head, &Decofile)| head.event.rank == report.event.rank && !head.is_wanted_by(decofile);
+        // The condition is about what the Decofile names, which a head that is only pinned is not.
+        if self.record.head.as_ref().zip(report.decofile.as_deref()).is_some_and(is_left) {
+            report.condition = None;
+        }
         if self.reports.wrote_condition {
             report.decofile = None;
         }
@@ -143,7 +151,11 @@ impl Holder {
                 match report.basis {
                     Basis::Pods { fingerprint } => {
                         (head.reported, head.times_blocked) = (Some(fingerprint), 0);
-                        head.upkeep.was_live |= report.condition.as_ref().is_some_and(Condition::notified);
+                        head.upkeep.was_live |= report.condition.as_ref().is_some_and(Condition::notified)
+                            || report
+                                .result
+                                .as_ref()
+                                .is_some_and(|result| result.reason == Reason::NotificationSucceeded);
                         head.upkeep.latest = report.after_result;
                         self.serving
                             .iter_mut()

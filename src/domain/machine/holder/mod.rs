@@ -4,9 +4,9 @@
 //! It sends only while its lease is good. With nothing to do for a while it stores when the target is next due, and
 //! releases the lease. If it dies, the next holder assumes that whatever it was sending may still arrive.
 
+mod canary;
 mod closing_letters;
 mod comparing;
-mod fetching;
 mod judging;
 mod keeping;
 mod lease;
@@ -18,6 +18,7 @@ mod wanted;
 use std::{sync::Arc, time::Duration};
 
 use self::{
+    canary::CanaryWork,
     judging::Reports,
     keeping::Keeping,
     lease::{HeldLease, Saved},
@@ -87,6 +88,7 @@ pub struct Holder {
     in_flight: InFlight,
     reports: Reports,
     keeping: Keeping,
+    canary: CanaryWork,
     /// When there is next something to do, as of the last step.
     due_at: Option<Millis>,
 }
@@ -106,6 +108,7 @@ impl Holder {
             in_flight: InFlight::default(),
             reports: Reports::default(),
             keeping: Keeping::default(),
+            canary: CanaryWork::default(),
             due_at: None,
         })
     }
@@ -136,6 +139,10 @@ impl Holder {
             self.invalidate_plan();
         }
         self.record.comparisons_asked = stored.comparisons_asked;
+        if self.record.gate != stored.gate {
+            self.record.gate.clone_from(&stored.gate);
+            self.invalidate_plan();
+        }
         // Abandoned sends become ours only through a save, so that they stay on record meanwhile.
         if stored.abandoned.is_some() {
             self.lease.renew_soon();
@@ -162,6 +169,8 @@ impl Holder {
             }
         } else if let Some(preparing) = self.preparing.take_if(|preparing| preparing.request == id) {
             self.prepared(preparing, response, cx);
+        } else if self.canary.awaits(id) {
+            self.resume_canary(id, response, cx);
         } else if self.keeping.awaits(id) {
             self.resume_keeping(response, cx);
         } else if let Some(inspection) = self.in_flight.inspections.remove(&id) {
@@ -179,11 +188,18 @@ impl Holder {
                 self.invalidate_plan();
             }
             let draining = cx.lifecycle != Lifecycle::Running;
-            self.due_at = self.start_work(draining && !self.in_flight.any_older_than(SLOW_REQUEST, cx.now.local), cx);
+            let reports_only = draining && !self.in_flight.any_older_than(SLOW_REQUEST, cx.now.local);
+            self.due_at = self.start_work(reports_only, cx);
+            if self.has_canary_work() {
+                // What the canary does next rests on the plan, and may change it.
+                let canary_at = self.advance_canary(cx);
+                self.due_at = earliest(self.start_work(reports_only, cx), canary_at);
+            }
             let idle = self.in_flight.is_empty()
                 && self.preparing.is_none()
                 && !self.reports.is_running()
-                && !self.keeping.is_running();
+                && !self.keeping.is_running()
+                && !self.canary.is_running();
             if idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
                 self.lease.save(&self.record, LeaseAction::Release { due_at: self.due_at }, cx);
             }

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Handover, Holder,
-    fetching::{Fetched, Fetching},
     sending::{ADDRESS_LIFE, Serving},
 };
 use crate::domain::{
@@ -14,6 +13,7 @@ use crate::domain::{
     machine::{
         context::{Context, Step, Task},
         effect::{Failure, NoContent, Notice, Request, RequestId, Response, Trace},
+        fetching::{Fetched, Fetching},
         lookup::Lookup,
     },
     report::EventReport,
@@ -143,18 +143,18 @@ impl Holder {
             Ok(snapshot) => snapshot,
             Err(blocker) => return self.blocked(rank, blocker, None, None, cx),
         };
-        let is_wanted = self.check_wanted(&head, snapshot.decofile.as_deref(), cx);
-        if !is_wanted {
+        let wanted = self.check_wanted(&head, snapshot.decofile.as_deref(), cx);
+        if wanted.is_none() {
             self.record.comparisons_begun = self.record.comparisons_asked;
         }
         let Some(decofile) = &snapshot.decofile else { return };
         self.record.notified =
             observed_condition(&cx.config.condition_type, &decofile.conditions).map(|it| it.notified);
-        if !is_wanted {
+        let Some(wanted) = wanted else {
             // Otherwise every worker would claim the target to look at the same pods.
             snapshot.pods.iter().for_each(|site| self.record.pods = site.checksum.clone());
             return;
-        }
+        };
         match &snapshot.pods {
             Ok(site) => {
                 self.record.track_pods(&site.pods, &head, cx.now.server);
@@ -163,7 +163,7 @@ impl Holder {
                     self.lease.renew_within(GROUPS_SAVED_WITHIN, cx);
                 }
                 self.record.pods = site.checksum.clone();
-                self.serving = Some(Serving::new(head, snapshot));
+                self.serving = Some(Serving::new(head, snapshot, wanted));
             }
             Err(blocker) => self.blocked(rank, blocker.clone(), Some(decofile.clone()), None, cx),
         }

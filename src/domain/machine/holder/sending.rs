@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Ended, Holder, comparing::Inspection};
+use super::{Ended, Holder, comparing::Inspection, wanted::Wanted};
 use crate::domain::{
     event::{Content, Event},
     head::Head,
@@ -44,6 +44,7 @@ pub struct Serving {
     pub needs_value: bool,
     /// The fingerprint of the last report on these pods.
     pub reported: Option<u64>,
+    pub wanted: Wanted,
     next_retry: Option<Millis>,
     /// Something has happened that may change the plan or the report.
     plan_is_stale: bool,
@@ -51,7 +52,7 @@ pub struct Serving {
 }
 
 impl Serving {
-    pub fn new(head: Head, snapshot: Arc<Snapshot>) -> Self {
+    pub fn new(head: Head, snapshot: Arc<Snapshot>, wanted: Wanted) -> Self {
         let (event, due, planned) = (Arc::new(head.event.clone()), VecDeque::new(), Uptime::default());
         Self {
             head,
@@ -61,6 +62,7 @@ impl Serving {
             to_inspect: VecDeque::new(),
             needs_value: false,
             reported: None,
+            wanted,
             next_retry: None,
             plan_is_stale: true,
             planned,
@@ -147,7 +149,13 @@ impl Holder {
         }
         self.conclude_comparisons(cx);
         let Some(serving) = &mut self.serving else { return false };
-        let (snapshot, is_busy) = (&serving.snapshot, |pod: &Pod| self.in_flight.busy.contains(&pod.uid));
+        let (snapshot, gate) = (&serving.snapshot, &self.record.gate);
+        let is_busy = |Pod { uid, .. }: &Pod| {
+            let is_a_canary =
+                self.canary.is_trying(uid) || gate.canary.as_ref().is_some_and(|canary| canary.spares(uid));
+            let is_left_alone = serving.wanted == Wanted::OnUnprovenPods && !gate.is_unproven(uid);
+            self.in_flight.busy.contains(uid) || is_a_canary || is_left_alone
+        };
         let plan =
             plan(&serving.head, snapshot.listed_pods(), &self.record.progress, is_busy, snapshot.begun, cx.now.server);
         self.needs_lookup |= plan.needs_lookup && self.preparing.is_none();

@@ -9,6 +9,7 @@ use super::{
 use crate::domain::{
     condition::observed_condition,
     decofile::{DELETION_GRACE, Decofile},
+    event::Origin,
     head::{Head, Stage},
     machine::context::Context,
     order::Rank,
@@ -18,18 +19,35 @@ use crate::domain::{
 /// How often to look for a deleted Decofile. It is short enough that the holder keeps its lease meanwhile.
 const DELETION_POLL: Duration = Duration::from_secs(1);
 
+/// Why the head is served.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wanted {
+    ByDecofile,
+    /// The Decofile has moved on, so the condition is no longer about the head.
+    Pinned,
+    /// It is not wanted, except as the way back from a canary.
+    OnUnprovenPods,
+}
+
 impl Holder {
-    /// Says whether `head` may be served under this Decofile. If not, it has been dealt with.
-    pub(super) fn check_wanted(&mut self, head: &Head, decofile: Option<&Decofile>, cx: &Context) -> bool {
+    /// Says why `head` may be served under this Decofile. If it may not, it has been dealt with.
+    pub(super) fn check_wanted(&mut self, head: &Head, decofile: Option<&Decofile>, cx: &Context) -> Option<Wanted> {
         let (event, now) = (&head.event, cx.now.local);
         let rank = event.rank;
         self.deleted_since = decofile.is_none().then(|| self.deleted_since.unwrap_or(now));
         self.record.head_at(rank).into_iter().for_each(|head| head.upkeep.set_aside = false);
         let is_allowed = head.followed.is_none() || cx.config.follow_decofiles;
-        if let Some(decofile) = decofile.filter(|decofile| is_allowed && head.is_wanted_by(decofile)) {
+        let why = |decofile: &Decofile| match &self.record.gate {
+            _ if is_allowed && head.is_wanted_by(decofile) => Some(Wanted::ByDecofile),
+            gate if gate.is_pinned(rank, decofile) => Some(Wanted::Pinned),
+            gate => (head.has_result() && !gate.unproven.is_empty()).then_some(Wanted::OnUnprovenPods),
+        };
+        if let Some((decofile, wanted)) = decofile.and_then(|decofile| Some((decofile, why(decofile)?))) {
             // A record that has been restored from a backup must not take the pods back in time.
             let observed = observed_condition(&cx.config.condition_type, &decofile.conditions);
-            let Some(newer) = observed.and_then(|it| it.successor_of(event)) else { return true };
+            // A baseline that was taken from a pod is from now, whatever its rank.
+            let newer = observed.and_then(|it| it.successor_of(event)).filter(|_| event.origin != Origin::Copy);
+            let Some(newer) = newer else { return Some(wanted) };
             self.give_up_head(rank, EventReport::superseded(newer));
         } else if head.followed.is_some()
             || decofile.map_or(event.commit.is_empty(), |decofile| decofile.names(&event.commit).is_none())
@@ -40,7 +58,7 @@ impl Holder {
         } else {
             self.set_head_aside(rank);
         }
-        false
+        None
     }
 
     /// Stops serving a head for good. If it has no result yet, it gets this one.

@@ -33,7 +33,15 @@ pub struct Expectations {
     /// A followed copy has been the head, and its condition names an event that pods need not have.
     has_followed: bool,
     /// NATS has lost something that it had stored.
-    has_lost_data: bool,
+    pub has_lost_data: bool,
+    /// There has been a hold or a strict guard, either of which may delay a publish.
+    pub has_guarded: bool,
+    pub has_forced: bool,
+    /// The stored copy has had bad content, which pods may have booted from.
+    pub has_bad_files: bool,
+    pub was_deleted: bool,
+    /// Every event that has been the head.
+    pub heads: Vec<Event>,
 }
 
 impl Expectations {
@@ -128,6 +136,8 @@ impl World {
     /// An event that no commit ties to the Decofile must not undo a deploy that came while it waited.
     pub fn check_new_head(&mut self, event: &Event) {
         self.expectations.has_followed |= event.rank.is_followed();
+        self.expectations.heads.push(event.clone());
+        self.check_hold_stops(event);
         let Some(decofile) = self.kubernetes.decofile.as_deref().filter(|_| !event.rank.is_followed()) else { return };
         let is_older = decofile.names(&event.commit).is_none()
             && decofile.generation > 1
@@ -141,7 +151,10 @@ impl World {
     pub fn check_request(&mut self, index: usize, call: Call, event: Option<&Event>) {
         let other = self.pods[index].in_flight.replace(call).filter(|other| self.is_awaited(*other));
         self.require(other.is_none(), || "a pod has two requests in flight".into());
-        let order = event.filter(|event| !event.rank.is_followed()).map(stamp);
+        event.into_iter().for_each(|event| self.check_guard_lets_through(event));
+        // The way back from a canary is the one exception.
+        let was_head = |event: &&Event| self.expectations.heads.iter().any(|head| head.rank == event.rank);
+        let order = event.filter(was_head).filter(|event| !event.rank.is_followed()).map(stamp);
         if order.is_some() {
             self.require(order >= self.pods[index].newest_sent, || "a pod is sent older content after newer".into());
             self.pods[index].newest_sent = order;
@@ -196,7 +209,7 @@ impl World {
         };
         // Pods that hang can take up the whole of --fanout.
         let troubled = PODS - self.pods.iter().filter(is_healthy).count();
-        if self.expectations.calm_since(since) && troubled < self.config.fanout {
+        if self.expectations.calm_since(since) && !self.expectations.has_guarded && troubled < self.config.fanout {
             let reached =
                 self.pods.iter().filter(is_healthy).all(|pod| pod.newest_sent >= Some(self.stamp_of(rank.order)));
             self.require(reached, || format!("a healthy pod is kept waiting for {}", name(rank)));
@@ -243,17 +256,20 @@ impl World {
         let is_outranked = self.kubernetes.condition().and_then(|it| it.successor_of(&head.event)).is_some();
         let may_be_gone =
             self.expectations.has_lost_data || self.deployed_since(RETENTION.keep_at(head.event.published_at));
-        (head.is_wanted_by(decofile) && !is_outranked && !(head.stage == Stage::Obsolete && may_be_gone))
+        (self.nats.record.as_ref()?.1.wants_head(decofile)
+            && !is_outranked
+            && !(head.stage == Stage::Obsolete && may_be_gone))
             .then_some(head)
     }
 
-    /// Whether the condition is True, unless it is about a newer event that never took over.
+    /// Whether the condition is True, unless it is about a newer event that never took over, or a later commit.
     fn condition_about(&self, head: &Head) -> Option<bool> {
         let condition = self.kubernetes.condition();
         let is_about_another = condition.is_some_and(|it| {
             it.order > Some(head.event.rank.order) && (it.order != head.event.overrides || it.head != it.order)
         });
-        (!is_about_another).then(|| condition.is_some_and(|it| it.notified))
+        let is_only_pinned = self.kubernetes.decofile.as_deref().is_some_and(|decofile| !head.is_wanted_by(decofile));
+        (!is_about_another && !is_only_pinned).then(|| condition.is_some_and(|it| it.notified))
     }
 
     pub fn check_condition_admits_stale_pods(&mut self) {

@@ -43,6 +43,7 @@ fn new_decofile(uid: u64) -> Decofile {
         stored_commit: None,
         stored_at: None,
         is_inline: false,
+        created_at: None,
         spec_changed_at: None,
         storage: Storage::ConfigMap { name: String::new() },
         conditions: Vec::new(),
@@ -78,10 +79,17 @@ impl World {
             Some(old) => {
                 Decofile { generation: old.generation + 1, resource_version: id.to_string(), commit, ..old.clone() }
             }
-            None => Decofile { commit, ..new_decofile(id) },
+            None => Decofile { commit, created_at: Some(self.server_time()), ..new_decofile(id) },
         };
         let (stored_commit, spec_changed_at) = (decofile.commit.clone(), Some(self.server_time()));
         self.change_decofile(Some(Decofile { stored_commit, spec_changed_at, ..decofile }));
+    }
+
+    /// The operator stores other content, and the spec stays as it is.
+    pub fn store_copy(&mut self, content: u8) {
+        self.kubernetes.stored_copy = content;
+        self.expectations.has_bad_files = true;
+        self.expectations.real_failure = true;
     }
 
     pub fn deployed_since(&self, time: Millis) -> bool {
@@ -89,6 +97,7 @@ impl World {
     }
 
     pub fn delete_decofile(&mut self) {
+        self.expectations.was_deleted = true;
         self.change_decofile(None);
     }
 

@@ -1,12 +1,13 @@
 //! Runs the [`super::machine`] that ships in several workers, over models of NATS, Kubernetes and pods.
 //!
-//! A scenario is a list of actions: publishes, replays, deploys, pods that misbehave, and faults that strike a worker
+//! A scenario is a list of actions: publishes, replays, holds, deploys, pods that misbehave, and faults that strike a worker
 //! after any one of its effects. The guarantees are checked while it runs. Then the faults stop, and everything must
 //! come to rest on the right content. A scenario that fails is shrunk, and told as a story.
 //!
 //! `SIMULATION_CASES` and `SIMULATION_SEED` explore more than the fixed set.
 
 mod checks;
+mod guard;
 mod kubernetes;
 mod nats;
 mod pods;
@@ -38,8 +39,11 @@ fn assert_holds(actions: &[Action]) {
 #[test]
 fn the_guarantees_hold_whatever_happens() {
     let variable = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let mut config =
-        Config { max_shrink_iters: 5000, ..super::seeded(variable("SIMULATION_CASES").map_or(CASES, |n| n as u32)) };
+    let mut config = Config {
+        max_shrink_iters: 5000,
+        max_shrink_time: 20_000,
+        ..super::seeded(variable("SIMULATION_CASES").map_or(CASES, |n| n as u32))
+    };
     config.rng_seed = variable("SIMULATION_SEED").map_or(config.rng_seed, RngSeed::Fixed);
     let check = |actions: Vec<Action>| play(&actions, false).1.map_or(Ok(()), |it| Err(TestCaseError::fail(it)));
     match TestRunner::new(config).run(&scenario::any(), check) {

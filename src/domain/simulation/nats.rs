@@ -8,10 +8,12 @@ use super::{
     world::{ACK_WAIT, Happening, RETENTION, World, millis},
 };
 use crate::domain::{
-    event::{AckAddress, Content, Event, Message, Source},
+    event::{AckAddress, Content, Details, Event, Message, Origin, Source},
+    guard::Guard,
+    hold::{HoldRequest, Place},
     machine::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
-        input::{Delivery, ReplayRequest},
+        input::{Delivery, OpsRequest, ReplayRequest},
     },
     order::{Order, Rank},
     pending::PendingEvent,
@@ -23,9 +25,16 @@ use crate::domain::{
 
 #[derive(Clone, Copy)]
 pub enum Payload {
-    Publish { content: u8, commit: Option<u8>, readable_from: u64 },
+    Publish { content: u8, commit: Option<u8>, readable_from: u64, guard: Option<Guard>, by_ops: bool },
     Invalid,
-    Replay { letter: u64, expected_rank: Rank },
+    Replay { letter: u64, expected_rank: Rank, force: bool },
+    Hold { release: bool },
+}
+
+impl Payload {
+    pub fn publish(content: u8, commit: Option<u8>, guard: Option<Guard>) -> Self {
+        Self::Publish { content, commit, readable_from: 0, guard, by_ops: false }
+    }
 }
 
 #[derive(Clone)]
@@ -62,8 +71,18 @@ pub struct Nats {
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
     kept: Option<Arc<Content>>,
+    /// By revision.
+    copies: BTreeMap<String, Arc<Content>>,
     /// Whether it is the dead-letter stream that is full and not the result stream, and until when.
     pub full: Option<(bool, u64)>,
+}
+
+impl StoredEvent {
+    pub fn hold_request(&self) -> Option<HoldRequest> {
+        let Payload::Hold { release } = self.payload else { return None };
+        let place = Place { at: self.time, sequence: self.rank.order.sequence };
+        Some(HoldRequest { place, release, repeats: None, author: String::new(), note: String::new() })
+    }
 }
 
 impl Nats {
@@ -101,8 +120,14 @@ impl World {
         let own_rank = Rank { order: Order { epoch: 1, sequence }, replay: 0 };
         let (rank, source) = match payload {
             Payload::Publish { .. } => (own_rank, Ok(Source::Object(sequence.to_string()))),
-            Payload::Invalid => (own_rank, Err("it is noise".into())),
+            Payload::Invalid | Payload::Hold { .. } => (own_rank, Err("it is noise".into())),
             Payload::Replay { expected_rank, .. } => (expected_rank, Err("it is no publish".into())),
+        };
+        let details = match payload {
+            Payload::Publish { guard, by_ops, .. } => {
+                Details { guard, passes_hold: by_ops, restores: by_ops.then_some(1), ..Details::default() }
+            }
+            _ => Details::default(),
         };
         let message = Message {
             subject: String::new(),
@@ -110,6 +135,7 @@ impl World {
             payload: Default::default(),
             source,
             object_copy: None,
+            details: Arc::new(details),
         };
         let (time, message) = (self.server_time(), Arc::new(message));
         self.nats.events.push(StoredEvent {
@@ -154,16 +180,19 @@ impl World {
             ack_address: AckAddress { subject: format!("{consumer}.{sequence}"), consumer: Millis(consumer) },
             ..Event::default()
         };
-        let mut replay = None;
+        let mut request = None;
         match stored.payload {
             Payload::Publish { commit, .. } => event.commit = commit.map(|n| format!("commit{n}")).unwrap_or_default(),
-            Payload::Replay { letter, expected_rank } => {
-                replay = Some(ReplayRequest { letter, expected_rank: Some(expected_rank) })
+            Payload::Replay { letter, expected_rank, force } => {
+                request = Some(OpsRequest::Replay(ReplayRequest { letter, expected_rank: Some(expected_rank), force }))
             }
+            Payload::Hold { .. } => request = stored.hold_request().map(OpsRequest::Hold),
             Payload::Invalid => {}
         }
         let (message, redelivered) = (stored.message.clone(), stored.deliveries > 1);
-        let delivery = Delivery { event, message, replay, redelivered, traceparent: String::new(), watched_head: None };
+        let keep_at = Some(RETENTION.keep_at(event.published_at));
+        let delivery =
+            Delivery { event, message, request, keep_at, redelivered, traceparent: String::new(), watched_head: None };
         self.tell(|| format!("worker {worker} is given message {sequence}"));
         self.tell_worker(worker, 1, WorkerEvent::Delivered { sequence, delivery: Box::new(delivery) });
     }
@@ -179,7 +208,13 @@ impl World {
             Disposition::Ack => {
                 self.tell(|| format!("message {sequence} is acknowledged"));
                 self.nats.events[sequence as usize - 1].acked = true;
-                return self.check_acknowledged(self.nats.events[sequence as usize - 1].rank);
+                let event = &self.nats.events[sequence as usize - 1];
+                return event
+                    .hold_request()
+                    .is_none()
+                    .then_some(event.rank)
+                    .into_iter()
+                    .for_each(|rank| self.check_acknowledged(rank));
             }
             Disposition::Redeliver(delay) | Disposition::Postpone { delay, .. } => delay,
             Disposition::Failed(_) => Duration::from_secs(1),
@@ -240,11 +275,32 @@ impl World {
                 nats.pending.retain(|_, (sequence, _)| version(Some(*sequence)) != read);
                 Response::Done
             }
+            Request::ReadLatestHold => {
+                let requests = || nats.events.iter().rev().filter_map(StoredEvent::hold_request);
+                let repeats = requests().take_while(|it| !it.release).skip(1).last().map(|it| it.place);
+                Response::HoldRequest(requests().next().map(|latest| HoldRequest { repeats, ..latest }))
+            }
+            Request::Copy(content) => {
+                nats.copies.insert(content.revision.clone(), content);
+                Response::Done
+            }
+            Request::FetchCopy(revision) => Response::Content(
+                nats.copies.get(&revision).cloned().ok_or(NoContent::Missing("there is no copy".into())),
+            ),
+            // The model's objects never expire, so the event's own serves as the held one.
+            Request::KeepHeld(_) => Response::Done,
+            Request::Redeliver(address) => {
+                self.answer_consumer(&address.subject, Disposition::Redeliver(Duration::ZERO));
+                Response::Done
+            }
             Request::FindMessage(event) => {
                 let stored = nats.events.get((event.rank.order.sequence as usize).wrapping_sub(1));
                 let in_letter = event.letter.is_some_and(|number| nats.letters[number as usize - 1].open);
                 let is_held = |it: &&StoredEvent| {
-                    it.time == event.published_at && (in_letter || self.now < it.stored_at + millis(RETENTION.0))
+                    it.time == event.published_at
+                        && (in_letter
+                            || matches!(event.origin, Origin::Held { .. })
+                            || self.now < it.stored_at + millis(RETENTION.0))
                 };
                 Response::Message(stored.filter(is_held).map(|stored| stored.message.clone()))
             }

@@ -168,7 +168,7 @@ impl World {
         self.restart_pod(index);
     }
 
-    fn index_of(&self, listed: &Pod) -> Option<usize> {
+    pub fn index_of(&self, listed: &Pod) -> Option<usize> {
         self.pods.iter().position(|pod| pod.uid.to_string() == listed.uid)
     }
 

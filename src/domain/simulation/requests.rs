@@ -3,6 +3,7 @@
 use std::{io, sync::Arc};
 
 use super::{
+    guard::inventory_of,
     pods::value_of,
     scenario::Fault,
     workers::{Call, WorkerEvent},
@@ -41,6 +42,11 @@ impl World {
             (_, Request::AskRevision { pod, not_after }) => self.inspect_pod(call, &trace, &pod, None, not_after),
             (_, Request::HashPodContent { pod, revision, not_after }) => {
                 self.inspect_pod(call, &trace, &pod, Some(revision), not_after)
+            }
+            (_, Request::FetchPages { pod, paths }) => self.fetch_pages(call, &pod, paths.len()),
+            (_, Request::FetchPodContent(pod)) => self.respond(call, 2, Ok(Response::Content(self.pod_content(&pod)))),
+            (_, Request::TakeInventory(content)) => {
+                self.respond(call, 1, Ok(Response::Inventory(Arc::new(inventory_of(&content.revision)))))
             }
             (_, request) if self.nats.has_no_room_for(&request, self.now) => {
                 self.respond(call, 1, unanswered(&request))
@@ -96,7 +102,7 @@ fn unanswered(request: &Request) -> Result<Response, Failure> {
         Request::HashStoredCopy(_) | Request::HashContent(_) => {
             Ok(Response::Value(Err(NoContent::unavailable("no answer"))))
         }
-        Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchKept => {
+        Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchKept | Request::FetchCopy(_) => {
             Ok(Response::Content(Err(NoContent::unavailable("no answer"))))
         }
         _ => Err(Failure::Nats(Arc::new(io::Error::from(io::ErrorKind::TimedOut)))),

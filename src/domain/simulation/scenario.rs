@@ -2,7 +2,12 @@
 
 use proptest::{prelude::*, sample::select};
 
-use super::{kubernetes::Outage, pods::Behavior};
+use super::{
+    guard::{BREAKS_PAGES, HAS_FINDING},
+    kubernetes::Outage,
+    pods::Behavior,
+};
+use crate::domain::guard::Guard;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
@@ -13,6 +18,24 @@ pub enum Action {
         content: u8,
         commit: Option<u8>,
     },
+    PublishGuarded {
+        content: u8,
+        commit: Option<u8>,
+        guard: Guard,
+    },
+    /// Ops publish through any hold, past the guard.
+    RollBack {
+        content: u8,
+    },
+    Hold,
+    Release,
+    /// Workers that start on the target from now on have this `--guard`.
+    GuardCopies {
+        guard: Guard,
+    },
+    StoreCopy {
+        content: u8,
+    },
     PublishInvalid,
     /// Its object cannot be read for this long.
     PublishUnavailable {
@@ -21,6 +44,10 @@ pub enum Action {
     },
     /// Asks for the replay of an open letter, counted from the newest.
     Replay {
+        letter: usize,
+    },
+    /// The same, past the guard.
+    Force {
         letter: usize,
     },
     /// The Decofile changes, and is created if it is missing.
@@ -162,7 +189,21 @@ pub fn typical() -> Vec<Vec<Action>> {
 }
 
 pub fn any() -> impl Strategy<Value = Vec<Action>> {
-    prop::collection::vec(action(), 0..40)
+    let with_guards = prop_oneof![4 => action(), 1 => guard_action()];
+    prop_oneof![prop::collection::vec(action(), 0..40), prop::collection::vec(with_guards, 0..40)]
+}
+
+fn guard_action() -> impl Strategy<Value = Action> {
+    let (content, commit) = (select(vec![0, 1, 2, HAS_FINDING, BREAKS_PAGES]), prop::option::weighted(0.3, 0..2u8));
+    let strict = || select(vec![Guard::Refuse, Guard::Canary, Guard::Canary]);
+    prop_oneof![
+     12 => (content, commit, strict()).prop_map(|(content, commit, guard)| Action::PublishGuarded { content, commit, guard }),
+     6 => select(vec![Action::Hold, Action::Release]),
+     2 => (0..3u8).prop_map(|content| Action::RollBack { content }),
+     1 => Just(Action::Force { letter: 0 }),
+     1 => strict().prop_map(|guard| Action::GuardCopies { guard }),
+     1 => select(vec![HAS_FINDING, BREAKS_PAGES]).prop_map(|content| Action::StoreCopy { content }),
+    ]
 }
 
 fn action() -> impl Strategy<Value = Action> {

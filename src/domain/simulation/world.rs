@@ -11,6 +11,7 @@ use super::{
     workers::{Call, WORKERS, Worker, WorkerEvent},
 };
 use crate::domain::{
+    guard::Guard,
     machine::{Config, effect::Request},
     order::Rank,
     policy::{Policy, tests},
@@ -96,6 +97,8 @@ impl World {
                 fanout: 2,
                 condition_type: "Ours".into(),
                 follow_decofiles: true,
+                guard: Guard::Warn,
+                canary_settle: Duration::from_secs(1),
             }),
             workers: (0..WORKERS).map(|_| Worker::started(0, 0)).collect(),
             nats: Nats::default(),
@@ -150,11 +153,15 @@ impl World {
         self.act(Action::Wait { millis: 60_000 });
         self.check_condition_admits_stale_pods();
         self.mend_pods();
+        if self.expectations.has_guarded {
+            self.act(Action::Release);
+        }
         self.come_to_rest();
         self.check_at_rest();
         self.act(Action::Sweep);
         self.come_to_rest();
         self.check_pods_serve_what_is_wanted();
+        self.check_no_pod_is_left_unproven();
         // Whatever has happened, the next publish goes through.
         if self.kubernetes.decofile.is_none() {
             self.act(Action::Deploy { commit: None });
@@ -170,7 +177,7 @@ impl World {
         actions.iter().for_each(|action| self.act(*action));
     }
 
-    fn act(&mut self, action: Action) {
+    pub fn act(&mut self, action: Action) {
         if !matches!(action, Action::Wait { .. } | Action::Arm { .. }) {
             self.tell(|| format!("** {action:?}"));
         }
@@ -181,17 +188,46 @@ impl World {
                 self.now = until;
             }
             Action::Publish { content, commit } => {
-                let rank = self.store_event(Payload::Publish { content, commit, readable_from: 0 });
+                let rank = self.store_event(Payload::publish(content, commit, None));
                 self.expect_prompt_delivery(rank, commit);
             }
+            Action::PublishGuarded { content, commit, guard } => {
+                (self.expectations.real_failure, self.expectations.has_guarded) = (true, true);
+                self.store_event(Payload::publish(content, commit, Some(guard)));
+            }
+            Action::RollBack { content } => drop(self.store_event(Payload::Publish {
+                content,
+                commit: None,
+                readable_from: 0,
+                guard: Some(Guard::Off),
+                by_ops: true,
+            })),
+            Action::Hold | Action::Release => {
+                self.expectations.has_guarded = true;
+                self.store_event(Payload::Hold { release: matches!(action, Action::Release) });
+            }
+            Action::GuardCopies { guard } => {
+                (self.expectations.real_failure, self.expectations.has_guarded) = (true, true);
+                self.config =
+                    Arc::new(Config { guard, condition_type: self.config.condition_type.clone(), ..*self.config });
+            }
+            Action::StoreCopy { content } => self.store_copy(content),
             Action::PublishInvalid => drop(self.store_event(Payload::Invalid)),
             Action::PublishUnavailable { content, seconds } => {
                 self.expectations.real_failure = true;
-                self.store_event(Payload::Publish { content, commit: None, readable_from: self.now + seconds * 1000 });
+                self.store_event(Payload::Publish {
+                    content,
+                    commit: None,
+                    readable_from: self.now + seconds * 1000,
+                    guard: None,
+                    by_ops: false,
+                });
             }
-            Action::Replay { letter } => {
+            Action::Replay { letter } | Action::Force { letter } => {
+                let force = matches!(action, Action::Force { .. });
+                self.expectations.has_forced |= force;
                 if let Some((letter, rank)) = self.nats.open_letter(letter) {
-                    self.store_event(Payload::Replay { letter, expected_rank: rank.next_replay() });
+                    self.store_event(Payload::Replay { letter, expected_rank: rank.next_replay(), force });
                 }
             }
             Action::Deploy { commit } => self.deploy(commit),
@@ -218,7 +254,7 @@ impl World {
         }
     }
 
-    fn end_faults(&mut self) {
+    pub fn end_faults(&mut self) {
         self.tell(|| "** the faults stop".into());
         self.armed.clear();
         self.nats.full = None;

@@ -84,6 +84,7 @@ impl DecofileItem {
             stored_commit: set(status.github_commit),
             stored_at: set(status.last_updated),
             is_inline: spec.source.as_deref() == Some("inline") && spec.inline.is_some_and(|it| it.value.is_some()),
+            created_at: metadata.creation_timestamp.map(|time| time.0.into()),
             spec_changed_at,
             storage,
             conditions: status.conditions.unwrap_or_default(),

@@ -81,6 +81,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         resource_version: Option<String>,
         generation: Option<i64>,
         labels: Option<BTreeMap<String, String>>,
+        creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
         annotations: Option<Annotations>,
         #[serde(default)]
@@ -109,6 +110,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         resource_version,
         generation,
         labels,
+        creation_timestamp,
         deletion_timestamp,
         annotations,
         managed_fields,
@@ -123,6 +125,7 @@ fn slim<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Err
         resource_version,
         generation,
         labels,
+        creation_timestamp,
         deletion_timestamp,
         annotations: annotations.and_then(|it| it.inject).map(|value| [(INJECT.to_owned(), value)].into()),
         ..ObjectMeta::default()

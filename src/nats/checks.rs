@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::{Request, Subject};
+use bytes::Bytes;
 use futures::{Stream, StreamExt};
 
 use super::{
@@ -12,15 +13,50 @@ use super::{
 };
 use crate::{
     domain::target::{BadTarget, Target},
-    wire::{self, Encoding, Undecodable, proto::CheckReply},
+    wire::{
+        self, Encoding, Undecodable,
+        event::Publish,
+        proto::{CheckReply, PublishEvent},
+    },
 };
+
+const ASK: &str = "Decocast-Ask";
 
 #[derive(Clone)]
 pub struct Checks(Connection);
 
+/// What a request wants to know. See `proto/decocast/v1/check.proto`.
+#[derive(Clone, Copy, Default, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Ask {
+    #[default]
+    #[strum(serialize = "")]
+    Verdict,
+    Wanted,
+    Content,
+    Stored,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Question<'a> {
+    pub ask: Ask,
+    /// An event to look for findings in.
+    pub event: Option<&'a PublishEvent>,
+}
+
 pub struct CheckRequest {
     pub target: Result<Target, BadTarget>,
+    pub ask: Ask,
+    content_type: String,
+    payload: Bytes,
     reply_subject: Subject,
+}
+
+impl CheckRequest {
+    /// The event that it carries, if any.
+    pub fn event(&self) -> Option<Publish> {
+        (!self.payload.is_empty()).then(|| Publish::decode(&self.content_type, &self.payload))
+    }
 }
 
 impl Checks {
@@ -33,10 +69,15 @@ impl Checks {
         &self,
         cluster: &str,
         target: &Target,
+        Question { ask, event }: Question<'_>,
         deadline: Duration,
     ) -> Result<Result<CheckReply, Undecodable>, NatsError> {
         let subject = self.0.names().check(cluster, target);
-        let asked = self.0.client().send_request(subject.clone(), Request::new().timeout(None));
+        let (content_type, payload) =
+            event.map(|it| (Encoding::Json.content_type(), Encoding::Json.encode(it))).unwrap_or_default();
+        let request =
+            Request::new().headers(headers([("Content-Type", content_type), (ASK, ask.into())])).payload(payload);
+        let asked = self.0.client().send_request(subject.clone(), request.timeout(None));
         let answer = self.0.round_trip(&subject, deadline, asked).await?;
         Ok(wire::decode(header(&answer.headers.unwrap_or_default(), "Content-Type"), &answer.payload))
     }
@@ -50,7 +91,14 @@ impl Checks {
             // The asker names the reply's subject, and must not get us to write where it may not.
             let reply_subject =
                 message.reply.filter(|to| !to.starts_with('$') && !to.starts_with(&names.subject("")))?;
-            Some(CheckRequest { target: Target::from_tokens(names.after(&kind, &message.subject)?), reply_subject })
+            let headers = message.headers.unwrap_or_default();
+            Some(CheckRequest {
+                target: Target::from_tokens(names.after(&kind, &message.subject)?),
+                ask: header(&headers, ASK).parse().unwrap_or_default(),
+                content_type: header(&headers, "Content-Type").into(),
+                payload: message.payload,
+                reply_subject,
+            })
         };
         let messages = self.0.within(&subject, DEADLINE, subscribed).await?;
         Ok(messages.filter_map(move |message| std::future::ready(read(message))))

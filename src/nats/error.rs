@@ -77,6 +77,13 @@ impl NatsError {
         matches!(self, Self::Api(error) if error.error_code() == code)
     }
 
+    /// Whether a compare-and-swap has lost to another write.
+    pub fn is_conflict(&self) -> bool {
+        /// What a replicated stream answers while that write is still in flight.
+        const RIVAL_WRITE_IN_FLIGHT: ErrorCode = ErrorCode(10164);
+        self.is(ErrorCode::STREAM_WRONG_LAST_SEQUENCE) || self.is(RIVAL_WRITE_IN_FLIGHT)
+    }
+
     /// Whether a stream that a worker would have created is not there.
     pub fn is_missing_stream(&self) -> bool {
         matches!(self, Self::NoStream(_)) || self.is(ErrorCode::STREAM_NOT_FOUND)
@@ -87,7 +94,7 @@ impl NatsError {
         matches!(
             self,
             Self::Refused(_) | Self::Full { .. } | Self::NoRoom { .. } | Self::Unsuitable(_) | Self::OtherDomain
-        )
+        ) || self.is(ErrorCode::MAXIMUM_STREAMS_LIMIT)
     }
 
     /// Sorts an error of the client library. Each of its calls has an error type of its own, which holds the

@@ -23,8 +23,9 @@ pub enum Store {
     Results,
     Dead,
     Publish,
-    /// It is created when it is first needed, so that an account with no room for it can do all else.
+    /// This and the next are created when they are first needed, so that an account with no room for them can do all else.
     Wanted,
+    Copies,
 }
 
 impl Store {
@@ -39,8 +40,8 @@ impl Store {
     pub(super) fn percent(self) -> u64 {
         match self {
             Self::Publish | Self::Content => 30,
-            Self::Results | Self::Letters | Self::Wanted => 10,
-            Self::State | Self::Dead => 5,
+            Self::Results | Self::Wanted => 10,
+            Self::State | Self::Dead | Self::Letters | Self::Copies => 5,
         }
     }
 
@@ -62,6 +63,7 @@ impl Store {
             Self::Content => objects(&names.content_bucket(), 8),
             Self::Letters => objects(&names.letters_bucket(), 31),
             Self::Wanted => objects(&names.wanted_bucket(), 0),
+            Self::Copies => objects(&names.copies_bucket(), 8),
             Self::Results => messages(names.result_stream(), &["result"], 7),
             Self::Dead => messages(names.dead_stream(), &["dead"], 30),
             Self::Publish => messages(names.publish_stream(), &["publish", "replay"], 7),

@@ -2,13 +2,14 @@
 //!
 //! | Handle | Holds |
 //! | --- | --- |
-//! | [`events::Events`] | publishes and replay requests |
+//! | [`events::Events`] | publishes, and ops' requests |
 //! | [`inbox::Inbox`] | the same, as one cluster's consumer delivers them |
 //! | [`clusters::Clusters`] | each cluster's consumer and checkpoint |
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
 //! | [`wanted::WantedCopies`] | copies of wanted content whose events have expired |
+//! | [`copies::Copies`] | copies of content that no event carries |
 //! | [`presence::Presence`] | a consumer for each worker that is alive |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
@@ -17,6 +18,7 @@ pub mod checks;
 pub mod clock;
 pub mod clusters;
 pub mod connection;
+pub mod copies;
 mod credentials;
 pub mod cursor;
 mod domain;

@@ -75,6 +75,16 @@ pub struct Upload {
 }
 
 impl Object {
+    pub(super) fn is_younger_than(&self, age: std::time::Duration) -> bool {
+        self.mtime.parse::<jiff::Timestamp>().is_ok_and(|written| written > jiff::Timestamp::now() - age)
+    }
+
+    fn matches(&self, size: u64, digest: Digest) -> bool {
+        // Clients differ in the base64 alphabet and padding that they use.
+        let given = self.digest.get("SHA-256=".len()..).unwrap_or("").replace('+', "-").replace('/', "_");
+        size == self.size && given.trim_end_matches('=') == URL_SAFE.encode(digest).trim_end_matches('=')
+    }
+
     fn chunk_subject(&self) -> String {
         format!("$O.{}.C.{}", self.bucket, self.nuid)
     }
@@ -96,7 +106,11 @@ impl Objects {
 
     pub async fn find(&self, name: &str) -> Result<Object, ObjectError> {
         let subject = meta_subject(&self.bucket, name);
-        let mut meta = self.stream.last_on(&subject).await?;
+        let mut meta = match self.stream.last_on(&subject).await {
+            // Some buckets are created only when they are first written to.
+            Err(error) if error.is_missing_stream() => return Err(ObjectError::Missing),
+            found => found?,
+        };
         // Some clients encode the name without padding.
         if meta.is_none() && subject.ends_with('=') {
             meta = self.stream.last_on(subject.trim_end_matches('=')).await?;
@@ -146,18 +160,23 @@ impl Objects {
         Ok(())
     }
 
-    /// Reads a whole object of at most `limit` bytes into memory.
+    /// Reads a whole object of at most `limit` bytes into memory. It takes no consumer, which the admin may not create.
     pub async fn read(&self, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
         let object = self.find(name).await?;
         if object.size > limit {
             return Err(ObjectError::Corrupt);
         }
-        let (mut download, mut bytes) = (self.download(&object).await?, Vec::new());
-        while let Some(chunk) = download.next().await? {
-            bytes.extend_from_slice(&chunk);
+        let (subject, mut after, mut bytes) = (object.chunk_subject(), 0, Vec::new());
+        while (bytes.len() as u64) < object.size {
+            let chunk = self.stream.next_on(&subject, after).await?.ok_or(ObjectError::Incomplete)?;
+            bytes.extend_from_slice(&chunk.payload);
+            after = chunk.sequence;
         }
-        download.verify()?;
-        Ok(bytes.into())
+        if object.matches(bytes.len() as u64, crate::content::sha256(&bytes)) {
+            Ok(bytes.into())
+        } else {
+            Err(ObjectError::Corrupt)
+        }
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), NatsError> {
@@ -200,10 +219,7 @@ impl Download {
     /// Checks what was read against the object's record, and gives its SHA-256.
     pub fn verify(self) -> Result<Digest, ObjectError> {
         let digest = self.hash.finish();
-        // Clients differ in the base64 alphabet and padding that they use.
-        let given = self.object.digest.get("SHA-256=".len()..).unwrap_or("").replace('+', "-").replace('/', "_");
-        let matches = given.trim_end_matches('=') == URL_SAFE.encode(digest).trim_end_matches('=');
-        if matches && self.size == self.object.size { Ok(digest) } else { Err(ObjectError::Corrupt) }
+        if self.object.matches(self.size, digest) { Ok(digest) } else { Err(ObjectError::Corrupt) }
     }
 }
 

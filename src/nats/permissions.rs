@@ -43,7 +43,7 @@ impl Role {
 
     /// Sample subjects, for this `cluster` and `target`.
     pub fn permissions(self, names: &Names, cluster: &str, target: &Target) -> Vec<Permission> {
-        use Store::{Content, Dead, Letters, Publish, Results, State, Wanted};
+        use Store::{Content, Copies, Dead, Letters, Publish, Results, State, Wanted};
         let api = |operation: &str, stores: &[Store], rest: &str| -> Vec<String> {
             stores.iter().map(|store| format!("$JS.API.{operation}.{}{rest}", store.stream(names))).collect()
         };
@@ -67,7 +67,14 @@ impl Role {
 
         let (required, optional) = match self {
             Self::Admin => {
-                (vec![listing, api("STREAM.INFO", &[Publish], ""), read(&[Results, Content]), publishing], vec![])
+                let reading = (
+                    api("STREAM.MSG.GET", &[Publish, Copies], ""),
+                    "content cannot be read, compared, patched or rolled back",
+                );
+                (
+                    vec![listing, api("STREAM.INFO", &[Publish], ""), read(&[Results, Content]), publishing],
+                    vec![reading],
+                )
             }
             Self::Ops => (
                 vec![
@@ -76,7 +83,7 @@ impl Role {
                     api("CONSUMER.INFO", &[Publish], &consumer),
                     consume(&[Results, Dead, Content]),
                     publishing,
-                    vec![names.replay(cluster, target)],
+                    vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
                     closing,
                     api("STREAM.PURGE", &[State], ""),
                     api("CONSUMER.DELETE", &[Publish], &consumer),
@@ -110,6 +117,10 @@ impl Role {
                         ]
                         .concat(),
                         "content stops being wanted when its event expires, unless the stored copy equals it",
+                    ),
+                    (
+                        upload(names.copies_bucket()),
+                        "a stored copy cannot be rolled back to, nor what a pod serves be kept as a baseline",
                     ),
                     limits,
                     overlaps,

@@ -75,6 +75,15 @@ impl Records {
         Ok(Some(marker.sequence))
     }
 
+    /// The targets that have a record.
+    pub async fn targets(&self) -> Result<Vec<Target>, NatsError> {
+        let (subjects, start) = (
+            self.bucket.stream.subjects(&self.bucket.subject(&self.target_key(">"))).await?,
+            self.bucket.subject(&self.target_key("")),
+        );
+        Ok(subjects.iter().filter_map(|subject| Target::from_tokens(subject.strip_prefix(&start)?).ok()).collect())
+    }
+
     pub async fn read_pending(&self, rank: Rank) -> Result<(Option<PendingEvent>, Version), NatsError> {
         self.bucket.read(&self.pending_key(rank)).await
     }

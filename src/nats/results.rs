@@ -90,6 +90,26 @@ impl Results {
         Cursor::open(&self.0, Query::headers(self.filter(target))).await
     }
 
+    /// Shows `each` all of a target's results. For a user who may create no consumer, it reads them one by one.
+    pub async fn read_all(&self, target: &Target, mut each: impl FnMut(StoredMessage)) -> Result<(), NatsError> {
+        match Cursor::open(&self.0, Query::messages(self.filter(Some(target)))).await {
+            Err(NatsError::Refused(_)) => {
+                let mut after = 0;
+                while let Some(message) = self.next(Some(target), after).await? {
+                    after = message.sequence;
+                    each(message);
+                }
+            }
+            cursor => {
+                let mut cursor = cursor?;
+                while let Some(message) = cursor.next().await? {
+                    each(message);
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub async fn has_final(&self, cluster: &str, target: &Target, event: &Event) -> Result<bool, NatsError> {
         let subject = self.0.connection.names().result(cluster, target);
         if self.0.last_on(&subject).await?.is_none_or(|last| last.time < event.published_at) {

@@ -3,17 +3,14 @@
 //! It has the layout of a key-value bucket. The library's `kv::Store` is not used, because it cannot attach headers to
 //! a write, removes no key without leaving a marker, and would read from a replica that is behind if ops allowed that.
 
-use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, jetstream::ErrorCode};
+use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
 use bytes::Bytes;
 
-use super::{Connection, NatsError, error::absent_on, stream::Stream};
+use super::{Connection, NatsError, stream::Stream};
 use crate::{
     domain::record::Version,
     wire::stored::{self, Decoded, Stored, Unreadable},
 };
-
-/// What a replicated stream answers to a compare-and-swap while a rival write is still in flight.
-const RIVAL_WRITE_IN_FLIGHT: ErrorCode = ErrorCode(10164);
 
 #[derive(Clone)]
 pub(super) struct StateBucket {
@@ -64,8 +61,8 @@ impl StateBucket {
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, read.sequence.to_string());
         let original = read.original.as_ref().map(|_| payload.clone());
         let ack = match self.stream.connection.store(&self.subject(key), headers, payload).await {
-            Err(error) if error.is(RIVAL_WRITE_IN_FLIGHT) => None,
-            stored => absent_on(ErrorCode::STREAM_WRONG_LAST_SEQUENCE, stored)?,
+            Err(error) if error.is_conflict() => None,
+            stored => Some(stored?),
         };
         Ok(ack.map(|ack| Version { sequence: ack.sequence, connection: read.connection, original }))
     }

@@ -38,7 +38,7 @@ pub(super) fn flaws(store: Store, names: &Names, found: &Config) -> Vec<StreamFl
         flaws.push(StreamFlaw { stream: found.name.clone(), problem: problem.into(), fix: fix.into(), is_fatal });
     };
     let recreate = "Delete it so that a worker creates it, or give decocast another --prefix";
-    let is_bucket_of_objects = matches!(store, Store::Content | Store::Letters | Store::Wanted);
+    let is_bucket_of_objects = matches!(store, Store::Content | Store::Letters | Store::Wanted | Store::Copies);
 
     if found.retention != RetentionPolicy::Limits {
         let policy = if found.retention == RetentionPolicy::Interest { "interest" } else { "workqueue" };

@@ -54,18 +54,18 @@ pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Res
     Survey::take(connection, &Store::REQUIRED).await
 }
 
-/// It gets its share of the storage that the publish stream was given.
-pub(super) async fn ensure_wanted_bucket(connection: &Connection) -> Result<(), NatsError> {
-    let survey = Survey::take(connection, &[Store::Wanted, Store::Publish]).await?;
-    match (survey.of(Store::Wanted), survey.of(Store::Publish)) {
-        (Some(wanted), _) => match wanted.flaws.iter().find(|flaw| flaw.is_fatal) {
+/// For a bucket that is not required. It gets its share of the storage that the publish stream was given.
+pub(super) async fn ensure_bucket(connection: &Connection, store: Store) -> Result<(), NatsError> {
+    let survey = Survey::take(connection, &[store, Store::Publish]).await?;
+    match (survey.of(store), survey.of(Store::Publish)) {
+        (Some(bucket), _) => match bucket.flaws.iter().find(|flaw| flaw.is_fatal) {
             Some(flaw) => Err(flaw.clone().into()),
             None => Ok(()),
         },
         (None, Some(publish)) => {
             let max_storage = publish.max_bytes.map(|bytes| (bytes / Store::Publish.percent()).saturating_mul(100));
             let replicas = publish.replicas.try_into().unwrap_or(1);
-            create(connection, Store::Wanted, &mut NewStreams { replicas, max_storage }).await
+            create(connection, store, &mut NewStreams { replicas, max_storage }).await
         }
         (None, None) => Err(NatsError::NoStream(connection.names().subject("publish.>"))),
     }

@@ -1,8 +1,9 @@
-//! Copies of wanted content whose events are about to expire: one object for each target, at most.
+//! Copies of wanted content whose events are about to expire. A target has at most one such object, and one
+//! for an event that has waited for a release as long.
 
 use bytes::Bytes;
 
-use super::{Connection, NatsError, objects::Objects, topology};
+use super::{Connection, NatsError, layout::Store, objects::Objects, topology};
 use crate::domain::target::Target;
 
 #[derive(Clone)]
@@ -22,17 +23,20 @@ impl WantedCopies {
         format!("{}/{target}", self.cluster)
     }
 
-    pub async fn put(&self, target: &Target, content: Bytes) -> Result<(), NatsError> {
-        topology::ensure_wanted_bucket(&self.connection).await?;
-        let name = self.name(target);
+    pub fn held_name(&self, target: &Target) -> String {
+        format!("{}/held", self.name(target))
+    }
+
+    pub async fn put(&self, name: &str, content: Bytes) -> Result<(), NatsError> {
+        topology::ensure_bucket(&self.connection, Store::Wanted).await?;
         // Nothing expires here, so an upload that fails must leave its chunks where the next one clears them.
-        let mut upload = self.bucket.upload_in_place(&name).await?;
+        let mut upload = self.bucket.upload_in_place(name).await?;
         upload.write(content).await?;
         upload.finish().await
     }
 
-    pub async fn discard(&self, target: &Target) -> Result<(), NatsError> {
-        unless_missing(self.bucket.delete(&self.name(target)).await)
+    pub async fn discard(&self, name: &str) -> Result<(), NatsError> {
+        unless_missing(self.bucket.delete(name).await)
     }
 
     /// Removes all of the cluster's copies.

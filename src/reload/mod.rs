@@ -38,6 +38,7 @@ const CONTENT_ROUTE: &str = "/.decofile";
 const LONGEST_REVISION: usize = 128;
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
+const PAGE_DEADLINE: Duration = Duration::from_secs(10);
 const MOST_READ: usize = 16 << 10;
 const READ_DEADLINE: Duration = Duration::from_millis(100);
 
@@ -141,6 +142,25 @@ impl PodClient<'_> {
             408 | 429 | 500.. => Err(Unread::ForNow),
             _ => Err(Unread::ForGood),
         }
+    }
+
+    /// The status of one of the site's pages, or 0 for no answer. It is asked for without the token.
+    pub async fn get_page(&self, path: &str) -> u16 {
+        // Any other start could make the text before it a user name, or a part of the port.
+        let Some(path) = path.strip_prefix('/') else { return 0 };
+        let span = tracing::info_span!(
+            "request",
+            otel.name = "GET page",
+            otel.kind = "client",
+            url.path = format!("/{path}"),
+            k8s.pod.name = self.pod.name
+        );
+        let request =
+            self.socket.client.get(format!("http://{}/{path}", self.address)).header(header::ACCEPT, "text/html");
+        let response = request.timeout(PAGE_DEADLINE.min(self.timeout)).send().instrument(span.clone()).await;
+        let status = response.map_or(0, |response| response.status().as_u16());
+        span.tag("http.response.status_code", i64::from(status));
+        status
     }
 
     /// What the request came to, and the revision that the pod says it serves.

@@ -53,6 +53,7 @@ pub struct Readings {
     pub not_ready: Vec<(&'static str, bool)>,
     pub notified: Vec<(Target, bool)>,
     pub stale_pods: u32,
+    pub held_targets: usize,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
     pub storage_refusals: u64,
@@ -102,7 +103,8 @@ impl Metrics {
         registry.register("decocast_backlog", "Events without a final result in this cluster", backlog);
         registry.register("decocast_kubernetes_requests", "Requests to Kubernetes, watches aside", kubernetes_requests);
         for reason in Reason::VARIANTS {
-            for outcome in reason.waiting().into_iter().chain([reason.ending()]) {
+            // A held event never ends as such.
+            for outcome in reason.waiting().into_iter().chain((*reason != Reason::Held).then(|| reason.ending())) {
                 metrics.events(outcome, *reason);
             }
         }
@@ -169,6 +171,11 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
                 "decocast_stale_pods",
                 "Pods that are known to serve other content than is wanted.",
                 readings.stale_pods.into(),
+            ),
+            (
+                "decocast_held_targets",
+                "Sites that ops have frozen.",
+                readings.held_targets.try_into().unwrap_or(i64::MAX),
             ),
             (
                 "decocast_content_bytes",

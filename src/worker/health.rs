@@ -43,6 +43,7 @@ impl Health {
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
             notified: decofiles.notified().unwrap_or_else(|| scheduler.notified()),
             stale_pods: scheduler.stale_pods(),
+            held_targets: scheduler.held_targets(),
             content_bytes: budget.in_use(),
             nats_round_trips: connection.round_trips(),
             storage_refusals: connection.storage_refusals(),

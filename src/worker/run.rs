@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     Settings, WorkerError,
     announcer::Announcer,
-    check::{Checker, Comparer},
+    check::{Checker, Comparer, ContentCheck, Heads},
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{FollowQueue, Follower},
@@ -151,14 +151,14 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     };
     let status = JoinStatus { joined: join, readiness: readiness.clone() };
     let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), status, handler, shutdown.clone());
-    let comparer = Comparer {
+    let heads = Arc::new(Heads {
         condition_type: settings.condition_type.clone(),
         records: records.clone(),
         messages: Messages::new(nats, cluster),
         content,
-        reloader: reloader.clone(),
-    };
-    let checker = Checker::new(settings, kube.clone(), comparer);
+    });
+    let content_check = ContentCheck::new(nats, cluster, joined.clone(), kube.clone(), heads.clone(), reloader.clone());
+    let checker = Checker::new(settings, kube.clone(), Comparer { heads, reloader: reloader.clone() }, content_check);
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));

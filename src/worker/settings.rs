@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use super::WorkerError;
 use crate::{
     domain::{
+        guard::Guard,
         machine::Config,
         policy::Policy,
         time::{duration, duration_or_zero},
@@ -55,6 +56,12 @@ pub struct Settings {
     /// Keep pods on a Decofile's stored copy when it has changed and no event has come for that
     #[arg(long, env = "DECOCAST_FOLLOW_DECOFILES")]
     pub follow_decofiles: bool,
+    /// How strictly content is checked, for an event that does not say
+    #[arg(long, env = "DECOCAST_GUARD", default_value = "warn", value_name = "LEVEL")]
+    pub guard: Guard,
+    /// How long a canary's pod gets between the new content and its pages being fetched
+    #[arg(long, env = "DECOCAST_CANARY_SETTLE", default_value = "1s", value_name = "DURATION", value_parser = duration_or_zero)]
+    pub canary_settle: Duration,
     /// How long a silent worker keeps its events and leases
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
     pub ack_wait: Duration,
@@ -118,6 +125,8 @@ impl Settings {
             fanout: self.fanout.into(),
             condition_type: self.condition_type.clone(),
             follow_decofiles: self.follow_decofiles,
+            guard: self.guard,
+            canary_settle: self.canary_settle,
         }
     }
 }

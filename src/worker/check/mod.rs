@@ -1,26 +1,28 @@
-//! Answers "can this site take a hot swap?". It reads and probes, and changes nothing.
+//! Answers "can this site take a hot swap?" and "what content is it kept on?". It changes nothing on pods or in records.
 
+mod heads;
 mod sync;
+mod wanted;
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-pub use self::sync::Comparer;
+pub use self::{heads::Heads, sync::Comparer, wanted::ContentCheck};
 use super::Settings;
 use crate::{
     domain::{
         blocker::Blocker,
-        decofile::Storage,
+        decofile::{Decofile, Storage},
         knative::{Assessment, KnativeRevision, SwapVerdict, assess},
         pod::Pod,
         reason::{Cause, Reason},
         sync::{RevisionKey, Sync},
-        target::{BadTarget, Target},
+        target::Target,
     },
     k8s::{Kube, KubeError, pods::Neighbourhood},
-    nats::checks::{CheckRequest, Checks},
+    nats::checks::{Ask, CheckRequest, Checks},
     reload::Inspection,
     wire::{
         Encoding,
@@ -39,22 +41,24 @@ pub struct Checker {
     fanout: usize,
     kube: Kube,
     comparer: Comparer,
+    content: ContentCheck,
 }
 
 impl Checker {
-    pub fn new(settings: &Settings, kube: Kube, comparer: Comparer) -> Self {
+    pub fn new(settings: &Settings, kube: Kube, comparer: Comparer, content: ContentCheck) -> Self {
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
             fanout: settings.fanout.into(),
             kube,
             comparer,
+            content,
         }
     }
 
     pub async fn serve(self, checks: Checks, draining: CancellationToken) {
         let answer = async |request: CheckRequest| {
-            let reply = self.check(&request.target).await;
+            let reply = self.check(&request).await;
             // If this fails, the asker's time-out says so.
             let _ = checks.reply(request, &reply, self.encoding).await;
         };
@@ -68,14 +72,12 @@ impl Checker {
         }
     }
 
-    async fn check(&self, target: &Result<Target, BadTarget>) -> CheckReply {
+    async fn check(&self, request: &CheckRequest) -> CheckReply {
         let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
-        let assessment = match target {
-            Ok(target) => self.examine(target, &mut reply).await.unwrap_or_else(|error| {
-                let blocker = Blocker::from(error);
-                Assessment::new(SwapVerdict::Unknown, blocker.reason.as_str(), blocker.message)
-            }),
-            Err(error) => Assessment::new(SwapVerdict::Unknown, Reason::InvalidEvent.as_str(), error.to_string()),
+        let assessment = match self.answer(request, &mut reply).await {
+            Ok(None) => return reply,
+            Ok(Some(assessment)) => assessment,
+            Err(blocker) => Assessment::new(SwapVerdict::Unknown, blocker.reason.as_str(), blocker.message),
         };
         reply.set_verdict(match assessment.verdict {
             SwapVerdict::HotSwap => Verdict::HotSwap,
@@ -85,14 +87,28 @@ impl Checker {
         CheckReply { reason: assessment.reason.into(), message: assessment.message, ..reply }
     }
 
-    async fn examine(&self, target: &Target, reply: &mut CheckReply) -> Result<Assessment, KubeError> {
-        let Some(decofile) = self.kube.decofile(target).await? else {
-            return Ok(Assessment::new(
-                SwapVerdict::Unknown,
-                Reason::DecofileNotFound.as_str(),
-                "there is no such Decofile",
-            ));
-        };
+    /// Gives `None` if no verdict was asked for.
+    async fn answer(&self, request: &CheckRequest, reply: &mut CheckReply) -> Result<Option<Assessment>, Blocker> {
+        let target = request.target.as_ref().map_err(|error| Blocker::new(Reason::InvalidEvent, error.to_string()))?;
+        let decofile = self.kube.decofile(target).await?;
+        let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
+        let filled = self.content.fill(reply, target, &decofile, request.ask, request.event()).await;
+        if request.ask != Ask::Verdict {
+            return filled.map(|()| None).map_err(|error| Blocker::new(Reason::ContentUnavailable, error.to_string()));
+        }
+        // The verdict needs no JetStream.
+        if let (Err(error), Some(_)) = (filled, request.event()) {
+            reply.review_error = error.to_string();
+        }
+        Ok(Some(self.examine(target, &decofile, reply).await?))
+    }
+
+    async fn examine(
+        &self,
+        target: &Target,
+        decofile: &Decofile,
+        reply: &mut CheckReply,
+    ) -> Result<Assessment, KubeError> {
         if decofile.storage == Storage::Podless {
             return Ok(Assessment::new(
                 SwapVerdict::FullDeploy,
@@ -128,7 +144,7 @@ impl Checker {
         reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
         let named = site.pods.iter().zip(&reply.pods).filter(|(_, check)| !check.revision.is_empty());
         let named: Vec<_> = named.map(|(pod, check)| (pod, RevisionKey::of(&check.revision))).collect();
-        let found = self.comparer.compare(target, &decofile, &named).await;
+        let found = self.comparer.compare(target, decofile, &named).await;
         for check in &mut reply.pods {
             check.set_sync(match found.get(&RevisionKey::of(&check.revision)) {
                 Some(Sync::Current) => proto::Sync::Current,

@@ -5,20 +5,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use super::Heads;
 use crate::{
     domain::{
-        condition::observed_condition,
         decofile::Decofile,
-        event::{Content, Source},
-        head::{Head, Stage},
+        head::Head,
         pod::Pod,
-        retention::Kept,
         sync::{RevisionKey, Sync, ValueHash},
         target::Target,
     },
-    nats::records::Records,
     reload::Reloader,
-    worker::content::{Fetcher, Messages},
 };
 
 /// The asker is waiting. What has not been compared by then is unknown.
@@ -26,10 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const READS_AT_ONCE: usize = 4;
 
 pub struct Comparer {
-    pub condition_type: String,
-    pub records: Records,
-    pub messages: Messages,
-    pub content: Arc<Fetcher>,
+    pub heads: Arc<Heads>,
     pub reloader: Arc<Reloader>,
 }
 
@@ -55,8 +48,8 @@ impl Comparer {
         decofile: &Decofile,
         named: &[(&Pod, RevisionKey)],
     ) -> Option<()> {
-        let record = self.records.read(target).await.ok()?.0.unwrap_or_default();
-        let head = record.head.as_ref().filter(|head| self.is_wanted(head, decofile));
+        let record = self.heads.record(target).await.ok()?;
+        let head = self.heads.wanted(&record, decofile);
         let mut others: BTreeMap<RevisionKey, &Pod> = named.iter().map(|(pod, revision)| (*revision, *pod)).collect();
         if let Some(revision) = head.map(|head| RevisionKey::of(&head.event.revision)) {
             others.remove(&revision);
@@ -67,7 +60,7 @@ impl Comparer {
         }
         let wanted = match head {
             Some(head) => self.value_of(target, head, decofile).await?,
-            None => self.content.hash_stored_copy(target, decofile).await.ok()?,
+            None => self.heads.content.hash_stored_copy(target, decofile).await.ok()?,
         };
         let reads: Vec<_> =
             others.into_iter().map(|(revision, pod)| self.read(pod, revision, record.values.get(revision))).collect();
@@ -80,35 +73,11 @@ impl Comparer {
         Some(())
     }
 
-    fn is_wanted(&self, head: &Head, decofile: &Decofile) -> bool {
-        let observed = observed_condition(&self.condition_type, &decofile.conditions);
-        head.stage != Stage::Obsolete
-            && head.is_wanted_by(decofile)
-            && observed.and_then(|it| it.successor_of(&head.event)).is_none()
-    }
-
     async fn value_of(&self, target: &Target, head: &Head, decofile: &Decofile) -> Option<ValueHash> {
         match head.value {
             Some(value) => Some(value),
-            None => self.content.hash(&*self.content_of(target, head, decofile).await?).await.ok(),
+            None => self.heads.content.hash(&*self.heads.content(target, head, decofile).await?).await.ok(),
         }
-    }
-
-    /// Content that has been kept elsewhere has a known value, unless it is a followed copy.
-    async fn content_of(&self, target: &Target, head: &Head, decofile: &Decofile) -> Option<Arc<Content>> {
-        let message = match head.kept {
-            Some(Kept::StoredCopy | Kept::Object) => None,
-            None => self.messages.find(target, &head.event).await.ok()?,
-        };
-        let content = match &message {
-            Some(message) => {
-                self.content
-                    .fetch(target, message, message.source.as_ref().unwrap_or(&Source::Stored), Some(decofile))
-                    .await
-            }
-            None => self.content.stored_copy(target, decofile).await,
-        };
-        content.ok().filter(|content| content.revision == head.event.revision)
     }
 
     async fn read(
@@ -119,7 +88,7 @@ impl Comparer {
     ) -> Option<(RevisionKey, ValueHash)> {
         let value = match known {
             Some(value) => value,
-            None => self.content.hash_pod_content(&self.reloader.client(pod).await?, revision).await.ok()?,
+            None => self.heads.content.hash_pod_content(&self.reloader.client(pod).await?, revision).await.ok()?,
         };
         Some((revision, value))
     }

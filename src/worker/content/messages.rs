@@ -5,12 +5,18 @@ use std::sync::Arc;
 use crate::{
     domain::{
         decofile::DecofileIdentity,
-        event::{Event, Message},
+        event::{Event, Message, ObjectCopy, Origin},
+        hold::HoldRequest,
         machine::effect::{Letter, OpenLetter},
         target::Target,
     },
-    nats::{Connection, NatsError, events::Events, letters::Letters, objects::ObjectError},
-    wire::{event::read_publish, names::Names, proto::DeadLetter},
+    nats::{Connection, NatsError, events::Events, letters::Letters, objects::ObjectError, wanted::WantedCopies},
+    wire::{
+        Encoding,
+        event::read_publish,
+        names::Names,
+        proto::{DeadLetter, PublishEvent},
+    },
 };
 
 /// No server's `max_payload` is larger.
@@ -21,12 +27,19 @@ pub struct Messages {
     names: Names,
     events: Events,
     letters: Letters,
+    wanted: WantedCopies,
 }
 
 impl Messages {
     pub fn new(connection: &Connection, cluster: &str) -> Self {
         let (events, letters) = (Events::new(connection), Letters::new(connection));
-        Self { cluster: cluster.into(), names: connection.names().clone(), events, letters }
+        Self {
+            cluster: cluster.into(),
+            names: connection.names().clone(),
+            events,
+            letters,
+            wanted: WantedCopies::new(connection, cluster),
+        }
     }
 
     /// `None` once NATS no longer holds it.
@@ -37,9 +50,14 @@ impl Messages {
         {
             return Ok(letter.message);
         }
+        if let Origin::Held { is_stored } = event.origin {
+            return Ok(Some(Arc::new(self.in_place_of_expired(target, event, is_stored))));
+        }
         let Some(stored) = self.events.get(event.rank.order.sequence).await? else { return Ok(None) };
         // In a recreated stream, the sequence is another event's.
-        if stored.time != event.published_at || stored.subject != self.names.publish(target) {
+        if stored.time != event.published_at
+            || ![self.names.publish(target), self.names.publish_by_ops(target)].contains(&stored.subject)
+        {
             return Ok(None);
         }
         Ok(Some(Arc::new(read_publish(
@@ -48,6 +66,24 @@ impl Messages {
             stored.header("Content-Type"),
             stored.payload.clone(),
         ))))
+    }
+
+    /// A message for an event that was kept for a hold. It is whole enough to be dead-lettered and replayed.
+    fn in_place_of_expired(&self, target: &Target, event: &Event, is_stored: bool) -> Message {
+        let object_copy = (!is_stored).then(|| ObjectCopy::Held(self.wanted.held_name(target)));
+        let object = (!is_stored).then(|| event.revision.clone());
+        let publish = PublishEvent {
+            id: event.id.clone(),
+            commit: event.commit.clone(),
+            object,
+            ..event.details.as_ref().into()
+        };
+        let (content_type, payload) = (Encoding::Json.content_type(), Encoding::Json.encode(&publish));
+        Message { object_copy, ..read_publish(&self.names, &self.names.publish(target), content_type, payload) }
+    }
+
+    pub async fn latest_hold_request(&self, target: &Target) -> Result<Option<HoldRequest>, NatsError> {
+        self.events.latest_hold_request(target).await
     }
 
     pub async fn read_letter(&self, target: &Target, number: u64) -> Result<Letter, NatsError> {
@@ -78,7 +114,7 @@ impl Messages {
                 Err(_) => return Ok(None),
             },
         };
-        let object_copy = Some(letter.content_object).filter(|name| !name.is_empty());
+        let object_copy = Some(letter.content_object).filter(|name| !name.is_empty()).map(ObjectCopy::Letter);
         Ok(Some(Message { object_copy, ..read_publish(&self.names, &letter.subject, &letter.content_type, payload) }))
     }
 }

@@ -1,6 +1,7 @@
 //! Fetching and validating an event's content, within the memory budget.
 
 mod budget;
+mod copies;
 mod messages;
 mod objects;
 mod pods;
@@ -21,6 +22,7 @@ use self::{
 use super::Settings;
 use crate::{
     content::{
+        inventory::inventory,
         sha256,
         text::decode_in_place,
         validate::{DEEPEST, Flaw, validate, validate_json},
@@ -29,13 +31,14 @@ use crate::{
     domain::{
         decofile::Decofile,
         event::{Content, Message, Source},
+        findings::Inventory,
         machine::effect::NoContent,
         reason::Reason,
         sync::ValueHash,
         target::Target,
     },
     k8s::Kube,
-    nats::{Connection, NatsError, wanted::WantedCopies},
+    nats::{Connection, copies::Copies},
     telemetry::trace::Traced,
 };
 
@@ -52,7 +55,7 @@ pub struct Fetcher {
     max_content: u64,
     objects: ContentObjects,
     stored: StoredCopies,
-    wanted: WantedCopies,
+    copies: Copies,
     hashers: Semaphore,
 }
 
@@ -95,13 +98,14 @@ impl From<Flaw> for FetchError {
 
 impl Fetcher {
     pub fn new(connection: &Connection, kube: Kube, budget: Arc<Budget>, settings: &Settings) -> Self {
-        let (objects, stored) = (ContentObjects::new(connection), StoredCopies::new(kube, settings.request_timeout));
+        let (objects, stored) =
+            (ContentObjects::new(connection, &settings.cluster), StoredCopies::new(kube, settings.request_timeout));
         Self {
             budget,
             max_content: settings.max_content.0,
             objects,
             stored,
-            wanted: WantedCopies::new(connection, &settings.cluster),
+            copies: Copies::new(connection),
             hashers: Semaphore::new(HASHERS_AT_ONCE),
         }
     }
@@ -124,12 +128,14 @@ impl Fetcher {
         }
     }
 
-    pub async fn keep(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
-        self.wanted.put(target, content.bytes.clone()).await
-    }
-
-    pub async fn discard_kept(&self, target: &Target) -> Result<(), NatsError> {
-        self.wanted.discard(target).await
+    /// An empty one stands in for a failure, which valid content cannot cause.
+    pub async fn inventory(&self, content: &Content) -> Arc<Inventory> {
+        let bytes = content.bytes.clone();
+        let found = match bytes.len() <= QUICK_TO_CHECK {
+            true => inventory(&bytes),
+            false => tokio::task::spawn_blocking(move || inventory(&bytes)).await.ok().flatten(),
+        };
+        Arc::new(found.unwrap_or_default())
     }
 
     pub async fn hash(&self, content: &Content) -> Result<ValueHash, NoContent> {

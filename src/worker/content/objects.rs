@@ -1,51 +1,46 @@
 //! Reading content that was uploaded as an object.
 
-use std::sync::Arc;
-
 use super::{FetchError, Fetched, Fetcher};
 use crate::{
     content::gzip::Unpacker,
-    domain::{
-        event::{Content, Message},
-        machine::effect::NoContent,
-        target::Target,
-    },
+    domain::event::{Message, ObjectCopy},
     nats::{
         Connection,
         letters::Letters,
         objects::{ObjectError, Objects},
+        wanted::WantedCopies,
     },
 };
 
 const CORRUPT_GZIP: &str = "the object starts as gzip, and is corrupt or cut short";
 
-/// The two buckets that an event's object can be in.
+/// The buckets that an event's object can be in.
 pub struct ContentObjects {
     uploads: Objects,
     letter_copies: Objects,
+    pub(super) wanted: WantedCopies,
 }
 
 impl ContentObjects {
-    pub fn new(connection: &Connection) -> Self {
-        Self { uploads: Objects::content(connection), letter_copies: Letters::new(connection).copies }
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        Self {
+            uploads: Objects::content(connection),
+            letter_copies: Letters::new(connection).copies,
+            wanted: WantedCopies::new(connection, cluster),
+        }
     }
 
     /// Where the object is that `message` calls `name`. A replay uses its letter's copy, since the original expires.
     pub fn locate<'a>(&'a self, message: &'a Message, name: &'a str) -> (&'a Objects, &'a str) {
         match &message.object_copy {
-            Some(copy) => (&self.letter_copies, copy),
+            Some(ObjectCopy::Letter(copy)) => (&self.letter_copies, copy),
+            Some(ObjectCopy::Held(copy)) => (&self.wanted.bucket, copy),
             None => (&self.uploads, name),
         }
     }
 }
 
 impl Fetcher {
-    /// The copy that was kept of a target's wanted content.
-    pub async fn kept(&self, target: &Target) -> Result<Arc<Content>, NoContent> {
-        let name = self.wanted.name(target);
-        self.read_valid(|least| self.read_object((&self.wanted.bucket, &name), &name, least)).await
-    }
-
     /// `name` is the one that the publisher knows it by.
     pub(super) async fn read_object(
         &self,

@@ -1,14 +1,16 @@
-//! Reading what a pod serves, in order to compare it by value.
+//! Reading what a pod serves, in order to compare it by value or to take it as a baseline.
 
-use std::io::Write;
+use std::{io::Write, sync::Arc};
 
 use super::{FetchError, Fetched, Fetcher};
 use crate::{
     domain::{
+        event::Content,
         machine::effect::{NoContent, Unread},
+        pod::Pod,
         sync::{RevisionKey, ValueHash},
     },
-    reload::PodClient,
+    reload::{PodClient, Reloader},
 };
 
 impl Fetcher {
@@ -24,6 +26,11 @@ impl Fetcher {
         })?;
         let is_unchanged = pod.ask_revision().await.1.is_some_and(|named| RevisionKey::of(&named) == revision);
         if is_unchanged { Ok(value) } else { Err(Unread::ForNow) }
+    }
+
+    pub async fn pod_content(&self, reloader: &Reloader, pod: &Pod) -> Result<Arc<Content>, NoContent> {
+        let client = reloader.client(pod).await.ok_or_else(|| NoContent::unavailable("the pod has no address"))?;
+        self.read_valid(|least| self.read_pod(&client, least)).await
     }
 
     async fn read_pod(&self, pod: &PodClient<'_>, least: u64) -> Result<Fetched, FetchError> {

@@ -35,7 +35,11 @@ pub struct Executor {
 fn boxed(
     work: impl Future<Output = Result<Response, NatsError>> + Send + 'static,
 ) -> BoxFuture<'static, Result<Response, Failure>> {
-    work.map(|done| done.map_err(|error| Failure::Nats(Arc::new(error)))).boxed()
+    let failure = |error: NatsError| match error.needs_a_change() {
+        true => Failure::NatsRefuses(Arc::new(error)),
+        false => Failure::Nats(Arc::new(error)),
+    };
+    work.map(move |done| done.map_err(failure)).boxed()
 }
 
 fn placed(Placed { sequence, duplicate }: Placed) -> Response {
@@ -78,6 +82,9 @@ impl Executor {
             }
             Request::ErasePending(read) => boxed(async move { self.records.erase(&read).await.map(done) }),
 
+            Request::ReadLatestHold => {
+                boxed(async move { self.messages.latest_hold_request(&target).await.map(Response::HoldRequest) })
+            }
             Request::ReadSite => boxed(async move { Ok(Response::Site(self.sites.read(&target).await)) }),
             Request::ReadDecofile => boxed(async move { Ok(Response::Decofile(self.sites.decofile(&target).await)) }),
             Request::WriteConditions { read, conditions, reason } => boxed(async move {
@@ -97,6 +104,18 @@ impl Executor {
             Request::FetchKept => boxed(async move { Ok(Response::Content(self.content.kept(&target).await)) }),
             Request::Keep(content) => boxed(async move { self.content.keep(&target, &content).await.map(done) }),
             Request::DiscardKept => boxed(async move { self.content.discard_kept(&target).await.map(done) }),
+            Request::KeepHeld(content) => {
+                boxed(async move { self.content.keep_held(&target, &content).await.map(done) })
+            }
+            Request::Copy(content) => {
+                boxed(async move { self.content.save_copy(&target, &content).await.map(|_| Response::Done) })
+            }
+            Request::FetchCopy(revision) => {
+                boxed(async move { Ok(Response::Content(self.content.saved_copy(&target, &revision).await)) })
+            }
+            Request::TakeInventory(content) => {
+                boxed(async move { Ok(Response::Inventory(self.content.inventory(&content).await)) })
+            }
             Request::HashContent(content) => {
                 boxed(async move { Ok(Response::Value(self.content.hash(&content).await)) })
             }
@@ -116,6 +135,12 @@ impl Executor {
             Request::HashPodContent { pod, revision, not_after } => boxed(async move {
                 Ok(Response::Pod(self.pods.hash_content(&self.content, &pod, revision, not_after).await))
             }),
+            Request::FetchPodContent(pod) => {
+                boxed(async move { Ok(Response::Content(self.pods.fetch_content(&self.content, &pod).await)) })
+            }
+            Request::FetchPages { pod, paths } => {
+                boxed(async move { Ok(Response::Pages(self.pods.fetch_pages(&pod, &paths).await)) })
+            }
             Request::PublishResult { result, from_letter } => {
                 boxed(async move { self.results.publish(&target, &result, from_letter).await.map(placed) })
             }
@@ -127,6 +152,7 @@ impl Executor {
             }
             Request::Ack(address) => boxed(async move { self.results.acknowledge(&address).await.map(done) }),
 
+            Request::Redeliver(address) => boxed(async move { self.results.redeliver(&address).await.map(done) }),
             Request::StoreLetter { result, message } => {
                 boxed(async move { self.letters.store(&target, &result, message.as_deref()).await.map(placed) })
             }

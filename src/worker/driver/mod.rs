@@ -1,6 +1,7 @@
 //! Running the machines. Each target that has work gets one task, its *driver*, which ends when the machine is idle.
 
 mod executor;
+mod notices;
 mod pods;
 mod sites;
 mod spans;

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     domain::{
-        answer::Answer, event::Content, machine::effect::PodResponse, pod::Pod, reason::PodState, sync::RevisionKey,
+        answer::Answer,
+        event::Content,
+        machine::effect::{NoContent, PodResponse},
+        pod::Pod,
+        reason::PodState,
+        sync::RevisionKey,
         time::Uptime,
     },
     nats::clock::Clock,
@@ -52,6 +57,15 @@ impl PodCaller {
     ) -> PodResponse {
         let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
         PodResponse::Value(content.hash_pod_content(&client, revision).await)
+    }
+
+    pub async fn fetch_content(&self, content: &Fetcher, pod: &Pod) -> Result<Arc<Content>, NoContent> {
+        content.pod_content(&self.reloader, pod).await
+    }
+
+    pub async fn fetch_pages(&self, pod: &Pod, paths: &[String]) -> Vec<u16> {
+        let fetch = async |path: &String| Some(self.reloader.client(pod).await?.get_page(path).await);
+        futures::future::join_all(paths.iter().map(fetch)).await.into_iter().map(Option::unwrap_or_default).collect()
     }
 
     pub fn count_repair(&self, answer: Answer) {

@@ -13,17 +13,14 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Drivers, Job, JobDone, Slot, Spans, Work};
-use crate::{
-    domain::{
-        machine::{
-            Effect, Input, Machine,
-            effect::{Failure, Notice, Request, RequestId, Response, Trace},
-            input::JobId,
-        },
-        target::Target,
+use super::{Drivers, Job, JobDone, Slot, Spans, Work, notices};
+use crate::domain::{
+    machine::{
+        Effect, Input, Machine,
+        effect::{Failure, Notice, Request, RequestId, Response, Trace},
+        input::JobId,
     },
-    telemetry::log_event,
+    target::Target,
 };
 
 pub struct Driver {
@@ -162,39 +159,14 @@ impl Driver {
     }
 
     fn notice(&mut self, notice: Notice) {
-        let target = &self.target;
+        notices::log(&self.target, &notice);
         match notice {
-            Notice::TookOver(event) => log_event!(debug, target, event, "took over"),
-            Notice::Followed(event) => {
-                tracing::info!(%target, commit = event.commit, revision = event.revision, "following the Decofile")
-            }
-            Notice::NotFollowed(flaw) => {
-                tracing::warn!(%target, flaw, "the stored copy is invalid, and is not followed")
-            }
             Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
-            Notice::ReportFailed(event, error) => {
-                log_event!(warn, target, event, %error, "a report will be made again")
-            }
-            Notice::Repair { event, pod, answer } => {
-                self.drivers.executor.pods.count_repair(answer);
-                match answer.cause {
-                    None => log_event!(info, target, event, pod, "repaired a stale pod"),
-                    Some(cause) => log_event!(warn, target, event, pod, %cause, "could not repair a stale pod"),
-                }
-            }
-            Notice::AnotherWriter { event, pod } => {
-                log_event!(warn, target, event, pod, "another writer keeps undoing a pod's repairs, so they pause")
-            }
-            Notice::NotKept(event, error) => {
-                log_event!(warn, target, event, %error, "wanted content cannot be kept past its event's expiry")
-            }
-            Notice::ContentGone(event) => {
-                log_event!(info, target, event, "the content can no longer be read, so pods are left alone")
-            }
-            Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
+            Notice::Repair { answer, .. } => self.drivers.executor.pods.count_repair(answer),
             Notice::LetterStored { decofile_uid } => {
-                self.drivers.executor.letters.check_decofile(target, &decofile_uid)
+                self.drivers.executor.letters.check_decofile(&self.target, &decofile_uid)
             }
+            _ => {}
         }
     }
 }

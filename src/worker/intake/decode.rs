@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crate::{
     domain::{
         event::Event,
-        machine::input::{self, ReplayRequest},
+        machine::input::{self, OpsRequest, ReplayRequest},
         order::{Order, Rank},
         target::Target,
     },
     nats::inbox::Delivery,
     wire::{
         self,
-        event::{Publish, message},
+        event::{NO_PUBLISH, Publish},
         names::{Names, Route},
         proto,
     },
@@ -31,39 +31,41 @@ impl Decoder {
         let rank = Rank { order: Order { epoch, sequence: stored.sequence }, replay: 0 };
         let mut event = Event { rank, published_at: stored.time, ack_address, ..Event::default() };
         let content_type = stored.header("Content-Type");
-        let (target, source, replay) = match self.names.route(&stored.subject)? {
-            Route::Publish { target } => {
-                let publish = Publish::on_subject(target, content_type, &stored.payload);
-                if !publish.concerns(&self.cluster) {
-                    return None;
-                }
-                (event.id, event.commit) = (publish.id, publish.commit);
-                let garbled = "the event's headers cannot be read: they must be UTF-8 lines of Name: value";
-                (target, if stored.garbled { Err(garbled.into()) } else { publish.source }, None)
-            }
+        let no_publish = || Publish::invalid(NO_PUBLISH.into());
+        let (target, mut publish, request) = match stored.route(&self.names)? {
+            Route::Publish { target, .. } => (target, stored.publish(&self.names), None),
+            Route::Hold { target } => (target, no_publish(), Some(OpsRequest::Hold(stored.hold_request(&self.names)?))),
             Route::Replay { cluster, .. } if cluster != self.cluster => return None,
             Route::Replay { target, .. } => match replay_request(content_type, &stored.payload) {
-                Ok(request) => (target, Err("the message is not a publish".into()), Some(request)),
-                Err(cause) => (target, Err(cause), None),
+                Ok(request) => (target, no_publish(), Some(OpsRequest::Replay(request))),
+                Err(cause) => (target, Publish::invalid(cause), None),
             },
         };
-        let message = Arc::new(message(&stored.subject, content_type, stored.payload.clone(), source));
+        if !publish.concerns(&self.cluster) {
+            return None;
+        }
+        if stored.garbled && request.is_none() {
+            publish.source = Err("the event's headers cannot be read: they must be UTF-8 lines of Name: value".into());
+        }
+        (event.id, event.commit) = (publish.id.clone(), publish.commit.clone());
+        let message = Arc::new(publish.into_message(&stored.subject, content_type, stored.payload.clone()));
         let traceparent = stored.header("traceparent").into();
         Some((
             Target::lossy(target),
-            input::Delivery { event, message, replay, redelivered, traceparent, watched_head: None },
+            input::Delivery { event, message, request, keep_at: None, redelivered, traceparent, watched_head: None },
         ))
     }
 }
 
 fn replay_request(content_type: &str, payload: &[u8]) -> Result<ReplayRequest, String> {
-    let proto::ReplayRequest { letter, epoch, sequence, replay } =
+    let proto::ReplayRequest { letter, epoch, sequence, replay, force } =
         wire::decode(content_type, payload).map_err(|error| format!("the replay request cannot be read: {error}"))?;
     if letter == 0 {
         return Err("the replay request names no letter".into());
     }
     Ok(ReplayRequest {
         letter,
+        force,
         expected_rank: (replay > 0).then_some(Rank { order: Order { epoch, sequence }, replay }),
     })
 }

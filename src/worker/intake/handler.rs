@@ -59,6 +59,7 @@ impl Handler {
         let sequence = delivery.message.sequence;
         let Some((target, mut delivery)) = decoder.decode(delivery) else { return self.acks.ack(subject).await };
         delivery.watched_head = self.scheduler.head(&target);
+        delivery.keep_at = self.scheduler.retention().map(|retention| retention.keep_at(delivery.event.published_at));
         let decofile_before = self.decofiles.fingerprint(&target);
         match self.drivers.deliver(&target, delivery, slot).await {
             Disposition::Nothing | Disposition::NoHead => Ok(()),

@@ -110,7 +110,10 @@ impl Janitor {
             return Ok(());
         }
         if record.has_kept_object {
-            self.wanted.discard(target).await?;
+            self.wanted.discard(&self.wanted.name(target)).await?;
+        }
+        if record.gate.holding.has_object {
+            self.wanted.discard(&self.wanted.held_name(target)).await?;
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {
             self.scheduler.record_removed(target, sequence);

@@ -52,7 +52,7 @@ impl LetterWriter {
             max_content: settings.max_content.0,
             names: connection.names().clone(),
             letters: Letters::new(connection),
-            objects: ContentObjects::new(connection),
+            objects: ContentObjects::new(connection, &settings.cluster),
             decofiles,
             cleanups,
         }

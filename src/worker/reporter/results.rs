@@ -1,5 +1,7 @@
 //! Publishing an event's results, and acknowledging it.
 
+use std::time::Duration;
+
 use tracing::Span;
 
 use super::send_span;
@@ -90,8 +92,15 @@ impl ResultWriter {
     }
 
     pub async fn acknowledge(&self, address: &AckAddress) -> Result<(), NatsError> {
-        // To a later consumer the address means another delivery. It brings the event again, to be acknowledged then.
-        let is_current = self.joined.borrow().is_some_and(|membership| membership.consumer == address.consumer);
-        if is_current { self.acks.ack(&address.subject).await } else { Ok(()) }
+        if self.is_current(address) { self.acks.ack(&address.subject).await } else { Ok(()) }
+    }
+
+    pub async fn redeliver(&self, address: &AckAddress) -> Result<(), NatsError> {
+        if self.is_current(address) { self.acks.redeliver_in(&address.subject, Duration::ZERO).await } else { Ok(()) }
+    }
+
+    /// To a later consumer the address means another delivery. That consumer brings the event again by itself.
+    fn is_current(&self, address: &AckAddress) -> bool {
+        self.joined.borrow().is_some_and(|membership| membership.consumer == address.consumer)
     }
 }

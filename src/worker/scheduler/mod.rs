@@ -161,6 +161,13 @@ impl Scheduler {
         wanted.map(|content| content.stale_pods).fold(0, u32::saturating_add)
     }
 
+    pub fn held_targets(&self) -> usize {
+        let state = self.state.lock();
+        let held =
+            state.entries.iter().filter_map(|(target, entry)| Some((target, entry.schedule.summary.held_on.as_ref()?)));
+        held.filter(|(target, id)| self.decofiles.deployment_id(target).as_ref() == Some(*id)).count()
+    }
+
     /// Gives the targets that these groups of pods matter to.
     pub fn pods_changed(&self, groups: &[u64]) -> HashSet<Target> {
         let state = &mut *self.state.lock();
@@ -174,6 +181,10 @@ impl Scheduler {
         let state = self.state.lock();
         let recorded = state.entries.get(target).map(|entry| &entry.schedule.summary.pods);
         recorded.is_some_and(|recorded| self.pods.checksum(recorded).is_some_and(|sum| sum != recorded.sum))
+    }
+
+    pub fn retention(&self) -> Option<Retention> {
+        self.state.lock().retention
     }
 
     pub fn set_retention(&self, retention: Option<Retention>) {

@@ -75,14 +75,15 @@ impl Watches {
 
     fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
         self.drivers.record_changed(&target, sequence);
-        if let Some(follows) = &self.follows
-            && summary.as_ref().is_none_or(|summary| summary.content.is_none())
-        {
-            follows.head_gone(&target);
-        }
-        let Some(summary) = summary else { return self.scheduler.record_removed(&target, sequence) };
+        let Some(summary) = summary else {
+            self.follows.iter().for_each(|follows| follows.head_gone(&target));
+            return self.scheduler.record_removed(&target, sequence);
+        };
         let (head, is_renewal) = (summary.rank, summary.lease.is_some_and(|lease| lease.renewals > 0));
         self.scheduler.record_changed(&target, sequence, summary);
+        if let Some(follows) = self.follows.as_ref().filter(|_| !self.scheduler.has_standing_head(&target)) {
+            follows.head_gone(&target);
+        }
         // Until the holder had saved which groups its pods are in, no change to them could be passed on to it.
         if is_renewal && self.scheduler.has_other_pods(&target) {
             self.drivers.site_changed(&target);

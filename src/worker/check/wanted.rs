@@ -1,0 +1,232 @@
+//! What a check says about content: what is wanted, whether the site is held, and what the guard would find in an event.
+
+use std::sync::Arc;
+
+use super::Heads;
+use crate::{
+    domain::{
+        decofile::Decofile,
+        event::{Content, Event, Source},
+        findings::Outline,
+        head::Head,
+        machine::effect::NoContent,
+        order::{Order, Rank},
+        record::Record,
+        target::Target,
+    },
+    k8s::{Kube, pods::Neighbourhood},
+    nats::{
+        Connection, NatsError, checks::Ask, clusters::Clusters, events::Events, message::StoredMessage,
+        results::Results,
+    },
+    reload::Reloader,
+    wire::{
+        event::Publish,
+        names::Names,
+        proto::{CheckReply, Finding, Wanted, WantedSource},
+    },
+    worker::intake::Joined,
+};
+
+const MOST_PODS_READ: usize = 3;
+/// Beyond this many publishes since the head, only the newest is looked at.
+const MOST_SINCE_HEAD: usize = 32;
+
+pub struct ContentCheck {
+    cluster: String,
+    names: Names,
+    events: Events,
+    results: Results,
+    clusters: Clusters,
+    joined: Joined,
+    kube: Kube,
+    heads: Arc<Heads>,
+    reloader: Arc<Reloader>,
+}
+
+/// The site that one request is about.
+struct Site<'a> {
+    target: &'a Target,
+    decofile: &'a Decofile,
+    record: Record,
+}
+
+impl ContentCheck {
+    pub fn new(
+        connection: &Connection,
+        cluster: &str,
+        joined: Joined,
+        kube: Kube,
+        heads: Arc<Heads>,
+        reloader: Arc<Reloader>,
+    ) -> Self {
+        let (events, results) = (Events::new(connection), Results::new(connection));
+        Self {
+            cluster: cluster.into(),
+            names: connection.names().clone(),
+            events,
+            results,
+            clusters: Clusters::new(connection),
+            joined,
+            kube,
+            heads,
+            reloader,
+        }
+    }
+
+    pub async fn fill(
+        &self,
+        reply: &mut CheckReply,
+        target: &Target,
+        decofile: &Decofile,
+        ask: Ask,
+        event: Option<Publish>,
+    ) -> Result<(), NatsError> {
+        // This comes before the record is read, so that what has finished is in the record.
+        let (newest_sequence, unfinished_sequence) =
+            if ask == Ask::Verdict { (0, 0) } else { self.newest_and_unfinished(target).await? };
+        let (record, request) = tokio::try_join!(self.heads.record(target), self.events.latest_hold_request(target))?;
+        reply.hold = record.gate.holding.in_force(request.as_ref(), Some(decofile)).map(Into::into);
+        let site = Site { target, decofile, record };
+        let head = self.heads.wanted(&site.record, decofile);
+        let mut wanted = Wanted { newest_sequence, unfinished_sequence, ..describe(head) };
+        if matches!(ask, Ask::Content | Ask::Stored) {
+            match self.copy(&site, head, ask).await {
+                Ok(name) => wanted.object = name,
+                Err(cause) => wanted.object_error = cause,
+            }
+        }
+        if let Some(event) = event {
+            match self.review(&site, event).await {
+                Ok(findings) => reply.findings = findings,
+                Err(cause) => reply.review_error = cause,
+            }
+        }
+        reply.wanted = Some(wanted);
+        Ok(())
+    }
+
+    async fn newest_and_unfinished(&self, target: &Target) -> Result<(u64, u64), NatsError> {
+        let (newest, record) = tokio::try_join!(self.events.last_publish(target), self.heads.record(target))?;
+        let (newest_sequence, mut after) = (newest.as_ref().map_or(0, |it| it.sequence), 0);
+        let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
+        match record.head.filter(|head| Some(head.event.rank.order.epoch) == epoch) {
+            Some(head) if !head.has_result() => return Ok((newest_sequence, head.event.rank.order.sequence)),
+            Some(head) => after = head.event.rank.order.sequence,
+            None => {}
+        }
+        for count in 0..=MOST_SINCE_HEAD {
+            let next = match count {
+                _ if after >= newest_sequence => None,
+                MOST_SINCE_HEAD => newest.clone(),
+                _ => self.events.next_publish(target, after).await?,
+            };
+            let Some(message) = next else { break };
+            if !self.has_ended(target, &message).await? {
+                return Ok((newest_sequence, message.sequence));
+            }
+            after = message.sequence;
+        }
+        Ok((newest_sequence, 0))
+    }
+
+    async fn has_ended(&self, target: &Target, message: &StoredMessage) -> Result<bool, NatsError> {
+        let Some(membership) = *self.joined.borrow() else { return Ok(false) };
+        let order = Order { epoch: membership.epoch.at(message.time), sequence: message.sequence };
+        let event = Event { rank: Rank { order, replay: 0 }, published_at: message.time, ..Event::default() };
+        if !message.publish(&self.names).concerns(&self.cluster)
+            || self.results.has_final(&self.cluster, target, &event).await?
+        {
+            return Ok(true);
+        }
+        // A cluster that joined later was never given it.
+        Ok(self
+            .clusters
+            .consumer(&self.cluster)
+            .await?
+            .is_some_and(|consumer| consumer.finished_up_to() >= message.sequence))
+    }
+
+    async fn copy(&self, site: &Site<'_>, wanted: Option<&Head>, ask: Ask) -> Result<String, String> {
+        let stored_copy = async || self.heads.content.stored_copy(site.target, site.decofile).await.map_err(why);
+        let content = match wanted {
+            _ if ask == Ask::Stored => stored_copy().await?,
+            Some(head) => self.heads.content(site.target, head, site.decofile).await.ok_or("it is no longer kept")?,
+            None => match self.served(site).await {
+                Some(content) => content,
+                None => stored_copy().await?,
+            },
+        };
+        self.heads
+            .content
+            .save_copy(site.target, &content)
+            .await
+            .map_err(|error| format!("the worker could not copy it: {error}"))
+    }
+
+    async fn served(&self, Site { target, decofile, record }: &Site<'_>) -> Option<Arc<Content>> {
+        let listed =
+            self.kube.site_pods(target.namespace(), &decofile.deployment_id, Neighbourhood::Shared).await.ok()?;
+        let serving = listed
+            .pods
+            .into_iter()
+            .filter(|pod| pod.address.is_ok() && pod.ready && !record.gate.is_unproven(&pod.uid));
+        for pod in serving.take(MOST_PODS_READ).collect::<Vec<_>>() {
+            if let Ok(content) = self.heads.content.pod_content(&self.reloader, &pod).await {
+                return Some(content);
+            }
+        }
+        None
+    }
+
+    /// Whatever the event's level, it finds what `refuse` would.
+    async fn review(&self, site: &Site<'_>, publish: Publish) -> Result<Vec<Finding>, String> {
+        let (fetcher, source, commit) = (&self.heads.content, publish.source.clone()?, publish.commit.clone());
+        let message = publish.into_message("", "", Default::default());
+        // One content is in memory at a time, so that a review cannot wait for itself.
+        let (revision, inventory) = {
+            let content = fetcher.fetch(site.target, &message, &source, Some(site.decofile)).await.map_err(why)?;
+            (content.revision.clone(), fetcher.inventory(&content).await)
+        };
+        let event = Event { commit, revision, ..Event::default() };
+        let baseline =
+            self.outline(site, site.record.baseline_for(&event, source == Source::Stored, site.decofile)).await;
+        Ok(inventory.findings(baseline.as_deref()).iter().map(Into::into).collect())
+    }
+
+    async fn outline(&self, site: &Site<'_>, baseline: Option<&Head>) -> Option<Arc<Outline>> {
+        let earlier = match baseline {
+            Some(Head { outline: Some(outline), .. }) => return Some(outline.clone()),
+            Some(head) => self.heads.content(site.target, head, site.decofile).await,
+            None => None,
+        };
+        let content = match earlier {
+            Some(content) => content,
+            None => self.served(site).await?,
+        };
+        Some(Arc::new(self.heads.content.inventory(&content).await.outline()))
+    }
+}
+
+fn describe(head: Option<&Head>) -> Wanted {
+    let Some(head) = head else { return Wanted { source: WantedSource::None.into(), ..Wanted::default() } };
+    let source = match head.published_as() {
+        Some(_) => WantedSource::Publish,
+        None if head.followed.is_some() => WantedSource::StoredCopy,
+        None => WantedSource::Baseline,
+    };
+    Wanted {
+        source: source.into(),
+        sequence: head.published_as().unwrap_or(0),
+        revision: head.event.revision.clone(),
+        restores: head.event.details.restores,
+        ..Wanted::default()
+    }
+}
+
+fn why(no_content: NoContent) -> String {
+    match no_content {
+        NoContent::Invalid(flaw) => format!("the content is invalid: {flaw}"),
+        other => other.blocker().map_or_else(|| "the worker has no memory for it now".into(), |it| it.message),
+    }
+}

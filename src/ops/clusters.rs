@@ -31,7 +31,7 @@ impl Retirement {
     pub async fn prepare(connection: &Connection, cluster: &str) -> Result<Self, OpsError> {
         choose(connection, &[cluster.to_owned()]).await?;
         // Any running worker answers a check, and would create the consumer again.
-        match Checks::new(connection).ask(cluster, &Target::lossy(""), DEADLINE).await {
+        match Checks::new(connection).ask(cluster, &Target::lossy(""), Default::default(), DEADLINE).await {
             Err(NatsError::NoResponders(_)) => {}
             Ok(_) => return Err(OpsError::StillRunning(cluster.into())),
             Err(error) => return Err(error.into()),

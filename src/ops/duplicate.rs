@@ -1,10 +1,9 @@
 //! An id that was published before. NATS stores nothing for it, so what the caller gave may not be what pods serve.
 
-use super::{OpsError, republish};
+use super::{OpsError, check::Site, contents};
 use crate::{
     content,
-    domain::target::Target,
-    nats::{Connection, NatsError, events::Events, results::Results},
+    nats::{NatsError, events::Events, results::Results},
     wire::proto::Outcome,
 };
 
@@ -19,14 +18,9 @@ pub enum Conflict {
 
 /// Compares what the caller gave, if that has a `revision`, with what became of the first publish.
 ///
-/// The admin may read results and not events, so until there is a result it learns nothing here.
-pub async fn conflict(
-    connection: &Connection,
-    target: &Target,
-    sequence: u64,
-    revision: Option<&str>,
-    limit: u64,
-) -> Result<Option<Conflict>, OpsError> {
+/// A user who may read results and not events learns nothing here until there is a result.
+pub async fn conflict(site: Site<'_>, sequence: u64, revision: Option<&str>) -> Result<Option<Conflict>, OpsError> {
+    let Site { connection, target, .. } = site;
     let (results, created) = (Results::new(connection), Events::new(connection).created().await?);
     let (mut after, mut first_revision, mut successor) = (0, None, None);
     loop {
@@ -45,7 +39,7 @@ pub async fn conflict(
         }
     }
     if first_revision.is_none() && revision.is_some() {
-        let first = republish::content_of(connection, target, sequence, limit).await.ok();
+        let first = contents::in_event(site, sequence).await.ok().flatten();
         first_revision = first.map(|first| content::revision(first.as_bytes()));
     }
     if first_revision.as_deref().zip(revision).is_some_and(|(first, given)| first != given) {

@@ -1,7 +1,8 @@
 //! Why a use case has no answer. Each message says what to do about it.
 
-use super::republish::NoContent;
+use super::contents::NoContent;
 use crate::{
+    content::{blocks::PatchError, validate::Flaw},
     domain::target::Target,
     k8s::{KubeConfigError, KubeError},
     nats::NatsError,
@@ -32,6 +33,38 @@ pub enum OpsError {
         #[source]
         cause: NoContent,
     },
+    #[error("no cluster has the Decofile {0}: check the name")]
+    NoSuchSite(Target),
+    #[error("{cluster} cannot say what the site serves: {message}. To go on without it, give --clusters")]
+    CannotTell { cluster: String, message: String },
+    #[error("a worker of {0} is of a release that cannot do this: upgrade them all")]
+    WorkerTooOld(String),
+    #[error("the clusters disagree: {}. Choose with --clusters", .0.join(", and "))]
+    ClustersDisagree(Vec<String>),
+    #[error("the site's content in {cluster} cannot be read: {cause}")]
+    NoWantedContent { cluster: String, cause: String },
+    #[error("{cluster} could not look at the content: {cause}")]
+    NotReviewed { cluster: String, cause: String },
+    #[error("no earlier publish of the last 7 days {0}. See `decocast status {1} --history`")]
+    NothingEarlier(&'static str, Target),
+    #[error("{0}, so nothing was published. Ops lift a hold with `decocast release`")]
+    Held(String),
+    #[error(
+        "in {0} a deploy has come since the last publish, or there was none, so there is nothing to change blocks of: publish the whole content"
+    )]
+    NothingToPatch(String),
+    #[error(
+        "sequence {sequence} has no final result in {cluster} yet, so nothing was published: see `decocast status`"
+    )]
+    Unfinished { cluster: String, sequence: u64 },
+    #[error("other publishes kept coming between, so nothing was published: try again")]
+    Overtaken,
+    #[error("{0}. Nothing was published")]
+    Patch(#[from] PatchError),
+    #[error("with these changes, {0}. Nothing was published")]
+    PatchedContent(Flaw),
+    #[error("the contents cannot be compared: {0}")]
+    Diff(#[from] serde_json::Error),
     #[error("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again")]
     ReplaysNotTaken { cluster: String, asked: usize },
     #[error(transparent)]

@@ -4,14 +4,20 @@
 pub mod audit;
 pub mod check;
 pub mod clusters;
+pub mod contents;
+pub mod diff;
 pub mod doctor;
 pub mod duplicate;
 mod error;
 pub mod follow;
+pub mod history;
+pub mod hold;
 pub mod letters;
+pub mod patch;
 pub mod publish;
-pub mod republish;
+pub mod rollback;
 pub mod status;
 pub mod until_live;
+pub mod wanted;
 
 pub use self::error::OpsError;

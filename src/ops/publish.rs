@@ -4,28 +4,43 @@ use bytes::Bytes;
 use tracing::Span;
 
 use super::{
-    OpsError, clusters,
+    OpsError,
+    check::Site,
+    clusters,
     follow::{Follower, Run},
+    wanted::Clusters,
 };
 use crate::{
     content,
-    domain::{event::trace_id, target::Target},
-    nats::{Connection, NatsError, events::Events, objects::Objects, once::Placed, results::Results},
+    domain::{
+        event::{Details, trace_id},
+        target::Target,
+    },
+    nats::{
+        Connection, NatsError,
+        checks::{Ask, Question},
+        events::{Events, Storing},
+        objects::Objects,
+        once::Placed,
+        results::Results,
+    },
     telemetry::trace::Traced,
-    wire::{Encoding, proto::PublishEvent},
+    wire::{
+        Encoding,
+        proto::{Finding, PublishEvent},
+    },
 };
 
 /// How much is uploaded between two reports of progress.
 const UPLOAD_STEP: usize = 512 << 10;
 
+#[derive(Clone, Default)]
 pub struct PublishRequest {
-    pub target: Target,
     /// Valid content, or `None` for the copy that the Decofile has stored.
     pub content: Option<String>,
     pub commit: Option<String>,
     pub id: Option<String>,
-    /// Empty means all.
-    pub clusters: Vec<String>,
+    pub details: Details,
     /// The trace to continue.
     pub traceparent: Option<String>,
     /// Whether the caller will follow the results, which takes the right to read them.
@@ -46,72 +61,111 @@ pub struct Published {
     pub follower: Option<Follower>,
 }
 
-/// `uploaded` is told how many more bytes have left, if the content goes as an object.
-pub async fn publish(
-    connection: &Connection,
-    request: PublishRequest,
-    uploaded: impl FnMut(usize),
-) -> Result<Published, OpsError> {
-    let clusters = clusters::choose(connection, &request.clusters).await?;
-    let results_before = if request.follow { Some(Results::new(connection).last_sequence().await?) } else { None };
-    let (target, span) = (request.target.clone(), span(connection, &request));
-    let revision = request.content.as_ref().map(|content| content::revision(content.as_bytes()));
-
-    let stored = store(connection, request, &span.traceparent(), uploaded).await;
-    let Placed { sequence, duplicate } = stored.inspect_err(|error| span.fail("NotPublished", &error.to_string()))?;
-    span.tag("messaging.message.id", sequence.to_string());
-
-    let runs = clusters.iter().map(|cluster| Run { cluster: cluster.clone(), sequence, replay: 0 });
-    let follower = match results_before {
-        None => None,
-        // The first publish may have had its results long ago.
-        Some(_) if duplicate => {
-            Some(Follower::new(connection, Some(target), runs, 0).not_before(Events::new(connection).created().await?))
-        }
-        Some(before) => Some(Follower::new(connection, Some(target), runs, before)),
-    };
-    let trace_id = (!duplicate).then(|| trace_id(&span.traceparent()).into());
-    Ok(Published { sequence, duplicate, revision, trace_id, clusters, follower })
+/// An event that is ready to be stored. Its object, if it needs one, has been uploaded.
+pub struct Draft<'a> {
+    site: Site<'a>,
+    event: PublishEvent,
+    revision: Option<String>,
+    clusters: Vec<String>,
+    follow: bool,
+    span: Span,
 }
 
-fn span(connection: &Connection, request: &PublishRequest) -> Span {
+/// What the workers say about a draft.
+pub struct Review {
+    /// Those of all clusters, each once.
+    pub findings: Vec<Finding>,
+    pub clusters: Clusters,
+}
+
+impl<'a> Draft<'a> {
+    /// `uploaded` is told how many more bytes have left, if the content goes as an object.
+    pub async fn new(site: Site<'a>, request: PublishRequest, uploaded: impl FnMut(usize)) -> Result<Self, OpsError> {
+        let (clusters, span) = (clusters::choose(site.connection, site.clusters).await?, span(site, &request));
+        let PublishRequest { content, commit, id, details, follow, .. } = request;
+        let revision = content.as_ref().map(|content| content::revision(content.as_bytes()));
+        let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
+        let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
+        let room = Events::new(site.connection).room_for(site.target, &event, &span.traceparent());
+        // Quoting only makes content longer, so what is too long already need not be encoded to tell.
+        let fits = event
+            .content
+            .as_ref()
+            .is_none_or(|content| content.len() < room && Encoding::Json.encode(&event).len() <= room);
+        if !fits && let Some(content) = event.content.take() {
+            let name = upload(site.connection, site.target, content.into(), uploaded).await;
+            event.object = Some(name.inspect_err(|error| span.fail("NotPublished", &error.to_string()))?);
+        }
+        Ok(Self { site, event, revision, clusters, follow, span })
+    }
+
+    /// Asks what the guard would find. Nothing is stored.
+    pub async fn review(&self, timeout: std::time::Duration) -> Result<Review, OpsError> {
+        let replies =
+            Site { timeout, ..self.site }.ask(Question { ask: Ask::Wanted, event: Some(&self.event) }).await?;
+        let mut findings = Vec::new();
+        for reply in &replies {
+            if !reply.review_error.is_empty() {
+                return Err(OpsError::NotReviewed {
+                    cluster: reply.cluster.clone(),
+                    cause: reply.review_error.clone(),
+                });
+            }
+            let new: Vec<Finding> = reply.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect();
+            findings.extend(new);
+        }
+        Ok(Review { findings, clusters: Clusters::of(self.site, replies)? })
+    }
+
+    pub async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
+        let (Site { connection, target, .. }, traceparent) = (self.site, self.span.traceparent());
+        let results_before = if self.follow { Some(Results::new(connection).last_sequence().await?) } else { None };
+        let stored =
+            Events::new(connection).publish(target, &self.event, &traceparent, storing).await.map_err(|error| {
+                match error {
+                    NatsError::Timeout(_) => OpsError::MaybePublished(error),
+                    error if error.is_conflict() => OpsError::Overtaken,
+                    error => error.into(),
+                }
+            });
+        let Placed { sequence, duplicate } =
+            stored.inspect_err(|error| self.span.fail("NotPublished", &error.to_string()))?;
+        self.span.tag("messaging.message.id", sequence.to_string());
+
+        let runs = self.clusters.iter().map(|cluster| Run { cluster: cluster.clone(), sequence, replay: 0 });
+        let follower = |after: u64| Follower::new(connection, Some(target.clone()), runs, after);
+        let follower = match results_before {
+            None => None,
+            // The first publish may have had its results long ago.
+            Some(_) if duplicate => Some(follower(0).not_before(Events::new(connection).created().await?)),
+            Some(before) => Some(follower(before)),
+        };
+        let trace_id = (!duplicate).then(|| trace_id(&traceparent).into());
+        Ok(Published {
+            sequence,
+            duplicate,
+            revision: self.revision.clone(),
+            trace_id,
+            clusters: self.clusters.clone(),
+            follower,
+        })
+    }
+}
+
+fn span(site: Site<'_>, request: &PublishRequest) -> Span {
     let span = tracing::info_span!(
         "send publish",
         otel.kind = "producer",
         messaging.system = "nats",
         messaging.operation.name = "send",
-        messaging.destination.name = connection.names().publish(&request.target),
-        decocast.site = %request.target,
+        messaging.destination.name = site.connection.names().publish(site.target),
+        decocast.site = %site.target,
         decocast.commit = request.commit,
         decocast.event_id = request.id,
     );
     let span = span.under(request.traceparent.as_deref().unwrap_or(""));
     span.tag("messaging.operation.type", "send");
     span
-}
-
-async fn store(
-    connection: &Connection,
-    PublishRequest { target, content, commit, id, clusters, .. }: PublishRequest,
-    traceparent: &str,
-    uploaded: impl FnMut(usize),
-) -> Result<Placed, OpsError> {
-    let events = Events::new(connection);
-    let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
-    let mut event = PublishEvent { id, commit, clusters, content, object: None };
-    let room = events.room_for(&target, &event, traceparent);
-    // Quoting only makes content longer, so what is too long already need not be encoded to tell.
-    let fits = event
-        .content
-        .as_ref()
-        .is_none_or(|content| content.len() < room && Encoding::Json.encode(&event).len() <= room);
-    if !fits && let Some(content) = event.content.take() {
-        event.object = Some(upload(connection, &target, content.into(), uploaded).await?);
-    }
-    events.publish(&target, &event, traceparent).await.map_err(|error| match error {
-        NatsError::Timeout(_) => OpsError::MaybePublished(error),
-        _ => error.into(),
-    })
 }
 
 /// Gives the new object's name.

@@ -34,7 +34,7 @@ impl Streams {
         for &store in Store::VARIANTS {
             match StreamState::read(connection, store).await {
                 Ok(Some(state)) => streams.survey.0.push(state),
-                Ok(None) | Err(NatsError::Refused(_)) if store == Store::Wanted => {}
+                Ok(None) | Err(NatsError::Refused(_)) if !Store::REQUIRED.contains(&store) => {}
                 Ok(None) => streams.missing.push((store, store.stream(connection.names()))),
                 Err(NatsError::Refused(_)) => streams.hidden += 1,
                 Err(error) => return Err(error),
@@ -123,7 +123,7 @@ fn account_limits(account: &Account, missing_streams: u64) -> Vec<Check> {
     if let Some(most) = account.max_streams().filter(|most| account.streams + missing_streams > *most) {
         let message =
             format!("the account has {} of {most} streams, and {missing_streams} are missing", account.streams);
-        checks.push(Area::Storage.failed(message, "Raise the account's max_streams: decocast needs 7"));
+        checks.push(Area::Storage.failed(message, "Raise the account's max_streams: decocast needs 8"));
     }
     if let Some(most) = account.max_consumers().filter(|most| account.consumers + SPARE_CONSUMERS > *most) {
         let message =

@@ -55,7 +55,7 @@ async fn workers_of(connection: &Connection, cluster: &str) -> Result<Vec<Worker
         reports => reports?.into_iter().map(|(_, report)| report).collect(),
     };
     // Workers of version 0.1 do not announce themselves, and one that was killed stays announced for some seconds.
-    Ok(match Checks::new(connection).ask(cluster, &Target::lossy(""), ANSWER_WITHIN).await {
+    Ok(match Checks::new(connection).ask(cluster, &Target::lossy(""), Default::default(), ANSWER_WITHIN).await {
         Ok(_) if announced.is_empty() => vec![WorkerReport::default()],
         Err(NatsError::NoResponders(_)) => Vec::new(),
         _ => announced,

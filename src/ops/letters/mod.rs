@@ -105,6 +105,8 @@ pub struct Advice {
     pub first: &'static str,
     /// False if the letter can only be discarded.
     pub replay: bool,
+    /// The guard would stop a plain replay again.
+    pub force: bool,
 }
 
 impl Letter {
@@ -143,11 +145,16 @@ impl Letter {
             return Advice {
                 first: "It cannot be replayed, because NATS no longer held its event. Publish again, then",
                 replay: false,
+                force: false,
             };
         }
         let first = match self.reason.parse() {
             Ok(Reason::InvalidEvent) => {
-                return Advice { first: "Mend the publisher and publish again. Then", replay: false };
+                return Advice { first: "Mend the publisher and publish again. Then", replay: false, force: false };
+            }
+            Ok(Reason::ContentRefused | Reason::CanaryFailed) => {
+                let first = "Mend the content and publish again, which closes this letter. Or, if the content is as it should be";
+                return Advice { first, replay: true, force: true };
             }
             Ok(Reason::MissingReloadToken) => "Redeploy the site: only new pods can get a token. Then",
             Ok(Reason::DecofileNotFound) => "Check the name, and that the Decofile has reached this cluster. Then",
@@ -157,6 +164,6 @@ impl Letter {
             Ok(Reason::RateLimited) => "Find what answers 429, and lift the limit. Then",
             _ => "Mend or replace the pods that failed. Then",
         };
-        Advice { first, replay: true }
+        Advice { first, replay: true, force: false }
     }
 }

@@ -85,7 +85,9 @@ impl<'a> Replays<'a> {
     }
 
     /// Stores the requests as fast as the workers take them. `asked` is told how many more have been stored.
-    pub async fn ask(&self, timeout: Duration, mut asked: impl FnMut(usize)) -> Result<(), OpsError> {
+    ///
+    /// With `force`, the guard stops none of them.
+    pub async fn ask(&self, force: bool, timeout: Duration, mut asked: impl FnMut(usize)) -> Result<(), OpsError> {
         let events = Events::new(self.connection);
         for (index, batch) in self.replays.chunks(BATCH).enumerate() {
             if index > 0 {
@@ -93,7 +95,7 @@ impl<'a> Replays<'a> {
             }
             let request = async |Replay { letter, rank }: &Replay<'_>| {
                 let (epoch, sequence) = (rank.order.epoch, rank.order.sequence);
-                let request = ReplayRequest { letter: letter.number, epoch, sequence, replay: rank.replay };
+                let request = ReplayRequest { letter: letter.number, epoch, sequence, replay: rank.replay, force };
                 events.request_replay(&letter.cluster, &letter.target, &request).await
             };
             try_join_all(batch.iter().map(request)).await?;

@@ -1,5 +1,6 @@
 //! What became of each target's publishes, and how it stands now.
 
+mod holds;
 mod index;
 mod pending;
 pub mod present;
@@ -17,6 +18,7 @@ use self::{
 use super::OpsError;
 use crate::{
     domain::{
+        hold::Holding,
         order::{Order, Rank},
         reason::Reason,
         record::Record,
@@ -32,7 +34,7 @@ use crate::{
     wire::{
         Undecodable,
         names::token,
-        proto::{Outcome, ResultEvent},
+        proto::{Hold, Outcome, ResultEvent},
     },
 };
 
@@ -55,6 +57,12 @@ pub struct Row {
     pub last_delivered: Option<String>,
     /// Only the newest row of each target and cluster has this, and what follows.
     pub state: Option<State>,
+    /// The order of the publish that the pods are kept on, for the newest row.
+    #[serde(skip)]
+    pub wanted: Option<Order>,
+    /// What the record says about holds, for the newest row.
+    #[serde(skip)]
+    holding: Holding,
     /// Why the state is stale.
     pub trouble: Option<String>,
     /// The number of the publish's dead letter, while that is open.
@@ -66,6 +74,9 @@ pub struct Row {
     /// A newer publish that has no result there yet.
     pub pending_sequence: Option<String>,
     pub pending_since: Option<jiff::Timestamp>,
+    pub hold: Option<Hold>,
+    /// This is the publish that the pods are kept on. Any row of a history may say so.
+    pub live: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,8 +114,7 @@ pub async fn status(connection: &Connection, target: Option<&Target>, history: b
         }
     }
     for row in status.rows.iter_mut().filter(|row| row.state.is_some()) {
-        let place =
-            (Target::lossy(&format!("{}.{}", row.result.namespace, row.result.decofile)), row.result.cluster.clone());
+        let place = (row.target(), row.result.cluster.clone());
         let answered =
             row.result.published_at.map(|at| Unfinished { published_at: at.into(), sequence: row.result.sequence });
         if let Some(newer) = pending.remove(&place).filter(|unfinished| Some(*unfinished) > answered) {
@@ -114,7 +124,9 @@ pub async fn status(connection: &Connection, target: Option<&Target>, history: b
     status.rows.extend(
         pending.into_iter().map(|((target, cluster), unfinished)| Row::only_pending(&target, cluster, unfinished)),
     );
+    holds::add(connection, target, &mut status.rows).await?;
     if history {
+        mark_live(&mut status.rows);
         status.rows.sort_by_key(|row| (Reverse(row.result.rank()), row.result.cluster.clone()));
     } else {
         status.rows.sort_by_key(|Row { result, .. }| {
@@ -122,6 +134,16 @@ pub async fn status(connection: &Connection, target: Option<&Target>, history: b
         });
     }
     Ok(status)
+}
+
+/// Of a publish and its replays, the last run is marked.
+fn mark_live(rows: &mut [Row]) {
+    let mut wanted: BTreeMap<String, Order> =
+        rows.iter().filter_map(|row| Some((row.result.cluster.clone(), row.wanted?))).collect();
+    for row in rows.iter_mut().rev() {
+        row.live = wanted.get(&row.result.cluster) == Some(&row.result.rank().order)
+            && wanted.remove(&row.result.cluster).is_some();
+    }
 }
 
 async fn open_letters(connection: &Connection, target: Option<&Target>) -> Result<OpenLetters, NatsError> {
@@ -134,10 +156,18 @@ async fn open_letters(connection: &Connection, target: Option<&Target>) -> Resul
 }
 
 impl Row {
-    fn only_pending(target: &Target, cluster: String, unfinished: Unfinished) -> Self {
+    pub fn target(&self) -> Target {
+        Target::lossy(&format!("{}.{}", self.result.namespace, self.result.decofile))
+    }
+
+    fn without_result(target: &Target, cluster: String, state: State) -> Self {
         let (namespace, decofile) = (target.namespace().into(), target.name().into());
         let result = ResultEvent { cluster, namespace, decofile, ..ResultEvent::default() };
-        let mut row = Self { result, state: Some(State::Waiting), ..Self::default() };
+        Self { result, state: Some(state), ..Self::default() }
+    }
+
+    fn only_pending(target: &Target, cluster: String, unfinished: Unfinished) -> Self {
+        let mut row = Self::without_result(target, cluster, State::Waiting);
         row.set_pending(unfinished);
         row
     }
@@ -176,6 +206,12 @@ impl Reader<'_> {
         let (present, order) = (Present::of(record), row.result.rank().order);
         row.letter = self.letters.get(&(row.result.cluster.clone(), order)).copied();
         row.state = Some(present.state(row.result.outcome(), order, row.letter.is_some()));
+        row.holding = Holding {
+            applied: record.gate.holding.applied,
+            hold: record.gate.holding.hold.clone(),
+            ..Holding::default()
+        };
+        (row.wanted, row.live) = (present.wanted, present.wanted == Some(order));
         (row.trouble, row.stale_pods) = (present.trouble, present.stale_pods);
         if let Some(head) = &record.head {
             (row.repairs, row.repaired_at) = (head.upkeep.repairs, head.upkeep.repaired_at.map(Into::into));

@@ -61,7 +61,7 @@ pub async fn unfinished(
 }
 
 fn with_target(connection: &Connection, message: StoredMessage) -> Option<(StoredMessage, Target)> {
-    let Route::Publish { target } = connection.names().route(&message.subject)? else { return None };
+    let Route::Publish { target, .. } = message.route(connection.names())? else { return None };
     let target = Target::from_tokens(target).ok()?;
     Some((message, target))
 }

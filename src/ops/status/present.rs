@@ -26,6 +26,8 @@ pub enum State {
     /// It is deferred, or has no result yet.
     Waiting,
     Superseded,
+    /// It is held, and has had no publish lately.
+    Held,
 }
 
 /// What the target's record adds to its last result.
@@ -36,6 +38,8 @@ pub struct Present {
     /// Set if some pod lacks the head after its result.
     pub trouble: Option<String>,
     pub stale_pods: u32,
+    /// The publish that the pods are kept on, once it has reached them.
+    pub wanted: Option<Order>,
 }
 
 impl Present {
@@ -46,15 +50,19 @@ impl Present {
             Some((reason, _)) => !matches!(reason, Reason::NotificationSucceeded | Reason::RateLimited),
             None => !head.upkeep.was_live && record.notified == Some(false),
         };
+        let is_kept = head.stage != Stage::Obsolete && !head.upkeep.set_aside;
+        let has_arrived = head.upkeep.was_live || caught_up(head).is_some() || head.event.rank.is_followed();
+        let wanted = head.published_as().filter(|_| is_kept && has_arrived).map(|_| head.event.rank.order);
         let latest = head.upkeep.latest.as_ref().map(|(_, message)| message.clone());
-        if head.stage != Stage::Obsolete && !head.upkeep.set_aside && (is_failing || stale_pods > 0) {
+        if is_kept && (is_failing || stale_pods > 0) {
             return Self {
                 live: None,
                 trouble: Some(latest.unwrap_or_else(|| "some pods lack the content".into())),
                 stale_pods,
+                wanted,
             };
         }
-        Self { live: caught_up(head).zip(latest), ..Self::default() }
+        Self { live: caught_up(head).zip(latest), wanted, ..Self::default() }
     }
 
     pub fn state(&self, outcome: Outcome, order: Order, has_open_letter: bool) -> State {

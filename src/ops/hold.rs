@@ -1,0 +1,61 @@
+//! Freezing and unfreezing a site, in every cluster.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{
+    OpsError,
+    check::ask_all,
+    clusters,
+    wanted::{is_too_old, lacks_the_site},
+};
+use crate::{
+    domain::target::Target,
+    nats::{
+        Connection,
+        checks::{Ask, Question},
+        events::Events,
+    },
+    wire::proto::{CheckReply, HoldRequest},
+};
+
+/// The request is stored by then, so a cluster that is away is not waited for.
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldState {
+    Held,
+    Free,
+    NoDecofile,
+    /// Its workers go by the request as soon as they are back.
+    Unconfirmed,
+    /// It has a worker that knows no holds.
+    TooOld,
+}
+
+/// Stores the request, and says how the site stands in each cluster after that.
+pub async fn request(
+    connection: &Connection,
+    target: &Target,
+    request: &HoldRequest,
+) -> Result<Vec<(String, HoldState)>, OpsError> {
+    clusters::choose(connection, &[]).await?;
+    Events::new(connection).request_hold(target, request).await?;
+    let replies = ask_all(connection, target, &[], Question { ask: Ask::Wanted, event: None }, ANSWER_WITHIN).await?;
+    if replies.iter().all(lacks_the_site) {
+        return Err(OpsError::NoSuchSite(target.clone()));
+    }
+    Ok(replies.into_iter().map(|reply| (reply.cluster.clone(), state(&reply))).collect())
+}
+
+fn state(reply: &CheckReply) -> HoldState {
+    match (&reply.wanted, &reply.hold) {
+        (Some(_), Some(_)) => HoldState::Held,
+        (Some(_), None) => HoldState::Free,
+        (None, _) if lacks_the_site(reply) => HoldState::NoDecofile,
+        (None, _) if is_too_old(reply) => HoldState::TooOld,
+        (None, _) => HoldState::Unconfirmed,
+    }
+}

@@ -45,6 +45,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         let is_stale = reply.pods.iter().any(|pod| pod.sync() == Sync::Stale);
         worst = worst.max(if args.strict && is_stale { Exit::BadNews } else { status });
         out.line(&format!("{}: {verdict} ({}): {}", reply.cluster, reply.reason, reply.message));
+        reply.hold.iter().for_each(|hold| out.line(&format!("{}: {}", reply.cluster, hold.message())));
         let revision =
             |it: &RevisionCheck| [it.name.clone(), it.service.clone(), if it.has_token { "yes" } else { "no" }.into()];
         out.table(["REVISION", "SERVICE", "TOKEN"], reply.revisions.iter().map(revision));

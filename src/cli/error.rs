@@ -8,6 +8,12 @@ use crate::{content::files::FileError, nats::settings::ConnectError, ops::OpsErr
 pub enum CommandError {
     #[error("{0}. Nothing was published")]
     Content(#[from] FileError),
+    #[error(transparent)]
+    File(FileError),
+    #[error("{0}")]
+    GuardPath(String),
+    #[error("--set and --unset name the block \"{0}\" twice")]
+    BlockTwice(String),
     #[error("say which letters: their numbers, --reason, --target, --cluster, --since or --all")]
     NoLettersChosen,
     #[error("{question} There is no terminal to ask on: add --yes")]

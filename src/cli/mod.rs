@@ -1,16 +1,23 @@
 //! The command line. Exit status: 0 fine, 1 bad news, 2 wrong use or cannot tell.
 
+mod arguments;
 mod audit;
+mod changes;
 mod check;
+mod diff;
 mod dlq;
 mod doctor;
 mod error;
+mod get;
+mod hold;
 mod output;
 mod publish;
+mod published;
 #[cfg(test)]
 mod reference;
 mod results;
 mod retire;
+mod rollback;
 mod status;
 
 use std::{process::ExitCode, time::Duration};
@@ -56,9 +63,30 @@ enum Command {
         logs: LogSettings,
     },
     /// Publish content to a site
-    #[command(after_help = "Examples:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --commit 9f2c1ab --wait\n  \
-                            decocast publish sites-acme/k3x9f2 --from 41")]
+    #[command(
+        after_help = "Examples:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --commit 9f2c1ab --guard refuse --wait\n  \
+                            decocast publish sites-acme/k3x9f2 --set Header=header.json --dry-run"
+    )]
     Publish(publish::Args),
+    /// Show what differs between two publishes or files, down to the field
+    #[command(
+        after_help = "Examples:\n  decocast diff sites-acme/k3x9f2\n  decocast diff sites-acme/k3x9f2 41 .deco/blocks"
+    )]
+    Diff(diff::Args),
+    /// Print a site's content
+    #[command(after_help = "Example:\n  decocast get sites-acme/k3x9f2 > site.json")]
+    Get(get::Args),
+    /// Publish earlier content again
+    #[command(
+        after_help = "Examples:\n  decocast rollback sites-acme/k3x9f2 --hold --wait\n  decocast rollback sites-acme/k3x9f2 --to 41"
+    )]
+    Rollback(rollback::Args),
+    /// Freeze a site in every cluster, so that publishes wait
+    #[command(after_help = "Example:\n  decocast hold sites-acme/k3x9f2 --note 'Black Friday'")]
+    Hold(hold::Args),
+    /// Unfreeze a site, and deliver the newest publish that has waited
+    #[command(after_help = "Example:\n  decocast release sites-acme/k3x9f2")]
+    Release(hold::Args),
     /// Show the last publish per target and cluster
     #[command(after_help = "Examples:\n  decocast status\n  decocast status sites-acme/k3x9f2 --history")]
     Status(status::Args),
@@ -146,6 +174,11 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Run { settings, .. } => Ok(worker::run(settings, &nats, &kube).await.map(|()| Exit::Fine)?),
         Command::Webhook { settings, .. } => Ok(webhook::run(settings).await.map(|()| Exit::Fine)?),
         Command::Publish(args) => publish::run(args, &nats, &out).await,
+        Command::Diff(args) => diff::run(args, &nats, &out).await,
+        Command::Get(args) => get::run(args, &nats.connect().await?, &out).await,
+        Command::Rollback(args) => rollback::run(args, &nats.connect().await?, &out).await,
+        Command::Hold(args) => hold::run(args, false, &nats.connect().await?, &out).await,
+        Command::Release(args) => hold::run(args, true, &nats.connect().await?, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
         Command::Audit(args) => audit::run(args, &kube, &out).await,

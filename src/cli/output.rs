@@ -85,15 +85,14 @@ impl Output {
 
     /// Prints in JSON format only.
     pub fn json(&self, value: &impl Serialize) {
-        if !self.is_json() {
-            return;
+        if self.is_json() {
+            self.write(&safe_json(&serde_json::to_string_pretty(value).unwrap_or_default()));
         }
-        let mut safe = String::new();
-        for c in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
-            // JSON itself escapes only the ASCII controls.
-            if c != '\n' && is_unprintable(c) { safe += &format!("\\u{:04x}", u32::from(c)) } else { safe.push(c) }
-        }
-        self.write(&(safe + "\n"));
+    }
+
+    /// Prints a decofile. Anywhere but on a terminal, it keeps its bytes.
+    pub fn content(&self, json: &str) {
+        if io::stdout().is_terminal() { self.write(&safe_json(json)) } else { self.write(json) }
     }
 
     pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult>) {
@@ -111,6 +110,19 @@ impl Output {
     }
 }
 
+/// The same value, and a line's end. JSON itself escapes only the ASCII controls.
+fn safe_json(json: &str) -> String {
+    let mut safe = String::new();
+    for c in json.chars().filter(|c| *c != '\r') {
+        if !matches!(c, '\n' | '\t') && is_unprintable(c) {
+            safe += &format!("\\u{:04x}", u32::from(c))
+        } else {
+            safe.push(c)
+        }
+    }
+    safe + "\n"
+}
+
 /// Prints to standard error, for the person who reads the answer and not for programs.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(text, LONGEST_LINE));
@@ -122,12 +134,16 @@ pub fn progress(length: u64, template: &str) -> ProgressBar {
     ProgressBar::new(length).with_style(style.progress_chars("=> "))
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal()
+}
+
 /// Asks before something that cannot be undone.
 pub fn confirm(question: &str, yes: bool) -> Result<(), CommandError> {
     if yes {
         return Ok(());
     }
-    if !io::stdin().is_terminal() {
+    if !can_ask() {
         return Err(CommandError::NoTerminal { question: question.into() });
     }
     let _ = write!(io::stderr(), "{question} [y/N] ");

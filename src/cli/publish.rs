@@ -3,33 +3,44 @@
 use std::{path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::Value;
 
 use super::{
-    CommandResult, Exit,
+    CommandError, CommandResult, Exit,
+    arguments::{Byline, Reach},
+    changes,
     output::{self, Output},
-    results,
+    published,
 };
 use crate::{
-    content::files,
-    domain::{target::Target, time::duration},
-    nats::settings::NatsSettings,
+    content::{diff::Diff, files},
+    domain::{
+        event::Details,
+        guard::{Guard, check_paths},
+        target::Target,
+        text::count,
+    },
+    nats::{events::Storing, settings::NatsSettings},
     ops::{
-        duplicate,
-        follow::Answers,
-        publish::{PublishRequest, publish},
-        republish,
-        until_live::{self, Liveness},
+        OpsError,
+        check::Site,
+        contents::content_of,
+        patch::Patch,
+        publish::{Draft, PublishRequest, Review},
     },
     wire::{
         event::{LONGEST_FIELD, is_plain},
-        names::token,
-        proto::ResultEvent,
+        proto::Finding,
     },
 };
 
+/// A cluster that is away must not hold a publish up for long.
+const QUESTION_WITHIN: Duration = Duration::from_secs(10);
+
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("content").required(true).args(["path", "from", "stored"]))]
+#[command(group = clap::ArgGroup::new("content").required(true).multiple(true).args(["path", "from", "stored", "set", "unset"]))]
+#[command(group = clap::ArgGroup::new("whole").args(["path", "from", "stored"]).conflicts_with_all(["set", "unset"]))]
 pub struct Args {
     /// The site's Decofile
     #[arg(value_name = "NS/NAME")]
@@ -42,27 +53,40 @@ pub struct Args {
     /// Deliver the copy that the Decofile has stored
     #[arg(long)]
     stored: bool,
+    /// Add or replace one block of the newest published content; may be repeated
+    #[arg(long, value_name = "ID=PATH", value_parser = block_file)]
+    set: Vec<(String, PathBuf)>,
+    /// Remove one block from it; may be repeated
+    #[arg(long, value_name = "ID")]
+    unset: Vec<String>,
     /// The commit that the content is of; delivery waits until the Decofile names it
     #[arg(long, value_parser = plain)]
     commit: Option<String>,
     /// An id of your own; within 24 hours, the same id is published once
     #[arg(long, value_parser = plain)]
     id: Option<String>,
-    /// Only these clusters, separated by commas
-    #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
-    clusters: Vec<String>,
+    #[command(flatten)]
+    byline: Byline,
+    /// How strictly the content is checked [default: the workers' --guard]
+    #[arg(long, env = "DECOCAST_GUARD", value_name = "LEVEL")]
+    guard: Option<Guard>,
+    /// A page for the canary to try; may be repeated [default: / and the pages that change]
+    #[arg(long, value_name = "PATH")]
+    guard_path: Vec<String>,
+    /// Show the diff and the findings, and publish nothing; exit 1 with findings
+    #[arg(long)]
+    dry_run: bool,
+    /// On a terminal, do not ask before publishing content with findings
+    #[arg(short, long)]
+    yes: bool,
     /// Wait for each cluster's outcome, and exit by them
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
     /// Wait until it, a replay of it or a later publish is live in each cluster, and exit 0 only then
     #[arg(long, env = "DECOCAST_UNTIL_LIVE")]
     until_live: bool,
-    /// How long to wait
-    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
-    timeout: Duration,
-    /// The largest content that the workers accept
-    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
-    max_content: ByteSize,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 fn plain(text: &str) -> Result<String, String> {
@@ -73,106 +97,116 @@ fn plain(text: &str) -> Result<String, String> {
     }
 }
 
+fn block_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(id, path)| !id.is_empty() && !path.is_empty());
+    parts.map(|(id, path)| (id.into(), path.into())).ok_or("write a block's id and its file, like Header=header.json")
+}
+
 pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult {
-    let Args { target, path, from, commit, id, clusters, wait, until_live, timeout, max_content, .. } = args;
+    let limit = args.reach.max_content.0;
+    check_paths(&args.guard_path).map_err(CommandError::GuardPath)?;
     // A bad file is reported also when NATS is away.
-    let mut content = path.map(|path| files::read(&path, max_content.0)).transpose()?;
+    let mut content = args.path.map(|path| files::read(&path, limit)).transpose()?;
+    let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
-    if let Some(sequence) = from {
-        content = Some(republish::content_of(&connection, &target, sequence, max_content.0).await?);
+    let site = args.reach.site(&connection, &args.target);
+    if let Some(sequence) = args.from {
+        content = Some(content_of(site, sequence).await?);
         output::note(
             "This rollback is in pod memory only: new pods boot from the Decofile, and are then repaired. It lasts until the next publish or deploy.",
         );
     }
-
-    let size = content.as_ref().map(|content| content.len() as u64);
-    let traceparent = std::env::var("TRACEPARENT").ok();
-    let request = PublishRequest {
-        target: target.clone(),
-        content,
-        commit,
-        id,
-        clusters,
-        traceparent,
-        follow: wait || until_live,
-    };
-    let bar = output::progress(size.unwrap_or(0), "uploading [{bar:30}] {bytes} of {total_bytes}");
-    let published = publish(&connection, request, |bytes| bar.inc(bytes as u64)).await?;
-    bar.finish_and_clear();
-    let (sequence, what) =
-        (published.sequence, size.map_or_else(|| "the stored copy".into(), |size| ByteSize(size).to_string()));
-    out.line(&match &published.trace_id {
-        Some(trace) => format!("published {what} to {target} as sequence {sequence} (trace {trace})"),
-        None => format!("this id was published to {target} before, as sequence {sequence}; nothing new was sent"),
-    });
-
-    let show = |result: &ResultEvent| match result.sequence {
-        own if own == sequence => results::show(out, &result.cluster, result),
-        later => results::show(out, &format!("{}, sequence {later}", result.cluster), result),
-    };
-    let (answers, not_live) = match published.follower {
-        None => (Answers::default(), None),
-        Some(follower) if until_live => {
-            let Liveness { answers, not_live } =
-                until_live::until_live(&connection, &target, follower, timeout, show).await?;
-            (answers, Some(not_live))
-        }
-        Some(follower) => (follower.wait(timeout, show).await?, None),
-    };
-    let conflict = match published.duplicate {
-        true => {
-            duplicate::conflict(&connection, &target, sequence, published.revision.as_deref(), max_content.0).await?
-        }
-        false => None,
-    };
-    let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
-    out.json(&json!({
-        "namespace": target.namespace(),
-        "decofile": target.name(),
-        "sequence": sequence.to_string(),
-        "duplicate": published.duplicate,
-        "revision": if published.duplicate { None } else { published.revision },
-        "traceId": published.trace_id,
-        "clusters": published.clusters,
-        "results": answers.results.values().collect::<Vec<_>>(),
-        "unanswered": unanswered,
-        "live": not_live.as_ref().map(|clusters| clusters.is_empty() && conflict.is_none()),
-    }));
-    if let Some(conflict) = conflict {
-        output::note(&format!(
-            "This content is not live: its id was published as sequence {sequence}, {conflict}. Publish it under a new --id."
-        ));
-        return Ok(Exit::BadNews);
+    let details =
+        Details { guard: args.guard, guard_paths: args.guard_path, restores: args.from, ..args.byline.into() };
+    let (traceparent, follow) = (std::env::var("TRACEPARENT").ok(), args.wait || args.until_live);
+    let mut request = PublishRequest { content, commit: args.commit, id: args.id, details, traceparent, follow };
+    let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
+    if let Some(patch) = patch.as_ref().filter(|_| asks || args.dry_run) {
+        request.content = Some(patch.build(site).await?);
     }
-    Ok(exit(&target, timeout, &answers, not_live))
-}
-
-/// `not_live` is given with `--until-live`.
-fn exit(target: &Target, timeout: Duration, answers: &Answers, not_live: Option<Vec<String>>) -> Exit {
-    let timeout = humantime::format_duration(timeout);
-    let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
-    if !unanswered.is_empty() {
-        let clusters = unanswered.join(", ");
-        output::note(&format!(
-            "No final result from {clusters} within {timeout}. The publish stands: see `decocast status {target}`."
-        ));
+    if args.dry_run {
+        return dry_run(site, request, out).await;
     }
-    match not_live {
-        Some(clusters) if clusters.is_empty() => Exit::Fine,
-        Some(clusters) if clusters.len() == unanswered.len() => Exit::CannotTell,
-        Some(clusters) => {
-            output::note(&format!(
-                "It is not live in {} after {timeout}. See `decocast status {target}`.",
-                clusters.join(", ")
-            ));
-            Exit::BadNews
+    let (what, published) = match patch {
+        Some(patch) => {
+            if asks {
+                ask_about_findings(&Draft::new(site, request.clone(), |_| ()).await?).await?;
+            }
+            (
+                format!("a change of {}", count(patch.set.len() + patch.unset.len(), "block")),
+                patch.publish(site, request).await?,
+            )
         }
         None => {
-            let exit = results::exit(answers);
-            if exit == Exit::BadNews {
-                output::note(&format!("See `decocast dlq list --target {target}`."));
+            let size = request.content.as_ref().map(|content| content.len() as u64);
+            let bar = output::progress(size.unwrap_or(0), "uploading [{bar:30}] {bytes} of {total_bytes}");
+            let draft = Draft::new(site, request, |bytes| bar.inc(bytes as u64)).await?;
+            bar.finish_and_clear();
+            if asks {
+                ask_about_findings(&draft).await?;
             }
-            exit
+            (
+                size.map_or_else(|| "the stored copy".into(), |size| ByteSize(size).to_string()),
+                draft.store(Storing::Plainly).await?,
+            )
+        }
+    };
+    published::report(site, published, &what, args.until_live, Value::Null, out).await
+}
+
+fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Result<Option<Patch>, CommandError> {
+    let mut seen = std::collections::HashSet::new();
+    if let Some(twice) = set.iter().map(|(id, _)| id).chain(&unset).find(|id| !seen.insert(*id)) {
+        return Err(CommandError::BlockTwice(twice.clone()));
+    }
+    let set: Vec<_> = set
+        .into_iter()
+        .map(|(id, path)| files::read_block(&path, limit).map(|text| (id, text)))
+        .collect::<Result<_, _>>()?;
+    Ok((!set.is_empty() || !unset.is_empty()).then_some(Patch { set, unset }))
+}
+
+async fn ask_about_findings(draft: &Draft<'_>) -> Result<(), CommandError> {
+    match draft.review(QUESTION_WITHIN).await {
+        Ok(Review { findings, .. }) if findings.is_empty() => Ok(()),
+        Ok(Review { findings, .. }) => {
+            findings.iter().for_each(|finding| output::note(&changes::finding(finding)));
+            output::confirm(&format!("Publish with {}?", count(findings.len(), "finding")), false)
+        }
+        Err(error) => {
+            output::note(&format!("The content was not looked at first: {error}."));
+            Ok(())
         }
     }
+}
+
+async fn dry_run(site: Site<'_>, request: PublishRequest, out: &Output) -> CommandResult {
+    #[derive(Serialize)]
+    struct DryRun<'a> {
+        #[serde(flatten)]
+        diff: &'a Diff,
+        findings: &'a [Finding],
+    }
+
+    let given = request.content.clone();
+    let Review { findings, clusters } = Draft::new(site, request, |_| ()).await?.review(site.timeout).await?;
+    let cluster = clusters.agreed()?;
+    let after = match given {
+        Some(content) => content,
+        None => cluster.stored_copy(site).await?,
+    };
+    let before = match cluster.content(site).await {
+        Err(error @ OpsError::NoWantedContent { .. }) => {
+            output::note(&format!("Every block is shown as new, because {error}."));
+            "{}".into()
+        }
+        content => content?,
+    };
+    let diff = Diff::between(&before, &after).map_err(OpsError::from)?;
+    out.json(&DryRun { diff: &diff, findings: &findings });
+    changes::diff(out, &diff);
+    findings.iter().for_each(|finding| out.line(&changes::finding(finding)));
+    clusters.hold().into_iter().for_each(|hold| output::note(&format!("It would wait, because {}.", hold.message())));
+    output::note(&format!("Dry run: {}, and nothing was published.", count(findings.len(), "finding")));
+    Ok(if findings.is_empty() { Exit::Fine } else { Exit::BadNews })
 }

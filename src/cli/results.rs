@@ -1,7 +1,7 @@
 //! Printing results, and choosing the exit status by them.
 
 use super::{
-    Exit,
+    Exit, changes,
     output::{self, Output},
 };
 use crate::{
@@ -19,8 +19,9 @@ pub fn exit(answers: &Answers) -> Exit {
     }
 }
 
-/// A result in one line, and the pods that are in trouble.
+/// A result in one line, its findings, and the pods that are in trouble.
 pub fn show(out: &Output, lead: &str, result: &ResultEvent) {
     out.line(&format!("{lead}: {} ({}): {}", output::outcome(result.outcome()), result.reason, result.message));
+    result.findings.iter().for_each(|finding| out.line(&format!("  {}", changes::finding(finding))));
     out.pods(result.pods.iter().filter(|pod| matches!(pod.state(), PodState::Failed | PodState::RateLimited)));
 }

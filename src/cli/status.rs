@@ -54,6 +54,12 @@ fn print(args: &Args, Status { rows, unreadable }: Status, out: &Output) -> Exit
     if args.target.is_some() {
         rows.iter().for_each(|row| explain(out, row, args.history));
     }
+    for row in &rows {
+        if let Some(hold) = &row.hold {
+            let since = hold.since.map(age).unwrap_or_default();
+            out.line(&format!("{} in {}, for {since}: {}", row.target(), row.result.cluster, hold.message()));
+        }
+    }
     if rows.is_empty() {
         output::note("No results in the last 7 days.");
     }
@@ -77,6 +83,7 @@ fn age(time: impl Into<Millis>) -> String {
 /// The sequence, age, outcome and reason.
 fn cells(Row { result, state, letter, .. }: &Row) -> [String; 4] {
     let outcome = match (result.outcome(), state) {
+        (_, Some(State::Held)) => return [String::new(), String::new(), "held".into(), String::new()],
         (Outcome::Unspecified, _) if result.sequence == 0 => return Default::default(),
         (Outcome::Delivered, Some(State::Stale)) => "stale",
         (Outcome::DeadLettered, Some(State::Stale | State::Discarded)) if letter.is_none() => "discarded",
@@ -107,10 +114,20 @@ fn print_history(out: &Output, rows: &[Row]) {
             short(&result.commit),
             short(&result.revision),
             result.id.clone(),
+            if row.live { "live".into() } else { String::new() },
+            result.changed_blocks.map(|blocks| blocks.to_string()).unwrap_or_default(),
+            result.author.clone(),
+            result.note.clone(),
         ]
     };
     let rows = rows.iter().filter(|row| row.result.sequence != 0).map(row);
-    out.table(["SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID"], rows);
+    out.table(
+        [
+            "SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID", "LIVE", "BLOCKS", "AUTHOR",
+            "NOTE",
+        ],
+        rows,
+    );
 }
 
 fn print_newest(out: &Output, rows: &[Row]) {

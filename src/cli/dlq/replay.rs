@@ -27,6 +27,9 @@ const FEW: usize = 20;
 pub struct Args {
     #[command(flatten)]
     bulk: Bulk,
+    /// Deliver them whatever the guard finds, and without a canary
+    #[arg(long)]
+    force: bool,
     /// Wait for the outcomes, and exit by them
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
@@ -45,7 +48,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         exit = Exit::BadNews;
     }
     let bar = output::progress(plan.replays.len() as u64, "replaying [{bar:30}] {pos} of {len}");
-    plan.ask(args.timeout, |asked| bar.inc(asked as u64)).await?;
+    plan.ask(args.force, args.timeout, |asked| bar.inc(asked as u64)).await?;
     bar.finish_and_clear();
     out.line(&format!("asked for the replay of {}", count(plan.replays.len(), "dead letter")));
 

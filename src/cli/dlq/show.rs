@@ -43,10 +43,18 @@ fn print(out: &Output, letter: &Letter) {
     field("Message", &result.message);
     field("Sequence", &result.sequence.to_string());
     field("Replays", &output::unless_zero(result.replay));
-    for (name, value) in
-        [("Id", &result.id), ("Commit", &result.commit), ("Revision", &result.revision), ("Trace", &result.trace_id)]
-    {
+    for (name, value) in [
+        ("Author", &result.author),
+        ("Note", &result.note),
+        ("Id", &result.id),
+        ("Commit", &result.commit),
+        ("Revision", &result.revision),
+        ("Trace", &result.trace_id),
+    ] {
         field(name, value);
+    }
+    for finding in &result.findings {
+        field("Finding", &format!("{}: {}", finding.kind, finding.message));
     }
     for redeploy in &body.redeploy {
         field("Redeploy", &format!("Service {} (revision {})", redeploy.service, redeploy.revision));
@@ -60,7 +68,7 @@ fn print(out: &Output, letter: &Letter) {
     out.line("");
     out.line(&format!("{}:", advice.first));
     out.line(&if advice.replay {
-        format!("  decocast dlq replay {number} --wait")
+        format!("  decocast dlq replay {number}{} --wait", if advice.force { " --force" } else { "" })
     } else {
         format!("  decocast dlq discard {number}")
     });

@@ -1,0 +1,55 @@
+//! Arguments that several commands share.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::{
+    domain::{event::Details, target::Target, time::duration},
+    nats::Connection,
+    ops::check::Site,
+    wire::{
+        details::{LONGEST_AUTHOR, LONGEST_NOTE, cut},
+        names::token,
+    },
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Reach {
+    /// Only these clusters, separated by commas
+    #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
+    clusters: Vec<String>,
+    /// How long to wait
+    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
+    timeout: Duration,
+    /// The largest content that the workers accept
+    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
+    pub max_content: ByteSize,
+}
+
+impl Reach {
+    pub fn site<'a>(&'a self, connection: &'a Connection, target: &'a Target) -> Site<'a> {
+        Site { connection, target, clusters: &self.clusters, timeout: self.timeout, max_content: self.max_content.0 }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Byline {
+    /// Who does this [default: $USER]
+    #[arg(long, env = "DECOCAST_AUTHOR", value_name = "NAME", value_parser = at_most::<LONGEST_AUTHOR>)]
+    author: Option<String>,
+    /// Why
+    #[arg(long, value_name = "TEXT", value_parser = at_most::<LONGEST_NOTE>)]
+    note: Option<String>,
+}
+
+fn at_most<const MOST: usize>(text: &str) -> Result<String, String> {
+    if text.chars().count() <= MOST { Ok(text.into()) } else { Err(format!("use at most {MOST} characters")) }
+}
+
+impl From<Byline> for Details {
+    fn from(Byline { author, note }: Byline) -> Self {
+        let author = author.unwrap_or_else(|| cut(&std::env::var("USER").unwrap_or_default(), LONGEST_AUTHOR));
+        Self { author, note: note.unwrap_or_default(), ..Self::default() }
+    }
+}

@@ -12,6 +12,7 @@ pub mod roles;
 pub mod shops;
 pub mod site;
 pub mod stack;
+pub mod storefront;
 pub mod worker;
 
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
-//! A storefront's runtime, on a socket of its own: its reload route, `GET /.decofile`, and its file watcher. Like the
-//! real one, it refuses before it reads the body, and names its revision when a request has `?__d`.
+//! A storefront's runtime, on a socket of its own: its reload route, `GET /.decofile`, its file watcher and its pages.
+//! Like the real one, it refuses before it reads the body, and names its revision when a request has `?__d`.
 
 use std::{
     collections::HashMap,
@@ -55,6 +55,8 @@ pub enum Behavior {
 pub struct Request {
     pub at: Instant,
     pub is_get: bool,
+    /// The path, if it asks for one of the site's pages.
+    pub page: Option<String>,
     pub length: usize,
     pub headers: HashMap<String, String>,
 }
@@ -253,6 +255,11 @@ impl Server {
         self.log(|log| log.requests.iter().filter(|request| request.length > 2).count())
     }
 
+    /// The paths of the pages that it has been asked for, in order.
+    pub fn pages(&self) -> Vec<String> {
+        self.requests().into_iter().filter_map(|request| request.page).collect()
+    }
+
     /// The numbers of the contents that it has read. A pod that refuses uploads reads none: see [`Self::uploads`].
     pub fn received(&self) -> Vec<u64> {
         self.log(|log| log.received.iter().map(|swap| swap.n).collect())
@@ -307,10 +314,11 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     let (behavior, mut released) = (pod.behavior.lock().clone(), pod.released.subscribe());
     let (is_get, asks) =
         (head.starts_with("GET /.decofile "), head.contains("?__d ") && behavior != Behavior::Nameless);
+    let page = head.strip_prefix("GET ").and_then(|rest| rest.split(' ').next()).filter(|_| !is_get);
     let revision = || if asks { format!("x-deco-revision: {}\r\n", pod.memory.lock().revision) } else { String::new() };
     let flying = {
         let mut log = pod.log.lock();
-        log.requests.push(Request { at: Instant::now(), is_get, length, headers });
+        log.requests.push(Request { at: Instant::now(), is_get, page: page.map(Into::into), length, headers });
         log.in_flight += 1;
         log.most_in_flight = log.most_in_flight.max(log.in_flight);
         InFlight(pod)
@@ -328,6 +336,10 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
             let (status, content) = content.map_or((404, Bytes::new()), |content| (200, content));
             return respond(socket, status, "content-type: application/json\r\n", &String::from_utf8_lossy(&content))
                 .await;
+        }
+        _ if page.is_some() => {
+            drop(flying);
+            return serve_page(socket, pod, page?).await;
         }
         _ if !head.starts_with("POST /.decofile/reload") => Some((404, "")),
         _ => (!let_in).then_some((401, "")),
@@ -389,6 +401,15 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         }
     }
     respond(socket, 200, &format!("{}content-type: application/json\r\n", revision()), r#"{"success":true}"#).await
+}
+
+/// Every page answers 200, unless the content says otherwise: see [`crate::storefront::answering`].
+async fn serve_page(socket: &mut TcpStream, pod: &Shared, path: &str) -> Option<()> {
+    let content = pod.memory.lock().content.clone().unwrap_or_default();
+    match value(&content)["answers"][path].as_u64().unwrap_or(200) {
+        0 => socket.read(&mut [0]).await.ok().and(None),
+        status => respond(socket, status as u16, "location: /elsewhere\r\n", "<!doctype html><p>Shop").await,
+    }
 }
 
 async fn respond(socket: &mut TcpStream, status: u16, lines: &str, body: &str) -> Option<()> {

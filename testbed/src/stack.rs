@@ -194,13 +194,22 @@ impl Stack {
         self.send(site, json!({ "content": content(n) })).await
     }
 
+    /// Publishes blocks under the guard `level`, such as REFUSE.
+    pub async fn publish_guarded(&self, site: &Site, level: &str, blocks: &Value) -> u64 {
+        self.send(site, json!({ "content": blocks.to_string(), "guard": format!("GUARD_{level}") })).await
+    }
+
     pub async fn publish_at(&self, site: &Site, commit: &str, n: u64) -> u64 {
         self.send(site, json!({ "commit": commit, "content": content(n) })).await
     }
 
     /// Writes an object with the client library, as any other program would.
     pub async fn upload(&self, bytes: &[u8]) -> String {
-        let store = jetstream::new(self.client.clone()).get_object_store("decocast-content").await.unwrap();
+        self.upload_under("decocast", bytes).await
+    }
+
+    pub async fn upload_under(&self, prefix: &str, bytes: &[u8]) -> String {
+        let store = jetstream::new(self.client.clone()).get_object_store(format!("{prefix}-content")).await.unwrap();
         let name = format!("upload {:x}", fastrand::u64(..));
         store.put(name.as_str(), &mut &*bytes).await.unwrap();
         name

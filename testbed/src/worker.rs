@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use rustix::process::Signal;
+use rustix::{process::Signal, pty};
 use tokio::io::AsyncWriteExt;
 
 use super::{PATIENCE, Process, SECRET, address, eventually, get, until};
@@ -121,16 +121,25 @@ impl Drop for Worker {
 
 impl CommandOutput {
     pub async fn of(command: &mut Command, input: &[u8]) -> Self {
+        Self::run(command, Stdio::piped(), input).await
+    }
+
+    /// With a terminal for its input, on which `typed` is typed.
+    pub async fn on_terminal(command: &mut Command, typed: &str) -> Self {
+        let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+        let keyboard = pty::openpt(flags).unwrap();
+        pty::unlockpt(&keyboard).unwrap();
+        let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        rustix::io::write(&keyboard, typed.as_bytes()).unwrap();
+        Self::run(command, terminal.into(), b"").await
+    }
+
+    async fn run(command: &mut Command, stdin: Stdio, input: &[u8]) -> Self {
         let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut stdin = child.stdin.take().unwrap();
-        let feed = async move { stdin.write_all(input).await };
+        let mut child =
+            command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let pipe = child.stdin.take();
+        let feed = async move { pipe?.write_all(input).await.ok() };
         let (_, done) = tokio::join!(feed, tokio::time::timeout(PATIENCE * 3, child.wait_with_output()));
         let done = done.expect("the command did not end").unwrap();
         let [out, err] = [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());

@@ -1,9 +1,13 @@
 /** Checks content as the worker will, so that a mistake fails in the caller and not in a dead letter. */
 
+import { createHash } from "node:crypto";
 import { DecocastError } from "./types.ts";
 
-/** A decofile: the blocks by id, or their JSON text. Text reaches the pods byte for byte. */
-export type Content = Record<string, unknown> | string | Uint8Array;
+/** A decofile's blocks, by id. */
+export type Blocks = Record<string, unknown>;
+
+/** A decofile: its blocks, or their JSON text. Text reaches the pods byte for byte. */
+export type Content = Blocks | string | Uint8Array;
 
 const DEEPEST = 256;
 
@@ -37,6 +41,10 @@ export function toText(content: Content, limit: number): { text: string; bytes: 
   return { text, bytes };
 }
 
-function isNested(value: unknown): value is object {
+export function revisionOf(content: string | Uint8Array): string {
+  return createHash("sha256").update(content).digest("hex");
+}
+
+export function isNested(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }

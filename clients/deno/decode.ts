@@ -1,6 +1,7 @@
 /** Reads what workers write, as JSON or as protobuf, into the JSON form. */
 
 import { BinaryReader } from "@bufbuild/protobuf/wire";
+import type { StoredMsg } from "@nats-io/jetstream";
 import type { CheckReply, DeadLetter, ResultEvent } from "./types.ts";
 
 type Kind = "string" | "uint32" | "uint64" | "bool" | "time" | string[] | Schema;
@@ -17,6 +18,8 @@ const POD: Schema = {
   4: ["httpStatus", "uint32"],
   5: ["attempts", "uint32"],
 };
+
+const FINDING: Schema = { 1: ["kind", "string"], 2: ["block", "string"], 3: ["message", "string"] };
 
 const RESULT: Schema = {
   1: ["id", "string"],
@@ -38,6 +41,22 @@ const RESULT: Schema = {
   17: ["supersededBy", "uint64", "optional"],
   18: ["epoch", "uint64"],
   19: ["podsOmitted", "uint32"],
+  20: ["author", "string"],
+  21: ["note", "string"],
+  22: ["findings", FINDING, "repeated"],
+  23: ["restores", "uint64", "optional"],
+  24: ["changedBlocks", "uint32", "optional"],
+};
+
+const WANTED: Schema = {
+  1: ["source", named("WANTED_SOURCE", "NONE", "PUBLISH", "STORED_COPY", "BASELINE")],
+  2: ["sequence", "uint64"],
+  3: ["revision", "string"],
+  4: ["restores", "uint64", "optional"],
+  5: ["object", "string"],
+  6: ["objectError", "string"],
+  7: ["newestSequence", "uint64"],
+  8: ["unfinishedSequence", "uint64"],
 };
 
 const CHECK: Schema = {
@@ -53,7 +72,14 @@ const CHECK: Schema = {
     5: ["sync", named("SYNC", "CURRENT", "STALE", "UNKNOWN")],
   }, "repeated"],
   6: ["cluster", "string"],
+  7: ["findings", FINDING, "repeated"],
+  8: ["reviewError", "string"],
+  9: ["hold", { 1: ["author", "string"], 2: ["note", "string"], 3: ["since", "time", "optional"] }, "optional"],
+  10: ["wanted", WANTED, "optional"],
 };
+
+/** The part of an event that says where its content is. */
+const SOURCE: Schema = { 3: ["content", "string", "optional"], 4: ["object", "string", "optional"] };
 
 const LETTER: Schema = {
   1: ["result", RESULT, "optional"],
@@ -70,6 +96,24 @@ export interface Encoded {
 export const decodeResult = (message: Encoded): ResultEvent => decode(message, RESULT) as ResultEvent;
 export const decodeCheck = (message: Encoded): CheckReply => decode(message, CHECK) as CheckReply;
 export const decodeLetter = (message: Encoded): DeadLetter => decode(message, LETTER) as DeadLetter;
+
+/** In JSON, `content` may be the blocks themselves. */
+export function decodeSource(event: StoredMsg): { content?: unknown; object?: unknown } {
+  return decode(encoded(event), SOURCE) as object;
+}
+
+/** Gives nothing for a message that is no result. */
+export function readResult(message: StoredMsg): ResultEvent | undefined {
+  try {
+    return decodeResult(encoded(message));
+  } catch {
+    return undefined;
+  }
+}
+
+function encoded(message: StoredMsg): Encoded {
+  return { data: message.data, contentType: message.header?.get("Content-Type") };
+}
 
 function decode({ data, contentType }: Encoded, schema: Schema): unknown {
   return contentType === "application/protobuf" ? fields(data, schema) : JSON.parse(new TextDecoder().decode(data));

@@ -6,6 +6,8 @@ import { DecocastError } from "./types.ts";
 
 /** JetStream's codes for a stream, an account and a server that has no room. */
 const NO_ROOM: number[] = [10077, 10002, 10023, 10047];
+/** Its codes for a subject whose last message is not the expected one. */
+const OVERTAKEN: number[] = [10071, 10164];
 
 export function noWorker(cause?: unknown): DecocastError {
   return new DecocastError("NoWorker", "no cluster is listening: start a worker with `decocast run --cluster NAME`", {
@@ -14,6 +16,7 @@ export function noWorker(cause?: unknown): DecocastError {
 }
 
 export function notStored(code: number, description: string): DecocastError {
+  if (OVERTAKEN.includes(code)) return new DecocastError("Conflict", "other publishes kept coming between");
   const why = NO_ROOM.includes(code) ? "NATS storage is full" : "NATS did not store the event";
   return new DecocastError("Unavailable", `${why}: ${description}`);
 }

@@ -1,46 +1,46 @@
 /**
- * Publishes a site's content through decocast, and says when it is live.
+ * Publishes a site's content through decocast, says when it is live, and undoes it.
  *
  * ```ts
  * const decocast = await Decocast.connect();
- * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42" });
+ * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42", guard: "refuse" });
  * const { live, results } = await decocast.waitUntilLive(published);
  * ```
  * @module
  */
 
-import { createHash, randomBytes } from "node:crypto";
-import {
-  jetstream,
-  type JetStreamClient,
-  type JetStreamManager,
-  type MsgRequest,
-  type StoredMsg,
-} from "@nats-io/jetstream";
-import { Objm } from "@nats-io/obj";
-import { type ConnectionOptions, headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
+import type { ConnectionOptions, NatsConnection } from "@nats-io/transport-node";
+import { Bus, checkTokens, type Options } from "./bus.ts";
 import { connectToNats, setting, type Variables } from "./connect.ts";
-import { type Content, toText } from "./content.ts";
-import { decodeCheck, decodeResult } from "./decode.ts";
-import { explained, noWorker } from "./errors.ts";
-import { Heard, type Liveness, type Published } from "./liveness.ts";
-import { store } from "./store.ts";
-import { type CheckReply, DecocastError, type ResultEvent } from "./types.ts";
+import type { Blocks } from "./content.ts";
+import type { Sequence } from "./contents.ts";
+import { between, type Diff } from "./diff.ts";
+import { Draft, type Publish } from "./draft.ts";
+import { explained } from "./errors.ts";
+import { history, type HistoryEntry } from "./history.ts";
+import type { Liveness, Published } from "./liveness.ts";
+import { type Patch, patch } from "./patch.ts";
+import { type Rollback, rollback, type RolledBack } from "./rollback.ts";
+import { blocksOf, type Side, sides } from "./sides.ts";
+import { type Reach, type Review, Site } from "./site.ts";
+import type { CheckReply } from "./types.ts";
+import { type WaitOptions, waitUntilLive } from "./wait.ts";
 
+export type { Options } from "./bus.ts";
 export { connectToNats, type Variables } from "./connect.ts";
-export type { Content } from "./content.ts";
+export type { Blocks, Content } from "./content.ts";
+export type { Sequence } from "./contents.ts";
 export { decodeLetter, decodeResult } from "./decode.ts";
+export type { ChangedField, Diff } from "./diff.ts";
+export type { Details, Guard, GuardedDetails, Publish } from "./draft.ts";
+export type { HistoryEntry, PastPublish } from "./history.ts";
 export type { Liveness, Published } from "./liveness.ts";
+export type { Patch } from "./patch.ts";
+export type { Rollback, RolledBack } from "./rollback.ts";
+export type { Side } from "./sides.ts";
+export type { Reach, Review } from "./site.ts";
 export * from "./types.ts";
-
-export interface Options {
-  /** As the workers' `--prefix`. */
-  prefix?: string;
-  /** As the workers' `--max-content`, in bytes. */
-  maxContent?: number;
-  /** As the workers' `--nats-domain`. */
-  domain?: string;
-}
+export type { WaitOptions } from "./wait.ts";
 
 export interface ConnectOptions extends Options {
   /** In place of the process's own. */
@@ -49,39 +49,9 @@ export interface ConnectOptions extends Options {
   nats?: ConnectionOptions;
 }
 
-/** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
-export type Publish = ({ content: Content; stored?: false } | { content?: undefined; stored: true }) & {
-  /** Within 24 hours, the same id is published once. */
-  id?: string;
-  /** Delivery waits until the Decofile names this commit. */
-  commit?: string;
-  /** Only these clusters. */
-  clusters?: string[];
-  /** The W3C trace context to continue. Without one, a trace is started. */
-  traceparent?: string;
-};
-
-export interface WaitOptions {
-  /** Two minutes unless given. */
-  timeoutMs?: number;
-  signal?: AbortSignal;
-  /** Called for each result, progress included. */
-  onResult?: (result: ResultEvent) => void;
-}
-
-const LABEL = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?";
-const TARGET = new RegExp(`^(?=.{1,63}/.{1,253}$)${LABEL}/${LABEL}(?:\\.${LABEL})*$`);
-const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/;
-const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
-const encoder: TextEncoder = new TextEncoder();
-
+/** Each `target` is a site's Decofile, as `namespace/name`. */
 export class Decocast {
-  readonly #nats: NatsConnection;
-  readonly #js: JetStreamClient;
-  readonly #prefix: string;
-  readonly #maxContent: number;
-  /** Starts the subjects of JetStream's API. */
-  readonly #api: string;
+  readonly #bus: Bus;
 
   /** Connects as the `decocast` command does: by `NATS_URL`, `DECOCAST_PREFIX` and the `DECOCAST_NATS_*` variables. */
   static async connect({ variables, nats, ...options }: ConnectOptions = {}): Promise<Decocast> {
@@ -90,178 +60,62 @@ export class Decocast {
     return new Decocast(await connectToNats(variables, nats), { ...options, prefix, domain });
   }
 
-  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20, domain }: Options = {}) {
-    checkTokens({ prefix, domain });
-    this.#api = domain ? `$JS.${domain}.API` : "$JS.API";
-    this.#nats = nats;
-    this.#js = jetstream(nats, { checkAPI: false, apiPrefix: this.#api });
-    this.#prefix = prefix;
-    this.#maxContent = maxContent;
+  constructor(nats: NatsConnection, options: Options = {}) {
+    this.#bus = new Bus(nats, options);
   }
 
   /** Closes the connection to NATS. */
   async close(): Promise<void> {
-    await this.#nats.close();
+    await this.#bus.nats.close();
   }
 
-  /** Stores a publish for `target`, which is `namespace/name`. It resolves once NATS has it. */
-  async publish(target: string, publish: Publish): Promise<Published> {
-    const site = tokens(target), { id = "", commit = "", clusters = [], traceparent = "" } = publish;
-    if ([id, commit].some((text) => STEERING.test(text) || encoder.encode(text).length > 256)) {
-      throw new DecocastError("InvalidArgument", "an id or commit has at most 256 bytes, and no control characters");
-    }
-    if ((publish.content === undefined) !== (publish.stored === true)) {
-      throw new DecocastError("InvalidArgument", "give either content or stored: true");
-    }
-    const content = publish.content === undefined ? undefined : toText(publish.content, this.#maxContent);
-    const head = headers();
-    head.set("Content-Type", "application/json");
-    // Without a trace to continue, each cluster would start its own.
-    const trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
-    head.set("traceparent", trace);
-
-    return await explained(async (): Promise<Published> => {
-      const [concerned, results] = await Promise.all([
-        this.#clusters(clusters),
-        (await this.#manager()).streams.info(this.#stream("RESULT")),
-      ]);
-      const event = (where: object): Uint8Array => encoder.encode(JSON.stringify({ id, commit, clusters, ...where }));
-      const room = this.#room(head) - (id ? encoder.encode(`Nats-Msg-Id: again1:${site}:${id}\r\n`).length : 0);
-      let payload = content && content.bytes.length > room ? undefined : event({ content: content?.text });
-      if (content && (!payload || payload.length > room)) {
-        payload = event({ object: await this.#upload(target, content.bytes) });
-      }
-      const ack = await store(this.#nats, `${this.#prefix}.publish.${site}`, payload, head, id && `${site}:${id}`);
-      const duplicate = ack.duplicate === true;
-      return {
-        target,
-        sequence: String(ack.seq),
-        duplicate,
-        ...(content && { revision: createHash("sha256").update(content.bytes).digest("hex") }),
-        ...(!duplicate && { traceId: trace.split("-")[1] }),
-        clusters: concerned,
-        resultsAfter: duplicate ? 0 : results.state.last_seq,
-      };
-    });
+  /** Stores a publish. It resolves once NATS has it. */
+  publish(target: string, publish: Publish): Promise<Published> {
+    return explained(() => new Draft(this.#bus, target, publish).store());
   }
 
   /** Waits for each cluster's final result. It reads the stored results, so it cannot miss an early one. */
-  async waitUntilLive(
-    published: Published,
-    { timeoutMs = 120_000, signal, onResult }: WaitOptions = {},
-  ): Promise<Liveness> {
-    const filter = `${this.#prefix}.result.*.${tokens(published.target)}`, start = performance.now();
-    const heard = new Heard(published);
-    const { streams } = await this.#manager();
-    let after = published.resultsAfter, born: Date | undefined;
-    const next = async (): Promise<StoredMsg | null> => {
-      // Results of an earlier publish stream may carry the same sequence.
-      born ??= new Date(published.resultsAfter > 0 ? 0 : (await streams.info(this.#stream("PUBLISH"))).created);
-      return await streams.getMessage(this.#stream("RESULT"), { seq: after + 1, next_by_subj: filter } as MsgRequest);
-    };
-    // It reads on to the end of the stream, where a replay or a later publish may have changed the answer.
-    while (true) {
-      signal?.throwIfAborted();
-      const message = await explained(next).catch((error: DecocastError): null => {
-        if (error.code === "Refused" || this.#nats.isClosed()) throw error;
-        return null;
-      });
-      if (!message) {
-        const waited = performance.now() - start;
-        if (heard.isComplete() || waited >= timeoutMs) return heard.liveness();
-        await new Promise((resolve) => setTimeout(resolve, Math.min(5 + waited / 10, 250)));
-        continue;
-      }
-      after = message.seq;
-      const result = born && message.time < born ? undefined : readable(message);
-      if (result && heard.add(result)) onResult?.(result);
-    }
+  waitUntilLive(published: Published, options: WaitOptions = {}): Promise<Liveness> {
+    return waitUntilLive(this.#bus, published, options);
   }
 
   /** Asks each cluster whether `target` can take a hot swap. A cluster that does not answer is `VERDICT_UNKNOWN`. */
-  async check(
-    target: string,
-    { clusters = [], timeoutMs = 30_000 }: { clusters?: string[]; timeoutMs?: number } = {},
-  ): Promise<CheckReply[]> {
-    const site = tokens(target);
-    const ask = async (cluster: string): Promise<CheckReply> => {
-      try {
-        const reply = await explained(() =>
-          this.#nats.request(`${this.#prefix}.check.${cluster}.${site}`, "", { timeout: timeoutMs })
-        );
-        return decodeCheck({ data: reply.data, contentType: reply.headers?.get("Content-Type") });
-      } catch (error) {
-        if (error instanceof DecocastError && error.code === "Refused") throw error;
-        return {
-          cluster,
-          verdict: "VERDICT_UNKNOWN",
-          reason: "NoAnswer",
-          message: "no worker answered",
-          revisions: [],
-          pods: [],
-        };
-      }
-    };
-    return await Promise.all((await explained(() => this.#clusters(clusters))).map(ask));
+  check(target: string, reach: Reach = {}): Promise<CheckReply[]> {
+    return this.#about(target, reach, (site) => site.check());
   }
 
-  #manager(): Promise<JetStreamManager> {
-    return this.#js.jetstreamManager(false);
+  /** Asks what the guard would find in a publish. Nothing is published. */
+  review(target: string, publish: Publish & Reach): Promise<Review> {
+    return this.#about(target, publish, (site) => site.review(new Draft(this.#bus, target, publish)));
   }
 
-  #stream(kind: string): string {
-    return `${this.#prefix.toUpperCase()}_${kind}`;
+  /** A publish's blocks. Without a `sequence`, those that the site's pods are kept on. */
+  get(target: string, sequence?: Sequence, reach: Reach = {}): Promise<Blocks> {
+    return this.#about(target, reach, (site) => blocksOf(site, sequence ?? "wanted"));
   }
 
-  #room(head: MsgHdrs): number {
-    return (this.#nats.info?.max_payload ?? 2 ** 20) - encoder.encode(head.toString()).length;
+  /** The site's publishes that have a result, the newest first. */
+  history(target: string, reach: Reach = {}): Promise<HistoryEntry[]> {
+    return this.#about(target, reach, history);
   }
 
-  async #clusters(asked: string[]): Promise<string[]> {
-    const reply = await this.#nats.request(`${this.#api}.CONSUMER.NAMES.${this.#stream("PUBLISH")}`, "{}", {
-      timeout: 5000,
-    });
-    const start = `${this.#prefix}-`, names = reply.json<{ consumers?: string[] }>().consumers ?? [];
-    const known = names.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));
-    if (known.length === 0) throw noWorker();
-    const unknown = asked.find((name) => !known.includes(name));
-    if (unknown !== undefined) {
-      throw new DecocastError("InvalidArgument", `there is no cluster ${unknown}: choose from ${known.join(", ")}`);
-    }
-    return known.filter((name) => asked.length === 0 || asked.includes(name));
+  /** By default, the latest publish against the one before it. */
+  diff(target: string, from?: Side, to?: Side, reach: Reach = {}): Promise<Diff> {
+    return this.#about(target, reach, async (site) => between(...await sides(site, from, to)));
   }
 
-  async #upload(target: string, bytes: Uint8Array): Promise<string> {
-    const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
-    const bucket = await new Objm(this.#js).open(`${this.#prefix}-content`);
-    await bucket.putBlob({ name, options: { max_chunk_size: Math.min(128 * 1024, this.#room(headers())) } }, bytes);
-    return name;
+  /** Changes some blocks of the newest published content, and loses no change that is made meanwhile. */
+  patch(target: string, change: Patch): Promise<Published> {
+    const reach = { clusters: change.clusters, timeoutMs: change.timeoutMs ?? 120_000 };
+    return this.#about(target, reach, (site) => patch(site, change));
   }
-}
 
-function tokens(target: string): string {
-  if (!TARGET.test(target)) {
-    throw new DecocastError("InvalidArgument", `${JSON.stringify(target)} is not namespace/name`);
+  /** Publishes earlier content again, past the guard. It lasts until the next publish or deploy. */
+  rollback(target: string, options: Rollback = {}): Promise<RolledBack> {
+    return this.#about(target, options, (site) => rollback(site, options));
   }
-  return target.replace("/", ".");
-}
 
-function checkTokens(options: Record<string, string | undefined>): void {
-  for (const [name, value] of Object.entries(options)) {
-    if (value !== undefined && !/^[\w-]{1,63}$/.test(value)) {
-      throw new DecocastError("InvalidArgument", `the ${name} is not one subject token`);
-    }
-  }
-}
-
-function randomHex(bytes: number): string {
-  return randomBytes(bytes).toString("hex");
-}
-
-function readable(message: StoredMsg): ResultEvent | undefined {
-  try {
-    return decodeResult({ data: message.data, contentType: message.header?.get("Content-Type") });
-  } catch {
-    return undefined;
+  #about<T>(target: string, reach: Reach, work: (site: Site) => Promise<T>): Promise<T> {
+    return explained(() => work(new Site(this.#bus, target, reach)));
   }
 }

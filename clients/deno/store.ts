@@ -25,7 +25,7 @@ const SETTLES_WITHIN_MS = 1000;
 export async function store(
   nats: NatsConnection,
   subject: string,
-  payload: Uint8Array | undefined,
+  payload: Uint8Array,
   headers: MsgHdrs,
   id: string,
 ): Promise<Ack> {

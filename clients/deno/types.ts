@@ -48,6 +48,48 @@ export interface ResultEvent {
   supersededBy?: string;
   pods: PodResult[];
   podsOmitted: number;
+  /** A worker of version 0.1 writes none of the fields from here on. */
+  author?: string;
+  note?: string;
+  findings?: Finding[];
+  /** For a rollback, the publish that first brought this content. */
+  restores?: string;
+  /** Absent when the guard had nothing to compare with. */
+  changedBlocks?: number;
+}
+
+/** Something that is wrong with the new content, and was not wrong before. */
+export interface Finding {
+  /** `DanglingReference`, `SiteAppRemoved`, `MassDeletion` or `NotBlocks`. */
+  kind: string;
+  /** Empty when it is about the whole site. */
+  block: string;
+  message: string;
+}
+
+export interface Hold {
+  author: string;
+  note: string;
+  since?: string;
+}
+
+export type WantedSource =
+  | "WANTED_SOURCE_UNSPECIFIED"
+  | "WANTED_SOURCE_NONE"
+  | "WANTED_SOURCE_PUBLISH"
+  | "WANTED_SOURCE_STORED_COPY"
+  | "WANTED_SOURCE_BASELINE";
+
+/** The content that a site's pods are kept on. `check.proto` explains each field. */
+export interface Wanted {
+  source: WantedSource;
+  sequence: string;
+  revision: string;
+  restores?: string;
+  object: string;
+  objectError: string;
+  newestSequence: string;
+  unfinishedSequence: string;
 }
 
 export interface CheckReply {
@@ -57,6 +99,10 @@ export interface CheckReply {
   message: string;
   revisions: { name: string; service: string; hasToken: boolean }[];
   pods: { name: string; answer: string; httpStatus: number; revision: string; sync?: Sync }[];
+  findings?: Finding[];
+  reviewError?: string;
+  hold?: Hold;
+  wanted?: Wanted;
 }
 
 /** The part of a dead letter that says what failed and what to redeploy. */
@@ -66,7 +112,17 @@ export interface DeadLetter {
   redeploy: { service: string; revision: string }[];
 }
 
-export type ErrorCode = "InvalidArgument" | "InvalidContent" | "NoWorker" | "Refused" | "Unavailable";
+export type ErrorCode =
+  | "InvalidArgument"
+  | "InvalidContent"
+  | "NoWorker"
+  | "Refused"
+  | "Unavailable"
+  | "NoSuchSite"
+  | "NoContent"
+  | "Held"
+  | "Conflict"
+  | "ClustersDisagree";
 
 export class DecocastError extends Error {
   override readonly name = "DecocastError";

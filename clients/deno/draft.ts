@@ -1,0 +1,131 @@
+/** Builds an event, with its content inline if that fits in a message and as an object otherwise. */
+
+import { randomBytes } from "node:crypto";
+import { headers, type MsgHdrs } from "@nats-io/transport-node";
+import { type Bus, tokens } from "./bus.ts";
+import { type Content, revisionOf, toText } from "./content.ts";
+import type { Published } from "./liveness.ts";
+import { store } from "./store.ts";
+import { DecocastError } from "./types.ts";
+
+/** As the workers' `--guard`. */
+export type Guard = "off" | "warn" | "refuse" | "canary";
+
+/** What may be said about any publish. */
+export interface Details {
+  /** Within 24 hours, the same id is published once. */
+  id?: string;
+  /** Who publishes, and why. Results and the history echo both. */
+  author?: string;
+  note?: string;
+  /** Only these clusters. */
+  clusters?: string[];
+  /** The W3C trace context to continue. Without one, a trace is started. */
+  traceparent?: string;
+}
+
+export interface GuardedDetails extends Details {
+  /** Delivery waits until the Decofile names this commit. */
+  commit?: string;
+  /** Without it, the workers' own level applies. The name that the event has for it will do too. */
+  guard?: Guard | `GUARD_${Uppercase<Guard>}`;
+  /** The pages that a canary tries. Without them, it tries `/` and the pages that change. */
+  guardPaths?: string[];
+}
+
+/** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
+export type Publish = ({ content: Content; stored?: false } | { content?: undefined; stored: true }) & GuardedDetails;
+
+const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/;
+const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
+const EXPECTED = "Nats-Expected-Last-Subject-Sequence";
+const encoder: TextEncoder = new TextEncoder();
+
+export class Draft {
+  readonly #bus: Bus;
+  readonly #target: string;
+  readonly #fields: { id: string; clusters: string[] };
+  readonly #content: ReturnType<typeof toText> | undefined;
+  readonly #trace: string;
+
+  /** `restores` is set for a rollback. Nothing is sent yet. */
+  constructor(bus: Bus, target: string, publish: Publish, restores?: string) {
+    tokens(target);
+    const { id = "", commit = "", clusters = [], traceparent = "", author, note, guard, guardPaths } = publish;
+    if (![id, commit].every((text) => isPlain(text, 256))) {
+      throw new DecocastError("InvalidArgument", "an id or commit has at most 256 bytes, and no control characters");
+    }
+    if ((publish.content === undefined) !== (publish.stored === true)) {
+      throw new DecocastError("InvalidArgument", "give either content or stored: true");
+    }
+    if (guardPaths && (guardPaths.length > 10 || !guardPaths.every(isPagePath))) {
+      throw new DecocastError("InvalidArgument", "give at most 10 guardPaths, each like /sale and within 512 bytes");
+    }
+    const fields = { id, commit, clusters, author, note, guard: guard && guardName(guard), guardPaths, restores };
+    this.#bus = bus;
+    this.#target = target;
+    this.#fields = fields;
+    this.#content = publish.content === undefined ? undefined : toText(publish.content, bus.maxContent);
+    // Without a trace to continue, each cluster would start its own.
+    this.#trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
+  }
+
+  /** The event, to go with the headers `head`. Content that does not fit is uploaded. */
+  async payload(head: MsgHdrs): Promise<Uint8Array> {
+    const event = (where: object): Uint8Array => encoder.encode(JSON.stringify({ ...this.#fields, ...where }));
+    const content = this.#content;
+    if (!content) return event({});
+    const room = this.#bus.room(head) - encoder.encode(`Nats-Msg-Id: again1:${this.#messageId()}\r\n`).length;
+    const inline = content.bytes.length > room ? undefined : event({ content: content.text });
+    if (inline && inline.length <= room) return inline;
+    return event({ object: await this.#bus.upload(this.#target, content.bytes) });
+  }
+
+  /** With `after`, it is stored only if that is the sequence of the target's last publish. */
+  async store(after?: string): Promise<Published> {
+    const bus = this.#bus, target = this.#target, head = headers();
+    head.set("Content-Type", "application/json");
+    head.set("traceparent", this.#trace);
+    if (after !== undefined) head.set(EXPECTED, after);
+    const [clusters, results] = await Promise.all([bus.clusters(this.#fields.clusters), bus.info("RESULT")]);
+    const ack = await store(
+      bus.nats,
+      bus.subject("publish", target),
+      await this.payload(head),
+      head,
+      this.#messageId(),
+    );
+    const duplicate = ack.duplicate === true;
+    return {
+      target,
+      sequence: String(ack.seq),
+      duplicate,
+      ...(this.#content && { revision: revisionOf(this.#content.bytes) }),
+      ...(!duplicate && { traceId: this.#trace.split("-")[1] }),
+      clusters,
+      resultsAfter: duplicate ? 0 : results.state.last_seq,
+    };
+  }
+
+  #messageId(): string {
+    return this.#fields.id && `${tokens(this.#target)}:${this.#fields.id}`;
+  }
+}
+
+function isPlain(text: string, mostBytes: number): boolean {
+  return !STEERING.test(text) && encoder.encode(text).length <= mostBytes;
+}
+
+function isPagePath(path: string): boolean {
+  return /^\/(?!\/)[^\\]*$/.test(path) && isPlain(path, 512);
+}
+
+function guardName(guard: string): string {
+  const level = /^(?:GUARD_)?(OFF|WARN|REFUSE|CANARY)$/.exec(guard.toUpperCase())?.[1];
+  if (!level) throw new DecocastError("InvalidArgument", "the guard is off, warn, refuse or canary");
+  return `GUARD_${level}`;
+}
+
+function randomHex(bytes: number): string {
+  return randomBytes(bytes).toString("hex");
+}

@@ -1,0 +1,53 @@
+/** Waits for a publish's results. */
+
+import type { StoredMsg } from "@nats-io/jetstream";
+import { type Bus, tokens } from "./bus.ts";
+import { readResult } from "./decode.ts";
+import { explained } from "./errors.ts";
+import { Heard, type Liveness, type Published } from "./liveness.ts";
+import type { DecocastError, ResultEvent } from "./types.ts";
+
+export interface WaitOptions {
+  /** Two minutes unless given. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+  /** Called for each result, progress included. */
+  onResult?: (result: ResultEvent) => void;
+}
+
+export async function waitUntilLive(
+  bus: Bus,
+  published: Published,
+  { timeoutMs = 120_000, signal, onResult }: WaitOptions,
+): Promise<Liveness> {
+  tokens(published.target);
+  const heard = new Heard(published), start = performance.now();
+  let after = published.resultsAfter, born: Date | undefined;
+  const next = async (): Promise<StoredMsg | null> => {
+    // Results of an earlier publish stream may carry the same sequence.
+    born ??= new Date(published.resultsAfter > 0 ? 0 : (await bus.info("PUBLISH")).created);
+    return await bus.nextResult(published.target, after);
+  };
+  // It reads on to the end of the stream, where a replay or a later publish may have changed the answer.
+  while (true) {
+    signal?.throwIfAborted();
+    const message = await explained(next).catch((error: DecocastError): null => {
+      if (error.code === "Refused" || bus.nats.isClosed()) throw error;
+      return null;
+    });
+    if (!message) {
+      const waited = performance.now() - start;
+      if (heard.isComplete() || waited >= timeoutMs) return heard.liveness();
+      await pause(waited);
+      continue;
+    }
+    after = message.seq;
+    const result = born && message.time < born ? undefined : readResult(message);
+    if (result && heard.add(result)) onResult?.(result);
+  }
+}
+
+/** Between two looks at something. It grows with the time waited so far. */
+export function pause(waitedMs: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, Math.min(5 + waitedMs / 10, 250)));
+}

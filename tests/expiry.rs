@@ -9,7 +9,7 @@ use testbed::{
 
 const KEPT: &str = "OBJ_decocast-wanted";
 
-async fn limit_ages(stack: &Stack) {
+pub async fn limit_ages(stack: &Stack) {
     const SECOND: u64 = 1_000_000_000;
     for stream in [PUBLISH, "OBJ_decocast-content"] {
         stack.configure(stream, json!({ "max_age": 8 * SECOND, "duplicate_window": SECOND })).await;

@@ -1,5 +1,6 @@
 //! Behaviour, through the real binary on real NATS and a real kube-apiserver.
 
+mod canary;
 mod client;
 mod connecting;
 mod dead_letters;
@@ -11,11 +12,14 @@ mod events;
 mod expiry;
 mod faults;
 mod following;
+mod guard;
 mod helm;
+mod holds;
 mod incidents;
 mod kubernetes;
 mod nats_limits;
 mod package;
+mod patching;
 mod pool;
 mod preflight;
 mod publishing;
@@ -25,3 +29,4 @@ mod routing;
 mod status;
 mod staying_live;
 mod traces;
+mod undo;

@@ -1,0 +1,115 @@
+//! One pod goes first, and gets the earlier content back if its pages break.
+
+use serde_json::json;
+use testbed::{roles::*, storefront::*, *};
+
+use crate::guard::{all_have, live_shop};
+
+const QUICK: &str = "--canary-settle 50ms";
+
+/// The pod that has been asked for pages, and the other.
+fn tried(pods: &[Pod]) -> (&Pod, &Pod) {
+    if pods[0].pages().is_empty() { (&pods[1], &pods[0]) } else { (&pods[0], &pods[1]) }
+}
+
+#[tokio::test]
+async fn a_page_that_breaks_fails_the_canary_and_its_pod_gets_the_earlier_content_back() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&format!("{QUICK} --request-timeout 1s {}", role("worker"))).await;
+    for (name, status, said) in [("fails", 500, "answers 500"), ("hangs", 0, "gives no answer")] {
+        let (site, pods) = live_shop(&stack, name).await;
+        let mut bad = answering(storefront("one"), json!({ "/sale": status }));
+        bad["pages-1"]["name"] = "Sale".into();
+
+        let result = stack.dead(stack.publish_guarded(&site, "CANARY", &bad).await, "CanaryFailed").await;
+
+        let (canary, other) = tried(&pods);
+        assert!(text(&result["message"]).contains(&format!("/sale answered 200 before, and now {said}")), "{result}");
+        assert!(all_have(&pods, &storefront("one")), "the way back comes before the result");
+        assert_eq!((canary.uploads(), other.uploads(), other.pages().len()), (3, 1, 0));
+        let pages: Vec<_> = canary.requests().into_iter().filter(|request| request.page.is_some()).collect();
+        assert!(pages.iter().all(|request| !request.headers.contains_key("authorization")));
+        assert!(canary.pages().iter().all(|path| ["/", "/sale"].contains(&path.as_str())));
+        site.until_condition("False", "NotificationFailed").await;
+
+        let number = &stack.letters().await.pop().unwrap()["number"];
+        stack.cli(&format!("dlq replay {number} --force --wait {}", role("ops"))).await.exits(0);
+        assert!(all_have(&pods, &bad));
+    }
+}
+
+#[tokio::test]
+async fn a_page_that_was_broken_already_a_429_a_404_and_a_redirect_fail_nothing() {
+    let (stack, _worker) = Stack::running(QUICK).await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let before = answering(storefront("one"), json!({ "/broken": 503 }));
+    stack.delivered(stack.publish_guarded(&site, "WARN", &before).await).await;
+    let statuses =
+        json!({ "/broken": 500, "/busy": 429, "/gone": 404, "/moved?a=b": 302, "/": 500, "/elsewhere": 500 });
+    let after = answering(storefront("two"), statuses);
+    stack.file("site.json", after.to_string());
+    let paths = ["/broken", "/busy", "/gone", "/moved?a=b"].map(|path| format!("--guard-path {path}")).join(" ");
+
+    let published = stack.cli(&format!("publish {} site.json --guard canary {paths} --wait", site.target())).await;
+
+    published.exits(0).says("passed with 2 pages");
+    assert!(all_have(&pods, &after));
+    assert!(!tried(&pods).0.pages().iter().any(|path| ["/", "/elsewhere"].contains(&path.as_str())));
+    stack.cli(&format!("publish {} site.json --guard-path http://a/", site.target())).await.exits(2).says("like /sale");
+}
+
+#[tokio::test]
+async fn with_no_pod_to_try_the_publish_goes_through_and_says_so() {
+    let (stack, _worker) = Stack::running("--guard canary").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    futures::future::join_all(pods.iter().map(Pod::delete)).await;
+
+    let result = stack.delivered(stack.send(&site, json!({ "content": storefront("two") })).await).await;
+
+    assert!(text(&result["message"]).contains("no canary was tried"), "{result}");
+}
+
+#[tokio::test]
+async fn the_first_publish_is_tried_against_what_a_pod_serves() {
+    let (stack, _worker) = Stack::running(QUICK).await;
+    let site = stack.site("acme").await;
+    let pods = site.pods(2, || PodSpec::booting(&storefront("one").to_string())).await;
+
+    let bad = answering(storefront("two"), json!({ "/": 500 }));
+    stack.dead(stack.publish_guarded(&site, "CANARY", &bad).await, "CanaryFailed").await;
+
+    assert!(all_have(&pods, &storefront("one")));
+}
+
+#[tokio::test]
+async fn a_sweep_leaves_the_canary_alone_and_a_workers_death_does_not_leave_it_on_the_bad_content() {
+    let (stack, mut worker) = Stack::running("--canary-settle 1m --sweep 100ms --ack-wait 2s").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let (_witness, swept) = live_shop(&stack, "other").await;
+    let bad = answering(storefront("two"), json!({ "/": 500 }));
+    let sequence = stack.publish_guarded(&site, "CANARY", &bad).await;
+    eventually("a pod has the content", async || pods.iter().any(|pod| pod.has(&bad.to_string()))).await;
+
+    swept[0].until_swept(5).await;
+    assert!(tried(&pods).0.has(&bad.to_string()));
+    worker.kill();
+    let _worker = stack.worker(&format!("{QUICK} --ack-wait 2s")).await;
+
+    stack.dead(sequence, "CanaryFailed").await;
+    stack.at_rest().await;
+    assert!(all_have(&pods, &storefront("one")));
+    stack.accounts_for([sequence]).await;
+}
+
+#[tokio::test]
+async fn a_newer_publish_ends_the_canary_of_an_older_one() {
+    let (stack, _worker) = Stack::running("--canary-settle 1m").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let tried = stack.publish_guarded(&site, "CANARY", &storefront("two")).await;
+    eventually("a pod has it", async || pods.iter().any(|pod| pod.has(&storefront("two").to_string()))).await;
+
+    stack.delivered(stack.publish_guarded(&site, "REFUSE", &storefront("three")).await).await;
+
+    stack.superseded(tried).await;
+    assert!(all_have(&pods, &storefront("three")));
+}

@@ -61,3 +61,16 @@ tests:
         expr: count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples:
           - { labels: '{alertname="DecocastNoWorker"}', value: 1 }
+
+  - name: a hold that is lifted, and one that is not
+    interval: 1m
+    input_series:
+      - { series: decocast_held_targets, values: 1x600 0x10 1x730 }
+    promql_expr_test:
+      - eval_time: 21h
+        expr: count_over_time(ALERTS{alertname="DecocastHoldForgotten",alertstate="firing"}[21h])
+        exp_samples: []
+      - eval_time: 22h20m
+        expr: count by (alertname) (ALERTS{alertname="DecocastHoldForgotten",alertstate="firing"})
+        exp_samples:
+          - { labels: '{alertname="DecocastHoldForgotten"}', value: 1 }

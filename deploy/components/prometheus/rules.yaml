@@ -44,6 +44,13 @@ spec:
           annotations:
             summary: "Pods that serve other content than is wanted: {{ $value }}"
             runbook_url: docs/runbook.md#decocaststalepods
+        - alert: DecocastHoldForgotten
+          expr: max(decocast_held_targets) > 0
+          for: 12h
+          labels: { severity: warning }
+          annotations:
+            summary: "Sites that are frozen, so that their publishes wait: {{ $value }}"
+            runbook_url: docs/runbook.md#decocastholdforgotten
         - alert: DecocastStorageFilling
           expr: max by (store) (decocast_storage_used_ratio) > 0.8
           for: 5m

@@ -1,6 +1,7 @@
-//! Three publishes, the on-call loop for the one that fails, and the repair of a pod that goes stale.
+//! Publishes, the on-call loop for one that fails, the repair of a stale pod, and bad content stopped and undone.
 
-use testbed::{jaeger::Jaeger, *};
+use serde_json::{Value, json};
+use testbed::{jaeger::Jaeger, storefront::*, *};
 
 struct Demo {
     stack: Stack,
@@ -26,6 +27,31 @@ impl Demo {
             println!("trace: {}/trace/{}", jaeger.url(), text(&result["traceId"]));
         }
     }
+}
+
+/// Gives the pods of the site that it makes.
+async fn bad_content(demo: &Demo) -> Vec<Pod> {
+    let (site, good) = (demo.stack.site("store").await, storefront("Summer sale"));
+    let (pods, target) = (site.pods(3, PodSpec::default).await, site.target());
+    let publish = async |blocks: &Value, flags: &str, code: i32| {
+        demo.stack.file("site.json", blocks.to_string());
+        demo.shows(&format!("publish {target} site.json --author editor {flags} --wait"), code).await;
+    };
+
+    println!("\n== 6. An editor deletes the header that every page uses, and the guard refuses it");
+    publish(&good, "--guard refuse", 0).await;
+    publish(&without(good.clone(), "Header"), "--guard refuse", 1).await;
+
+    println!("\n== 7. A change that looks fine breaks a page. One pod tries it, and gets the earlier content back");
+    publish(&answering(good.clone(), json!({ "/": 500 })), "--guard canary", 1).await;
+    assert!(pods.iter().all(|pod| pod.has(&good.to_string())));
+
+    println!("\n== 8. A wrong headline goes live. Ops see who changed what, roll it back and freeze the site");
+    publish(&storefront("Everything is free"), "--guard refuse", 0).await;
+    demo.shows(&format!("status {target} --history"), 0).await;
+    demo.shows(&format!("rollback {target} --hold --author ops --note wrong-headline --yes --wait"), 0).await;
+    assert!(pods.iter().all(|pod| pod.has(&good.to_string())));
+    pods
 }
 
 pub async fn run(keep: bool) {
@@ -87,6 +113,8 @@ pub async fn run(keep: bool) {
     demo.shows(&format!("check {} --strict", shop.target()), 0).await;
     demo.shows("status", 0).await;
     assert!(pods.iter().chain(&redeployed).all(|pod| pod.serves(r#"{"home":{"title":"Last day"}}"#)));
+
+    let _store = bad_content(&demo).await;
 
     if keep {
         println!("\nThe stack stays up until Ctrl-C. In another terminal:\n");

@@ -144,7 +144,11 @@ impl Bench {
         let mut last = None;
         for _ in 0..rounds {
             self.fixture
-                .store(Contender::Worker, group.sites.iter(), last.insert(self.fixture.event(1000).await))
+                .store(
+                    Contender::Worker,
+                    group.sites.iter(),
+                    last.insert(self.fixture.event(Contender::Worker, 1000).await),
+                )
                 .await;
         }
         let (worker, events) =

@@ -28,6 +28,10 @@ pub struct Group {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Worker,
+    /// The same worker, with an event that asks for a canary.
+    Canary,
+    /// A second worker, with `--guard off`.
+    Unguarded,
     Floor,
     Old,
 }
@@ -40,7 +44,8 @@ pub struct Event {
 impl Contender {
     pub fn prefix(self) -> &'static str {
         match self {
-            Self::Worker => "decocast",
+            Self::Worker | Self::Canary => "decocast",
+            Self::Unguarded => "unguarded",
             Self::Floor => "floor",
             Self::Old => "old",
         }
@@ -99,11 +104,16 @@ impl Fixture {
     }
 
     /// New content, inline or uploaded as its size demands.
-    pub async fn event(&self, size: usize) -> Event {
+    pub async fn event(&self, contender: Contender, size: usize) -> Event {
+        let guard = if contender == Contender::Canary { "GUARD_CANARY" } else { "GUARD_UNSPECIFIED" };
         let content = sized(self.published.fetch_add(1, Ordering::Relaxed), size);
         let payload = match size < 1_000_000 {
-            true => format!(r#"{{"content":{content}}}"#),
-            false => json!({ "object": self.stack.upload(content.as_bytes()).await }).to_string(),
+            true => format!(r#"{{"content":{content},"guard":"{guard}"}}"#),
+            false => {
+                let prefix = if contender == Contender::Unguarded { contender.prefix() } else { "decocast" };
+                json!({ "object": self.stack.upload_under(prefix, content.as_bytes()).await, "guard": guard })
+                    .to_string()
+            }
         };
         Event { payload: payload.into(), swap: Swap::of(content.as_bytes()) }
     }
@@ -125,7 +135,7 @@ impl Fixture {
 
     /// Milliseconds from the first event being stored to the last final result, for one publish to each site.
     pub async fn time(&self, contender: Contender, group: &Group, size: usize, outcome: &str) -> f64 {
-        let event = self.event(size).await;
+        let event = self.event(contender, size).await;
         let results = format!("{}_RESULT", contender.prefix().to_uppercase());
         let state = async || self.stack.js(&format!("STREAM.INFO.{results}"), Value::Null).await["state"].take();
         let mut live = self.stack.client.subscribe(format!("{}.result.>", contender.prefix())).await.unwrap();

@@ -13,7 +13,7 @@ use super::{
 
 impl Bench {
     /// Takes turns, with another contender first each round, after one round that warms them up.
-    async fn race<const N: usize>(
+    pub(super) async fn race<const N: usize>(
         &self,
         contenders: [Contender; N],
         group: &Group,
@@ -97,7 +97,7 @@ impl Bench {
         let sample = async |span: Duration| {
             let (start, mut samples) = (Instant::now(), Vec::new());
             while start.elapsed() < span {
-                let event = fixture.event(50_000).await;
+                let event = fixture.event(Contender::Worker, 50_000).await;
                 let sequence = fixture.store(Contender::Worker, site.sites.iter(), &event).await;
                 tokio::time::sleep(ms(50)).await;
                 let served = async || {
@@ -118,7 +118,7 @@ impl Bench {
 
         fixture.pods.set(hung.clone(), PodKind::Hung).await;
         fixture.pods.set(many.pods.clone(), PodKind::RateLimited).await;
-        fixture.store(Contender::Worker, many.sites.iter(), &fixture.event(10_000).await).await;
+        fixture.store(Contender::Worker, many.sites.iter(), &fixture.event(Contender::Worker, 10_000).await).await;
         let deferred = r#"decocast_events_total{outcome="deferred",reason="RateLimited"}"#;
         eventually("all are deferred", async || worker.metric(deferred).await >= Some(many.sites.len() as f64)).await;
         let limited = async || worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap();

@@ -3,6 +3,7 @@
 mod capacity;
 mod fixture;
 pub mod floor;
+mod guard;
 mod latency;
 pub mod pods;
 mod report;
@@ -19,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     quick: bool,
     /// Only these parts
-    #[arg(long, value_delimiter = ',', value_parser = ["latency", "memory", "sites", "scale"])]
+    #[arg(long, value_delimiter = ',', value_parser = ["latency", "guard", "memory", "sites", "scale"])]
     only: Vec<String>,
     #[arg(short, long, default_value = "text", value_parser = ["text", "json"])]
     output: String,
@@ -85,6 +86,11 @@ pub async fn run(args: Args) {
     let hundred = bench.fixture.group("hundred", 1, 100, PodKind::Prompt).await;
     if bench.wants("latency") {
         bench.against_the_baselines(&hundred).await;
+    }
+    if bench.wants("guard") {
+        bench.cost_of_warn().await;
+        bench.canary(&hundred).await;
+        bench.diff().await;
     }
     if bench.wants("memory") {
         bench.one_large_site(&hundred).await;

@@ -95,7 +95,7 @@ impl Output {
         if io::stdout().is_terminal() { self.write(&safe_json(json)) } else { self.write(json) }
     }
 
-    pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult>) {
+    pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult> + Clone) {
         let row = |pod: &PodResult| {
             let state = match pod.state() {
                 PodState::Delivered => "delivered",
@@ -106,7 +106,10 @@ impl Output {
             };
             [pod.name.clone(), state.into(), pod.cause.clone(), unless_zero(pod.http_status), pod.attempts.to_string()]
         };
-        self.table(["POD", "STATE", "CAUSE", "HTTP", "ATTEMPTS"], pods.map(row));
+        self.table(["POD", "STATE", "CAUSE", "HTTP", "ATTEMPTS"], pods.clone().map(row));
+        for PodResult { name, detail, .. } in pods.filter(|pod| !pod.detail.is_empty()) {
+            self.line(&format!("{name} said: {detail}"));
+        }
     }
 }
 

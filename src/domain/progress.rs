@@ -46,6 +46,8 @@ pub struct PodProgress {
     /// See [`Pod::container_start`].
     pub container_start: u64,
     pub last: Option<Attempt>,
+    /// What the pod said, if that attempt failed.
+    pub detail: String,
     /// Counted across events.
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
@@ -67,6 +69,7 @@ impl PodProgress {
         Self {
             container_start: pod.container_start,
             last: None,
+            detail: String::new(),
             failures_in_a_row: 0,
             unconfirmed: None,
             sync: PodSync::default(),
@@ -170,6 +173,7 @@ impl PodProgress {
             return;
         }
         self.record_what_it_has(sent, answer, now);
+        self.detail.clear();
         let earlier = self.last.filter(|last| last.rank == sent.rank);
         let count = earlier.map_or(0, |last| last.count).saturating_add(1);
         let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);

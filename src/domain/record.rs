@@ -23,6 +23,9 @@ use super::{
     unconfirmed::UnconfirmedSend,
 };
 
+/// A record must fit one message, however many pods fail.
+const MOST_DETAILS: usize = 32;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub head: Option<Head>,
@@ -220,6 +223,17 @@ impl Record {
     fn keep_abandoned_for_successor(&mut self) {
         if let Some(abandoned) = self.abandoned.take() {
             UnconfirmedSend::add(&mut self.sending, abandoned);
+        }
+    }
+
+    /// Notes what a failing pod has said.
+    pub fn set_detail(&mut self, uid: &str, detail: &str) {
+        let has_room = || self.progress.values().filter(|pod| !pod.detail.is_empty()).count() < MOST_DETAILS;
+        if !detail.is_empty()
+            && has_room()
+            && let Some(progress) = self.progress.get_mut(uid)
+        {
+            progress.detail = detail.into();
         }
     }
 

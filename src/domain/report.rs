@@ -23,6 +23,8 @@ pub struct PodReport {
     pub cause: Option<Cause>,
     pub status: u16,
     pub attempts: u32,
+    /// What it said, if it failed.
+    pub detail: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +96,11 @@ impl EventReport {
         fingerprint([self.outcome().label(), self.reason.as_str()].into_iter().chain(pods))
     }
 
+    /// What the first failing pod that said anything has said.
+    pub fn detail(&self) -> Option<&str> {
+        self.pods.iter().map(|pod| pod.detail.as_str()).find(|detail| !detail.is_empty())
+    }
+
     pub fn reached_a_pod(&self) -> bool {
         self.pods_omitted > 0 || self.pods.iter().any(|pod| pod.cause.is_none())
     }
@@ -105,11 +112,14 @@ pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>
     let mut retry_at = None;
     for pod in pods {
         if let Err(cause) = pod.address {
-            reports.push((pod, PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0 }));
+            reports.push((
+                pod,
+                PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0, detail: String::new() },
+            ));
         } else if let Some(pod_progress) = progress.get(&pod.uid) {
             let attempt = pod_progress.deciding_attempt(pod, head, now)?;
             retry_at = earliest(retry_at, attempt.retry_at);
-            reports.push((pod, pod_report(pod, attempt)));
+            reports.push((pod, pod_report(pod, attempt, &pod_progress.detail)));
         }
     }
     // While another Decofile's pods have all the traffic, one of our own that is starting can still mend that.
@@ -128,7 +138,7 @@ pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>
 pub fn earlier_failures(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>) -> Option<Condition> {
     let serving = pods.iter().filter(|pod| pod.address.is_ok());
     let failed: Vec<_> = serving
-        .filter_map(|pod| Some((pod, pod_report(pod, progress.get(&pod.uid)?.earlier_failure(head)?))))
+        .filter_map(|pod| Some((pod, pod_report(pod, progress.get(&pod.uid)?.earlier_failure(head)?, ""))))
         .collect();
     if failed.is_empty() {
         return None;
@@ -138,9 +148,10 @@ pub fn earlier_failures(head: &Head, pods: &[Pod], progress: &BTreeMap<String, P
     Some(Condition::new(report.reason, summary))
 }
 
-fn pod_report(pod: &Pod, attempt: &Attempt) -> PodReport {
+fn pod_report(pod: &Pod, attempt: &Attempt, detail: &str) -> PodReport {
     let answer = attempt.answer;
-    PodReport { name: pod.name.clone(), cause: answer.cause, status: answer.status, attempts: attempt.count }
+    let detail = if answer.state() == PodState::Failed && answer.status != 0 { detail.into() } else { String::new() };
+    PodReport { name: pod.name.clone(), cause: answer.cause, status: answer.status, attempts: attempt.count, detail }
 }
 
 fn summarize(mut reports: Vec<(&Pod, PodReport)>) -> EventReport {

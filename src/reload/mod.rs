@@ -1,6 +1,7 @@
 //! Bounded HTTP exchanges with pods. A token goes to its own pod only: no proxy, no redirect.
 
 mod body;
+mod detail;
 mod sockets;
 
 use std::{
@@ -40,6 +41,7 @@ const LONGEST_REVISION: usize = 128;
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
 const PAGE_DEADLINE: Duration = Duration::from_secs(10);
 const MOST_READ: usize = 16 << 10;
+const MOST_QUOTED: usize = 4 << 10;
 const READ_DEADLINE: Duration = Duration::from_millis(100);
 
 pub struct Reloader {
@@ -61,6 +63,21 @@ pub struct Inspection {
     pub refusal: Option<Answer>,
     pub status: u16,
     pub revision: Option<String>,
+}
+
+/// What one attempt came to. The detail is what the pod said, if it failed.
+pub struct Attempted {
+    pub answer: Answer,
+    pub detail: String,
+}
+
+/// What one POST came to.
+struct Reply {
+    result: HttpResult,
+    /// The one that the pod says it serves.
+    revision: Option<String>,
+    /// The start of the body, unless the status is a success.
+    body: Vec<u8>,
 }
 
 /// The body of `GET /.decofile`.
@@ -99,29 +116,45 @@ impl Reloader {
 
 impl PodClient<'_> {
     /// Gives the pod's refusal, or `None` if it let the probe in.
-    pub async fn probe(&self) -> Option<Answer> {
+    pub async fn probe(&self) -> Option<Attempted> {
         let span = self.span("probe");
-        Answer::of_probe(self.post(Some(&self.pod.token), PROBE.into(), &span).await.0, self.pod)
-            .map(|refusal| mark(&span, refusal))
+        let reply = self.post(Some(&self.pod.token), PROBE.into(), &span).await;
+        Some(self.attempted(Answer::of_probe(reply.result, self.pod)?, &reply, &span))
     }
 
-    pub async fn upload(&self, content: &Content) -> Answer {
+    pub async fn upload(&self, content: &Content) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
         let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
         let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
-        let answer = match self.post(token, body, &span).await {
-            (HttpResult::Broken, _) => {
-                let probe = span.in_scope(|| self.span("probe"));
-                Answer::of_broken_upload(self.post(token, PROBE.into(), &probe).await.0, self.pod)
+        let reply = self.post(token, body, &span).await;
+        if reply.result == HttpResult::Broken {
+            let probe = self.post(token, PROBE.into(), &span.in_scope(|| self.span("probe"))).await;
+            return self.attempted(Answer::of_broken_upload(probe.result, self.pod), &probe, &span);
+        }
+        let answer = Answer::of_upload(reply.result, self.pod);
+        self.attempted(answer.checked_against(&content.revision, reply.revision.as_deref()), &reply, &span)
+    }
+
+    /// Also marks the span with what went wrong.
+    fn attempted(&self, answer: Answer, reply: &Reply, span: &Span) -> Attempted {
+        let mut detail = String::new();
+        if let Some(cause) = answer.cause {
+            span.tag("decocast.cause", cause.as_str());
+            if cause.state() == PodState::Failed {
+                span.fail(cause.as_str(), cause.as_str());
+                // Without a status, the reply is to a probe that was let in.
+                if answer.status != 0 {
+                    detail = detail::detail(&reply.body, answer.status, &self.pod.token);
+                    span.tag("decocast.detail", detail.clone());
+                }
             }
-            (result, named) => Answer::of_upload(result, self.pod).checked_against(&content.revision, named.as_deref()),
-        };
-        mark(&span, answer)
+        }
+        Attempted { answer, detail }
     }
 
     /// A probe with the token, for `check`.
     pub async fn inspect(&self) -> Inspection {
-        let (result, revision) = self.post(Some(&self.pod.token), PROBE.into(), &self.span("probe")).await;
+        let Reply { result, revision, .. } = self.post(Some(&self.pod.token), PROBE.into(), &self.span("probe")).await;
         let status = if let HttpResult::Response { status, .. } = result { status } else { 0 };
         Inspection { refusal: Answer::of_probe(result, self.pod), status, revision }
     }
@@ -130,7 +163,7 @@ impl PodClient<'_> {
     pub async fn ask_revision(&self) -> (HttpResult, Option<String>) {
         let span = self.span("ask");
         let asked = tokio::time::timeout(QUESTION_DEADLINE, self.post(None, PROBE.into(), &span)).await;
-        asked.unwrap_or((HttpResult::Timeout, None))
+        asked.map_or((HttpResult::Timeout, None), |reply| (reply.result, reply.revision))
     }
 
     /// Asks for the content that the pod has in memory. The body must have arrived within the time-out too.
@@ -163,8 +196,7 @@ impl PodClient<'_> {
         status
     }
 
-    /// What the request came to, and the revision that the pod says it serves.
-    async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> (HttpResult, Option<String>) {
+    async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> Reply {
         let url = reload_url(self.address);
         span.tag("url.full", url.clone());
         let mut request = self.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
@@ -187,7 +219,7 @@ impl PodClient<'_> {
             Ok(Err(error)) if !error.is_timeout() => HttpResult::Broken,
             _ => HttpResult::Timeout,
         };
-        (result, None)
+        Reply { result, revision: None, body: Vec::new() }
     }
 
     fn span(&self, kind: &str) -> Span {
@@ -214,33 +246,26 @@ fn revision_in(response: &Response) -> Option<String> {
     (!revision.is_empty()).then(|| printable(revision, LONGEST_REVISION))
 }
 
-fn mark(span: &Span, answer: Answer) -> Answer {
-    if let Some(cause) = answer.cause {
-        span.tag("decocast.cause", cause.as_str());
-        if cause.state() == PodState::Failed {
-            span.fail(cause.as_str(), cause.as_str());
-        }
-    }
-    answer
-}
-
-/// Reads a little of the body: enough to know a page by its first character, and to keep the connection.
-async fn read(mut response: Response) -> (HttpResult, Option<String>) {
+/// Reads a little of the body: enough to know a page by its first character, to quote a refusal, and to keep the connection.
+async fn read(mut response: Response) -> Reply {
     let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
     let revision = revision_in(&response);
     let status = response.status().as_u16();
-    let mut seen = 0;
+    let (mut seen, mut body) = (0, Vec::new());
     let rest = async {
         while let Ok(Some(chunk)) = response.chunk().await {
             html |= seen == 0 && chunk.trim_ascii_start().starts_with(b"<");
             seen += Bytes::len(&chunk);
+            if status >= 300 {
+                body.extend(chunk.iter().take(MOST_QUOTED - body.len()));
+            }
             if seen > MOST_READ {
                 break;
             }
         }
     };
     let _ = tokio::time::timeout(READ_DEADLINE, rest).await;
-    (HttpResult::Response { status, html, retry_after }, revision)
+    Reply { result: HttpResult::Response { status, html, retry_after }, revision, body }
 }

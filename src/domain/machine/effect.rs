@@ -74,6 +74,7 @@ pub enum Notice {
         event: Arc<Event>,
         pod: String,
         answer: Answer,
+        detail: String,
     },
     /// Something else keeps undoing this pod's repairs.
     AnotherWriter {
@@ -294,14 +295,14 @@ impl NoContent {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub enum PodResponse {
     /// Its time had passed before a socket was free.
     NotSent,
     /// The pod let a probe in. That confirms nothing: the content has yet to be sent.
     ProbeAccepted,
-    /// To an upload. To a probe, it is a refusal or silence.
-    Answered(Answer),
+    /// To an upload. To a probe, it is a refusal or silence. With it is what a failing pod said.
+    Answered(Answer, String),
     Revision(Option<RevisionKey>),
     Value(Result<ValueHash, Unread>),
 }

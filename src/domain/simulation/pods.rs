@@ -126,6 +126,10 @@ fn status(status: u16) -> HttpResult {
     HttpResult::Response { status, html: false, retry_after: None }
 }
 
+fn answered(answer: Answer) -> PodResponse {
+    PodResponse::Answered(answer, String::new())
+}
+
 fn event_of(trace: &Trace) -> &Event {
     let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the holder calls pods") };
     event
@@ -203,7 +207,7 @@ impl World {
                 PodResponse::Value(named.filter(|it| it.0 == revision).map(|it| it.1).ok_or(Unread::ForNow))
             }
             None => Answer::of_unanswered_question(result, listed)
-                .map_or(PodResponse::Revision(named.map(|it| it.0)), PodResponse::Answered),
+                .map_or(PodResponse::Revision(named.map(|it| it.0)), answered),
         };
         let what = if revision.is_some() { "content" } else { "revision" };
         self.tell(|| format!("worker {} asks {} for its {what}", call.worker, listed.name));
@@ -249,11 +253,7 @@ impl World {
                 self.after(delay, Happening::PodApplies { pod: index, upload: id });
             }
         }
-        self.respond(
-            call,
-            answers_in,
-            Ok(Response::Pod(answer.map_or(PodResponse::ProbeAccepted, PodResponse::Answered))),
-        );
+        self.respond(call, answers_in, Ok(Response::Pod(answer.map_or(PodResponse::ProbeAccepted, answered))));
     }
 
     /// The guarantees cover a request that takes effect up to a time-out after it was abandoned, and no later one.

@@ -15,6 +15,8 @@ pub struct StoredProgress {
     incarnation: u64,
     last: Option<StoredAttempt>,
     #[serde(default, skip_serializing_if = "is_default")]
+    detail: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     streak: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     doubt: Option<StoredUnconfirmed>,
@@ -60,6 +62,7 @@ impl From<&PodProgress> for StoredProgress {
         Self {
             incarnation: progress.container_start,
             last: progress.last.map(attempt),
+            detail: progress.detail.clone(),
             streak: progress.failures_in_a_row,
             doubt: progress.unconfirmed.as_ref().map(Into::into),
             sync: (&progress.sync).into(),
@@ -84,6 +87,7 @@ impl TryFrom<StoredProgress> for PodProgress {
         Ok(Self {
             container_start: stored.incarnation,
             last: stored.last.map(attempt).transpose()?,
+            detail: stored.detail,
             failures_in_a_row: stored.streak,
             unconfirmed: stored.doubt.map(Into::into),
             sync: stored.sync.into(),

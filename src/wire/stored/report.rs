@@ -27,6 +27,8 @@ struct StoredPod {
     cause: StoredCause,
     status: u16,
     attempts: u32,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    detail: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +44,7 @@ impl From<&EventReport> for StoredReport {
             cause: pod.cause.into(),
             status: pod.status,
             attempts: pod.attempts,
+            detail: pod.detail.clone(),
         };
         let owner = |it: &KnativeOwner| StoredOwner { service: it.service.clone(), revision: it.revision.clone() };
         Self {
@@ -60,8 +63,8 @@ impl TryFrom<StoredReport> for EventReport {
     type Error = Unreadable;
 
     fn try_from(stored: StoredReport) -> Result<Self, Unreadable> {
-        let pod = |StoredPod { name, cause, status, attempts }: StoredPod| -> Result<PodReport, Unreadable> {
-            Ok(PodReport { name, cause: cause.try_into()?, status, attempts })
+        let pod = |StoredPod { name, cause, status, attempts, detail }: StoredPod| -> Result<PodReport, Unreadable> {
+            Ok(PodReport { name, cause: cause.try_into()?, status, attempts, detail })
         };
         let owner = |StoredOwner { service, revision }: StoredOwner| KnativeOwner { service, revision };
         Ok(Self {

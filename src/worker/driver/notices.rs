@@ -13,9 +13,9 @@ pub fn log(target: &Target, notice: &Notice) {
         }
         Notice::NotFollowed(flaw) => tracing::warn!(%target, flaw, "the stored copy is invalid, and is not followed"),
         Notice::ReportFailed(event, error) => log_event!(warn, target, event, %error, "a report will be made again"),
-        Notice::Repair { event, pod, answer } => match answer.cause {
+        Notice::Repair { event, pod, answer, detail } => match answer.cause {
             None => log_event!(info, target, event, pod, "repaired a stale pod"),
-            Some(cause) => log_event!(warn, target, event, pod, %cause, "could not repair a stale pod"),
+            Some(cause) => log_event!(warn, target, event, pod, %cause, detail, "could not repair a stale pod"),
         },
         Notice::AnotherWriter { event, pod } => {
             log_event!(warn, target, event, pod, "another writer keeps undoing a pod's repairs, so they pause")

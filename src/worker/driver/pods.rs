@@ -13,7 +13,7 @@ use crate::{
         time::Uptime,
     },
     nats::clock::Clock,
-    reload::{PodClient, Reloader},
+    reload::{Attempted, PodClient, Reloader},
     telemetry::metrics::{Limiter, Metrics},
     worker::content::Fetcher,
 };
@@ -43,7 +43,7 @@ impl PodCaller {
         let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
         let (result, named) = client.ask_revision().await;
         match Answer::of_unanswered_question(result, pod).filter(|_| named.is_none()) {
-            Some(answer) => self.counted(answer),
+            Some(answer) => self.counted(Attempted { answer, detail: String::new() }),
             None => PodResponse::Revision(named.as_deref().map(RevisionKey::of)),
         }
     }
@@ -78,11 +78,11 @@ impl PodCaller {
         (self.clock.now().local < not_after).then_some(client)
     }
 
-    fn counted(&self, answer: Answer) -> PodResponse {
+    fn counted(&self, Attempted { answer, detail }: Attempted) -> PodResponse {
         self.metrics.pod_requests(answer.state()).inc();
         if answer.state() == PodState::RateLimited {
             self.metrics.rate_limited(Limiter::Pod).inc();
         }
-        PodResponse::Answered(answer)
+        PodResponse::Answered(answer, detail)
     }
 }

@@ -307,7 +307,7 @@ impl Holder {
             (Phase::Uploading(content, _), Ok(Response::Pod(PodResponse::NotSent))) => {
                 trial.wait(Phase::ReadyToSend(content))
             }
-            (Phase::Uploading(_, sent), Ok(Response::Pod(PodResponse::Answered(answer)))) => {
+            (Phase::Uploading(_, sent), Ok(Response::Pod(PodResponse::Answered(answer, _)))) => {
                 self.uploaded(trial, &sent, answer, cx)
             }
             (Phase::Uploading(_, sent), _) => {

@@ -83,7 +83,7 @@ impl Holder {
             (Ok(Response::Pod(PodResponse::Revision(named))), _) => {
                 progress.record_revision(Named::of(named, RevisionKey::of(&sent.revision)), head, now, policy);
             }
-            (Ok(Response::Pod(PodResponse::Answered(answer))), _) => {
+            (Ok(Response::Pod(PodResponse::Answered(answer, _))), _) => {
                 if progress.record_unanswered_question(&pod, head, now) {
                     progress.record_answer(&sent, answer, now, policy, jitter);
                 }
@@ -126,11 +126,18 @@ impl Holder {
         }
     }
 
-    pub(super) fn repair_answered(&mut self, event: Arc<Event>, pod: Pod, answer: Answer, cx: &mut Context) {
+    pub(super) fn repair_answered(
+        &mut self,
+        event: Arc<Event>,
+        pod: Pod,
+        answer: Answer,
+        detail: String,
+        cx: &mut Context,
+    ) {
         if let Some(head) = self.record.head_at(event.rank).filter(|_| answer.cause.is_none()) {
             (head.upkeep.repairs, head.upkeep.repaired_at) =
                 (head.upkeep.repairs.saturating_add(1), Some(cx.now.server));
         }
-        cx.notice(Notice::Repair { event, pod: pod.name, answer });
+        cx.notice(Notice::Repair { event, pod: pod.name, answer, detail });
     }
 }

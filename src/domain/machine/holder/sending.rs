@@ -218,13 +218,14 @@ impl Holder {
                 let upload = pod_request.upload(self.lease.ends_at());
                 self.in_flight.send(pod_request, upload, cx);
             }
-            PodResponse::Answered(answer) => {
+            PodResponse::Answered(answer, detail) => {
                 let jitter = cx.jitter();
                 if let Some(progress) = self.record.progress.get_mut(&pod_request.pod.uid) {
                     progress.record_answer(&pod_request.sent, answer, cx.now.server, &cx.config.policy, jitter);
                 }
+                self.record.set_detail(&pod_request.pod.uid, &detail);
                 if pod_request.is_repair {
-                    self.repair_answered(pod_request.event, pod_request.pod, answer, cx);
+                    self.repair_answered(pod_request.event, pod_request.pod, answer, detail, cx);
                 }
             }
         }

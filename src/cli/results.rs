@@ -24,4 +24,8 @@ pub fn show(out: &Output, lead: &str, result: &ResultEvent) {
     out.line(&format!("{lead}: {} ({}): {}", output::outcome(result.outcome()), result.reason, result.message));
     result.findings.iter().for_each(|finding| out.line(&format!("  {}", changes::finding(finding))));
     out.pods(result.pods.iter().filter(|pod| matches!(pod.state(), PodState::Failed | PodState::RateLimited)));
+    if let Some(number) = result.dead_letter {
+        let is = if result.replay > 0 { "is now" } else { "is" };
+        out.line(&format!("  It {is} letter {number}: see `decocast dlq show {number}`."));
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
         doctor::{Check, obstacles},
         status::{Row, Status, present::State, status},
     },
-    wire::proto::Outcome,
+    wire::proto::{Outcome, ResultEvent},
 };
 
 #[derive(Debug, clap::Args)]
@@ -178,7 +178,8 @@ fn explain(out: &Output, row: &Row, history: bool) {
         }
         (Some(State::Failing | State::Waiting | State::Superseded), _) if !history && row.result.sequence != 0 => {
             out.line("");
-            results::show(out, cluster, &row.result);
+            // The letter that the result names may have closed since.
+            results::show(out, cluster, &ResultEvent { dead_letter: row.letter, ..row.result.clone() });
         }
         _ => {}
     }

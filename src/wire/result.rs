@@ -47,6 +47,7 @@ impl ResultEvent {
             findings: event.details.findings.iter().map(Into::into).collect(),
             restores: event.details.restores,
             changed_blocks: event.details.changed_blocks,
+            dead_letter: None,
         }
     }
 

@@ -179,8 +179,8 @@ pub enum Request {
     /// `Pages`
     FetchPages { pod: Pod, paths: Vec<String> },
 
-    /// `Placed`. With `from_letter`, the result is copied from that letter if it is still open.
-    PublishResult { result: Arc<EventResult>, from_letter: Option<u64> },
+    /// `Placed`
+    PublishResult { result: Arc<EventResult>, letter: Option<OwnLetter> },
     /// `Outcome`: that of the result with this sequence.
     ReadOutcome(u64),
     /// `HasResult`: whether the event has a final one.
@@ -244,6 +244,14 @@ pub struct EventResult {
     pub event: Arc<Event>,
     pub report: EventReport,
     pub at: Millis,
+}
+
+/// The dead letter that a result announces.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnLetter {
+    pub number: u64,
+    /// An earlier try stored it. The result is then copied from it, so that the two say the same.
+    pub is_earlier: bool,
 }
 
 #[derive(Debug)]

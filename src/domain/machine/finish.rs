@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{
     context::{Context, Step},
-    effect::{EventResult, Failure, Notice, Request, Response},
+    effect::{EventResult, Failure, Notice, OwnLetter, Request, Response},
 };
 use crate::domain::{
     event::{Event, Message},
@@ -46,7 +46,7 @@ impl Finish {
             }
             _ => (
                 State::PublishingResult { letter: None },
-                Request::PublishResult { result: result.clone(), from_letter: None },
+                Request::PublishResult { result: result.clone(), letter: None },
             ),
         };
         cx.request(request);
@@ -57,7 +57,7 @@ impl Finish {
     pub fn refuse_replay(event: Event, report: EventReport, cx: &mut Context) -> Self {
         let event = Arc::new(Event { letter: None, ..event });
         let result = Arc::new(EventResult { event, report, at: cx.now.server });
-        cx.request(Request::PublishResult { result: result.clone(), from_letter: None });
+        cx.request(Request::PublishResult { result: result.clone(), letter: None });
         Self { result, state: State::PublishingResult { letter: None } }
     }
 
@@ -68,9 +68,8 @@ impl Finish {
                 (State::StoringLetter, Request::StoreLetter { result, message })
             }
             (State::StoringLetter, Response::Placed { sequence, duplicate }) => {
-                // The result must say what the letter says, also when an earlier try stored that.
-                let from_letter = duplicate.then_some(sequence);
-                (State::PublishingResult { letter: Some(sequence) }, Request::PublishResult { result, from_letter })
+                let letter = Some(OwnLetter { number: sequence, is_earlier: duplicate });
+                (State::PublishingResult { letter: Some(sequence) }, Request::PublishResult { result, letter })
             }
             (State::PublishingResult { letter }, Response::Placed { sequence, duplicate }) => {
                 let decofile_uid = &result.event.decofile_identity.uid;
@@ -112,5 +111,5 @@ impl Finish {
 /// Publishes a report that is not final. It is answered by `Placed`.
 pub fn publish_progress(event: Arc<Event>, report: EventReport, cx: &mut Context) {
     let result = Arc::new(EventResult { event, report, at: cx.now.server });
-    cx.request(Request::PublishResult { result, from_letter: None });
+    cx.request(Request::PublishResult { result, letter: None });
 }

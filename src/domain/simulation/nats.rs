@@ -316,8 +316,11 @@ impl World {
                 Response::Content(nats.kept.clone().ok_or(NoContent::Missing("nothing is kept".into())))
             }
             Request::FetchContent { source, .. } => Response::Content(self.fetch(&source)),
-            Request::PublishResult { result, from_letter } => {
-                let letter = from_letter.map(|number| &nats.letters[number as usize - 1]).filter(|letter| letter.open);
+            Request::PublishResult { result, letter } => {
+                let letter = letter
+                    .filter(|it| it.is_earlier)
+                    .map(|it| &nats.letters[it.number as usize - 1])
+                    .filter(|letter| letter.open);
                 let result = letter.map_or(result, |letter| letter.result.clone());
                 self.publish_result(worker, result)
             }

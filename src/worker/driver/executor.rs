@@ -141,8 +141,8 @@ impl Executor {
             Request::FetchPages { pod, paths } => {
                 boxed(async move { Ok(Response::Pages(self.pods.fetch_pages(&pod, &paths).await)) })
             }
-            Request::PublishResult { result, from_letter } => {
-                boxed(async move { self.results.publish(&target, &result, from_letter).await.map(placed) })
+            Request::PublishResult { result, letter } => {
+                boxed(async move { self.results.publish(&target, &result, letter).await.map(placed) })
             }
             Request::ReadOutcome(sequence) => {
                 boxed(async move { self.results.outcome_of(sequence).await.map(Response::Outcome) })

@@ -8,7 +8,7 @@ use super::send_span;
 use crate::{
     domain::{
         event::{AckAddress, Event},
-        machine::effect::EventResult,
+        machine::effect::{EventResult, OwnLetter},
         reason::Outcome,
         target::Target,
         text::printable,
@@ -51,23 +51,30 @@ impl ResultWriter {
         &self,
         target: &Target,
         result: &EventResult,
-        from_letter: Option<u64>,
+        letter: Option<OwnLetter>,
     ) -> Result<Placed, NatsError> {
-        let in_letter = match from_letter {
+        let in_letter = match letter.filter(|letter| letter.is_earlier).map(|letter| letter.number) {
             Some(number) => self.letters.get(number).await?.and_then(|message| message.letter().ok()?.result),
             None => None,
         };
         let message = in_letter.unwrap_or_else(|| ResultEvent::new(&self.cluster, target, result));
+        let message = ResultEvent { dead_letter: letter.map(|letter| letter.number), ..message };
         let name = format!("send result: {}", result.report.outcome().label());
         let span = send_span(&name, &self.destination, &self.cluster, target, result);
         let placed = self.results.publish(target, message, self.encoding, &span.traceparent()).await?;
         if !placed.duplicate {
-            self.count_and_log(target, result, &span);
+            self.count_and_log(target, result, letter.map(|letter| letter.number), &span);
         }
         Ok(placed)
     }
 
-    fn count_and_log(&self, target: &Target, EventResult { event, report, at }: &EventResult, span: &Span) {
+    fn count_and_log(
+        &self,
+        target: &Target,
+        EventResult { event, report, at }: &EventResult,
+        letter: Option<u64>,
+        span: &Span,
+    ) {
         let (outcome, reason) = (report.outcome(), report.reason);
         self.metrics.events(outcome, reason).inc();
         if outcome.is_final() && event.rank.replay == 0 {
@@ -76,7 +83,7 @@ impl ResultWriter {
         let (label, text) = (outcome.label(), printable(&report.message, LONGEST_LOGGED));
         if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {
             span.fail(reason.as_str(), &text);
-            log_event!(warn, target, event, outcome = %label, %reason, detail = report.detail(), "{text}");
+            log_event!(warn, target, event, outcome = %label, %reason, letter, detail = report.detail(), "{text}");
         } else {
             log_event!(info, target, event, outcome = %label, %reason, "{text}");
         }

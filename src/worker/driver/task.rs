@@ -159,7 +159,7 @@ impl Driver {
     }
 
     fn notice(&mut self, notice: Notice) {
-        notices::log(&self.target, &notice);
+        notices::log(&self.target, &notice, self.drivers.clock.now().server);
         match notice {
             Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
             Notice::Repair { answer, .. } => self.drivers.executor.pods.count_repair(answer),

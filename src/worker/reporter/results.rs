@@ -83,9 +83,9 @@ impl ResultWriter {
         let (label, text) = (outcome.label(), printable(&report.message, LONGEST_LOGGED));
         if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {
             span.fail(reason.as_str(), &text);
-            log_event!(warn, target, event, outcome = %label, %reason, letter, detail = report.detail(), "{text}");
+            log_event!(warn, target, event, at, outcome = %label, %reason, letter, detail = report.detail(), "{text}");
         } else {
-            log_event!(info, target, event, outcome = %label, %reason, "{text}");
+            log_event!(info, target, event, at, outcome = %label, %reason, "{text}");
         }
     }
 

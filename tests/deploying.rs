@@ -26,7 +26,8 @@ pub async fn with_overlay(stack: &Stack, mut overlay: Value) -> Vec<Value> {
 }
 
 async fn everything(stack: &Stack) -> Vec<Value> {
-    let components = ["webhook", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
+    let components =
+        ["webhook", "events", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
     with_overlay(stack, json!({ "components": components })).await
 }
 

@@ -4,6 +4,7 @@ pub mod access;
 mod credentials;
 pub mod decofiles;
 mod error;
+pub mod events;
 mod item;
 pub mod knative;
 mod kubeconfig;

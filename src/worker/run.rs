@@ -20,7 +20,7 @@ use super::{
     janitor::{CleanupQueue, Janitor},
     reachability,
     readiness::{Need, NotReady, NotReadyReason, Readiness},
-    reporter::{LetterWriter, ResultWriter},
+    reporter::{KubeEvents, LetterWriter, ResultWriter},
     scheduler::{Claims, Scheduler},
     shutdown::Shutdown,
     startup,
@@ -109,6 +109,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let cleanups = Arc::new(CleanupQueue::new(settings.decofile_wait.max(settings.ack_wait).max(DELETION_GRACE)));
 
     let content = Arc::new(Fetcher::new(nats, kube.clone(), budget.clone(), settings));
+    let (kube_events, sending_kube_events) =
+        settings.kube_events.then(|| KubeEvents::new(kube.clone(), decofiles.clone(), clock.clone())).unzip();
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
@@ -116,7 +118,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
         content: content.clone(),
-        results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone()),
+        results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone(), kube_events),
         letters: LetterWriter::new(nats, settings, decofiles.clone(), cleanups.clone()),
     };
     let drivers = Arc::new(Drivers::new(settings, executor, nats.clone(), clock.clone(), shutdown.clone()));
@@ -192,6 +194,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(watches.clone().follow_pods(kube.clone(), PodKind::Labelled));
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
     components.spawn(janitor.run());
+    components.extend(sending_kube_events);
     components.spawn(checker.serve(Checks::new(nats), shutdown.draining.clone()));
     let upkeep =
         NatsUpkeep::new(nats, settings, clock.clone(), joined, metrics.clone(), scheduler.clone(), readiness.clone());

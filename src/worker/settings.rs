@@ -77,6 +77,9 @@ pub struct Settings {
     /// The type of the condition written on Decofiles
     #[arg(long, env = "DECOCAST_CONDITION_TYPE", default_value = "PodsNotified", value_name = "TYPE", value_parser = token)]
     pub condition_type: String,
+    /// Record failures, repairs and holds as Events on the Decofile; needs the right to create them
+    #[arg(long, env = "DECOCAST_KUBE_EVENTS")]
+    pub kube_events: bool,
     /// How results and dead letters are written
     #[arg(long, env = "DECOCAST_ENCODING", default_value = "json")]
     pub encoding: Encoding,

@@ -62,6 +62,10 @@ prometheus:
 webhook:
   enabled: false
 
+# Failures, repairs and holds as Events on each Decofile, for `kubectl describe`.
+events:
+  enabled: false
+
 # A ClusterRole for whoever runs `decocast audit`. Bind it with care: pod specs hold reload tokens.
 audit:
   enabled: false

@@ -160,6 +160,7 @@ impl Driver {
 
     fn notice(&mut self, notice: Notice) {
         notices::log(&self.target, &notice, self.drivers.clock.now().server);
+        self.drivers.executor.results.kube_events.iter().for_each(|events| events.notice(&self.target, &notice));
         match notice {
             Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
             Notice::Repair { answer, .. } => self.drivers.executor.pods.count_repair(answer),

@@ -1,11 +1,12 @@
 //! Publishing results and dead letters, with their logs, spans and counts.
 
+mod kube_events;
 mod letters;
 mod results;
 
 use tracing::Span;
 
-pub use self::{letters::LetterWriter, results::ResultWriter};
+pub use self::{kube_events::KubeEvents, letters::LetterWriter, results::ResultWriter};
 use crate::{
     domain::{machine::effect::EventResult, target::Target},
     telemetry::trace::Traced,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::send_span;
+use super::{KubeEvents, send_span};
 use crate::{
     domain::{
         event::{AckAddress, Event},
@@ -31,10 +31,17 @@ pub struct ResultWriter {
     acks: Acks,
     joined: Joined,
     metrics: Metrics,
+    pub kube_events: Option<KubeEvents>,
 }
 
 impl ResultWriter {
-    pub fn new(connection: &Connection, settings: &Settings, joined: Joined, metrics: Metrics) -> Self {
+    pub fn new(
+        connection: &Connection,
+        settings: &Settings,
+        joined: Joined,
+        metrics: Metrics,
+        kube_events: Option<KubeEvents>,
+    ) -> Self {
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
@@ -44,6 +51,7 @@ impl ResultWriter {
             acks: Acks::new(connection),
             joined,
             metrics,
+            kube_events,
         }
     }
 
@@ -63,7 +71,9 @@ impl ResultWriter {
         let span = send_span(&name, &self.destination, &self.cluster, target, result);
         let placed = self.results.publish(target, message, self.encoding, &span.traceparent()).await?;
         if !placed.duplicate {
-            self.count_and_log(target, result, letter.map(|letter| letter.number), &span);
+            let letter = letter.map(|letter| letter.number);
+            self.count_and_log(target, result, letter, &span);
+            self.kube_events.iter().for_each(|events| events.result(target, result, letter));
         }
         Ok(placed)
     }

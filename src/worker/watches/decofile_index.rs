@@ -88,6 +88,10 @@ impl DecofileIndex {
         self.state.lock().entries.get(target).map(|entry| entry.fingerprint)
     }
 
+    pub fn uid(&self, target: &Target) -> Option<String> {
+        self.state.lock().entries.get(target).map(|entry| entry.decofile.uid.clone())
+    }
+
     pub fn deployment_id(&self, target: &Target) -> Option<String> {
         self.state.lock().entries.get(target).map(|entry| entry.decofile.deployment_id.clone())
     }

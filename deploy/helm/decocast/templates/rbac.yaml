@@ -15,6 +15,9 @@ rules:
   - { apiGroups: [deco.sites], resources: [decofiles], verbs: [get, list, watch] }
   - { apiGroups: [deco.sites], resources: [decofiles/status], verbs: [patch] }
   - { apiGroups: [serving.knative.dev], resources: [services, revisions], verbs: [get, list] }
+  {{- if .Values.events.enabled }}
+  - { apiGroups: [""], resources: [events], verbs: [create] }
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -42,6 +42,9 @@ spec:
             - --log-format=json
             - --drain-timeout={{ .Values.drainTimeoutSeconds }}s
             - --memory-budget={{ .Values.memoryBudget }}
+            {{- if .Values.events.enabled }}
+            - --kube-events
+            {{- end }}
           envFrom:
             - configMapRef: { name: {{ $name }} }
             - secretRef: { name: {{ quote .Values.nats.variablesSecret }}, optional: true }

@@ -113,5 +113,21 @@ pub fn assess(revisions: &[KnativeRevision], pods: &[(&Pod, Option<Cause>)]) -> 
         );
     }
     let scaled = if pods.is_empty() { "; the site is scaled to zero" } else { "" };
-    Assessment::new(SwapVerdict::HotSwap, "TokenPresent", format!("the reload token is in place{scaled}"))
+    let troubled = pods.iter().filter_map(|(pod, refusal)| Some(format!("{} {}", pod.name, trouble((*refusal)?)?)));
+    let troubled: Vec<String> = troubled.collect();
+    let but = if troubled.is_empty() { String::new() } else { format!(", but {}", first_few(troubled.into_iter())) };
+    Assessment::new(SwapVerdict::HotSwap, "TokenPresent", format!("the reload token is in place{scaled}{but}"))
+}
+
+/// What a pod does that would hold a publish up, although it needs no deploy.
+pub fn trouble(refusal: Cause) -> Option<&'static str> {
+    Some(match refusal {
+        Cause::Timeout => "hangs",
+        Cause::RateLimited => "answers 429",
+        Cause::ConnectionRefused => "refuses connections",
+        Cause::ConnectionBroken => "breaks connections",
+        Cause::ServerError => "answers with a server error",
+        Cause::Rejected | Cause::Redirected => "turns the request away",
+        _ => return None,
+    })
 }

@@ -5,7 +5,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    domain::{target::is_namespace, text::count},
+    domain::{target::namespace, text::count},
     k8s::KubeSettings,
     ops::audit::{Audit, Problem, SHARED_ID, audit_contexts},
 };
@@ -15,10 +15,6 @@ pub struct Args {
     /// Only this namespace
     #[arg(short, long, env = "DECOCAST_NAMESPACE", value_name = "NS", value_parser = namespace)]
     namespace: Option<String>,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    if is_namespace(text) { Ok(text.into()) } else { Err("a namespace has lower-case letters, digits and dashes") }
 }
 
 pub async fn run(args: Args, kube: &KubeSettings, out: &Output) -> CommandResult {

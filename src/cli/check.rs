@@ -2,14 +2,23 @@
 
 use std::time::Duration;
 
+use futures::TryStreamExt;
+
 use super::{
-    CommandResult, Exit,
+    CommandResult, Exit, output,
     output::{Output, unless_zero},
 };
 use crate::{
-    domain::{target::Target, time::duration},
-    nats::Connection,
-    ops::check::check,
+    domain::{
+        target::{Target, namespace},
+        text::count,
+        time::duration,
+    },
+    nats::{Connection, checks::Checks},
+    ops::{
+        check::check,
+        check_all::{Fleet, Problem, ProblemKind},
+    },
     wire::{
         names::token,
         proto::{PodCheck, RevisionCheck, Sync, Verdict},
@@ -19,8 +28,14 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The site's Decofile
-    #[arg(value_name = "NS/NAME")]
-    target: Target,
+    #[arg(value_name = "NS/NAME", required_unless_present = "all")]
+    target: Option<Target>,
+    /// Check every site, and list those that are stale, unreachable or would need a full deploy
+    #[arg(long, conflicts_with = "target")]
+    all: bool,
+    /// With --all, only this namespace
+    #[arg(short, long, value_name = "NS", value_parser = namespace, conflicts_with = "target")]
+    namespace: Option<String>,
     /// Only these clusters, separated by commas
     #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
     clusters: Vec<String>,
@@ -33,7 +48,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    let replies = check(connection, &args.target, &args.clusters, args.timeout).await?;
+    let Some(target) = &args.target else { return check_all(&args, connection, out).await };
+    let replies = check(connection, target, &args.clusters, args.timeout).await?;
     out.json(&replies);
     let mut worst = Exit::Fine;
     for reply in &replies {
@@ -66,4 +82,31 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         out.table(["POD", "PROBE", "HTTP", "SERVES", "SYNC"], reply.pods.iter().map(pod));
     }
     Ok(worst)
+}
+
+async fn check_all(args: &Args, connection: &Connection, out: &Output) -> CommandResult {
+    let mut fleet = Fleet::list(connection, &args.clusters, args.namespace.as_deref(), args.timeout).await?;
+    let (mut problems, checks) = (std::mem::take(&mut fleet.problems), Checks::new(connection));
+    let show = |Problem { cluster, target, problem, message }: &Problem| {
+        let place = target.as_ref().map_or_else(|| cluster.clone(), |target| format!("{target} in {cluster}"));
+        out.line(&format!("{place}: {problem}: {message}"));
+    };
+    problems.iter().for_each(show);
+    let bar = output::progress(fleet.sites.len() as u64, "checking [{bar:30}] {pos} of {len}");
+    let mut answers = std::pin::pin!(fleet.check(&checks, args.timeout));
+    while let Some(found) = answers.try_next().await? {
+        bar.inc(1);
+        found.iter().for_each(|problem| bar.suspend(|| show(problem)));
+        problems.extend(found);
+    }
+    bar.finish_and_clear();
+    problems.sort_by(|one, other| (&one.target, &one.cluster).cmp(&(&other.target, &other.cluster)));
+    out.json(&problems);
+    let (sites, found) = (count(fleet.sites.len(), "site"), count(problems.len(), "problem"));
+    output::note(&format!("Checked {sites}, counting each once per cluster, and found {found}."));
+    let exit = |it: &Problem| if it.problem == ProblemKind::Unknown { Exit::CannotTell } else { Exit::BadNews };
+    // A namespace that is misspelt must not pass for a healthy one.
+    let without_problems =
+        if fleet.sites.is_empty() && args.namespace.is_some() { Exit::CannotTell } else { Exit::Fine };
+    Ok(problems.iter().map(exit).max().unwrap_or(without_problems))
 }

@@ -91,7 +91,7 @@ enum Command {
     #[command(after_help = "Examples:\n  decocast status\n  decocast status sites-acme/k3x9f2 --history")]
     Status(status::Args),
     /// Ask each cluster whether a site can take a hot swap, and what its pods serve
-    #[command(after_help = "Example:\n  decocast check sites-acme/k3x9f2")]
+    #[command(after_help = "Examples:\n  decocast check sites-acme/k3x9f2\n  decocast check --all")]
     Check(check::Args),
     /// List the revisions whose next publish would fail
     #[command(after_help = "Example:\n  decocast audit -n sites-acme")]

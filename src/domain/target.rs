@@ -70,6 +70,11 @@ impl FromStr for Target {
     }
 }
 
+/// Reads a namespace that a user has typed.
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    if is_namespace(text) { Ok(text.into()) } else { Err("a namespace has lower-case letters, digits and dashes") }
+}
+
 pub fn is_namespace(text: &str) -> bool {
     text.len() <= 63 && is_dns_label(text)
 }

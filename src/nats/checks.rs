@@ -35,6 +35,7 @@ pub enum Ask {
     Wanted,
     Content,
     Stored,
+    Sites,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod check;
+pub mod check_all;
 pub mod clusters;
 pub mod contents;
 pub mod diff;

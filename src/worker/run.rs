@@ -160,7 +160,13 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         content,
     });
     let content_check = ContentCheck::new(nats, cluster, joined.clone(), kube.clone(), heads.clone(), reloader.clone());
-    let checker = Checker::new(settings, kube.clone(), Comparer { heads, reloader: reloader.clone() }, content_check);
+    let checker = Checker::new(
+        settings,
+        kube.clone(),
+        Comparer { heads, reloader: reloader.clone() },
+        content_check,
+        decofiles.clone(),
+    );
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));

@@ -4,13 +4,13 @@ mod heads;
 mod sync;
 mod wanted;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{heads::Heads, sync::Comparer, wanted::ContentCheck};
-use super::Settings;
+use super::{Settings, watches::DecofileIndex};
 use crate::{
     domain::{
         blocker::Blocker,
@@ -26,7 +26,7 @@ use crate::{
     reload::Inspection,
     wire::{
         Encoding,
-        proto::{self, CheckReply, PodCheck, RevisionCheck, Verdict},
+        proto::{self, CheckReply, PodCheck, RevisionCheck, SitePage, Verdict},
     },
 };
 
@@ -34,6 +34,8 @@ const AT_ONCE: usize = 16;
 /// The asker is waiting, so a hung pod gets less time than in a delivery.
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 const MOST_PODS: usize = 1000;
+/// It fits the smallest `max_payload` in common use.
+const PAGE_BYTES: usize = 60_000;
 
 pub struct Checker {
     cluster: String,
@@ -42,10 +44,17 @@ pub struct Checker {
     kube: Kube,
     comparer: Comparer,
     content: ContentCheck,
+    decofiles: Arc<DecofileIndex>,
 }
 
 impl Checker {
-    pub fn new(settings: &Settings, kube: Kube, comparer: Comparer, content: ContentCheck) -> Self {
+    pub fn new(
+        settings: &Settings,
+        kube: Kube,
+        comparer: Comparer,
+        content: ContentCheck,
+        decofiles: Arc<DecofileIndex>,
+    ) -> Self {
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
@@ -53,6 +62,7 @@ impl Checker {
             kube,
             comparer,
             content,
+            decofiles,
         }
     }
 
@@ -74,6 +84,9 @@ impl Checker {
 
     async fn check(&self, request: &CheckRequest) -> CheckReply {
         let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
+        if request.ask == Ask::Sites {
+            return CheckReply { sites: self.sites_after(request.target.as_ref().ok()), ..reply };
+        }
         let assessment = match self.answer(request, &mut reply).await {
             Ok(None) => return reply,
             Ok(Some(assessment)) => assessment,
@@ -85,6 +98,17 @@ impl Checker {
             SwapVerdict::Unknown => Verdict::Unknown,
         });
         CheckReply { reason: assessment.reason.into(), message: assessment.message, ..reply }
+    }
+
+    fn sites_after(&self, after: Option<&Target>) -> Option<SitePage> {
+        let mut bytes = 0;
+        let fits = |name: &String| {
+            bytes += name.len() + ",\"\"".len();
+            bytes <= PAGE_BYTES
+        };
+        Some(SitePage {
+            targets: self.decofiles.targets_after(after)?.iter().map(Target::to_string).take_while(fits).collect(),
+        })
     }
 
     /// Gives `None` if no verdict was asked for.

@@ -109,6 +109,14 @@ impl DecofileIndex {
         self.state.lock().entries.keys().cloned().collect()
     }
 
+    /// The targets that sort after `after`, in order. `None` until the first listing is complete.
+    pub fn targets_after(&self, after: Option<&Target>) -> Option<Vec<Target>> {
+        let state = self.state.lock();
+        let mut later: Vec<&Target> = state.entries.keys().filter(|target| Some(*target) > after).collect();
+        later.sort_unstable();
+        state.listed.then(|| later.into_iter().cloned().collect())
+    }
+
     pub fn has(&self, target: &Target, uid: &str) -> bool {
         self.state.lock().entries.get(target).is_some_and(|entry| entry.decofile.uid == uid)
     }

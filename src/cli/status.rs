@@ -12,7 +12,7 @@ use crate::{
     nats::Connection,
     ops::{
         doctor::{Check, obstacles},
-        status::{Row, Status, present::State, status},
+        status::{Row, Scope, Status, present::State, status},
     },
     wire::proto::{Outcome, ResultEvent},
 };
@@ -31,8 +31,10 @@ pub struct Args {
 const LONG_PENDING: Duration = Duration::from_secs(60);
 
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    let (status, obstacles) =
-        tokio::join!(status(connection, args.target.as_ref(), args.history), obstacles(connection));
+    let (status, obstacles) = tokio::join!(
+        status(connection, Scope { target: args.target.clone(), history: args.history, ..Scope::default() }),
+        obstacles(connection)
+    );
     // They come last, where the eye falls, and may explain an error too.
     let exit = status.map(|status| print(&args, status, out));
     for Check { message, fix, .. } in obstacles {

@@ -26,6 +26,8 @@ const IDLE_LIFE: Duration = Duration::from_secs(60);
 pub(super) struct Query {
     pub filter: String,
     pub since: Option<Millis>,
+    /// Only what follows this sequence. It goes before `since`.
+    pub after: Option<u64>,
     pub headers_only: bool,
     /// The most messages on their way at once.
     pub batch: usize,
@@ -33,11 +35,11 @@ pub(super) struct Query {
 
 impl Query {
     pub fn messages(filter: String) -> Self {
-        Self { filter, since: None, headers_only: false, batch: 32 }
+        Self { filter, since: None, after: None, headers_only: false, batch: 32 }
     }
 
     pub fn headers(filter: String) -> Self {
-        Self { filter, since: None, headers_only: true, batch: 1024 }
+        Self { filter, since: None, after: None, headers_only: true, batch: 1024 }
     }
 }
 
@@ -104,7 +106,10 @@ impl Cursor {
                 name: Some(name.clone()),
                 filter_subject: query.filter,
                 headers_only: query.headers_only,
-                deliver_policy: query.since.map_or(DeliverPolicy::All, from),
+                deliver_policy: match query.after {
+                    Some(after) => DeliverPolicy::ByStartSequence { start_sequence: after.saturating_add(1) },
+                    None => query.since.map_or(DeliverPolicy::All, from),
+                },
                 ack_policy: AckPolicy::None,
                 memory_storage: true,
                 num_replicas: 1,

@@ -144,6 +144,12 @@ impl Letters {
         Cursor::open(&self.stream, Query::headers(self.subjects(filter))).await
     }
 
+    /// Changes whenever any letter opens or closes.
+    pub async fn version(&self) -> Result<(u64, u64), NatsError> {
+        let state = self.stream.info().await?.state;
+        Ok((state.messages, state.last_sequence))
+    }
+
     pub async fn count(&self, filter: LetterFilter<'_>) -> Result<usize, NatsError> {
         self.stream.count(&self.subjects(filter)).await
     }

@@ -41,6 +41,31 @@ pub struct RecordChange {
     pub summary: Option<Summary>,
 }
 
+/// Finds the records that change, in every cluster. It takes no consumer, which ops may not create on this bucket.
+pub struct ChangedRecords {
+    bucket: StateBucket,
+    after: u64,
+}
+
+impl ChangedRecords {
+    pub async fn from_now(connection: &Connection) -> Result<Self, NatsError> {
+        let bucket = StateBucket::new(connection);
+        Ok(Self { after: bucket.stream.info().await?.state.last_sequence, bucket })
+    }
+
+    /// The target and cluster of the next. A record that is removed may be missed.
+    pub async fn next(&mut self) -> Result<Option<(Target, String)>, NatsError> {
+        let start = self.bucket.subject("target.");
+        let Some(message) = self.bucket.stream.next_on(&format!("{start}>"), self.after).await? else {
+            return Ok(None);
+        };
+        self.after = message.sequence;
+        let (cluster, tokens) =
+            message.subject.strip_prefix(&start).and_then(|key| key.split_once('.')).unwrap_or_default();
+        Ok(Some((Target::lossy(tokens), cluster.into())))
+    }
+}
+
 impl Records {
     pub fn new(connection: &Connection, cluster: &str) -> Self {
         Self { bucket: StateBucket::new(connection), cluster: cluster.into() }

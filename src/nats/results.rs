@@ -1,5 +1,7 @@
 //! The result stream.
 
+use std::ops::RangeInclusive;
+
 use super::{
     Connection, NatsError,
     cursor::{Cursor, Query},
@@ -85,9 +87,21 @@ impl Results {
         Ok(self.0.info().await?.state.last_sequence)
     }
 
-    /// Reads the headers of one target's results, or of all.
-    pub async fn index(&self, target: Option<&Target>) -> Result<Cursor, NatsError> {
-        Cursor::open(&self.0, Query::headers(self.filter(target))).await
+    /// The sequences of the oldest and the newest result.
+    pub async fn sequences(&self) -> Result<RangeInclusive<u64>, NatsError> {
+        let state = self.0.info().await?.state;
+        Ok(state.first_sequence..=state.last_sequence)
+    }
+
+    /// Reads the headers of one target's results or of all, after the sequence `after`.
+    pub async fn index(&self, target: Option<&Target>, after: u64) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.0, Query { after: Some(after), ..Query::headers(self.filter(target)) }).await
+    }
+
+    /// The target and cluster that a result's subject names.
+    pub fn address(&self, result: &StoredMessage) -> Option<(Target, String)> {
+        let (cluster, tokens) = self.0.connection.names().after("result", &result.subject)?.split_once('.')?;
+        Some((Target::lossy(tokens), cluster.into()))
     }
 
     /// Shows `each` all of a target's results. For a user who may create no consumer, it reads them one by one.

@@ -1,13 +1,16 @@
 //! Finding the result that speaks for each publish, by the results' headers alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::UnreadableResult;
+use super::{Place, Scope};
 use crate::{
-    domain::{order::Rank, target::Target},
-    nats::{NatsError, results::Results},
+    domain::order::Rank,
+    nats::{NatsError, message::StoredMessage, results::Results},
     wire::proto::Outcome,
 };
+
+/// Up to this many new results are read one by one, which costs NATS less than a consumer does.
+const FEW: u64 = 256;
 
 /// The results of one target in one cluster. They are stored as they happen, not in the order of their events.
 #[derive(Default)]
@@ -23,28 +26,74 @@ pub struct Entry {
     pub sequence: u64,
 }
 
-/// Sorts the results out by their headers, and gives an index for each subject.
-pub async fn index(
-    results: &Results,
-    target: Option<&Target>,
-    history: bool,
-    unreadable: &mut Vec<(u64, UnreadableResult)>,
-) -> Result<BTreeMap<String, Index>, NatsError> {
-    let (mut cursor, mut indexes) = (results.index(target).await?, BTreeMap::<String, Index>::new());
-    while let Some(message) = cursor.next().await? {
-        let Some(rank) = message.rank() else {
-            unreadable.push((message.sequence, UnreadableResult::Foreign));
-            continue;
+#[derive(Default)]
+pub struct Indexes {
+    pub by_place: BTreeMap<Place, Index>,
+    /// The sequences of the results that no worker wrote.
+    pub foreign: BTreeSet<u64>,
+    first: u64,
+    last: u64,
+}
+
+impl Indexes {
+    /// Takes in the results that have come or expired since the last call, and notes their places in `changed`.
+    pub async fn update(
+        &mut self,
+        results: &Results,
+        scope: &Scope,
+        changed: &mut BTreeSet<Place>,
+    ) -> Result<(), NatsError> {
+        let (first, last) = results.sequences().await?.into_inner();
+        if last < self.last {
+            changed.extend(std::mem::take(self).by_place.into_keys());
+        }
+        if self.last == 0 || last - self.last > FEW {
+            let mut cursor = results.index(scope.target.as_ref(), self.last).await?;
+            while let Some(message) = cursor.next().await? {
+                changed.extend(self.add(results, &message, scope));
+            }
+        } else {
+            while self.last < last
+                && let Some(message) = results.next(scope.target.as_ref(), self.last).await?
+            {
+                changed.extend(self.add(results, &message, scope));
+            }
+        }
+        self.last = self.last.max(last);
+        if std::mem::replace(&mut self.first, first) != first {
+            self.forget_before(first, changed);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, results: &Results, message: &StoredMessage, scope: &Scope) -> Option<Place> {
+        self.last = message.sequence;
+        let Some((rank, place)) = message.rank().zip(results.address(message)) else {
+            self.foreign.insert(message.sequence);
+            return None;
         };
-        let (outcome, index) = (message.outcome(), indexes.entry(message.subject).or_default());
+        if !scope.includes(&place) {
+            return None;
+        }
+        let (outcome, index) = (message.outcome(), self.by_place.entry(place.clone()).or_default());
         let entry = index.runs.entry(rank).or_default();
         *entry = Entry { is_final: outcome.is_final(), sequence: message.sequence }.max(*entry);
         if outcome == Outcome::Delivered {
             index.last_delivered = index.last_delivered.max(Some(rank));
         }
-        if !history && index.runs.len() > 1 {
+        if !scope.history && index.runs.len() > 1 {
             index.runs.pop_first();
         }
+        Some(place)
     }
-    Ok(indexes)
+
+    fn forget_before(&mut self, first: u64, changed: &mut BTreeSet<Place>) {
+        self.foreign.retain(|sequence| *sequence >= first);
+        self.by_place.retain(|place, index| {
+            if index.runs.extract_if(.., |_, entry| entry.sequence < first).count() > 0 {
+                changed.insert(place.clone());
+            }
+            !index.runs.is_empty()
+        });
+    }
 }

@@ -88,7 +88,9 @@ enum Command {
     #[command(after_help = "Example:\n  decocast release sites-acme/k3x9f2")]
     Release(hold::Args),
     /// Show the last publish per target and cluster
-    #[command(after_help = "Examples:\n  decocast status\n  decocast status sites-acme/k3x9f2 --history")]
+    #[command(
+        after_help = "Examples:\n  decocast status --failing --watch\n  decocast status sites-acme/k3x9f2 --history"
+    )]
     Status(status::Args),
     /// Ask each cluster whether a site can take a hot swap, and what its pods serve
     #[command(after_help = "Examples:\n  decocast check sites-acme/k3x9f2\n  decocast check --all")]

@@ -66,14 +66,20 @@ impl Output {
 
     /// Prints in text format only, and nothing without rows.
     pub fn table<const N: usize>(&self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        self.table_of(&header, rows.into_iter().map(Vec::from));
+    }
+
+    /// The same, for a number of columns that varies.
+    pub fn table_of(&self, header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         if self.is_json() {
             return;
         }
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header).set_content_arrangement(ContentArrangement::Dynamic);
         table.add_rows(
-            rows.into_iter()
-                .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell, 400) })),
+            rows.into_iter().map(|row| {
+                row.into_iter().map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell, 400) })
+            }),
         );
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
@@ -88,6 +94,24 @@ impl Output {
         if self.is_json() {
             self.write(&safe_json(&serde_json::to_string_pretty(value).unwrap_or_default()));
         }
+    }
+
+    /// The same on one line, for a program that reads one answer after another.
+    pub fn json_line(&self, value: &impl Serialize) {
+        if self.is_json() {
+            self.write(&safe_json(&serde_json::to_string(value).unwrap_or_default()));
+        }
+    }
+
+    /// Makes way for a newer text: a terminal is cleared, and anything else gets an empty line.
+    pub fn next_frame(&self) {
+        if !self.is_json() {
+            self.write(if io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" });
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.get().is_some()
     }
 
     /// Prints a decofile. Anywhere but on a terminal, it keeps its bytes.

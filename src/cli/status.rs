@@ -8,13 +8,21 @@ use super::{
     results,
 };
 use crate::{
-    domain::{target::Target, text::count, time::Millis},
+    domain::{
+        target::{Target, namespace},
+        text::count,
+        time::Millis,
+    },
     nats::Connection,
     ops::{
+        clusters,
         doctor::{Check, obstacles},
-        status::{Row, Scope, Status, present::State, status},
+        status::{Row, Scope, Status, Tracker, present::State},
     },
-    wire::proto::{Outcome, ResultEvent},
+    wire::{
+        names::token,
+        proto::{Outcome, ResultEvent},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -23,47 +31,101 @@ pub struct Args {
     #[arg(value_name = "NS/NAME")]
     target: Option<Target>,
     /// Every publish of the last 7 days, newest first
-    #[arg(long, requires = "target")]
+    #[arg(long)]
     history: bool,
+    /// Only what is failing or stale; with --history, also each dead-lettered publish
+    #[arg(long)]
+    failing: bool,
+    /// Only this cluster
+    #[arg(long, value_name = "NAME", value_parser = token)]
+    cluster: Option<String>,
+    /// Only this namespace
+    #[arg(short, long, value_name = "NS", value_parser = namespace, conflicts_with = "target")]
+    namespace: Option<String>,
+    /// Show it again whenever it changes, until Ctrl-C; JSON comes as one line each time
+    #[arg(short, long)]
+    watch: bool,
 }
 
 /// Some site of a busy fleet always has a publish on its way, so only one that is this old is worth an exit status.
 const LONG_PENDING: Duration = Duration::from_secs(60);
 
+const BETWEEN_UPDATES: Duration = Duration::from_millis(500);
+
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    let (status, obstacles) = tokio::join!(
-        status(connection, Scope { target: args.target.clone(), history: args.history, ..Scope::default() }),
-        obstacles(connection)
-    );
+    let (target, namespace, cluster) = (args.target.clone(), args.namespace.clone(), args.cluster.clone());
+    let mut tracker = Tracker::new(connection, Scope { target, namespace, cluster, history: args.history });
+    let (updated, obstacles) = tokio::join!(tracker.update(), obstacles(connection));
+    let mut status = tracker.status();
+    // A cluster that was retired still has its results.
+    if updated.is_ok() && status.rows.is_empty() && args.cluster.is_some() {
+        clusters::choose(connection, args.cluster.as_slice()).await?;
+    }
+    args.narrow(&mut status);
+    let exit = updated.map(|_| print(&args, &status, out));
     // They come last, where the eye falls, and may explain an error too.
-    let exit = status.map(|status| print(&args, status, out));
     for Check { message, fix, .. } in obstacles {
         output::note(&format!("warning: {message}. {}.", fix.unwrap_or_default()));
     }
-    Ok(exit?)
+    let exit = exit?;
+    Ok(if args.watch { watch(&args, tracker, status, out).await } else { exit })
 }
 
-fn print(args: &Args, Status { rows, unreadable }: Status, out: &Output) -> Exit {
+/// Ends only when its output is closed.
+async fn watch(args: &Args, mut tracker: Tracker, first: Status, out: &Output) -> Exit {
+    let (mut shown, mut is_away) = (first.rows, false);
+    while !out.has_failed() {
+        tokio::time::sleep(BETWEEN_UPDATES).await;
+        match tracker.update().await {
+            Err(error) if !std::mem::replace(&mut is_away, true) => {
+                output::note(&format!("warning: what is shown may be out of date, because {error}. Trying again."));
+            }
+            Ok(changed) if is_away || !changed.is_empty() => {
+                let mut status = tracker.status();
+                args.narrow(&mut status);
+                if std::mem::take(&mut is_away) || status.rows != shown {
+                    out.next_frame();
+                    print(args, &status, out);
+                    shown = status.rows;
+                }
+            }
+            Ok(_) | Err(_) => {}
+        }
+    }
+    Exit::Fine
+}
+
+impl Args {
+    fn narrow(&self, status: &mut Status) {
+        status.rows.retain(|row| !self.failing || row.is_failing());
+    }
+}
+
+fn print(args: &Args, Status { rows, unreadable }: &Status, out: &Output) -> Exit {
     for (sequence, cause) in unreadable {
         output::note(&format!("Result {sequence} cannot be read: {cause}."));
     }
-    out.json(&rows);
-    if args.history {
-        print_history(out, &rows)
+    if args.watch {
+        out.json_line(rows)
     } else {
-        print_newest(out, &rows)
+        out.json(rows)
+    }
+    if args.history {
+        print_history(out, rows, args.target.is_none())
+    } else {
+        print_newest(out, rows)
     }
     if args.target.is_some() {
         rows.iter().for_each(|row| explain(out, row, args.history));
     }
-    for row in &rows {
+    for row in rows {
         if let Some(hold) = &row.hold {
             let since = hold.since.map(age).unwrap_or_default();
             out.line(&format!("{} in {}, for {since}: {}", row.target(), row.result.cluster, hold.message()));
         }
     }
     if rows.is_empty() {
-        output::note("No results in the last 7 days.");
+        output::note(if args.failing { "Nothing is failing or stale." } else { "No results in the last 7 days." });
     }
     let is_open_question = |row: &Row| match args.target {
         Some(_) => row.pending_since.is_some(),
@@ -71,7 +133,7 @@ fn print(args: &Args, Status { rows, unreadable }: Status, out: &Output) -> Exit
     };
     if rows.iter().any(|row| matches!(row.state, Some(State::Failing | State::Stale))) {
         Exit::BadNews
-    } else if rows.iter().any(is_open_question) || args.target.is_some() && rows.is_empty() {
+    } else if rows.iter().any(is_open_question) || args.target.is_some() && rows.is_empty() && !args.failing {
         Exit::CannotTell
     } else {
         Exit::Fine
@@ -103,7 +165,7 @@ fn cells(Row { result, state, letter, .. }: &Row) -> [String; 4] {
     ]
 }
 
-fn print_history(out: &Output, rows: &[Row]) {
+fn print_history(out: &Output, rows: &[Row], with_targets: bool) {
     let row = |row: &Row| {
         let ([sequence, age, outcome, reason], result) = (cells(row), &row.result);
         let short = |text: &str| text.chars().take(12).collect();
@@ -122,14 +184,13 @@ fn print_history(out: &Output, rows: &[Row]) {
             result.note.clone(),
         ]
     };
-    let rows = rows.iter().filter(|row| row.result.sequence != 0).map(row);
-    out.table(
-        [
-            "SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID", "LIVE", "BLOCKS", "AUTHOR",
-            "NOTE",
-        ],
-        rows,
-    );
+    let header = [
+        "SEQUENCE", "CLUSTER", "AGE", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID", "LIVE", "BLOCKS", "AUTHOR",
+        "NOTE",
+    ];
+    let with_target = |it: &Row| with_targets.then(|| it.target().to_string()).into_iter().chain(row(it)).collect();
+    let header: Vec<&str> = with_targets.then_some("TARGET").into_iter().chain(header).collect();
+    out.table_of(&header, rows.iter().filter(|row| row.result.sequence != 0).map(with_target));
 }
 
 fn print_newest(out: &Output, rows: &[Row]) {

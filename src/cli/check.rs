@@ -66,17 +66,12 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
             |it: &RevisionCheck| [it.name.clone(), it.service.clone(), if it.has_token { "yes" } else { "no" }.into()];
         out.table(["REVISION", "SERVICE", "TOKEN"], reply.revisions.iter().map(revision));
         let pod = |it: &PodCheck| {
-            let sync = match it.sync() {
-                Sync::Current => "current",
-                Sync::Stale => "stale",
-                Sync::Unknown | Sync::Unspecified => "unknown",
-            };
             [
                 it.name.clone(),
                 it.answer.clone(),
                 unless_zero(it.http_status),
                 it.revision.chars().take(12).collect(),
-                sync.into(),
+                it.sync().words().into(),
             ]
         };
         out.table(["POD", "PROBE", "HTTP", "SERVES", "SYNC"], reply.pods.iter().map(pod));

@@ -28,15 +28,7 @@ pub async fn run(Args { target, byline }: Args, release: bool, connection: &Conn
         &json!({ "namespace": target.namespace(), "decofile": target.name(), "held": !release, "clusters": clusters }),
     );
     for (cluster, state) in &states {
-        out.line(&match state {
-            HoldState::Held => format!("{cluster}: {target} is held, until `decocast release {target}`"),
-            HoldState::Free => format!("{cluster}: {target} is released, and takes publishes"),
-            HoldState::NoDecofile => format!("{cluster}: there is no such Decofile"),
-            HoldState::Unconfirmed => {
-                format!("{cluster}: no worker has confirmed it; it is stored, and they go by it when they are back")
-            }
-            HoldState::TooOld => format!("{cluster}: a worker is of a release that knows no holds: upgrade them all"),
-        });
+        out.line(&format!("{cluster}: {}", state.words(&target)));
     }
     let unwanted = if release { HoldState::Held } else { HoldState::Free };
     let has_failed = states.iter().any(|(_, state)| [unwanted, HoldState::TooOld].contains(state));

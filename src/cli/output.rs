@@ -3,7 +3,6 @@
 use std::{
     io::{self, IsTerminal, Write},
     sync::OnceLock,
-    time::Duration,
 };
 
 use comfy_table::{ContentArrangement, Table, presets};
@@ -12,11 +11,8 @@ use serde::Serialize;
 
 use super::CommandError;
 use crate::{
-    domain::{
-        text::{is_unprintable, printable},
-        time::Millis,
-    },
-    wire::proto::{Outcome, PodResult, PodState},
+    domain::text::{is_unprintable, printable},
+    wire::proto::PodResult,
 };
 
 const LONGEST_LINE: usize = 4000;
@@ -121,14 +117,13 @@ impl Output {
 
     pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult> + Clone) {
         let row = |pod: &PodResult| {
-            let state = match pod.state() {
-                PodState::Delivered => "delivered",
-                PodState::Skipped => "skipped",
-                PodState::RateLimited => "rate limited",
-                PodState::Failed => "failed",
-                PodState::Unspecified => "unknown",
-            };
-            [pod.name.clone(), state.into(), pod.cause.clone(), unless_zero(pod.http_status), pod.attempts.to_string()]
+            [
+                pod.name.clone(),
+                pod.state().words().into(),
+                pod.cause.clone(),
+                unless_zero(pod.http_status),
+                pod.attempts.to_string(),
+            ]
         };
         self.table(["POD", "STATE", "CAUSE", "HTTP", "ATTEMPTS"], pods.clone().map(row));
         for PodResult { name, detail, .. } in pods.filter(|pod| !pod.detail.is_empty()) {
@@ -182,27 +177,4 @@ pub fn confirm(question: &str, yes: bool) -> Result<(), CommandError> {
 
 pub fn unless_zero(number: u32) -> String {
     if number == 0 { String::new() } else { number.to_string() }
-}
-
-pub fn outcome(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Delivered => "delivered",
-        Outcome::Superseded => "superseded",
-        Outcome::DeadLettered => "dead-lettered",
-        Outcome::Retrying => "retrying",
-        Outcome::Deferred => "deferred",
-        Outcome::Unspecified => "unknown",
-    }
-}
-
-pub fn now() -> Millis {
-    jiff::Timestamp::now().into()
-}
-
-/// A duration in the largest unit that fits twice: "90s", "5m", "3d".
-pub fn rough(span: Duration) -> String {
-    let seconds = span.as_secs();
-    let unit = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= 2 * size);
-    let (size, letter) = unit.unwrap_or((1, 's'));
-    format!("{}{letter}", seconds / size)
 }

@@ -21,7 +21,7 @@ pub fn exit(answers: &Answers) -> Exit {
 
 /// A result in one line, its findings, and the pods that are in trouble.
 pub fn show(out: &Output, lead: &str, result: &ResultEvent) {
-    out.line(&format!("{lead}: {} ({}): {}", output::outcome(result.outcome()), result.reason, result.message));
+    out.line(&format!("{lead}: {} ({}): {}", result.outcome().words(), result.reason, result.message));
     result.findings.iter().for_each(|finding| out.line(&format!("  {}", changes::finding(finding))));
     out.pods(result.pods.iter().filter(|pod| matches!(pod.state(), PodState::Failed | PodState::RateLimited)));
     if let Some(number) = result.dead_letter {

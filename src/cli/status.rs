@@ -11,9 +11,10 @@ use crate::{
     domain::{
         target::{Target, namespace},
         text::count,
-        time::Millis,
+        time::{Millis, rough},
     },
     nats::Connection,
+    ops,
     ops::{
         clusters,
         doctor::{Check, obstacles},
@@ -129,7 +130,7 @@ fn print(args: &Args, Status { rows, unreadable }: &Status, out: &Output) -> Exi
     }
     let is_open_question = |row: &Row| match args.target {
         Some(_) => row.pending_since.is_some(),
-        None => row.pending_since.is_some_and(|since| output::now().since(since.into()) > LONG_PENDING),
+        None => row.pending_since.is_some_and(|since| ops::now().since(since.into()) > LONG_PENDING),
     };
     if rows.iter().any(|row| matches!(row.state, Some(State::Failing | State::Stale))) {
         Exit::BadNews
@@ -141,7 +142,7 @@ fn print(args: &Args, Status { rows, unreadable }: &Status, out: &Output) -> Exi
 }
 
 fn age(time: impl Into<Millis>) -> String {
-    output::rough(output::now().since(time.into()))
+    rough(ops::now().since(time.into()))
 }
 
 /// The sequence, age, outcome and reason.
@@ -151,7 +152,7 @@ fn cells(Row { result, state, letter, .. }: &Row) -> [String; 4] {
         (Outcome::Unspecified, _) if result.sequence == 0 => return Default::default(),
         (Outcome::Delivered, Some(State::Stale)) => "stale",
         (Outcome::DeadLettered, Some(State::Stale | State::Discarded)) if letter.is_none() => "discarded",
-        (outcome, _) => output::outcome(outcome),
+        (outcome, _) => outcome.words(),
     };
     [
         if result.replay == 0 {
@@ -196,9 +197,9 @@ fn print_history(out: &Output, rows: &[Row], with_targets: bool) {
 fn print_newest(out: &Output, rows: &[Row]) {
     let row = |row: &Row| {
         let ([sequence, published, outcome, reason], result) = (cells(row), &row.result);
-        let next = result.next_attempt_at.map(|at| match Millis::from(at).since(output::now()) {
+        let next = result.next_attempt_at.map(|at| match Millis::from(at).since(ops::now()) {
             wait if wait.as_secs() == 0 => "now".into(),
-            wait => format!("in {}", output::rough(wait)),
+            wait => format!("in {}", rough(wait)),
         });
         let pending = row
             .pending_sequence

@@ -70,6 +70,14 @@ pub fn earliest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
     a.into_iter().chain(b).min()
 }
 
+/// A duration in the largest unit that fits twice: "90s", "5m", "3d".
+pub fn rough(span: Duration) -> String {
+    let seconds = span.as_secs();
+    let unit = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= 2 * size);
+    let (size, letter) = unit.unwrap_or((1, 's'));
+    format!("{}{letter}", seconds / size)
+}
+
 /// Reads a duration such as `500ms` or `2h`, from a millisecond to a year.
 pub fn duration(text: &str) -> Result<Duration, String> {
     match duration_or_zero(text)? {

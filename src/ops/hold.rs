@@ -35,6 +35,20 @@ pub enum HoldState {
     TooOld,
 }
 
+impl HoldState {
+    pub fn words(self, target: &Target) -> String {
+        match self {
+            Self::Held => format!("{target} is held, until `decocast release {target}`"),
+            Self::Free => format!("{target} is released, and takes publishes"),
+            Self::NoDecofile => "there is no such Decofile".into(),
+            Self::Unconfirmed => {
+                "no worker has confirmed it; it is stored, and they go by it when they are back".into()
+            }
+            Self::TooOld => "a worker is of a release that knows no holds: upgrade them all".into(),
+        }
+    }
+}
+
 /// Stores the request, and says how the site stands in each cluster after that.
 pub async fn request(
     connection: &Connection,

@@ -20,5 +20,12 @@ pub mod rollback;
 pub mod status;
 pub mod until_live;
 pub mod wanted;
+pub mod workers;
 
 pub use self::error::OpsError;
+use crate::domain::time::Millis;
+
+/// The time by this machine's clock, which is good enough for showing ages.
+pub fn now() -> Millis {
+    jiff::Timestamp::now().into()
+}

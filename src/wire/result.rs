@@ -100,8 +100,41 @@ impl proto::Outcome {
         }
     }
 
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Superseded => "superseded",
+            Self::DeadLettered => "dead-lettered",
+            Self::Retrying => "retrying",
+            Self::Deferred => "deferred",
+            Self::Unspecified => "unknown",
+        }
+    }
+
     pub fn is_final(self) -> bool {
         self.known().is_some_and(Outcome::is_final)
+    }
+}
+
+impl proto::PodState {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Skipped => "skipped",
+            Self::RateLimited => "rate limited",
+            Self::Failed => "failed",
+            Self::Unspecified => "unknown",
+        }
+    }
+}
+
+impl proto::Sync {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Stale => "stale",
+            Self::Unknown | Self::Unspecified => "unknown",
+        }
     }
 }
 

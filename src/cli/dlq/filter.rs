@@ -1,16 +1,10 @@
 //! The arguments that choose dead letters, by number or by filter.
 
-use std::time::Duration;
-
 use crate::{
     cli::{CommandError, Exit, output},
-    domain::{
-        reason::Reason,
-        target::Target,
-        time::{Millis, duration},
-    },
+    domain::{reason::Reason, target::Target, time::Millis},
     nats::{Connection, letters::LetterFilter},
-    ops::letters::{Choice, Detail, Letter, select},
+    ops::letters::{Choice, Detail, Letter, reason, select, since},
     wire::names::token,
 };
 
@@ -34,17 +28,6 @@ pub struct Filter {
     /// Every open letter
     #[arg(long)]
     all: bool,
-}
-
-fn reason(text: &str) -> Result<Reason, String> {
-    Reason::of_dead_letters().find(|reason| reason.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
-        format!("choose from {}", Reason::of_dead_letters().map(Reason::as_str).collect::<Vec<_>>().join(", "))
-    })
-}
-
-fn since(text: &str) -> Result<Millis, String> {
-    let ago = |ago: Duration| Millis(output::now().0 - ago.as_millis() as i64);
-    text.parse::<jiff::Timestamp>().map(Millis::from).or_else(|_| duration(text).map(ago))
 }
 
 impl Filter {

@@ -12,8 +12,9 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    domain::text::count,
+    domain::{text::count, time::rough},
     nats::Connection,
+    ops,
     ops::letters::{self, Detail, Letter},
 };
 
@@ -62,11 +63,11 @@ pub async fn run(command: Command, connection: &Connection, out: &Output) -> Com
 
 fn list(out: &Output, letters: &[Letter]) {
     out.json(&letters);
-    let now = output::now();
+    let now = ops::now();
     let row = |it: &Letter| {
         [
             it.number.to_string(),
-            output::rough(now.since(it.stored_at.into())),
+            rough(now.since(it.stored_at.into())),
             it.cluster.clone(),
             it.target.to_string(),
             it.reason.clone(),

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::Bulk;
 use crate::{
     cli::{
@@ -15,7 +13,7 @@ use crate::{
     nats::Connection,
     ops::{
         follow::Answers,
-        letters::replay::{Replay, Replays, results_so_far},
+        letters::replay::{Replays, results_so_far},
     },
     wire::proto::{Outcome, ResultEvent},
 };
@@ -53,13 +51,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     out.line(&format!("asked for the replay of {}", count(plan.replays.len(), "dead letter")));
 
     let answers = if args.wait { wait(&plan, args.timeout, out).await? } else { Answers::default() };
-    let number = |replay: &Replay<'_>| replay.letter.number;
-    let unanswered = plan.replays.iter().filter(|replay| answers.unanswered.contains(&replay.run()));
-    out.json(&json!({
-        "replayed": plan.replays.iter().map(number).collect::<Vec<_>>(),
-        "results": answers.results.values().collect::<Vec<_>>(),
-        "unanswered": unanswered.map(number).collect::<Vec<_>>(),
-    }));
+    out.json(&plan.summary(&answers));
     Ok(exit.max(results::exit(&answers)))
 }
 
@@ -78,7 +70,7 @@ async fn wait(plan: &Replays<'_>, timeout: Duration, out: &Output) -> Result<Ans
     if total > 1 {
         let tally = |outcome: Outcome| {
             let number = answers.results.values().filter(|result| result.outcome() == outcome).count();
-            format!("{number} {}", output::outcome(outcome))
+            format!("{number} {}", outcome.words())
         };
         out.line(&[Outcome::Delivered, Outcome::Superseded, Outcome::DeadLettered].map(tally).join(", "));
     }

@@ -6,7 +6,9 @@ use crate::{
         CommandResult, Exit,
         output::{self, Output},
     },
+    domain::time::rough,
     nats::Connection,
+    ops,
     ops::letters::{Detail, Letter},
 };
 
@@ -33,7 +35,7 @@ fn print(out: &Output, letter: &Letter) {
             out.line(&format!("{:<10}{value}", format!("{name}:")));
         }
     };
-    let age = output::rough(output::now().since(letter.stored_at.into()));
+    let age = rough(ops::now().since(letter.stored_at.into()));
     field("Letter", &format!("{}, stored {:.0} ({age} ago)", letter.number, letter.stored_at));
     field("Target", &format!("{} in {}", letter.target, letter.cluster));
     field("Reason", &letter.reason);

@@ -7,7 +7,7 @@ mod workers;
 
 use serde::Serialize;
 
-use self::{streams::Streams, workers::ClusterWorkers};
+use self::{super::workers::ClusterWorkers, streams::Streams};
 use crate::{
     domain::target::Target,
     k8s::KubeSettings,

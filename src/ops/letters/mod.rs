@@ -2,14 +2,18 @@
 
 pub mod replay;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Serialize, Serializer};
 
 use super::OpsError;
 use crate::{
-    domain::{reason::Reason, target::Target, time::Millis},
+    domain::{
+        reason::Reason,
+        target::Target,
+        time::{Millis, duration},
+    },
     nats::{
         Connection, NatsError,
         letters::{LetterFilter, Letters},
@@ -61,6 +65,19 @@ pub struct Selection {
     pub letters: Vec<Letter>,
     /// The numbers that were asked for, and that no open letter has.
     pub not_open: Vec<u64>,
+}
+
+/// Reads a reason that a user has typed.
+pub fn reason(text: &str) -> Result<Reason, String> {
+    Reason::of_dead_letters().find(|reason| reason.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+        format!("choose from {}", Reason::of_dead_letters().map(Reason::as_str).collect::<Vec<_>>().join(", "))
+    })
+}
+
+/// Reads a time, or how long ago it was.
+pub fn since(text: &str) -> Result<Millis, String> {
+    let ago = |ago: Duration| Millis(super::now().0 - ago.as_millis() as i64);
+    text.parse::<jiff::Timestamp>().map(Millis::from).or_else(|_| duration(text).map(ago))
 }
 
 pub async fn select(connection: &Connection, choice: Choice<'_>, detail: Detail) -> Result<Selection, OpsError> {

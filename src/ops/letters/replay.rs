@@ -127,6 +127,17 @@ impl<'a> Replays<'a> {
         Ok(answers)
     }
 
+    /// What was asked for and what came of it, as programs are told.
+    pub fn summary(&self, answers: &Answers) -> serde_json::Value {
+        let number = |replay: &Replay<'_>| replay.letter.number;
+        let unanswered = self.replays.iter().filter(|replay| answers.unanswered.contains(&replay.run()));
+        serde_json::json!({
+            "replayed": self.replays.iter().map(number).collect::<Vec<_>>(),
+            "results": answers.results.values().collect::<Vec<_>>(),
+            "unanswered": unanswered.map(number).collect::<Vec<_>>(),
+        })
+    }
+
     /// A letter closes just after its replay's result. Waiting for that keeps the next listing true.
     async fn wait_until_closed(&self) -> Result<(), OpsError> {
         let (letters, deadline) = (Letters::new(self.connection), Instant::now() + CLOSING_TIME);

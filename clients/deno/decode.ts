@@ -17,6 +17,7 @@ const POD: Schema = {
   3: ["cause", "string"],
   4: ["httpStatus", "uint32"],
   5: ["attempts", "uint32"],
+  6: ["detail", "string"],
 };
 
 const FINDING: Schema = { 1: ["kind", "string"], 2: ["block", "string"], 3: ["message", "string"] };
@@ -46,6 +47,7 @@ const RESULT: Schema = {
   22: ["findings", FINDING, "repeated"],
   23: ["restores", "uint64", "optional"],
   24: ["changedBlocks", "uint32", "optional"],
+  25: ["deadLetter", "uint64", "optional"],
 };
 
 const WANTED: Schema = {

@@ -26,6 +26,8 @@ export interface PodResult {
   cause: string;
   httpStatus: number;
   attempts: number;
+  /** What a failing pod answered, cut short and without its token. */
+  detail?: string;
 }
 
 export interface ResultEvent {
@@ -56,6 +58,8 @@ export interface ResultEvent {
   restores?: string;
   /** Absent when the guard had nothing to compare with. */
   changedBlocks?: number;
+  /** The number of the letter that it was dead-lettered as. */
+  deadLetter?: string;
 }
 
 /** Something that is wrong with the new content, and was not wrong before. */

@@ -91,10 +91,13 @@ impl Clusters {
         self.stream.connection.names().consumer(cluster)
     }
 
-    /// The clusters that have a consumer.
+    /// The clusters that have a consumer, in alphabetical order.
     pub async fn names(&self) -> Result<Vec<String>, NatsError> {
         let (consumers, prefix) = (self.stream.consumer_names().await?, self.consumer_name(""));
-        Ok(consumers.iter().filter_map(|name| name.strip_prefix(&prefix).map(str::to_owned)).collect())
+        let mut names: Vec<String> =
+            consumers.iter().filter_map(|name| name.strip_prefix(&prefix).map(str::to_owned)).collect();
+        names.sort();
+        Ok(names)
     }
 
     pub async fn consumer(&self, cluster: &str) -> Result<Option<ConsumerState>, NatsError> {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// Anyone who may ask JetStream something can have its answer sent to any subject, but cannot give that a header.
-const OPS_REQUEST: &str = "Decocast-Request";
+pub(super) const OPS_REQUEST: &str = "Decocast-Request";
 /// The most that either way of storing adds to a publish's headers.
 const LONGEST_CONDITION: usize = "Nats-Expected-Last-Subject-Sequence: 18446744073709551615\r\n".len();
 

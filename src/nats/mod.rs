@@ -3,6 +3,7 @@
 //! | Handle | Holds |
 //! | --- | --- |
 //! | [`events::Events`] | publishes, and ops' requests |
+//! | [`changes::ChangeLog`] | who has changed what through the console |
 //! | [`inbox::Inbox`] | the same, as one cluster's consumer delivers them |
 //! | [`clusters::Clusters`] | each cluster's consumer and checkpoint |
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
@@ -14,6 +15,7 @@
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
 pub mod account;
+pub mod changes;
 pub mod checks;
 pub mod clock;
 pub mod clusters;

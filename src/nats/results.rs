@@ -10,7 +10,7 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    domain::{event::Event, order::Rank, target::Target},
+    domain::{event::Event, order::Rank, target::Target, time::Millis},
     wire::{
         self, Encoding, Undecodable,
         proto::{Outcome, ResultEvent},
@@ -96,6 +96,11 @@ impl Results {
     /// Reads the headers of one target's results or of all, after the sequence `after`.
     pub async fn index(&self, target: Option<&Target>, after: u64) -> Result<Cursor, NatsError> {
         Cursor::open(&self.0, Query { after: Some(after), ..Query::headers(self.filter(target)) }).await
+    }
+
+    /// Reads all results that were stored `since` then, and can go on to follow the new ones.
+    pub async fn read_since(&self, since: Millis) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.0, Query { since: Some(since), batch: 256, ..Query::messages(self.filter(None)) }).await
     }
 
     /// The target and cluster that a result's subject names.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{OpsError, check::Site};
 use crate::{
+    domain::time::Millis,
     nats::{events::Events, results::Results},
-    wire::proto::Outcome,
+    wire::proto::{Outcome, ResultEvent},
 };
 
 /// One publish in one cluster.
@@ -49,6 +50,13 @@ impl History {
         earlier.into_iter().find(|(_, entry)| entry.was_delivered && entry.revision != revision)
     }
 
+    /// The publish that `sequence` is best compared with: the last that was delivered before it, else the last valid one.
+    pub fn baseline_of(&self, sequence: u64) -> Option<u64> {
+        let delivered =
+            self.0.range(..sequence).rev().find(|(_, entries)| entries.values().any(|entry| entry.was_delivered));
+        delivered.map(|(sequence, _)| *sequence).or_else(|| self.published_before(sequence))
+    }
+
     /// The newest publish below `sequence` that had valid content, whatever became of it.
     pub fn published_before(&self, sequence: u64) -> Option<u64> {
         let mut earlier = self.0.range(..sequence).rev();
@@ -56,4 +64,25 @@ impl History {
             .find(|(_, entries)| entries.values().any(|entry| !entry.revision.is_empty()))
             .map(|(sequence, _)| *sequence)
     }
+}
+
+/// The most results of one publish that are kept for each cluster. The latest stay.
+const LONGEST_STORY: usize = 50;
+
+/// Every result of one publish and its replays, with the time that it was stored, by cluster and oldest first.
+pub type Story = BTreeMap<String, Vec<(Millis, ResultEvent)>>;
+
+pub async fn story(site: Site<'_>, sequence: u64) -> Result<Story, OpsError> {
+    let (created, mut story) = (Events::new(site.connection).created().await?, Story::new());
+    let results = Results::new(site.connection);
+    let read = results.read_all(site.target, |message| {
+        let is_wanted = message.time >= created && message.rank().is_some_and(|rank| rank.order.sequence == sequence);
+        if is_wanted && let Ok(result) = message.result() {
+            let told = story.entry(result.cluster.clone()).or_default();
+            told.push((message.time, result));
+            told.drain(..told.len().saturating_sub(LONGEST_STORY));
+        }
+    });
+    read.await?;
+    Ok(story)
 }

@@ -24,6 +24,7 @@ pub struct Rollback {
     pub to: u64,
     /// Against what the site serves, or why that is not known.
     pub diff: Result<Diff, OpsError>,
+    pub was_delivered: bool,
     /// The publish that first brought that content.
     restores: u64,
     content: String,
@@ -46,7 +47,8 @@ impl Rollback {
             history.0.get(&to).and_then(|entries| entries.values().find_map(|entry| entry.restores)).unwrap_or(to);
         let may_be_held = clusters.as_ref().map_or(true, |clusters| clusters.hold().is_some());
         let diff = async { Ok(Diff::between(&clusters?.agreed()?.content(site).await?, &content)?) };
-        Ok(Self { to, diff: diff.await, restores, content, may_be_held })
+        let was_delivered = history.0.get(&to).is_some_and(|entries| entries.values().any(|entry| entry.was_delivered));
+        Ok(Self { to, diff: diff.await, was_delivered, restores, content, may_be_held })
     }
 
     /// With `hold`, the site is frozen first, so that no publish can come between the two.

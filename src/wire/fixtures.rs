@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     event::Publish,
-    proto::{DeadLetter, HoldRequest, ReplayRequest, ResultEvent},
+    proto::{ChangeRecord, DeadLetter, HoldRequest, ReplayRequest, ResultEvent},
     stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
@@ -112,6 +112,7 @@ fn the_fields_that_version_0_2_added_open_whole() {
 fn what_the_guard_and_holds_store_opens_whole() {
     message::<ResultEvent>("v2/result");
     message::<HoldRequest>("v2/hold");
+    message::<ChangeRecord>("v2/change");
     record::<Record>("v2/record-held");
     record::<Record>("v2/record-canary");
     record::<PendingEvent>("v2/note");

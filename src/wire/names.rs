@@ -5,6 +5,7 @@ use crate::domain::{reason::Reason, target::Target};
 /// Only ops may publish under `replay`, so their other requests go there too, in the place of a cluster's name. No
 /// cluster can have one of these.
 pub const HOLD: &str = "~hold";
+const CHANGE: &str = "~change";
 const PUBLISH_BY_OPS: &str = "~publish";
 
 #[derive(Clone, Debug)]
@@ -77,6 +78,11 @@ impl Names {
     /// Where ops publish through a hold.
     pub fn publish_by_ops(&self, target: &Target) -> String {
         self.replay(PUBLISH_BY_OPS, target)
+    }
+
+    /// Where the console records who has changed what.
+    pub fn change(&self) -> String {
+        self.subject(&format!("replay.{CHANGE}.console"))
     }
 
     pub fn result(&self, cluster: &str, target: &Target) -> String {

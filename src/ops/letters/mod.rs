@@ -1,5 +1,6 @@
 //! Choosing dead letters, and replaying or discarding them.
 
+pub mod open;
 pub mod replay;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -113,7 +114,8 @@ pub async fn discard(connection: &Connection, chosen: &[Letter], discarded: impl
         discarded();
         Ok(())
     };
-    Ok(stream::iter(chosen).map(|letter| close(letter.number)).buffer_unordered(DISCARDS_AT_ONCE).try_collect().await?)
+    let closings: Vec<_> = chosen.iter().map(|letter| close(letter.number)).collect();
+    Ok(stream::iter(closings).buffer_unordered(DISCARDS_AT_ONCE).try_collect().await?)
 }
 
 /// What ops should do about a letter.

@@ -1,0 +1,53 @@
+//! Keeping a list of the open letters current. Each letter is read once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Choice, Detail, Letter, select};
+use crate::{
+    nats::{
+        Connection,
+        letters::{LetterFilter, Letters},
+    },
+    ops::OpsError,
+};
+
+/// With more new letters than this, all are read in one pass.
+const FEW: usize = 256;
+
+#[derive(Default)]
+pub struct OpenLetters {
+    /// With the number of the NATS connection, since a server that was wiped hands out the same numbers again.
+    version: Option<(u64, (u64, u64))>,
+    pub by_number: BTreeMap<u64, Arc<Letter>>,
+}
+
+impl OpenLetters {
+    /// Says whether they have changed.
+    pub async fn update(&mut self, connection: &Connection) -> Result<bool, OpsError> {
+        let letters = Letters::new(connection);
+        let version = Some((connection.number(), letters.version().await?));
+        if self.version == version {
+            return Ok(false);
+        }
+        let (mut cursor, mut open, mut new) =
+            (letters.index(LetterFilter::default()).await?, BTreeMap::new(), Vec::new());
+        while let Some(message) = cursor.next().await? {
+            match self
+                .by_number
+                .get(&message.sequence)
+                .filter(|known| known.stored_at == jiff::Timestamp::from(message.time))
+            {
+                Some(known) => drop(open.insert(message.sequence, known.clone())),
+                None => new.push(message.sequence),
+            }
+        }
+        let choice = match new.len() > FEW {
+            true => Choice::Matching { filter: LetterFilter::default(), since: None },
+            false => Choice::Numbers(new.into_iter().collect()),
+        };
+        let read = select(connection, choice, Detail::Brief).await?.letters;
+        open.extend(read.into_iter().map(|letter| (letter.number, Arc::new(letter))));
+        (self.by_number, self.version) = (open, version);
+        Ok(true)
+    }
+}

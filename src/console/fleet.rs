@@ -1,0 +1,117 @@
+//! The one reading of the fleet that all pages share, kept current in the background.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+use super::refusal::Refusal;
+use crate::{
+    domain::target::Target,
+    nats::{Connection, clusters::Clusters},
+    ops::{
+        OpsError,
+        letters::{Letter, open::OpenLetters},
+        status::{Row, Scope, Tracker},
+        workers::{ClusterWorkers, workers_of},
+    },
+};
+
+const BETWEEN_UPDATES: Duration = Duration::from_millis(500);
+const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// By target and cluster.
+    pub rows: Arc<Vec<Row>>,
+    /// The oldest first.
+    pub letters: Arc<Vec<Arc<Letter>>>,
+    /// `None` until they have been asked.
+    pub workers: Option<Arc<Vec<ClusterWorkers>>>,
+    /// When the last update that succeeded ended.
+    pub read_at: Option<Instant>,
+    /// When the last update that has ended began.
+    pub tried_at: Option<Instant>,
+    /// Why that one failed. The rest is then from an earlier one.
+    pub failure: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    snapshot: watch::Sender<Snapshot>,
+    /// How often each target has changed.
+    versions: Mutex<HashMap<Target, u64>>,
+}
+
+impl Fleet {
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot.borrow().clone()
+    }
+
+    /// Waits for an update that begins from now on, so that a program reads what it has just caused.
+    pub async fn fresh(&self) -> Result<Snapshot, Refusal> {
+        let (asked, mut updates) = (Some(Instant::now()), self.snapshot.subscribe());
+        let snapshot = updates.wait_for(|it| it.tried_at >= asked).await.map_err(Refusal::unavailable)?.clone();
+        snapshot.failure.clone().map_or(Ok(snapshot), |failure| Err(Refusal::unavailable(failure)))
+    }
+
+    pub fn version_of(&self, target: &Target) -> u64 {
+        self.versions.lock().get(target).copied().unwrap_or(0)
+    }
+
+    pub fn failed(&self, error: &dyn std::error::Error) {
+        self.snapshot.send_modify(|snapshot| {
+            if snapshot.failure.replace(error.to_string()).is_none() {
+                tracing::warn!(%error, "the fleet cannot be read");
+            }
+            snapshot.tried_at = Some(Instant::now());
+        });
+    }
+
+    pub async fn follow(&self, connection: &Connection) -> Infallible {
+        let (mut tracker, mut letters) = (Tracker::new(connection, Scope::default()), OpenLetters::default());
+        loop {
+            if let Err(error) = self.update(connection, &mut tracker, &mut letters).await {
+                self.failed(&error);
+            }
+            tokio::time::sleep(BETWEEN_UPDATES).await;
+        }
+    }
+
+    async fn update(
+        &self,
+        connection: &Connection,
+        tracker: &mut Tracker,
+        letters: &mut OpenLetters,
+    ) -> Result<(), OpsError> {
+        let (begun, had_failed) = (Instant::now(), self.snapshot.borrow().failure.is_some());
+        let changed = tracker.update().await?;
+        for (target, _) in &changed {
+            *self.versions.lock().entry(target.clone()).or_default() += 1;
+        }
+        let letters =
+            (letters.update(connection).await? || had_failed).then(|| letters.by_number.values().cloned().collect());
+        let rows = (had_failed || !changed.is_empty()).then(|| tracker.status().rows);
+        self.snapshot.send_modify(|snapshot| {
+            rows.into_iter().for_each(|rows| snapshot.rows = Arc::new(rows));
+            letters.into_iter().for_each(|letters| snapshot.letters = Arc::new(letters));
+            (snapshot.read_at, snapshot.tried_at, snapshot.failure) = (Some(Instant::now()), Some(begun), None);
+        });
+        Ok(())
+    }
+
+    pub async fn follow_workers(&self, connection: &Connection) -> Infallible {
+        loop {
+            let roll_call = async {
+                let names = Clusters::new(connection).names().await?;
+                let each = |name: String| async {
+                    workers_of(connection, &name).await.map(|workers| ClusterWorkers { name, workers })
+                };
+                futures::future::try_join_all(names.into_iter().map(each)).await
+            };
+            let workers = roll_call.await.ok().map(Arc::new);
+            self.snapshot.send_modify(|snapshot| snapshot.workers = workers);
+            tokio::time::sleep(BETWEEN_ROLL_CALLS).await;
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What the pages show beyond the fleet's snapshot. Each is read when a page first asks, and shared from then on.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Console,
+    cache::{Cache, Cached},
+    refusal::Refusal,
+};
+use crate::{
+    content::diff::Diff,
+    domain::{target::Target, time::Millis},
+    nats::changes::ChangeLog,
+    ops::{
+        OpsError,
+        check::{Site, check},
+        contents::content_of,
+        history::{History, Story, story},
+        letters::{Choice, Detail, Letter, select},
+        status::{Row, Scope, status},
+    },
+    wire::proto::{ChangeRecord, CheckReply},
+};
+
+/// Long enough for a worker to give up on a hung pod, and to compare the others.
+const WORKERS_ANSWER_WITHIN: Duration = Duration::from_secs(15);
+const MOST_CHANGES: usize = 200;
+/// What a page shows of a diff.
+const MOST_BLOCKS: usize = 200;
+const MOST_FIELDS: usize = 1000;
+const LONGEST_VALUE: usize = 400;
+
+pub struct Reads {
+    histories: Cache<Target, Vec<Row>>,
+    checks: Cache<Target, Vec<CheckReply>>,
+    stories: Cache<(Target, u64), Story>,
+    diffs: Cache<(Target, u64), PublishDiff>,
+    letters: Cache<u64, Letter>,
+    changes: Cache<(), Vec<(Millis, ChangeRecord)>>,
+}
+
+impl Default for Reads {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            histories: Cache::new(seconds(60)),
+            checks: Cache::new(seconds(10)),
+            stories: Cache::new(seconds(60)),
+            diffs: Cache::new(seconds(600)),
+            letters: Cache::new(seconds(60)),
+            changes: Cache::new(seconds(5)),
+        }
+    }
+}
+
+pub struct PublishDiff {
+    /// `None` when no earlier publish is known, and so every block is new.
+    pub against: Option<u64>,
+    pub diff: ShortDiff,
+}
+
+/// A diff cut down to what a page shows, so that no content stays in memory.
+pub struct ShortDiff {
+    pub summary: String,
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub changed: Vec<(String, Vec<ShortField>)>,
+    pub is_cut: bool,
+}
+
+pub struct ShortField {
+    pub path: String,
+    pub sides: [Option<String>; 2],
+}
+
+impl From<&Diff> for ShortDiff {
+    fn from(diff: &Diff) -> Self {
+        let (mut changed, mut room) = (Vec::new(), MOST_FIELDS);
+        let mut is_cut =
+            [diff.added.len(), diff.removed.len(), diff.changed.len()].iter().any(|count| *count > MOST_BLOCKS);
+        for block in diff.changed.iter().take(MOST_BLOCKS) {
+            let fields = block.fields.iter().take(room);
+            let fields: Vec<_> =
+                fields.map(|it| ShortField { path: it.path.clone(), sides: it.excerpts(LONGEST_VALUE) }).collect();
+            is_cut |= block.has_more || fields.len() < block.fields.len();
+            room -= fields.len();
+            changed.push((block.block.clone(), fields));
+        }
+        let first = |ids: &[String]| ids.iter().take(MOST_BLOCKS).cloned().collect();
+        Self { summary: diff.summary(), added: first(&diff.added), removed: first(&diff.removed), changed, is_cut }
+    }
+}
+
+impl Console {
+    pub(super) fn site<'a>(&'a self, target: &'a Target) -> Result<Site<'a>, Refusal> {
+        let (connection, max_content) = (self.connection()?, self.settings.max_content.0);
+        Ok(Site { connection, target, clusters: &[], timeout: WORKERS_ANSWER_WITHIN, max_content })
+    }
+
+    pub(super) async fn history(self: &Arc<Self>, target: &Target) -> Cached<Vec<Row>> {
+        let (console, scope) = (self.clone(), Scope::history_of(target));
+        let load = async move {
+            let mut rows = status(console.connection()?, scope).await?.rows;
+            rows.iter_mut().for_each(|row| row.result.pods = Vec::new());
+            Ok(rows)
+        };
+        self.reads.histories.get(target.clone(), self.fleet.version_of(target), load).await
+    }
+
+    pub(super) async fn check(self: &Arc<Self>, target: &Target) -> Cached<Vec<CheckReply>> {
+        let (console, asked) = (self.clone(), target.clone());
+        let load = async move { Ok(check(console.connection()?, &asked, &[], WORKERS_ANSWER_WITHIN).await?) };
+        self.reads.checks.get(target.clone(), self.fleet.version_of(target), load).await
+    }
+
+    pub(super) async fn story(self: &Arc<Self>, target: &Target, sequence: u64) -> Cached<Story> {
+        let (console, asked) = (self.clone(), target.clone());
+        let load = async move { Ok(story(console.site(&asked)?, sequence).await?) };
+        self.reads.stories.get((target.clone(), sequence), self.fleet.version_of(target), load).await
+    }
+
+    pub(super) async fn diff(self: &Arc<Self>, target: &Target, sequence: u64) -> Cached<PublishDiff> {
+        let (console, asked) = (self.clone(), target.clone());
+        let load = async move {
+            let site = console.site(&asked)?;
+            let (against, after) =
+                (History::read(site).await?.baseline_of(sequence), content_of(site, sequence).await?);
+            let before = match against {
+                Some(earlier) => content_of(site, earlier).await?,
+                None => "{}".into(),
+            };
+            let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
+            let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
+            Ok(PublishDiff { against, diff: diff.map_err(OpsError::from)? })
+        };
+        self.reads.diffs.get((target.clone(), sequence), 0, load).await
+    }
+
+    /// With its pods, and without its event.
+    pub(super) async fn letter(self: &Arc<Self>, number: u64, is_listed: bool) -> Cached<Letter> {
+        let console = self.clone();
+        let load = async move {
+            let mut letter = console.open_letter(number, Detail::Whole).await?;
+            letter.body.iter_mut().for_each(|body| body.event = Vec::new());
+            Ok(letter)
+        };
+        self.reads.letters.get(number, is_listed.into(), load).await
+    }
+
+    pub(super) async fn open_letter(&self, number: u64, detail: Detail) -> Result<Letter, Refusal> {
+        let mut selection = select(self.connection()?, Choice::Numbers([number].into()), detail).await?;
+        selection.letters.pop().ok_or_else(|| Refusal::letter_is_not_open(number))
+    }
+
+    pub(super) async fn recorded_changes(self: &Arc<Self>) -> Cached<Vec<(Millis, ChangeRecord)>> {
+        let console = self.clone();
+        let load = async move { Ok(ChangeLog::new(console.connection()?).latest(MOST_CHANGES).await?) };
+        self.reads.changes.get((), self.changes.recorded(), load).await
+    }
+}

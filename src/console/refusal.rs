@@ -1,0 +1,92 @@
+//! Why a request gets no answer. [`super::access`] turns it into a page or into JSON.
+
+use axum::{
+    Extension,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+
+use crate::{
+    domain::target::BadTarget,
+    nats::NatsError,
+    ops::{OpsError, contents::NoContent},
+};
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub status: StatusCode,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub fn nats_is_away() -> Self {
+        Self::unavailable("NATS is away. The console keeps trying: check the server, and --nats or NATS_URL")
+    }
+
+    pub fn letter_is_not_open(number: u64) -> Self {
+        Self::not_found(format!(
+            "letter {number} is not open: it has been replayed, discarded or overtaken, or never was"
+        ))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, Extension(self)).into_response()
+    }
+}
+
+impl From<OpsError> for Refusal {
+    fn from(error: OpsError) -> Self {
+        let status = match &error {
+            OpsError::NoSuchSite(_) | OpsError::NoContent { cause: NoContent::Gone | NoContent::OtherSite(_), .. } => {
+                StatusCode::NOT_FOUND
+            }
+            OpsError::UnknownCluster { .. } => StatusCode::BAD_REQUEST,
+            OpsError::NoContent { .. } | OpsError::NothingEarlier(..) | OpsError::ClustersDisagree(_) => {
+                StatusCode::CONFLICT
+            }
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        // The commands' own advice names flags that a page does not have.
+        let message = match error {
+            OpsError::CannotTell { cluster, message } => {
+                format!("the cluster {cluster} cannot say what the site serves: {message}")
+            }
+            OpsError::ClustersDisagree(each) => {
+                format!("the clusters disagree: {}. Choose a publish in the site's history", each.join(", and "))
+            }
+            other => other.to_string(),
+        };
+        Self::new(status, message)
+    }
+}
+
+impl From<NatsError> for Refusal {
+    fn from(error: NatsError) -> Self {
+        OpsError::from(error).into()
+    }
+}
+
+impl From<BadTarget> for Refusal {
+    fn from(error: BadTarget) -> Self {
+        Self::bad_request(error)
+    }
+}

@@ -1,0 +1,83 @@
+//! `--token-file`, and the session that a user gets for the token.
+//!
+//! A session is a name and an expiry, signed with the token. So it needs no storage, any replica honours it, and a new
+//! token ends all sessions.
+
+use std::{path::Path, time::Duration};
+
+use aws_lc_rs::hmac;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use tokio::io::AsyncReadExt;
+
+use crate::{content::text::decode, domain::time::Millis};
+
+pub const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
+const SHORTEST: usize = 16;
+const LONGEST_FILE: u64 = 4096;
+
+#[derive(Debug, thiserror::Error)]
+#[error("--token-file {path} cannot be used: {cause}")]
+pub struct TokenError {
+    path: String,
+    cause: String,
+}
+
+pub struct Token(hmac::Key);
+
+impl Token {
+    /// It is read for each request, so that a renewed Secret takes effect at once.
+    pub async fn read(path: &Path) -> Result<Self, TokenError> {
+        let failed = |cause: String| TokenError { path: path.display().to_string(), cause };
+        let mut bytes = Vec::new();
+        let read = async { tokio::fs::File::open(path).await?.take(LONGEST_FILE + 1).read_to_end(&mut bytes).await };
+        if read.await.map_err(|error| failed(error.to_string()))? as u64 > LONGEST_FILE {
+            return Err(failed(format!("it has more than {LONGEST_FILE} bytes")));
+        }
+        let text = decode(&bytes).map_err(|flaw| failed(flaw.to_string()))?;
+        let token = text.trim();
+        if token.len() < SHORTEST || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let cause = format!(
+                "it must hold one word of at least {SHORTEST} ASCII characters, as from `openssl rand -hex 24`"
+            );
+            return Err(failed(cause));
+        }
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes())))
+    }
+
+    /// It compares signatures, so the time taken says nothing about the token.
+    pub fn is(&self, given: &str) -> bool {
+        let theirs = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, given.trim().as_bytes()), b"token");
+        hmac::verify(&self.0, b"token", theirs.as_ref()).is_ok()
+    }
+
+    pub fn session(&self, user: &str, now: Millis) -> String {
+        let claim = format!("{}.{}", (now + SESSION_LIFE).0, URL_SAFE_NO_PAD.encode(user));
+        format!("{claim}.{}", URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, claim.as_bytes())))
+    }
+
+    /// The user of a session that this token has signed, and that has not expired.
+    pub fn user_of(&self, session: &str, now: Millis) -> Option<String> {
+        let (claim, signature) = session.rsplit_once('.')?;
+        hmac::verify(&self.0, claim.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+        let (expires, user) = claim.split_once('.')?;
+        if Millis(expires.parse().ok()?) <= now {
+            return None;
+        }
+        String::from_utf8(URL_SAFE_NO_PAD.decode(user).ok()?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_lasts_until_it_expires_or_the_token_changes_and_cannot_be_edited() {
+        let [token, other] = [b"one", b"two"].map(|text| Token(hmac::Key::new(hmac::HMAC_SHA256, text)));
+        let session = token.session("Ana", Millis(0));
+        assert_eq!(token.user_of(&session, Millis(1)).as_deref(), Some("Ana"));
+        assert_eq!(token.user_of(&session, Millis(0) + SESSION_LIFE), None);
+        assert_eq!(other.user_of(&session, Millis(1)), None);
+        assert_eq!(token.user_of(&format!("9{session}"), Millis(1)), None);
+    }
+}

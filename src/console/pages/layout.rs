@@ -1,0 +1,131 @@
+//! What every page has: the navigation, and the warning when its data is not current.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+use maud::{DOCTYPE, Markup, html};
+
+use super::parts::{sentence, shown};
+use crate::{
+    console::{Console, access::User, fleet::Snapshot},
+    domain::time::rough,
+};
+
+/// An update that takes this long is worth a warning, even before it fails.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+/// One request for a page.
+pub struct Visit {
+    pub console: Arc<Console>,
+    /// `None` before the sign-in. Such a page shows nothing about the fleet.
+    pub user: Option<User>,
+    pub snapshot: Snapshot,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Section {
+    None,
+    Fleet,
+    Letters,
+    Changes,
+}
+
+impl FromRequestParts<Arc<Console>> for Visit {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self, Infallible> {
+        Ok(Self::new(console.clone(), parts.extensions.get().cloned()))
+    }
+}
+
+impl Visit {
+    pub fn new(console: Arc<Console>, user: Option<User>) -> Self {
+        Self { snapshot: console.fleet.snapshot(), console, user }
+    }
+
+    pub fn may_change(&self) -> bool {
+        self.console.settings.allow_changes
+    }
+
+    pub fn user_name(&self) -> &str {
+        self.user.as_ref().map_or("", |user| &user.0)
+    }
+
+    /// A page that stays as it is, such as one that asks for a confirmation.
+    pub fn page(&self, title: &str, section: Section, body: Markup) -> Markup {
+        self.render(title, section, body, false)
+    }
+
+    pub fn live_page(&self, title: &str, section: Section, body: Markup) -> Markup {
+        self.render(title, section, body, self.user.is_some())
+    }
+
+    fn render(&self, title: &str, section: Section, body: Markup, is_live: bool) -> Markup {
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta name="color-scheme" content="light dark";
+                    title { (title) " · decocast" }
+                    link rel="icon" href="/assets/icon.svg";
+                    link rel="stylesheet" href="/assets/console.css";
+                    script type="module" src="/assets/console.js" {}
+                }
+                body {
+                    a.skip href="#main" { "Skip to the content" }
+                    p #unreachable .banner role="alert" hidden {}
+                    #page data-live[is_live] {
+                        header { .bar {
+                            a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "decocast" }
+                            @if self.user.is_some() { (self.navigation(section)) }
+                        } }
+                        #warning role="alert" {
+                            @if let Some(warning) = self.warning() { p.banner { (warning) } }
+                        }
+                        main #main { (body) }
+                    }
+                }
+            }
+        }
+    }
+
+    fn navigation(&self, current: Section) -> Markup {
+        let (here, letters) = (|section| (section == current).then_some("page"), self.snapshot.letters.len());
+        html! {
+            nav aria-label="Sections" {
+                a href="/" aria-current=[here(Section::Fleet)] { "Fleet" }
+                a href="/letters" aria-current=[here(Section::Letters)] {
+                    "Dead letters" @if letters > 0 { " " span.count { (letters) } }
+                }
+                a href="/changes" aria-current=[here(Section::Changes)] { "Changes" }
+            }
+            .who {
+                @if !self.may_change() {
+                    span.tag title="Start the console with --allow-changes to act from here" { "read-only" }
+                }
+                span { (shown(self.user_name())) }
+                @if self.console.settings.token_file.is_some() {
+                    form method="post" action="/sign-out" { button.link { "Sign out" } }
+                }
+            }
+        }
+    }
+
+    fn warning(&self) -> Option<Markup> {
+        self.user.as_ref()?;
+        let (age, is_away) = (self.snapshot.read_at.map(|at| at.elapsed()), self.console.connection().is_err());
+        let (lead, cause) = match &self.snapshot.failure {
+            _ if is_away => {
+                ("NATS is away.", "The console keeps trying. Check the server, and --nats or NATS_URL.".into())
+            }
+            Some(failure) => ("The fleet cannot be read.", sentence(failure)),
+            None if age? > STALE_AFTER => ("This page is stale.", "NATS is slow to answer.".into()),
+            None => return None,
+        };
+        Some(html! {
+            strong { (lead) } " " @if let Some(age) = age { "What you see is " (rough(age)) " old. " } (cause)
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Pieces that several pages share.
+
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use crate::{
+    console::{Settings, cache::Cached},
+    domain::{
+        target::Target,
+        text::printable,
+        time::{Millis, rough},
+    },
+    ops,
+    wire::proto::{Finding, Outcome, PodState, ResultEvent},
+};
+
+pub const PAGE_SIZE: usize = 100;
+const LONGEST_TEXT: usize = 2000;
+const MOST_PODS: usize = 200;
+
+/// Each has a symbol as well as a colour.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Tone {
+    Good,
+    Bad,
+    Warn,
+    Busy,
+    Held,
+    Plain,
+}
+
+/// Text from events and pods. The template escapes markup, and this the characters that would reorder a line.
+pub fn shown(text: &str) -> String {
+    printable(text, LONGEST_TEXT)
+}
+
+/// A message as a sentence of its own. A name at its start keeps its case.
+pub fn sentence(message: &str) -> String {
+    let mut text = shown(message.trim_end_matches('.'));
+    let starts_with_a_word =
+        text.split(' ').next().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    if let Some(first) = text.get_mut(..1).filter(|_| starts_with_a_word) {
+        first.make_ascii_uppercase();
+    }
+    text + "."
+}
+
+pub fn badge(tone: Tone, words: &str) -> Markup {
+    html! { span class={ "badge " (<&str>::from(tone)) } { (shown(words)) } }
+}
+
+pub fn outcome_badge(outcome: Outcome) -> Markup {
+    let tone = match outcome {
+        Outcome::Delivered => Tone::Good,
+        Outcome::DeadLettered => Tone::Bad,
+        Outcome::Retrying => Tone::Warn,
+        Outcome::Deferred => Tone::Busy,
+        Outcome::Superseded | Outcome::Unspecified => Tone::Plain,
+    };
+    badge(tone, outcome.words())
+}
+
+pub fn ago(time: impl Into<Millis>) -> Markup {
+    let time = time.into();
+    let stamp = format!("{:.0}", jiff::Timestamp::from(time));
+    html! { time datetime=(stamp) title=(stamp) { (rough(ops::now().since(time))) " ago" } }
+}
+
+pub fn span(length: Duration) -> String {
+    match length.as_millis() {
+        millis @ ..1000 => format!("{millis} ms"),
+        ..120_000 => format!("{:.1} s", length.as_secs_f64()),
+        _ => rough(length),
+    }
+}
+
+/// With a comma between thousands.
+pub fn number(n: impl TryInto<u64>) -> String {
+    indicatif::HumanCount(n.try_into().unwrap_or(0)).to_string()
+}
+
+pub fn short(hash: &str) -> Markup {
+    html! { code title=(shown(hash)) { (shown(&hash.chars().take(12).collect::<String>())) } }
+}
+
+pub fn site_path(target: &Target) -> String {
+    format!("/sites/{target}")
+}
+
+pub fn site_link(target: &Target) -> Markup {
+    html! { a.site href=(site_path(target)) { span.namespace { (target.namespace()) "/" } wbr; (target.name()) } }
+}
+
+pub fn publish_link(target: &Target, sequence: u64) -> Markup {
+    html! { a href={ (site_path(target)) "/publishes/" (sequence) } { "#" (sequence) } }
+}
+
+pub fn letter_link(number: u64) -> Markup {
+    html! { a href={ "/letters/" (number) } { "letter " (number) } }
+}
+
+pub fn trace_link(settings: &Settings, id: &str) -> Markup {
+    match settings.trace_link(id) {
+        Some(url) => html! { a href=(url) rel="noreferrer" { "trace" } },
+        None if id.is_empty() => html! {},
+        None => short(id),
+    }
+}
+
+/// An address with those of the parameters that have a value.
+pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
+    let given: Vec<_> = parameters.iter().filter(|(_, value)| !value.is_empty()).collect();
+    match serde_urlencoded::to_string(given).unwrap_or_default().as_str() {
+        "" => path.into(),
+        query => format!("{path}?{query}"),
+    }
+}
+
+/// Gives one page of `items`, counted from 1, and the links to its neighbours.
+pub fn paged<T>(items: &[T], page: usize, address: impl Fn(&str) -> String) -> (&[T], Markup) {
+    let pages = items.len().div_ceil(PAGE_SIZE).max(1);
+    let page = page.clamp(1, pages);
+    let shown = items.chunks(PAGE_SIZE).nth(page - 1).unwrap_or_default();
+    let first = (page - 1) * PAGE_SIZE;
+    let links = html! {
+        @if pages > 1 {
+            nav.pages aria-label="Pages" {
+                span { (number(first + 1)) " to " (number(first + shown.len())) " of " (number(items.len())) }
+                @if page > 1 { a #previous .button rel="prev" href=(address(&(page - 1).to_string())) { "Previous" } }
+                @if page < pages { a #next .button rel="next" href=(address(&(page + 1).to_string())) { "Next" } }
+            }
+        }
+    };
+    (shown, links)
+}
+
+pub fn empty(title: &str, advice: Markup) -> Markup {
+    html! { .empty { h3 { (title) } p { (advice) } } }
+}
+
+/// `what` completes "Reading …".
+pub fn when_read<V>(cached: &Cached<V>, what: &str, render: impl FnOnce(&V) -> Markup) -> Markup {
+    match cached {
+        Some(Ok(value)) => render(value),
+        Some(Err(refusal)) => html! { p.notice.warn { "Cannot read " (what) ". " (sentence(&refusal.message)) } },
+        None => html! { p.notice.busy { "Reading " (what) "…" } },
+    }
+}
+
+/// Those of the `facts` that have a value.
+pub fn facts(facts: &[(&str, Markup)]) -> Markup {
+    html! {
+        dl.facts {
+            @for (name, value) in facts.iter().filter(|(_, value)| !value.0.is_empty()) {
+                div { dt { (name) } dd { (value) } }
+            }
+        }
+    }
+}
+
+/// What the publisher has said about a publish.
+pub fn byline(settings: &Settings, result: &ResultEvent) -> Vec<(&'static str, Markup)> {
+    let code = |text: &str| html! { @if !text.is_empty() { (short(text)) } };
+    vec![
+        ("Published", html! { @if let Some(at) = result.published_at { (ago(at)) } }),
+        ("Author", html! { (shown(&result.author)) }),
+        ("Note", html! { (shown(&result.note)) }),
+        ("Commit", code(&result.commit)),
+        ("Revision", code(&result.revision)),
+        ("Id", html! { (shown(&result.id)) }),
+        ("Trace", trace_link(settings, &result.trace_id)),
+    ]
+}
+
+pub fn findings(findings: &[Finding]) -> Markup {
+    html! {
+        @if !findings.is_empty() {
+            ul.findings {
+                @for finding in findings { li { (badge(Tone::Warn, &finding.kind)) " " (shown(&finding.message)) } }
+            }
+        }
+    }
+}
+
+pub fn pods(result: &ResultEvent) -> Markup {
+    let unlisted = result.pods.len().saturating_sub(MOST_PODS) + result.pods_omitted as usize;
+    let tone = |state: PodState| match state {
+        PodState::Delivered => Tone::Good,
+        PodState::Failed => Tone::Bad,
+        PodState::RateLimited => Tone::Busy,
+        PodState::Skipped | PodState::Unspecified => Tone::Plain,
+    };
+    html! {
+        @if !result.pods.is_empty() {
+            table {
+                thead { tr { th { "Pod" } th { "State" } th { "Cause" } th { "Attempts" } th.wide { "It said" } } }
+                tbody { @for pod in result.pods.iter().take(MOST_PODS) { tr {
+                    td.name { (shown(&pod.name)) }
+                    td { (badge(tone(pod.state()), pod.state().words())) }
+                    td.nowrap {
+                        @if !pod.cause.is_empty() {
+                            (shown(&pod.cause)) @if pod.http_status > 0 { ", HTTP " (pod.http_status) }
+                        }
+                    }
+                    td data-label="Attempts" { (pod.attempts) }
+                    td.wide { @if !pod.detail.is_empty() { samp { (shown(&pod.detail)) } } }
+                } } }
+            }
+        }
+        @if unlisted > 0 { p.quiet { (number(unlisted)) " more pods are not listed. Those in trouble come first." } }
+    }
+}

@@ -1,0 +1,210 @@
+//! The fleet: every site in every cluster, trouble first.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use axum::extract::Query;
+use maud::{Markup, html};
+use serde::Deserialize;
+use strum::VariantArray;
+
+use super::{
+    chart::charts,
+    layout::{Section, Visit},
+    parts::{Tone, ago, badge, empty, number, paged, publish_link, sentence, shown, site_link, with_query},
+    standing::{Standing, badges, explanation},
+};
+use crate::{
+    console::refusal::Refusal,
+    domain::{text::count, time::Millis},
+    ops::{self, status::Row},
+    wire::presence::WorkerReport,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    q: String,
+    state: String,
+    cluster: String,
+    page: usize,
+}
+
+impl Filter {
+    fn address(&self, state: &str, page: &str) -> String {
+        with_query("/", &[("q", &self.q), ("cluster", &self.cluster), ("state", state), ("page", page)])
+    }
+
+    /// Every word must be in the site's name, or in its last publish's reason, author, commit or id.
+    fn matching<'a>(&self, rows: &'a [Row]) -> Vec<&'a Row> {
+        let words: Vec<String> = self.q.split_whitespace().take(10).map(str::to_lowercase).collect();
+        let has_words = |Row { result: it, .. }: &Row| {
+            let text = format!("{}/{} {} {} {} {}", it.namespace, it.decofile, it.reason, it.author, it.commit, it.id)
+                .to_lowercase();
+            words.iter().all(|word| text.contains(word))
+        };
+        let in_cluster = rows.iter().filter(|row| self.cluster.is_empty() || row.result.cluster == self.cluster);
+        in_cluster.filter(|row| words.is_empty() || has_words(row)).collect()
+    }
+}
+
+pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, Refusal> {
+    let unknown = |_| Refusal::bad_request("the state is failing, stale, pending, held, live or idle");
+    let state = Some(&filter.state)
+        .filter(|state| !state.is_empty())
+        .map(|state| state.parse::<Standing>().map_err(unknown))
+        .transpose()?;
+    let (rows, workers) = (&visit.snapshot.rows, visit.snapshot.workers.as_deref());
+    let names = rows.iter().map(|row| row.result.cluster.as_str());
+    let clusters: BTreeSet<&str> = names.chain(workers.into_iter().flatten().map(|it| it.name.as_str())).collect();
+    let matching = filter.matching(rows);
+    let mut listed: Vec<&Row> =
+        matching.iter().copied().filter(|row| state.is_none_or(|state| state.includes(row))).collect();
+    // Among sites in trouble the latest is the likeliest to matter. The others keep their places while one reads.
+    listed.sort_by_cached_key(|row| {
+        let standing = Standing::of(row);
+        (standing, Reverse(row.result.published_at.filter(|_| standing <= Standing::Stale).map(Millis::from)))
+    });
+    let (shown_rows, pages) = paged(&listed, filter.page, |page| filter.address(&filter.state, page));
+    let periods = visit.console.feed.activity.lock().last_day(ops::now());
+    let body = html! {
+        .heading { h1 { "Fleet" } p { (headline(&visit)) } }
+        #clusters .clusters { @for name in &clusters { (cluster(&visit, name)) } }
+        #overview {
+            (charts(&periods))
+            section #sites .card {
+                .toolbar { (tabs(&filter, state, &matching)) (search(&filter, &clusters)) }
+                @if !shown_rows.is_empty() {
+                    (table(shown_rows))
+                    (pages)
+                } @else if !rows.is_empty() {
+                    (empty("No site matches", html! { "Change the search, or " a href="/" { "show all sites" } "." }))
+                } @else if visit.snapshot.read_at.is_some() {
+                    (empty("Nothing has been published in the last 7 days", html! {
+                        "A site appears here with its first publish. Try " code {
+                            "decocast publish NS/NAME .deco/blocks"
+                        }
+                        "."
+                    }))
+                } @else {
+                    (empty("The fleet has not been read yet", html! {
+                        "This page fills in by itself once NATS answers."
+                    }))
+                }
+            }
+        }
+    };
+    Ok(visit.live_page("Fleet", Section::Fleet, body))
+}
+
+fn headline(visit: &Visit) -> String {
+    let sites = |keep: fn(&Row) -> bool| {
+        let mut names: Vec<_> = visit
+            .snapshot
+            .rows
+            .iter()
+            .filter(|row| keep(row))
+            .map(|row| (&row.result.namespace, &row.result.decofile))
+            .collect();
+        names.dedup();
+        names.len()
+    };
+    match (sites(Row::is_failing), sites(|_| true)) {
+        (_, 0) => String::new(),
+        (0, 1) => "The one site is neither failing nor stale.".into(),
+        (0, all) => format!("None of {} sites is failing or stale.", number(all)),
+        (troubled, all) => format!(
+            "{} of {} {} attention.",
+            number(troubled),
+            if all == 1 { "1 site".into() } else { format!("{} sites", number(all)) },
+            if troubled == 1 { "needs" } else { "need" }
+        ),
+    }
+}
+
+fn cluster(visit: &Visit, name: &str) -> Markup {
+    let workers: Option<&[WorkerReport]> = visit
+        .snapshot
+        .workers
+        .as_deref()
+        .map(|clusters| clusters.iter().find(|it| it.name == name).map_or(&[][..], |it| &it.workers));
+    let rows: Vec<&Row> = visit.snapshot.rows.iter().filter(|row| row.result.cluster == name).collect();
+    let not_ready = workers.into_iter().flatten().find_map(|worker| worker.not_ready.as_ref());
+    html! {
+        section.card id={ "cluster-" (name) } {
+            .toolbar {
+                h2 { a href=(with_query("/", &[("cluster", name)])) { (shown(name)) } }
+                @match workers {
+                    None => (badge(Tone::Plain, "workers unknown")),
+                    Some([]) => (badge(Tone::Bad, "no worker alive")),
+                    Some(alive) =>
+                        (badge(if not_ready.is_some() { Tone::Warn } else { Tone::Good },
+                            &format!("{} alive", count(alive.len(), "worker")))),
+                }
+            }
+            ul.numbers { @for state in Standing::VARIANTS.iter().filter(|state| **state != Standing::Idle) {
+                @let sites = rows.iter().filter(|row| state.includes(row)).count();
+                li { a class=(if sites == 0 { "none" } else {
+                    state.tone().into()
+                }) href=(with_query("/", &[("cluster", name), ("state", state.word())])) {
+                    strong { (number(sites)) } " " span { (state.word()) }
+                } }
+            } }
+            @if let Some(cause) = not_ready { p.notice.warn { "A worker is not ready. " (sentence(cause)) } }
+            @if workers.is_some_and(<[_]>::is_empty) {
+                p.notice.bad { "Publishes wait here. Start its workers, and run " code { "decocast doctor" } "." }
+            }
+        }
+    }
+}
+
+fn tabs(filter: &Filter, current: Option<Standing>, matching: &[&Row]) -> Markup {
+    let tab = |state: Option<Standing>| {
+        let sites = matching.iter().filter(|row| state.is_none_or(|state| state.includes(row))).count();
+        let word = state.map_or("all", Standing::word);
+        html! {
+            a id={ "tab-" (word) }
+            href=(filter.address(state.map_or("", Standing::word), ""))
+                aria-current=[(state == current).then_some("true")] {
+                (word) " " span.quiet { (number(sites)) }
+            }
+        }
+    };
+    html! { nav.tabs aria-label="States" { (tab(None)) @for state in Standing::VARIANTS { (tab(Some(*state))) } } }
+}
+
+fn search(filter: &Filter, clusters: &BTreeSet<&str>) -> Markup {
+    html! {
+        form.search role="search" action="/" {
+            input #search type="search" name="q" value=(filter.q) placeholder="Site, reason or author"
+                aria-label="Search";
+            select name="cluster" aria-label="Cluster" {
+                option value="" { "All clusters" }
+                @for name in clusters { option value=(name) selected[*name == filter.cluster] { (shown(name)) } }
+            }
+            @if !filter.state.is_empty() { input type="hidden" name="state" value=(filter.state); }
+            button { "Search" }
+        }
+    }
+}
+
+fn table(rows: &[&Row]) -> Markup {
+    html! {
+        table {
+            thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Publish" } th.wide { "What happened" } } }
+            tbody { @for row in rows {
+                @let (target, result) = (row.target(), &row.result);
+                tr id={ (target) "@" (result.cluster) } {
+                    td.nowrap { (badges(row)) }
+                    td.name { (site_link(&target)) }
+                    td.nowrap { (shown(&result.cluster)) }
+                    td.nowrap {
+                        @if let Some(at) = result.published_at {
+                            (publish_link(&target, result.sequence)) " " span.quiet { (ago(at)) }
+                        }
+                    }
+                    td.wide.quiet[Standing::of(row) >= Standing::Live] { (explanation(row)) }
+                }
+            } }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! One dead letter, with all of its evidence.
+
+use axum::extract::Path;
+use maud::{Markup, html};
+
+use super::{
+    layout::{Section, Visit},
+    letters::{evidence, next_step, to_redeploy},
+    parts::{Tone, badge, byline, facts, findings, pods, publish_link, shown, site_link, when_read},
+};
+use crate::{console::refusal::Refusal, ops::letters::Letter};
+
+pub async fn page(visit: Visit, Path(number): Path<u64>) -> Result<Markup, Refusal> {
+    let is_listed = visit.snapshot.letters.iter().any(|letter| letter.number == number);
+    let letter = visit.console.letter(number, is_listed).await.transpose()?;
+    let title = format!("Letter {number}");
+    let body = html! {
+        p.crumbs { a href="/letters" { "Dead letters" } }
+        .heading {
+            h1 { (title) }
+            @if let Some(letter) = letter.as_ref().filter(|_| visit.may_change()) { .actions {
+                @if letter.advice().replay && letter.error.is_none() {
+                    a #replay .button.primary href={ "/letters/replay?letter=" (number) } { "Replay…" }
+                }
+                a #discard .button href={ "/letters/discard?letter=" (number) } { "Discard…" }
+            } }
+        }
+        (when_read(&letter.map(Ok), "the letter", |letter| contents(&visit, letter)))
+    };
+    Ok(visit.live_page(&title, Section::Letters, body))
+}
+
+fn contents(visit: &Visit, letter: &Letter) -> Markup {
+    let mut about = vec![("Site", site_link(&letter.target)), ("Cluster", html! { (shown(&letter.cluster)) })];
+    if let Some(result) = letter.result() {
+        about.push(("Publish", publish_link(&letter.target, result.sequence)));
+        about.push(("Replays", html! { @if result.replay > 0 { (result.replay) } }));
+        about.extend(byline(&visit.console.settings, result));
+    }
+    let redeploy = to_redeploy(letter);
+    html! {
+        section.card {
+            .toolbar { h2 { (badge(Tone::Bad, &letter.reason)) } }
+            p { strong { "Next step. " } (next_step(letter)) }
+            @if !redeploy.is_empty() { p { strong { "To redeploy. " } (shown(&redeploy)) } }
+            (facts(&about))
+        }
+        section.card {
+            .toolbar { h2 { "Evidence" } }
+            p { (evidence(letter)) }
+            @if let Some(result) = letter.result() { (findings(&result.findings)) (pods(result)) }
+        }
+    }
+}

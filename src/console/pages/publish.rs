@@ -1,0 +1,106 @@
+//! One publish: its story in each cluster, and what it changed.
+
+use axum::extract::Path;
+use maud::{Markup, html};
+
+use super::{
+    diff,
+    layout::{Section, Visit},
+    parts::{
+        ago, byline, empty, facts, findings, letter_link, outcome_badge, pods, publish_link, sentence, shown,
+        site_path, span, when_read,
+    },
+};
+use crate::{
+    console::{reads::PublishDiff, refusal::Refusal},
+    domain::{target::Target, time::Millis},
+    ops::history::Story,
+    wire::proto::ResultEvent,
+};
+
+pub async fn page(
+    visit: Visit,
+    Path((namespace, name, sequence)): Path<(String, String, u64)>,
+) -> Result<Markup, Refusal> {
+    let target = Target::new(&namespace, &name)?;
+    let (story, compared) = tokio::join!(visit.console.story(&target, sequence), visit.console.diff(&target, sequence));
+    if let (Some(Ok(story)), Some(Err(refusal))) = (&story, &compared)
+        && story.is_empty()
+    {
+        return Err(refusal.clone());
+    }
+    let results = || story.iter().flatten().flat_map(|story| story.values().flatten()).map(|(_, result)| result);
+    let title = format!("Publish {sequence}");
+    let body = html! {
+        p.crumbs { a href="/" { "Fleet" } " / " a href=(site_path(&target)) { (target) } }
+        .heading {
+            h1 { (title) }
+            @if visit.may_change() && results().any(|result| !result.revision.is_empty()) { .actions {
+                a #rollback .button href={ (site_path(&target)) "/rollback?to=" (sequence) } { "Roll back to this…" }
+            } }
+        }
+        #about { @if let Some(result) =
+            results().max_by_key(|it| (it.replay == 0, it.findings.len(), !it.revision.is_empty())) { section.card {
+            (facts(&byline(&visit.console.settings, result)))
+            @if let Some(earlier) = result.restores {
+                p { "It is a rollback to " (publish_link(&target, earlier)) "." }
+            }
+            (findings(&result.findings))
+        } } }
+        #story { (when_read(&story, "the results", |story| clusters(&visit, &target, story))) }
+        section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared))) }
+    };
+    Ok(visit.live_page(&format!("{title} of {target}"), Section::Fleet, body))
+}
+
+fn clusters(visit: &Visit, target: &Target, story: &Story) -> Markup {
+    html! {
+        @if story.is_empty() {
+            .card {
+                (empty("No cluster has a result for it yet", html! {
+                    "If that lasts, see whether " a href="/" { "the workers are alive" } "."
+                }))
+            }
+        }
+        @for (cluster, told) in story {
+            section.card id={ "cluster-" (cluster) } {
+                .toolbar { h2 { (shown(cluster)) } }
+                ol.story { @for (index, (at, result)) in told.iter().enumerate() { li {
+                    (step(visit, target, *at, result))
+                    @if index + 1 == told.len() { (pods(result)) }
+                    @else if !result.pods.is_empty() { details { summary { "Pod by pod" } (pods(result)) } }
+                } } }
+            }
+        }
+    }
+}
+
+fn step(visit: &Visit, target: &Target, at: Millis, result: &ResultEvent) -> Markup {
+    let is_open = |number: &u64| visit.snapshot.letters.iter().any(|letter| letter.number == *number);
+    html! {
+        p {
+            span.when { @match result.published_at.filter(|_| result.replay == 0) {
+                Some(published) => { "after " (span(at.since(published.into()))) },
+                None => { "replay " (result.replay) ", " (ago(at)) },
+            } }
+            " " (outcome_badge(result.outcome())) " " (sentence(&result.message))
+            @if let Some(newer) = result.superseded_by { " See " (publish_link(target, newer)) "." }
+            @if let Some(number) = result.dead_letter.filter(is_open) { " See " (letter_link(number)) "." }
+        }
+    }
+}
+
+fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff) -> Markup {
+    html! {
+        .toolbar {
+            h2 { "What it changed" }
+            span.quiet {
+                @match against {
+                    Some(earlier) => { "Against " (publish_link(target, *earlier)) ": " (diff.summary) },
+                    None => "No earlier publish is kept, so every block shows as new",
+                }
+            }
+        }
+        (diff::render(diff))
+    }
+}

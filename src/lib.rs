@@ -2,14 +2,13 @@
 //!
 //! Its interface is the command line and the messages in `proto/`. The library offers [`main`] alone.
 //!
-//! It keeps six guarantees: nothing is lost, the newest content wins, trouble stays local, the status is true,
-//! it runs with least privilege, and content stays live. `docs/guarantees.md` gives their limits.
+//! `docs/guarantees.md` says what it guarantees, and within which limits.
 //!
 //! Imports run one way, from the top of this list to the bottom. The three adapters do not import each other.
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `cli` | arguments in, text or JSON out |
+//! | `cli`, `console` | arguments in, text or JSON out; pages and JSON over HTTP |
 //! | `worker`, `webhook`, `ops` | the two servers, and the use cases of the other commands |
 //! | `nats`, `k8s`, `reload` | adapters for JetStream, Kubernetes and pods |
 //! | `server`, `telemetry` | listeners, health and signals; logs, traces and metrics |
@@ -17,6 +16,7 @@
 //! | `domain` | pure decisions, and the state machine that makes them for a target |
 
 mod cli;
+mod console;
 mod content;
 mod domain;
 mod k8s;

@@ -35,5 +35,7 @@ pub enum CommandError {
     #[error(transparent)]
     Worker(#[from] crate::worker::WorkerError),
     #[error(transparent)]
+    Console(#[from] crate::console::ConsoleError),
+    #[error(transparent)]
     Webhook(#[from] crate::webhook::WebhookError),
 }

@@ -29,6 +29,7 @@ use self::{
     output::{Format, Output},
 };
 use crate::{
+    console,
     k8s::KubeSettings,
     nats::settings::NatsSettings,
     telemetry::logs::{LogSettings, Telemetry},
@@ -104,6 +105,14 @@ enum Command {
     /// List, show, replay or discard dead letters
     #[command(subcommand, after_help = "Example:\n  decocast dlq list --reason MissingReloadToken")]
     Dlq(dlq::Command),
+    /// Serve live pages of the fleet, its publishes and its dead letters, and the same as JSON
+    #[command(after_help = "Example:\n  decocast console --allow-changes --trace-url http://localhost:16686")]
+    Console {
+        #[command(flatten)]
+        settings: console::Settings,
+        #[command(flatten)]
+        logs: LogSettings,
+    },
     /// Remove a cluster whose workers have been stopped for good
     #[command(after_help = "Example:\n  decocast retire eks-old --yes")]
     Retire(retire::Args),
@@ -161,7 +170,7 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 
 async fn traced(cli: Cli) -> CommandResult {
     let logs = match &cli.command {
-        Command::Run { logs, .. } | Command::Webhook { logs, .. } => Some(logs),
+        Command::Run { logs, .. } | Command::Console { logs, .. } | Command::Webhook { logs, .. } => Some(logs),
         _ => None,
     };
     let telemetry = Telemetry::start(logs)?;
@@ -175,6 +184,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
     let result = match command {
         Command::Run { settings, .. } => Ok(worker::run(settings, &nats, &kube).await.map(|()| Exit::Fine)?),
         Command::Webhook { settings, .. } => Ok(webhook::run(settings).await.map(|()| Exit::Fine)?),
+        Command::Console { settings, .. } => Ok(console::run(settings, &nats).await.map(|()| Exit::Fine)?),
         Command::Publish(args) => publish::run(args, &nats, &out).await,
         Command::Diff(args) => diff::run(args, &nats, &out).await,
         Command::Get(args) => get::run(args, &nats.connect().await?, &out).await,

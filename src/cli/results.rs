@@ -1,9 +1,6 @@
 //! Printing results, and choosing the exit status by them.
 
-use super::{
-    Exit, changes,
-    output::{self, Output},
-};
+use super::{Exit, changes, output::Output};
 use crate::{
     ops::follow::Answers,
     wire::proto::{Outcome, PodState, ResultEvent},

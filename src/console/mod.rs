@@ -1,0 +1,138 @@
+//! `decocast console`: pages and JSON over the use cases in [`crate::ops`]. It needs NATS alone.
+//!
+//! What many tabs show is read once: the fleet by [`fleet`], results by [`feed`], and the rest through a [`cache`].
+//! A page follows changes by asking for itself again, which is answered from memory.
+
+mod access;
+mod activity;
+mod api;
+mod cache;
+mod changes;
+mod feed;
+mod fleet;
+mod pages;
+mod reads;
+mod refusal;
+mod settings;
+mod token;
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use axum::{Router, extract::DefaultBodyLimit, http::StatusCode, middleware, routing::get};
+use tokio::sync::Semaphore;
+
+pub use self::settings::Settings;
+use self::{changes::Changes, feed::Feed, fleet::Fleet, reads::Reads, refusal::Refusal};
+use crate::{
+    nats::{
+        Connection,
+        settings::{ConnectError, NatsSettings},
+    },
+    server::{
+        listener::{ListenError, Listener},
+        signals::{SignalError, Signals},
+    },
+};
+
+const CONNECTIONS: usize = 512;
+const LARGEST_BODY: usize = 256 << 10;
+/// Of the reads that no other request shares. Each may hold two contents.
+const READS_AT_ONCE: usize = 4;
+const BETWEEN_CONNECTS: Duration = Duration::from_secs(1);
+/// How long changes that are under way get to finish after a signal.
+const DRAIN: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConsoleError {
+    #[error(
+        "{0} is not a loopback address, so anyone could read your sites' content: give --token-file or --user-header"
+    )]
+    Unprotected(std::net::SocketAddr),
+    #[error(transparent)]
+    Token(#[from] token::TokenError),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Signals(#[from] SignalError),
+}
+
+struct Console {
+    settings: Settings,
+    connection: OnceLock<Connection>,
+    fleet: Fleet,
+    feed: Feed,
+    reads: Reads,
+    changes: Changes,
+    unshared_reads: Semaphore,
+}
+
+impl Console {
+    fn connection(&self) -> Result<&Connection, Refusal> {
+        self.connection.get().filter(|connection| connection.is_connected()).ok_or_else(Refusal::nats_is_away)
+    }
+
+    /// Ends only on a setting that can never work. Until NATS is reached, the pages say that it is away.
+    async fn follow_nats(&self, nats: &NatsSettings) -> ConnectError {
+        let connection = loop {
+            match nats.connect().await {
+                Ok(connection) => break self.connection.get_or_init(|| connection),
+                Err(error @ ConnectError::Unreachable(..)) => self.fleet.failed(&error),
+                Err(error) => return error,
+            }
+            tokio::time::sleep(BETWEEN_CONNECTS).await;
+        };
+        tokio::select! {
+            never = self.fleet.follow(connection) => match never {},
+            never = self.fleet.follow_workers(connection) => match never {},
+            never = self.feed.follow(connection) => match never {},
+        }
+    }
+}
+
+/// Runs until a signal.
+pub async fn run(settings: Settings, nats: &NatsSettings) -> Result<(), ConsoleError> {
+    if !settings.listen.ip().is_loopback() && settings.token_file.is_none() && settings.user_header.is_none() {
+        return Err(ConsoleError::Unprotected(settings.listen));
+    }
+    if let Some(path) = &settings.token_file {
+        token::Token::read(path).await?;
+    }
+    let (mut signals, listener) = (Signals::new()?, Listener::bind(settings.listen, "--listen").await?);
+    let console = Arc::new(Console {
+        settings,
+        connection: OnceLock::new(),
+        fleet: Fleet::default(),
+        feed: Feed::default(),
+        reads: Reads::default(),
+        changes: Changes::default(),
+        unshared_reads: Semaphore::new(READS_AT_ONCE),
+    });
+    tokio::spawn(listener.serve(routes(console.clone()), CONNECTIONS, None));
+    tokio::select! {
+        error = console.follow_nats(nats) => return Err(error.into()),
+        () = signals.next() => {}
+    }
+    let _ = tokio::time::timeout(DRAIN, console.changes.finish()).await;
+    Ok(())
+}
+
+fn routes(console: Arc<Console>) -> Router {
+    let asked = console.clone();
+    // It is ready also while NATS is away, since its pages are what says so.
+    let readyz = async move || match asked.fleet.snapshot().tried_at {
+        Some(_) => (StatusCode::OK, "ready\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "reading the fleet\n"),
+    };
+    pages::routes()
+        .nest("/api/v1", api::routes())
+        .layer(middleware::from_fn_with_state(console.clone(), access::check))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readyz))
+        .with_state(console)
+}

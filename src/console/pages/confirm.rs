@@ -1,0 +1,235 @@
+//! What a change will touch, shown before it is made. Each of these pages has an id of its own for the change.
+
+use std::collections::BTreeSet;
+
+use axum::extract::{Path, Query};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{
+    diff,
+    layout::{Section, Visit},
+    letters::{self, Filter},
+    parts::{PAGE_SIZE, number, publish_link, sentence, shown, site_path},
+    standing::{badges, explanation},
+};
+use crate::{
+    console::{access, changes, reads::ShortDiff, refusal::Refusal},
+    domain::{target::Target, text::count},
+    ops::{check, letters::Letter, rollback::Rollback},
+    wire::details::LONGEST_NOTE,
+};
+
+/// Their numbers must fit the form.
+const MOST_LETTERS: usize = 10_000;
+
+type Site = Path<(String, String)>;
+
+struct Confirmation<'a> {
+    title: String,
+    /// What will happen, and to what.
+    preview: Markup,
+    /// The form's own fields.
+    fields: Markup,
+    action: &'a str,
+    button: String,
+    back: String,
+}
+
+impl Confirmation<'_> {
+    fn page(self, visit: &Visit, section: Section) -> Markup {
+        let body = html! {
+            .heading { h1 { (self.title) "?" } }
+            (self.preview)
+            form.card.confirm method="post" action="/changes" {
+                input type="hidden" name="id" value=(changes::new_id());
+                input type="hidden" name="action" value=(self.action);
+                (self.fields)
+                label {
+                    "Why " span.quiet { "(optional)" }
+                    input #note type="text" name="note" maxlength=(LONGEST_NOTE) autocomplete="off";
+                }
+                .actions {
+                    button #confirm class=(if self.action == "discard" { "danger" } else { "primary" })
+                        { (self.button) }
+                    a.button href=(self.back) { "Cancel" }
+                    span.quiet { "It is recorded as done by " (shown(visit.user_name())) "." }
+                }
+            }
+        };
+        visit.page(&self.title, section, body)
+    }
+}
+
+fn target_to_change(visit: &Visit, Path((namespace, name)): Site) -> Result<Target, Refusal> {
+    if visit.may_change() { Ok(Target::new(&namespace, &name)?) } else { Err(access::read_only()) }
+}
+
+/// The site in each cluster, as it is now.
+fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
+    let is_own = |namespace: &str, name: &str| (namespace, name) == (target.namespace(), target.name());
+    let rows: Vec<_> =
+        visit.snapshot.rows.iter().filter(|row| is_own(&row.result.namespace, &row.result.decofile)).collect();
+    html! {
+        section.card {
+            p { (lead) }
+            @if !rows.is_empty() { table {
+                thead { tr { th { "Cluster" } th { "Now" } th { "Last publish" } th.wide { "What happened" } } }
+                tbody { @for row in rows { tr {
+                    td.name { (shown(&row.result.cluster)) }
+                    td.nowrap { (badges(row)) }
+                    td.nowrap { @if row.result.sequence > 0 { (publish_link(target, row.result.sequence)) } }
+                    td.wide { (explanation(row)) }
+                } } }
+            } }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct RollbackQuery {
+    to: Option<u64>,
+}
+
+pub async fn rollback(
+    visit: Visit,
+    site: Site,
+    Query(RollbackQuery { to }): Query<RollbackQuery>,
+) -> Result<Markup, Refusal> {
+    let target = target_to_change(&visit, site)?;
+    let _turn = visit.console.unshared_reads.acquire().await;
+    // A cluster without workers cannot say what it serves, and must not keep the others from going back.
+    let workers = visit.snapshot.workers.iter().flat_map(|clusters| clusters.iter());
+    let alive: Vec<String> = workers.filter(|it| !it.workers.is_empty()).map(|it| it.name.clone()).collect();
+    let plan = Rollback::plan(check::Site { clusters: &alive, ..visit.console.site(&target)? }, to).await?;
+    let compared = plan.diff.map_err(Refusal::from);
+    let lead = html! {
+        "The content of " (publish_link(&target, plan.to))
+            " is published again, to every pod in every cluster. It lasts until the next publish or deploy."
+    };
+    let preview = html! {
+        (clusters(&visit, &target, lead))
+        @if !plan.was_delivered {
+            #held { p.notice.warn { "That publish was never delivered, and a rollback does not pass the guard." } }
+        }
+        section #diff .card {
+            .toolbar {
+                h2 { "What changes on the site" } @if let Ok(diff) = &compared { span.quiet { (diff.summary()) } }
+            }
+            @match &compared {
+                Ok(found) => (diff::render(&ShortDiff::from(found))),
+                Err(refusal) => p.notice.warn { "There is no diff to show. " (sentence(&refusal.message)) },
+            }
+        }
+    };
+    let fields = html! {
+        input type="hidden" name="target" value=(target);
+        input type="hidden" name="to" value=(plan.to);
+        label.choice {
+            input #and-hold type="checkbox" name="hold" value="true";
+                "Also hold the site, so that no publish undoes this"
+        }
+    };
+    let title = format!("Roll {target} back to publish {}", plan.to);
+    Ok(Confirmation {
+        title,
+        preview,
+        fields,
+        action: "rollback",
+        button: "Roll back".into(),
+        back: site_path(&target),
+    }
+    .page(&visit, Section::Fleet))
+}
+
+pub async fn hold(visit: Visit, site: Site) -> Result<Markup, Refusal> {
+    about_hold(
+        &visit,
+        site,
+        "Hold",
+        "Its pods stay on their content in every cluster. Publishes wait for a release, and rollbacks do not.",
+    )
+}
+
+pub async fn release(visit: Visit, site: Site) -> Result<Markup, Refusal> {
+    about_hold(
+        &visit,
+        site,
+        "Release",
+        "The newest publish that has waited is delivered at once, in every cluster. Any older ones are superseded.",
+    )
+}
+
+fn about_hold(visit: &Visit, site: Site, verb: &str, effect: &str) -> Result<Markup, Refusal> {
+    let target = target_to_change(visit, site)?;
+    let (preview, fields) =
+        (clusters(visit, &target, html! { (effect) }), html! { input type="hidden" name="target" value=(target); });
+    let (title, action) = (format!("{verb} {target}"), &verb.to_lowercase());
+    Ok(Confirmation { title, preview, fields, action, button: verb.into(), back: site_path(&target) }
+        .page(visit, Section::Fleet))
+}
+
+type Parameters = Query<Vec<(String, String)>>;
+
+pub async fn replay(visit: Visit, Query(parameters): Parameters) -> Result<Markup, Refusal> {
+    let letters = chosen(&visit, &parameters)?;
+    let force = html! {
+        @if letters.iter().any(|letter| letter.advice().force) {
+            label.choice {
+                input #force type="checkbox" name="force" value="true";
+                    "Deliver whatever the guard finds, and without a canary. Otherwise it judges the content again."
+            }
+        }
+    };
+    let effect = "Each event is tried again in its original place in the order, so none can undo a newer publish.";
+    Ok(about_letters(&visit, &letters, "Replay", effect, force))
+}
+
+pub async fn discard(visit: Visit, Query(parameters): Parameters) -> Result<Markup, Refusal> {
+    let effect =
+        "Each letter is closed without being delivered, and the copy of its content is deleted. This cannot be undone.";
+    Ok(about_letters(&visit, &chosen(&visit, &parameters)?, "Discard", effect, html! {}))
+}
+
+/// By `letter`, which may be repeated, or else by `reason` and `q`.
+fn chosen<'a>(visit: &'a Visit, parameters: &[(String, String)]) -> Result<Vec<&'a Letter>, Refusal> {
+    if !visit.may_change() {
+        return Err(access::read_only());
+    }
+    let all =
+        |name: &'static str| parameters.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.clone());
+    let numbers: BTreeSet<u64> = all("letter").filter_map(|number| number.parse().ok()).collect();
+    let filter = Filter::of(all("q").collect(), all("reason").collect());
+    if numbers.is_empty() && filter.reason.is_empty() {
+        return Err(Refusal::bad_request("no letter is ticked: go back, and tick at least one"));
+    }
+    let mut letters = filter.matching(visit);
+    letters.retain(|letter| numbers.is_empty() || numbers.contains(&letter.number));
+    match letters.len() {
+        0 => Err(Refusal::not_found("those letters have closed meanwhile, so there is nothing to do")),
+        1..=MOST_LETTERS => Ok(letters),
+        _ => Err(Refusal::bad_request(format!(
+            "that is more than {MOST_LETTERS} letters: narrow the search, or use `decocast dlq`"
+        ))),
+    }
+}
+
+fn about_letters(visit: &Visit, letters: &[&Letter], verb: &str, effect: &str, more_fields: Markup) -> Markup {
+    let sites: BTreeSet<&Target> = letters.iter().map(|letter| &letter.target).collect();
+    let preview = html! {
+        section.card {
+            p { "This touches " (count(sites.len(), "site")) ". " (effect) }
+            table {
+                thead { tr { th { "Letter" } th { "Site" } th { "Cluster" } th.wide { "Evidence" } } }
+                tbody { @for letter in letters.iter().take(PAGE_SIZE) { (letters::line(letter, false)) } }
+            }
+            @if letters.len() > PAGE_SIZE { p.quiet { "And " (number(letters.len() - PAGE_SIZE)) " more." } }
+        }
+    };
+    // The form names each letter, so that one which opens meanwhile is not touched unseen.
+    let numbers: Vec<String> = letters.iter().map(|letter| letter.number.to_string()).collect();
+    let fields = html! { input type="hidden" name="letters" value=(numbers.join(" ")); (more_fields) };
+    let (title, action) = (format!("{verb} {}", count(letters.len(), "dead letter")), &verb.to_lowercase());
+    Confirmation { title, preview, fields, action, button: verb.into(), back: "/letters".into() }
+        .page(visit, Section::Letters)
+}

@@ -1,0 +1,85 @@
+//! Signing in with the token of `--token-file`, and out again.
+
+use std::time::Duration;
+
+use axum::{
+    Form,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use cookie::{Cookie, SameSite};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::layout::{Section, Visit};
+use crate::{
+    console::{
+        access::{SESSION_COOKIE, text},
+        refusal::Refusal,
+        token::Token,
+    },
+    domain::guard::is_page_path,
+    ops,
+    wire::details::{LONGEST_AUTHOR, cut},
+};
+
+const AFTER_A_WRONG_TOKEN: Duration = Duration::from_millis(500);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Credentials {
+    name: String,
+    token: String,
+    next: String,
+}
+
+pub async fn page(visit: Visit) -> Response {
+    match visit.console.settings.token_file {
+        Some(_) => form(&visit, "/", None).into_response(),
+        None => Redirect::to("/").into_response(),
+    }
+}
+
+/// `next` is where to go afterwards.
+pub fn form(visit: &Visit, next: &str, problem: Option<&str>) -> Markup {
+    let body = html! {
+        form.card.confirm.narrow method="post" action="/sign-in" {
+            h1 { "Sign in" }
+            @if let Some(problem) = problem { p.notice.bad role="alert" { (problem) } }
+            input type="hidden" name="next" value=(next);
+            label {
+                "Your name " span.quiet { "(your changes are recorded under it)" }
+                input #name type="text" name="name" required autofocus maxlength=(LONGEST_AUTHOR)
+                    autocomplete="username";
+            }
+            label {
+                "Token " span.quiet { "(from the console's " code { "--token-file" } ")" }
+                input #token type="password" name="token" required autocomplete="current-password";
+            }
+            .actions { button #confirm .primary { "Sign in" } }
+        }
+    };
+    visit.page("Sign in", Section::None, body)
+}
+
+pub async fn sign_in(visit: Visit, headers: HeaderMap, Form(given): Form<Credentials>) -> Result<Response, Refusal> {
+    let Some(path) = &visit.console.settings.token_file else { return Ok(Redirect::to("/").into_response()) };
+    let token = Token::read(path).await.map_err(Refusal::unavailable)?;
+    // It must not lead to another host.
+    let next = if is_page_path(&given.next) && given.next.is_ascii() { &given.next } else { "/" };
+    let name = cut(given.name.trim(), LONGEST_AUTHOR);
+    if !token.is(&given.token) || name.is_empty() {
+        tokio::time::sleep(AFTER_A_WRONG_TOKEN).await;
+        let problem =
+            if name.is_empty() { "Give your name." } else { "That is not the token. Ask whoever runs this console." };
+        return Ok((StatusCode::UNAUTHORIZED, form(&visit, next, Some(problem))).into_response());
+    }
+    let cookie = Cookie::build((SESSION_COOKIE, token.session(&name, ops::now()))).path("/").http_only(true);
+    // Lax lets a link in an alert open a page that is signed in.
+    let cookie = cookie.same_site(SameSite::Lax).secure(text(&headers, "origin").starts_with("https://"));
+    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
+}
+
+pub async fn sign_out() -> impl IntoResponse {
+    ([(header::SET_COOKIE, Cookie::build(SESSION_COOKIE).path("/").removal().to_string())], Redirect::to("/sign-in"))
+}

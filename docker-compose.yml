@@ -79,5 +79,12 @@ services:
   worker-1: *worker
   worker-2: *worker
 
+  # Sign in with any name, and the token that `docker compose cp console:/shared/console-token .` fetches.
+  console:
+    <<: *worker
+    command:
+      [console, --listen, "0.0.0.0:8080", --token-file, /shared/console-token, --allow-changes, --trace-url, "http://localhost:16686"]
+    ports: ["127.0.0.1:8080:8080"]
+
 volumes:
   shared:

@@ -26,8 +26,8 @@ pub async fn with_overlay(stack: &Stack, mut overlay: Value) -> Vec<Value> {
 }
 
 async fn everything(stack: &Stack) -> Vec<Value> {
-    let components =
-        ["webhook", "events", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
+    let components = ["webhook", "console", "events", "audit", "prometheus", "redeploy"]
+        .map(|name| format!("../deploy/components/{name}"));
     with_overlay(stack, json!({ "components": components })).await
 }
 
@@ -201,5 +201,13 @@ async fn the_compose_file_is_valid_and_its_commands_deliver_a_publish() {
     let published = CommandOutput::of(&mut publish, content(1).as_bytes()).await.exits(0).json();
 
     assert_eq!(get(&site).await.unwrap().1, content(1));
+    let _console = Process::spawn(&mut native("console", worker::binary()));
+    let token = fs::read_to_string(folder.path().join("console-token")).unwrap();
+    let listed = async || {
+        let request = testbed::http_client().build().unwrap().get(format!("http://{ip}:8080/api/v1/sites"));
+        Some(request.bearer_auth(&token).send().await.ok()?.text().await.ok()?)
+            .filter(|sites| sites.contains("sites-demo"))
+    };
+    until("the console lists the site", listed).await;
     jaeger.spans(text(&published["traceId"]), &["send result: delivered"]).await;
 }

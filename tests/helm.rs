@@ -8,8 +8,7 @@ use testbed::{process::root, *};
 use crate::deploying::{objects_of, with_overlay};
 
 const CHART: &str = "deploy/helm/decocast";
-const EVERYTHING: &str =
-    "prometheus.enabled=true,webhook.enabled=true,events.enabled=true,audit.enabled=true,redeploy.enabled=true";
+const EVERYTHING: &str = "prometheus.enabled=true,webhook.enabled=true,console.enabled=true,events.enabled=true,audit.enabled=true,redeploy.enabled=true";
 
 async fn helm(stack: &Stack, words: &str) -> CommandOutput {
     let mut command = process::isolated(tool("helm"));
@@ -49,8 +48,8 @@ fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
 #[tokio::test]
 async fn the_chart_and_kustomize_make_the_same_objects() {
     let stack = Stack::new().await;
-    let components =
-        ["webhook", "events", "audit", "prometheus", "redeploy"].map(|name| format!("../deploy/components/{name}"));
+    let components = ["webhook", "console", "events", "audit", "prometheus", "redeploy"]
+        .map(|name| format!("../deploy/components/{name}"));
     for (values, overlay) in [("", json!({})), (EVERYTHING, json!({ "components": components }))] {
         let from_chart = comparable(template(&stack, &format!("cluster=default,{values}")).await);
         let from_kustomize = comparable(with_overlay(&stack, overlay).await);

@@ -27,6 +27,7 @@ class Tool:
     wanted: str
     conda: str | None = None
     debian: tuple[str, str, str] | None = None  # suite, package, path inside it
+    system: str | None = None  # a package that needs too many others to be unpacked by itself
 
 
 CATALOG = {
@@ -50,6 +51,9 @@ CATALOG = {
     "helm": Tool("helm", ("version", "--short"), r"^v4\.", "4", conda="kubernetes-helm==4.2.0"),
     "node": Tool("node", ("--version",), r"^v[2-9]\d\.", "20 or later", conda="nodejs==22.22.3"),
     "npm": Tool("npm", ("--version",), r"^\d\d\.", "10 or later", conda="nodejs==22.22.3"),
+    "chromium": Tool("chromium", ("--version",), r"Chromium 1([3-9]\d|2[3-9])\.", "123 or later", system="chromium"),
+    "chromedriver": Tool("chromedriver", ("--version",), r"ChromeDriver 1", "of Chromium's version",
+                         system="chromium-driver"),
     "jaeger-all-in-one": Tool("jaeger-all-in-one", ("--help",), r"collector\.zipkin", "1.x", conda="jaeger==1.31.0"),
 }
 
@@ -138,6 +142,15 @@ def from_debian(name: str, suite: str, package: str, inside: str) -> Path:
     return next(target.glob(inside), target / inside)
 
 
+def from_system(program: str, package: str) -> Path:
+    """The one case that changes the system. It is meant for CI, so it never asks for privileges."""
+    if shutil.which("apt-get") is None or os.geteuid() != 0:
+        raise Unavailable(f"only root can install Debian's package {package}")
+    run("apt-get", "-qq", "update")
+    run("apt-get", "-qq", "install", "--yes", "--no-install-recommends", package, "fonts-liberation")
+    return Path(shutil.which(program) or program)
+
+
 def provide(name: str) -> None:
     tool = CATALOG[name]
     link = BIN / name
@@ -148,7 +161,10 @@ def provide(name: str) -> None:
         print(f"installing {name}", file=sys.stderr, flush=True)
         if platform.system() != "Linux":
             raise Unavailable("automatic installation works on Linux only")
-        path = from_conda(name, tool, tool.conda) if tool.conda else from_debian(name, *tool.debian)
+        if tool.system:
+            path = from_system(tool.program, tool.system)
+        else:
+            path = from_conda(name, tool, tool.conda) if tool.conda else from_debian(name, *tool.debian)
         if not fits(tool, path):
             raise Unavailable(f"{path} does not run here, or is not the version expected")
     BIN.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 //! Real servers on loopback, for the tests, the demo, the soak and the benchmark. They go away on drop.
 
 pub mod api;
+pub mod browser;
 pub mod certs;
+pub mod fleet;
 pub mod jaeger;
 pub mod nats;
 pub mod pod;

@@ -32,10 +32,14 @@ pub enum Behavior {
     BreakThenHold,
     /// Reads content, and then neither swaps it in nor answers.
     Hang,
+    /// Accepts connections, and then reads and answers nothing more, not even a probe.
+    Frozen,
     /// Answers this status with these header lines, unread, and closes.
     Refuse(u16, String),
     /// The same for uploads alone.
     RefuseUploads(u16),
+    /// Reads content, and answers this status and text. `{token}` in it stands for the token that it was sent.
+    Explain(u16, String),
     Reset,
     /// Breaks uploads without a word, and answers probes with this status.
     BreakUploads(u16),
@@ -324,6 +328,7 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
         InFlight(pod)
     };
     let refusal = match &behavior {
+        Behavior::Frozen => return released.changed().await.ok().and(None),
         Behavior::Reset => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(status) => Some((*status, "")),
@@ -369,6 +374,9 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     if length <= 2 {
         drop(flying);
         return respond(socket, 400, &revision(), r#"{"error":"No decofile"}"#).await;
+    }
+    if let Behavior::Explain(status, words) = &behavior {
+        return respond(socket, *status, "", &words.replace("{token}", pod.token.as_deref().unwrap_or(""))).await;
     }
     let swap = Swap::from(&start, &crc);
     pod.log.lock().received.push(swap.clone());

@@ -149,6 +149,11 @@ impl Stack {
         Worker::start(&mut self.run(flags)).await
     }
 
+    /// `decocast console`. Its `url` is that of its pages.
+    pub async fn console(&self, flags: &str) -> Worker {
+        Worker::start(self.command(&format!("console {flags}")).env("USER", "ops")).await
+    }
+
     /// Calls the JetStream API, again and again while NATS is away.
     pub async fn js(&self, operation: &str, body: Value) -> Value {
         let call = async || {

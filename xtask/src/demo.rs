@@ -1,7 +1,7 @@
 //! Publishes, the on-call loop for one that fails, the repair of a stale pod, and bad content stopped and undone.
 
 use serde_json::{Value, json};
-use testbed::{jaeger::Jaeger, storefront::*, *};
+use testbed::{fleet, jaeger::Jaeger, storefront::*, *};
 
 struct Demo {
     stack: Stack,
@@ -116,7 +116,10 @@ pub async fn run(keep: bool) {
 
     let _store = bad_content(&demo).await;
 
-    if keep {
+    if let Some(jaeger) = &demo.jaeger {
+        let _fleet = fleet::in_every_state(stack).await;
+        let console = stack.console(&format!("--allow-changes --trace-url {}", jaeger.url())).await;
+        println!("\nThe console, over a fleet that has a site in every state: {}", console.url);
         println!("\nThe stack stays up until Ctrl-C. In another terminal:\n");
         let path = [worker::binary(), tool("kubectl")]
             .map(|program| program.parent().unwrap().display().to_string())

@@ -12,7 +12,7 @@ use clap::Parser;
 enum Command {
     /// The whole story, on a local stack
     Demo {
-        /// Leave the stack up, with Jaeger, until Ctrl-C
+        /// Leave the stack up, with Jaeger and the console, until Ctrl-C
         #[arg(long)]
         keep: bool,
     },

@@ -62,6 +62,15 @@ prometheus:
 webhook:
   enabled: false
 
+# The console. Its Secret has NATS_URL, the DECOCAST_NATS_* variables of the ops role, and the key `token`.
+console:
+  enabled: false
+  secret: decocast-console
+  allowChanges: false
+  traceUrl: ""
+  # In place of the token, the header that your own proxy sets. Let nothing else reach the console's Service.
+  userHeader: ""
+
 # Failures, repairs and holds as Events on each Decofile, for `kubectl describe`.
 events:
   enabled: false

@@ -1,0 +1,67 @@
+{{- if .Values.console.enabled }}
+{{- $labels := include "decocast.labels" (list . "console") | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "decocast.name" . }}-console
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $labels }}
+spec:
+  selector:
+    matchLabels: {{ toJson $labels }}
+  template:
+    metadata:
+      labels: {{ toJson $labels }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- include "decocast.pod" . | nindent 6 }}
+      containers:
+        - name: console
+          image: {{ include "decocast.image" . }}
+          args:
+            - console
+            - --log-format=json
+            - --listen=0.0.0.0:8080
+            {{- with .Values.console.userHeader }}
+            - {{ print "--user-header=" . | quote }}
+            {{- else }}
+            - --token-file=/console/token
+            {{- end }}
+            {{- if .Values.console.allowChanges }}
+            - --allow-changes
+            {{- end }}
+            {{- with .Values.console.traceUrl }}
+            - {{ print "--trace-url=" . | quote }}
+            {{- end }}
+          envFrom:
+            - secretRef: { name: {{ quote .Values.console.secret }} }
+          ports:
+            - { name: http, containerPort: 8080 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: 50m, memory: 256Mi }
+            limits: { memory: 1Gi }
+          volumeMounts:
+            - { name: console, mountPath: /console, readOnly: true }
+          {{- include "decocast.container" . | nindent 10 }}
+      volumes:
+        - name: console
+          secret: { secretName: {{ quote .Values.console.secret }} }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "decocast.name" . }}-console
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson $labels }}
+spec:
+  selector: {{ toJson $labels }}
+  ports:
+    - { name: http, port: 8080, targetPort: http }
+{{- end }}

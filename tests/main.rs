@@ -3,6 +3,7 @@
 mod canary;
 mod client;
 mod connecting;
+mod console;
 mod dead_letters;
 mod delivery;
 mod deploying;
@@ -18,7 +19,9 @@ mod holds;
 mod incidents;
 mod kubernetes;
 mod nats_limits;
+mod on_call;
 mod package;
+mod pages;
 mod patching;
 mod pool;
 mod preflight;

@@ -65,6 +65,13 @@ async fn a_password_or_token_comes_from_a_file_a_variable_or_the_url_and_is_neve
 }
 
 #[tokio::test]
+async fn the_client_survives_a_reset_while_it_closes_a_connection() {
+    let stack = with_authorization(r#"authorization { token: "s3cret-token" }"#).await;
+
+    CommandOutput::of(&mut stack.deno(process::root(), "tests/deno/refused.ts"), b"").await.exits(0);
+}
+
+#[tokio::test]
 async fn an_empty_variable_is_one_that_is_not_set() {
     let stack = Stack::new().await;
     let reference = std::fs::read_to_string(process::root().join("docs/reference.md")).unwrap();

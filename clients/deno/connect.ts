@@ -5,7 +5,6 @@ import process from "node:process";
 import { unescape } from "node:querystring";
 import {
   type Authenticator,
-  connect,
   type ConnectionOptions,
   credsAuthenticator,
   errors,
@@ -15,6 +14,7 @@ import {
   usernamePasswordAuthenticator,
   wsconnect,
 } from "@nats-io/transport-node";
+import { connectOverTcp } from "./transport.ts";
 import { DecocastError } from "./types.ts";
 
 /** Variables by name. An empty one counts as not set. */
@@ -60,7 +60,7 @@ export async function connectToNats(
     ...overrides,
   };
   try {
-    return await (isWebSocket ? wsconnect(options) : connect(options));
+    return await (isWebSocket ? wsconnect(options) : connectOverTcp(options));
   } catch (cause) {
     const where = `NATS at ${servers.join(", ")}`;
     throw cause instanceof errors.AuthorizationError

@@ -17,7 +17,7 @@ const POD: Schema = {
   3: ["cause", "string"],
   4: ["httpStatus", "uint32"],
   5: ["attempts", "uint32"],
-  6: ["detail", "string"],
+  6: ["detail", "string", "optional"],
 };
 
 const FINDING: Schema = { 1: ["kind", "string"], 2: ["block", "string"], 3: ["message", "string"] };

@@ -126,7 +126,7 @@ impl Output {
             ]
         };
         self.table(["POD", "STATE", "CAUSE", "HTTP", "ATTEMPTS"], pods.clone().map(row));
-        for PodResult { name, detail, .. } in pods.filter(|pod| !pod.detail.is_empty()) {
+        for (name, detail) in pods.filter_map(|pod| Some((&pod.name, pod.detail.as_ref()?))) {
             self.line(&format!("{name} said: {detail}"));
         }
     }

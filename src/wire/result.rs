@@ -151,7 +151,7 @@ fn pod(report: &PodReport) -> PodResult {
         cause: report.cause.map_or("", Cause::as_str).into(),
         http_status: report.status.into(),
         attempts: report.attempts,
-        detail: report.detail.clone(),
+        detail: Some(report.detail.clone()).filter(|detail| !detail.is_empty()),
     }
 }
 

@@ -205,7 +205,7 @@ pub fn pods(result: &ResultEvent) -> Markup {
                         }
                     }
                     td data-label="Attempts" { (pod.attempts) }
-                    td.wide { @if !pod.detail.is_empty() { samp { (shown(&pod.detail)) } } }
+                    td.wide { @if let Some(detail) = &pod.detail { samp { (shown(detail)) } } }
                 } } }
             }
         }

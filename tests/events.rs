@@ -58,7 +58,9 @@ async fn results_and_letters_can_be_written_as_protobuf() {
     );
     let result = proto::ResultEvent::decode(&results[0].payload[..]).unwrap();
     assert_eq!((result.outcome(), &*result.reason), (proto::Outcome::DeadLettered, "MissingReloadToken"));
-    assert_eq!(proto::DeadLetter::decode(&letters[0].payload[..]).unwrap().result, Some(result));
+    assert_eq!(result.dead_letter, Some(letters[0].sequence));
+    let in_letter = proto::DeadLetter::decode(&letters[0].payload[..]).unwrap().result;
+    assert_eq!(in_letter, Some(proto::ResultEvent { dead_letter: None, ..result }));
     assert_eq!(letters[0].subject, format!("decocast.dead.eks.MissingReloadToken.{}", site.tokens()));
     stack.cli("dlq show 1").await.exits(0).says("acme-site-00001");
 }

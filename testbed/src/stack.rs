@@ -311,11 +311,12 @@ impl Stack {
         self.ends(sequence, "SUPERSEDED", "Superseded").await
     }
 
-    /// The open letters, each with its `number`.
+    /// The open letters, each with its `number`. That is in its result too, as in the one that was published.
     pub async fn letters(&self) -> Vec<Value> {
         let read = |message: Message| {
             let mut letter: Value = serde_json::from_slice(&message.payload).unwrap_or_default();
             letter["number"] = message.sequence.into();
+            letter["result"]["deadLetter"] = message.sequence.to_string().into();
             letter
         };
         self.messages(DEAD, "decocast.dead.>", 0).await.into_iter().map(read).collect()

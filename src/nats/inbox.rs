@@ -39,6 +39,9 @@ pub struct Delivery {
     pub ack_address: AckAddress,
     /// A worker may have begun on it before.
     pub redelivered: bool,
+    pub times_delivered: u32,
+    /// The consumer had further messages to deliver.
+    pub has_more_behind: bool,
 }
 
 /// Answers the consumer. Nothing here waits for the server: an answer that is lost only brings the event again.
@@ -153,7 +156,9 @@ impl Inbox {
         self.awaited = self.awaited.saturating_sub(1);
         (self.consumer_sequence, self.last_received) = (info.consumer_sequence, message.sequence);
         let redelivered = info.times_delivered > 1 || message.time <= self.membership.consumer;
-        Ok(Some(self.delivery(message, info.ack_subject, redelivered)))
+        let (times_delivered, has_more_behind) =
+            (info.times_delivered.try_into().unwrap_or(u32::MAX), info.pending > 0);
+        Ok(Some(Delivery { times_delivered, has_more_behind, ..self.delivery(message, info.ack_subject, redelivered) }))
     }
 
     /// Finds events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
@@ -192,7 +197,8 @@ impl Inbox {
 
     fn delivery(&self, message: StoredMessage, subject: String, redelivered: bool) -> Delivery {
         let Membership { epoch, consumer, .. } = self.membership;
-        Delivery { epoch: epoch.at(message.time), message, ack_address: AckAddress { subject, consumer }, redelivered }
+        let (epoch, ack_address) = (epoch.at(message.time), AckAddress { subject, consumer });
+        Delivery { epoch, message, ack_address, redelivered, times_delivered: 1, has_more_behind: false }
     }
 
     fn interrupted(&self) -> NatsError {

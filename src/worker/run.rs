@@ -16,7 +16,7 @@ use super::{
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{FollowQueue, Follower},
     health::{Health, Running},
-    intake::{Handler, Intake, JoinStatus, Postponed},
+    intake::{Backlog, Handler, Intake, JoinStatus, Postponed},
     janitor::{CleanupQueue, Janitor},
     reachability,
     readiness::{Need, NotReady, NotReadyReason, Readiness},
@@ -32,8 +32,8 @@ use crate::{
     domain::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        Connection, checks::Checks, clock::Clock, inbox::Acks, letters::Letters, presence::Presence, records::Records,
-        settings::NatsSettings, wanted::WantedCopies,
+        Connection, checks::Checks, clock::Clock, events::Events, inbox::Acks, letters::Letters, presence::Presence,
+        records::Records, settings::NatsSettings, wanted::WantedCopies,
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -128,6 +128,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         postponed: postponed.clone(),
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
+        backlog: Backlog::new(Events::new(nats), clock.clone()),
+        turns: Arc::default(),
     };
     let follows = settings.follow_decofiles.then(Arc::<FollowQueue>::default);
     let watches = Arc::new(Watches {

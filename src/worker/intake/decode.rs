@@ -27,7 +27,7 @@ pub struct Decoder {
 impl Decoder {
     /// `None` when the delivery is for other clusters. One that cannot be read is passed on, to be dead-lettered.
     pub fn decode(&self, delivery: Delivery) -> Option<(Target, input::Delivery)> {
-        let Delivery { message: stored, epoch, ack_address, redelivered } = delivery;
+        let Delivery { message: stored, epoch, ack_address, redelivered, .. } = delivery;
         let rank = Rank { order: Order { epoch, sequence: stored.sequence }, replay: 0 };
         let mut event = Event { rank, published_at: stored.time, ack_address, ..Event::default() };
         let content_type = stored.header("Content-Type");

@@ -2,11 +2,18 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
-use super::{Decoder, Postponed};
+use super::{
+    Backlog, Decoder, Postponed,
+    turns::{Asked, Turns},
+};
 use crate::{
-    domain::machine::effect::Disposition,
+    domain::{
+        machine::{effect::Disposition, input},
+        target::Target,
+    },
     nats::{
         NatsError,
         inbox::{Acks, Delivery},
@@ -15,6 +22,35 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// A slow read for one event must not hold up its site's next.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+/// One that is superseded already only waits for NATS, which may be far away.
+const LONGEST_SUPERSEDED_TURN: Duration = Duration::from_millis(1);
+/// For an event that has lost its place in line. It doubles with each delivery.
+const WHEN_CROWDED_OUT: Duration = Duration::from_secs(2);
+const MOST_DOUBLINGS: u32 = 5;
+
+/// About what a delivery takes in memory, with its task.
+pub(super) fn size_in_hand(delivery: &Delivery) -> usize {
+    delivery.message.payload.len() + (4 << 10)
+}
+
+/// A delivery's way to one of the worker's slots.
+pub(super) struct SlotClaim {
+    pub taken: Option<OwnedSemaphorePermit>,
+    pub slots: Arc<Semaphore>,
+    pub draining: CancellationToken,
+}
+
+impl SlotClaim {
+    /// `None` if the worker drains first.
+    async fn slot(self) -> Option<OwnedSemaphorePermit> {
+        match self.taken {
+            Some(slot) => Some(slot),
+            None => self.draining.run_until_cancelled(self.slots.acquire_owned()).await?.ok(),
+        }
+    }
+}
 
 pub struct Handler {
     pub drivers: Arc<Drivers>,
@@ -22,17 +58,13 @@ pub struct Handler {
     pub postponed: Arc<Postponed>,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
+    pub backlog: Backlog,
+    pub turns: Arc<Turns>,
 }
 
 impl Handler {
-    /// `slot` gives none if the worker drains first. Every `heartbeat`, NATS is told that the event is being worked on.
-    pub(super) async fn handle(
-        &self,
-        delivery: Delivery,
-        decoder: &Decoder,
-        slot: impl Future<Output = Option<OwnedSemaphorePermit>>,
-        heartbeat: Duration,
-    ) {
+    /// Every `heartbeat`, NATS is told that the event is being worked on.
+    pub(super) async fn handle(&self, delivery: Delivery, decoder: &Decoder, slot: SlotClaim, heartbeat: Duration) {
         let subject = delivery.ack_address.subject.clone();
         tokio::select! {
             // If the answer cannot be sent, the event comes again after --ack-wait.
@@ -53,15 +85,56 @@ impl Handler {
         delivery: Delivery,
         subject: &str,
         decoder: &Decoder,
-        slot: impl Future<Output = Option<OwnedSemaphorePermit>>,
+        mut slot: SlotClaim,
     ) -> Result<(), NatsError> {
-        let Some(slot) = slot.await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
-        let sequence = delivery.message.sequence;
-        let Some((target, mut delivery)) = decoder.decode(delivery) else { return self.acks.ack(subject).await };
-        delivery.watched_head = self.scheduler.head(&target);
+        if let Some(delay) = self.backlog.delay(&delivery, decoder).await {
+            return self.acks.redeliver_in(subject, delay).await;
+        }
+        let (sequence, size, times) = (delivery.message.sequence, size_in_hand(&delivery), delivery.times_delivered);
+        let Some((target, delivery)) = decoder.decode(delivery) else { return self.acks.ack(subject).await };
+        // Ops' requests do not wait behind a site's publishes.
+        let turn = match delivery.request.is_none().then(|| self.turns.ask(&target, sequence, size)) {
+            None => None,
+            Some(Asked::Granted(turn)) => Some(turn),
+            Some(Asked::Queued(queued)) => {
+                slot.taken = None;
+                match slot.draining.run_until_cancelled(queued.wait()).await {
+                    Some(Some(turn)) => Some(turn),
+                    Some(None) => {
+                        return self
+                            .acks
+                            .redeliver_in(subject, WHEN_CROWDED_OUT * (1 << times.min(MOST_DOUBLINGS)))
+                            .await;
+                    }
+                    None => return self.acks.redeliver_in(subject, Duration::ZERO).await,
+                }
+            }
+        };
+        let Some(slot) = slot.slot().await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
+        let is_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
+        let pass_turn_on = async {
+            tokio::time::sleep(if is_superseded { LONGEST_SUPERSEDED_TURN } else { LONGEST_TURN }).await;
+            drop(turn);
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            answered = self.admit(&target, delivery, subject, slot) => answered,
+            never = pass_turn_on => match never {},
+        }
+    }
+
+    async fn admit(
+        &self,
+        target: &Target,
+        mut delivery: input::Delivery,
+        subject: &str,
+        slot: OwnedSemaphorePermit,
+    ) -> Result<(), NatsError> {
+        let sequence = delivery.event.rank.order.sequence;
+        delivery.watched_head = self.scheduler.head(target);
         delivery.keep_at = self.scheduler.retention().map(|retention| retention.keep_at(delivery.event.published_at));
-        let decofile_before = self.decofiles.fingerprint(&target);
-        match self.drivers.deliver(&target, delivery, slot).await {
+        let decofile_before = self.decofiles.fingerprint(target);
+        match self.drivers.deliver(target, delivery, slot).await {
             Disposition::Nothing | Disposition::NoHead => Ok(()),
             Disposition::Ack => self.acks.ack(subject).await,
             Disposition::Redeliver(delay) => self.acks.redeliver_in(subject, delay).await,
@@ -71,11 +144,11 @@ impl Handler {
             }
             Disposition::Postpone { rank, delay, reason } => {
                 self.acks.redeliver_in(subject, delay).await?;
-                self.postponed.add(&target, rank, subject, delay, reason);
+                self.postponed.add(target, rank, subject, delay, reason);
                 // What it waits for may have come while it was being looked at, and so before it was on the list.
                 let decofile_changed =
-                    reason.waits_for_decofile() && self.decofiles.fingerprint(&target) != decofile_before;
-                if decofile_changed || self.scheduler.head(&target) > Some(rank) {
+                    reason.waits_for_decofile() && self.decofiles.fingerprint(target) != decofile_before;
+                if decofile_changed || self.scheduler.head(target) > Some(rank) {
                     self.acks.redeliver_in(subject, Duration::ZERO).await?;
                 }
                 Ok(())

@@ -1,8 +1,10 @@
 //! Pulling events while there are free slots, and finding the consumer again whenever it is lost.
 
+mod backlog;
 mod decode;
 mod handler;
 mod postponed;
+mod turns;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -11,10 +13,14 @@ use tokio::{
     time::Instant,
 };
 
-use self::decode::Decoder;
 pub use self::{
+    backlog::Backlog,
     handler::Handler,
     postponed::{Postponed, Wake},
+};
+use self::{
+    decode::Decoder,
+    handler::{SlotClaim, size_in_hand},
 };
 use super::{
     Settings,
@@ -156,17 +162,11 @@ impl Intake {
 
     fn take(&self, delivery: Delivery, heartbeat: Duration) {
         self.clock.catch_up_with(delivery.message.time);
-        let (size, bytes_in_hand) = (delivery.message.payload.len(), self.bytes_in_hand.clone());
+        let (size, bytes_in_hand) = (size_in_hand(&delivery), self.bytes_in_hand.clone());
         bytes_in_hand.send_modify(|bytes| *bytes += size);
         // The slot is taken now if there is one, so that the next pull counts it.
-        let (slots, slot) = (self.slots.clone(), self.slots.clone().try_acquire_owned().ok());
-        let draining = self.shutdown.draining.clone();
-        let slot = async move {
-            match slot {
-                Some(slot) => Some(slot),
-                None => draining.run_until_cancelled(slots.acquire_owned()).await?.ok(),
-            }
-        };
+        let taken = self.slots.clone().try_acquire_owned().ok();
+        let slot = SlotClaim { taken, slots: self.slots.clone(), draining: self.shutdown.draining.clone() };
         let (handler, decoder) = (self.handler.clone(), self.decoder.clone());
         self.shutdown.tasks.spawn(async move {
             handler.handle(delivery, &decoder, slot, heartbeat).await;

@@ -1,0 +1,86 @@
+//! In a backlog, an event goes back to NATS once if a newer one for its site is still to come. So the consumer soon
+//! reaches each site's newest, and the others are superseded afterwards without touching a pod.
+//!
+//! Nothing is decided here. If the newest does not take over, the others come back and are admitted as usual.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::decode::Decoder;
+use crate::{
+    domain::{target::Target, time::Millis},
+    nats::{clock::Clock, events::Events, inbox::Delivery},
+    wire::names::Route,
+};
+
+/// An event that has waited less than this is in no backlog, and is not worth a read.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+/// Time for the newest event to take over.
+const SHORTEST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// These are slower than a worker passes events by, so a site's events come back newest first.
+const DELAY_PER_EVENT: Duration = Duration::from_micros(250);
+const DELAY_PER_BYTE: Duration = Duration::from_nanos(10);
+const MOST_TARGETS: usize = 50_000;
+
+pub struct Backlog {
+    events: Events,
+    clock: Arc<Clock>,
+    /// A site's events that arrive together wait for one read.
+    newest: Mutex<HashMap<Target, Arc<tokio::sync::Mutex<Newest>>>>,
+}
+
+/// A site's last publish when it was read.
+#[derive(Clone, Copy, Default)]
+struct Newest {
+    sequence: u64,
+    time: Millis,
+    could_take_over: bool,
+}
+
+impl Backlog {
+    pub fn new(events: Events, clock: Arc<Clock>) -> Self {
+        Self { events, clock, newest: Mutex::default() }
+    }
+
+    /// How long the delivery should wait in NATS, if at all.
+    pub(super) async fn delay(&self, delivery: &Delivery, decoder: &Decoder) -> Option<Duration> {
+        let message = &delivery.message;
+        if delivery.times_delivered > 1 {
+            return None;
+        }
+        if !delivery.has_more_behind {
+            *self.newest.lock() = HashMap::new();
+            return None;
+        }
+        let Route::Publish { target, by_ops: false } = message.route(&decoder.names)? else { return None };
+        let (target, has_waited) =
+            (Target::from_tokens(target).ok()?, self.clock.now().server.since(message.time) >= SHORTEST_WAIT);
+        let entry = {
+            let mut all = self.newest.lock();
+            if all.len() >= MOST_TARGETS {
+                all.clear();
+            }
+            if has_waited { all.entry(target.clone()).or_default().clone() } else { all.get(&target)?.clone() }
+        };
+        let mut newest = entry.lock().await;
+        // The time shows a sequence that is from before the stream was recreated.
+        if newest.sequence < message.sequence || newest.time < message.time {
+            *newest = Newest { sequence: message.sequence, time: message.time, could_take_over: false };
+            if has_waited
+                && let Ok(Some(last)) = self.events.last_publish(&target).await
+                && last.sequence > message.sequence
+            {
+                let publish = last.publish(&decoder.names);
+                let could_take_over = publish.source.is_ok() && publish.concerns(&decoder.cluster);
+                *newest = Newest { sequence: last.sequence, time: last.time, could_take_over };
+            }
+        }
+        let distance = newest.sequence.saturating_sub(message.sequence).try_into().unwrap_or(u32::MAX);
+        let each =
+            DELAY_PER_EVENT + DELAY_PER_BYTE.saturating_mul(message.payload.len().try_into().unwrap_or(u32::MAX));
+        (newest.could_take_over && distance > 0)
+            .then(|| (SHORTEST_DELAY + each.saturating_mul(distance)).min(LONGEST_DELAY))
+    }
+}

@@ -1,0 +1,143 @@
+//! A site's events are taken in one at a time, so that a busy site cannot fill the slots.
+//!
+//! Those that wait go in rounds, each from its newest down. So one event of a round takes over, and the others find
+//! that they are superseded.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, time::Instant};
+
+use crate::domain::target::Target;
+
+/// After a round of several events, the next begins no sooner. It bounds what one site asks of Kubernetes.
+const SHORTEST_ROUND: Duration = Duration::from_millis(100);
+/// Beyond this, a site's oldest events go back to NATS, so that there is room to pull those of other sites.
+const MOST_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<Target, Line>>);
+
+/// It exists while one of the site's events has the turn.
+struct Line {
+    /// By sequence, each with its size.
+    waiting: BTreeMap<u64, (usize, oneshot::Sender<Turn>)>,
+    bytes: usize,
+    /// The sequence that has the turn.
+    current: u64,
+    next_round_at: Instant,
+    round_begun: Instant,
+}
+
+/// Dropping it passes the turn on.
+pub struct Turn {
+    turns: Arc<Turns>,
+    target: Target,
+    not_before: Instant,
+}
+
+pub enum Asked {
+    Granted(Turn),
+    Queued(Queued),
+}
+
+pub struct Queued(oneshot::Receiver<Turn>);
+
+impl Queued {
+    /// `None` if the event has lost its place, and should go back to NATS.
+    pub async fn wait(self) -> Option<Turn> {
+        let turn = self.0.await.ok()?;
+        // Even a timer that is due takes a millisecond.
+        if turn.not_before > Instant::now() {
+            tokio::time::sleep_until(turn.not_before).await;
+        }
+        Some(turn)
+    }
+}
+
+impl Turns {
+    pub fn ask(self: &Arc<Self>, target: &Target, sequence: u64, bytes: usize) -> Asked {
+        let (mut lines, now) = (self.0.lock(), Instant::now());
+        let Some(line) = lines.get_mut(target) else {
+            let line =
+                Line { waiting: BTreeMap::new(), bytes: 0, current: sequence, next_round_at: now, round_begun: now };
+            lines.insert(target.clone(), line);
+            return Asked::Granted(Turn { turns: self.clone(), target: target.clone(), not_before: now });
+        };
+        let (sender, receiver) = oneshot::channel();
+        line.bytes = line.bytes + bytes - line.waiting.insert(sequence, (bytes, sender)).map_or(0, |(bytes, _)| bytes);
+        while line.bytes > MOST_BYTES && line.waiting.len() > 1 {
+            line.bytes -= line.waiting.pop_first().map_or(0, |(_, (bytes, _))| bytes);
+        }
+        Asked::Queued(Queued(receiver))
+    }
+
+    fn next(&self, target: &Target) -> Option<(oneshot::Sender<Turn>, Instant)> {
+        let (mut lines, now) = (self.0.lock(), Instant::now());
+        let line = lines.get_mut(target)?;
+        line.waiting
+            .extract_if(.., |_, (_, sender)| sender.is_closed())
+            .for_each(|(_, (bytes, _))| line.bytes -= bytes);
+        let (sequence, not_before) =
+            match (line.waiting.range(..line.current).next_back(), line.waiting.last_key_value()) {
+                (Some((older, _)), _) => {
+                    line.next_round_at = line.round_begun + SHORTEST_ROUND;
+                    (*older, now)
+                }
+                (None, Some((newest, _))) => {
+                    line.round_begun = line.next_round_at.max(now);
+                    (*newest, line.round_begun)
+                }
+                (None, None) => {
+                    lines.remove(target);
+                    return None;
+                }
+            };
+        let (bytes, sender) = line.waiting.remove(&sequence)?;
+        (line.bytes, line.current) = (line.bytes - bytes, sequence);
+        Some((sender, not_before))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some((sender, not_before)) = self.turns.next(&self.target) {
+            // A turn that cannot be sent is dropped, and so goes to the next.
+            let _ = sender.send(Self { turns: self.turns.clone(), target: self.target.clone(), not_before });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn rounds_go_from_the_newest_down_and_the_oldest_lose_their_place_when_too_many_wait() {
+        let (turns, target, start) = (Arc::<Turns>::default(), "sites/a".parse().unwrap(), Instant::now());
+        let Asked::Granted(first) = turns.ask(&target, 1, 1) else { panic!() };
+        assert!(matches!(turns.ask(&"sites/b".parse().unwrap(), 2, 1), Asked::Granted(_)));
+        let served = Mutex::new(Vec::new());
+        let take = async |sequence: u64, arrives_after: u64| {
+            tokio::time::sleep(Duration::from_millis(arrives_after)).await;
+            let Asked::Queued(queued) = turns.ask(&target, sequence, MOST_BYTES / 3) else { panic!() };
+            if let Some(_turn) = queued.wait().await {
+                served.lock().push((sequence, start.elapsed().as_millis()));
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let finish_first = async {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            drop(first);
+        };
+
+        tokio::join!(take(3, 1), take(4, 2), take(5, 3), take(6, 4), take(7, 15), finish_first);
+
+        assert_eq!(*served.lock(), [(6, 10), (5, 20), (4, 30), (7, 110)]);
+        assert!(turns.0.lock().is_empty());
+    }
+}

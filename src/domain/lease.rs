@@ -2,8 +2,16 @@
 //!
 //! No two clocks are compared. The holder counts from before its write, and another worker counts from after it has
 //! seen that write. Each uses its own monotonic clock, and the holder stops first.
+//!
+//! A lease that names its worker ends sooner once NATS has lost that worker's connection. The worker may only be cut
+//! off, so it begins an upload only just after a write has renewed the lease, and its successor waits that out.
 
 use std::time::Duration;
+
+/// How long after it began its last successful write a holder that is named may begin an upload.
+pub const UPLOAD_WINDOW: Duration = Duration::from_secs(1);
+/// How long the lease of a worker that is gone must be seen unchanged.
+pub const AFTER_DISCONNECT: Duration = Duration::from_millis(1250);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lease {
@@ -12,16 +20,23 @@ pub struct Lease {
     /// Grows with each write by the holder.
     pub renewals: u64,
     pub millis: u64,
+    /// The holder's process.
+    pub worker: Option<u64>,
 }
 
 impl Lease {
-    pub fn new(id: u64, length: Duration) -> Self {
-        Self { id, renewals: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX) }
+    pub fn new(id: u64, length: Duration, worker: u64) -> Self {
+        Self { id, renewals: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX), worker: Some(worker) }
     }
 
     /// How long another worker must see it unchanged before taking it.
     pub fn length(&self) -> Duration {
         Duration::from_millis(self.millis)
+    }
+
+    /// The same, given whether its worker has lost its connection.
+    pub fn expires_after(&self, worker_is_gone: bool) -> Duration {
+        if worker_is_gone && self.worker.is_some() { self.length().min(AFTER_DISCONNECT) } else { self.length() }
     }
 
     /// How long the holder may act after it began its last successful write.
@@ -39,11 +54,12 @@ impl Lease {
 pub struct ObservedLease {
     pub lease: Lease,
     pub unchanged_for: Duration,
+    pub worker_is_gone: bool,
 }
 
 impl ObservedLease {
-    /// Whether `current` is still the lease that was seen, and has gone unrenewed for its whole length.
+    /// Whether `current` is still the lease that was seen, and has gone unrenewed for long enough.
     pub fn has_expired(&self, current: &Lease) -> bool {
-        self.lease == *current && self.unchanged_for >= current.length()
+        self.lease == *current && self.unchanged_for >= current.expires_after(self.worker_is_gone)
     }
 }

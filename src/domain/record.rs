@@ -58,7 +58,11 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LeaseAction {
     Renew,
-    Release { due_at: Option<Millis> },
+    /// The lease no longer names its worker, and so lasts its whole length.
+    RenewUnnamed,
+    Release {
+        due_at: Option<Millis>,
+    },
 }
 
 impl Record {
@@ -162,7 +166,8 @@ impl Record {
             || stored.comparisons_asked != self.comparisons_asked;
         let mut next = self.clone();
         next.merge_from(stored);
-        next.lease = Some(Lease { renewals: lease.renewals.wrapping_add(1), ..lease });
+        let worker = lease.worker.filter(|_| action != LeaseAction::RenewUnnamed);
+        next.lease = Some(Lease { renewals: lease.renewals.wrapping_add(1), worker, ..lease });
         if let LeaseAction::Release { due_at } = action
             && !more_to_do
         {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{
     decofile::Decofile,
-    lease::ObservedLease,
+    lease::{AFTER_DISCONNECT, ObservedLease},
     order::Rank,
     retention::Retention,
     summary::{ContentSummary, Summary},
@@ -36,6 +36,8 @@ pub struct TargetSchedule {
     pub summary: Summary,
     /// Since when the lease has been as it is.
     lease_seen: Uptime,
+    /// NATS has lost the connection of the worker that it names.
+    holder_is_gone: bool,
     /// Since when the watch has seen other pods than the record, and their checksum.
     other_pods: Option<(Uptime, u64)>,
     /// A checksum that a holder has looked into already, under this head. The watch and a live list can differ for good.
@@ -59,6 +61,7 @@ impl TargetSchedule {
         Self {
             summary,
             lease_seen: now,
+            holder_is_gone: false,
             other_pods: None,
             checked_pods: None,
             decofile_changed: false,
@@ -74,13 +77,25 @@ impl TargetSchedule {
 
     pub fn record_changed(&mut self, summary: Summary, now: Uptime) {
         if summary.lease != self.summary.lease {
-            self.lease_seen = now;
+            (self.lease_seen, self.holder_is_gone) = (now, false);
         }
         if summary.rank != self.summary.rank {
             (self.head_seen, self.was_wanted, self.compare) = (now, None, false);
         }
         self.decofile_changed &= summary.open;
         (self.summary, self.other_pods, self.not_before) = (summary, None, now);
+    }
+
+    /// The worker whose lease has stood still for long enough to ask whether it is gone.
+    pub fn silent_holder(&self, now: Uptime) -> Option<u64> {
+        self.summary
+            .lease?
+            .worker
+            .filter(|_| !self.holder_is_gone && now.since(self.lease_seen) >= AFTER_DISCONNECT / 2)
+    }
+
+    pub fn worker_is_gone(&mut self, worker: u64) {
+        self.holder_is_gone |= self.summary.lease.is_some_and(|lease| lease.worker == Some(worker));
     }
 
     /// An event that still waits should hear at once that its Decofile has changed.
@@ -146,7 +161,7 @@ impl TargetSchedule {
         self.other_pods = watched_pods.filter(is_news).map(|sum| (since, sum));
         let at = match summary.lease {
             _ if self.compare => now.local,
-            Some(lease) => self.lease_seen + lease.length(),
+            Some(lease) => self.lease_seen + lease.expires_after(self.holder_is_gone),
             None if self.decofile_changed => now.local,
             None => earliest(
                 earliest(summary.due_at.map(|at| now.local_time_of(at)), self.keep_at(now)),
@@ -164,10 +179,11 @@ impl TargetSchedule {
         }
         self.not_before = now + BETWEEN_CLAIMS;
         Due {
-            observed_lease: self
-                .summary
-                .lease
-                .map(|lease| ObservedLease { lease, unchanged_for: now.since(self.lease_seen) }),
+            observed_lease: self.summary.lease.map(|lease| ObservedLease {
+                lease,
+                unchanged_for: now.since(self.lease_seen),
+                worker_is_gone: self.holder_is_gone,
+            }),
             watched_pods: self.other_pods.map(|(_, sum)| sum),
             decofile_changed: self.decofile_changed,
             compare: std::mem::take(&mut self.compare),

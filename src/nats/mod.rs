@@ -12,6 +12,7 @@
 //! | [`wanted::WantedCopies`] | copies of wanted content whose events have expired |
 //! | [`copies::Copies`] | copies of content that no event carries |
 //! | [`presence::Presence`] | a consumer for each worker that is alive |
+//! | [`markers::Markers`] | another for each, which shows at once when its connection closes |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 
 pub mod account;
@@ -30,6 +31,7 @@ pub mod events;
 pub mod inbox;
 pub mod layout;
 pub mod letters;
+pub mod markers;
 pub mod message;
 pub mod objects;
 pub mod once;

@@ -32,7 +32,7 @@ impl Stream {
     }
 
     /// Awaits a library call that makes one request to `$JS.API.<operation>.<stream>`, or to a subject below it.
-    async fn api<T, E: Into<async_nats::Error>>(
+    pub async fn api<T, E: Into<async_nats::Error>>(
         &self,
         operation: &str,
         call: impl IntoFuture<Output = Result<T, E>>,

@@ -145,6 +145,11 @@ impl Names {
         format!("{}_worker_{cluster}_", self.prefix)
     }
 
+    /// The consumer that shows whether a worker is connected.
+    pub fn connection_marker(&self, worker: u64) -> String {
+        format!("{}_connected_{worker:016x}", self.prefix)
+    }
+
     pub fn content_bucket(&self) -> String {
         format!("{}-content", self.prefix)
     }

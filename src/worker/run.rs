@@ -18,6 +18,7 @@ use super::{
     health::{Health, Running},
     intake::{Backlog, Handler, Intake, JoinStatus, Postponed},
     janitor::{CleanupQueue, Janitor},
+    peers::Peers,
     reachability,
     readiness::{Need, NotReady, NotReadyReason, Readiness},
     reporter::{KubeEvents, LetterWriter, ResultWriter},
@@ -32,8 +33,8 @@ use crate::{
     domain::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        Connection, checks::Checks, clock::Clock, events::Events, inbox::Acks, letters::Letters, presence::Presence,
-        records::Records, settings::NatsSettings, wanted::WantedCopies,
+        Connection, checks::Checks, clock::Clock, events::Events, inbox::Acks, letters::Letters, markers::Markers,
+        presence::Presence, records::Records, settings::NatsSettings, wanted::WantedCopies,
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -121,7 +122,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone(), kube_events),
         letters: LetterWriter::new(nats, settings, decofiles.clone(), cleanups.clone()),
     };
-    let drivers = Arc::new(Drivers::new(settings, executor, nats.clone(), clock.clone(), shutdown.clone()));
+    let own = fastrand::u64(..);
+    let drivers = Arc::new(Drivers::new(settings, own, executor, nats.clone(), clock.clone(), shutdown.clone()));
     let handler = Handler {
         drivers: drivers.clone(),
         acks: Acks::new(nats),
@@ -181,6 +183,14 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         draining: shutdown.draining.clone(),
     };
     components.spawn(shutdown.tasks.track_future(announcer.run()));
+    let peers = Peers {
+        own,
+        markers: Markers::new(nats),
+        scheduler: scheduler.clone(),
+        lease_length: settings.ack_wait,
+        draining: shutdown.draining.clone(),
+    };
+    components.spawn(shutdown.tasks.track_future(peers.run()));
     if !settings.sweep.is_zero() {
         let sweeper = Sweeper {
             interval: settings.sweep,

@@ -117,12 +117,13 @@ impl Settings {
         Ok(())
     }
 
-    pub fn machine_config(&self) -> Config {
+    pub fn machine_config(&self, worker: u64) -> Config {
         let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, sweep, .. } = *self;
         let catch_up = self.catch_up.unwrap_or(Duration::MAX);
         let policy =
             Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, sweep };
         Config {
+            worker,
             policy,
             ack_wait: self.ack_wait,
             fanout: self.fanout.into(),

@@ -18,6 +18,8 @@ use crate::domain::{guard::Guard, lease::Lease, policy::Policy, time::Now};
 /// The settings that the machine decides by.
 #[derive(Debug)]
 pub struct Config {
+    /// Names this process in its leases.
+    pub worker: u64,
     pub policy: Policy,
     /// Also the length of a lease.
     pub ack_wait: Duration,
@@ -183,6 +185,6 @@ impl Context {
     }
 
     pub fn new_lease(&mut self) -> Lease {
-        Lease::new(self.random.u64(..), self.config.ack_wait)
+        Lease::new(self.random.u64(..), self.config.ack_wait, self.config.worker)
     }
 }

@@ -31,7 +31,7 @@ impl World {
             self.tell(|| format!("** {fault:?} strikes worker {worker}"));
         }
         match (fault, request) {
-            (Some(Fault::Freeze { .. }), request) => {
+            (Some(Fault::Freeze { .. } | Fault::CutOff { .. }), request) => {
                 self.tell_worker(worker, 0, WorkerEvent::Send(call, trace, request))
             }
             // What can go wrong between a worker and a pod is part of the pod's behaviour.

@@ -110,6 +110,10 @@ pub enum Fault {
     Freeze {
         seconds: u64,
     },
+    /// The same, and the others see its connection close, although it lives on and is not told.
+    CutOff {
+        seconds: u64,
+    },
     /// SIGTERM, with this long to drain.
     Stop {
         millis: u64,
@@ -117,12 +121,13 @@ pub enum Fault {
     Reconnect,
 }
 
-pub const EVERY_FAULT: [Fault; 8] = [
+pub const EVERY_FAULT: [Fault; 9] = [
     Fault::Crash,
     Fault::LoseAnswer,
     Fault::LoseRequest,
     Fault::Delay { millis: 4000 },
     Fault::Freeze { seconds: 45 },
+    Fault::CutOff { seconds: 3 },
     Fault::Stop { millis: 0 },
     Fault::Stop { millis: 25_000 },
     Fault::Reconnect,
@@ -251,6 +256,6 @@ fn fault() -> impl Strategy<Value = Fault> {
         2 => (0..4500u64).prop_map(|millis| Fault::Delay { millis }),
         2 => (1..70u64).prop_map(|seconds| Fault::Freeze { seconds }),
         2 => prop_oneof![Just(0), 0..25_000u64].prop_map(|millis| Fault::Stop { millis }),
-        1 => Just(Fault::Reconnect),
+        1 => Just(Fault::Reconnect), 2 => (1..30u64).prop_map(|seconds| Fault::CutOff { seconds }),
     ]
 }

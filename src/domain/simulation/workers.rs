@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::domain::{
     machine::{
-        Effect, Input, Machine,
+        Config, Effect, Input, Machine,
         effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
         input::{Delivery, JobId},
     },
@@ -23,6 +24,7 @@ use crate::domain::{
 
 pub const WORKERS: usize = 3;
 const WATCH_DELAY: u64 = 3;
+const RECONNECT_DELAY: u64 = 500;
 const RESTART_DELAY: u64 = 2000;
 
 pub enum WorkerEvent {
@@ -39,6 +41,8 @@ pub enum WorkerEvent {
     /// The sum of what the pods named, for the head of this rank.
     Swept(Option<Rank>, u64),
     Follow,
+    /// Another worker may be gone.
+    RollCall,
     Timer,
     Abort,
 }
@@ -132,9 +136,16 @@ impl World {
         self.tell_worker(worker, 2, WorkerEvent::Swept(schedule.summary.rank, sum));
     }
 
-    /// Whether a worker that is running still waits for this request.
+    /// It is connected again shortly after it wakes.
+    fn is_cut_off(&self, worker: usize) -> bool {
+        self.gone.contains(&self.worker_id(worker))
+    }
+
+    /// Whether a worker that is running and connected still waits for this request.
     pub fn is_awaited(&self, call: Call) -> bool {
-        self.is_running(call.worker) && self.workers[call.worker].awaited.contains(&call)
+        self.is_running(call.worker)
+            && !self.is_cut_off(call.worker)
+            && self.workers[call.worker].awaited.contains(&call)
     }
 
     /// Whether a worker is telling the consumer that it works on this event.
@@ -152,6 +163,10 @@ impl World {
             let delay = worker.frozen_until - self.now;
             return self.tell_worker(index, delay, event);
         }
+        if worker.frozen_until + RECONNECT_DELAY <= self.now && self.gone.remove(&self.worker_id(index)) {
+            self.strike(index, Fault::Reconnect);
+        }
+        let worker = &mut self.workers[index];
         match event {
             WorkerEvent::Delivered { sequence, mut delivery } => {
                 delivery.watched_head = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.rank);
@@ -188,6 +203,7 @@ impl World {
                 let job = self.start_job(index, Job::Follow);
                 self.step(index, Input::Follow(job));
             }
+            WorkerEvent::RollCall => {}
             WorkerEvent::Timer if worker.timer != Some(self.now) && worker.frozen_until != self.now => return,
             WorkerEvent::Timer => {
                 worker.timer = None;
@@ -229,6 +245,7 @@ impl World {
         {
             schedule.see_decofile(self.kubernetes.decofile.as_deref());
             schedule.see_retention(Some(RETENTION));
+            self.gone.iter().for_each(|gone| schedule.worker_is_gone(*gone));
             claim_at = schedule.claim_at(worker.watched_pods, now);
             if claim_at.is_some_and(|at| at <= now.local) {
                 let due = schedule.begin_claim(now);
@@ -258,9 +275,11 @@ impl World {
     }
 
     fn step(&mut self, index: usize, input: Input) {
+        let id = self.worker_id(index);
         let (now, fresh_id, worker) = (self.worker_time(index), self.new_id(), &mut self.workers[index]);
         let (machine_id, machine) = worker.machine.get_or_insert_with(|| {
-            let mut machine = Machine::new(self.config.clone(), worker.connection, fresh_id);
+            let config = Config { worker: id, condition_type: self.config.condition_type.clone(), ..*self.config };
+            let mut machine = Machine::new(Arc::new(config), worker.connection, fresh_id);
             let stopping = [(worker.draining, Input::Drain), (worker.aborting, Input::Abort)];
             stopping.into_iter().filter(|(applies, _)| *applies).for_each(|(_, input)| drop(machine.step(input, now)));
             (fresh_id, machine)
@@ -307,6 +326,11 @@ impl World {
         match fault {
             Fault::Crash => self.kill(index),
             Fault::Freeze { seconds } => worker.frozen_until = self.now + seconds * 1000,
+            Fault::CutOff { seconds } => {
+                worker.frozen_until = self.now + seconds * 1000;
+                self.disconnect(index);
+                self.tell_worker(index, seconds * 1000 + RECONNECT_DELAY, WorkerEvent::RollCall);
+            }
             Fault::Stop { millis } => {
                 worker.draining = true;
                 self.step_if_running(index, Input::Drain);
@@ -321,9 +345,19 @@ impl World {
         }
     }
 
+    fn worker_id(&self, index: usize) -> u64 {
+        u64::from(self.workers[index].life) * WORKERS as u64 + index as u64
+    }
+
+    fn disconnect(&mut self, index: usize) {
+        self.gone.insert(self.worker_id(index));
+        self.broadcast(|| WorkerEvent::RollCall);
+        self.abandon_uploads();
+    }
+
     fn kill(&mut self, index: usize) {
         self.workers[index] = Worker { alive: false, ..Worker::started(self.workers[index].life, self.now) };
-        self.abandon_uploads();
+        self.disconnect(index);
         self.after(RESTART_DELAY, Happening::Restart { worker: index });
     }
 

@@ -1,6 +1,10 @@
 //! The simulated time, and what is still to happen in it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     checks::Expectations,
@@ -72,6 +76,8 @@ pub struct World {
     last_id: u64,
     pub config: Arc<Config>,
     pub workers: Vec<Worker>,
+    /// The workers whose connection NATS has lost.
+    pub gone: BTreeSet<u64>,
     pub nats: Nats,
     backup: Option<Nats>,
     pub kubernetes: Kubernetes,
@@ -92,6 +98,7 @@ impl World {
             agenda: BTreeMap::new(),
             last_id: PODS as u64,
             config: Arc::new(Config {
+                worker: 0,
                 policy: POLICY,
                 ack_wait: ACK_WAIT,
                 fanout: 2,
@@ -101,6 +108,7 @@ impl World {
                 canary_settle: Duration::from_secs(1),
             }),
             workers: (0..WORKERS).map(|_| Worker::started(0, 0)).collect(),
+            gone: BTreeSet::new(),
             nats: Nats::default(),
             backup: None,
             kubernetes: Kubernetes::new(),

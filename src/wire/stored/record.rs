@@ -81,6 +81,8 @@ struct StoredLease {
     id: u64,
     beat: u64,
     millis: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    worker: Option<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -190,14 +192,14 @@ impl Stored for Summary {
 }
 
 impl From<Lease> for StoredLease {
-    fn from(Lease { id, renewals, millis }: Lease) -> Self {
-        Self { id, beat: renewals, millis }
+    fn from(Lease { id, renewals, millis, worker }: Lease) -> Self {
+        Self { id, beat: renewals, millis, worker }
     }
 }
 
 impl From<StoredLease> for Lease {
-    fn from(StoredLease { id, beat, millis }: StoredLease) -> Self {
-        Self { id, renewals: beat, millis }
+    fn from(StoredLease { id, beat, millis, worker }: StoredLease) -> Self {
+        Self { id, renewals: beat, millis, worker }
     }
 }
 

@@ -74,12 +74,13 @@ pub struct JobDone {
 impl Drivers {
     pub fn new(
         settings: &Settings,
+        worker: u64,
         executor: Executor,
         connection: Connection,
         clock: Arc<Clock>,
         shutdown: Shutdown,
     ) -> Self {
-        let (cluster, config) = (settings.cluster.as_str().into(), Arc::new(settings.machine_config()));
+        let (cluster, config) = (settings.cluster.as_str().into(), Arc::new(settings.machine_config(worker)));
         Self { running: Mutex::default(), cluster, config, executor: Arc::new(executor), connection, clock, shutdown }
     }
 

@@ -44,6 +44,8 @@ struct State {
     entries: HashMap<Target, Entry>,
     timers: DelayQueue<Target>,
     groups: PodGroups,
+    /// The targets that have a lease.
+    leased: HashSet<Target>,
     retention: Option<Retention>,
 }
 
@@ -116,6 +118,7 @@ impl Scheduler {
             && let Some(entry) = state.entries.remove(target)
         {
             entry.timer.map(|key| state.timers.remove(&key));
+            state.leased.remove(target);
             state.groups.move_target(target, &entry.schedule.summary.pods, &SiteChecksum::default());
         }
     }
@@ -183,6 +186,17 @@ impl Scheduler {
         recorded.is_some_and(|recorded| self.pods.checksum(recorded).is_some_and(|sum| sum != recorded.sum))
     }
 
+    /// The workers that have not renewed some lease for a moment.
+    pub fn silent_holders(&self) -> HashSet<u64> {
+        let (state, now) = (self.state.lock(), self.clock.now().local);
+        state.leased.iter().filter_map(|target| state.entries.get(target)?.schedule.silent_holder(now)).collect()
+    }
+
+    pub fn worker_is_gone(&self, worker: u64) {
+        let leased: Vec<Target> = self.state.lock().leased.iter().cloned().collect();
+        leased.iter().for_each(|target| self.change(target, |schedule| schedule.worker_is_gone(worker)));
+    }
+
     pub fn retention(&self) -> Option<Retention> {
         self.state.lock().retention
     }
@@ -243,6 +257,11 @@ impl Scheduler {
     fn set_timer(&self, state: &mut State, target: &Target) {
         let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
         timer.take().map(|key| state.timers.remove(&key));
+        if schedule.summary.lease.is_none() {
+            state.leased.remove(target);
+        } else if !state.leased.contains(target) {
+            state.leased.insert(target.clone());
+        }
         self.decofiles.inspect(target, |decofile| schedule.see_decofile(decofile));
         schedule.see_retention(state.retention);
         if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {

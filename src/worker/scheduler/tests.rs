@@ -58,7 +58,7 @@ async fn a_target_is_claimed_when_due_and_again_each_second_until_its_record_cha
 #[tokio::test(start_paused = true)]
 async fn a_lease_is_claimed_only_after_it_has_gone_unrenewed_for_its_whole_length() {
     let (scheduler, target) = scheduler();
-    let lease = |renewals| Lease { renewals, ..Lease::new(7, Duration::from_secs(30)) };
+    let lease = |renewals| Lease { renewals, ..Lease::new(7, Duration::from_secs(30), 1) };
     for (sequence, renewals) in [(1, 0), (2, 1), (3, 1)] {
         scheduler.record_changed(&target, sequence, Summary { lease: Some(lease(renewals)), ..due_at(0) });
         sleep(Duration::from_secs(10)).await;

@@ -216,9 +216,10 @@ impl Holder {
         match &trial.phase {
             Phase::ReadyToSend(content) => match snapshot.as_ref().filter(|it| now.local <= it.finished + ADDRESS_LIFE)
             {
+                Some(_) if is_same_container && !self.lease.open_window(cx) => Some(trial),
                 Some(snapshot) if is_same_container => {
                     let (content, not_after) =
-                        (content.clone(), self.lease.ends_at().min(snapshot.finished + ADDRESS_LIFE * 2));
+                        (content.clone(), self.lease.uploads_until().min(snapshot.finished + ADDRESS_LIFE * 2));
                     let (rank, revision) = (trial.event.rank, content.revision.clone());
                     UnconfirmedSend::add(&mut self.in_flight.all_sent, UnconfirmedSend::about(&revision));
                     let sent = Sent { rank, revision, container_start: trial.pod.container_start, at: now.server };
@@ -305,6 +306,7 @@ impl Holder {
                 None
             }
             (Phase::Uploading(content, _), Ok(Response::Pod(PodResponse::NotSent))) => {
+                self.lease.missed_window();
                 trial.wait(Phase::ReadyToSend(content))
             }
             (Phase::Uploading(_, sent), Ok(Response::Pod(PodResponse::Answered(answer, _)))) => {

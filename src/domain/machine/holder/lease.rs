@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Ended;
 use crate::domain::{
-    lease::Lease,
+    lease::{Lease, UPLOAD_WINDOW},
     machine::{
         context::{Context, Task},
         effect::{Failure, RequestId, Response, Trace},
@@ -14,6 +14,8 @@ use crate::domain::{
     time::Uptime,
 };
 
+/// The part of [`UPLOAD_WINDOW`] that must be left for an upload to be asked for.
+const LEAST_WINDOW: Duration = Duration::from_millis(400);
 const AFTER_FAILED_SAVE: Duration = Duration::from_millis(250);
 
 pub struct HeldLease {
@@ -24,6 +26,8 @@ pub struct HeldLease {
     /// The NATS connection on which the store last showed the lease as ours. After a reconnection, the server may have
     /// come back without it. `None` once we have asked for its release, which may succeed without our hearing of it.
     confirmed_on: Option<u64>,
+    /// NATS or this worker is too slow for the upload window, so the lease must do without it.
+    is_too_slow: bool,
     state: State,
 }
 
@@ -42,7 +46,7 @@ pub enum Saved {
 impl HeldLease {
     pub fn new(lease: Lease, begun: Uptime, cx: &Context) -> Self {
         let (renew_at, confirmed_on) = (begun + lease.renew_every(), Some(cx.record.connection));
-        Self { lease, renewed: begun, renew_at, confirmed_on, state: State::Idle }
+        Self { lease, renewed: begun, renew_at, confirmed_on, is_too_slow: false, state: State::Idle }
     }
 
     pub fn id(&self) -> u64 {
@@ -51,6 +55,28 @@ impl HeldLease {
 
     pub fn ends_at(&self) -> Uptime {
         self.renewed + self.lease.usable_for()
+    }
+
+    /// No upload may begin after this.
+    pub fn uploads_until(&self) -> Uptime {
+        if self.lease.worker.is_some() { self.ends_at().min(self.renewed + UPLOAD_WINDOW) } else { self.ends_at() }
+    }
+
+    fn has_window(&self, now: Uptime) -> bool {
+        self.lease.worker.is_none() || now + LEAST_WINDOW < self.renewed + UPLOAD_WINDOW
+    }
+
+    /// Whether an upload may be asked for now. If not, the lease is renewed first.
+    pub fn open_window(&mut self, cx: &Context) -> bool {
+        let has_window = self.has_window(cx.now.local);
+        if !has_window {
+            self.renew_soon();
+        }
+        has_window
+    }
+
+    pub fn missed_window(&mut self) {
+        self.is_too_slow = true;
     }
 
     pub fn is_confirmed(&self, cx: &Context) -> bool {
@@ -91,6 +117,7 @@ impl HeldLease {
         if action != LeaseAction::Renew {
             self.confirmed_on = None;
         }
+        let action = if action == LeaseAction::Renew && self.is_too_slow { LeaseAction::RenewUnnamed } else { action };
         let update = Update::Save { copy: Box::new(copy.clone()), lease_id: self.lease.id, action };
         let request = cx.acting_as(Task::Holder, Trace::None).update_record(update);
         self.state = State::Saving { request, begun: cx.now.local, connection: cx.record.connection };
@@ -109,7 +136,9 @@ impl HeldLease {
         if !updated.record.is_held_by(self.lease.id) {
             return Err(Ended::Released);
         }
-        *self = Self { confirmed_on: Some(connection), ..Self::new(self.lease, begun, cx) };
+        let (lease, is_too_slow) = (updated.record.lease.unwrap_or(self.lease), self.is_too_slow);
+        *self = Self { confirmed_on: Some(connection), is_too_slow, ..Self::new(lease, begun, cx) };
+        self.is_too_slow |= !self.has_window(cx.now.local);
         Ok(Saved::Over(updated.before))
     }
 }

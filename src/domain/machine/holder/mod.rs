@@ -199,7 +199,8 @@ impl Holder {
                 && self.preparing.is_none()
                 && !self.reports.is_running()
                 && !self.keeping.is_running()
-                && !self.canary.is_running();
+                && !self.canary.is_running()
+                && (draining || !self.waits_to_upload(cx));
             if idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
                 self.lease.save(&self.record, LeaseAction::Release { due_at: self.due_at }, cx);
             }
@@ -246,6 +247,16 @@ impl Holder {
             self.start_keeping(cx);
         }
         earliest(self.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)
+    }
+
+    /// It has all that it needs but a renewal.
+    fn waits_to_upload(&self, cx: &Context) -> bool {
+        let is_paused = self
+            .record
+            .head
+            .as_ref()
+            .is_some_and(|head| head.paused_until > Some(cx.now.server) || head.stage == Stage::Obsolete);
+        !is_paused && self.content.is_some() && self.serving.as_ref().is_some_and(Serving::has_due_pods)
     }
 
     fn has_work_now(&self) -> bool {

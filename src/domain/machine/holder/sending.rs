@@ -69,8 +69,12 @@ impl Serving {
         }
     }
 
+    pub fn has_due_pods(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub fn needs_content(&self) -> bool {
-        !self.due.is_empty() || self.needs_value
+        self.has_due_pods() || self.needs_value
     }
 
     pub fn has_work_now(&self) -> bool {
@@ -177,6 +181,9 @@ impl Holder {
                 self.needs_lookup |= self.preparing.is_none();
                 return;
             }
+            if !self.lease.open_window(cx) {
+                return;
+            }
             let Some(pod) = serving.due.pop_front().and_then(|index| serving.snapshot.listed_pods().get(index)) else {
                 continue;
             };
@@ -189,7 +196,7 @@ impl Holder {
                 is_repair: self.record.progress.get(&pod.uid).is_some_and(|progress| progress.sync.is_stale(rank)),
                 begun: cx.now.local,
             };
-            let not_after = self.lease.ends_at().min(listed + ADDRESS_LIFE * 2);
+            let not_after = self.lease.uploads_until().min(listed + ADDRESS_LIFE * 2);
             let request = match pod.token {
                 Token::Readable(_) => pod_request.upload(not_after),
                 // It will most likely refuse us, and two bytes show that as well as megabytes.
@@ -212,10 +219,10 @@ impl Holder {
         self.in_flight.busy.remove(&pod_request.pod.uid);
         self.invalidate_plan();
         match response {
-            PodResponse::NotSent => {}
+            PodResponse::NotSent => self.lease.missed_window(),
             PodResponse::Revision(_) | PodResponse::Value(_) => return Err(Ended::Lost),
             PodResponse::ProbeAccepted => {
-                let upload = pod_request.upload(self.lease.ends_at());
+                let upload = pod_request.upload(self.lease.uploads_until());
                 self.in_flight.send(pod_request, upload, cx);
             }
             PodResponse::Answered(answer, detail) => {

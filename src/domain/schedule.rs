@@ -171,6 +171,12 @@ impl TargetSchedule {
         Some(at.max(self.not_before))
     }
 
+    /// Whether it would be claimed only to try again what has failed, which can give way to other work.
+    pub fn is_only_retrying(&self) -> bool {
+        let has_news = self.compare || self.decofile_changed || self.other_pods.is_some();
+        self.summary.lease.is_none() && !has_news
+    }
+
     pub fn begin_claim(&mut self, now: Now) -> Due {
         let keep = self.summary.lease.is_none() && self.keep_at(now).is_some_and(|at| at <= now.local);
         let now = now.local;

@@ -5,6 +5,7 @@
 //! | --- | --- |
 //! | [`intake`] | pulls events from the consumer, and answers it |
 //! | [`scheduler`] | claims the targets that are due |
+//! | [`pacer`] | spreads out retries, so that they do not slow new publishes |
 //! | [`driver`] | runs a machine for each target that has work |
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
@@ -28,6 +29,7 @@ mod follower;
 mod health;
 mod intake;
 mod janitor;
+mod pacer;
 mod peers;
 mod reachability;
 mod readiness;

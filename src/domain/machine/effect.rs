@@ -36,8 +36,10 @@ pub enum Effect {
     Cancel(RequestId),
     /// The machine is done with a delivery or a claim.
     JobDone(JobId, Disposition),
-    /// This job took the lease. Its slot stays in use until [`Self::LeaseEnded`].
+    /// This job took the lease. Its slot stays in use until one of the next two.
     LeaseTaken(JobId),
+    /// The holder has nothing to do but wait for pods that are slow to answer.
+    OnlyWaiting,
     LeaseEnded,
     /// Something worth logging or passing on. Nothing in the machine depends on it.
     Notice(Notice),

@@ -316,7 +316,7 @@ impl World {
                 _ => {}
             },
             Effect::Notice(Notice::LeaseAbandoned) => self.tell(|| format!("worker {index} gives up its lease")),
-            Effect::Notice(_) | Effect::LeaseEnded => {}
+            Effect::Notice(_) | Effect::OnlyWaiting | Effect::LeaseEnded => {}
         }
     }
 

@@ -10,11 +10,11 @@ mod task;
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use self::{executor::Executor, pods::PodCaller, sites::SiteAccess};
 use self::{spans::Spans, task::Driver};
-use super::{Settings, shutdown::Shutdown};
+use super::{Settings, pacer::Pacer, shutdown::Shutdown};
 use crate::{
     domain::{
         machine::{
@@ -31,7 +31,12 @@ use crate::{
 /// The permits that a job holds. One that takes the lease keeps them until the lease ends.
 pub type Slot = Vec<OwnedSemaphorePermit>;
 
+/// The most holders that wait for slow pods without a slot.
+const MOST_WAITING: usize = 4096;
+
 pub struct Drivers {
+    pub pacer: Pacer,
+    waiting_places: Arc<Semaphore>,
     running: Mutex<HashMap<Target, Mailbox>>,
     cluster: Arc<str>,
     config: Arc<Config>,
@@ -81,7 +86,17 @@ impl Drivers {
         shutdown: Shutdown,
     ) -> Self {
         let (cluster, config) = (settings.cluster.as_str().into(), Arc::new(settings.machine_config(worker)));
-        Self { running: Mutex::default(), cluster, config, executor: Arc::new(executor), connection, clock, shutdown }
+        Self {
+            pacer: Pacer::default(),
+            waiting_places: Arc::new(Semaphore::new(MOST_WAITING)),
+            running: Mutex::default(),
+            cluster,
+            config,
+            executor: Arc::new(executor),
+            connection,
+            clock,
+            shutdown,
+        }
     }
 
     pub async fn deliver(
@@ -90,6 +105,9 @@ impl Drivers {
         delivery: Delivery,
         slot: OwnedSemaphorePermit,
     ) -> Disposition {
+        if delivery.watched_head < Some(delivery.event.rank) {
+            self.pacer.event_arrived();
+        }
         self.run_job(target, Work::Delivery(Box::new(delivery)), vec![slot]).await.disposition
     }
 

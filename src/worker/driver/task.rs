@@ -33,6 +33,8 @@ pub struct Driver {
     jobs: HashMap<JobId, RunningJob>,
     /// The slot of the job that took the lease.
     lease_slot: Slot,
+    /// The holder has only waited for pods since the last event came.
+    is_waiting: bool,
     requests: JoinSet<(RequestId, Result<Response, Failure>)>,
     cancellers: HashMap<RequestId, AbortHandle>,
     spans: Spans,
@@ -55,6 +57,7 @@ impl Driver {
             last_job: 0,
             jobs: HashMap::new(),
             lease_slot: Slot::new(),
+            is_waiting: false,
             requests: JoinSet::new(),
             cancellers: HashMap::new(),
             spans,
@@ -99,6 +102,7 @@ impl Driver {
             self.jobs.insert(id, RunningJob { slot, took_lease: false, done });
             let input = match work {
                 Work::Delivery(delivery) => {
+                    self.is_waiting = false;
                     self.spans.expect(id, &delivery);
                     Input::Delivery(id, delivery)
                 }
@@ -140,6 +144,12 @@ impl Driver {
                 let job = self.jobs.get_mut(&id)?;
                 (self.lease_slot, job.took_lease) = (std::mem::take(&mut job.slot), true);
             }
+            Effect::OnlyWaiting => {
+                self.is_waiting = true;
+                if let Ok(place) = self.drivers.waiting_places.clone().try_acquire_owned() {
+                    self.lease_slot = vec![place];
+                }
+            }
             Effect::LeaseEnded => {
                 self.lease_slot.clear();
                 self.spans.close_heads();
@@ -151,7 +161,17 @@ impl Driver {
 
     fn start_request(&mut self, id: RequestId, trace: &Trace, request: Request) {
         let span = self.spans.under(trace, &self.target);
-        let work = self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span);
+        // The pods of an outage all time out together.
+        let is_paced = self.is_waiting && matches!(request, Request::WriteConditions { .. });
+        let (work, drivers) = (
+            self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span),
+            self.drivers.clone(),
+        );
+        let work = if is_paced {
+            async move { drivers.pacer.in_turn(work).await }.boxed().left_future()
+        } else {
+            work.right_future()
+        };
         // The machine waits for every request, so even one that panics must be answered.
         let answered =
             AssertUnwindSafe(work).catch_unwind().map(move |done| (id, done.unwrap_or(Err(Failure::WrongResponse))));

@@ -2,57 +2,79 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::Semaphore;
+use futures::future::join;
+use tokio::{sync::Semaphore, task::JoinHandle};
 
-use super::Scheduler;
+use super::{Lane, Scheduler};
 use crate::{
     domain::{machine::effect::Disposition, schedule::Due, target::Target},
     worker::{
         driver::{Drivers, Slot},
+        pacer::LONGEST_TURN,
         shutdown::Shutdown,
     },
 };
 
-/// Targets that fall due together are claimed this far apart while new events are being served, so as not to slow those.
+/// Targets that fall due together are claimed one after the other, unless a claim takes longer than this.
 const SPACING: Duration = Duration::from_millis(5);
 
 pub struct Claims {
     scheduler: Arc<Scheduler>,
     drivers: Arc<Drivers>,
     slots: Arc<Semaphore>,
-    all_slots: usize,
+    /// The other half of the slots is kept for new events.
+    share: Arc<Semaphore>,
     shutdown: Shutdown,
 }
 
 impl Claims {
     /// None of the `slots` may be in use yet.
     pub fn new(scheduler: Arc<Scheduler>, drivers: Arc<Drivers>, slots: Arc<Semaphore>, shutdown: Shutdown) -> Self {
-        Self { scheduler, drivers, all_slots: slots.available_permits(), slots, shutdown }
+        Self {
+            scheduler,
+            drivers,
+            share: Arc::new(Semaphore::new(slots.available_permits().div_ceil(2))),
+            slots,
+            shutdown,
+        }
     }
 
     pub async fn run(self) {
-        self.shutdown.draining.run_until_cancelled(self.keep_claiming()).await;
+        self.shutdown.draining.run_until_cancelled(join(self.follow_news(), self.retry())).await;
         // The worker takes a component that ends for a fault.
         std::future::pending().await
     }
 
-    async fn keep_claiming(&self) -> Option<()> {
-        // The other half of the slots is kept for new events.
-        let share = self.all_slots.div_ceil(2);
-        let free_share = Arc::new(Semaphore::new(share));
+    async fn follow_news(&self) -> Option<()> {
         loop {
-            let target = self.scheduler.next_due().await;
-            let slot: Slot =
-                vec![free_share.clone().acquire_owned().await.ok()?, self.slots.clone().acquire_owned().await.ok()?];
-            let Some(due) = self.scheduler.begin_claim(&target) else { continue };
-            let claim = claim(self.scheduler.clone(), self.drivers.clone(), target, due, slot);
-            let _ = tokio::time::timeout(SPACING, self.shutdown.tasks.spawn(claim)).await;
-            let (in_use, used_by_claims) =
-                (self.all_slots - self.slots.available_permits(), share - free_share.available_permits());
-            if in_use > used_by_claims {
-                tokio::time::sleep(SPACING).await;
+            let (target, slot) = (self.scheduler.next_due(Lane::News).await, self.slot().await?);
+            if let Some(claim) = self.start(target, slot) {
+                let _ = tokio::time::timeout(SPACING, claim).await;
             }
         }
+    }
+
+    async fn retry(&self) -> Option<()> {
+        loop {
+            let (target, mut slot) = (self.scheduler.next_due(Lane::Retries).await, self.slot().await?);
+            // A permit that goes with the slot shows when the holder is done with it.
+            let done = Arc::new(Semaphore::new(1));
+            slot.extend(done.clone().try_acquire_owned());
+            let attempt = async {
+                self.start(target, slot);
+                let _ = tokio::time::timeout(LONGEST_TURN, done.acquire()).await;
+            };
+            self.drivers.pacer.in_turn(attempt).await;
+        }
+    }
+
+    async fn slot(&self) -> Option<Slot> {
+        Some(vec![self.share.clone().acquire_owned().await.ok()?, self.slots.clone().acquire_owned().await.ok()?])
+    }
+
+    fn start(&self, target: Target, slot: Slot) -> Option<JoinHandle<()>> {
+        let due = self.scheduler.begin_claim(&target)?;
+        Some(self.shutdown.tasks.spawn(claim(self.scheduler.clone(), self.drivers.clone(), target, due, slot)))
     }
 }
 

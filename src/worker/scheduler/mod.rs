@@ -42,7 +42,8 @@ pub struct Scheduler {
 #[derive(Default)]
 struct State {
     entries: HashMap<Target, Entry>,
-    timers: DelayQueue<Target>,
+    /// By [`Lane`].
+    timers: [DelayQueue<Target>; 2],
     groups: PodGroups,
     /// The targets that have a lease.
     leased: HashSet<Target>,
@@ -53,7 +54,14 @@ struct Entry {
     /// The record's sequence, or 0 while a new watch has yet to bring the record again.
     sequence: u64,
     schedule: TargetSchedule,
-    timer: Option<Key>,
+    timer: Option<(Lane, Key)>,
+}
+
+/// Retries have timers of their own, so that pacing them holds up nothing else.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    News,
+    Retries,
 }
 
 /// What a sweep of one target goes by.
@@ -117,7 +125,7 @@ impl Scheduler {
         if state.entries.get(target).is_some_and(|entry| entry.sequence <= sequence)
             && let Some(entry) = state.entries.remove(target)
         {
-            entry.timer.map(|key| state.timers.remove(&key));
+            entry.timer.map(|(lane, key)| state.timers[lane as usize].remove(&key));
             state.leased.remove(target);
             state.groups.move_target(target, &entry.schedule.summary.pods, &SiteChecksum::default());
         }
@@ -214,11 +222,11 @@ impl Scheduler {
     }
 
     /// Waits for the next timer to fire. Follow it with [`Self::begin_claim`], which sets that timer again.
-    async fn next_due(&self) -> Target {
+    async fn next_due(&self, lane: Lane) -> Target {
         std::future::poll_fn(|cx| {
             let state = &mut *self.state.lock();
             // An empty queue still wakes us when a timer is added.
-            let Poll::Ready(Some(expired)) = state.timers.poll_expired(cx) else { return Poll::Pending };
+            let Poll::Ready(Some(expired)) = state.timers[lane as usize].poll_expired(cx) else { return Poll::Pending };
             if let Some(entry) = state.entries.get_mut(expired.get_ref()) {
                 entry.timer = None;
             }
@@ -256,7 +264,7 @@ impl Scheduler {
 
     fn set_timer(&self, state: &mut State, target: &Target) {
         let Some(Entry { schedule, timer, .. }) = state.entries.get_mut(target) else { return };
-        timer.take().map(|key| state.timers.remove(&key));
+        timer.take().map(|(lane, key)| state.timers[lane as usize].remove(&key));
         if schedule.summary.lease.is_none() {
             state.leased.remove(target);
         } else if !state.leased.contains(target) {
@@ -266,7 +274,9 @@ impl Scheduler {
         schedule.see_retention(state.retention);
         if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {
             let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
-            *timer = Some(state.timers.insert_at(target.clone(), self.clock.instant(at) + jitter));
+            let lane = if schedule.is_only_retrying() { Lane::Retries } else { Lane::News };
+            *timer =
+                Some((lane, state.timers[lane as usize].insert_at(target.clone(), self.clock.instant(at) + jitter)));
         }
     }
 }

@@ -24,7 +24,11 @@ async fn next_claim(scheduler: &Scheduler) -> Option<(u128, Due)> {
     let start = Instant::now();
     let claim = async {
         loop {
-            if let Some(due) = scheduler.begin_claim(&scheduler.next_due().await) {
+            let target = tokio::select! {
+                target = scheduler.next_due(Lane::News) => target,
+                target = scheduler.next_due(Lane::Retries) => target,
+            };
+            if let Some(due) = scheduler.begin_claim(&target) {
                 return (start.elapsed().as_millis() / 100, due);
             }
         }

@@ -55,6 +55,7 @@ impl Holder {
                 container_start: pod.container_start,
                 at: cx.now.server,
             };
+            in_flight.last_begun = Some(cx.now.local);
             in_flight.busy.insert(pod.uid.clone());
             in_flight.inspections.insert(id, Inspection { pod, revision, sent });
         }

@@ -27,7 +27,7 @@ use self::{
 };
 use super::{
     context::{Context, Lifecycle},
-    effect::{Failure, RequestId, Response},
+    effect::{Effect, Failure, RequestId, Response},
     lookup::Snapshot,
 };
 use crate::domain::{
@@ -44,6 +44,8 @@ const LONGEST_IDLE: Duration = Duration::from_millis(1200);
 /// A draining holder starts nothing new, since it is about to hand over. But with a request this old the lease will be
 /// its own for a while yet, so it goes on serving the other pods.
 const SLOW_REQUEST: Duration = Duration::from_secs(2);
+/// A holder that has only waited this long for answers gives up its slot, and the content.
+const LONG_WAIT: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(100);
 
 /// What an admission has read for the new head, so that the holder need not read it again.
@@ -195,12 +197,10 @@ impl Holder {
                 let canary_at = self.advance_canary(cx);
                 self.due_at = earliest(self.start_work(reports_only, cx), canary_at);
             }
-            let idle = self.in_flight.is_empty()
-                && self.preparing.is_none()
-                && !self.reports.is_running()
-                && !self.keeping.is_running()
-                && !self.canary.is_running()
-                && (draining || !self.waits_to_upload(cx));
+            if self.only_waits_from().is_some_and(|at| at <= cx.now.local) {
+                self.wait_lightly(cx);
+            }
+            let idle = self.in_flight.is_empty() && !self.is_working() && (draining || !self.waits_to_upload(cx));
             if idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
                 self.lease.save(&self.record, LeaseAction::Release { due_at: self.due_at }, cx);
             }
@@ -213,7 +213,7 @@ impl Holder {
     pub fn wake_at(&self, cx: &Context) -> Uptime {
         let work = match cx.lifecycle {
             _ if !self.lease.is_confirmed(cx) => None,
-            Lifecycle::Running => self.due_at.map(|at| cx.now.local_time_of(at)),
+            Lifecycle::Running => earliest(self.due_at.map(|at| cx.now.local_time_of(at)), self.only_waits_from()),
             // What is due is being held back, so wake only to see whether a request has become slow.
             _ => Some(cx.now.local + DRAIN_POLL),
         };
@@ -247,6 +247,25 @@ impl Holder {
             self.start_keeping(cx);
         }
         earliest(self.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)
+    }
+
+    /// Whether anything is under way but requests to pods.
+    fn is_working(&self) -> bool {
+        self.preparing.is_some() || self.reports.is_running() || self.keeping.is_running() || self.canary.is_running()
+    }
+
+    fn only_waits_from(&self) -> Option<Uptime> {
+        Some(self.in_flight.last_begun.filter(|_| !self.in_flight.is_empty() && !self.is_working())? + LONG_WAIT)
+    }
+
+    /// Hung pods must not keep other sites from slots and memory. The content is read again if it is needed.
+    fn wait_lightly(&mut self, cx: &mut Context) {
+        let is_needed_soon = self.due_at.is_some_and(|at| at <= cx.now.server + LONGEST_IDLE);
+        if !is_needed_soon && !self.keeping_is_due() && !self.serving.as_ref().is_some_and(Serving::needs_content) {
+            self.content = None;
+        }
+        self.in_flight.last_begun = None;
+        cx.emit(Effect::OnlyWaiting);
     }
 
     /// It has all that it needs but a renewal.

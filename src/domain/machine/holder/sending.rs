@@ -95,12 +95,15 @@ pub struct InFlight {
     pub busy: BTreeSet<String>,
     /// Everything that has been sent under this lease.
     pub all_sent: Option<UnconfirmedSend>,
+    /// When the last request began, until the holder has said that it only waits.
+    pub last_begun: Option<Uptime>,
 }
 
 struct PodRequest {
     pod: Pod,
     event: Arc<Event>,
-    content: Arc<Content>,
+    /// Only while a probe goes first. An upload holds its content by itself, until that is written.
+    content: Option<Arc<Content>>,
     sent: Sent,
     is_repair: bool,
     begun: Uptime,
@@ -123,14 +126,15 @@ impl InFlight {
         let trace = if pod_request.is_repair { Trace::Repair } else { Trace::Head };
         let id = cx.acting_as(Task::Holder, trace(pod_request.event.clone())).request(request);
         UnconfirmedSend::add(&mut self.all_sent, UnconfirmedSend::about(&pod_request.sent.revision));
+        self.last_begun = Some(cx.now.local);
         self.busy.insert(pod_request.pod.uid.clone());
         self.requests.insert(id, pod_request);
     }
 }
 
 impl PodRequest {
-    fn upload(&self, not_after: Uptime) -> Request {
-        Request::Upload { pod: self.pod.clone(), content: self.content.clone(), not_after }
+    fn upload(&self, content: Arc<Content>, not_after: Uptime) -> Request {
+        Request::Upload { pod: self.pod.clone(), content, not_after }
     }
 }
 
@@ -188,19 +192,22 @@ impl Holder {
                 continue;
             };
             let (rank, revision) = (serving.event.rank, content.revision.clone());
-            let pod_request = PodRequest {
+            let mut pod_request = PodRequest {
                 pod: pod.clone(),
                 event: serving.event.clone(),
-                content: content.clone(),
+                content: None,
                 sent: Sent { rank, revision, container_start: pod.container_start, at: cx.now.server },
                 is_repair: self.record.progress.get(&pod.uid).is_some_and(|progress| progress.sync.is_stale(rank)),
                 begun: cx.now.local,
             };
             let not_after = self.lease.uploads_until().min(listed + ADDRESS_LIFE * 2);
             let request = match pod.token {
-                Token::Readable(_) => pod_request.upload(not_after),
+                Token::Readable(_) => pod_request.upload(content.clone(), not_after),
                 // It will most likely refuse us, and two bytes show that as well as megabytes.
-                Token::Missing | Token::Unreadable => Request::Probe { pod: pod.clone(), not_after },
+                Token::Missing | Token::Unreadable => {
+                    pod_request.content = Some(content.clone());
+                    Request::Probe { pod: pod.clone(), not_after }
+                }
             };
             self.in_flight.send(pod_request, request, cx);
         }
@@ -213,7 +220,8 @@ impl Holder {
         cx: &mut Context,
     ) -> Result<(), Ended> {
         // Without the response, we cannot tell what the pod has.
-        let (Some(pod_request), Ok(Response::Pod(response))) = (self.in_flight.requests.remove(&id), response) else {
+        let (Some(mut pod_request), Ok(Response::Pod(response))) = (self.in_flight.requests.remove(&id), response)
+        else {
             return Err(Ended::Lost);
         };
         self.in_flight.busy.remove(&pod_request.pod.uid);
@@ -222,7 +230,8 @@ impl Holder {
             PodResponse::NotSent => self.lease.missed_window(),
             PodResponse::Revision(_) | PodResponse::Value(_) => return Err(Ended::Lost),
             PodResponse::ProbeAccepted => {
-                let upload = pod_request.upload(self.lease.uploads_until());
+                let content = pod_request.content.take().ok_or(Ended::Lost)?;
+                let upload = pod_request.upload(content, self.lease.uploads_until());
                 self.in_flight.send(pod_request, upload, cx);
             }
             PodResponse::Answered(answer, detail) => {

@@ -1,0 +1,62 @@
+//! Spreading out the work of sites that are in trouble. A thousand of them fall due together, and their requests would
+//! otherwise stand in line at the API server ahead of a new publish's.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// About how long a publish needs the API server.
+const AFTER_AN_EVENT: Duration = Duration::from_millis(20);
+/// The next piece of work begins after this even if the last is not done, so at least 30 begin each second.
+pub const LONGEST_TURN: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Pacer {
+    quiet_from: Mutex<Option<Instant>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Pacer {
+    pub fn event_arrived(&self) {
+        *self.quiet_from.lock() = Some(Instant::now() + AFTER_AN_EVENT);
+    }
+
+    /// Waits for the latest event's moment to pass. Events that come meanwhile do not make it wait longer.
+    async fn give_way(&self) {
+        let quiet_from = *self.quiet_from.lock();
+        if let Some(at) = quiet_from.filter(|at| *at > Instant::now()) {
+            tokio::time::sleep_until(at).await;
+        }
+    }
+
+    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let (turn, mut work) = (self.turn.lock().await, std::pin::pin!(work));
+        self.give_way().await;
+        if let Ok(done) = tokio::time::timeout(LONGEST_TURN, &mut work).await {
+            return done;
+        }
+        drop(turn);
+        work.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_gives_way_to_an_event_and_to_earlier_work_but_not_for_long() {
+        let (pacer, start) = (Pacer::default(), Instant::now());
+        let work = async |millis: u64| {
+            let begun = start.elapsed().as_millis();
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            begun
+        };
+        pacer.event_arrived();
+        assert_eq!(
+            tokio::join!(biased; pacer.in_turn(work(3)), pacer.in_turn(work(900)), pacer.in_turn(work(1))),
+            (20, 23, 33)
+        );
+    }
+}

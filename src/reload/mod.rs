@@ -6,6 +6,7 @@ mod sockets;
 
 use std::{
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -16,7 +17,7 @@ use secrecy::ExposeSecret;
 use tracing::{Instrument, Span};
 
 use self::{
-    body::Parts,
+    body::Upload,
     sockets::{Socket, Sockets},
 };
 use crate::{
@@ -122,17 +123,22 @@ impl PodClient<'_> {
         Some(self.attempted(Answer::of_probe(reply.result, self.pod)?, &reply, &span))
     }
 
-    pub async fn upload(&self, content: &Content) -> Attempted {
+    /// It lets go of the content once that is written. One that stalls while memory is short counts as timed out.
+    pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
-        let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
-        let body = Body::wrap(Parts::new([opening.into(), content.bytes.clone(), "}".into()]));
-        let reply = self.post(token, body, &span).await;
+        let ((body, progress), revision) = (Upload::new(&content), content.revision.clone());
+        drop(content);
+        let reply = tokio::select! {
+            biased;
+            reply = self.post(token, Body::wrap(body), &span) => reply,
+            () = progress.must_give_way(is_memory_short) => Reply { result: HttpResult::Timeout, revision: None, body: Vec::new() },
+        };
         if reply.result == HttpResult::Broken {
             let probe = self.post(token, PROBE.into(), &span.in_scope(|| self.span("probe"))).await;
             return self.attempted(Answer::of_broken_upload(probe.result, self.pod), &probe, &span);
         }
         let answer = Answer::of_upload(reply.result, self.pod);
-        self.attempted(answer.checked_against(&content.revision, reply.revision.as_deref()), &reply, &span)
+        self.attempted(answer.checked_against(&revision, reply.revision.as_deref()), &reply, &span)
     }
 
     /// Also marks the span with what went wrong.

@@ -6,10 +6,17 @@ use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapOptions};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 const UNIT: u64 = 1024;
+/// Content is small up to this size, or up to an eighth of the small ones' share if that is more.
 const SMALL: u64 = 1 << 20;
+/// Content that found no room goes back to NATS, and asks again within this time.
+const SHORT_FOR: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Budget {
@@ -17,12 +24,17 @@ pub struct Budget {
     large: Pool,
     /// Each large content that waits holds one of the worker's slots, so only so many may wait.
     queue_places: Semaphore,
+    /// Each content that waits for room has a clone.
+    waiting: Arc<()>,
+    short_until: Mutex<Instant>,
 }
 
 #[derive(Clone)]
 struct Pool {
     free: Arc<Semaphore>,
     size: u32,
+    /// The most that one content may take.
+    largest: u64,
 }
 
 /// The budget has no room now. Nothing is wrong with the event.
@@ -64,9 +76,9 @@ impl Overflow {
 }
 
 impl Pool {
-    fn new(bytes: u64) -> Self {
+    fn new(bytes: u64, largest: u64) -> Self {
         let size = u32::try_from(bytes.div_ceil(UNIT)).unwrap_or(u32::MAX);
-        Self { free: Arc::new(Semaphore::new(size as usize)), size }
+        Self { free: Arc::new(Semaphore::new(size as usize)), size, largest: largest.min(u64::from(size) * UNIT) }
     }
 
     fn units(&self, bytes: u64) -> u32 {
@@ -88,9 +100,11 @@ impl Budget {
     pub fn new(budget: u64, largest: u64, slots: usize) -> Self {
         let small = (budget / 8).min(budget.saturating_sub(largest));
         Self {
-            small: Pool::new(small),
-            large: Pool::new(budget - small),
+            small: Pool::new(small, SMALL.max(small / 8)),
+            large: Pool::new(budget - small, u64::MAX),
             queue_places: Semaphore::new(slots.div_ceil(2)),
+            waiting: Arc::default(),
+            short_until: Mutex::new(Instant::now()),
         }
     }
 
@@ -102,12 +116,22 @@ impl Budget {
             * UNIT
     }
 
+    /// Whether some content is being kept waiting.
+    pub fn is_short(&self) -> bool {
+        Arc::strong_count(&self.waiting) > 1 || *self.short_until.lock() > Instant::now()
+    }
+
     pub async fn reserve(&self, bytes: u64) -> Result<Reservation, NoMemory> {
-        if bytes <= SMALL.min(u64::from(self.small.size) * UNIT) {
-            return match self.small.take_now(bytes).or_else(|| self.large.take_now(bytes)) {
-                Some(reservation) => Ok(reservation),
-                None => self.small.take(bytes).await,
-            };
+        let is_small = bytes <= self.small.largest;
+        if let Some(reservation) =
+            is_small.then(|| self.small.take_now(bytes)).flatten().or_else(|| self.large.take_now(bytes))
+        {
+            return Ok(reservation);
+        }
+        let _waiting = self.waiting.clone();
+        *self.short_until.lock() = Instant::now() + SHORT_FOR;
+        if is_small {
+            return self.small.take(bytes).await;
         }
         let _place = self.queue_places.try_acquire().map_err(|_| NoMemory)?;
         self.large.take(bytes).await
@@ -140,7 +164,7 @@ impl Reservation {
     /// It never waits, because two that waited while holding a reservation could wait for each other.
     fn grow_to(&mut self, bytes: u64) -> bool {
         let short = bytes.saturating_sub(self.permit.num_permits() as u64 * UNIT);
-        let fits = bytes <= u64::from(self.pool.size) * UNIT;
+        let fits = bytes <= self.pool.largest;
         short == 0 || self.pool.take_now(short).filter(|_| fits).map(|more| self.permit.merge(more.permit)).is_some()
     }
 }
@@ -189,8 +213,6 @@ impl io::Write for Buffer {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
-
-    use tokio::time::Instant;
 
     use super::*;
 

@@ -128,6 +128,10 @@ impl Fetcher {
         }
     }
 
+    pub fn is_memory_short(&self) -> bool {
+        self.budget.is_short()
+    }
+
     /// An empty one stands in for a failure, which valid content cannot cause.
     pub async fn inventory(&self, content: &Content) -> Arc<Inventory> {
         let bytes = content.bytes.clone();

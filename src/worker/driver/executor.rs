@@ -126,7 +126,7 @@ impl Executor {
                 boxed(async move { Ok(Response::Pod(self.pods.probe(&pod, not_after).await)) })
             }
             Request::Upload { pod, content, not_after } => {
-                boxed(async move { Ok(Response::Pod(self.pods.upload(&pod, &content, not_after).await)) })
+                boxed(async move { Ok(Response::Pod(self.pods.upload(&pod, content, &self.content, not_after).await)) })
             }
 
             Request::AskRevision { pod, not_after } => {

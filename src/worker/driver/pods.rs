@@ -34,9 +34,9 @@ impl PodCaller {
         client.probe().await.map_or(PodResponse::ProbeAccepted, |refusal| self.counted(refusal))
     }
 
-    pub async fn upload(&self, pod: &Pod, content: &Content, not_after: Uptime) -> PodResponse {
+    pub async fn upload(&self, pod: &Pod, content: Arc<Content>, fetcher: &Fetcher, not_after: Uptime) -> PodResponse {
         let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
-        self.counted(client.upload(content).await)
+        self.counted(client.upload(content, || fetcher.is_memory_short()).await)
     }
 
     pub async fn ask_revision(&self, pod: &Pod, not_after: Uptime) -> PodResponse {

@@ -1,6 +1,8 @@
 /** The subjects, streams and buckets of one deployment. It uses no consumer, since the admin's role may have none. */
 
 import { createHash } from "node:crypto";
+import { promisify } from "node:util";
+import { gzip } from "node:zlib";
 import {
   jetstream,
   type JetStreamClient,
@@ -83,11 +85,14 @@ export class Bus {
     return known.filter((name) => asked.length === 0 || asked.includes(name));
   }
 
-  /** Gives the new object's name. */
+  /** Gives the new object's name. It is gzipped, unless that would not make it smaller. */
   async upload(target: string, bytes: Uint8Array): Promise<string> {
     const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
     const bucket = await new Objm(this.#js).open(`${this.prefix}-content`);
-    await bucket.putBlob({ name, options: { max_chunk_size: Math.min(128 * 1024, this.room(headers())) } }, bytes);
+    const packed = new Uint8Array(await promisify(gzip)(bytes));
+    const metadata = { "decocast-unpacked-size": String(bytes.length) };
+    const options = { max_chunk_size: Math.min(128 * 1024, this.room(headers())) };
+    await bucket.putBlob({ name, metadata, options }, packed.length < bytes.length ? packed : bytes);
     return name;
   }
 

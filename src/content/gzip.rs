@@ -2,9 +2,19 @@
 
 use std::io::{self, Write};
 
-use flate2::write::MultiGzDecoder;
+use flate2::{
+    Compression,
+    write::{GzEncoder, MultiGzDecoder},
+};
 
 const MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// `None` if that would not make it smaller.
+pub fn pack(content: &[u8]) -> Option<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(content).ok()?;
+    encoder.finish().ok().filter(|packed| packed.len() < content.len())
+}
 
 /// Passes chunks on to `W`, decompressed if they start as gzip. Errors are `W`'s own, or mean corrupt gzip.
 pub enum Unpacker<W: Write> {

@@ -8,6 +8,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
@@ -21,6 +22,8 @@ use crate::wire;
 
 const CHUNK: usize = 128 * 1024;
 const BATCH_BYTES: u64 = 4 << 20;
+/// In an object's metadata, the size of a gzipped content.
+const UNPACKED_SIZE: &str = "decocast-unpacked-size";
 const UNCONFIRMED_CHUNKS: usize = 16;
 /// Bounds the bytes on their way to this process, which all share its one connection.
 static BATCHES: Semaphore = Semaphore::const_new(4);
@@ -49,6 +52,8 @@ pub struct Object {
     digest: String,
     mtime: String,
     deleted: bool,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    metadata: Value,
 }
 
 /// One bucket.
@@ -75,6 +80,11 @@ pub struct Upload {
 }
 
 impl Object {
+    /// How much memory its content is likely to take. The publisher may be wrong.
+    pub fn expected_size(&self) -> u64 {
+        self.metadata[UNPACKED_SIZE].as_str().and_then(|size| size.parse().ok()).unwrap_or(0).max(self.size)
+    }
+
     pub(super) fn is_younger_than(&self, age: std::time::Duration) -> bool {
         self.mtime.parse::<jiff::Timestamp>().is_ok_and(|written| written > jiff::Timestamp::now() - age)
     }
@@ -224,6 +234,10 @@ impl Download {
 }
 
 impl Upload {
+    pub fn set_unpacked_size(&mut self, size: usize) {
+        self.object.metadata = json!({ UNPACKED_SIZE: size.to_string() });
+    }
+
     pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
         let most = CHUNK.min(self.connection.room_beside(&Default::default())).max(1);
         while !bytes.is_empty() {

@@ -1,4 +1,4 @@
-//! Publishing content: inline if it fits in a message, and as an object otherwise.
+//! Publishing content: inline if it fits in a message, and as a gzipped object otherwise.
 
 use bytes::Bytes;
 use tracing::Span;
@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     content,
+    content::gzip,
     domain::{
         event::{Details, trace_id},
         target::Target,
@@ -172,14 +173,20 @@ fn span(site: Site<'_>, request: &PublishRequest) -> Span {
 async fn upload(
     connection: &Connection,
     target: &Target,
-    mut content: Bytes,
+    content: Bytes,
     mut uploaded: impl FnMut(usize),
 ) -> Result<String, NatsError> {
     let name = format!("{}/{:032x}", target.namespace(), fastrand::u128(..));
     let mut upload = Objects::content(connection).upload(&name);
-    while !content.is_empty() {
-        let part = content.split_to(content.len().min(UPLOAD_STEP));
-        uploaded(part.len());
+    let (size, plain) = (content.len(), content.clone());
+    let packed = tokio::task::spawn_blocking(move || gzip::pack(&plain)).await.ok().flatten();
+    let mut rest = packed.map_or(content, Bytes::from);
+    upload.set_unpacked_size(size);
+    // Progress is told in bytes of the content itself.
+    let shrinkage = size as f64 / rest.len().max(1) as f64;
+    while !rest.is_empty() {
+        let part = rest.split_to(rest.len().min(UPLOAD_STEP));
+        uploaded((part.len() as f64 * shrinkage) as usize);
         upload.write(part).await?;
     }
     upload.finish().await?;

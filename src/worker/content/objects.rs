@@ -58,7 +58,8 @@ impl Fetcher {
         let object = bucket.find(stored_name).await.map_err(failed)?;
         self.within_limit(object.size)?;
         // Memory is reserved before the first chunk is asked for, so that none waits outside the budget.
-        let mut unpacker = Unpacker::new(self.budget.buffer(object.size.max(least), self.max_content).await?);
+        let mut unpacker =
+            Unpacker::new(self.budget.buffer(object.expected_size().max(least), self.max_content).await?);
         let mut download = bucket.download(&object).await.map_err(|error| failed(error.into()))?;
         while let Some(chunk) = download.next().await.map_err(failed)? {
             unpacker = unpacker.push(&chunk).map_err(|error| self.write_failed(&error, CORRUPT_GZIP))?;

@@ -13,7 +13,8 @@ use super::{
     time::{Millis, Now, Uptime, earliest},
 };
 
-/// The pod watch trails the live lists by a moment, and pods tend to change in groups.
+/// The pod watch trails the live lists by a moment, and pods tend to change in groups. So a difference counts only this
+/// long after the record was last written.
 const POD_SETTLING: Duration = Duration::from_millis(100);
 /// A claim that changed nothing is tried again after this long, if the target still seems due.
 const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
@@ -38,8 +39,9 @@ pub struct TargetSchedule {
     lease_seen: Uptime,
     /// NATS has lost the connection of the worker that it names.
     holder_is_gone: bool,
-    /// Since when the watch has seen other pods than the record, and their checksum.
-    other_pods: Option<(Uptime, u64)>,
+    record_seen: Uptime,
+    /// The checksum of the pods by the watch, while it differs from the record's.
+    other_pods: Option<u64>,
     /// A checksum that a holder has looked into already, under this head. The watch and a live list can differ for good.
     checked_pods: Option<(Option<Rank>, u64)>,
     decofile_changed: bool,
@@ -62,6 +64,7 @@ impl TargetSchedule {
             summary,
             lease_seen: now,
             holder_is_gone: false,
+            record_seen: now,
             other_pods: None,
             checked_pods: None,
             decofile_changed: false,
@@ -83,7 +86,7 @@ impl TargetSchedule {
             (self.head_seen, self.was_wanted, self.compare) = (now, None, false);
         }
         self.decofile_changed &= summary.open;
-        (self.summary, self.other_pods, self.not_before) = (summary, None, now);
+        (self.summary, self.other_pods, self.record_seen, self.not_before) = (summary, None, now, now);
     }
 
     /// The worker whose lease has stood still for long enough to ask whether it is gone.
@@ -157,15 +160,14 @@ impl TargetSchedule {
                 && self.checked_pods != Some((summary.rank, *sum))
                 && summary.serves_new_pods(now.server)
         };
-        let since = self.other_pods.map_or(now.local, |(since, _)| since);
-        self.other_pods = watched_pods.filter(is_news).map(|sum| (since, sum));
+        self.other_pods = watched_pods.filter(is_news);
         let at = match summary.lease {
             _ if self.compare => now.local,
             Some(lease) => self.lease_seen + lease.expires_after(self.holder_is_gone),
             None if self.decofile_changed => now.local,
             None => earliest(
                 earliest(summary.due_at.map(|at| now.local_time_of(at)), self.keep_at(now)),
-                self.other_pods.map(|(since, _)| since + POD_SETTLING),
+                self.other_pods.map(|_| self.record_seen + POD_SETTLING),
             )?,
         };
         Some(at.max(self.not_before))
@@ -190,7 +192,7 @@ impl TargetSchedule {
                 unchanged_for: now.since(self.lease_seen),
                 worker_is_gone: self.holder_is_gone,
             }),
-            watched_pods: self.other_pods.map(|(_, sum)| sum),
+            watched_pods: self.other_pods,
             decofile_changed: self.decofile_changed,
             compare: std::mem::take(&mut self.compare),
             keep,

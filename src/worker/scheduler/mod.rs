@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Workers that all woke at one instant would all read the record, and all but one in vain.
-const MOST_JITTER_MICROS: u64 = 10_000;
+const MOST_JITTER_MICROS: u64 = 2000;
 
 pub struct Scheduler {
     state: Mutex<State>,

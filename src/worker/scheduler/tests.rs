@@ -95,7 +95,7 @@ async fn other_pods_than_the_record_has_are_looked_into_once_and_only_within_the
     }
     scheduler.reschedule();
     let (tenths, due) = next_claim(&scheduler).await.unwrap();
-    assert_eq!((tenths, due.watched_pods), (1, Some(8)));
+    assert_eq!((tenths, due.watched_pods), (0, Some(8)));
     scheduler.claimed(&target, due);
     assert_eq!(tenths_to_claim(&scheduler).await, None);
 

@@ -1,14 +1,11 @@
 //! Bounded HTTP exchanges with pods. A token goes to its own pod only: no proxy, no redirect.
 
 mod body;
-mod detail;
+pub mod detail;
+pub mod reply;
 mod sockets;
 
-use std::{
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, header};
@@ -18,6 +15,7 @@ use tracing::{Instrument, Span};
 
 use self::{
     body::Upload,
+    reply::{Reply, read, revision_in},
     sockets::{Socket, Sockets},
 };
 use crate::{
@@ -26,9 +24,7 @@ use crate::{
         event::Content,
         machine::effect::Unread,
         pod::{Pod, Token},
-        policy::retry_after,
         reason::PodState,
-        text::printable,
     },
     telemetry::trace::Traced,
 };
@@ -37,13 +33,9 @@ const ROUTE: &str = "/.decofile/reload";
 /// Changes nothing in any runtime. `{"decofile":{}}` would wipe the site.
 const PROBE: &str = "{}";
 const CONTENT_ROUTE: &str = "/.decofile";
-const LONGEST_REVISION: usize = 128;
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
 const PAGE_DEADLINE: Duration = Duration::from_secs(10);
-const MOST_READ: usize = 16 << 10;
-const MOST_QUOTED: usize = 4 << 10;
-const READ_DEADLINE: Duration = Duration::from_millis(100);
 
 pub struct Reloader {
     sockets: Sockets,
@@ -70,15 +62,6 @@ pub struct Inspection {
 pub struct Attempted {
     pub answer: Answer,
     pub detail: String,
-}
-
-/// What one POST came to.
-struct Reply {
-    result: HttpResult,
-    /// The one that the pod says it serves.
-    revision: Option<String>,
-    /// The start of the body, unless the status is a success.
-    body: Vec<u8>,
 }
 
 /// The body of `GET /.decofile`.
@@ -245,33 +228,4 @@ impl PodClient<'_> {
 /// `?__d` has the pod name its revision, as it is once the request has been handled.
 fn reload_url(address: SocketAddr) -> String {
     format!("http://{address}{ROUTE}?__d")
-}
-
-fn revision_in(response: &Response) -> Option<String> {
-    let revision = response.headers().get("x-deco-revision")?.to_str().ok()?;
-    (!revision.is_empty()).then(|| printable(revision, LONGEST_REVISION))
-}
-
-/// Reads a little of the body: enough to know a page by its first character, to quote a refusal, and to keep the connection.
-async fn read(mut response: Response) -> Reply {
-    let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
-    let mut html = text("content-type").to_ascii_lowercase().contains("html");
-    let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = revision_in(&response);
-    let status = response.status().as_u16();
-    let (mut seen, mut body) = (0, Vec::new());
-    let rest = async {
-        while let Ok(Some(chunk)) = response.chunk().await {
-            html |= seen == 0 && chunk.trim_ascii_start().starts_with(b"<");
-            seen += Bytes::len(&chunk);
-            if status >= 300 {
-                body.extend(chunk.iter().take(MOST_QUOTED - body.len()));
-            }
-            if seen > MOST_READ {
-                break;
-            }
-        }
-    };
-    let _ = tokio::time::timeout(READ_DEADLINE, rest).await;
-    Reply { result: HttpResult::Response { status, html, retry_after }, revision, body }
 }

@@ -19,6 +19,9 @@ mod cli;
 mod console;
 mod content;
 mod domain;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod k8s;
 mod nats;
 mod ops;

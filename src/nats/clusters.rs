@@ -11,6 +11,7 @@ use super::{
     Connection, NatsError,
     clock::ServerTime,
     epoch::{self, WRITE_ATTEMPTS},
+    inbox::Acks,
     message::millis,
     records::Records,
     state::StateBucket,
@@ -47,12 +48,17 @@ pub struct ConsumerState {
     pub undelivered: u64,
     /// The highest sequence that a worker has been given.
     pub last_delivered: u64,
+    /// How many deliveries it has made.
+    pub deliveries: u64,
     /// Every event up to this sequence is acknowledged.
     pub ack_floor: u64,
     /// A worker sets neither `max_deliver` nor `max_ack_pending`.
     pub limits_deliveries: bool,
     pub limits_pending: bool,
 }
+
+/// Several times what a worker has in hand at the default `--concurrency`.
+const MOST_RECALLED: usize = 1024;
 
 impl ConsumerState {
     /// A consumer that began in the middle of the stream may have no floor until its first acknowledgement.
@@ -68,6 +74,7 @@ impl From<&consumer::Info> for ConsumerState {
             backlog: info.num_pending.saturating_add(info.num_ack_pending as u64),
             undelivered: info.num_pending,
             last_delivered: info.delivered.stream_sequence,
+            deliveries: info.delivered.consumer_sequence,
             ack_floor: info.ack_floor.stream_sequence,
             limits_deliveries: info.config.max_deliver > 0,
             limits_pending: info.config.max_ack_pending > 0,
@@ -107,6 +114,23 @@ impl Clusters {
     /// The consumer's state, if it is still the one that was joined.
     pub async fn joined(&self, cluster: &str, membership: Membership) -> Result<Option<ConsumerState>, NatsError> {
         Ok(self.consumer(cluster).await?.filter(|state| state.created == membership.consumer))
+    }
+
+    /// The ack subject of an event whose own never reached us. The server goes by the stream's sequence in it, and only
+    /// checks that the number of the delivery is a recent one.
+    pub(super) fn ack_subject(&self, cluster: &str, sequence: u64, state: &ConsumerState) -> String {
+        format!("$JS.ACK.{}.{}.1.{sequence}.{}.0.0", self.stream.name, self.consumer_name(cluster), state.deliveries)
+    }
+
+    /// Has the consumer deliver again those of its latest events that are not acknowledged, whoever has them.
+    pub async fn recall_latest(&self, cluster: &str) -> Result<(), NatsError> {
+        let (Some(state), acks) = (self.consumer(cluster).await?, Acks::new(&self.stream.connection)) else {
+            return Ok(());
+        };
+        for sequence in (state.finished_up_to() + 1..=state.last_delivered).rev().take(MOST_RECALLED) {
+            acks.redeliver_in(&self.ack_subject(cluster, sequence, &state), Duration::ZERO).await?;
+        }
+        Ok(())
     }
 
     /// Finds the cluster's consumer, or creates it. `rejoining` says that this process has had one before.

@@ -172,9 +172,7 @@ impl Inbox {
         for after in searched.take_while(|after| *after < state.last_delivered) {
             let message = self.clusters.stream.next_on(">", after).await?;
             if let Some(message) = message.filter(|it| it.garbled && it.sequence <= state.last_delivered) {
-                // Its ack subject never arrived either. The server goes by the stream's sequence in it alone.
-                let (stream, consumer) = (&self.clusters.stream.name, self.clusters.consumer_name(&self.cluster));
-                let subject = format!("$JS.ACK.{stream}.{consumer}.1.{}.1.0.0", message.sequence);
+                let subject = self.clusters.ack_subject(&self.cluster, message.sequence, &state);
                 found.push(self.delivery(message, subject, true));
             }
         }

@@ -16,27 +16,40 @@ use async_nats::{
 use super::{Connection, NatsError, error::absent_on, stream::Stream};
 
 #[derive(Clone)]
-pub struct Markers(Stream);
+pub struct Markers {
+    stream: Stream,
+    name_prefix: String,
+}
 
 /// This worker's subscription. The client renews it on each reconnection.
 pub struct Binding(Subject, #[expect(dead_code, reason = "held until dropped")] Subscriber);
 
 impl Markers {
-    pub fn new(connection: &Connection) -> Self {
-        Self(Stream::new(connection, connection.names().publish_stream()))
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        let names = connection.names();
+        Self { stream: Stream::new(connection, names.publish_stream()), name_prefix: names.connection_marker(cluster) }
     }
 
     fn name(&self, worker: u64) -> String {
-        self.0.connection.names().connection_marker(worker)
+        format!("{}{worker:016x}", self.name_prefix)
+    }
+
+    /// The cluster's workers that have a marker.
+    pub async fn listed(&self) -> Result<Vec<u64>, NatsError> {
+        let names = self.stream.consumer_names().await?;
+        Ok(names
+            .iter()
+            .filter_map(|name| u64::from_str_radix(name.strip_prefix(&self.name_prefix)?, 16).ok())
+            .collect())
     }
 
     pub async fn subscribe(&self) -> Result<Binding, NatsError> {
-        self.0.connection.reply_subject().await.map(|(subject, subscriber)| Binding(subject, subscriber))
+        self.stream.connection.reply_subject().await.map(|(subject, subscriber)| Binding(subject, subscriber))
     }
 
     /// The server removes it once it has been unbound for `life`.
     pub async fn create(&self, worker: u64, binding: &Binding, life: Duration) -> Result<(), NatsError> {
-        let connection = &self.0.connection;
+        let connection = &self.stream.connection;
         let config = push::Config {
             name: Some(self.name(worker)),
             deliver_subject: binding.0.to_string(),
@@ -49,21 +62,22 @@ impl Markers {
             inactive_threshold: life,
             ..push::Config::default()
         };
-        self.0
-            .api("CONSUMER.CREATE", connection.jetstream().create_consumer_on_stream(config, &self.0.name))
+        self.stream
+            .api("CONSUMER.CREATE", connection.jetstream().create_consumer_on_stream(config, &self.stream.name))
             .await
             .map(drop)
     }
 
     /// `None` if the worker has no marker, which says nothing about it.
     pub async fn is_connected(&self, worker: u64) -> Result<Option<bool>, NatsError> {
-        let found = self.0.connection.jetstream().get_consumer_from_stream(self.name(worker), self.0.name.clone());
+        let found =
+            self.stream.connection.jetstream().get_consumer_from_stream(self.name(worker), self.stream.name.clone());
         let found: Option<PushConsumer> =
-            absent_on(ErrorCode::CONSUMER_NOT_FOUND, self.0.api("CONSUMER.INFO", found).await)?;
+            absent_on(ErrorCode::CONSUMER_NOT_FOUND, self.stream.api("CONSUMER.INFO", found).await)?;
         Ok(found.map(|consumer| consumer.cached_info().push_bound))
     }
 
     pub async fn delete(&self, worker: u64) -> Result<(), NatsError> {
-        self.0.delete_consumer(&self.name(worker)).await
+        self.stream.delete_consumer(&self.name(worker)).await
     }
 }

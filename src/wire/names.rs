@@ -145,9 +145,9 @@ impl Names {
         format!("{}_worker_{cluster}_", self.prefix)
     }
 
-    /// The consumer that shows whether a worker is connected.
-    pub fn connection_marker(&self, worker: u64) -> String {
-        format!("{}_connected_{worker:016x}", self.prefix)
+    /// Starts the name of the consumer that shows whether a worker is connected.
+    pub fn connection_marker(&self, cluster: &str) -> String {
+        format!("{}_connected_{cluster}_", self.prefix)
     }
 
     pub fn content_bucket(&self) -> String {

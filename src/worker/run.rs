@@ -33,8 +33,8 @@ use crate::{
     domain::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        Connection, checks::Checks, clock::Clock, events::Events, inbox::Acks, letters::Letters, markers::Markers,
-        presence::Presence, records::Records, settings::NatsSettings, wanted::WantedCopies,
+        Connection, checks::Checks, clock::Clock, clusters::Clusters, events::Events, inbox::Acks, letters::Letters,
+        markers::Markers, presence::Presence, records::Records, settings::NatsSettings, wanted::WantedCopies,
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -185,7 +185,9 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(shutdown.tasks.track_future(announcer.run()));
     let peers = Peers {
         own,
-        markers: Markers::new(nats),
+        cluster: cluster.clone(),
+        clusters: Clusters::new(nats),
+        markers: Markers::new(nats, cluster),
         scheduler: scheduler.clone(),
         lease_length: settings.ack_wait,
         draining: shutdown.draining.clone(),

@@ -142,11 +142,11 @@ fn answer(input: &[u8]) {
     for name in ["retry-after", "content-type", "x-deco-revision"] {
         response = response.header(name, parts.next().unwrap_or_default());
     }
-    let Ok(response) = response.body(parts.next().unwrap_or_default().to_vec()) else { return };
-    let status = response.status().as_u16();
+    let body = http_body_util::Full::from(parts.next().unwrap_or_default().to_vec());
+    let Ok((head, body)) = response.body(body).map(http::Response::into_parts) else { return };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime");
-    let reply = runtime.block_on(reply::read(response.into()));
-    let said = detail(&reply.body, status, &Token::Readable(Arc::new(TOKEN.into())));
+    let reply = runtime.block_on(reply::read(&head, body));
+    let said = detail(&reply.body, head.status.as_u16(), &Token::Readable(Arc::new(TOKEN.into())));
     assert!((0..TOKEN.len() - 7).all(|at| !said.contains(&TOKEN[at..at + 8])), "{said}");
     for shown in [said, reply.revision.unwrap_or_default()] {
         assert!(shown.chars().count() <= 301 && !shown.chars().any(is_unprintable), "{shown:?}");

@@ -1,4 +1,4 @@
-//! An upload's body. It shares the content, so that no pod costs a copy, and shows how far the pod has read.
+//! A request's body. An upload shares the content, so that no pod costs a copy, and shows how far the pod has read.
 
 use std::{
     collections::VecDeque,
@@ -13,7 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Frame, SizeHint};
 
 use crate::domain::event::Content;
 
@@ -21,7 +21,8 @@ use crate::domain::event::Content;
 const STALLED_AFTER: Duration = Duration::from_secs(2);
 const FRAME: usize = 1 << 20;
 
-pub struct Upload {
+#[derive(Default)]
+pub struct Body {
     frames: VecDeque<Bytes>,
     taken: Weak<AtomicUsize>,
 }
@@ -37,8 +38,14 @@ impl AsRef<[u8]> for Counted {
     }
 }
 
-impl Upload {
-    pub fn new(content: &Content) -> (Self, Progress) {
+impl From<&'static str> for Body {
+    fn from(text: &'static str) -> Self {
+        Self { frames: [text.into()].into(), taken: Weak::new() }
+    }
+}
+
+impl Body {
+    pub fn upload(content: &Content) -> (Self, Progress) {
         let counter = Arc::default();
         let (taken, mut rest) = (Arc::downgrade(&counter), Bytes::from_owner(Counted(content.bytes.clone(), counter)));
         let opening = format!(r#"{{"timestamp":"{}","source":"decocast","decofile":"#, content.revision);
@@ -65,7 +72,7 @@ impl Progress {
     }
 }
 
-impl Body for Upload {
+impl http_body::Body for Body {
     type Data = Bytes;
     type Error = Infallible;
 

@@ -8,15 +8,16 @@ mod sockets;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, header};
-use reqwest::{Body, Response};
+use http::{HeaderValue, Method, Request, Uri, header};
+use http_body::Body as _;
 use secrecy::ExposeSecret;
-use tracing::{Instrument, Span};
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::Span;
 
 use self::{
-    body::Upload,
+    body::Body,
     reply::{Reply, read, revision_in},
-    sockets::{Socket, Sockets},
+    sockets::{Response, Socket, Sockets},
 };
 use crate::{
     domain::{
@@ -32,6 +33,8 @@ use crate::{
 const ROUTE: &str = "/.decofile/reload";
 /// Changes nothing in any runtime. `{"decofile":{}}` would wipe the site.
 const PROBE: &str = "{}";
+/// `?__d` has the pod name its revision, as it is once the request has been handled.
+const ROUTE_WITH_REVISION: &str = "/.decofile/reload?__d";
 const CONTENT_ROUTE: &str = "/.decofile";
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
@@ -46,7 +49,6 @@ pub struct Reloader {
 pub struct PodClient<'a> {
     socket: Socket<'a>,
     pod: &'a Pod,
-    address: SocketAddr,
     timeout: Duration,
 }
 
@@ -65,36 +67,37 @@ pub struct Attempted {
 }
 
 /// The body of `GET /.decofile`.
-pub struct Download(Response);
+pub struct Download {
+    response: Response,
+    deadline: Instant,
+}
 
 impl Download {
     pub fn length(&self) -> Option<u64> {
-        self.0.content_length()
+        self.response.body.size_hint().exact()
     }
 
-    pub async fn next(&mut self) -> Result<Option<Bytes>, reqwest::Error> {
-        self.0.chunk().await
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Unread> {
+        timeout_at(self.deadline, self.response.chunk()).await.map_err(|_| Unread::ForNow)?.map_err(|_| Unread::ForNow)
     }
 }
 
 impl Reloader {
     /// Keeps at most `sockets` open.
-    pub fn new(timeout: Duration, sockets: usize) -> Result<Self, reqwest::Error> {
-        Ok(Self { sockets: Sockets::new(timeout, sockets)?, timeout })
+    pub fn new(timeout: Duration, sockets: usize) -> Self {
+        Self { sockets: Sockets::new(timeout, sockets), timeout }
     }
 
     /// The revision that the pod at `address` names. No token is sent, because a watch's address may be out of date.
     pub async fn sweep(&self, address: SocketAddr) -> Option<String> {
-        let socket = self.sockets.take_for_sweep().await?;
-        let request =
-            socket.client.post(reload_url(address)).header(header::CONTENT_TYPE, "application/json").body(PROBE);
-        revision_in(&request.timeout(QUESTION_DEADLINE.min(self.timeout)).send().await.ok()?)
+        let socket = self.sockets.take_for_sweep(address).await?;
+        let asked = socket.send(post(address, PROBE.into()));
+        revision_in(&timeout(QUESTION_DEADLINE.min(self.timeout), asked).await.ok()?.ok()?.head)
     }
 
     /// Waits for a free socket. Every exchange has a deadline, so this wait ends too. `None` for a pod with no address.
     pub async fn client<'a>(&'a self, pod: &'a Pod) -> Option<PodClient<'a>> {
-        let address = pod.address.ok()?;
-        Some(PodClient { socket: self.sockets.take(address).await?, pod, address, timeout: self.timeout })
+        Some(PodClient { socket: self.sockets.take(pod.address.ok()?).await?, pod, timeout: self.timeout })
     }
 }
 
@@ -109,12 +112,12 @@ impl PodClient<'_> {
     /// It lets go of the content once that is written. One that stalls while memory is short counts as timed out.
     pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
-        let ((body, progress), revision) = (Upload::new(&content), content.revision.clone());
+        let ((body, progress), revision) = (Body::upload(&content), content.revision.clone());
         drop(content);
         let reply = tokio::select! {
             biased;
-            reply = self.post(token, Body::wrap(body), &span) => reply,
-            () = progress.must_give_way(is_memory_short) => Reply { result: HttpResult::Timeout, revision: None, body: Vec::new() },
+            reply = self.post(token, body, &span) => reply,
+            () = progress.must_give_way(is_memory_short) => HttpResult::Timeout.into(),
         };
         if reply.result == HttpResult::Broken {
             let probe = self.post(token, PROBE.into(), &span.in_scope(|| self.span("probe"))).await;
@@ -157,10 +160,13 @@ impl PodClient<'_> {
 
     /// Asks for the content that the pod has in memory. The body must have arrived within the time-out too.
     pub async fn get_content(&self) -> Result<Download, Unread> {
-        let request = self.socket.client.get(format!("http://{}{CONTENT_ROUTE}", self.address)).timeout(self.timeout);
-        let response = request.send().await.map_err(|_| Unread::ForNow)?;
-        match response.status().as_u16() {
-            200 => Ok(Download(response)),
+        let deadline = Instant::now() + self.timeout;
+        let request = request(Method::GET, self.socket.address, Uri::from_static(CONTENT_ROUTE), Body::default());
+        let Ok(Ok(response)) = timeout_at(deadline, self.socket.send(request)).await else {
+            return Err(Unread::ForNow);
+        };
+        match response.head.status.as_u16() {
+            200 => Ok(Download { response, deadline }),
             408 | 429 | 500.. => Err(Unread::ForNow),
             _ => Err(Unread::ForGood),
         }
@@ -168,47 +174,43 @@ impl PodClient<'_> {
 
     /// The status of one of the site's pages, or 0 for no answer. It is asked for without the token.
     pub async fn get_page(&self, path: &str) -> u16 {
-        // Any other start could make the text before it a user name, or a part of the port.
-        let Some(path) = path.strip_prefix('/') else { return 0 };
+        let Some(target) = page_target(path) else { return 0 };
         let span = tracing::info_span!(
             "request",
             otel.name = "GET page",
             otel.kind = "client",
-            url.path = format!("/{path}"),
+            url.path = path,
             k8s.pod.name = self.pod.name
         );
-        let request =
-            self.socket.client.get(format!("http://{}/{path}", self.address)).header(header::ACCEPT, "text/html");
-        let response = request.timeout(PAGE_DEADLINE.min(self.timeout)).send().instrument(span.clone()).await;
-        let status = response.map_or(0, |response| response.status().as_u16());
+        let mut request = request(Method::GET, self.socket.address, target, Body::default());
+        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("text/html"));
+        let response = timeout(PAGE_DEADLINE.min(self.timeout), self.socket.send(request)).await;
+        let status = response.ok().and_then(Result::ok).map_or(0, |response| response.head.status.as_u16());
         span.tag("http.response.status_code", i64::from(status));
         status
     }
 
     async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> Reply {
-        let url = reload_url(self.address);
-        span.tag("url.full", url.clone());
-        let mut request = self.socket.client.post(url).header(header::CONTENT_TYPE, "application/json").body(body);
+        span.tag("url.full", format!("http://{}{ROUTE_WITH_REVISION}", self.socket.address));
+        let mut request = post(self.socket.address, body);
         if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
             value.set_sensitive(true);
-            request = request.header(header::AUTHORIZATION, value);
+            request.headers_mut().insert(header::AUTHORIZATION, value);
         }
-        if let Some(traceparent) = Some(span.traceparent()).filter(|text| !text.is_empty()) {
-            request = request.header("traceparent", traceparent);
+        if let Some(traceparent) = HeaderValue::try_from(span.traceparent()).ok().filter(|value| !value.is_empty()) {
+            request.headers_mut().insert("traceparent", traceparent);
         }
-        let result = match tokio::time::timeout(self.timeout, request.send().instrument(span.clone())).await {
-            Ok(Ok(response)) => {
-                span.tag("http.response.status_code", i64::from(response.status().as_u16()));
-                return read(response).await;
+        match timeout(self.timeout, self.socket.send(request)).await.unwrap_or(Err(HttpResult::Timeout)) {
+            Ok(mut response) => {
+                span.tag("http.response.status_code", i64::from(response.head.status.as_u16()));
+                let reply = read(&response.head, &mut response.body).await;
+                self.socket.finish(response);
+                reply
             }
-            Ok(Err(error)) if error.is_connect() && error.is_timeout() => HttpResult::ConnectTimeout,
-            Ok(Err(error)) if error.is_connect() => HttpResult::Refused,
-            Ok(Err(error)) if !error.is_timeout() => HttpResult::Broken,
-            _ => HttpResult::Timeout,
-        };
-        Reply { result, revision: None, body: Vec::new() }
+            Err(failure) => failure.into(),
+        }
     }
 
     fn span(&self, kind: &str) -> Span {
@@ -217,15 +219,32 @@ impl PodClient<'_> {
             otel.name = format!("{kind} {ROUTE}"),
             otel.kind = "client",
             http.request.method = "POST",
-            server.address = %self.address.ip(),
-            server.port = i64::from(self.address.port()),
+            server.address = %self.socket.address.ip(),
+            server.port = i64::from(self.socket.address.port()),
             k8s.pod.name = self.pod.name,
             peer.service = Some(&self.pod.owner.service).filter(|name| !name.is_empty()),
         )
     }
 }
 
-/// `?__d` has the pod name its revision, as it is once the request has been handled.
-fn reload_url(address: SocketAddr) -> String {
-    format!("http://{address}{ROUTE}?__d")
+fn request(method: Method, pod: SocketAddr, target: Uri, body: Body) -> Request<Body> {
+    let mut request = Request::new(body);
+    (*request.method_mut(), *request.uri_mut()) = (method, target);
+    let headers = request.headers_mut();
+    headers.extend(HeaderValue::try_from(pod.to_string()).map(|host| (header::HOST, host)));
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("decocast/", env!("CARGO_PKG_VERSION"))));
+    headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+    request
+}
+
+fn post(pod: SocketAddr, body: Body) -> Request<Body> {
+    let mut request = request(Method::POST, pod, Uri::from_static(ROUTE_WITH_REVISION), body);
+    request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    request
+}
+
+/// The path as a browser would send it.
+fn page_target(path: &str) -> Option<Uri> {
+    let url = reqwest::Url::parse(&format!("http://pod/{}", path.strip_prefix('/')?)).ok()?;
+    Some(url.as_str().parse::<Uri>().ok()?.path_and_query()?.clone().into())
 }

@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use reqwest::Response;
+use http::response::Parts;
+use http_body::Body;
+use http_body_util::BodyExt;
 
 use crate::domain::{answer::HttpResult, policy::retry_after, text::printable};
 
@@ -21,21 +23,27 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-pub fn revision_in(response: &Response) -> Option<String> {
-    let revision = response.headers().get("x-deco-revision")?.to_str().ok()?;
+impl From<HttpResult> for Reply {
+    fn from(result: HttpResult) -> Self {
+        Self { result, revision: None, body: Vec::new() }
+    }
+}
+
+pub fn revision_in(head: &Parts) -> Option<String> {
+    let revision = head.headers.get("x-deco-revision")?.to_str().ok()?;
     (!revision.is_empty()).then(|| printable(revision, LONGEST_REVISION))
 }
 
 /// Reads a little of the body: enough to know a page by its first character, to quote a refusal, and to keep the connection.
-pub async fn read(mut response: Response) -> Reply {
-    let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
+pub async fn read(head: &Parts, mut rest: impl Body<Data = Bytes> + Unpin) -> Reply {
+    let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = revision_in(&response);
-    let status = response.status().as_u16();
+    let revision = revision_in(head);
+    let status = head.status.as_u16();
     let (mut seen, mut body) = (0, Vec::new());
-    let rest = async {
-        while let Ok(Some(chunk)) = response.chunk().await {
+    let read = async {
+        while let Some(chunk) = rest.frame().await.and_then(|frame| frame.ok()?.into_data().ok()) {
             html |= seen == 0 && chunk.trim_ascii_start().starts_with(b"<");
             seen += Bytes::len(&chunk);
             if status >= 300 {
@@ -46,6 +54,6 @@ pub async fn read(mut response: Response) -> Reply {
             }
         }
     };
-    let _ = tokio::time::timeout(READ_DEADLINE, rest).await;
+    let _ = tokio::time::timeout(READ_DEADLINE, read).await;
     Reply { result: HttpResult::Response { status, html, retry_after }, revision, body }
 }

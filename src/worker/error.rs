@@ -21,8 +21,6 @@ pub enum WorkerError {
          can both succeed, so two workers could hold one lease"
     )]
     UnsafeReplicas { replicas: u8, version: String },
-    #[error("cannot make the HTTP client for pods: {0}")]
-    HttpClient(#[from] reqwest::Error),
     #[error(transparent)]
     Connect(#[from] ConnectError),
     #[error(transparent)]

@@ -60,7 +60,7 @@ pub async fn run(settings: Settings, nats: &NatsSettings, kube: &KubeSettings) -
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
     let kube = kube.connect_worker(metrics.clone()).await?;
-    let reloader = Arc::new(Reloader::new(settings.request_timeout, startup::pod_sockets()?)?);
+    let reloader = Arc::new(Reloader::new(settings.request_timeout, startup::pod_sockets()?));
 
     let readiness = Arc::new(Readiness::new());
     let health = Arc::new(Health { readiness: readiness.clone(), running: OnceLock::new() });

@@ -144,25 +144,27 @@ async fn headers_that_the_nats_client_cannot_parse_do_not_poison_the_stream() {
 
 #[tokio::test]
 async fn inline_events_that_find_no_memory_wait_in_nats() {
-    let (stack, _worker) = Stack::running("--max-content 1MiB --memory-budget 1MiB").await;
-    let shops = Shops::open(&stack, 5, 1, || PodSpec::behavior(Behavior::Hold)).await;
-    let event = json!({ "content": sized(1, 800 << 10) });
-    for shop in &shops.shops {
-        stack.send(&shop.site, event.clone()).await;
-    }
+    let stack = Stack::new().await;
+    let kube = KubeProxy::start(&stack).await;
+    let flags = format!("--max-content 1MiB --memory-budget 1MiB --kube-timeout 10m {}", kube.flag());
+    let _worker = stack.worker(&flags).await;
+    let (slow, site) = (stack.site("slow").await, stack.site("acme").await);
+    let (_slow_pod, pod, event) = (slow.pod().await, site.pod().await, json!({ "content": sized(1, 800 << 10) }));
+    // Its holder keeps the content for as long as it is reporting.
+    kube.fail("/decofiles/slow/status", KubeFault::Hang);
+    stack.send(&slow, event.clone()).await;
+    eventually("the first is being reported", async || kube.count("/decofiles/slow/status") > 0).await;
+
+    let sequence = stack.send(&site, event).await;
 
     let sent_back = async || {
-        stack.js("CONSUMER.INFO.DECOCAST_PUBLISH.decocast-eks", Value::Null).await["num_redelivered"].as_u64()
-            >= Some(4)
+        stack.js("CONSUMER.INFO.DECOCAST_PUBLISH.decocast-eks", Value::Null).await["num_redelivered"].as_u64() > Some(0)
     };
-    eventually("all but one have been sent back", sent_back).await;
-
-    assert_eq!(shops.pods().filter(|pod| !pod.requests().is_empty()).count(), 1);
+    eventually("the second has been sent back", sent_back).await;
+    assert!(pod.requests().is_empty());
     assert_eq!(stack.count(stack::RESULT).await, 0, "waiting for memory is no failure");
-    let held = shops.pods().find(|pod| !pod.requests().is_empty()).unwrap();
-    held.release();
-    eventually("the next has its turn", async || shops.pods().filter(|pod| !pod.requests().is_empty()).count() == 2)
-        .await;
+    kube.heal();
+    stack.delivered(sequence).await;
 }
 
 #[tokio::test]

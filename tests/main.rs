@@ -33,3 +33,4 @@ mod status;
 mod staying_live;
 mod traces;
 mod undo;
+mod worst_day;

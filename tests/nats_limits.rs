@@ -262,7 +262,8 @@ async fn an_upload_that_fills_the_server_is_noticed_by_a_worker_that_has_nothing
     let stack = limited("nats-server", "max_file_store: 2MB", "").await;
     let worker = stack.worker("--ack-wait 2s").await;
     worker.until_metric(r#"decocast_storage_bytes{store="content"}"#, Some(0.0)).await;
-    stack.file("site.json", sized(1, 3 << 20));
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(4 << 20).collect();
+    stack.file("site.json", json!({ "noise": noise }).to_string());
 
     stack.cli("publish a/b site.json").await.exits(2).says("the server is at max_file_store");
 

@@ -6,6 +6,7 @@ use std::{
     process::{Child, Stdio},
 };
 
+use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -44,7 +45,7 @@ pub struct Cluster {
     pub folder: PathBuf,
     pub ca: String,
     /// Holds the shell's input open.
-    _supervisor: Child,
+    supervisor: Mutex<Child>,
 }
 
 #[derive(Clone)]
@@ -67,7 +68,12 @@ impl Cluster {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         shell.env("IP", &ip).env("ETCD", tool("etcd")).env("APISERVER", tool("kube-apiserver"));
-        Self { url: format!("https://{ip}:16443"), folder, ca: authority.pem(), _supervisor: shell.spawn().unwrap() }
+        Self {
+            url: format!("https://{ip}:16443"),
+            folder,
+            ca: authority.pem(),
+            supervisor: shell.spawn().unwrap().into(),
+        }
     }
 }
 
@@ -92,6 +98,12 @@ impl Api {
         }
         api.kubectl(&["apply", "-f", "deploy/base/namespace.yaml", "-f", "deploy/base/rbac.yaml"]).await;
         api
+    }
+
+    /// Ends it early.
+    pub fn stop(&self) {
+        // Waiting closes the shell's input.
+        self.cluster.supervisor.lock().wait().unwrap();
     }
 
     /// Without CRDs or roles.

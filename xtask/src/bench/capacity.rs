@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testbed::{Worker, ms, stack::RESULT};
+use testbed::{Worker, stack::RESULT};
 
 use super::{
     Bench, Cost, MB,
@@ -136,7 +136,7 @@ impl Bench {
         );
     }
 
-    /// CPU per event for a backlog that was stored while no worker output. The worker's start is not counted.
+    /// CPU per event for a backlog that was stored while no worker ran. The worker's start is not counted.
     async fn backlog(&self, group: &Group, rounds: usize) -> f64 {
         let worker = self.fixture.worker("").await;
         let (before, results) = (worker.cpu_seconds(), self.fixture.stack.count(RESULT).await);
@@ -153,12 +153,7 @@ impl Bench {
         }
         let (worker, events) =
             (Worker::start(&mut self.fixture.stack.command("run --cluster eks")).await, rounds * group.sites.len());
-        let mut left = u64::MAX;
-        while left > 0 {
-            let moved = async || self.fixture.stack.backlog("eks").await.filter(|now| *now < left);
-            left = testbed::until("the backlog shrinks", moved).await;
-            tokio::time::sleep(ms(250)).await;
-        }
+        self.fixture.until_drained().await;
         assert!(self.fixture.stack.count(RESULT).await >= results + events as u64);
         self.fixture.check(group, &last.unwrap()).await;
         let spent = (worker.cpu_seconds() - before) * 1000.0 / events as f64;

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use testbed::{pod::Swap, stack::is_final, *};
 
-use super::pods::{PodKind, Pods, TOKEN};
+use super::pods::{PodKind, Pods, Received, TOKEN};
 
 pub struct Fixture {
     pub stack: Stack,
@@ -61,7 +61,8 @@ impl Group {
 
 impl Fixture {
     pub async fn new() -> Self {
-        Self { stack: Stack::new().await, pods: Pods::spawn(), published: 0.into() }
+        let stack = Stack::on(Api::start(true).await, vec![Nats::start().await]).await;
+        Self { stack, pods: Pods::spawn(), published: 0.into() }
     }
 
     /// At default settings, but for `flags`. It returns once the worker has caught up with its watches.
@@ -70,7 +71,8 @@ impl Fixture {
         let calm = async || {
             let before = worker.cpu_seconds();
             tokio::time::sleep(ms(400)).await;
-            worker.cpu_seconds() == before
+            // That leaves room for a sweep.
+            worker.cpu_seconds() - before < 0.015
         };
         eventually("the worker is idle", calm).await;
         worker
@@ -159,8 +161,31 @@ impl Fixture {
         self.time(contender, group, size, "OUTCOME_DELIVERED").await
     }
 
+    /// Waits until these pods have the event's content, and gives what they have had.
+    pub async fn until_served(&self, pods: Range<usize>, event: &Event) -> Vec<Received> {
+        let has_it = |received: &Received| received.swap.as_ref() == Some(&event.swap);
+        until("the pods have it", async || {
+            Some(self.pods.inspect(pods.clone()).await).filter(|all| all.iter().all(has_it))
+        })
+        .await
+    }
+
+    /// Waits until every event is acknowledged, for as long as their number keeps falling.
+    pub async fn until_drained(&self) {
+        let mut left = u64::MAX;
+        while left > 0 {
+            tokio::time::sleep(ms(250)).await;
+            left =
+                until("the backlog shrinks", async || self.stack.backlog("eks").await.filter(|now| *now < left)).await;
+        }
+    }
+
     pub async fn check(&self, group: &Group, event: &Event) {
         let received = self.pods.inspect(group.pods.clone()).await;
         assert!(received.iter().all(|received| received.swap.as_ref() == Some(&event.swap)), "a pod lacks the content");
     }
+}
+
+pub fn millis_between(start: jiff::Timestamp, end: jiff::Timestamp) -> f64 {
+    end.duration_since(start).as_secs_f64() * 1000.0
 }

@@ -1,8 +1,6 @@
 //! How long one publish takes.
 
-use std::time::{Duration, Instant};
-
-use testbed::{eventually, ms, until};
+use testbed::ms;
 
 use super::{
     Bench, Cost, MB,
@@ -57,7 +55,7 @@ impl Bench {
             let row = Row::new(format!("4 MB to 100 {label}"), &timings).at_most(
                 "times the floor",
                 timings[0].median / timings[1].median,
-                1.25,
+                if kind == PodKind::Slow { 1.25 } else { 1.15 },
             );
             let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
             let row = if kind == PodKind::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
@@ -86,60 +84,5 @@ impl Bench {
         let row = row.at_least("times sooner than the old schedule", timings[1].median / timings[0].median, 100.0);
         self.add(row.at_most("body bytes sent", sent as f64, 1000.0));
         worker.stop().await;
-    }
-
-    /// Calm, then troubled, then calm again. The troubled stretch spans whole waves of deferred retries.
-    pub(super) async fn isolation(&mut self, many: &Group) {
-        let (fixture, span) = (&self.fixture, Duration::from_secs(self.pick(6, 60) as u64));
-        let site = fixture.group("isolated", 1, 16, PodKind::Prompt).await;
-        let worker = fixture.worker("").await;
-        let (hung, healthy) = (site.pods.start..site.pods.start + 1, site.pods.start + 1..site.pods.end);
-        let sample = async |span: Duration| {
-            let (start, mut samples) = (Instant::now(), Vec::new());
-            while start.elapsed() < span {
-                let event = fixture.event(Contender::Worker, 50_000).await;
-                let sequence = fixture.store(Contender::Worker, site.sites.iter(), &event).await;
-                tokio::time::sleep(ms(50)).await;
-                let served = async || {
-                    Some(fixture.pods.inspect(healthy.clone()).await)
-                        .filter(|all| all.iter().all(|received| received.swap.as_ref() == Some(&event.swap)))
-                };
-                let (served, stored) = (
-                    until("the healthy pods have it", served).await,
-                    fixture.stored_at(Contender::Worker, sequence).await,
-                );
-                samples.extend(
-                    served.iter().map(|received| received.at.unwrap().duration_since(stored).as_secs_f64() * 1000.0),
-                );
-            }
-            samples
-        };
-        let mut calm = sample(span / 2).await;
-
-        fixture.pods.set(hung.clone(), PodKind::Hung).await;
-        fixture.pods.set(many.pods.clone(), PodKind::RateLimited).await;
-        fixture.store(Contender::Worker, many.sites.iter(), &fixture.event(Contender::Worker, 10_000).await).await;
-        let deferred = r#"decocast_events_total{outcome="deferred",reason="RateLimited"}"#;
-        eventually("all are deferred", async || worker.metric(deferred).await >= Some(many.sites.len() as f64)).await;
-        let limited = async || worker.metric(r#"decocast_rate_limited_total{source="pod"}"#).await.unwrap();
-        let before = limited().await;
-        let troubled = Timing::new("troubled", sample(span).await);
-        let retries = (limited().await - before) / 3.0;
-
-        if !self.args.quick {
-            fixture.pods.set(hung, PodKind::Prompt).await;
-            fixture.pods.set(many.pods.clone(), PodKind::Prompt).await;
-            eventually("all have ended", async || fixture.stack.backlog("eks").await == Some(0)).await;
-            calm.extend(sample(span / 2).await);
-        }
-        let timings = [Timing::new("calm", calm), troubled];
-        let row = Row::new(
-            format!("50 KB to the healthy pods, with 1 of 16 hung and {} sites deferred", many.sites.len()),
-            &timings,
-        );
-        self.add(
-            row.at_most("p99, times that of the calm run", timings[1].p99 / timings[0].p99, 1.5)
-                .with("deferred retries meanwhile", retries),
-        );
     }
 }

@@ -1,29 +1,50 @@
 //! The release binary against two baselines, on the same servers in the same run. See docs/performance.md.
 
+mod bystander;
 mod capacity;
+mod disk;
 mod fixture;
+mod fleet;
 pub mod floor;
 mod guard;
 mod latency;
 pub mod pods;
+mod recovery;
 mod report;
 
+use clap::ValueEnum;
 use testbed::Worker;
 
 use self::{fixture::Fixture, pods::PodKind, report::Row};
 
 const MB: usize = 1_000_000;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
-    /// Fewer runs and fewer sites, in under two minutes
+    /// Fewer runs and fewer sites, in a few minutes
     #[arg(long)]
     quick: bool,
     /// Only these parts
-    #[arg(long, value_delimiter = ',', value_parser = ["latency", "guard", "memory", "sites", "scale"])]
-    only: Vec<String>,
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
     #[arg(short, long, default_value = "text", value_parser = ["text", "json"])]
     output: String,
+}
+
+/// Each has servers of its own, so that none is slowed by what another has left.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Latency,
+    Guard,
+    Memory,
+    Sites,
+    Recovery,
+    Hung,
+    Stalled,
+    Busy,
+    Disk,
+    Scale,
+    Fleet,
 }
 
 struct Bench {
@@ -36,10 +57,6 @@ impl Bench {
     /// The first number in quick mode, and the second otherwise.
     fn pick(&self, quick: usize, full: usize) -> usize {
         if self.args.quick { quick } else { full }
-    }
-
-    fn wants(&self, part: &str) -> bool {
-        self.args.only.is_empty() || self.args.only.iter().any(|wanted| wanted == part)
     }
 
     fn add(&mut self, row: Row) {
@@ -81,30 +98,62 @@ impl Cost {
     }
 }
 
+impl Bench {
+    async fn run(&mut self, part: Part) {
+        let hundred = async || self.fixture.group("hundred", 1, 100, PodKind::Prompt).await;
+        let many = async || self.fixture.group("many", self.pick(200, 1000), 3, PodKind::Prompt).await;
+        match part {
+            Part::Latency => {
+                let hundred = hundred().await;
+                self.against_the_baselines(&hundred).await;
+            }
+            Part::Guard => {
+                let hundred = hundred().await;
+                self.cost_of_warn().await;
+                self.canary(&hundred).await;
+                self.diff().await;
+            }
+            Part::Memory => {
+                let hundred = hundred().await;
+                self.one_large_site(&hundred).await;
+            }
+            Part::Sites => {
+                let many = many().await;
+                self.throughput(&many).await;
+                self.more_workers(&many).await;
+                self.beside_deferred_sites(&many).await;
+            }
+            Part::Recovery => {
+                self.cold_start().await;
+                self.dead_worker().await;
+                self.return_to_a_backlog().await;
+            }
+            Part::Hung => {
+                let many = many().await;
+                self.beside_hung_sites(&many).await;
+            }
+            Part::Stalled => self.beside_stalled_sites().await,
+            Part::Busy => self.beside_a_busy_site().await,
+            Part::Disk => self.disk_for_edits().await,
+            Part::Scale => self.ten_times_the_sites().await,
+            Part::Fleet => self.large_fleet().await,
+        }
+    }
+}
+
 pub async fn run(args: Args) {
-    let mut bench = Bench { fixture: Fixture::new().await, args, rows: Vec::new() };
-    let hundred = bench.fixture.group("hundred", 1, 100, PodKind::Prompt).await;
-    if bench.wants("latency") {
-        bench.against_the_baselines(&hundred).await;
+    let is_wanted = |part: &&Part| match args.only.is_empty() {
+        true => !(args.quick && **part == Part::Scale),
+        false => args.only.contains(part),
+    };
+    let mut rows = Vec::new();
+    for part in Part::value_variants().iter().filter(is_wanted) {
+        let mut bench = Bench { fixture: Fixture::new().await, args: args.clone(), rows };
+        bench.run(*part).await;
+        bench.fixture.stack.api.stop();
+        rows = bench.rows;
     }
-    if bench.wants("guard") {
-        bench.cost_of_warn().await;
-        bench.canary(&hundred).await;
-        bench.diff().await;
-    }
-    if bench.wants("memory") {
-        bench.one_large_site(&hundred).await;
-    }
-    if bench.wants("sites") {
-        let many = bench.fixture.group("many", bench.pick(200, 1000), 3, PodKind::Prompt).await;
-        bench.throughput(&many).await;
-        bench.more_workers(&many).await;
-        bench.isolation(&many).await;
-    }
-    if bench.wants("scale") && !bench.args.quick {
-        bench.ten_times_the_sites().await;
-    }
-    if bench.args.output == "json" {
-        println!("{:#}", serde_json::json!(bench.rows));
+    if args.output == "json" {
+        println!("{:#}", serde_json::json!(rows));
     }
 }

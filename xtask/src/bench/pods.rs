@@ -19,6 +19,8 @@ pub enum PodKind {
     Slow,
     Tokenless,
     Hung,
+    /// It reads no upload.
+    Stalled,
     RateLimited,
 }
 
@@ -35,6 +37,7 @@ pub struct Received {
     pub swap: Option<Swap>,
     pub at: Option<jiff::Timestamp>,
     pub body_bytes: usize,
+    pub requests: usize,
 }
 
 pub struct Pods(Mutex<(Child, Lines<BufReader<ChildStdout>>)>);
@@ -85,6 +88,7 @@ pub async fn serve() {
                     PodKind::Prompt | PodKind::Tokenless => Behavior::Healthy,
                     PodKind::Slow => Behavior::Slow(ms(200)),
                     PodKind::Hung => Behavior::Hang,
+                    PodKind::Stalled => Behavior::Frozen,
                     PodKind::RateLimited => Behavior::status(429),
                 };
                 json!(servers[pods].iter().for_each(|server| server.set(behavior.clone())))
@@ -99,10 +103,12 @@ pub async fn serve() {
 
 fn received(log: &mut testbed::pod::Log) -> Received {
     let body_bytes = log.requests.iter().map(|request| request.length).sum();
+    let requests = log.requests.len();
     log.keep_last();
     Received {
         swap: log.swaps.last().cloned(),
         at: log.swapped_at.map(|at| jiff::Timestamp::now() - at.elapsed()),
         body_bytes,
+        requests,
     }
 }

@@ -1,14 +1,19 @@
 //! Making text from outside safe to show.
 
-/// Escapes whatever could steer a terminal or forge a log line, and cuts the text to `most` characters.
+/// Escapes whatever could steer a terminal or forge a log line, and cuts the result to `most` characters.
 pub fn printable(text: &str, most: usize) -> String {
-    let mut safe = String::new();
-    for (index, c) in text.chars().enumerate() {
-        if index == most {
+    let (mut safe, mut length) = (String::new(), 0);
+    for c in text.chars() {
+        let escape = is_unprintable(c).then(|| c.escape_default());
+        length += escape.as_ref().map_or(1, ExactSizeIterator::len);
+        if length > most {
             safe.push('…');
             break;
         }
-        if is_unprintable(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        match escape {
+            Some(escape) => safe.extend(escape),
+            None => safe.push(c),
+        }
     }
     safe
 }

@@ -65,17 +65,19 @@ struct Json<'a> {
 struct Fields {
     event: PublishEvent,
     content: Option<Bytes>,
+    is_json: bool,
 }
 
 impl Publish {
     pub fn decode(content_type: &str, payload: &Bytes) -> Self {
-        let from_protobuf = |mut event: PublishEvent| Fields { content: event.content.take().map(Bytes::from), event };
+        let from_protobuf =
+            |mut event: PublishEvent| Fields { content: event.content.take().map(Bytes::from), event, is_json: false };
         match either(content_type, payload, || from_json(payload), from_protobuf) {
             Ok(fields) => {
                 let shown = |text: &str| if is_plain(text) { text.to_owned() } else { printable(text, 32) };
                 let (details, is_valid) = details::read(&fields.event);
                 let source = is_valid.and_then(|()| source(&fields)).and_then(|source| match source {
-                    Source::Stored => misplaced_content(payload).map_or(Ok(source), Err),
+                    Source::Stored if fields.is_json => misplaced_content(payload).map_or(Ok(source), Err),
                     _ => Ok(source),
                 });
                 let PublishEvent { id, commit, clusters, .. } = fields.event;
@@ -159,10 +161,10 @@ fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
         guard_paths: json.guard_paths.unwrap_or_default(),
         restores: json.restores.map(|number| number.0),
     };
-    Ok(Fields { event, content })
+    Ok(Fields { event, content, is_json: true })
 }
 
-fn source(Fields { event, content }: &Fields) -> Result<Source, String> {
+fn source(Fields { event, content, .. }: &Fields) -> Result<Source, String> {
     let object = event.object.as_deref().unwrap_or("");
     for (name, text) in [("id", event.id.as_str()), ("commit", &event.commit), ("object", object)] {
         if !is_plain(text) {

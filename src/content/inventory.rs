@@ -35,7 +35,7 @@ struct Block<'a> {
     references: Vec<Text<'a>>,
 }
 
-/// `json` must have passed [`super::validate::validate_json`]. What is no object has no blocks.
+/// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
 pub fn inventory(json: &[u8]) -> Option<Inventory> {
     let mut scanner = Scanner { json, at: 0, references_left: MOST_REFERENCES };
     let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     decofile::DecofileIdentity,
-    findings::Finding,
+    findings::{Finding, Inventory},
     guard::Guard,
     order::{Order, Rank},
     time::Millis,
@@ -128,8 +128,10 @@ pub enum Source {
 }
 
 /// Valid content, shared by every request that carries it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Content {
     pub bytes: Bytes,
     pub revision: String,
+    /// Set if it was taken while the content was being validated.
+    pub inventory: Option<Arc<Inventory>>,
 }

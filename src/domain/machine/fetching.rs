@@ -88,7 +88,7 @@ impl Fetching {
             }
             // It goes out under the head's revision, so that pods which take it are known to be current.
             (Awaiting::StoredValue(content), Response::Value(Ok(value))) if Some(value) == self.value => {
-                Fetched::Content(Arc::new(Content { bytes: content.bytes.clone(), revision: self.revision }))
+                Fetched::Content(Arc::new(Content { revision: self.revision, ..Content::clone(content) }))
             }
             (Awaiting::StoredValue(_), Response::Value(Ok(_))) => return self.read_saved_copy(cx),
             (Awaiting::SavedCopy, Response::Content(Ok(_) | Err(NoContent::Missing(_) | NoContent::Invalid(_)))) => {

@@ -48,7 +48,7 @@ impl World {
     pub fn pod_content(&self, listed: &Pod) -> Result<Arc<Content>, NoContent> {
         let pod = self.index_of(listed).map(|index| &self.pods[index]).filter(|pod| pod.names_revision().is_some());
         let value = value_of(&pod.ok_or(NoContent::unavailable("the pod does not answer"))?.serves).0;
-        Ok(Arc::new(Content { bytes: Default::default(), revision: format!("served {value}") }))
+        Ok(Arc::new(Content { revision: format!("served {value}"), ..Content::default() }))
     }
 
     /// Only strict events have that content, so no pod is ever sent it.

@@ -131,7 +131,7 @@ impl World {
 
     pub fn read_stored_copy(&self) -> Result<Arc<Content>, NoContent> {
         self.reach(None).map_err(NoContent::Unavailable)?;
-        Ok(Arc::new(Content { bytes: Default::default(), revision: format!("stored {}", self.kubernetes.stored_copy) }))
+        Ok(Arc::new(Content { revision: format!("stored {}", self.kubernetes.stored_copy), ..Content::default() }))
     }
 
     pub fn read_site(&self) -> Result<LiveSite, Blocker> {

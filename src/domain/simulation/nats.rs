@@ -353,7 +353,7 @@ impl World {
         let Source::Object(sequence) = source else { unreachable!("every publish has an object") };
         match self.nats.events[sequence.parse::<usize>().unwrap() - 1].payload {
             Payload::Publish { content, readable_from, .. } if readable_from <= self.now => {
-                Ok(Arc::new(Content { bytes: Default::default(), revision: format!("content {content}") }))
+                Ok(Arc::new(Content { revision: format!("content {content}"), ..Content::default() }))
             }
             _ => Err(NoContent::unavailable("the object cannot be read")),
         }

@@ -143,7 +143,11 @@ impl Budget {
         let memory = if capacity <= SMALL {
             Memory::Heap(vec![0; capacity as usize])
         } else {
-            Memory::Mapped(MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| NoMemory)?)
+            let mapping = MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| NoMemory)?;
+            // Faulting in small pages takes ten times as long as the copy. It stays within the reservation.
+            #[cfg(target_os = "linux")]
+            let _ = mapping.advise_range(memmap2::Advice::HugePage, 0, expected.min(capacity) as usize);
+            Memory::Mapped(mapping)
         };
         Ok(Buffer { memory, length: 0, reservation })
     }

@@ -32,6 +32,7 @@ use crate::{
         decofile::Decofile,
         event::{Content, Message, Source},
         findings::Inventory,
+        guard::Guard,
         machine::effect::NoContent,
         reason::Reason,
         sync::ValueHash,
@@ -53,6 +54,8 @@ const HASHERS_AT_ONCE: usize = 2;
 pub struct Fetcher {
     budget: Arc<Budget>,
     max_content: u64,
+    /// Whether the guard will most likely look at new content.
+    is_guarded: bool,
     objects: ContentObjects,
     stored: StoredCopies,
     copies: Copies,
@@ -103,6 +106,7 @@ impl Fetcher {
         Self {
             budget,
             max_content: settings.max_content.0,
+            is_guarded: settings.guard != Guard::Off,
             objects,
             stored,
             copies: Copies::new(connection),
@@ -134,6 +138,9 @@ impl Fetcher {
 
     /// An empty one stands in for a failure, which valid content cannot cause.
     pub async fn inventory(&self, content: &Content) -> Arc<Inventory> {
+        if let Some(taken) = &content.inventory {
+            return taken.clone();
+        }
         let bytes = content.bytes.clone();
         let found = match bytes.len() <= QUICK_TO_CHECK {
             true => inventory(&bytes),
@@ -160,7 +167,7 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
     ) -> Result<Arc<Content>, NoContent> {
-        self.read_checked(read, validate).await
+        self.read_checked(read, validate, self.is_guarded).await
     }
 
     /// Accepts any JSON. A pod that has been wiped serves `{}`, and is stale for it.
@@ -168,7 +175,7 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
     ) -> Result<Arc<Content>, NoContent> {
-        self.read_checked(read, |text| validate_json(text, DEEPEST)).await
+        self.read_checked(read, |text| validate_json(text, DEEPEST), false).await
     }
 
     /// `read` must reserve the number of bytes that it is given, or more, before it reads.
@@ -176,6 +183,7 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
         validate: Validate,
+        takes_inventory: bool,
     ) -> Result<Arc<Content>, NoContent> {
         let work = async {
             let fetched = match read(0).await {
@@ -183,10 +191,16 @@ impl Fetcher {
                 first => first?,
             };
             if fetched.bytes.len() <= QUICK_TO_CHECK {
-                check(fetched, validate)
-            } else {
-                blocking(move || check(fetched, validate)).await
+                return check(fetched, validate).map(Arc::new);
             }
+            // Each pass takes milliseconds that every pod waits for, so the two run side by side.
+            let (bytes, length) = (fetched.bytes.clone(), fetched.bytes.len());
+            let taking = takes_inventory.then(|| tokio::task::spawn_blocking(move || inventory(&bytes)));
+            let mut content = blocking(move || check(fetched, validate)).await?;
+            if let Some(taking) = taking.filter(|_| content.bytes.len() == length) {
+                content.inventory = taking.await.ok().flatten().map(Arc::new);
+            }
+            Ok(Arc::new(content))
         };
         let span = tracing::info_span!("fetch content");
         let done = match tokio::time::timeout(DEADLINE, work.instrument(span.clone())).await {
@@ -233,10 +247,10 @@ async fn blocking<T: Send + 'static>(
         .unwrap_or_else(|_| Err(FetchError::unavailable("decoding the content failed")))
 }
 
-fn check(fetched: Fetched, validate: Validate) -> Result<Arc<Content>, FetchError> {
+fn check(fetched: Fetched, validate: Validate) -> Result<Content, FetchError> {
     let bytes = decode_in_place(&fetched.bytes, validate)?;
     // The digest of what was fetched is of no use once a byte order mark has been dropped.
     let digest = if bytes.len() == fetched.bytes.len() { fetched.digest } else { None };
     let revision = hex::encode(digest.unwrap_or_else(|| sha256(&bytes)));
-    Ok(Arc::new(Content { bytes, revision }))
+    Ok(Content { bytes, revision, inventory: None })
 }

@@ -17,7 +17,7 @@ use crate::{
         summary::Summary,
         text::is_unprintable,
     },
-    reload::{detail::detail, reply},
+    reload::{detail::detail, question, reply},
     wire::{
         self,
         event::{Publish, is_plain},
@@ -136,9 +136,12 @@ fn record<T: Stored>(bytes: &Bytes) {
     assert_eq!(stored::encode(&second.value, None), stored::encode(&first.value, None));
 }
 
-/// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body.
+/// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body. Or else a whole response.
 fn answer(input: &[u8]) {
     const TOKEN: &str = "s3cret-0123456789";
+    if let httparse::Status::Complete(Some(revision)) = question::revision_in(input) {
+        assert!(!revision.chars().any(is_unprintable), "{revision:?}");
+    }
     let mut parts = input.splitn(5, |byte| *byte == SEPARATOR);
     let mut response = http::Response::builder().status(parts.next().unwrap_or_default());
     for name in ["retry-after", "content-type", "x-deco-revision"] {

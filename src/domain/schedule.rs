@@ -146,10 +146,11 @@ impl TargetSchedule {
         self.wanted(now.server).filter(|_| now.local.since(self.head_seen) >= interval / 2)
     }
 
-    /// Takes in what the pods have named, in a sweep for the head of this rank.
-    pub fn swept(&mut self, rank: Option<Rank>, named_sum: u64) {
+    /// Takes in what the pods have named, in a sweep for the head of this rank. Says whether they are to be compared.
+    pub fn swept(&mut self, rank: Option<Rank>, named_sum: u64) -> bool {
         let is_news = self.summary.content.as_ref().is_some_and(|content| content.named_sum != named_sum);
         self.compare |= is_news && self.summary.rank == rank;
+        self.compare
     }
 
     /// When to claim the target. `watched_pods` is the checksum of its pods, once the watch has listed them.

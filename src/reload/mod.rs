@@ -2,6 +2,7 @@
 
 mod body;
 pub mod detail;
+pub mod question;
 pub mod reply;
 mod sockets;
 
@@ -16,7 +17,7 @@ use tracing::Span;
 
 use self::{
     body::Body,
-    reply::{Reply, read, revision_in},
+    reply::{Reply, read},
     sockets::{Response, Socket, Sockets},
 };
 use crate::{
@@ -35,6 +36,7 @@ const ROUTE: &str = "/.decofile/reload";
 const PROBE: &str = "{}";
 /// `?__d` has the pod name its revision, as it is once the request has been handled.
 const ROUTE_WITH_REVISION: &str = "/.decofile/reload?__d";
+const USER_AGENT: &str = concat!("decocast/", env!("CARGO_PKG_VERSION"));
 const CONTENT_ROUTE: &str = "/.decofile";
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
@@ -90,9 +92,8 @@ impl Reloader {
 
     /// The revision that the pod at `address` names. No token is sent, because a watch's address may be out of date.
     pub async fn sweep(&self, address: SocketAddr) -> Option<String> {
-        let socket = self.sockets.take_for_sweep(address).await?;
-        let asked = socket.send(post(address, PROBE.into()));
-        revision_in(&timeout(QUESTION_DEADLINE.min(self.timeout), asked).await.ok()?.ok()?.head)
+        let _socket = self.sockets.take_for_sweep(address).await?;
+        timeout(QUESTION_DEADLINE.min(self.timeout), question::ask(address)).await.ok()?
     }
 
     /// Waits for a free socket. Every exchange has a deadline, so this wait ends too. `None` for a pod with no address.
@@ -192,7 +193,8 @@ impl PodClient<'_> {
 
     async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> Reply {
         span.tag("url.full", format!("http://{}{ROUTE_WITH_REVISION}", self.socket.address));
-        let mut request = post(self.socket.address, body);
+        let mut request = request(Method::POST, self.socket.address, Uri::from_static(ROUTE_WITH_REVISION), body);
+        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
@@ -232,14 +234,8 @@ fn request(method: Method, pod: SocketAddr, target: Uri, body: Body) -> Request<
     (*request.method_mut(), *request.uri_mut()) = (method, target);
     let headers = request.headers_mut();
     headers.extend(HeaderValue::try_from(pod.to_string()).map(|host| (header::HOST, host)));
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("decocast/", env!("CARGO_PKG_VERSION"))));
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
     headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
-    request
-}
-
-fn post(pod: SocketAddr, body: Body) -> Request<Body> {
-    let mut request = request(Method::POST, pod, Uri::from_static(ROUTE_WITH_REVISION), body);
-    request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     request
 }
 

@@ -9,6 +9,7 @@ use http_body_util::BodyExt;
 
 use crate::domain::{answer::HttpResult, policy::retry_after, text::printable};
 
+pub const REVISION: &str = "x-deco-revision";
 const LONGEST_REVISION: usize = 128;
 const MOST_READ: usize = 16 << 10;
 const MOST_QUOTED: usize = 4 << 10;
@@ -29,9 +30,10 @@ impl From<HttpResult> for Reply {
     }
 }
 
-pub fn revision_in(head: &Parts) -> Option<String> {
-    let revision = head.headers.get("x-deco-revision")?.to_str().ok()?;
-    (!revision.is_empty()).then(|| printable(revision, LONGEST_REVISION))
+/// From the value of the header [`REVISION`].
+pub fn revision(value: &[u8]) -> Option<String> {
+    let revision = str::from_utf8(value).ok().filter(|text| !text.is_empty() && text.is_ascii())?;
+    Some(printable(revision, LONGEST_REVISION))
 }
 
 /// Reads a little of the body: enough to know a page by its first character, to quote a refusal, and to keep the connection.
@@ -39,7 +41,7 @@ pub async fn read(head: &Parts, mut rest: impl Body<Data = Bytes> + Unpin) -> Re
     let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = revision_in(head);
+    let revision = head.headers.get(REVISION).and_then(|value| revision(value.as_bytes()));
     let status = head.status.as_u16();
     let (mut seen, mut body) = (0, Vec::new());
     let read = async {

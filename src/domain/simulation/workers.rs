@@ -197,7 +197,9 @@ impl World {
                 self.step_if_running(index, Input::SiteChanged);
             }
             WorkerEvent::Swept(rank, sum) => {
-                worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.swept(rank, sum))
+                if let Some((_, schedule)) = &mut worker.schedule {
+                    schedule.swept(rank, sum);
+                }
             }
             WorkerEvent::Follow => {
                 let job = self.start_job(index, Job::Follow);

@@ -163,7 +163,10 @@ impl Scheduler {
     }
 
     pub fn swept(&self, target: &Target, rank: Option<Rank>, named_sum: u64) {
-        self.change(target, |schedule| schedule.swept(rank, named_sum));
+        let state = &mut *self.state.lock();
+        if state.entries.get_mut(target).is_some_and(|entry| entry.schedule.swept(rank, named_sum)) {
+            self.set_timer(state, target);
+        }
     }
 
     pub fn stale_pods(&self) -> u32 {

@@ -33,8 +33,9 @@ use crate::{
 };
 
 /// The interval is cut into this many slices at most, and each target has its turn in one of them.
-const MOST_SLICES: u32 = 60;
-const SHORTEST_SLICE: Duration = Duration::from_millis(20);
+const MOST_SLICES: u32 = 240;
+/// A slice's pods are asked together, since waking up for each would cost more than its question.
+const SHORTEST_SLICE: Duration = Duration::from_millis(250);
 const TARGETS_AT_ONCE: usize = 64;
 const PODS_AT_ONCE: usize = 16;
 const WHILE_BUSY: Duration = Duration::from_millis(50);
@@ -94,14 +95,16 @@ fn turns(interval: Duration, targets: impl Fn() -> Vec<Target>) -> impl stream::
     let mut ticks = tokio::time::interval(interval / slices);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let ticks = stream::poll_fn(move |cx| ticks.poll_tick(cx).map(Some));
-    ticks.zip(stream::iter((0..slices).cycle())).flat_map(move |(begun, slice)| {
-        let mut due = targets();
-        due.retain(|target| position(target) % u64::from(slices) == u64::from(slice));
-        let spacing = (interval / slices).div_f64(due.len().max(1) as f64);
-        stream::iter(due.into_iter().zip(0..)).then(move |(target, index)| async move {
-            tokio::time::sleep_until(begun + spacing * index).await;
-            target
-        })
+    let mut by_slice = Vec::new();
+    ticks.zip(stream::iter((0..slices).cycle())).flat_map(move |(_, slice)| {
+        // A new target needs no sweep in its first half interval, so it is on the list in time.
+        if slice % (slices / 4).max(1) == 0 {
+            by_slice = vec![Vec::new(); slices as usize];
+            for target in targets() {
+                by_slice[(position(&target) % u64::from(slices)) as usize].push(target);
+            }
+        }
+        stream::iter(std::mem::take(&mut by_slice[slice as usize]))
     })
 }
 

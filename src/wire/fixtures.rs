@@ -103,6 +103,7 @@ fn stored_records_open_whole() {
 #[test]
 fn the_fields_that_version_0_2_added_open_whole() {
     record::<Record>("v1-0.2/record");
+    record::<Record>("v1-0.2/record-leased");
     record::<Summary>("v1-0.2/summary");
     record::<PendingEvent>("v1-0.2/note");
     record::<Epoch>("v1-0.2/epoch");

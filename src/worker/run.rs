@@ -16,7 +16,7 @@ use super::{
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{FollowQueue, Follower},
     health::{Health, Running},
-    intake::{Backlog, Handler, Intake, JoinStatus, Postponed},
+    intake::{Backlog, Handler, Intake, JoinStatus, Postponed, SUPERSEDED_AT_ONCE},
     janitor::{CleanupQueue, Janitor},
     peers::Peers,
     reachability,
@@ -132,6 +132,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         scheduler: scheduler.clone(),
         backlog: Backlog::new(Events::new(nats), clock.clone()),
         turns: Arc::default(),
+        superseded_places: Semaphore::new(SUPERSEDED_AT_ONCE),
     };
     let follows = settings.follow_decofiles.then(Arc::<FollowQueue>::default);
     let watches = Arc::new(Watches {

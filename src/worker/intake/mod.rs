@@ -15,7 +15,7 @@ use tokio::{
 
 pub use self::{
     backlog::Backlog,
-    handler::Handler,
+    handler::{Handler, SUPERSEDED_AT_ONCE},
     postponed::{Postponed, Wake},
 };
 use self::{

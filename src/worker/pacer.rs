@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 /// About how long a publish needs the API server.
 const AFTER_AN_EVENT: Duration = Duration::from_millis(20);
@@ -39,6 +40,15 @@ impl Pacer {
         drop(turn);
         work.await
     }
+
+    /// Once it is `urgent`, the work waits for its turn no longer.
+    pub async fn in_turn_until<T>(&self, urgent: &CancellationToken, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        match urgent.run_until_cancelled(self.in_turn(&mut work)).await {
+            Some(done) => done,
+            None => work.await,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -58,5 +68,19 @@ mod tests {
             tokio::join!(biased; pacer.in_turn(work(3)), pacer.in_turn(work(900)), pacer.in_turn(work(1))),
             (20, 23, 33)
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_becomes_urgent_leaves_the_line() {
+        let (pacer, urgent, start) = (Pacer::default(), CancellationToken::new(), Instant::now());
+        let begun = async || start.elapsed().as_millis();
+        let hurry = async {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+            urgent.cancel();
+        };
+        pacer.event_arrived();
+        let (first, second, ()) =
+            tokio::join!(biased; pacer.in_turn(begun()), pacer.in_turn_until(&urgent, begun()), hurry);
+        assert_eq!((first, second), (20, 5));
     }
 }

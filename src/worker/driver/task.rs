@@ -11,6 +11,7 @@ use tokio::{
     sync::{Notify, oneshot},
     task::{AbortHandle, JoinSet},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Drivers, Job, JobDone, Slot, Spans, Work, notices};
@@ -33,8 +34,8 @@ pub struct Driver {
     jobs: HashMap<JobId, RunningJob>,
     /// The slot of the job that took the lease.
     lease_slot: Slot,
-    /// The holder has only waited for pods since the last event came.
-    is_waiting: bool,
+    /// Set while the holder has only waited for pods since the last event came. The next event cancels it.
+    waiting: Option<CancellationToken>,
     requests: JoinSet<(RequestId, Result<Response, Failure>)>,
     cancellers: HashMap<RequestId, AbortHandle>,
     spans: Spans,
@@ -57,7 +58,7 @@ impl Driver {
             last_job: 0,
             jobs: HashMap::new(),
             lease_slot: Slot::new(),
-            is_waiting: false,
+            waiting: None,
             requests: JoinSet::new(),
             cancellers: HashMap::new(),
             spans,
@@ -102,7 +103,7 @@ impl Driver {
             self.jobs.insert(id, RunningJob { slot, took_lease: false, done });
             let input = match work {
                 Work::Delivery(delivery) => {
-                    self.is_waiting = false;
+                    self.waiting.take().iter().for_each(CancellationToken::cancel);
                     self.spans.expect(id, &delivery);
                     Input::Delivery(id, delivery)
                 }
@@ -145,7 +146,7 @@ impl Driver {
                 (self.lease_slot, job.took_lease) = (std::mem::take(&mut job.slot), true);
             }
             Effect::OnlyWaiting => {
-                self.is_waiting = true;
+                self.waiting.get_or_insert_default();
                 if let Ok(place) = self.drivers.waiting_places.clone().try_acquire_owned() {
                     self.lease_slot = vec![place];
                 }
@@ -161,16 +162,16 @@ impl Driver {
 
     fn start_request(&mut self, id: RequestId, trace: &Trace, request: Request) {
         let span = self.spans.under(trace, &self.target);
-        // The pods of an outage all time out together.
-        let is_paced = self.is_waiting && matches!(request, Request::WriteConditions { .. });
-        let (work, drivers) = (
-            self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span),
-            self.drivers.clone(),
-        );
-        let work = if is_paced {
-            async move { drivers.pacer.in_turn(work).await }.boxed().left_future()
-        } else {
-            work.right_future()
+        // The pods of an outage all time out together, and each time-out leads to a lookup and a condition.
+        let calls_kubernetes =
+            matches!(request, Request::ReadSite | Request::ReadDecofile | Request::WriteConditions { .. });
+        let work = self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span);
+        let work = match self.waiting.clone().filter(|_| calls_kubernetes) {
+            Some(new_event) => {
+                let drivers = self.drivers.clone();
+                async move { drivers.pacer.in_turn_until(&new_event, work).await }.boxed().left_future()
+            }
+            None => work.right_future(),
         };
         // The machine waits for every request, so even one that panics must be answered.
         let answered =

@@ -26,7 +26,7 @@ impl Bench {
         let off = "--sweep 0 --guard off --prefix unguarded --condition-type Unguarded";
         let _workers = [self.fixture.worker("--sweep 0").await, self.fixture.worker(off).await];
         for ((work, _, _, size, rounds), group) in works.into_iter().zip(&groups) {
-            let timings = self.race([Contender::Worker, Contender::Unguarded], group, size, rounds).await;
+            let timings = self.race([(Contender::Worker, group), (Contender::Unguarded, group)], size, rounds).await;
             let row = Row::new(format!("{work}, with the guard on warn and off"), &timings);
             self.add(row.at_most("times that with the guard off", timings[0].median / timings[1].median, 1.05));
         }
@@ -35,7 +35,7 @@ impl Bench {
     pub(super) async fn canary(&mut self, hundred: &Group) {
         let worker = self.fixture.worker("").await;
         self.fixture.deliver(Contender::Worker, hundred, 4 * MB).await;
-        let timings = self.race([Contender::Canary], hundred, 4 * MB, self.pick(2, 15)).await;
+        let timings = self.race([(Contender::Canary, hundred)], 4 * MB, self.pick(2, 15)).await;
         let results = self.fixture.stack.messages(testbed::stack::RESULT, &results_of(hundred), 0).await;
         assert!(String::from_utf8_lossy(&results.last().unwrap().payload).contains("passed with 1 page"));
         self.add(Row::new("4 MB to 100 prompt pods, after a canary", &timings).at_most(

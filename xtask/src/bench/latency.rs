@@ -13,8 +13,7 @@ impl Bench {
     /// Takes turns, with another contender first each round, after one round that warms them up.
     pub(super) async fn race<const N: usize>(
         &self,
-        contenders: [Contender; N],
-        group: &Group,
+        contenders: [(Contender, &Group); N],
         size: usize,
         rounds: usize,
     ) -> [Timing; N] {
@@ -22,21 +21,25 @@ impl Bench {
         for round in 0..=rounds {
             for turn in (0..N).map(|turn| (turn + round) % N) {
                 tokio::time::sleep(ms(15)).await;
-                let took = self.fixture.deliver(contenders[turn], group, size).await;
+                let (contender, group) = contenders[turn];
+                let took = self.fixture.deliver(contender, group, size).await;
                 samples[turn].extend((round > 0).then_some(took));
             }
         }
-        std::array::from_fn(|turn| Timing::new(contenders[turn].prefix(), samples[turn].clone()))
+        std::array::from_fn(|turn| Timing::new(contenders[turn].0.prefix(), samples[turn].clone()))
     }
 
+    /// The baselines have pods of their own, since the worker's sweep would repair what they send.
     pub(super) async fn against_the_baselines(&mut self, hundred: &Group) {
         let small = self.fixture.group("small", 1, 3, PodKind::Prompt).await;
+        let their_small = self.fixture.group("their-small", 1, 3, PodKind::Prompt).await;
+        let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
         let tokenless = self.fixture.group("tokenless", 1, 16, PodKind::Tokenless).await;
         let worker = self.fixture.worker("").await;
         let _baselines = [self.fixture.baseline(Contender::Floor).await, self.fixture.baseline(Contender::Old).await];
 
         let (rounds, spent) = (self.pick(60, 500), Cost::of(&worker).await);
-        let timings = self.race([Contender::Worker, Contender::Floor], &small, 50_000, rounds).await;
+        let timings = self.race([(Contender::Worker, &small), (Contender::Floor, &their_small)], 50_000, rounds).await;
         let row = Row::new("50 KB to 3 pods", &timings).at_most(
             "over the floor, ms",
             timings[0].median - timings[1].median,
@@ -46,12 +49,14 @@ impl Bench {
 
         for (kind, label, rounds) in [
             (PodKind::Slow, "pods that take 200 ms", self.pick(3, 15)),
-            (PodKind::Prompt, "prompt pods", self.pick(7, 40)),
+            (PodKind::Prompt, "prompt pods", self.pick(7, 90)),
         ] {
             self.fixture.pods.set(hundred.pods.clone(), kind).await;
+            self.fixture.pods.set(their_hundred.pods.clone(), kind).await;
             let spent = Cost::of(&worker).await;
-            let timings =
-                self.race([Contender::Worker, Contender::Floor, Contender::Old], hundred, 4 * MB, rounds).await;
+            let contenders =
+                [(Contender::Worker, hundred), (Contender::Floor, &their_hundred), (Contender::Old, &their_hundred)];
+            let timings = self.race(contenders, 4 * MB, rounds).await;
             let row = Row::new(format!("4 MB to 100 {label}"), &timings).at_most(
                 "times the floor",
                 timings[0].median / timings[1].median,

@@ -35,7 +35,6 @@ enum Awaiting {
     FinalResult,
     /// The event has ended before, and may have left its letter open.
     LetterClosed,
-    Lookup,
     Content(Arc<Snapshot>),
 }
 
@@ -48,7 +47,7 @@ impl Qualify {
             Ok(source) => source.clone(),
             Err(cause) => return candidate.reject(Rejection::invalid(cause), cx),
         };
-        let mut reads = vec![cx.update_record(Update::Read), cx.request(Request::ReadLatestHold)];
+        let mut reads = vec![cx.update_record(Update::Read)];
         // Content that an earlier try found valid is not read again until it is needed.
         if source != Source::Stored && candidate.event.revision.is_empty() {
             reads.push(cx.request(Request::FetchContent {
@@ -57,12 +56,17 @@ impl Qualify {
                 decofile: None,
             }));
         }
-        // An event that seems to be superseded already costs Kubernetes nothing.
+        // An event that seems to be superseded already needs neither its site nor its hold.
         if candidate.watched_head <= Some(candidate.event.rank) {
-            reads.push(cx.look_up());
+            reads.extend([cx.request(Request::ReadLatestHold), cx.look_up()]);
         }
-        Self { message, source, content: None, lookup: None, awaiting: Awaiting::Lookup }
-            .wait_for(Awaiting::FirstReads(reads.len()))
+        Transition::To(State::Qualifying(Self {
+            message,
+            source,
+            content: None,
+            lookup: None,
+            awaiting: Awaiting::FirstReads(reads.len()),
+        }))
     }
 
     /// Reads everything anew, after it has waited for newer events of a hold.
@@ -100,9 +104,6 @@ impl Qualify {
                 None => Transition::Done(Disposition::Ack),
             },
             (Awaiting::LetterClosed, Response::Done) => Transition::Done(Disposition::Ack),
-            (Awaiting::Lookup, Response::Lookup(lookup)) => {
-                Self { lookup: Some(lookup), ..self }.check_decofile(candidate, cx)
-            }
             (Awaiting::Content(snapshot), Response::Content(content)) => {
                 take_over(content, snapshot.clone(), candidate, cx)
             }
@@ -135,8 +136,9 @@ impl Qualify {
 
     fn check_decofile(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let Some(lookup) = &self.lookup else {
-            cx.look_up();
-            return self.wait_for(Awaiting::Lookup);
+            // The watch was wrong, and the event is not superseded.
+            candidate.watched_head = None;
+            return Self::start(candidate, cx);
         };
         // A hold is on one Decofile, and ends with it. It does not end because Kubernetes is away.
         let decofile = lookup.as_ref().ok().and_then(|snapshot| snapshot.decofile.as_deref());

@@ -145,22 +145,29 @@ impl Bench {
         let (_worker, healthy) = (fixture.worker("").await, Bystander::new(fixture, &site));
         let mut calm = healthy.sample_once_warm(span / 2).await;
 
-        let start = Instant::now();
-        let publish = async |()| {
-            let event = fixture.event(Contender::Worker, 10_000).await;
-            fixture.store(Contender::Worker, busy.sites.iter(), &event).await;
-            event
+        let flood = async |to: Contender| {
+            let publish = async |()| {
+                let event = fixture.event(to, 10_000).await;
+                fixture.store(to, busy.sites.iter(), &event).await;
+                event
+            };
+            let flood = stream::repeat(()).take_until(tokio::time::sleep(span)).then(publish);
+            flood.fold((0, None), async |(count, _), event| (count + 1, Some(event))).await
         };
-        let flood = stream::repeat(()).take_until(tokio::time::sleep(span)).then(publish);
-        let flood = flood.fold((0, None), async |(count, _), event| (count + 1, Some(event)));
-        let (troubled, (events, last)) = tokio::join!(healthy.sample(span), flood);
+        let start = Instant::now();
+        let (troubled, (events, last)) = tokio::join!(healthy.sample(span), flood(Contender::Worker));
         let ended = start.elapsed();
         fixture.until_served(busy.pods.clone(), &last.unwrap()).await;
         let lag = start.elapsed() - ended;
 
         fixture.until_drained().await;
         calm.extend(healthy.sample(span / 2).await);
-        let row = against_calm("50 KB beside a site that publishes as fast as it can".into(), calm, troubled, 2.0);
+
+        // The same flood into a stream that nobody reads shows what the publisher and NATS alone cost this machine.
+        drop(fixture.baseline(Contender::Floor).await);
+        let (beside_unread, _) = tokio::join!(healthy.sample(span), flood(Contender::Floor));
+        let mut row = against_calm("50 KB beside a site that publishes as fast as it can".into(), calm, troubled, 2.0);
+        row.timings.push(Timing::new("unread flood", beside_unread));
         let row = row.with("its events of 10 KB a second", f64::from(events) / span.as_secs_f64());
         self.add(row.with("its last is live after, ms", lag.as_secs_f64() * 1000.0));
     }

@@ -89,6 +89,11 @@ impl Bench {
     }
 
     pub(super) async fn more_workers(&mut self, many: &Group) {
+        // The floor has left other content on the pods, which the sweep would repair during this row and the next.
+        let worker = self.fixture.worker("").await;
+        self.fixture.deliver(Contender::Worker, many, 10_000).await;
+        worker.stop().await;
+
         let group = many.first(self.pick(64, 256));
         self.fixture.pods.set(group.pods.clone(), PodKind::Slow).await;
         let (mut workers, mut alone) = (Vec::new(), 0.0);
@@ -97,8 +102,11 @@ impl Bench {
             while workers.len() < count {
                 workers.push(self.fixture.worker("--concurrency 4").await);
             }
-            let rate =
-                group.sites.len() as f64 * 1000.0 / self.fixture.deliver(Contender::Worker, &group, 10_000).await;
+            let mut times = Vec::new();
+            for _ in 0..self.pick(1, 3) {
+                times.push(self.fixture.deliver(Contender::Worker, &group, 10_000).await);
+            }
+            let rate = group.sites.len() as f64 * 1000.0 / Timing::new("decocast", times).median;
             row = row.with(format!("events a second with {count}"), rate);
             match count {
                 1 => alone = rate,

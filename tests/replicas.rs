@@ -1,6 +1,6 @@
-//! A replicated stream that calls a message a duplicate although it has never stored it.
+//! A replicated stream that calls a message a duplicate although it has never stored it, or has a replica that is behind.
 //!
-//! An election causes that now and then. A stream that is full causes it every time, so these tests use one.
+//! An election causes the first now and then. A stream that is full causes it every time, so these tests use one.
 
 use serde_json::{Value, json};
 use testbed::{
@@ -72,4 +72,41 @@ async fn a_publish_that_was_dropped_is_stored_when_its_id_comes_again_and_only_o
     pod.until_serves(content(1)).await;
     command("spent").await.exits(2).says("use a new id");
     client("spent").await.exits(1).says("use a new id");
+}
+
+#[tokio::test]
+async fn a_result_that_a_replica_lacks_is_not_stored_again() {
+    let (stack, mut first) = replicated().await;
+    let site = stack.site("acme").await;
+    let _pod = site.pod_with(PodSpec::behavior(Behavior::status(404))).await;
+    set_full(&stack, RESULT, true).await;
+    let sequence = stack.publish(&site, 1).await;
+    stack.until_count(DEAD, 1).await;
+    let refusals = async || first.metric("decocast_storage_refusals_total").await;
+    until("the result is refused", async || refusals().await.filter(|count| *count >= 2.0)).await;
+    first.kill();
+    set_full(&stack, RESULT, false).await;
+    // This is what the first worker would have stored next.
+    let result = stack.letters().await[0]["result"].clone();
+    let id = format!("final:eks:{}.{sequence}.0", result["epoch"].as_str().unwrap());
+    stack.store(&format!("decocast.result.eks.{}", site.tokens()), &[("Decocast-Id", &id)], result.to_string()).await;
+
+    let proxy = NatsProxy::lagging(&stack.nats[0]).await;
+    let _second = stack.worker(&format!("--replicas 3 --ack-wait 2s --nats {}", proxy.url)).await;
+
+    stack.at_rest().await;
+    stack.accounts_for([sequence]).await;
+}
+
+#[tokio::test]
+async fn an_object_whose_chunks_a_replica_lacks_is_delivered() {
+    let stack = Stack::new().await;
+    let proxy = NatsProxy::lagging(&stack.nats[0]).await;
+    let _worker = stack.worker(&format!("--nats {}", proxy.url)).await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+
+    stack.delivered(stack.publish_object(&site, sized(1, 400_000)).await).await;
+
+    pod.until_serves(sized(1, 400_000)).await;
 }

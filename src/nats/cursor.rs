@@ -86,6 +86,9 @@ pub struct Cursor {
     stream: Stream,
     consumer: String,
     puller: Puller,
+    filter: String,
+    /// The stream sequence of the last message that it gave.
+    position: u64,
     batch: usize,
     /// The connection on which it was opened.
     opened_on: u64,
@@ -104,7 +107,7 @@ impl Cursor {
         let consumer = stream
             .create_consumer(pull::Config {
                 name: Some(name.clone()),
-                filter_subject: query.filter,
+                filter_subject: query.filter.clone(),
                 headers_only: query.headers_only,
                 deliver_policy: match query.after {
                     Some(after) => DeliverPolicy::ByStartSequence { start_sequence: after.saturating_add(1) },
@@ -122,6 +125,8 @@ impl Cursor {
             consumer: name,
             pending: consumer.cached_info().num_pending,
             puller: Puller::new(&stream.connection, consumer).await?,
+            filter: query.filter,
+            position: query.after.unwrap_or(0),
             batch: query.batch,
             opened_on,
             received: 0,
@@ -129,7 +134,7 @@ impl Cursor {
         })
     }
 
-    /// The next message, or `None` at the end of what the stream holds.
+    /// The next message, or `None` at the end of what the consumer's server holds.
     pub async fn next(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         while self.pending > 0 {
             if let Some(message) = self.receive(BatchConfig { no_wait: true, ..BatchConfig::default() }).await? {
@@ -137,6 +142,20 @@ impl Cursor {
             }
         }
         Ok(None)
+    }
+
+    /// Like [`Self::next`], for a caller that takes the end as proof that a message is absent. It reads up to the
+    /// sequence `last`. The consumer may be on a replica that is behind, so the leader gives whatever that one lacks.
+    pub(super) async fn next_through(&mut self, last: u64) -> Result<Option<StoredMessage>, NatsError> {
+        if self.position >= last {
+            return Ok(None);
+        }
+        if let Some(message) = self.next().await? {
+            return Ok(Some(message));
+        }
+        let message = self.stream.next_on(&self.filter, self.position).await?;
+        self.position = message.as_ref().map_or(last, |message| message.sequence);
+        Ok(message)
     }
 
     /// The next message, or `None` if none came for a moment.
@@ -168,6 +187,7 @@ impl Cursor {
                     return Err(interrupted());
                 }
                 (self.received, self.pending, self.awaited) = (info.consumer_sequence, info.pending, self.awaited - 1);
+                self.position = message.sequence;
                 return Ok(Some(message));
             }
         }

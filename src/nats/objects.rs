@@ -211,7 +211,7 @@ impl Download {
             // Every batch that holds a permit has a deadline, so this wait ends too.
             self.batch = BATCHES.acquire().await.ok();
         }
-        let chunk = self.cursor.next().await?.ok_or(ObjectError::Incomplete)?.payload;
+        let chunk = self.cursor.next_through(u64::MAX).await?.ok_or(ObjectError::Incomplete)?.payload;
         self.hash.update(&chunk);
         (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
         if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }

@@ -67,7 +67,7 @@ impl Stream {
         let Outgoing { subject, id, mut headers, payload } = message;
         let last = self.last_on(&subject).await?.map_or(0, |last| last.sequence);
         let mut earlier = Cursor::open(self, Query::headers(subject.clone())).await?;
-        while let Some(found) = earlier.next().await? {
+        while let Some(found) = earlier.next_through(last).await? {
             if found.has_id(&id) {
                 return Ok(Placed { sequence: found.sequence, duplicate: true });
             }

@@ -131,12 +131,12 @@ impl Results {
 
     pub async fn has_final(&self, cluster: &str, target: &Target, event: &Event) -> Result<bool, NatsError> {
         let subject = self.0.connection.names().result(cluster, target);
-        if self.0.last_on(&subject).await?.is_none_or(|last| last.time < event.published_at) {
+        let Some(last) = self.0.last_on(&subject).await?.filter(|last| last.time >= event.published_at) else {
             return Ok(false);
-        }
+        };
         let mut results =
             Cursor::open(&self.0, Query { since: Some(event.published_at), ..Query::headers(subject) }).await?;
-        while let Some(result) = results.next().await? {
+        while let Some(result) = results.next_through(last.sequence).await? {
             if result.has_id(&final_id(cluster, event.rank)) {
                 return Ok(true);
             }

@@ -164,6 +164,22 @@ pub struct NatsProxy {
 
 impl NatsProxy {
     pub async fn start(nats: &Nats, at: &'static str) -> Self {
+        Self::changing(nats, at, |_| {}).await
+    }
+
+    /// Cuts nothing. Each new consumer says that it has no messages, as one does on a replica that is behind.
+    pub async fn lagging(nats: &Nats) -> Self {
+        const FIELD: &[u8] = b"\"num_pending\":";
+        let hide_pending = |bytes: &mut [u8]| {
+            for start in memchr::memmem::find_iter(bytes, FIELD).collect::<Vec<_>>() {
+                let digits = bytes[start + FIELD.len()..].iter_mut().take_while(|byte| byte.is_ascii_digit());
+                digits.enumerate().for_each(|(index, digit)| *digit = if index == 0 { b'0' } else { b' ' });
+            }
+        };
+        Self::changing(nats, "nothing that a worker says", hide_pending).await
+    }
+
+    async fn changing(nats: &Nats, at: &'static str, change_answer: fn(&mut [u8])) -> Self {
         let listener = TcpListener::bind((address(), 14_222)).await.unwrap();
         let (url, upstream, cut) =
             (format!("nats://{}", listener.local_addr().unwrap()), (nats.ip, 14_222), Arc::<AtomicBool>::default());
@@ -181,7 +197,14 @@ impl NatsProxy {
                     }
                 }
             };
-            let _ = tokio::join!(up, tokio::io::copy(&mut from_nats, &mut to_worker));
+            let down = async {
+                let mut buffer = vec![0; 1 << 20];
+                while let Ok(read @ 1..) = from_nats.read(&mut buffer).await {
+                    change_answer(&mut buffer[..read]);
+                    let _ = to_worker.write_all(&buffer[..read]).await;
+                }
+            };
+            tokio::join!(up, down);
         });
         Self { url, cut, _task: AbortOnDropHandle::new(task) }
     }

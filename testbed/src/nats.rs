@@ -1,10 +1,11 @@
 //! nats-server with JetStream.
 
-use std::{fs, net::Ipv4Addr, path::Path};
+use std::{fs, net::Ipv4Addr, path::Path, time::Duration};
 
+use async_nats::jetstream::{self, stream};
 use tempfile::TempDir;
 
-use super::{Process, address, eventually, process::isolated, tool};
+use super::{Process, address, eventually, process::isolated, tool, until};
 
 pub struct Nats {
     pub ip: Ipv4Addr,
@@ -36,7 +37,26 @@ impl Nats {
         Self { ip, folder, program, process: None }
     }
 
+    /// On a busy machine, servers that start together can elect a leader and still never place three replicas. Such
+    /// a cluster is replaced before any test sees it.
     pub async fn three() -> Vec<Self> {
+        let formed = async || {
+            let servers = Self::start_cluster().await;
+            tokio::time::timeout(Duration::from_secs(30), servers[0].until_three_replicas_fit()).await.ok()?;
+            Some(servers)
+        };
+        until("a cluster of three has formed", formed).await
+    }
+
+    async fn until_three_replicas_fit(&self) {
+        let mut jetstream = jetstream::new(async_nats::connect(self.url()).await.unwrap());
+        jetstream.set_timeout(Duration::from_secs(2));
+        let probe = stream::Config { name: "PROBE".into(), num_replicas: 3, ..stream::Config::default() };
+        eventually("it is placed", async || jetstream.create_stream(probe.clone()).await.is_ok()).await;
+        let _ = jetstream.delete_stream("PROBE").await;
+    }
+
+    async fn start_cluster() -> Vec<Self> {
         let ips = [address(), address(), address()];
         let routes = ips.map(|ip| format!("\"nats://{ip}:16222\"")).join(", ");
         let mut servers = Vec::new();

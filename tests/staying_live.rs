@@ -33,6 +33,25 @@ async fn a_pod_whose_file_watcher_loads_older_content_is_repaired_without_a_seco
 }
 
 #[tokio::test]
+async fn dead_workers_that_nats_still_lists_get_no_share_of_the_sweep() {
+    let (stack, _worker) = Stack::running(SWEEP).await;
+    for id in 0..30 {
+        let name = format!("decocast_worker_eks_{id:016x}");
+        let config = json!({ "durable_name": name, "description": r#"{"sweeps":true}"#, "ack_policy": "explicit" });
+        stack
+            .js(&format!("CONSUMER.CREATE.{PUBLISH}.{name}"), json!({ "stream_name": PUBLISH, "config": config }))
+            .await;
+    }
+    stack.until_workers_announced(31).await;
+
+    for name in ["acme", "bolt", "cork"] {
+        let (_site, pods) = live_site(&stack, name, 1).await;
+        pods[0].mount(&content(7));
+        pods[0].until_has(&content(1)).await;
+    }
+}
+
+#[tokio::test]
 async fn a_sweep_that_finds_nothing_costs_no_lookup_and_no_write_and_one_worker_makes_it() {
     let stack = Stack::new().await;
     let proxy = KubeProxy::start(&stack).await;

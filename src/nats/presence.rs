@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_nats::{
     StatusCode,
     jetstream::consumer::{
-        AckPolicy, DeliverPolicy,
+        AckPolicy, DeliverPolicy, PullConsumer,
         pull::{self, BatchConfig},
     },
 };
@@ -24,6 +24,8 @@ use crate::wire::presence::WorkerReport;
 
 const PULL: Duration = Duration::from_secs(3);
 const IDLE_LIFE: Duration = Duration::from_secs(5);
+/// Longer than a live worker takes from the end of one pull to the next.
+const BETWEEN_PULLS: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Presence {
@@ -74,9 +76,9 @@ impl Presence {
         Ok(names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(&prefix)?, 16).ok()).collect())
     }
 
-    /// The reports of those of the workers `ids` whose consumers answer.
+    /// The reports of those of the workers `ids` whose consumers are being pulled from.
     pub async fn reports(&self, ids: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, WorkerReport)>, NatsError> {
-        let report = async |id: u64| match self.stream.consumer(&self.name(id)).await {
+        let report = async |id: u64| match self.pulled_consumer(id).await {
             Ok(Some(consumer)) => {
                 let description = consumer.cached_info().config.description.as_deref().unwrap_or("");
                 Ok(Some((id, serde_json::from_str(description).unwrap_or_default())))
@@ -85,6 +87,17 @@ impl Presence {
             Ok(None) | Err(_) => Ok(None),
         };
         Ok(try_join_all(ids.into_iter().map(report)).await?.into_iter().flatten().collect())
+    }
+
+    /// A cluster can fail to remove an idle consumer, and then goes on describing it. Only a pull shows a live worker.
+    async fn pulled_consumer(&self, id: u64) -> Result<Option<PullConsumer>, NatsError> {
+        let (name, is_pulled) = (self.name(id), |consumer: &PullConsumer| consumer.cached_info().num_waiting > 0);
+        let consumer = self.stream.consumer(&name).await?;
+        if consumer.as_ref().is_none_or(is_pulled) {
+            return Ok(consumer);
+        }
+        tokio::time::sleep(BETWEEN_PULLS).await;
+        Ok(self.stream.consumer(&name).await?.filter(is_pulled))
     }
 }
 

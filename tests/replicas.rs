@@ -1,6 +1,6 @@
-//! A replicated stream that calls a message a duplicate although it has never stored it, or has a replica that is behind.
+//! What only replicated streams do: false duplicates, replicas that are behind, and creation times that move.
 //!
-//! An election causes the first now and then. A stream that is full causes it every time, so these tests use one.
+//! An election causes a false duplicate now and then. A full stream causes one every time, so these tests use that.
 
 use serde_json::{Value, json};
 use testbed::{
@@ -109,4 +109,17 @@ async fn an_object_whose_chunks_a_replica_lacks_is_delivered() {
     stack.delivered(stack.publish_object(&site, sized(1, 400_000)).await).await;
 
     pod.until_serves(sized(1, 400_000)).await;
+}
+
+#[tokio::test]
+async fn a_late_request_to_create_the_publish_stream_leaves_its_creation_time() {
+    let info = async |stack: &Stack| stack.js(&format!("STREAM.INFO.{PUBLISH}"), Value::Null).await;
+    let (stack, _worker) = replicated().await;
+    let (elsewhere, _late_worker) = replicated().await;
+    let created = info(&stack).await["created"].clone();
+
+    let answer = stack.js(&format!("STREAM.CREATE.{PUBLISH}"), info(&elsewhere).await["config"].clone()).await;
+
+    assert_eq!(answer["error"]["err_code"], 10058, "{answer}");
+    assert_eq!(info(&stack).await["created"], created);
 }

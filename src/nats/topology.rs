@@ -73,7 +73,11 @@ pub(super) async fn ensure_bucket(connection: &Connection, store: Store) -> Resu
 
 /// Leaves the size that it chose in `new`, if it had to choose one.
 async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> Result<(), NatsError> {
+    // A cluster accepts an identical request for a stream that exists, and gives the stream a new creation time. On the
+    // publish stream that would begin an epoch, so no two requests for it are alike.
+    let description = (store == Store::Publish).then(|| format!("Created by decocast at {}", jiff::Timestamp::now()));
     let sized = |new: &NewStreams| Config {
+        description: description.clone(),
         num_replicas: new.replicas.into(),
         ..store.config(connection.names(), new.max_storage)
     };

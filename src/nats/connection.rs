@@ -1,6 +1,7 @@
 //! The one connection to NATS. Every call on it ends in an answer, a refusal or a time-out.
 
 use std::{
+    borrow::BorrowMut,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -203,8 +204,24 @@ impl Connection {
         E: Into<async_nats::Error>,
         C: IntoFuture<Output = Result<T, E>>,
     {
-        let (shared, subject, violations) = (self.0.clone(), subject.to_owned(), self.0.violations.subscribe());
-        let call = call.into_future();
+        self.within_since(self.violations(), subject, deadline, call)
+    }
+
+    /// Like [`Self::within`], for the answer to something that was sent earlier. The refusal may have come already, so
+    /// `violations` must be from before the sending.
+    pub(super) fn within_since<T, E, C, V>(
+        &self,
+        mut violations: V,
+        subject: &str,
+        deadline: Duration,
+        call: C,
+    ) -> impl Future<Output = Result<T, NatsError>> + use<T, E, C, V>
+    where
+        E: Into<async_nats::Error>,
+        C: IntoFuture<Output = Result<T, E>>,
+        V: BorrowMut<broadcast::Receiver<Violation>>,
+    {
+        let (shared, subject, call) = (self.0.clone(), subject.to_owned(), call.into_future());
         async move {
             let error = tokio::select! {
                 biased;
@@ -213,7 +230,7 @@ impl Connection {
                     Ok(Err(error)) => NatsError::classify(&subject, error.into()),
                     Err(_) => NatsError::Timeout(subject.clone()),
                 },
-                violation = refusal(violations, &subject) => NatsError::Refused(violation),
+                violation = refusal(violations.borrow_mut(), &subject) => NatsError::Refused(violation),
             };
             if error.is_missing_stream() || matches!(error, NatsError::NoJetStream) {
                 shared.missed_a_stream.store(true, Ordering::Relaxed);
@@ -234,7 +251,7 @@ impl Connection {
 }
 
 /// Waits for a violation that stops requests on `subject`.
-async fn refusal(mut violations: broadcast::Receiver<Violation>, subject: &str) -> Violation {
+async fn refusal(violations: &mut broadcast::Receiver<Violation>, subject: &str) -> Violation {
     loop {
         match violations.recv().await {
             Ok(violation) if violation.stops(subject) => return violation,

@@ -14,8 +14,11 @@ use async_nats::{
     },
 };
 use futures::StreamExt;
+use tokio::sync::broadcast;
 
-use super::{Connection, NatsError, connection::DEADLINE, message::StoredMessage, stream::Stream};
+use super::{
+    Connection, NatsError, connection::DEADLINE, message::StoredMessage, stream::Stream, violation::Violation,
+};
 use crate::domain::time::Millis;
 
 /// How long one pull waits for new messages. A dead consumer shows by not ending the wait.
@@ -51,6 +54,8 @@ pub(super) struct Puller {
     subject: String,
     reply_subject: Subject,
     subscriber: Subscriber,
+    /// Those since the latest pull.
+    violations: broadcast::Receiver<Violation>,
 }
 
 impl Puller {
@@ -58,21 +63,23 @@ impl Puller {
         let (reply_subject, subscriber) = connection.reply_subject().await?;
         let info = consumer.cached_info();
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", info.stream_name, info.name);
-        Ok(Self { connection: connection.clone(), consumer, subject, reply_subject, subscriber })
+        let (connection, violations) = (connection.clone(), connection.violations());
+        Ok(Self { connection, consumer, subject, reply_subject, subscriber, violations })
     }
 
     /// Gives how many messages were asked for. A server can cap pulls, and refuses the whole of one that asks for more.
-    pub async fn pull(&self, mut pull: BatchConfig) -> Result<usize, NatsError> {
+    pub async fn pull(&mut self, mut pull: BatchConfig) -> Result<usize, NatsError> {
         if let Ok(most @ 1..) = usize::try_from(self.consumer.cached_info().config.max_batch) {
             pull.batch = pull.batch.min(most);
         }
+        self.violations = self.connection.violations();
         let (asked, sent) = (pull.batch, self.consumer.request_batch(pull, self.reply_subject.clone()));
         self.connection.round_trip(&self.subject, DEADLINE, sent).await.map(|()| asked)
     }
 
     pub async fn receive(&mut self, deadline: Duration) -> Result<Message, NatsError> {
         let next = async { self.subscriber.next().await.ok_or("the subscription has ended") };
-        self.connection.within(&self.subject, deadline, next).await
+        self.connection.within_since(&mut self.violations, &self.subject, deadline, next).await
     }
 }
 

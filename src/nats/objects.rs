@@ -244,11 +244,12 @@ impl Upload {
             let chunk = bytes.split_to(most.min(bytes.len()));
             self.hash.update(&chunk);
             (self.object.chunks, self.object.size) = (self.object.chunks + 1, self.object.size + chunk.len() as u64);
-            let subject = self.object.chunk_subject();
+            let (subject, violations) = (self.object.chunk_subject(), self.connection.violations());
             // Chunks must leave in order, so each is queued before the next is begun.
             let queued = self.connection.jetstream().publish(subject.clone(), chunk);
             let ack = self.connection.within(&subject, DEADLINE, queued).await?;
-            self.unconfirmed.push_back(self.connection.within(&subject, CHUNK_DEADLINE, ack).map_ok(drop).boxed());
+            let confirmed = self.connection.within_since(violations, &subject, CHUNK_DEADLINE, ack);
+            self.unconfirmed.push_back(confirmed.map_ok(drop).boxed());
             if self.unconfirmed.len() >= UNCONFIRMED_CHUNKS {
                 self.unconfirmed.next().await.transpose()?;
             }

@@ -74,11 +74,13 @@ async fn without_the_permission_to_copy_it_content_stops_being_wanted_when_it_ex
     stack.delivered(stack.publish(&site, 1).await).await;
 
     worker.until_logged("cannot be kept past its event's expiry").await;
-    stack.until_count(PUBLISH, 0).await;
+    worker.until_logged("pods are left alone").await;
     let pod = site.pod().await;
 
-    worker.until_logged("pods are left alone").await;
-    stack.at_rest().await;
+    let witness = stack.site("witness").await;
+    witness.store_copy(content(2)).await;
+    stack.delivered(stack.publish(&witness, 2).await).await;
+    stack.past_late_pods(&witness, &content(2)).await;
     assert_eq!(pod.uploads(), 0);
 }
 

@@ -165,6 +165,16 @@ impl Cursor {
         Ok(message)
     }
 
+    /// The sequence of the message with this id, among those up to the sequence `last`.
+    pub(super) async fn find_id(mut self, id: &str, last: u64) -> Result<Option<u64>, NatsError> {
+        while let Some(message) = self.next_through(last).await? {
+            if message.has_id(id) {
+                return Ok(Some(message.sequence));
+            }
+        }
+        Ok(None)
+    }
+
     /// The next message, or `None` if none came for a moment.
     pub async fn follow(&mut self) -> Result<Option<StoredMessage>, NatsError> {
         self.receive(BatchConfig { expires: Some(WAIT), ..BatchConfig::default() }).await

@@ -66,10 +66,10 @@ impl Stream {
         }
         let Outgoing { subject, id, mut headers, payload } = message;
         let last = self.last_on(&subject).await?.map_or(0, |last| last.sequence);
-        let mut earlier = Cursor::open(self, Query::headers(subject.clone())).await?;
-        while let Some(found) = earlier.next_through(last).await? {
-            if found.has_id(&id) {
-                return Ok(Placed { sequence: found.sequence, duplicate: true });
+        if last > 0 {
+            let earlier = Cursor::open(self, Query::headers(subject.clone())).await?;
+            if let Some(sequence) = earlier.find_id(&id, last).await? {
+                return Ok(Placed { sequence, duplicate: true });
             }
         }
         headers.insert(OWN_ID, HeaderValue::from_lossy(&id));

@@ -134,13 +134,8 @@ impl Results {
         let Some(last) = self.0.last_on(&subject).await?.filter(|last| last.time >= event.published_at) else {
             return Ok(false);
         };
-        let mut results =
+        let results =
             Cursor::open(&self.0, Query { since: Some(event.published_at), ..Query::headers(subject) }).await?;
-        while let Some(result) = results.next_through(last.sequence).await? {
-            if result.has_id(&final_id(cluster, event.rank)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(results.find_id(&final_id(cluster, event.rank), last.sequence).await?.is_some())
     }
 }

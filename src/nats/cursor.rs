@@ -94,7 +94,7 @@ pub struct Cursor {
     consumer: String,
     puller: Puller,
     filter: String,
-    /// The stream sequence of the last message that it gave.
+    /// The stream sequence after which its next message lies.
     position: u64,
     batch: usize,
     /// The connection on which it was opened.
@@ -131,9 +131,10 @@ impl Cursor {
             stream: stream.clone(),
             consumer: name,
             pending: consumer.cached_info().num_pending,
+            // The server has turned `since` into a sequence, which the leader can go on from.
+            position: query.after.unwrap_or(consumer.cached_info().delivered.stream_sequence),
             puller: Puller::new(&stream.connection, consumer).await?,
             filter: query.filter,
-            position: query.after.unwrap_or(0),
             batch: query.batch,
             opened_on,
             received: 0,

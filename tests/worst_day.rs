@@ -108,7 +108,7 @@ async fn an_event_that_a_killed_worker_was_still_taking_in_comes_again_at_once()
 #[tokio::test]
 async fn a_worker_that_is_only_cut_off_from_nats_sends_nothing_after_its_successor() {
     let stack = without_workers().await;
-    let proxy = NatsProxy::start(&stack.nats[0], "nothing that a worker says").await;
+    let proxy = NatsProxy::passing(&stack.nats[0]).await;
     let _cut_off = stack.worker(&format!("{LONG_LEASES} --fanout 1 --nats {}", proxy.url)).await;
     let shops = Shops::open(&stack, 1, 3, || PodSpec::behavior(Behavior::Hold)).await;
     shops.round(&stack).await;

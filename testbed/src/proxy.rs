@@ -164,7 +164,12 @@ pub struct NatsProxy {
 
 impl NatsProxy {
     pub async fn start(nats: &Nats, at: &'static str) -> Self {
-        Self::changing(nats, at, |_| {}).await
+        Self::changing(nats, Some(at), |_| {}).await
+    }
+
+    /// Cuts only when it is dropped.
+    pub async fn passing(nats: &Nats) -> Self {
+        Self::changing(nats, None, |_| {}).await
     }
 
     /// Cuts nothing. Each new consumer says that it has no messages, as one does on a replica that is behind.
@@ -176,10 +181,10 @@ impl NatsProxy {
                 digits.enumerate().for_each(|(index, digit)| *digit = if index == 0 { b'0' } else { b' ' });
             }
         };
-        Self::changing(nats, "nothing that a worker says", hide_pending).await
+        Self::changing(nats, None, hide_pending).await
     }
 
-    async fn changing(nats: &Nats, at: &'static str, change_answer: fn(&mut [u8])) -> Self {
+    async fn changing(nats: &Nats, at: Option<&'static str>, change_answer: fn(&mut [u8])) -> Self {
         let listener = TcpListener::bind((address(), 14_222)).await.unwrap();
         let (url, upstream, cut) =
             (format!("nats://{}", listener.local_addr().unwrap()), (nats.ip, 14_222), Arc::<AtomicBool>::default());
@@ -190,7 +195,7 @@ impl NatsProxy {
             let up = async {
                 let mut buffer = vec![0; 1 << 20];
                 while let Ok(read @ 1..) = from_worker.read(&mut buffer).await {
-                    let found = memchr::memmem::find(&buffer[..read], at.as_bytes());
+                    let found = at.and_then(|at| memchr::memmem::find(&buffer[..read], at.as_bytes()));
                     let _ = to_nats.write_all(&buffer[..found.unwrap_or(read)]).await;
                     if found.is_some() {
                         return flag.store(true, Ordering::Relaxed);

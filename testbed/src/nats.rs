@@ -37,23 +37,36 @@ impl Nats {
         Self { ip, folder, program, process: None }
     }
 
-    /// On a busy machine, servers that start together can elect a leader and still never place three replicas. Such
-    /// a cluster is replaced before any test sees it.
+    /// A cluster that is not [whole](Self::is_whole) is replaced before any test sees it.
     pub async fn three() -> Vec<Self> {
         let formed = async || {
             let servers = Self::start_cluster().await;
-            tokio::time::timeout(Duration::from_secs(30), servers[0].until_three_replicas_fit()).await.ok()?;
-            Some(servers)
+            Self::is_whole(&servers, Duration::from_secs(30)).await.then_some(servers)
         };
         until("a cluster of three has formed", formed).await
     }
 
-    async fn until_three_replicas_fit(&self) {
-        let mut jetstream = jetstream::new(async_nats::connect(self.url()).await.unwrap());
+    /// Whether a stream of three replicas can be made and written to, through each server, within `deadline`.
+    ///
+    /// On a busy machine, a server of NATS 2.10 that has just started can stay out of JetStream though its routes are up.
+    pub async fn is_whole(servers: &[Self], deadline: Duration) -> bool {
+        let probes = futures::future::join_all(servers.iter().map(Self::until_three_replicas_work));
+        tokio::time::timeout(deadline, probes).await.is_ok()
+    }
+
+    async fn until_three_replicas_work(&self) {
+        let options = async_nats::ConnectOptions::new().ignore_discovered_servers();
+        let mut jetstream = jetstream::new(options.connect(self.url()).await.unwrap());
         jetstream.set_timeout(Duration::from_secs(2));
-        let probe = stream::Config { name: "PROBE".into(), num_replicas: 3, ..stream::Config::default() };
-        eventually("it is placed", async || jetstream.create_stream(probe.clone()).await.is_ok()).await;
-        let _ = jetstream.delete_stream("PROBE").await;
+        let name = format!("PROBE_{}", self.name());
+        let probe = stream::Config { name: name.clone(), num_replicas: 3, ..stream::Config::default() };
+        let write = async || -> Result<(), async_nats::Error> {
+            jetstream.create_stream(probe.clone()).await?;
+            jetstream.publish(name.clone(), "".into()).await?.await?;
+            jetstream.delete_stream(&name).await?;
+            Ok(())
+        };
+        eventually("three replicas work", async || write().await.is_ok()).await;
     }
 
     async fn start_cluster() -> Vec<Self> {

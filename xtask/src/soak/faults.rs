@@ -1,5 +1,7 @@
 //! The faults, and the servers that they strike.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
 use futures::future::join_all;
 use rustix::process::Signal;
@@ -31,7 +33,8 @@ pub enum Fault {
 
 /// The faults that strike while publishes go on, three in each round.
 pub const UNDER_LOAD: usize = 12;
-const LONGEST_ELECTION: std::time::Duration = std::time::Duration::from_secs(45);
+const LONGEST_ELECTION: Duration = Duration::from_secs(35);
+const LONGEST_PROBE: Duration = Duration::from_secs(10);
 
 pub struct Rig {
     pub random: fastrand::Rng,
@@ -49,22 +52,36 @@ impl Rig {
         self.start_nats(stack).await;
     }
 
-    /// Three servers of NATS 2.10 that start at the same moment now and then never elect a leader. No client can mend
-    /// that, so the rig does what ops would.
     pub async fn start_nats(&mut self, stack: &Stack) {
         join_all(self.nats.iter_mut().map(Nats::resume)).await;
-        if tokio::time::timeout(LONGEST_ELECTION, stack.js("INFO", Value::Null)).await.is_err() {
-            println!("NATS elected no leader, so its servers are restarted one after the other");
-            self.nats.iter_mut().for_each(Nats::kill);
-            for nats in &mut self.nats {
-                nats.resume().await;
+        self.past_nats(stack.js("INFO", Value::Null)).await;
+    }
+
+    pub async fn more_publishes(&mut self, shops: &Shops) {
+        self.past_nats(shops.more(8)).await;
+    }
+
+    /// Awaits `work`. No client can mend a cluster that is not [whole](Nats::is_whole), so the rig does what ops would.
+    /// It takes a probe that has nothing to do with decocast to show that, or a restart could hide a fault of ours.
+    pub async fn past_nats<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(done) = tokio::time::timeout(LONGEST_ELECTION, &mut work).await {
+                return done;
+            }
+            if !Nats::is_whole(&self.nats, LONGEST_PROBE).await {
+                println!("NATS has not recovered, so its servers are restarted one after the other");
+                join_all(self.nats.iter_mut().map(Nats::stop)).await;
+                for nats in &mut self.nats {
+                    nats.resume().await;
+                }
             }
         }
     }
 
     pub async fn cause(&mut self, fault: Fault, stack: &Stack, shops: &Shops) {
         if fault == Fault::RestoreNats {
-            shops.more(8).await;
+            self.more_publishes(shops).await;
             return self.restart_nats(stack, |nats| nats.back_up()).await;
         }
         if fault as usize >= UNDER_LOAD {
@@ -74,7 +91,7 @@ impl Rig {
         let (pod, lasts, kind) =
             (&shop.pods[self.random.usize(..3)], ms(self.random.u64(300..4500)), self.random.usize(..4));
         let pause = || tokio::time::sleep(lasts);
-        shops.more(8).await;
+        self.more_publishes(shops).await;
         match fault {
             Fault::KillWorker | Fault::RollWorker => {
                 let old = std::mem::replace(&mut self.workers[worker], stack.worker(&self.flags).await);
@@ -89,14 +106,17 @@ impl Rig {
             }
             Fault::KillNatsLeader => {
                 let stream = [stack::STATE, stack::PUBLISH, stack::RESULT][kind % 3];
-                let leader = stack.js(&format!("STREAM.INFO.{stream}"), Value::Null).await["cluster"]["leader"].take();
+                let info = format!("STREAM.INFO.{stream}");
+                let leader = self.past_nats(stack.js(&info, Value::Null)).await["cluster"]["leader"].take();
                 let at = self.nats.iter().position(|nats| leader == nats.name()).unwrap_or(0);
                 self.nats[at].kill();
                 pause().await;
                 self.nats[at].resume().await;
             }
             Fault::RestartNats => self.restart_nats(stack, |_| ()).await,
-            Fault::DeleteConsumer => drop(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null).await),
+            Fault::DeleteConsumer => {
+                drop(self.past_nats(stack.js("CONSUMER.DELETE.DECOCAST_PUBLISH.decocast-eks", Value::Null)).await)
+            }
             Fault::ApiServer => {
                 match [KubeFault::Hang, KubeFault::Status(403), KubeFault::Status(429)].get(kind) {
                     Some(fault) => self.proxy.fail("", fault.clone()),

@@ -119,13 +119,13 @@ impl Soak {
             for fault in faults {
                 rig.cause(*fault, stack, shops).await;
             }
-            shops.more(8).await;
+            rig.more_publishes(shops).await;
         };
         shops.during(stack, ms(150), all).await;
         if faults.contains(&Fault::DecofileMovesOn) {
             shops.round(stack).await;
         }
-        shops.converge().await;
+        rig.past_nats(shops.converge()).await;
         for fault in faults.iter().filter(|fault| matches!(fault, Fault::FileWatcher | Fault::ColdStart)) {
             let pod = self.second_random.choice(shops.pods().collect::<Vec<_>>()).unwrap();
             pod.mount(&content(0));
@@ -144,7 +144,7 @@ impl Soak {
     /// What the backup still had open must send nothing, and the next publishes must go through.
     async fn restore(&mut self) {
         self.rig.restart_nats(&self.stack, Nats::restore).await;
-        self.stack.at_rest().await;
+        self.rig.past_nats(self.stack.at_rest()).await;
         self.shops.serve_the_newest().await;
         self.events += self.shops.published();
         self.shops.forget();

@@ -88,32 +88,48 @@ impl Bench {
         ));
     }
 
+    /// Events a second, for one publish to each site of `group`.
+    async fn rate(&self, contender: Contender, group: &Group) -> f64 {
+        let mut times = Vec::new();
+        for _ in 0..self.pick(1, 3) {
+            times.push(self.fixture.deliver(contender, group, 10_000).await);
+        }
+        group.sites.len() as f64 * 1000.0 / Timing::new(contender.prefix(), times).median
+    }
+
+    /// One floor with as many events in hand as four workers have shows how far the shared servers scale.
+    async fn times_linear_of_the_floor(&self, group: &Group) -> f64 {
+        let rate = async |flags: &str| {
+            let _floor = self.fixture.baseline_with(Contender::Floor, flags).await;
+            self.rate(Contender::Floor, group).await
+        };
+        rate("--concurrency 16").await / rate("--concurrency 4").await / 4.0
+    }
+
     pub(super) async fn more_workers(&mut self, many: &Group) {
+        let group = many.first(self.pick(64, 256));
+        self.fixture.pods.set(group.pods.clone(), PodKind::Slow).await;
+        let floor = self.times_linear_of_the_floor(&group).await;
+
         // The floor has left other content on the pods, which the sweep would repair during this row and the next.
         let worker = self.fixture.worker("").await;
         self.fixture.deliver(Contender::Worker, many, 10_000).await;
         worker.stop().await;
 
-        let group = many.first(self.pick(64, 256));
-        self.fixture.pods.set(group.pods.clone(), PodKind::Slow).await;
         let (mut workers, mut alone) = (Vec::new(), 0.0);
         let mut row = Row::new("1, 2 and 4 workers at --concurrency 4, with pods that take 200 ms", &[]);
         for count in [1, 2, 4] {
             while workers.len() < count {
                 workers.push(self.fixture.worker("--concurrency 4").await);
             }
-            let mut times = Vec::new();
-            for _ in 0..self.pick(1, 3) {
-                times.push(self.fixture.deliver(Contender::Worker, &group, 10_000).await);
-            }
-            let rate = group.sites.len() as f64 * 1000.0 / Timing::new("decocast", times).median;
+            let rate = self.rate(Contender::Worker, &group).await;
             row = row.with(format!("events a second with {count}"), rate);
             match count {
                 1 => alone = rate,
                 _ => row = row.at_least(format!("times linear with {count}"), rate / alone / count as f64, 0.8),
             }
         }
-        self.add(row);
+        self.add(row.with("times linear, the floor with 16 at once against 4", floor));
         futures::future::join_all(workers.into_iter().map(Worker::stop)).await;
         self.fixture.pods.set(group.pods, PodKind::Prompt).await;
     }

@@ -24,6 +24,8 @@ pub struct Args {
     ca: std::path::PathBuf,
     #[arg(long)]
     old: bool,
+    #[arg(long, default_value = "256")]
+    concurrency: usize,
 }
 
 struct Floor {
@@ -100,7 +102,7 @@ pub async fn run(args: Args) {
     let events = consumer.messages().await.unwrap();
     println!("ready");
     let work = events.map(|event| tokio::spawn(floor.clone().deliver(event.unwrap())));
-    work.buffer_unordered(256).for_each(async |done| done.unwrap()).await;
+    work.buffer_unordered(floor.args.concurrency).for_each(async |done| done.unwrap()).await;
 }
 
 impl Floor {

@@ -5,7 +5,7 @@ import sys
 from html import escape
 
 SERIES = {"decocast": ("decocast", "#0b7a75"), "floor": ("floor", "#8a94a0"), "old": ("old schedule", "#d08a3c")}
-WIDTH, LEFT, FLOOR, BAR = 760, 110, 95, 18
+WIDTH, LEFT, FLOOR, BAR = 800, 110, 95, 18
 
 
 def text(x: float, y: float, words: str, extra: str = "") -> str:

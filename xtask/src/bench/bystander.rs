@@ -164,7 +164,7 @@ impl Bench {
         calm.extend(healthy.sample(span / 2).await);
 
         // The same flood into a stream that nobody reads shows what the publisher and NATS alone cost this machine.
-        drop(fixture.baseline(Contender::Floor).await);
+        drop(fixture.baseline(Contender::Floor, "").await);
         let (beside_unread, _) = tokio::join!(healthy.sample(span), flood(Contender::Floor));
         let mut row = against_calm("50 KB beside a site that publishes as fast as it can".into(), calm, troubled, 2.0);
         row.timings.push(Timing::new("unread flood", beside_unread));

@@ -72,7 +72,7 @@ impl Bench {
             }
             row = spent.since(&worker, sites * bursts, "publish", Row::new("", &[])).await;
             worker.stop().await;
-            let _floor = self.fixture.baseline(Contender::Floor).await;
+            let _floor = self.fixture.baseline(Contender::Floor, "").await;
             self.fixture.deliver(Contender::Floor, many, 10_000).await;
             for _ in 0..bursts {
                 floor.push(self.fixture.deliver(Contender::Floor, many, 10_000).await);
@@ -100,7 +100,7 @@ impl Bench {
     /// One floor with as many events in hand as four workers have shows how far the shared servers scale.
     async fn times_linear_of_the_floor(&self, group: &Group) -> f64 {
         let rate = async |flags: &str| {
-            let _floor = self.fixture.baseline_with(Contender::Floor, flags).await;
+            let _floor = self.fixture.baseline(Contender::Floor, flags).await;
             self.rate(Contender::Floor, group).await
         };
         rate("--concurrency 16").await / rate("--concurrency 4").await / 4.0

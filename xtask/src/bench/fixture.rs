@@ -78,15 +78,12 @@ impl Fixture {
         worker
     }
 
-    pub async fn baseline(&self, contender: Contender) -> Process {
-        self.baseline_with(contender, if contender == Contender::Old { "--old" } else { "" }).await
-    }
-
-    pub async fn baseline_with(&self, contender: Contender, flags: &str) -> Process {
+    pub async fn baseline(&self, contender: Contender, flags: &str) -> Process {
         let (cluster, mut command) = (self.stack.api.cluster, process::isolated(std::env::current_exe().unwrap()));
         command
             .args(["floor", contender.prefix(), &self.stack.nats_url(), &cluster.url])
-            .arg(cluster.folder.join("ca.crt"));
+            .arg(cluster.folder.join("ca.crt"))
+            .args((contender == Contender::Old).then_some("--old"));
         let process = Process::spawn(command.args(flags.split_whitespace()));
         eventually("the baseline is ready", async || process.log().contains("ready")).await;
         process

@@ -36,7 +36,8 @@ impl Bench {
         let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
         let tokenless = self.fixture.group("tokenless", 1, 16, PodKind::Tokenless).await;
         let worker = self.fixture.worker("").await;
-        let _baselines = [self.fixture.baseline(Contender::Floor).await, self.fixture.baseline(Contender::Old).await];
+        let _baselines =
+            [self.fixture.baseline(Contender::Floor, "").await, self.fixture.baseline(Contender::Old, "").await];
 
         let (rounds, spent) = (self.pick(60, 500), Cost::of(&worker).await);
         let timings = self.race([(Contender::Worker, &small), (Contender::Floor, &their_small)], 50_000, rounds).await;

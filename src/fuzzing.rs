@@ -9,12 +9,13 @@ use serde_json::Value;
 use crate::{
     content::{blocks, diff::Diff, files, inventory::inventory, text::decode_in_place, validate::validate, value},
     domain::{
-        event::Source,
-        order::{Checkpoint, Epoch},
-        pending::PendingEvent,
-        pod::Token,
-        record::Record,
-        summary::Summary,
+        event::{
+            Source,
+            order::{Checkpoint, Epoch},
+            pending::PendingEvent,
+        },
+        record::{Record, summary::Summary},
+        site::pod::Token,
         text::is_unprintable,
     },
     reload::{detail::detail, question, reply},

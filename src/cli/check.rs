@@ -14,7 +14,7 @@ use crate::{
         text::count,
         time::duration,
     },
-    nats::{Connection, checks::Checks},
+    nats::{Connection, workers::checks::Checks},
     ops::{
         check::check,
         check_all::{Fleet, Problem, ProblemKind},

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     content::{diff::Diff, files},
     domain::target::Target,
-    nats::settings::NatsSettings,
+    nats::connection::settings::NatsSettings,
     ops::{OpsError, contents::content_of, diff::latest_two},
 };
 

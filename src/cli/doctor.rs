@@ -7,7 +7,7 @@ use super::{
 use crate::{
     domain::{target::Target, text::count},
     k8s::KubeSettings,
-    nats::{permissions::Role, settings::NatsSettings},
+    nats::{connection::settings::NatsSettings, setup::permissions::Role},
     ops::doctor::{Check, CheckStatus, Request, doctor},
     wire::names::token,
 };

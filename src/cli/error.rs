@@ -2,7 +2,9 @@
 
 use std::io;
 
-use crate::{content::files::FileError, nats::settings::ConnectError, ops::OpsError, telemetry::logs::TelemetryError};
+use crate::{
+    content::files::FileError, nats::connection::settings::ConnectError, ops::OpsError, telemetry::logs::TelemetryError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommandError {

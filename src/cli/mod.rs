@@ -31,7 +31,7 @@ use self::{
 use crate::{
     console,
     k8s::KubeSettings,
-    nats::settings::NatsSettings,
+    nats::connection::settings::NatsSettings,
     telemetry::logs::{LogSettings, Telemetry},
     webhook, worker,
 };

@@ -17,11 +17,11 @@ use crate::{
     content::{diff::Diff, files},
     domain::{
         event::Details,
-        guard::{Guard, check_paths},
+        gate::guard::{Guard, check_paths},
         target::Target,
         text::count,
     },
-    nats::{events::Storing, settings::NatsSettings},
+    nats::{connection::settings::NatsSettings, stores::events::Storing},
     ops::{
         OpsError,
         check::Site,

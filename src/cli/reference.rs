@@ -4,7 +4,7 @@ use clap::{Arg, Command, CommandFactory};
 use strum::VariantArray;
 
 use super::Cli;
-use crate::domain::reason::{Cause, Reason};
+use crate::domain::event::reason::{Cause, Reason};
 
 const MARKER: &str = "<!-- Generated from the code: UPDATE_REFERENCE=1 ./dev test reference -->\n";
 

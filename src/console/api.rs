@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     domain::target::{self, Target},
-    nats::letters::LetterFilter,
+    nats::stores::letters::LetterFilter,
     ops::{
         follow::Answers,
         letters::{

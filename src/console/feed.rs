@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, broadcast};
 use super::activity::{Activity, PERIOD, PERIODS};
 use crate::{
     domain::time::Millis,
-    nats::{Connection, NatsError, message::StoredMessage, results::Results},
+    nats::{Connection, NatsError, jetstream::message::StoredMessage, stores::results::Results},
     ops,
 };
 

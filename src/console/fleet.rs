@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::Instant};
 use super::refusal::Refusal;
 use crate::{
     domain::target::Target,
-    nats::{Connection, clusters::Clusters},
+    nats::{Connection, workers::clusters::Clusters},
     ops::{
         OpsError,
         letters::{Letter, open::OpenLetters},

@@ -29,7 +29,7 @@ use self::{changes::Changes, feed::Feed, fleet::Fleet, reads::Reads, refusal::Re
 use crate::{
     nats::{
         Connection,
-        settings::{ConnectError, NatsSettings},
+        connection::settings::{ConnectError, NatsSettings},
     },
     server::{
         listener::{ListenError, Listener},

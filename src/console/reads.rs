@@ -10,7 +10,7 @@ use super::{
 use crate::{
     content::diff::Diff,
     domain::{target::Target, time::Millis},
-    nats::changes::ChangeLog,
+    nats::stores::changes::ChangeLog,
     ops::{
         OpsError,
         check::{Site, check},

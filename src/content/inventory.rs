@@ -9,8 +9,10 @@ use flate2::Crc;
 
 use super::value::{characters, string_length};
 use crate::domain::{
-    findings::{BlockSums, Fault, Inventory},
-    guard::is_page_path,
+    gate::{
+        findings::{BlockSums, Fault, Inventory},
+        guard::is_page_path,
+    },
     text::printable,
 };
 

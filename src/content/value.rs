@@ -9,7 +9,7 @@ use std::{borrow::Cow, fmt};
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserializer, de::Visitor};
 
-use crate::domain::sync::ValueHash;
+use crate::domain::record::sync::ValueHash;
 
 /// Equal for contents that are equal by value. `json` must have passed [`super::validate::validate_json`], which
 /// bounds its nesting.

@@ -3,12 +3,13 @@
 //! Such a head starts out finished, so it writes the condition and never a result.
 
 use super::{
-    condition::ObservedCondition,
-    decofile::{Decofile, Storage},
-    event::Event,
-    head::{Head, Stage},
+    event::{Event, retention::Kept},
     policy::Policy,
-    retention::Kept,
+    record::head::{Head, Stage},
+    site::{
+        condition::ObservedCondition,
+        decofile::{Decofile, Storage},
+    },
     time::Millis,
 };
 

@@ -18,43 +18,18 @@
 //!
 //! [`machine`] puts the rest together.
 
-pub mod admission;
-pub mod answer;
-pub mod blocker;
-pub mod canary;
-pub mod commit;
-pub mod condition;
-pub mod decofile;
 pub mod event;
-pub mod findings;
 pub mod follow;
 pub mod gate;
-pub mod guard;
-pub mod head;
-pub mod hold;
-pub mod knative;
-pub mod lease;
 pub mod machine;
-pub mod order;
-pub mod pending;
-pub mod plan;
-pub mod pod;
 pub mod policy;
-pub mod progress;
-pub mod reason;
 pub mod record;
-pub mod report;
-pub mod retention;
-pub mod schedule;
 #[cfg(test)]
 mod simulation;
 pub mod site;
-pub mod summary;
-pub mod sync;
 pub mod target;
 pub mod text;
 pub mod time;
-pub mod unconfirmed;
 
 /// A short hash that is the same in every process and release.
 pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {

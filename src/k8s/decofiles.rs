@@ -11,7 +11,7 @@ use super::{
     item::{Item, Kind},
 };
 use crate::domain::{
-    decofile::{Decofile, Storage},
+    site::decofile::{Decofile, Storage},
     target::{Target, is_object_name},
 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::KubeConfigError;
-use crate::domain::{blocker::Blocker, reason::Reason};
+use crate::domain::event::{blocker::Blocker, reason::Reason};
 
 /// A variant with text starts with what Kubernetes was asked to do.
 #[derive(Clone, Debug, thiserror::Error)]

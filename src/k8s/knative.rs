@@ -8,8 +8,10 @@ use super::{
     token::PodSpec,
 };
 use crate::domain::{
-    knative::{KnativeRevision, KnativeService},
-    pod::Token,
+    site::{
+        knative::{KnativeRevision, KnativeService},
+        pod::Token,
+    },
     target::is_label_value,
 };
 

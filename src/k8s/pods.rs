@@ -15,10 +15,12 @@ use super::{
     token::PodSpec,
 };
 use crate::domain::{
+    event::reason::Cause,
     fingerprint,
-    pod::{KnativeOwner, Pod},
-    reason::Cause,
-    site::{Candidates, SitePods},
+    site::{
+        Candidates, SitePods,
+        pod::{KnativeOwner, Pod},
+    },
     target::is_label_value,
 };
 

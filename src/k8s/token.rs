@@ -5,7 +5,7 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use crate::domain::pod::Token;
+use crate::domain::site::pod::Token;
 
 const VARIABLE: &str = "DECO_RELEASE_RELOAD_TOKEN";
 const DEFAULT_PORT: u16 = 8000;

@@ -20,7 +20,10 @@ use super::{
     knative::REVISION,
     pods::{PODS, PodItem},
 };
-use crate::domain::{decofile::Decofile, pod::Pod, target::Target};
+use crate::domain::{
+    site::{decofile::Decofile, pod::Pod},
+    target::Target,
+};
 
 /// The server is asked to end each watch after this, and it is resumed where it was. kube takes five more seconds of
 /// silence for a dead connection.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::OpsError;
 use crate::{
     domain::{
-        decofile::{Decofile, Storage},
+        site::decofile::{Decofile, Storage},
         target::Target,
     },
     k8s::{Kube, KubeSettings},

@@ -9,7 +9,7 @@ use crate::{
     domain::target::Target,
     nats::{
         Connection, NatsError,
-        checks::{Checks, Question},
+        workers::checks::{Checks, Question},
     },
     wire::proto::{CheckReply, Verdict},
 };

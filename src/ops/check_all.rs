@@ -13,15 +13,15 @@ use super::{
 };
 use crate::{
     domain::{
-        knative::trouble,
-        reason::Cause,
+        event::reason::Cause,
+        site::knative::trouble,
         target::Target,
         text::{count, first_few},
     },
     nats::{
         Connection,
-        checks::{Ask, Checks, Question},
-        records::Records,
+        stores::records::Records,
+        workers::checks::{Ask, Checks, Question},
     },
     wire::proto::{CheckReply, PodCheck, Sync, Verdict},
 };

@@ -3,7 +3,11 @@
 use super::OpsError;
 use crate::{
     domain::target::Target,
-    nats::{Connection, NatsError, checks::Checks, clusters::Clusters, connection::DEADLINE},
+    nats::{
+        Connection, NatsError,
+        connection::DEADLINE,
+        workers::{checks::Checks, clusters::Clusters},
+    },
 };
 
 /// The clusters that were `asked` for, or all if none was. A name that no cluster has would never be answered.

@@ -6,7 +6,7 @@ use super::{OpsError, check::Site, history::History, wanted::Clusters};
 use crate::{
     content::{files, gzip::Unpacker, text::decode, validate::Flaw},
     domain::{event::Source, target::Target},
-    nats::{
+    nats::stores::{
         copies::{self, Copies},
         events::Events,
         objects::{ObjectError, Objects},

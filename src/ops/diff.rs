@@ -1,7 +1,7 @@
 //! Which two publishes to compare, when the caller names fewer.
 
 use super::{OpsError, check::Site, history::History};
-use crate::nats::events::Events;
+use crate::nats::stores::events::Events;
 
 /// The latest publish, and the one before it if there is one.
 pub async fn latest_two(site: Site<'_>) -> Result<(Option<u64>, u64), OpsError> {

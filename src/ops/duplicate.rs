@@ -3,7 +3,10 @@
 use super::{OpsError, check::Site, contents};
 use crate::{
     content,
-    nats::{NatsError, events::Events, results::Results},
+    nats::{
+        NatsError,
+        stores::{events::Events, results::Results},
+    },
     wire::proto::Outcome,
 };
 

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::OpsError;
 use crate::{
     domain::{target::Target, time::Millis},
-    nats::{Connection, NatsError, results::Results},
+    nats::{Connection, NatsError, stores::results::Results},
     wire::proto::ResultEvent,
 };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{OpsError, check::Site};
 use crate::{
     domain::time::Millis,
-    nats::{events::Events, results::Results},
+    nats::stores::{events::Events, results::Results},
     wire::proto::{Outcome, ResultEvent},
 };
 

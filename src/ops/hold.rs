@@ -14,8 +14,8 @@ use crate::{
     domain::target::Target,
     nats::{
         Connection,
-        checks::{Ask, Question},
-        events::Events,
+        stores::events::Events,
+        workers::checks::{Ask, Question},
     },
     wire::proto::{CheckReply, HoldRequest},
 };

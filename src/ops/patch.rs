@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     content::{blocks, files},
-    nats::events::Storing,
+    nats::stores::events::Storing,
     wire::proto::WantedSource,
 };
 

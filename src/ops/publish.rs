@@ -19,11 +19,13 @@ use crate::{
     },
     nats::{
         Connection, NatsError,
-        checks::{Ask, Question},
-        events::{Events, Storing},
-        objects::Objects,
-        once::Placed,
-        results::Results,
+        jetstream::once::Placed,
+        stores::{
+            events::{Events, Storing},
+            objects::Objects,
+            results::Results,
+        },
+        workers::checks::{Ask, Question},
     },
     telemetry::trace::Traced,
     wire::{

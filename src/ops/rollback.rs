@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     content::diff::Diff,
-    domain::{event::Details, guard::Guard},
+    domain::{event::Details, gate::guard::Guard},
     nats::{
         NatsError,
-        events::{Events, Storing},
+        stores::events::{Events, Storing},
     },
     wire::proto::{HoldRequest, WantedSource},
 };

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     domain::target::Target,
-    nats::{Connection, NatsError, records::Records},
+    nats::{Connection, NatsError, stores::records::Records},
     wire::proto::{Outcome, ResultEvent},
 };
 

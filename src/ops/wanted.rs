@@ -2,8 +2,8 @@
 
 use super::{OpsError, check::Site, contents};
 use crate::{
-    domain::reason::Reason,
-    nats::checks::{Ask, Question},
+    domain::event::reason::Reason,
+    nats::workers::checks::{Ask, Question},
     wire::proto::{CheckReply, Hold, Verdict, Wanted, WantedSource},
 };
 

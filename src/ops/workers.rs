@@ -6,7 +6,10 @@ use serde::Serialize;
 
 use crate::{
     domain::target::Target,
-    nats::{Connection, NatsError, checks::Checks, presence::Presence},
+    nats::{
+        Connection, NatsError,
+        workers::{checks::Checks, presence::Presence},
+    },
     wire::presence::WorkerReport,
 };
 

@@ -2,7 +2,7 @@
 
 use secrecy::ExposeSecret;
 
-use crate::domain::{pod::Token, text::printable};
+use crate::domain::{site::pod::Token, text::printable};
 
 /// In characters.
 const LONGEST: usize = 300;

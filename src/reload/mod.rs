@@ -22,11 +22,12 @@ use self::{
 };
 use crate::{
     domain::{
-        answer::{Answer, HttpResult},
-        event::Content,
+        event::{Content, reason::PodState},
         machine::effect::Unread,
-        pod::{Pod, Token},
-        reason::PodState,
+        site::{
+            answer::{Answer, HttpResult},
+            pod::{Pod, Token},
+        },
     },
     telemetry::trace::Traced,
 };

@@ -7,7 +7,7 @@ use http::response::Parts;
 use http_body::Body;
 use http_body_util::BodyExt;
 
-use crate::domain::{answer::HttpResult, policy::retry_after, text::printable};
+use crate::domain::{policy::retry_after, site::answer::HttpResult, text::printable};
 
 pub const REVISION: &str = "x-deco-revision";
 const LONGEST_REVISION: usize = 128;

@@ -24,7 +24,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
-use crate::domain::answer::HttpResult;
+use crate::domain::site::answer::HttpResult;
 
 /// An idle connection is closed after one or two of these.
 const IDLE: Duration = Duration::from_secs(15);

@@ -17,7 +17,7 @@ use prometheus_client::{
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::domain::{
-    reason::{Outcome, PodState, Reason},
+    event::reason::{Outcome, PodState, Reason},
     target::Target,
 };
 

@@ -11,7 +11,10 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::domain::{blocker::Blocker, event::Event, reason::Outcome, target::Target};
+use crate::domain::{
+    event::{Event, blocker::Blocker, reason::Outcome},
+    target::Target,
+};
 
 fn context(traceparent: &str) -> Context {
     let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);

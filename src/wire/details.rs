@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::proto::{self, PublishEvent};
 use crate::domain::{
     event::Details,
-    guard::{Guard, check_paths},
+    gate::guard::{Guard, check_paths},
 };
 
 /// In characters. What is longer is cut, since no publish should fail for its note.

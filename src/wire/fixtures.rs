@@ -10,12 +10,13 @@ use super::{
     stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
-    event::{Details, Source},
-    guard::Guard,
-    order::{Checkpoint, Epoch},
-    pending::PendingEvent,
-    record::Record,
-    summary::Summary,
+    event::{
+        Details, Source,
+        order::{Checkpoint, Epoch},
+        pending::PendingEvent,
+    },
+    gate::guard::Guard,
+    record::{Record, summary::Summary},
 };
 
 fn read(name: &str) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! Subjects, streams and buckets.
 
-use crate::domain::{reason::Reason, target::Target};
+use crate::domain::{event::reason::Reason, target::Target};
 
 /// Only ops may publish under `replay`, so their other requests go there too, in the place of a cluster's name. No
 /// cluster can have one of these.

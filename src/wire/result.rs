@@ -5,13 +5,17 @@ use super::{
     proto::{self, DeadLetter, PodResult, Redeploy, ResultEvent},
 };
 use crate::domain::{
-    event::Message,
-    findings::Finding,
-    hold::{self, Hold},
+    event::{
+        Message,
+        order::{Order, Rank},
+        reason::{Cause, Outcome, PodState},
+        report::PodReport,
+    },
+    gate::{
+        findings::Finding,
+        hold::{self, Hold},
+    },
     machine::effect::EventResult,
-    order::{Order, Rank},
-    reason::{Cause, Outcome, PodState},
-    report::PodReport,
     target::Target,
     time::Millis,
 };

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     domain::text::printable,
-    nats::{NatsError, presence::Presence},
+    nats::{NatsError, workers::presence::Presence},
     wire::presence::WorkerReport,
 };
 

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use crate::{
     k8s::KubeConfigError,
-    nats::{NatsError, settings::ConnectError},
+    nats::{NatsError, connection::settings::ConnectError},
     server::{listener::ListenError, signals::SignalError},
 };
 

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 use super::{driver::Drivers, scheduler::Scheduler, shutdown::Shutdown};
-use crate::domain::{decofile::SAME_CHANGE, machine::effect::Disposition, policy::LONGEST_DELAY, target::Target};
+use crate::domain::{machine::effect::Disposition, policy::LONGEST_DELAY, site::decofile::SAME_CHANGE, target::Target};
 
 /// The first worker's head reaches the others' watches before their own timers fire, so they mostly do nothing.
 const MOST_JITTER_MILLIS: u64 = 500;

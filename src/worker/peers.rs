@@ -6,7 +6,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::scheduler::Scheduler;
-use crate::nats::{NatsError, clusters::Clusters, markers::Markers};
+use crate::nats::{
+    NatsError,
+    workers::{clusters::Clusters, markers::Markers},
+};
 
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(200);
 /// A worker that is only taking events in holds no lease, so all are asked this often while any event is out.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::readiness::{Need, NotReady, Readiness};
 use crate::{
     k8s::Kube,
-    nats::{Connection, settings::NatsSettings},
+    nats::{Connection, connection::settings::NatsSettings},
 };
 
 const EVERY: Duration = Duration::from_secs(5);

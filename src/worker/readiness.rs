@@ -6,7 +6,7 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 use crate::{
     domain::text::printable,
     k8s::KubeError,
-    nats::{NatsError, settings::ConnectError},
+    nats::{NatsError, connection::settings::ConnectError},
 };
 
 const NO_NATS: &str = "NATS has not been reached";

@@ -30,11 +30,15 @@ use super::{
     watches::{DecofileIndex, PodIndex, Watches},
 };
 use crate::{
-    domain::decofile::DELETION_GRACE,
+    domain::site::decofile::DELETION_GRACE,
     k8s::{Kube, KubeSettings, watch::PodKind},
     nats::{
-        Connection, checks::Checks, clock::Clock, clusters::Clusters, events::Events, inbox::Acks, letters::Letters,
-        markers::Markers, presence::Presence, records::Records, settings::NatsSettings, wanted::WantedCopies,
+        Connection,
+        connection::settings::NatsSettings,
+        stores::{events::Events, letters::Letters, records::Records, wanted::WantedCopies},
+        workers::{
+            checks::Checks, clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence,
+        },
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},

@@ -7,12 +7,12 @@ use bytesize::ByteSize;
 use super::WorkerError;
 use crate::{
     domain::{
-        guard::Guard,
+        gate::guard::Guard,
         machine::Config,
         policy::Policy,
         time::{duration, duration_or_zero},
     },
-    nats::topology::{LEAST_STORAGE, NewStreams},
+    nats::setup::topology::{LEAST_STORAGE, NewStreams},
     wire::{Encoding, names::token},
 };
 

@@ -12,10 +12,9 @@ use crate::{
     k8s,
     nats::{
         Connection, NatsError,
-        clock::{Clock, ServerTime},
-        settings::{ConnectError, NatsSettings},
-        survey::Survey,
-        topology,
+        connection::settings::{ConnectError, NatsSettings},
+        setup::{survey::Survey, topology},
+        workers::clock::{Clock, ServerTime},
     },
 };
 

@@ -6,7 +6,11 @@ use tokio::time::Instant;
 
 use super::readiness::{Need, NotReady, Readiness};
 use crate::{
-    nats::{Connection, NatsError, account::Account, clock::ServerTime, layout::Store, survey::Survey},
+    nats::{
+        Connection, NatsError,
+        setup::{account::Account, layout::Store, survey::Survey},
+        workers::clock::ServerTime,
+    },
     telemetry::metrics::Metrics,
 };
 

@@ -12,15 +12,19 @@ use super::{
     storage::StorageWatch,
 };
 use crate::{
-    domain::{order::Checkpoint, reason::Reason},
+    domain::event::{order::Checkpoint, reason::Reason},
     nats::{
         Connection, NatsError,
-        clock::{Clock, ServerTime},
-        clusters::Clusters,
-        layout::Store,
-        letters::{LetterFilter, Letters},
-        survey::Survey,
-        topology::{self, NewStreams},
+        setup::{
+            layout::Store,
+            survey::Survey,
+            topology::{self, NewStreams},
+        },
+        stores::letters::{LetterFilter, Letters},
+        workers::{
+            clock::{Clock, ServerTime},
+            clusters::Clusters,
+        },
     },
     telemetry::metrics::Metrics,
 };

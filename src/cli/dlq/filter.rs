@@ -2,8 +2,8 @@
 
 use crate::{
     cli::{CommandError, Exit, output},
-    domain::{reason::Reason, target::Target, time::Millis},
-    nats::{Connection, letters::LetterFilter},
+    domain::{event::reason::Reason, target::Target, time::Millis},
+    nats::{Connection, stores::letters::LetterFilter},
     ops::letters::{Choice, Detail, Letter, reason, select, since},
     wire::names::token,
 };

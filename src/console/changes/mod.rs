@@ -20,7 +20,7 @@ use crate::{
         target::Target,
         text::{count, first_few},
     },
-    nats::{NatsError, changes::ChangeLog},
+    nats::{NatsError, stores::changes::ChangeLog},
     wire::proto::{ChangeRecord, ResultEvent},
 };
 

@@ -18,7 +18,7 @@ use crate::{
         refusal::Refusal,
         token::Token,
     },
-    domain::guard::is_page_path,
+    domain::gate::guard::is_page_path,
     ops,
     wire::details::{LONGEST_AUTHOR, cut},
 };

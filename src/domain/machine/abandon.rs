@@ -8,7 +8,7 @@ use super::{
     effect::Trace,
     update::Update,
 };
-use crate::domain::{time::Uptime, unconfirmed::UnconfirmedSend};
+use crate::domain::{record::unconfirmed::UnconfirmedSend, time::Uptime};
 
 const MOST_TRIES: u32 = 20;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);

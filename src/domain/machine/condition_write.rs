@@ -6,7 +6,10 @@ use super::{
     context::{Context, Step},
     effect::{Failure, Patch, Request, Response},
 };
-use crate::domain::{blocker::Blocker, condition::Condition, decofile::Decofile, event::Event, reason::Reason};
+use crate::domain::{
+    event::{Event, blocker::Blocker, reason::Reason},
+    site::{condition::Condition, decofile::Decofile},
+};
 
 const MOST_CONFLICTS: u32 = 8;
 

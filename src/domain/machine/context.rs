@@ -13,7 +13,7 @@ use super::{
     record_cache::RecordCache,
     update::Update,
 };
-use crate::domain::{guard::Guard, lease::Lease, policy::Policy, time::Now};
+use crate::domain::{gate::guard::Guard, policy::Policy, record::lease::Lease, time::Now};
 
 /// The settings that the machine decides by.
 #[derive(Debug)]

@@ -10,21 +10,25 @@ use super::{
     update::{Applied, Updated},
 };
 use crate::domain::{
-    answer::Answer,
-    blocker::Blocker,
-    canary::CanaryVerdict,
-    decofile::{Decofile, DecofileIdentity},
-    event::{AckAddress, Content, Event, Message, Source},
-    findings::Inventory,
-    hold::HoldRequest,
-    order::Rank,
-    pending::PendingEvent,
-    pod::Pod,
-    reason::{Outcome, Reason},
-    record::{Record, Version},
-    report::EventReport,
-    site::SitePods,
-    sync::{RevisionKey, ValueHash},
+    event::{
+        AckAddress, Content, Event, Message, Source,
+        blocker::Blocker,
+        order::Rank,
+        pending::PendingEvent,
+        reason::{Outcome, Reason},
+        report::EventReport,
+    },
+    gate::{canary::CanaryVerdict, findings::Inventory, hold::HoldRequest},
+    record::{
+        Record, Version,
+        sync::{RevisionKey, ValueHash},
+    },
+    site::{
+        SitePods,
+        answer::Answer,
+        decofile::{Decofile, DecofileIdentity},
+        pod::Pod,
+    },
     time::{Millis, Uptime},
 };
 

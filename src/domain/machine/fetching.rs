@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use crate::domain::{
-    decofile::Decofile,
-    event::{Content, Origin, Source},
-    head::Head,
+    event::{Content, Origin, Source, retention::Kept},
     machine::{
         context::{Context, Step},
         effect::{Failure, NoContent, Request, RequestId, Response},
     },
-    retention::Kept,
-    sync::ValueHash,
+    record::{head::Head, sync::ValueHash},
+    site::decofile::Decofile,
 };
 
 pub struct Fetching {

@@ -8,11 +8,7 @@ use super::{
     context::{Context, Step},
     effect::{EventResult, Failure, Notice, OwnLetter, Request, Response},
 };
-use crate::domain::{
-    event::{Event, Message},
-    reason::Outcome,
-    report::EventReport,
-};
+use crate::domain::event::{Event, Message, reason::Outcome, report::EventReport};
 
 pub struct Finish {
     result: Arc<EventResult>,

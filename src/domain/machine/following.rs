@@ -11,15 +11,14 @@ use super::{
     update::Update,
 };
 use crate::domain::{
-    condition::{Condition, observed_condition},
-    decofile::Decofile,
-    event::{Content, Event},
+    event::{Content, Event, reason::Reason},
     follow::{Follow, Successor, decide},
-    gate::Pin,
-    head::Head,
-    hold::HoldRequest,
-    reason::Reason,
-    record::Record,
+    gate::{Pin, hold::HoldRequest},
+    record::{Record, head::Head},
+    site::{
+        condition::{Condition, observed_condition},
+        decofile::Decofile,
+    },
 };
 
 type Transition = Step<Following, Disposition>;

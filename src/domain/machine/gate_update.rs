@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use crate::domain::{
-    canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
-    decofile::Decofile,
-    event::Event,
-    gate::Stopped,
-    head::{Head, Stage},
-    hold::HoldRequest,
-    order::Rank,
-    record::Record,
+    event::{Event, order::Rank},
+    gate::{
+        Stopped,
+        canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
+        hold::HoldRequest,
+    },
+    record::{
+        Record,
+        head::{Head, Stage},
+        unconfirmed::UnconfirmedSend,
+    },
+    site::decofile::Decofile,
     time::Millis,
-    unconfirmed::UnconfirmedSend,
 };
 
 #[derive(Debug)]

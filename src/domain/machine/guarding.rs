@@ -14,16 +14,14 @@ use super::{
     update::Update,
 };
 use crate::domain::{
-    blocker::Blocker,
-    canary::{Canary, CanaryStage, CanaryVerdict},
-    event::{Content, Event},
-    findings::{Inventory, Outline, summary},
-    gate::Stopped,
-    guard::Guard,
-    head::Head,
-    reason::Reason,
-    record::Record,
-    retention::Kept,
+    event::{Content, Event, blocker::Blocker, reason::Reason, retention::Kept},
+    gate::{
+        Stopped,
+        canary::{Canary, CanaryStage, CanaryVerdict},
+        findings::{Inventory, Outline, summary},
+        guard::Guard,
+    },
+    record::{Record, head::Head},
 };
 
 /// The holder asks for the event as soon as its canary has concluded, so this is only in case that is lost.

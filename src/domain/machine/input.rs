@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::effect::{Failure, RequestId, Response};
 use crate::domain::{
-    event::{Event, Message},
-    hold::HoldRequest,
-    order::Rank,
-    schedule::Due,
+    event::{Event, Message, order::Rank},
+    gate::hold::HoldRequest,
+    record::schedule::Due,
     time::Millis,
 };
 

@@ -7,11 +7,8 @@ use super::{
     effect::{Failure, LiveSite, Request, RequestId, Response, Trace},
 };
 use crate::domain::{
-    blocker::Blocker,
-    decofile::Decofile,
-    pod::Pod,
-    reason::Reason,
-    site::SitePods,
+    event::{blocker::Blocker, reason::Reason},
+    site::{SitePods, decofile::Decofile, pod::Pod},
     time::{Millis, Now, Uptime},
 };
 

@@ -25,9 +25,9 @@ mod finish;
 mod following;
 mod gate_update;
 mod guarding;
-mod holder;
 pub mod input;
 mod lookup;
+mod owner;
 mod record_cache;
 mod update;
 
@@ -39,13 +39,13 @@ use self::{
     context::{Context, Lifecycle, Step, Task},
     effect::{Disposition, Failure, Notice, RequestId, Response, Trace},
     following::Following,
-    holder::{Ended, Holder, NewLease},
     input::JobId,
+    owner::{Ended, Holder, NewLease},
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
 use super::{
-    schedule::Due,
+    record::schedule::Due,
     time::{Now, Uptime},
 };
 

@@ -6,16 +6,16 @@ use std::{sync::Arc, time::Duration};
 
 use super::gate_update::GateUpdate;
 use crate::domain::{
-    decofile::Decofile,
-    event::Event,
-    head::{Head, Stage},
-    lease::Lease,
-    order::Rank,
-    record::{LeaseAction, Record},
-    report::EventReport,
-    schedule::Due,
+    event::{Event, order::Rank, report::EventReport},
+    record::{
+        LeaseAction, Record,
+        head::{Head, Stage},
+        lease::Lease,
+        schedule::Due,
+        unconfirmed::UnconfirmedSend,
+    },
+    site::decofile::Decofile,
     time::Millis,
-    unconfirmed::UnconfirmedSend,
 };
 
 /// Workers' readings of the server's clock differ a little, so a target counts as due this much early.

@@ -7,13 +7,14 @@ use super::{
     world::{Happening, RETENTION, World},
 };
 use crate::domain::{
-    condition::ObservedCondition,
-    decofile::SAME_CHANGE,
-    event::Event,
-    head::{Head, Stage},
+    event::{
+        Event,
+        order::{Order, Rank},
+        reason::{Outcome, Reason},
+    },
     machine::effect::EventResult,
-    order::{Order, Rank},
-    reason::{Outcome, Reason},
+    record::head::{Head, Stage},
+    site::{condition::ObservedCondition, decofile::SAME_CHANGE},
 };
 
 /// After a fault, leases and deliveries may take this long to run out.

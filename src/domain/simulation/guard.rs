@@ -10,12 +10,13 @@ use super::{
     world::{POLICY, World, millis},
 };
 use crate::domain::{
-    event::{Content, Event},
-    findings::{Fault, Inventory},
-    guard::Guard,
+    event::{Content, Event, reason::Reason},
+    gate::{
+        findings::{Fault, Inventory},
+        guard::Guard,
+    },
     machine::effect::{NoContent, Response},
-    pod::Pod,
-    reason::Reason,
+    site::pod::Pod,
 };
 
 /// The numbers of two contents.

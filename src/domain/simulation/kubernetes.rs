@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::{workers::WorkerEvent, world::World};
 use crate::domain::{
-    blocker::Blocker,
-    condition::{ObservedCondition, observed_condition},
-    decofile::{Decofile, Storage},
-    event::Content,
+    event::{Content, blocker::Blocker, reason::Reason},
     machine::effect::{LiveSite, NoContent, Patch},
-    reason::Reason,
-    site::{Candidates, SitePods},
+    site::{
+        Candidates, SitePods,
+        condition::{ObservedCondition, observed_condition},
+        decofile::{Decofile, Storage},
+    },
     time::Millis,
 };
 

@@ -8,18 +8,21 @@ use super::{
     world::{ACK_WAIT, Happening, RETENTION, World, millis},
 };
 use crate::domain::{
-    event::{AckAddress, Content, Details, Event, Message, Origin, Source},
-    guard::Guard,
-    hold::{HoldRequest, Place},
+    event::{
+        AckAddress, Content, Details, Event, Message, Origin, Source,
+        order::{Order, Rank},
+        pending::PendingEvent,
+        reason::Reason,
+    },
+    gate::{
+        guard::Guard,
+        hold::{HoldRequest, Place},
+    },
     machine::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
         input::{Delivery, OpsRequest, ReplayRequest},
     },
-    order::{Order, Rank},
-    pending::PendingEvent,
-    reason::Reason,
-    record::{Record, Version},
-    summary::Summary,
+    record::{Record, Version, summary::Summary},
     time::Millis,
 };
 

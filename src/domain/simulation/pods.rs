@@ -11,11 +11,13 @@ use super::{
     world::{Happening, POLICY, World, millis},
 };
 use crate::domain::{
-    answer::{Answer, HttpResult},
     event::Event,
     machine::effect::{PodResponse, Response, Trace, Unread},
-    pod::{Pod, Token, tests},
-    sync::{Named, RevisionKey, ValueHash},
+    record::sync::{Named, RevisionKey, ValueHash},
+    site::{
+        answer::{Answer, HttpResult},
+        pod::{Pod, Token, tests},
+    },
     time::{Millis, Uptime},
 };
 

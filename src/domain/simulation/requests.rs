@@ -10,9 +10,8 @@ use super::{
     world::{Happening, World},
 };
 use crate::domain::{
-    blocker::Blocker,
+    event::{blocker::Blocker, reason::Reason},
     machine::effect::{Failure, NoContent, Request, Response, Trace},
-    reason::Reason,
 };
 
 /// How long a worker waits for an answer that never comes.

@@ -7,7 +7,7 @@ use super::{
     kubernetes::Outage,
     pods::Behavior,
 };
-use crate::domain::guard::Guard;
+use crate::domain::gate::guard::Guard;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action {

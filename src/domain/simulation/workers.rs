@@ -11,14 +11,16 @@ use super::{
     world::{Happening, RETENTION, World, millis},
 };
 use crate::domain::{
+    event::order::Rank,
     machine::{
         Config, Effect, Input, Machine,
         effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
         input::{Delivery, JobId},
     },
-    order::Rank,
-    schedule::{Due, TargetSchedule},
-    summary::Summary,
+    record::{
+        schedule::{Due, TargetSchedule},
+        summary::Summary,
+    },
     time::{Now, Uptime, earliest},
 };
 

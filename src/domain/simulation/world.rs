@@ -15,11 +15,10 @@ use super::{
     workers::{Call, WORKERS, Worker, WorkerEvent},
 };
 use crate::domain::{
-    guard::Guard,
+    event::{order::Rank, retention::Retention},
+    gate::guard::Guard,
     machine::{Config, effect::Request},
-    order::Rank,
     policy::{Policy, tests},
-    retention::Retention,
     time::Millis,
 };
 

@@ -6,7 +6,7 @@ use crate::{
         Kube, KubeConfigError, KubeError, KubeSettings,
         access::{AUDIT_RIGHTS, DecofileCrd, Right, WORKER_RIGHTS},
     },
-    nats::permissions::Role,
+    nats::setup::permissions::Role,
 };
 
 const AREA: Area = Area::Kubernetes;

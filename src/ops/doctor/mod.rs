@@ -7,11 +7,12 @@ mod workers;
 
 use serde::Serialize;
 
-use self::{super::workers::ClusterWorkers, streams::Streams};
+use self::streams::Streams;
 use crate::{
     domain::target::Target,
     k8s::KubeSettings,
-    nats::{Connection, NatsError, permissions::Role, settings::NatsSettings},
+    nats::{Connection, NatsError, connection::settings::NatsSettings, setup::permissions::Role},
+    ops::workers::ClusterWorkers,
 };
 
 pub struct Request {

@@ -9,7 +9,7 @@ use crate::{
     domain::{target::Target, text::first_few},
     nats::{
         Connection, NatsError,
-        permissions::{Role, refuses_publishing, refuses_subscribing},
+        setup::permissions::{Role, refuses_publishing, refuses_subscribing},
     },
 };
 

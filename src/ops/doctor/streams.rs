@@ -8,11 +8,13 @@ use crate::{
     domain::text::count,
     nats::{
         Connection, NatsError,
-        account::Account,
-        layout::Store,
-        suitability::StreamFlaw,
-        survey::{StreamState, Survey},
-        topology,
+        setup::{
+            account::Account,
+            layout::Store,
+            suitability::StreamFlaw,
+            survey::{StreamState, Survey},
+            topology,
+        },
     },
 };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Area, Check};
 use crate::{
     domain::text::count,
-    nats::{Connection, clusters::Clusters},
+    nats::{Connection, workers::clusters::Clusters},
     ops::workers::{ClusterWorkers, workers_of},
     wire::presence::WorkerReport,
 };

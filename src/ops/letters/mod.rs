@@ -11,14 +11,14 @@ use serde::{Serialize, Serializer};
 use super::OpsError;
 use crate::{
     domain::{
-        reason::Reason,
+        event::reason::Reason,
         target::Target,
         time::{Millis, duration},
     },
     nats::{
         Connection, NatsError,
-        letters::{LetterFilter, Letters},
-        message::StoredMessage,
+        jetstream::message::StoredMessage,
+        stores::letters::{LetterFilter, Letters},
     },
     wire::proto::{DeadLetter, ResultEvent},
 };

@@ -6,7 +6,7 @@ use super::{Choice, Detail, Letter, select};
 use crate::{
     nats::{
         Connection,
-        letters::{LetterFilter, Letters},
+        stores::letters::{LetterFilter, Letters},
     },
     ops::OpsError,
 };

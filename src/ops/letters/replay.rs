@@ -7,8 +7,12 @@ use tokio::time::Instant;
 
 use super::Letter;
 use crate::{
-    domain::order::Rank,
-    nats::{Connection, clusters::Clusters, events::Events, letters::Letters, results::Results},
+    domain::event::order::Rank,
+    nats::{
+        Connection,
+        stores::{events::Events, letters::Letters, results::Results},
+        workers::clusters::Clusters,
+    },
     ops::{
         OpsError,
         follow::{Answers, Follower, Run},

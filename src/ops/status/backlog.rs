@@ -7,8 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Place, READS_AT_ONCE, Scope};
 use crate::{
-    domain::{hold::HoldRequest, target::Target, time::Millis},
-    nats::{Connection, NatsError, clusters::Clusters, events::Events, message::StoredMessage},
+    domain::{gate::hold::HoldRequest, target::Target, time::Millis},
+    nats::{
+        Connection, NatsError, jetstream::message::StoredMessage, stores::events::Events, workers::clusters::Clusters,
+    },
     wire::names::{Names, Route},
 };
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Place, Scope};
 use crate::{
-    domain::order::Rank,
-    nats::{NatsError, message::StoredMessage, results::Results},
+    domain::event::order::Rank,
+    nats::{NatsError, jetstream::message::StoredMessage, stores::results::Results},
     wire::proto::Outcome,
 };
 

@@ -4,11 +4,12 @@ use serde::Serialize;
 
 use crate::{
     domain::{
-        head::{Head, Stage},
-        order::Order,
-        reason::Reason,
-        record::Record,
-        summary::Summary,
+        event::{order::Order, reason::Reason},
+        record::{
+            Record,
+            head::{Head, Stage},
+            summary::Summary,
+        },
     },
     wire::proto::Outcome,
 };

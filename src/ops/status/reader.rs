@@ -11,13 +11,18 @@ use super::{
 };
 use crate::{
     domain::{
-        hold::Holding,
-        order::{Order, Rank},
-        reason::Reason,
+        event::{
+            order::{Order, Rank},
+            reason::Reason,
+        },
+        gate::hold::Holding,
         record::Record,
         time::Millis,
     },
-    nats::{Connection, NatsError, records::Records, results::Results},
+    nats::{
+        Connection, NatsError,
+        stores::{records::Records, results::Results},
+    },
     wire::{
         names::token,
         proto::{Outcome, ResultEvent},

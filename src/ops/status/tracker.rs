@@ -19,9 +19,11 @@ use super::{
 use crate::{
     nats::{
         Connection, NatsError,
-        letters::{LetterFilter, Letters},
-        records::{ChangedRecords, Records},
-        results::Results,
+        stores::{
+            letters::{LetterFilter, Letters},
+            records::{ChangedRecords, Records},
+            results::Results,
+        },
     },
     ops::OpsError,
 };

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Unreadable, word};
-use crate::domain::reason::Cause;
+use crate::domain::event::reason::Cause;
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredCause {

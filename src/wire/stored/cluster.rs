@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Stored, Unreadable};
 use crate::domain::{
-    order::{Checkpoint, Epoch, Rewind},
+    event::order::{Checkpoint, Epoch, Rewind},
     time::Millis,
 };
 

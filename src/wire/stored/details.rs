@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::domain::{
     event::Details,
-    findings::{BlockSums, Finding, Outline},
+    gate::findings::{BlockSums, Finding, Outline},
 };
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]

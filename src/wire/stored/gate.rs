@@ -12,9 +12,11 @@ use super::{
     word,
 };
 use crate::domain::{
-    blocker::Blocker,
-    canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
-    gate::{Gate, Pin, Stopped},
+    event::blocker::Blocker,
+    gate::{
+        Gate, Pin, Stopped,
+        canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
+    },
     time::Millis,
 };
 

@@ -11,12 +11,14 @@ use super::{
     sync::{StoredUpkeep, StoredValue},
 };
 use crate::domain::{
-    decofile::DecofileIdentity,
-    event::{AckAddress, Event, Origin},
+    event::{
+        AckAddress, Event, Origin,
+        order::{Order, Rank},
+        retention::Kept,
+    },
     follow::Followed,
-    head::{Head, Stage},
-    order::{Order, Rank},
-    retention::Kept,
+    record::head::{Head, Stage},
+    site::decofile::DecofileIdentity,
     time::Millis,
 };
 

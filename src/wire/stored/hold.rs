@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::head::{StoredEvent, StoredRank};
 use crate::domain::{
     event::AckAddress,
-    hold::{HeldEvent, Hold, Holding, Place},
+    gate::hold::{HeldEvent, Hold, Holding, Place},
     time::Millis,
 };
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Stored, Unreadable, details::StoredDetails, head::StoredIdentity, report::StoredReport};
-use crate::domain::{pending::PendingEvent, time::Millis};
+use crate::domain::{event::pending::PendingEvent, time::Millis};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredPendingEvent {

@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Unreadable, cause::StoredCause, head::StoredRank, is_default, sync::StoredSync};
 use crate::domain::{
-    answer::Answer,
-    progress::{Attempt, PodProgress},
+    record::{
+        progress::{Attempt, PodProgress},
+        unconfirmed::UnconfirmedSend,
+    },
+    site::answer::Answer,
     time::Millis,
-    unconfirmed::UnconfirmedSend,
 };
 
 #[derive(Serialize, Deserialize)]

@@ -16,10 +16,12 @@ use super::{
 };
 use crate::domain::{
     gate::Gate,
-    lease::Lease,
-    record::Record,
+    record::{
+        Record,
+        lease::Lease,
+        summary::{ContentSummary, Summary},
+    },
     site::SiteChecksum,
-    summary::{ContentSummary, Summary},
     time::Millis,
 };
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Unreadable, cause::StoredCause, word};
 use crate::domain::{
-    pod::KnativeOwner,
-    report::{EventReport, PodReport},
+    event::report::{EventReport, PodReport},
+    site::pod::KnativeOwner,
     time::Millis,
 };
 

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{head::StoredRank, is_default};
 use crate::domain::{
-    head::Upkeep,
-    sync::{Comparison, KnownValues, Named, PodSync, RepairHistory, RevisionKey, Sync, ValueHash},
+    record::{
+        head::Upkeep,
+        sync::{Comparison, KnownValues, Named, PodSync, RepairHistory, RevisionKey, Sync, ValueHash},
+    },
     time::Millis,
 };
 

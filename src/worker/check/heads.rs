@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     domain::{
-        condition::observed_condition,
-        decofile::Decofile,
-        event::{Content, Origin, Source},
-        head::Head,
-        record::Record,
-        retention::Kept,
+        event::{Content, Origin, Source, retention::Kept},
+        record::{Record, head::Head},
+        site::{condition::observed_condition, decofile::Decofile},
         target::Target,
     },
-    nats::{NatsError, records::Records},
+    nats::{NatsError, stores::records::Records},
     worker::content::{Fetcher, Messages},
 };
 

@@ -13,16 +13,20 @@ pub use self::{heads::Heads, sync::Comparer, wanted::ContentCheck};
 use super::{Settings, watches::DecofileIndex};
 use crate::{
     domain::{
-        blocker::Blocker,
-        decofile::{Decofile, Storage},
-        knative::{Assessment, KnativeRevision, SwapVerdict, assess},
-        pod::Pod,
-        reason::{Cause, Reason},
-        sync::{RevisionKey, Sync},
+        event::{
+            blocker::Blocker,
+            reason::{Cause, Reason},
+        },
+        record::sync::{RevisionKey, Sync},
+        site::{
+            decofile::{Decofile, Storage},
+            knative::{Assessment, KnativeRevision, SwapVerdict, assess},
+            pod::Pod,
+        },
         target::Target,
     },
     k8s::{Kube, KubeError, pods::Neighbourhood},
-    nats::checks::{Ask, CheckRequest, Checks},
+    nats::workers::checks::{Ask, CheckRequest, Checks},
     reload::Inspection,
     wire::{
         Encoding,

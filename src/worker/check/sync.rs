@@ -8,10 +8,11 @@ use tokio::time::{Instant, timeout_at};
 use super::Heads;
 use crate::{
     domain::{
-        decofile::Decofile,
-        head::Head,
-        pod::Pod,
-        sync::{RevisionKey, Sync, ValueHash},
+        record::{
+            head::Head,
+            sync::{RevisionKey, Sync, ValueHash},
+        },
+        site::{decofile::Decofile, pod::Pod},
         target::Target,
     },
     reload::Reloader,

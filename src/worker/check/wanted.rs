@@ -5,19 +5,22 @@ use std::sync::Arc;
 use super::Heads;
 use crate::{
     domain::{
-        decofile::Decofile,
-        event::{Content, Event, Source},
-        findings::Outline,
-        head::Head,
+        event::{
+            Content, Event, Source,
+            order::{Order, Rank},
+        },
+        gate::findings::Outline,
         machine::effect::NoContent,
-        order::{Order, Rank},
-        record::Record,
+        record::{Record, head::Head},
+        site::decofile::Decofile,
         target::Target,
     },
     k8s::{Kube, pods::Neighbourhood},
     nats::{
-        Connection, NatsError, checks::Ask, clusters::Clusters, events::Events, message::StoredMessage,
-        results::Results,
+        Connection, NatsError,
+        jetstream::message::StoredMessage,
+        stores::{events::Events, results::Results},
+        workers::{checks::Ask, clusters::Clusters},
     },
     reload::Reloader,
     wire::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Fetcher;
 use crate::{
     domain::{event::Content, machine::effect::NoContent, target::Target},
-    nats::{NatsError, copies},
+    nats::{NatsError, stores::copies},
 };
 
 impl Fetcher {

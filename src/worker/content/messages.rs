@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use crate::{
     domain::{
-        decofile::DecofileIdentity,
         event::{Event, Message, ObjectCopy, Origin},
-        hold::HoldRequest,
+        gate::hold::HoldRequest,
         machine::effect::{Letter, OpenLetter},
+        site::decofile::DecofileIdentity,
         target::Target,
     },
-    nats::{Connection, NatsError, events::Events, letters::Letters, objects::ObjectError, wanted::WantedCopies},
+    nats::{
+        Connection, NatsError,
+        stores::{events::Events, letters::Letters, objects::ObjectError, wanted::WantedCopies},
+    },
     wire::{
         Encoding,
         event::read_publish,

@@ -29,17 +29,15 @@ use crate::{
         value,
     },
     domain::{
-        decofile::Decofile,
-        event::{Content, Message, Source},
-        findings::Inventory,
-        guard::Guard,
+        event::{Content, Message, Source, reason::Reason},
+        gate::{findings::Inventory, guard::Guard},
         machine::effect::NoContent,
-        reason::Reason,
-        sync::ValueHash,
+        record::sync::ValueHash,
+        site::decofile::Decofile,
         target::Target,
     },
     k8s::Kube,
-    nats::{Connection, copies::Copies},
+    nats::{Connection, stores::copies::Copies},
     telemetry::trace::Traced,
 };
 

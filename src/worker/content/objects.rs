@@ -6,9 +6,11 @@ use crate::{
     domain::event::{Message, ObjectCopy},
     nats::{
         Connection,
-        letters::Letters,
-        objects::{ObjectError, Objects},
-        wanted::WantedCopies,
+        stores::{
+            letters::Letters,
+            objects::{ObjectError, Objects},
+            wanted::WantedCopies,
+        },
     },
 };
 

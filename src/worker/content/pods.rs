@@ -7,8 +7,8 @@ use crate::{
     domain::{
         event::Content,
         machine::effect::{NoContent, Unread},
-        pod::Pod,
-        sync::{RevisionKey, ValueHash},
+        record::sync::{RevisionKey, ValueHash},
+        site::pod::Pod,
     },
     reload::{PodClient, Reloader},
 };

@@ -8,10 +8,10 @@ use super::{FetchError, Fetched, Fetcher, blocking};
 use crate::{
     content::{config_map::Packed, sha256, validate::validate, value},
     domain::{
-        decofile::{Decofile, Storage},
         event::Content,
         machine::effect::NoContent,
-        sync::ValueHash,
+        record::sync::ValueHash,
+        site::decofile::{Decofile, Storage},
         target::Target,
     },
     k8s::Kube,

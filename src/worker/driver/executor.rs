@@ -8,10 +8,10 @@ use super::{PodCaller, SiteAccess};
 use crate::{
     domain::{
         machine::effect::{Failure, Request, Response},
-        summary::Summary,
+        record::summary::Summary,
         target::Target,
     },
-    nats::{NatsError, once::Placed, records::Records},
+    nats::{NatsError, jetstream::once::Placed, stores::records::Records},
     worker::{
         content::{Fetcher, Messages},
         reporter::{LetterWriter, ResultWriter},

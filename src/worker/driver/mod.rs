@@ -22,10 +22,10 @@ use crate::{
             effect::{Disposition, Failure},
             input::Delivery,
         },
-        schedule::Due,
+        record::schedule::Due,
         target::Target,
     },
-    nats::{Connection, clock::Clock},
+    nats::{Connection, workers::clock::Clock},
 };
 
 /// The permits that a job holds. One that takes the lease keeps them until the lease ends.

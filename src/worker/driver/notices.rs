@@ -1,7 +1,12 @@
 //! The log lines for what the machine notices.
 
 use crate::{
-    domain::{canary::CanaryVerdict, hold::HoldRequest, machine::effect::Notice, target::Target, time::Millis},
+    domain::{
+        gate::{canary::CanaryVerdict, hold::HoldRequest},
+        machine::effect::Notice,
+        target::Target,
+        time::Millis,
+    },
     telemetry::log_event,
 };
 

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use crate::{
     domain::{
-        answer::Answer,
-        event::Content,
+        event::{Content, reason::PodState},
         machine::effect::{NoContent, PodResponse},
-        pod::Pod,
-        reason::PodState,
-        sync::RevisionKey,
+        record::sync::RevisionKey,
+        site::{answer::Answer, pod::Pod},
         time::Uptime,
     },
-    nats::clock::Clock,
+    nats::workers::clock::Clock,
     reload::{Attempted, PodClient, Reloader},
     telemetry::metrics::{Limiter, Metrics},
     worker::content::Fetcher,

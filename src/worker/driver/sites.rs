@@ -8,11 +8,9 @@ use tracing::Instrument;
 
 use crate::{
     domain::{
-        blocker::Blocker,
-        decofile::Decofile,
+        event::{blocker::Blocker, reason::Reason},
         machine::effect::{LiveSite, Patch},
-        reason::Reason,
-        site::SitePods,
+        site::{SitePods, decofile::Decofile},
         target::Target,
     },
     k8s::Kube,

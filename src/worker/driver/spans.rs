@@ -9,12 +9,11 @@ use tracing::Span;
 
 use crate::{
     domain::{
-        event::Event,
+        event::{Event, order::Rank},
         machine::{
             effect::Trace,
             input::{Delivery, JobId},
         },
-        order::Rank,
         target::Target,
     },
     telemetry::trace::Traced,

@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use super::decode::Decoder;
 use crate::{
     domain::{target::Target, time::Millis},
-    nats::{clock::Clock, events::Events, inbox::Delivery},
+    nats::{
+        stores::events::Events,
+        workers::{clock::Clock, inbox::Delivery},
+    },
     wire::names::Route,
 };
 

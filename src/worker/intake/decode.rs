@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use crate::{
     domain::{
-        event::Event,
+        event::{
+            Event,
+            order::{Order, Rank},
+        },
         machine::input::{self, OpsRequest, ReplayRequest},
-        order::{Order, Rank},
         target::Target,
     },
-    nats::inbox::Delivery,
+    nats::workers::inbox::Delivery,
     wire::{
         self,
         event::{NO_PUBLISH, Publish},

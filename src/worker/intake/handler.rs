@@ -16,7 +16,7 @@ use crate::{
     },
     nats::{
         NatsError,
-        inbox::{Acks, Delivery},
+        workers::inbox::{Acks, Delivery},
     },
     worker::{driver::Drivers, scheduler::Scheduler, watches::DecofileIndex},
 };

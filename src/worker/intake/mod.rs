@@ -29,10 +29,12 @@ use super::{
 };
 use crate::nats::{
     Connection, NatsError,
-    clock::{Clock, ServerTime},
-    clusters::{Clusters, Membership},
-    inbox::{BATCH_BYTES, Delivery, Inbox},
-    topology::{self, NewStreams},
+    setup::topology::{self, NewStreams},
+    workers::{
+        clock::{Clock, ServerTime},
+        clusters::{Clusters, Membership},
+        inbox::{BATCH_BYTES, Delivery, Inbox},
+    },
 };
 
 const LARGEST_BATCH: usize = 64;

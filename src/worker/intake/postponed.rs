@@ -10,7 +10,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::domain::{order::Rank, reason::Reason, target::Target};
+use crate::domain::{
+    event::{order::Rank, reason::Reason},
+    target::Target,
+};
 
 const MOST_TARGETS: usize = 10_000;
 const MOST_PER_TARGET: usize = 16;

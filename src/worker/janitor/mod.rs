@@ -10,14 +10,16 @@ use self::queue::Cleanup;
 pub use self::queue::{CleanupQueue, Suspicion};
 use super::{scheduler::Scheduler, watches::DecofileIndex};
 use crate::{
-    domain::{head::Head, target::Target},
+    domain::{record::head::Head, target::Target},
     k8s::{Kube, KubeError},
     nats::{
         NatsError,
-        clock::Clock,
-        letters::{LetterFilter, Letters},
-        records::Records,
-        wanted::WantedCopies,
+        stores::{
+            letters::{LetterFilter, Letters},
+            records::Records,
+            wanted::WantedCopies,
+        },
+        workers::clock::Clock,
     },
 };
 

@@ -10,16 +10,18 @@ use tokio::{sync::mpsc, time::Instant};
 
 use crate::{
     domain::{
-        event::Event,
+        event::{
+            Event,
+            reason::{Outcome, PodState},
+        },
         fingerprint,
-        hold::{self, HoldRequest},
+        gate::hold::{self, HoldRequest},
         machine::effect::{EventResult, Notice},
-        reason::{Outcome, PodState},
         target::Target,
         text::printable,
     },
     k8s::{Kube, events::KubeEvent},
-    nats::clock::Clock,
+    nats::workers::clock::Clock,
     worker::watches::DecofileIndex,
 };
 

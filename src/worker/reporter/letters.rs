@@ -7,16 +7,17 @@ use tracing::Instrument;
 use super::send_span;
 use crate::{
     domain::{
-        event::{Message, Source},
+        event::{Message, Source, order::Rank},
         machine::effect::EventResult,
-        order::Rank,
         target::Target,
     },
     nats::{
         Connection, NatsError,
-        letters::{Letters, copy_name},
-        objects::ObjectError,
-        once::Placed,
+        jetstream::once::Placed,
+        stores::{
+            letters::{Letters, copy_name},
+            objects::ObjectError,
+        },
     },
     telemetry::trace::Traced,
     wire::{Encoding, names::Names, proto::DeadLetter},

@@ -7,13 +7,17 @@ use tracing::Span;
 use super::{KubeEvents, send_span};
 use crate::{
     domain::{
-        event::{AckAddress, Event},
+        event::{AckAddress, Event, reason::Outcome},
         machine::effect::{EventResult, OwnLetter},
-        reason::Outcome,
         target::Target,
         text::printable,
     },
-    nats::{Connection, NatsError, inbox::Acks, letters::Letters, once::Placed, results::Results},
+    nats::{
+        Connection, NatsError,
+        jetstream::once::Placed,
+        stores::{letters::Letters, results::Results},
+        workers::inbox::Acks,
+    },
     telemetry::{log_event, metrics::Metrics, trace::Traced},
     wire::{Encoding, proto::ResultEvent},
     worker::{Settings, intake::Joined},

@@ -7,7 +7,7 @@ use tokio::{sync::Semaphore, task::JoinHandle};
 
 use super::{Lane, Scheduler};
 use crate::{
-    domain::{machine::effect::Disposition, schedule::Due, target::Target},
+    domain::{machine::effect::Disposition, record::schedule::Due, target::Target},
     worker::{
         driver::{Drivers, Slot},
         pacer::LONGEST_TURN,

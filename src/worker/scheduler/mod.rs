@@ -18,15 +18,16 @@ use self::pod_groups::PodGroups;
 use super::watches::{DecofileIndex, PodIndex};
 use crate::{
     domain::{
-        order::Rank,
-        retention::Retention,
-        schedule::{Due, TargetSchedule},
+        event::{order::Rank, retention::Retention},
+        record::{
+            schedule::{Due, TargetSchedule},
+            summary::Summary,
+            sync::RevisionKey,
+        },
         site::SiteChecksum,
-        summary::Summary,
-        sync::RevisionKey,
         target::Target,
     },
-    nats::clock::Clock,
+    nats::workers::clock::Clock,
 };
 
 /// Workers that all woke at one instant would all read the record, and all but one in vain.

@@ -2,9 +2,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 use crate::{
-    domain::{lease::Lease, pod::tests::pod, time::Millis},
+    domain::{record::lease::Lease, site::pod::tests::pod, time::Millis},
     k8s::watch::{PodKind, WatchEvent},
-    nats::clock::Reading,
+    nats::workers::clock::Reading,
 };
 
 /// The server's clock starts at 0.

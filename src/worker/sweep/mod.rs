@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     domain::{
-        sync::{Named, RevisionKey},
+        record::sync::{Named, RevisionKey},
         target::Target,
     },
     reload::Reloader,

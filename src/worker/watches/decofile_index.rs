@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 
 use crate::{
-    domain::{condition::observed_condition, decofile::Decofile, target::Target},
+    domain::{
+        site::{condition::observed_condition, decofile::Decofile},
+        target::Target,
+    },
     k8s::watch::WatchEvent,
 };
 

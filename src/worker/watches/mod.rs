@@ -27,8 +27,8 @@ use crate::{
     },
     nats::{
         NatsError,
-        inbox::Acks,
-        records::{RecordChange, Records},
+        stores::records::{RecordChange, Records},
+        workers::inbox::Acks,
     },
 };
 

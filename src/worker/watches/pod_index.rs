@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use crate::{
     domain::{
         fingerprint,
-        pod::Pod,
-        site::{Group, SiteChecksum},
+        site::{Group, SiteChecksum, pod::Pod},
     },
     k8s::{
         pods::Neighbourhood,

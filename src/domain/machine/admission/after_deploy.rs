@@ -10,17 +10,14 @@ use super::{
     qualify::{WHEN_NO_MEMORY, take_over},
 };
 use crate::domain::{
-    blocker::Blocker,
-    decofile::Decofile,
-    event::{Content, Message, Source},
+    event::{Content, Message, Source, blocker::Blocker, reason::Reason, report::EventReport},
     machine::{
         context::Context,
         effect::{Disposition, Failure, NoContent, Request, Response},
         lookup::Snapshot,
     },
-    reason::Reason,
-    report::EventReport,
-    sync::ValueHash,
+    record::sync::ValueHash,
+    site::decofile::Decofile,
 };
 
 pub struct AfterDeploy {

@@ -2,14 +2,16 @@
 
 use super::{AFTER_CONFLICT, Candidate, State, Transition};
 use crate::domain::{
+    event::{
+        reason::{Outcome, Reason},
+        report::EventReport,
+    },
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
         finish::Finish,
         update::Update,
     },
-    reason::{Outcome, Reason},
-    report::EventReport,
 };
 
 pub enum Ending {

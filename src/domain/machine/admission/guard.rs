@@ -4,15 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Candidate, State, TakeOver, Transition, Waiting};
 use crate::domain::{
-    event::{Content, Event, Source},
-    findings::Outline,
+    event::{Content, Event, Source, report::EventReport},
+    gate::findings::Outline,
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
         guarding::{Guarded, Guarding},
         lookup::Snapshot,
     },
-    report::EventReport,
 };
 
 pub struct GuardStep {

@@ -1,12 +1,11 @@
-//! An event that a hold stops, or has stopped until just now. See [`crate::domain::hold`].
+//! An event that a hold stops, or has stopped until just now. See [`crate::domain::gate::hold`].
 
 use std::{sync::Arc, time::Duration};
 
 use super::{Candidate, Qualify, State, Transition, Waiting};
 use crate::domain::{
-    decofile::Decofile,
-    event::{Event, Origin, Source},
-    hold::{Hold, MOST_HELD},
+    event::{Event, Origin, Source, order::Rank, reason::Reason, report::EventReport},
+    gate::hold::{Hold, MOST_HELD},
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
@@ -14,9 +13,7 @@ use crate::domain::{
         gate_update::GateUpdate,
         update::Update,
     },
-    order::Rank,
-    reason::Reason,
-    report::EventReport,
+    site::decofile::Decofile,
 };
 
 /// A release asks for the events that wait, so this is only in case that is lost.

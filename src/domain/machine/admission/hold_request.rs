@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Candidate, Identify, State, Transition};
 use crate::domain::{
-    hold::HoldRequest,
+    gate::hold::HoldRequest,
     machine::{
         context::Context,
         effect::{Disposition, Failure, Notice, Request, Response},

@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use super::{Candidate, Qualify, State, Transition, redelivered_head};
 use crate::domain::{
-    admission::Rejection,
-    event::{Details, Event},
+    event::{Details, Event, admission::Rejection, reason::Reason, report::EventReport},
     machine::{
         context::Context,
         effect::{Failure, Letter, Request, Response},
         input::ReplayRequest,
         update::Update,
     },
-    reason::Reason,
-    report::EventReport,
 };
 
 pub struct Identify {

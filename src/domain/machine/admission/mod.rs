@@ -22,19 +22,15 @@ use super::{
     context::{Context, Lifecycle, Step},
     effect::{Disposition, Failure, Request, Response},
     gate_update::GateUpdate,
-    holder::Handover,
     input::{Delivery, JobId, OpsRequest},
     lookup::Snapshot,
+    owner::Handover,
     update::Update,
 };
 use crate::domain::{
-    admission::Rejection,
-    event::{Event, Message},
-    hold::{HoldRequest, Place},
-    order::Rank,
-    pending::PendingEvent,
+    event::{Event, Message, admission::Rejection, order::Rank, pending::PendingEvent, report::EventReport},
+    gate::hold::{HoldRequest, Place},
     record::{Record, Version},
-    report::EventReport,
     time::Millis,
 };
 

@@ -6,16 +6,18 @@ use std::{sync::Arc, time::Duration};
 
 use super::{AfterDeploy, Candidate, Ending, GuardStep, Held, State, Transition, Waiting};
 use crate::domain::{
-    admission::{Admissible, Rejection, admit},
-    event::{Content, Message, Source},
+    event::{
+        Content, Message, Source,
+        admission::{Admissible, Rejection, admit},
+        reason::Reason,
+        report::EventReport,
+    },
     machine::{
         context::Context,
         effect::{Disposition, Failure, NoContent, Request, Response},
         lookup::{Lookup, Snapshot},
         update::Update,
     },
-    reason::Reason,
-    report::EventReport,
 };
 
 /// How long an event waits in NATS when there is no memory for its content.

@@ -4,21 +4,20 @@ use std::sync::Arc;
 
 use super::{Candidate, State, Transition, redelivered_head};
 use crate::domain::{
-    event::{Content, Event},
-    findings::Outline,
-    head::{Head, Stage},
+    event::{Content, Event, order::Rank, pending::PendingEvent, report::EventReport},
+    gate::findings::Outline,
     machine::{
         context::{Context, Lifecycle, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
         finish::Finish,
-        holder::{Handover, NewLease},
         lookup::Snapshot,
+        owner::{Handover, NewLease},
         update::{Applied, Update},
     },
-    order::Rank,
-    pending::PendingEvent,
-    record::Record,
-    report::EventReport,
+    record::{
+        Record,
+        head::{Head, Stage},
+    },
     time::Uptime,
 };
 

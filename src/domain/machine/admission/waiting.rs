@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use super::{AFTER_CONFLICT, Candidate, Ending, State, Transition};
 use crate::domain::{
-    blocker::Blocker,
-    condition::Condition,
+    event::{blocker::Blocker, report::EventReport},
     machine::{
         condition_write::{ConditionWrite, WriteOutcome},
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
         finish::publish_progress,
     },
-    report::EventReport,
+    site::condition::Condition,
     time::Millis,
 };
 

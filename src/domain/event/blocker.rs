@@ -1,0 +1,39 @@
+//! Something other than a pod that holds an event up.
+
+use std::time::Duration;
+
+use super::reason::Reason;
+use crate::domain::{policy::Policy, text::printable};
+
+const LONGEST_MESSAGE: usize = 600;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    pub reason: Reason,
+    pub message: String,
+    /// What a 429 asked for.
+    pub retry_after: Option<Duration>,
+}
+
+impl Blocker {
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: printable(message.as_ref(), LONGEST_MESSAGE), retry_after: None }
+    }
+
+    /// How long to wait before the next try, when it has been blocked `earlier` times in a row before.
+    pub fn delay(&self, earlier: u32, policy: &Policy, jitter: f64) -> Duration {
+        match self.reason {
+            Reason::RateLimited => policy.deferral(self.retry_after),
+            _ => policy.backoff(earlier, jitter),
+        }
+    }
+
+    /// How long an event may wait for this in all.
+    pub fn longest_wait(&self, policy: &Policy) -> Duration {
+        if self.reason.waits_for_decofile() {
+            policy.decofile_wait.min(policy.give_up_after)
+        } else {
+            policy.give_up_after
+        }
+    }
+}

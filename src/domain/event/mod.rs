@@ -1,0 +1,147 @@
+//! An event, the message that it came in, and its content.
+
+pub mod admission;
+pub mod blocker;
+pub mod order;
+pub mod pending;
+pub mod reason;
+pub mod report;
+pub mod retention;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{
+    event::order::{Order, Rank},
+    gate::{
+        findings::{Finding, Inventory},
+        guard::Guard,
+    },
+    site::decofile::DecofileIdentity,
+    time::Millis,
+};
+
+/// An event without its content: all that is needed to report on it and to find it again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Event {
+    pub rank: Rank,
+    /// The publisher's own id. Like `commit`, it is empty when the publisher gave none.
+    pub id: String,
+    pub commit: String,
+    /// Empty until the content has been read.
+    pub revision: String,
+    pub published_at: Millis,
+    pub traceparent: String,
+    pub ack_address: AckAddress,
+    /// The number of the dead letter that it replays.
+    pub letter: Option<u64>,
+    pub decofile_identity: DecofileIdentity,
+    /// A higher order that the condition named when this event was admitted, and that it may write over all the same.
+    pub overrides: Option<Order>,
+    pub details: Arc<Details>,
+    pub origin: Origin,
+}
+
+/// What the publisher has said about an event, and what the guard has found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    pub author: String,
+    pub note: String,
+    /// `None` leaves it to the worker.
+    pub guard: Option<Guard>,
+    pub guard_paths: Vec<String>,
+    /// For a rollback, the sequence of the publish that first brought its content.
+    pub restores: Option<u64>,
+    /// It came on a subject that only ops have.
+    pub passes_hold: bool,
+    /// It is a replay that the guard must not stop.
+    pub is_forced: bool,
+
+    pub findings: Vec<Finding>,
+    pub changed_blocks: Option<u32>,
+    /// How its canary went.
+    pub remark: String,
+}
+
+/// Where an event's content is found again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Origin {
+    /// Its message says.
+    #[default]
+    Message,
+    /// In the bucket of copies, under its revision.
+    Copy,
+    /// Its message may have expired during a hold. The target's held object has its content, unless that `is_stored`.
+    Held { is_stored: bool },
+}
+
+impl Event {
+    /// A followed copy's rank depends on the head of the moment, so it is known by its content.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let are_copies =
+            self.rank.is_followed() && other.rank.is_followed() && self.decofile_identity == other.decofile_identity;
+        (self.rank == other.rank && !self.rank.is_followed()) || (are_copies && self.revision == other.revision)
+    }
+
+    pub fn without_details(&self) -> Self {
+        Self { details: Arc::default(), ..self.clone() }
+    }
+
+    pub fn trace_id(&self) -> &str {
+        trace_id(&self.traceparent)
+    }
+}
+
+/// The trace that a `traceparent` header names, or "".
+pub fn trace_id(traceparent: &str) -> &str {
+    traceparent.split('-').nth(1).unwrap_or("")
+}
+
+/// How to acknowledge an event. It is stored with the head, because another worker may be the one to finish it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AckAddress {
+    pub subject: String,
+    /// When its consumer was created. To a later consumer of the same name, the subject means another delivery.
+    pub consumer: Millis,
+}
+
+/// The message that an event was published as. A dead letter keeps it, so that the event can be replayed.
+#[derive(Debug)]
+pub struct Message {
+    pub subject: String,
+    pub content_type: String,
+    pub payload: Bytes,
+    /// Where it says that its content is, or why it is no valid event.
+    pub source: Result<Source, String>,
+    /// Where its object is instead, since that has expired or soon will.
+    pub object_copy: Option<ObjectCopy>,
+    pub details: Arc<Details>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ObjectCopy {
+    /// A dead letter's own, by its name.
+    Letter(String),
+    /// The one that was kept for a hold, by its name.
+    Held(String),
+}
+
+/// Where an event's content is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Inline(Bytes),
+    /// The name of an object that the publisher uploaded.
+    Object(String),
+    /// The copy that the operator keeps for the Decofile.
+    Stored,
+}
+
+/// Valid content, shared by every request that carries it.
+#[derive(Clone, Debug, Default)]
+pub struct Content {
+    pub bytes: Bytes,
+    pub revision: String,
+    /// Set if it was taken while the content was being validated.
+    pub inventory: Option<Arc<Inventory>>,
+}

@@ -1,0 +1,66 @@
+//! What is remembered about an event that waits to be admitted. It is removed when the event takes over, or ends.
+
+use std::sync::Arc;
+
+use super::{Details, Event, blocker::Blocker, report::EventReport};
+use crate::domain::{
+    policy::Policy,
+    site::decofile::{DELETION_GRACE, DecofileIdentity},
+    time::Millis,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PendingEvent {
+    /// When a worker first took it up.
+    pub since: Millis,
+    pub decofile_identity: DecofileIdentity,
+    /// Set once the content has been found valid, so that it is not read again on each try.
+    pub revision: String,
+    /// Keeps every try in one trace, also when the publisher began none.
+    pub traceparent: String,
+    /// How many times in a row it has been held up for the same reason.
+    pub times_blocked: u32,
+    /// The latest. Once it is final it never changes, and whichever worker finds it completes it.
+    pub report: Option<EventReport>,
+    /// Since when the Decofile that it matched has been gone.
+    pub deleted_since: Option<Millis>,
+    /// With a final report, so that its findings are not lost.
+    pub details: Option<Arc<Details>>,
+}
+
+impl PendingEvent {
+    pub fn new(since: Millis) -> Self {
+        Self { since, ..Self::default() }
+    }
+
+    /// Keeps what has been learned about `event`, and any `report` as its latest.
+    pub fn remember(&mut self, event: &Event, report: Option<&EventReport>) {
+        self.decofile_identity = event.decofile_identity.clone();
+        self.revision.clone_from(&event.revision);
+        self.report = report.cloned().or(self.report.take());
+        self.details = self.final_report().map(|_| event.details.clone());
+        if self.traceparent.is_empty() {
+            self.traceparent.clone_from(&event.traceparent);
+        }
+    }
+
+    pub fn final_report(&self) -> Option<&EventReport> {
+        self.report.as_ref().filter(|report| report.outcome().is_final())
+    }
+
+    /// Notes whether the Decofile is there. If it has only just been deleted, this gives the end of the grace.
+    pub fn deletion_grace(&mut self, event: &Event, decofile_exists: bool, now: Millis) -> Option<Millis> {
+        let could_return = !decofile_exists && event.decofile_identity.generation.is_some() && !event.commit.is_empty();
+        self.deleted_since = could_return.then(|| self.deleted_since.unwrap_or(now));
+        self.deleted_since.map(|since| since + DELETION_GRACE).filter(|end| now < *end)
+    }
+
+    /// Counts one more try that was blocked. The report says when to try again, or that it is time to give up.
+    pub fn record_failure(&mut self, blocker: Blocker, now: Millis, policy: &Policy, jitter: f64) -> EventReport {
+        let same = self.report.as_ref().is_some_and(|last| last.reason == blocker.reason);
+        let earlier = if same { self.times_blocked } else { 0 };
+        self.times_blocked = earlier.saturating_add(1);
+        let (retry_at, end) = (now + blocker.delay(earlier, policy, jitter), self.since + blocker.longest_wait(policy));
+        EventReport::waiting(blocker.reason, blocker.message, retry_at, end, now)
+    }
+}

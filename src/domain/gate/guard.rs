@@ -1,0 +1,32 @@
+//! How strictly an event's content is checked.
+
+const MOST_PATHS: usize = 10;
+const LONGEST_PATH: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, clap::ValueEnum, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Guard {
+    Off,
+    Warn,
+    Refuse,
+    Canary,
+}
+
+/// Whether a canary may ask a pod for this. It can name no other host.
+pub fn is_page_path(path: &str) -> bool {
+    path.starts_with('/')
+        && !path.starts_with("//")
+        && path.len() <= LONGEST_PATH
+        && !path.chars().any(|c| c == '\\' || crate::domain::text::is_unprintable(c))
+}
+
+/// Says what is wrong with the paths that a publisher has given, if anything.
+pub fn check_paths(paths: &[String]) -> Result<(), String> {
+    if paths.len() > MOST_PATHS {
+        return Err(format!("there are more than {MOST_PATHS} guard paths"));
+    }
+    match paths.iter().all(|path| is_page_path(path)) {
+        true => Ok(()),
+        false => Err(format!("a guard path starts with one / and has at most {LONGEST_PATH} bytes, like /sale")),
+    }
+}

@@ -1,0 +1,52 @@
+//! Which pods are sent the head now, and which are looked at first.
+
+use std::collections::BTreeMap;
+
+use super::{
+    head::Head,
+    progress::{Need, PodProgress},
+    sync::RevisionKey,
+};
+use crate::domain::{
+    site::pod::Pod,
+    time::{Millis, earliest},
+};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Indexes of pods. Those that failed last time come last, so that they cannot crowd out the others.
+    pub send: Vec<usize>,
+    /// Pods to ask for their revision, or for the content of this one.
+    pub inspect: Vec<(usize, Option<RevisionKey>)>,
+    /// A retry is due, and the pods must be listed again first, because addresses are reused.
+    pub needs_lookup: bool,
+    /// When the next retry is due.
+    pub wake_at: Option<Millis>,
+}
+
+/// The listing of `pods` began at `listed_at`. A pod that is `busy` has a request in flight, and gets no second one.
+pub fn plan(
+    head: &Head,
+    pods: &[Pod],
+    progress: &BTreeMap<String, PodProgress>,
+    busy: impl Fn(&Pod) -> bool,
+    listed_at: Millis,
+    now: Millis,
+) -> Plan {
+    let mut plan = Plan::default();
+    let mut failing = Vec::new();
+    for (index, pod) in pods.iter().enumerate().filter(|(_, pod)| !busy(pod)) {
+        let Some(pod_progress) = progress.get(&pod.uid) else { continue };
+        let Some((need, due)) = pod_progress.need(pod, head, now) else { continue };
+        match need {
+            _ if due > now => plan.wake_at = earliest(plan.wake_at, Some(due)),
+            _ if due > listed_at => plan.needs_lookup = true,
+            Need::Question => plan.inspect.push((index, None)),
+            Need::Comparison(revision) => plan.inspect.push((index, Some(revision))),
+            Need::Content if pod_progress.failures_in_a_row > 0 => failing.push(index),
+            Need::Content => plan.send.push(index),
+        }
+    }
+    plan.send.extend(failing);
+    plan
+}

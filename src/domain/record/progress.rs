@@ -1,0 +1,289 @@
+//! One pod's progress: what it last answered, and when it is next sent the head.
+//!
+//! A pod that fails gets three *quick attempts* within about a second, and the event is judged after those. Then
+//! come *durable retries*, with growing waits that are stored and so outlive the worker.
+
+use super::{
+    head::Head,
+    sync::{Comparison, Named, PodSync, RevisionKey, Sync},
+    unconfirmed::UnconfirmedSend,
+};
+use crate::domain::{
+    event::{
+        order::Rank,
+        reason::{Cause, PodState},
+    },
+    policy::{Policy, QUICK_PAUSES},
+    site::{answer::Answer, pod::Pod},
+    time::Millis,
+};
+
+/// A request, as it was begun.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub rank: Rank,
+    pub revision: String,
+    pub container_start: u64,
+    pub at: Millis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attempt {
+    pub rank: Rank,
+    pub answer: Answer,
+    /// How many attempts there have been at this rank.
+    pub count: u32,
+    pub retry_at: Option<Millis>,
+    /// How many durable retries have been scheduled at this rank. While it is 0, a retry is a quick one.
+    pub durable_retries: u32,
+}
+
+impl Attempt {
+    fn awaits_quick_retry(&self) -> bool {
+        self.durable_retries == 0 && self.retry_at.is_some() && self.answer.state() == PodState::Failed
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodProgress {
+    /// See [`Pod::container_start`].
+    pub container_start: u64,
+    pub last: Option<Attempt>,
+    /// What the pod said, if that attempt failed.
+    pub detail: String,
+    /// Counted across events.
+    pub failures_in_a_row: u32,
+    pub unconfirmed: Option<UnconfirmedSend>,
+    pub sync: PodSync,
+}
+
+/// What a pod needs next.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Content,
+    /// To be asked for its revision.
+    Question,
+    /// The value of the revision that it named, and that of the head.
+    Comparison(RevisionKey),
+}
+
+impl PodProgress {
+    pub fn new(pod: &Pod) -> Self {
+        Self {
+            container_start: pod.container_start,
+            last: None,
+            detail: String::new(),
+            failures_in_a_row: 0,
+            unconfirmed: None,
+            sync: PodSync::default(),
+        }
+    }
+
+    /// The last attempt, if it says something about `head` on this pod as it is now.
+    fn relevant_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
+        let rank = head.event.rank;
+        self.last.as_ref().filter(|last| match last.answer.cause {
+            // A replay need not send again what its original delivered.
+            None => last.rank.has_content_of(rank),
+            // A pod that asked for a pause is given it, even when newer content arrives. But a replay is how ops ask
+            // whether the limit has been lifted.
+            Some(Cause::RateLimited) => last.rank == rank || (rank.replay == 0 && last.retry_at > Some(now)),
+            Some(Cause::NotReady) => last.rank == rank && !pod.ready,
+            Some(_) => last.rank == rank,
+        })
+    }
+
+    fn has_confirmed(&self, head: &Head) -> bool {
+        self.last.is_some_and(|last| last.answer.cause.is_none() && last.rank.has_content_of(head.event.rank))
+    }
+
+    pub fn is_known_to_serve(&self, head: &Head) -> bool {
+        self.has_confirmed(head) && !self.sync.to_ask && self.sync.undecided(head.event.rank).is_none()
+    }
+
+    /// Whether it has `head`, and nothing is on its way that could change that.
+    pub fn is_sure_to_keep(&self, head: &Head) -> bool {
+        self.is_known_to_serve(head)
+            && !self.unconfirmed.as_ref().is_some_and(|it| it.could_overwrite(&head.event.revision))
+    }
+
+    /// Notes that the pod has a canary's content. It is then due for `head`, without being asked first.
+    pub fn start_way_back(&mut self, head: &Head, canary_revision: &str) {
+        self.last = None;
+        self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: Some(Sync::Stale) });
+        (self.sync.named, self.sync.to_ask) = (Named::Other(RevisionKey::of(canary_revision)), false);
+    }
+
+    /// What the pod needs next, and from when. What need not wait is due since the start of time.
+    pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
+        pod.address.ok()?;
+        let rank = head.event.rank;
+        if let Some(revision) = self.sync.undecided(rank) {
+            return Some((Need::Comparison(revision), Millis(0)));
+        }
+        // A publish goes out without a question first. But a pod that starts later may have booted with the content.
+        let is_first_attempt = head.is_open() && self.relevant_attempt(pod, head, now).is_none();
+        if self.sync.to_ask && !is_first_attempt {
+            return Some((Need::Question, Millis(0)));
+        }
+        let may_have_it = head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(rank).is_none();
+        Some((if may_have_it { Need::Question } else { Need::Content }, self.due_at(pod, head, now)?))
+    }
+
+    /// When the pod is next to be sent `head`.
+    fn due_at(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
+        let Some(last) = self.relevant_attempt(pod, head, now) else { return Some(Millis(0)) };
+        if last.answer.cause.is_none() {
+            return self.unconfirmed.as_ref()?.resend_at;
+        }
+        let end = if head.is_open() { head.give_up_at } else { head.give_up_at.max(head.catch_up_until) };
+        last.retry_at.filter(|at| *at < end || last.awaits_quick_retry())
+    }
+
+    /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts, and while its
+    /// confirmation is being checked.
+    pub fn deciding_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
+        let is_in_question = self.sync.to_ask || self.sync.undecided(head.event.rank).is_some();
+        let is_settled =
+            |last: &&Attempt| if last.answer.cause.is_none() { !is_in_question } else { !last.awaits_quick_retry() };
+        self.relevant_attempt(pod, head, now).filter(is_settled)
+    }
+
+    /// A failure at an event before `head`, if it has lasted as long as the quick attempts would.
+    pub fn earlier_failure(&self, head: &Head) -> Option<&Attempt> {
+        self.last.as_ref().filter(|last| {
+            let lasting = !last.awaits_quick_retry() || self.failures_in_a_row as usize > QUICK_PAUSES.len();
+            last.rank < head.event.rank && last.answer.state() == PodState::Failed && lasting
+        })
+    }
+
+    /// Notes a request that an earlier holder abandoned. What the pod confirmed may have been overwritten already.
+    pub fn add_abandoned_send(&mut self, abandoned: UnconfirmedSend, head_revision: &str) {
+        UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
+        // The merge has cancelled any resend that was waiting, so it is the merged sends that count here.
+        if self.unconfirmed.as_ref().is_some_and(|merged| merged.could_overwrite(head_revision)) {
+            self.last = self.last.filter(|last| last.answer.cause.is_some());
+        }
+    }
+
+    /// Notes the answer to a request, and when to try again.
+    pub fn record_answer(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy, jitter: f64) {
+        if answer.abandoned {
+            UnconfirmedSend::add(&mut self.unconfirmed, UnconfirmedSend::about(&sent.revision));
+        }
+        // The answer says nothing about a container that has started since.
+        if sent.container_start != self.container_start {
+            return;
+        }
+        self.record_what_it_has(sent, answer, now);
+        self.detail.clear();
+        let earlier = self.last.filter(|last| last.rank == sent.rank);
+        let count = earlier.map_or(0, |last| last.count).saturating_add(1);
+        let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);
+        // A pod that let a whole time-out pass in silence gets no quick retry.
+        let timed_out = answer.cause == Some(Cause::Timeout) && answer.status == 0;
+        let wait = match answer.cause {
+            Some(Cause::RateLimited) => Some(policy.deferral(answer.retry_after)),
+            Some(cause) if cause.is_transient() => match QUICK_PAUSES.get(count as usize - 1) {
+                Some(pause) if durable_retries == 0 && !timed_out => Some(*pause),
+                _ => {
+                    durable_retries = durable_retries.saturating_add(1);
+                    Some(policy.backoff(durable_retries - 1, jitter))
+                }
+            },
+            Some(_) => None,
+            None => {
+                self.confirm(&sent.revision, sent.at, now + policy.request_timeout);
+                None
+            }
+        };
+        match answer.state() {
+            PodState::Failed => self.failures_in_a_row = self.failures_in_a_row.saturating_add(1),
+            PodState::Delivered => self.failures_in_a_row = 0,
+            PodState::RateLimited | PodState::Skipped => {}
+        }
+        let retry_at = wait.map(|wait| now + wait);
+        self.last = Some(Attempt { rank: sent.rank, answer, count, retry_at, durable_retries });
+    }
+
+    fn record_what_it_has(&mut self, sent: &Sent, answer: Answer, now: Millis) {
+        let sync = &mut self.sync;
+        sync.to_ask = false;
+        if answer.cause.is_none() {
+            sync.repairs.repaired_at = sync.is_stale(sent.rank).then_some(now);
+            (sync.named, sync.comparison) = (if answer.named_revision { Named::Wanted } else { Named::Nothing }, None);
+        } else if sync.named == Named::Wanted || sync.comparison_with(sent.rank).is_none() {
+            // So the next sweep finds something new in whatever it names.
+            sync.named = Named::Nothing;
+        }
+    }
+
+    /// Notes that the pod gave no answer to a question, or a 429. That is a failed attempt only if one was due.
+    pub fn record_unanswered_question(&mut self, pod: &Pod, head: &Head, now: Millis) -> bool {
+        (self.sync.to_ask, self.sync.named) = (false, Named::Nothing);
+        !self.has_confirmed(head) && self.due_at(pod, head, now).is_some_and(|at| at <= now)
+    }
+
+    /// Notes the revision that the pod has named.
+    pub fn record_revision(&mut self, named: Named, head: &Head, now: Millis, policy: &Policy) {
+        let known = self.sync.comparison_with(head.event.rank).and_then(|comparison| comparison.sync);
+        let before = std::mem::replace(&mut self.sync.named, named);
+        self.sync.to_ask = false;
+        match (named, known) {
+            (Named::Wanted, _) => self.conclude(Sync::Current, head, now, policy),
+            (Named::Nothing, None) => self.conclude(Sync::Unknown, head, now, policy),
+            // The publish itself is still on its way to this pod, which is not stale for that.
+            (Named::Other(_), None) if head.is_open() && !self.has_confirmed(head) => self.stop_skipping(),
+            (Named::Other(_), _) if known.is_none() || named != before => {
+                self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: None });
+            }
+            _ => {}
+        }
+    }
+
+    /// Acts on a comparison with `head`. A pod that is left without an attempt is due to be sent it.
+    pub fn conclude(&mut self, sync: Sync, head: &Head, now: Millis, policy: &Policy) {
+        let rank = head.event.rank;
+        self.sync.comparison = (self.sync.named != Named::Wanted).then_some(Comparison { rank, sync: Some(sync) });
+        let attempt = |cause: Option<Cause>, retry_at: Option<Millis>| Attempt {
+            rank,
+            answer: Answer { cause, ..Answer::default() },
+            count: 0,
+            retry_at,
+            durable_retries: 1,
+        };
+        match (sync, self.has_confirmed(head)) {
+            (Sync::Current, false) => {
+                (self.last, self.failures_in_a_row) = (Some(attempt(None, None)), 0);
+                self.confirm(&head.event.revision, Millis(0), now + policy.request_timeout);
+            }
+            (Sync::Stale, true) => {
+                let pause = self.sync.repairs.record_loss(policy.repair_window(), now);
+                self.last = pause.map(|pause| attempt(Some(Cause::Overwritten), Some(now + pause)));
+            }
+            (_, false) => self.stop_skipping(),
+            (_, true) => {}
+        }
+    }
+
+    /// A pod that has answered is no longer skipped for its silence.
+    fn stop_skipping(&mut self) {
+        self.last.take_if(|last| last.answer.cause == Some(Cause::NotReady));
+    }
+
+    /// See [`Named::checksum`]. After the result, a revision that has not been compared must be news to the sweep.
+    pub fn named_checksum(&self, head: &Head) -> u64 {
+        let is_uncompared =
+            matches!(self.sync.named, Named::Other(_)) && self.sync.comparison_with(head.event.rank).is_none();
+        if is_uncompared && head.has_result() { Named::Nothing } else { self.sync.named }.checksum(self.container_start)
+    }
+
+    fn confirm(&mut self, revision: &str, sent_at: Millis, resend_at: Millis) {
+        let Some(unconfirmed) = &mut self.unconfirmed else { return };
+        match unconfirmed.resend_at {
+            Some(at) if at <= sent_at => self.unconfirmed = None,
+            None if unconfirmed.could_overwrite(revision) => unconfirmed.resend_at = Some(resend_at),
+            _ => {}
+        }
+    }
+}

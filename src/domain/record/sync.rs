@@ -1,0 +1,168 @@
+//! Whether a pod has the content that is wanted.
+//!
+//! A pod names its revision when it is asked. One that loaded a file has a revision of its own making, so any other
+//! revision than the wanted one is only a reason to compare the two contents by value.
+
+use std::time::Duration;
+
+use crate::domain::{event::order::Rank, fingerprint, time::Millis};
+
+/// The most revisions whose values a record remembers.
+const MOST_STORED: usize = 16;
+/// With this many repairs of one pod undone within the window, there is another writer.
+const MOST_UNDONE: usize = 3;
+const MOST_DOUBLINGS: u32 = 6;
+
+/// A hash of what some content means, however it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ValueHash(pub u128);
+
+/// The fingerprint of a revision that a pod has named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RevisionKey(pub u64);
+
+impl RevisionKey {
+    pub fn of(revision: &str) -> Self {
+        Self(fingerprint([revision]))
+    }
+}
+
+/// The revision that a pod last named.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Named {
+    #[default]
+    Wanted,
+    Other(RevisionKey),
+    Nothing,
+}
+
+impl Named {
+    pub fn of(revision: Option<RevisionKey>, wanted: RevisionKey) -> Self {
+        match revision {
+            Some(revision) if revision == wanted => Self::Wanted,
+            Some(revision) => Self::Other(revision),
+            None => Self::Nothing,
+        }
+    }
+
+    /// One pod's part of a sum over a site. A sweep that arrives at the record's sum has found nothing new.
+    pub fn checksum(self, container_start: u64) -> u64 {
+        match self {
+            Self::Wanted => 0,
+            Self::Other(key) => (container_start ^ key.0).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            Self::Nothing => container_start,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sync {
+    Current,
+    Stale,
+    /// It names no revision, or its content cannot be read.
+    Unknown,
+}
+
+/// What is known about one pod's content, beyond its answers to uploads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSync {
+    /// It is to be asked for its revision.
+    pub to_ask: bool,
+    pub named: Named,
+    /// `None` after it has confirmed or named the wanted revision, and before it has been asked.
+    pub comparison: Option<Comparison>,
+    pub repairs: RepairHistory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Comparison {
+    /// The head that the pod was compared with.
+    pub rank: Rank,
+    /// `None` until both values are known.
+    pub sync: Option<Sync>,
+}
+
+impl PodSync {
+    pub fn comparison_with(&self, head: Rank) -> Option<Comparison> {
+        self.comparison.filter(|comparison| comparison.rank.has_content_of(head))
+    }
+
+    pub fn is_stale(&self, head: Rank) -> bool {
+        self.comparison_with(head).is_some_and(|comparison| comparison.sync == Some(Sync::Stale))
+    }
+
+    /// The revision whose value must be known before the pod can be judged.
+    pub fn undecided(&self, head: Rank) -> Option<RevisionKey> {
+        match (self.comparison_with(head)?.sync, self.named) {
+            (None, Named::Other(key)) => Some(key),
+            _ => None,
+        }
+    }
+}
+
+/// Enough of one container's repairs to notice that something keeps undoing them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RepairHistory {
+    /// Set while the last content that it confirmed was a repair.
+    pub repaired_at: Option<Millis>,
+    pub undone_at: Vec<Millis>,
+    /// How many times in a row repairs have been paused.
+    pub pauses: u32,
+}
+
+impl RepairHistory {
+    /// Notes that the pod has lost the content that it had. Gives how long to leave it alone, if there is another writer.
+    pub fn record_loss(&mut self, window: Duration, now: Millis) -> Option<Duration> {
+        if now.since(self.repaired_at.take()?) > window {
+            self.pauses = 0;
+        }
+        self.undone_at.retain(|at| now.since(*at) <= window);
+        self.undone_at.push(now);
+        if self.undone_at.len() < MOST_UNDONE && self.pauses == 0 {
+            return None;
+        }
+        self.undone_at.clear();
+        self.pauses = self.pauses.saturating_add(1);
+        Some(window.saturating_mul(1 << (self.pauses - 1).min(MOST_DOUBLINGS)))
+    }
+}
+
+/// The values of the revisions that a target's pods have named lately, so that each is fetched once.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KnownValues(pub Vec<(RevisionKey, ValueHash)>);
+
+impl KnownValues {
+    pub fn get(&self, revision: RevisionKey) -> Option<ValueHash> {
+        self.0.iter().find(|(key, _)| *key == revision).map(|(_, value)| *value)
+    }
+
+    /// There is room for each of the site's `pods` to have a revision of its own, as those that boot from a URL may.
+    pub fn insert(&mut self, revision: RevisionKey, value: ValueHash, pods: usize) {
+        self.0.retain(|(key, _)| *key != revision);
+        self.0.insert(0, (revision, value));
+        self.0.truncate(MOST_STORED + pods);
+    }
+
+    /// The part that is worth storing. A pod's own verdict is stored with the pod.
+    pub fn latest(&self) -> impl Iterator<Item = &(RevisionKey, ValueHash)> {
+        self.0.iter().take(MOST_STORED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_third_undone_repair_pauses_them_for_longer_each_time_until_one_lasts() {
+        let mut history = RepairHistory::default();
+        let mut undo = |repaired: i64, lost: i64| {
+            history.repaired_at = Some(Millis(repaired));
+            history.record_loss(Duration::from_millis(100), Millis(lost)).map(|pause| pause.as_millis())
+        };
+
+        assert_eq!([undo(0, 10), undo(10, 70), undo(70, 130)], [None; 3], "these are too far apart");
+        assert_eq!([undo(130, 140), undo(240, 250), undo(450, 460)], [Some(100), Some(200), Some(400)]);
+        assert_eq!([undo(860, 1000), undo(1000, 1010)], [None; 2]);
+    }
+}

@@ -1,0 +1,129 @@
+//! Our condition in a Decofile's status.
+//!
+//! Its message ends in words that say which event it is about, so that the order of events outlives a target's record
+//! and NATS itself: `published:<time> [head:<order>] order:<order>`.
+
+use serde_json::{Value, json};
+
+use super::decofile::Decofile;
+use crate::domain::{
+    event::{Event, order::Order, reason::Reason},
+    time::Millis,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub reason: Reason,
+    pub summary: String,
+    /// False for an event that still waits to be admitted. Pods have not been sent it, so it supersedes nothing.
+    pub took_over: bool,
+}
+
+/// Our condition, as it was read from a Decofile. The orders are `None` if another program wrote it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ObservedCondition {
+    /// Its status is True.
+    pub notified: bool,
+    /// Of the event that it is about.
+    pub order: Option<Order>,
+    /// Of the newest event that is known to have taken over.
+    pub head: Option<Order>,
+    /// When the event was stored. Version 0.1 did not say.
+    pub published_at: Option<Millis>,
+    pub generation: Option<i64>,
+    changed_at: Option<Millis>,
+}
+
+impl Condition {
+    pub fn new(reason: Reason, summary: impl Into<String>) -> Self {
+        Self { reason, summary: summary.into(), took_over: true }
+    }
+
+    pub fn notified(&self) -> bool {
+        self.reason == Reason::NotificationSucceeded
+    }
+
+    /// The whole list of conditions to write, or `None` if nothing would change or a newer event has written.
+    pub fn apply(&self, kind: &str, event: &Event, decofile: &Decofile, now: Millis) -> Option<Vec<Value>> {
+        let observed = observed_condition(kind, &decofile.conditions);
+        if observed.is_some_and(|observed| observed.is_about_newer_than(event)) {
+            return None;
+        }
+        let status = if self.notified() { "True" } else { "False" };
+        let mut all = decofile.conditions.clone();
+        let old = all.iter_mut().find(|condition| condition["type"] == kind);
+        let unchanged = old.as_deref().filter(|old| old["status"] == status);
+        let since = unchanged
+            .and_then(|old| old["lastTransitionTime"].as_str())
+            .map_or_else(|| format!("{:.0}", jiff::Timestamp::from(now)), str::to_owned);
+        let new = json!({
+            "type": kind,
+            "status": status,
+            "reason": self.reason.as_str(),
+            "message": self.message(event, observed.and_then(|observed| observed.head)),
+            "observedGeneration": decofile.generation,
+            "lastTransitionTime": since,
+        });
+        match old {
+            Some(old) if *old == new => return None,
+            Some(old) => *old = new,
+            None => all.push(new),
+        }
+        Some(all)
+    }
+
+    /// Clients match on `commit:` or `timestamp:`.
+    fn message(&self, event: &Event, head: Option<Order>) -> String {
+        let order = event.overrides.filter(|_| event.rank.is_followed()).unwrap_or(event.rank.order);
+        let content = match (event.commit.as_str(), event.revision.as_str()) {
+            ("", "") => String::new(),
+            ("", revision) => format!("timestamp:{revision} "),
+            (commit, _) => format!("commit:{commit} "),
+        };
+        let head = if self.took_over {
+            String::new()
+        } else {
+            // A head that was lost in a restore must go on outranking what came before this event, and no more.
+            let just_before = Order { sequence: order.sequence.saturating_sub(1), ..order };
+            format!("head:{} ", head.unwrap_or_default().min(just_before))
+        };
+        let published = jiff::Timestamp::from(event.published_at);
+        format!("{}; {content}published:{published} {head}order:{order}", self.summary)
+    }
+}
+
+impl ObservedCondition {
+    fn is_about_newer_than(&self, event: &Event) -> bool {
+        self.order > Some(event.rank.order) && self.order != event.overrides
+    }
+
+    /// The newer event that has taken over from `event`, if this names one.
+    pub fn successor_of(&self, event: &Event) -> Option<Order> {
+        self.head.filter(|head| *head > event.rank.order && self.is_about_newer_than(event))
+    }
+
+    /// The order that this names, if it is above that of `event` although `event` was stored later. NATS has then been
+    /// restored from a backup, and hands out sequences for the second time.
+    pub fn order_lost_before(&self, event: &Event) -> Option<Order> {
+        // Without the event's time, the status's last change is the best guess. A replay must not rest on a guess.
+        let time = self.published_at.or(self.changed_at.filter(|_| event.rank.replay == 0))?;
+        self.order.filter(|order| *order > event.rank.order && event.published_at > time)
+    }
+}
+
+pub fn observed_condition(kind: &str, conditions: &[Value]) -> Option<ObservedCondition> {
+    let ours = conditions.iter().find(|condition| condition["type"] == kind)?;
+    let time = |text: &str| text.parse::<jiff::Timestamp>().ok().map(Millis::from);
+    let mut words = ours["message"].as_str().unwrap_or("").rsplit(' ').peekable();
+    let mut take = |prefix: &str| words.next_if(|word| word.starts_with(prefix))?.strip_prefix(prefix);
+    let order = take("order:").and_then(|text| text.parse().ok());
+    let head = take("head:").and_then(|text| text.parse().ok()).or(order);
+    Some(ObservedCondition {
+        notified: ours["status"] == "True",
+        order,
+        head,
+        published_at: take("published:").and_then(time),
+        generation: ours["observedGeneration"].as_i64(),
+        changed_at: ours["lastTransitionTime"].as_str().and_then(time),
+    })
+}

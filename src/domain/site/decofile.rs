@@ -1,0 +1,113 @@
+//! The Decofile resource, and whether it still stands for an event.
+
+use std::time::Duration;
+
+use super::commit;
+use crate::domain::{fingerprint, time::Millis};
+
+/// An admin updates the Decofile and publishes within this long of each other, in either order.
+pub const SAME_CHANGE: Duration = Duration::from_secs(5);
+
+/// How long an event that names a commit waits for its deleted Decofile to be created again.
+pub const DELETION_GRACE: Duration = Duration::from_secs(5);
+
+/// Where the operator keeps the content that new pods boot from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Storage {
+    ConfigMap {
+        name: String,
+    },
+    Url {
+        url: Option<String>,
+        sha256: Option<String>,
+    },
+    /// `tanstack-kv`: the site has no pods to notify.
+    Podless,
+}
+
+#[derive(Clone, Debug)]
+pub struct Decofile {
+    pub uid: String,
+    pub generation: i64,
+    pub resource_version: String,
+    pub deployment_id: String,
+    /// The commit that the spec names.
+    pub commit: Option<String>,
+    /// The commit that the operator last stored.
+    pub stored_commit: Option<String>,
+    /// The operator's `lastUpdated`. It only shows that the stored copy may have changed.
+    pub stored_at: Option<String>,
+    pub storage: Storage,
+    /// The spec holds the content itself.
+    pub is_inline: bool,
+    pub created_at: Option<Millis>,
+    pub spec_changed_at: Option<Millis>,
+    /// Kept whole, because a patch must write the other writers' conditions back as they are.
+    pub conditions: Vec<serde_json::Value>,
+}
+
+/// The Decofile that an event was checked against, so that a later change to it can be noticed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DecofileIdentity {
+    /// Empty until the event has been checked against one.
+    pub uid: String,
+    /// Its generation when it first matched the event. `None` until it does.
+    pub generation: Option<i64>,
+}
+
+impl DecofileIdentity {
+    /// Whether the Decofile matched the event, and is now gone or names another commit. Where the commits cannot be
+    /// compared, any change to the spec counts. One that names the commit again, even recreated, has not moved on.
+    pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
+        let Some(generation) = self.generation else { return false };
+        now.is_none_or(|decofile| match decofile.names(commit) {
+            Some(same) => !same,
+            None => decofile.uid != self.uid || decofile.generation != generation,
+        })
+    }
+}
+
+impl Decofile {
+    /// Whether the spec names `commit`. `None` when the two cannot be compared.
+    pub fn names(&self, commit: &str) -> Option<bool> {
+        commit::matches(self.commit.as_deref(), commit)
+    }
+
+    /// Whether the operator has yet to store the commit that the spec names. An inline source has none, and only a
+    /// comparison by value shows whether its copy is current.
+    pub fn stored_commit_lags(&self) -> bool {
+        match (self.commit.as_deref().filter(|_| !self.is_inline), &self.stored_commit) {
+            (None, _) => false,
+            (Some(named), Some(stored)) => !commit::same(named, stored),
+            // The operator writes that field late. While the spec has never changed, any copy is of its commit.
+            (Some(_), None) => self.generation > 1,
+        }
+    }
+
+    /// Whether the stored copy may be of another commit than an event for `commit` asks for.
+    pub fn stores_another(&self, commit: &str) -> bool {
+        match self.names(commit) {
+            Some(_) => !self.stored_commit.as_deref().is_some_and(|stored| commit::same(stored, commit)),
+            None => self.stored_commit_lags(),
+        }
+    }
+
+    /// Whether the spec has changed since an event was stored, too late to be the same change.
+    pub fn was_deployed_after(&self, published_at: Millis) -> bool {
+        self.generation > 1 && self.spec_changed_at > Some(published_at + SAME_CHANGE)
+    }
+
+    /// Changes with the spec and with the stored copy, and not with conditions.
+    pub fn fingerprint(&self) -> u64 {
+        let rest = format!("{} {:?} {:?} {:?}", self.generation, self.stored_commit, self.stored_at, self.storage);
+        fingerprint([&*self.uid, &rest])
+    }
+
+    /// How an event for `commit` remembers this Decofile.
+    pub fn identity(&self, commit: &str) -> DecofileIdentity {
+        DecofileIdentity {
+            uid: self.uid.clone(),
+            generation: (self.names(commit) != Some(false)).then_some(self.generation),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What each role must be allowed on NATS, and finding out what this user is allowed without changing anything.
+
+use std::time::Duration;
+
+use super::layout::Store;
+use crate::{
+    domain::{event::reason::Reason, target::Target},
+    nats::{
+        Connection, NatsError,
+        connection::violation::{Operation, Violation},
+        jetstream::message::headers,
+    },
+    wire::names::Names,
+};
+
+/// The server checks a message's subject first. It then refuses a reply subject like this one, which it keeps for
+/// itself, and drops the message. So each probe is answered by one of two violations, and reaches nobody.
+const RESERVED_REPLY: &str = "_R_.decocast-doctor";
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// The roles of `deploy/nats-permissions.conf`.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, strum::Display, strum::VariantArray, serde::Serialize)]
+#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Worker,
+    Ops,
+    Admin,
+}
+
+/// A subject that a role publishes to.
+pub struct Permission {
+    pub subject: String,
+    /// What is lost without it, if the role can do the rest of its job.
+    pub only_for: Option<&'static str>,
+}
+
+impl Role {
+    /// The role whose documented inbox prefix this is.
+    pub fn of_inbox_prefix(prefix: &str) -> Option<Self> {
+        clap::ValueEnum::from_str(prefix.strip_prefix('_')?, true).ok()
+    }
+
+    /// Sample subjects, for this `cluster` and `target`.
+    pub fn permissions(self, names: &Names, cluster: &str, target: &Target) -> Vec<Permission> {
+        use Store::{Content, Copies, Dead, Letters, Publish, Results, State, Wanted};
+        let api = |operation: &str, stores: &[Store], rest: &str| -> Vec<String> {
+            stores.iter().map(|store| format!("$JS.API.{operation}.{}{rest}", store.stream(names))).collect()
+        };
+        let read = |stores: &[Store]| [api("STREAM.INFO", stores, ""), api("STREAM.MSG.GET", stores, "")].concat();
+        let consume = |stores: &[Store]| {
+            let operations = ["CONSUMER.CREATE", "CONSUMER.MSG.NEXT", "CONSUMER.DELETE"];
+            operations.map(|operation| api(operation, stores, ".doctor")).concat()
+        };
+        let upload = |bucket: String| vec![format!("$O.{bucket}.C.doctor"), format!("$O.{bucket}.M.doctor")];
+        let consumer = format!(".{}", names.consumer(cluster));
+        let listing = api("CONSUMER.NAMES", &[Publish], "");
+        let publishing =
+            [vec![names.publish(target), names.check(cluster, target)], upload(names.content_bucket())].concat();
+        let closing = [api("STREAM.MSG.DELETE", &[Dead], ""), api("STREAM.PURGE", &[Letters], "")].concat();
+        let limits = (
+            vec!["$JS.API.INFO".to_owned()],
+            "the account's limits are unknown, so no alert comes before they are met",
+        );
+        let overlaps =
+            (vec!["$JS.API.STREAM.NAMES".to_owned()], "a stream whose subjects overlap decocast's cannot be named");
+
+        let (required, optional) = match self {
+            Self::Admin => {
+                let reading = (
+                    api("STREAM.MSG.GET", &[Publish, Copies], ""),
+                    "content cannot be read, compared, patched or rolled back",
+                );
+                (
+                    vec![listing, api("STREAM.INFO", &[Publish], ""), read(&[Results, Content]), publishing],
+                    vec![reading],
+                )
+            }
+            Self::Ops => (
+                vec![
+                    listing,
+                    read(&Store::REQUIRED),
+                    api("CONSUMER.INFO", &[Publish], &consumer),
+                    consume(&[Results, Dead, Content]),
+                    publishing,
+                    vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
+                    closing,
+                    api("STREAM.PURGE", &[State], ""),
+                    api("CONSUMER.DELETE", &[Publish], &consumer),
+                ],
+                vec![
+                    (api("STREAM.PURGE", &[Wanted], ""), "a retired cluster's copies of content stay"),
+                    limits,
+                    overlaps,
+                ],
+            ),
+            Self::Worker => (
+                vec![
+                    listing,
+                    read(&Store::REQUIRED),
+                    api("CONSUMER.INFO", &[Publish], &consumer),
+                    consume(&Store::REQUIRED),
+                    vec![format!("$JS.ACK.{}{consumer}.1.1.1.1.0", Publish.stream(names))],
+                    vec![names.result(cluster, target), names.dead(cluster, Reason::InvalidEvent, target)],
+                    vec![format!("$KV.{}.target.{cluster}.{}", names.state_bucket(), target.tokens())],
+                    upload(names.letters_bucket()),
+                    closing,
+                    api("STREAM.MSG.DELETE", &[State], ""),
+                ],
+                vec![
+                    (api("STREAM.CREATE", &Store::REQUIRED, ""), "a stream that is missing cannot be created"),
+                    (
+                        [
+                            upload(names.wanted_bucket()),
+                            api("STREAM.PURGE", &[Wanted], ""),
+                            api("STREAM.CREATE", &[Wanted], ""),
+                        ]
+                        .concat(),
+                        "content stops being wanted when its event expires, unless the stored copy equals it",
+                    ),
+                    (
+                        upload(names.copies_bucket()),
+                        "a stored copy cannot be rolled back to, nor what a pod serves be kept as a baseline",
+                    ),
+                    limits,
+                    overlaps,
+                ],
+            ),
+        };
+        let required = required.concat().into_iter().map(|subject| Permission { subject, only_for: None });
+        let optional = optional.into_iter().flat_map(|(subjects, loss)| {
+            subjects.into_iter().map(move |subject| Permission { subject, only_for: Some(loss) })
+        });
+        required.chain(optional).collect()
+    }
+}
+
+/// Gives the subject as the server refused it, if it did.
+pub async fn refuses_publishing(connection: &Connection, subject: &str) -> Result<Option<String>, NatsError> {
+    let violations = probe(connection, None, subject).await?;
+    Ok(violations.into_iter().find(|it| it.operation == Operation::Publish).map(|it| it.subject))
+}
+
+/// Without a `subject`, it asks about this user's replies. Gives the subject, if the server refused it.
+pub async fn refuses_subscribing(
+    connection: &Connection,
+    subject: Option<String>,
+) -> Result<Option<String>, NatsError> {
+    let subject = subject.unwrap_or_else(|| connection.client().new_inbox());
+    let harmless = format!("$JS.API.STREAM.INFO.{}", connection.names().publish_stream());
+    let violations = probe(connection, Some(subject), &harmless).await?;
+    Ok(violations.into_iter().find(|it| it.operation == Operation::Subscription).map(|it| it.subject))
+}
+
+/// The violations up to the one that answers the publish. A subscription that is allowed gets no answer of its own.
+async fn probe(connection: &Connection, subscribe: Option<String>, publish: &str) -> Result<Vec<Violation>, NatsError> {
+    let (client, mut violations) = (connection.client(), connection.violations());
+    let exchange = async {
+        let _subscriber = match subscribe {
+            Some(subject) => Some(client.subscribe(subject).await?),
+            None => None,
+        };
+        // Should a server ever pass it on, no stream would store it and JetStream could not read it.
+        let (headers, payload) = (headers([("Nats-Expected-Stream", "NONE")]), "?".into());
+        client.publish_with_reply_and_headers(connection.routed(publish), RESERVED_REPLY, headers, payload).await?;
+        let mut heard = Vec::<Violation>::new();
+        while heard.last().is_none_or(|last| last.operation == Operation::Subscription) {
+            heard.push(violations.recv().await?);
+        }
+        Ok::<_, async_nats::Error>(heard)
+    };
+    let answered = tokio::time::timeout(DEADLINE, exchange).await;
+    answered.map_err(|_| NatsError::Timeout(publish.into()))?.map_err(NatsError::Client)
+}

@@ -1,0 +1,193 @@
+//! The publish stream: storing publishes and ops' requests, and reading them again.
+
+use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
+
+use crate::{
+    domain::{
+        gate::hold::{HoldRequest, Place},
+        target::Target,
+        time::Millis,
+    },
+    nats::{
+        Connection, NatsError,
+        jetstream::{
+            message::{StoredMessage, headers, millis},
+            once::{self, Outgoing, Placed},
+            stream::Stream,
+        },
+    },
+    wire::{
+        self, Encoding,
+        details::{LONGEST_AUTHOR, LONGEST_NOTE, cut},
+        event::Publish,
+        names::{HOLD, Names, Route},
+        proto::{self, PublishEvent, ReplayRequest},
+    },
+};
+
+/// Anyone who may ask JetStream something can have its answer sent to any subject, but cannot give that a header.
+pub(in crate::nats) const OPS_REQUEST: &str = "Decocast-Request";
+/// The most that either way of storing adds to a publish's headers.
+const LONGEST_CONDITION: usize = "Nats-Expected-Last-Subject-Sequence: 18446744073709551615\r\n".len();
+
+/// How many of a target's earlier requests are searched for the start of its hold.
+const MOST_HOLD_REQUESTS: usize = 64;
+
+#[derive(Clone)]
+pub struct Events(Stream);
+
+/// How a publish is stored.
+#[derive(Clone, Copy)]
+pub enum Storing {
+    Plainly,
+    /// Only if this is the sequence of the target's last publish, or 0 and it has none.
+    After(u64),
+    /// On the subject that only ops have.
+    ThroughHold,
+}
+
+impl StoredMessage {
+    /// What its subject asks for. `None` also for what has only strayed onto one of ops' subjects.
+    pub fn route<'a>(&'a self, names: &Names) -> Option<Route<'a>> {
+        let needs_header =
+            |route: &Route<'_>| matches!(route, Route::Hold { .. } | Route::Publish { by_ops: true, .. });
+        names.route(&self.subject).filter(|route| !needs_header(route) || !self.header(OPS_REQUEST).is_empty())
+    }
+
+    pub fn publish(&self, names: &Names) -> Publish {
+        Publish::in_stream(names, &self.subject, self.header("Content-Type"), &self.payload)
+    }
+
+    pub fn hold_request(&self, names: &Names) -> Option<HoldRequest> {
+        let Route::Hold { .. } = self.route(names)? else { return None };
+        let proto::HoldRequest { release, author, note } =
+            wire::decode(self.header("Content-Type"), &self.payload).ok()?;
+        let place = Place { at: self.time, sequence: self.sequence };
+        Some(HoldRequest {
+            place,
+            release,
+            repeats: None,
+            author: cut(&author, LONGEST_AUTHOR),
+            note: cut(&note, LONGEST_NOTE),
+        })
+    }
+}
+
+fn message_id(target: &Target, event: &PublishEvent) -> String {
+    if event.id.is_empty() { String::new() } else { format!("{}:{}", target.tokens(), event.id) }
+}
+
+fn publish_headers(traceparent: &str) -> HeaderMap {
+    headers([("Content-Type", Encoding::Json.content_type()), ("traceparent", traceparent)])
+}
+
+impl Events {
+    pub fn new(connection: &Connection) -> Self {
+        Self(Stream::new(connection, connection.names().publish_stream()))
+    }
+
+    /// The most bytes that `event` may take as JSON.
+    pub fn room_for(&self, target: &Target, event: &PublishEvent, traceparent: &str) -> usize {
+        let for_id = once::header_bytes(&message_id(target, event));
+        self.0.connection.room_beside(&publish_headers(traceparent)).saturating_sub(for_id + LONGEST_CONDITION)
+    }
+
+    pub async fn publish(
+        &self,
+        target: &Target,
+        event: &PublishEvent,
+        traceparent: &str,
+        storing: Storing,
+    ) -> Result<Placed, NatsError> {
+        let (names, mut headers) = (self.0.connection.names(), publish_headers(traceparent));
+        let subject = match storing {
+            Storing::Plainly => names.publish(target),
+            Storing::After(sequence) => {
+                headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
+                names.publish(target)
+            }
+            Storing::ThroughHold => {
+                headers.insert(OPS_REQUEST, "publish");
+                names.publish_by_ops(target)
+            }
+        };
+        let (id, payload) = (message_id(target, event), Encoding::Json.encode(event));
+        self.0.store_once_unread(Outgoing { subject, id, headers, payload }).await
+    }
+
+    /// Gives the request's sequence.
+    pub async fn request_hold(&self, target: &Target, request: &proto::HoldRequest) -> Result<u64, NatsError> {
+        let (connection, headers) =
+            (&self.0.connection, headers([("Content-Type", Encoding::Json.content_type()), (OPS_REQUEST, "hold")]));
+        Ok(connection.store(&connection.names().hold(target), headers, Encoding::Json.encode(request)).await?.sequence)
+    }
+
+    pub async fn latest_hold_request(&self, target: &Target) -> Result<Option<HoldRequest>, NatsError> {
+        let names = self.0.connection.names();
+        let subject = names.hold(target);
+        let latest = self.0.last_on(&subject).await?.and_then(|message| message.hold_request(names));
+        let Some(mut latest) = latest.clone().filter(|latest| !latest.release) else { return Ok(latest) };
+        let mut after = 0;
+        for _ in 0..MOST_HOLD_REQUESTS {
+            let Some(earlier) = self.0.next_on(&subject, after).await?.filter(|it| it.sequence < latest.place.sequence)
+            else {
+                return Ok(Some(latest));
+            };
+            if let Some(request) = earlier.hold_request(names) {
+                latest.repeats = (!request.release).then(|| latest.repeats.unwrap_or(request.place));
+            }
+            after = earlier.sequence;
+        }
+        Ok(Some(HoldRequest { repeats: None, ..latest }))
+    }
+
+    /// The target's first publish after the sequence `after`.
+    pub async fn next_publish(&self, target: &Target, after: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.next_on(&self.0.connection.names().publish(target), after).await
+    }
+
+    pub async fn request_replay(
+        &self,
+        cluster: &str,
+        target: &Target,
+        request: &ReplayRequest,
+    ) -> Result<(), NatsError> {
+        let (connection, headers) = (&self.0.connection, headers([("Content-Type", Encoding::Json.content_type())]));
+        connection
+            .store(&connection.names().replay(cluster, target), headers, Encoding::Json.encode(request))
+            .await
+            .map(drop)
+    }
+
+    pub async fn get(&self, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.get(sequence).await
+    }
+
+    pub async fn last_publish(&self, target: &Target) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.last_on(&self.0.connection.names().publish(target)).await
+    }
+
+    pub async fn last_sequence(&self) -> Result<u64, NatsError> {
+        Ok(self.0.info().await?.state.last_sequence)
+    }
+
+    /// The targets that have a publish in the stream.
+    pub async fn targets(&self) -> Result<Vec<Target>, NatsError> {
+        self.targets_under("publish").await
+    }
+
+    pub async fn targets_of_hold_requests(&self) -> Result<Vec<Target>, NatsError> {
+        self.targets_under(&format!("replay.{HOLD}")).await
+    }
+
+    async fn targets_under(&self, kind: &str) -> Result<Vec<Target>, NatsError> {
+        let names = self.0.connection.names();
+        let subjects = self.0.subjects(&names.subject(&format!("{kind}.>"))).await?;
+        Ok(subjects.iter().filter_map(|subject| Target::from_tokens(names.after(kind, subject)?).ok()).collect())
+    }
+
+    /// When the stream was created. Before that, its sequences meant other events.
+    pub async fn created(&self) -> Result<Millis, NatsError> {
+        Ok(millis(self.0.info().await?.created))
+    }
+}

@@ -1,0 +1,272 @@
+//! Objects in NATS's object store format, read and written chunk by chunk.
+//!
+//! The library's `ObjectStore` is not used. It looks objects up by direct get, a right that would let the admin forge
+//! messages. Its reader waits for ever on missing chunks and cannot be paced, and its writer reports errors as text.
+
+use aws_lc_rs::digest::{Context, Digest, SHA256};
+use base64::{Engine, engine::general_purpose::URL_SAFE};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{
+    nats::{
+        Connection, NatsError,
+        connection::{CHUNK_DEADLINE, DEADLINE},
+        jetstream::{
+            cursor::{Cursor, Query},
+            message::headers,
+            stream::Stream,
+        },
+    },
+    wire,
+};
+
+const CHUNK: usize = 128 * 1024;
+const BATCH_BYTES: u64 = 4 << 20;
+/// In an object's metadata, the size of a gzipped content.
+const UNPACKED_SIZE: &str = "decocast-unpacked-size";
+const UNCONFIRMED_CHUNKS: usize = 16;
+/// Bounds the bytes on their way to this process, which all share its one connection.
+static BATCHES: Semaphore = Semaphore::const_new(4);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("it does not exist, or its upload did not finish")]
+    Missing,
+    #[error("parts of it are gone")]
+    Incomplete,
+    #[error("it does not match its size or digest")]
+    Corrupt,
+    #[error(transparent)]
+    Nats(#[from] NatsError),
+}
+
+/// What a bucket records about an object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    name: String,
+    bucket: String,
+    nuid: String,
+    pub size: u64,
+    chunks: u64,
+    digest: String,
+    mtime: String,
+    deleted: bool,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    metadata: Value,
+}
+
+/// One bucket.
+#[derive(Clone)]
+pub struct Objects {
+    stream: Stream,
+    bucket: String,
+}
+
+pub struct Download {
+    object: Object,
+    cursor: Cursor,
+    batch: Option<SemaphorePermit<'static>>,
+    hash: Context,
+    size: u64,
+    chunks: u64,
+}
+
+pub struct Upload {
+    connection: Connection,
+    object: Object,
+    hash: Context,
+    unconfirmed: FuturesOrdered<BoxFuture<'static, Result<(), NatsError>>>,
+}
+
+impl Object {
+    /// How much memory its content is likely to take. The publisher may be wrong.
+    pub fn expected_size(&self) -> u64 {
+        self.metadata[UNPACKED_SIZE].as_str().and_then(|size| size.parse().ok()).unwrap_or(0).max(self.size)
+    }
+
+    pub(in crate::nats) fn is_younger_than(&self, age: std::time::Duration) -> bool {
+        self.mtime.parse::<jiff::Timestamp>().is_ok_and(|written| written > jiff::Timestamp::now() - age)
+    }
+
+    fn matches(&self, size: u64, digest: Digest) -> bool {
+        // Clients differ in the base64 alphabet and padding that they use.
+        let given = self.digest.get("SHA-256=".len()..).unwrap_or("").replace('+', "-").replace('/', "_");
+        size == self.size && given.trim_end_matches('=') == URL_SAFE.encode(digest).trim_end_matches('=')
+    }
+
+    fn chunk_subject(&self) -> String {
+        format!("$O.{}.C.{}", self.bucket, self.nuid)
+    }
+}
+
+fn meta_subject(bucket: &str, name: &str) -> String {
+    format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
+}
+
+impl Objects {
+    pub(in crate::nats) fn new(connection: &Connection, bucket: String) -> Self {
+        Self { stream: Stream::new(connection, format!("OBJ_{bucket}")), bucket }
+    }
+
+    /// The bucket that publishers upload to.
+    pub fn content(connection: &Connection) -> Self {
+        Self::new(connection, connection.names().content_bucket())
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Object, ObjectError> {
+        let subject = meta_subject(&self.bucket, name);
+        let mut meta = match self.stream.last_on(&subject).await {
+            // Some buckets are created only when they are first written to.
+            Err(error) if error.is_missing_stream() => return Err(ObjectError::Missing),
+            found => found?,
+        };
+        // Some clients encode the name without padding.
+        if meta.is_none() && subject.ends_with('=') {
+            meta = self.stream.last_on(subject.trim_end_matches('=')).await?;
+        }
+        let meta = meta.ok_or(ObjectError::Missing)?;
+        let object: Object = serde_json::from_slice(&meta.payload).map_err(|_| ObjectError::Corrupt)?;
+        if object.deleted {
+            return Err(ObjectError::Missing);
+        }
+        // The publisher chose the nuid, and it goes into a subject.
+        wire::names::token(&object.nuid).map_err(|_| ObjectError::Corrupt)?;
+        Ok(Object { bucket: self.bucket.clone(), ..object })
+    }
+
+    /// Starts to read an object that was found in this bucket.
+    pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
+        let batch = (BATCH_BYTES / (object.size / object.chunks.max(1)).max(1)).clamp(1, 256) as usize;
+        let cursor = Cursor::open(&self.stream, Query { batch, ..Query::messages(object.chunk_subject()) }).await?;
+        Ok(Download { object: object.clone(), cursor, batch: None, hash: Context::new(&SHA256), size: 0, chunks: 0 })
+    }
+
+    pub fn upload(&self, name: &str) -> Upload {
+        let nuid = format!("{:032x}", fastrand::u128(..));
+        let object = Object { name: name.into(), bucket: self.bucket.clone(), nuid, ..Object::default() };
+        let connection = self.stream.connection.clone();
+        Upload { connection, object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
+    }
+
+    /// Like [`Self::upload`], for a name that is used again and again. It removes what was there, finished or not.
+    pub(in crate::nats) async fn upload_in_place(&self, name: &str) -> Result<Upload, NatsError> {
+        let mut upload = self.upload(name);
+        upload.object.nuid = hex::encode(&crate::content::sha256(name.as_bytes()).as_ref()[..16]);
+        self.stream.purge(&upload.object.chunk_subject()).await?;
+        Ok(upload)
+    }
+
+    /// Removes the objects whose names start with `prefix`.
+    pub(in crate::nats) async fn delete_under(&self, prefix: &str) -> Result<(), NatsError> {
+        let (records, mut after) = (format!("$O.{}.M.>", self.bucket), 0);
+        while let Some(record) = self.stream.next_on(&records, after).await? {
+            after = record.sequence;
+            let object: Object = serde_json::from_slice(&record.payload).unwrap_or_default();
+            if object.name.starts_with(prefix) {
+                self.delete(&object.name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a whole object of at most `limit` bytes into memory. It takes no consumer, which the admin may not create.
+    pub async fn read(&self, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
+        let object = self.find(name).await?;
+        if object.size > limit {
+            return Err(ObjectError::Corrupt);
+        }
+        let (subject, mut after, mut bytes) = (object.chunk_subject(), 0, Vec::new());
+        while (bytes.len() as u64) < object.size {
+            let chunk = self.stream.next_on(&subject, after).await?.ok_or(ObjectError::Incomplete)?;
+            bytes.extend_from_slice(&chunk.payload);
+            after = chunk.sequence;
+        }
+        if object.matches(bytes.len() as u64, crate::content::sha256(&bytes)) {
+            Ok(bytes.into())
+        } else {
+            Err(ObjectError::Corrupt)
+        }
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), NatsError> {
+        match self.find(name).await {
+            Ok(object) => self.stream.purge(&object.chunk_subject()).await?,
+            Err(ObjectError::Nats(error)) => return Err(error),
+            Err(_) => {}
+        }
+        self.stream.purge(&meta_subject(&self.bucket, name)).await
+    }
+}
+
+impl Download {
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ObjectError> {
+        if self.chunks == self.object.chunks || self.cursor.between_batches() {
+            self.batch = None;
+        }
+        if self.chunks == self.object.chunks {
+            return Ok(None);
+        }
+        if self.batch.is_none() {
+            // Every batch that holds a permit has a deadline, so this wait ends too.
+            self.batch = BATCHES.acquire().await.ok();
+        }
+        let chunk = self.cursor.next_through(u64::MAX).await?.ok_or(ObjectError::Incomplete)?.payload;
+        self.hash.update(&chunk);
+        (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
+        if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }
+    }
+
+    /// Copies the rest of the object, without holding it in memory.
+    pub async fn copy_to(mut self, mut upload: Upload) -> Result<(), ObjectError> {
+        while let Some(chunk) = self.next().await? {
+            upload.write(chunk).await?;
+        }
+        self.verify()?;
+        Ok(upload.finish().await?)
+    }
+
+    /// Checks what was read against the object's record, and gives its SHA-256.
+    pub fn verify(self) -> Result<Digest, ObjectError> {
+        let digest = self.hash.finish();
+        if self.object.matches(self.size, digest) { Ok(digest) } else { Err(ObjectError::Corrupt) }
+    }
+}
+
+impl Upload {
+    pub fn set_unpacked_size(&mut self, size: usize) {
+        self.object.metadata = json!({ UNPACKED_SIZE: size.to_string() });
+    }
+
+    pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
+        let most = CHUNK.min(self.connection.room_beside(&Default::default())).max(1);
+        while !bytes.is_empty() {
+            let chunk = bytes.split_to(most.min(bytes.len()));
+            self.hash.update(&chunk);
+            (self.object.chunks, self.object.size) = (self.object.chunks + 1, self.object.size + chunk.len() as u64);
+            let (subject, violations) = (self.object.chunk_subject(), self.connection.violations());
+            // Chunks must leave in order, so each is queued before the next is begun.
+            let queued = self.connection.jetstream().publish(subject.clone(), chunk);
+            let ack = self.connection.within(&subject, DEADLINE, queued).await?;
+            let confirmed = self.connection.within_since(violations, &subject, CHUNK_DEADLINE, ack);
+            self.unconfirmed.push_back(confirmed.map_ok(drop).boxed());
+            if self.unconfirmed.len() >= UNCONFIRMED_CHUNKS {
+                self.unconfirmed.next().await.transpose()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The object exists only once this has succeeded.
+    pub async fn finish(mut self) -> Result<(), NatsError> {
+        while self.unconfirmed.try_next().await?.is_some() {}
+        self.object.digest = format!("SHA-256={}", URL_SAFE.encode(self.hash.finish()));
+        self.object.mtime = jiff::Timestamp::now().to_string();
+        let subject = meta_subject(&self.object.bucket, &self.object.name);
+        self.connection.store(&subject, headers([("Nats-Rollup", "sub")]), wire::json(&self.object)).await.map(drop)
+    }
+}

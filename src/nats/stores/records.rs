@@ -1,0 +1,162 @@
+//! What one cluster keeps in the state bucket: a record for each target, and one for each event that waits.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::state::StateBucket;
+use crate::{
+    domain::{
+        event::{order::Rank, pending::PendingEvent},
+        record::{Record, Version, summary::Summary},
+        target::Target,
+        time::Millis,
+    },
+    nats::{
+        Connection, NatsError,
+        jetstream::{
+            cursor::{Cursor, Query},
+            message::{StoredMessage, headers},
+        },
+    },
+    wire::stored,
+};
+
+/// A record's summary travels in this header, so that watches need not carry whole records.
+const SUMMARY: &str = "Decocast-Summary";
+/// How long a deletion's marker stays, so that watches see it.
+const MARKER_LIFE: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct Records {
+    bucket: StateBucket,
+    cluster: String,
+}
+
+/// A change to a target's record, as a watch sees it.
+pub struct RecordChange {
+    pub target: Target,
+    pub sequence: u64,
+    /// `None` when the record was removed, or is of a format that this release cannot read.
+    pub summary: Option<Summary>,
+}
+
+/// Finds the records that change, in every cluster. It takes no consumer, which ops may not create on this bucket.
+pub struct ChangedRecords {
+    bucket: StateBucket,
+    after: u64,
+}
+
+impl ChangedRecords {
+    pub async fn from_now(connection: &Connection) -> Result<Self, NatsError> {
+        let bucket = StateBucket::new(connection);
+        Ok(Self { after: bucket.stream.info().await?.state.last_sequence, bucket })
+    }
+
+    /// The target and cluster of the next. A record that is removed may be missed.
+    pub async fn next(&mut self) -> Result<Option<(Target, String)>, NatsError> {
+        let start = self.bucket.subject("target.");
+        let Some(message) = self.bucket.stream.next_on(&format!("{start}>"), self.after).await? else {
+            return Ok(None);
+        };
+        self.after = message.sequence;
+        let (cluster, tokens) =
+            message.subject.strip_prefix(&start).and_then(|key| key.split_once('.')).unwrap_or_default();
+        Ok(Some((Target::lossy(tokens), cluster.into())))
+    }
+}
+
+impl Records {
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        Self { bucket: StateBucket::new(connection), cluster: cluster.into() }
+    }
+
+    fn target_key(&self, target: &str) -> String {
+        format!("target.{}.{target}", self.cluster)
+    }
+
+    fn pending_key(&self, rank: impl std::fmt::Display) -> String {
+        format!("note.{}.{rank}", self.cluster)
+    }
+
+    pub async fn read(&self, target: &Target) -> Result<(Option<Record>, Version), NatsError> {
+        self.bucket.read(&self.target_key(&target.tokens())).await
+    }
+
+    /// Gives `None` when the record has changed since it was `read`.
+    pub async fn write(&self, target: &Target, record: &Record, read: &Version) -> Result<Option<Version>, NatsError> {
+        let summary = stored::encode(&Summary::of(record), None);
+        let headers = headers([(SUMMARY, &String::from_utf8_lossy(&summary))]);
+        let payload = stored::encode(record, read.original.as_ref());
+        self.bucket.swap(&self.target_key(&target.tokens()), headers, payload, read).await
+    }
+
+    /// Deletes a record unless it has changed since it was `read`, and gives the sequence of the deletion.
+    pub async fn delete(&self, target: &Target, read: &Version) -> Result<Option<u64>, NatsError> {
+        let (key, headers) = (self.target_key(&target.tokens()), headers([("KV-Operation", "DEL")]));
+        let Some(marker) = self.bucket.swap(&key, headers, Bytes::new(), read).await? else { return Ok(None) };
+        tokio::time::sleep(MARKER_LIFE).await;
+        self.bucket.erase(&marker).await?;
+        Ok(Some(marker.sequence))
+    }
+
+    /// The targets that have a record.
+    pub async fn targets(&self) -> Result<Vec<Target>, NatsError> {
+        let (subjects, start) = (
+            self.bucket.stream.subjects(&self.bucket.subject(&self.target_key(">"))).await?,
+            self.bucket.subject(&self.target_key("")),
+        );
+        Ok(subjects.iter().filter_map(|subject| Target::from_tokens(subject.strip_prefix(&start)?).ok()).collect())
+    }
+
+    pub async fn read_pending(&self, rank: Rank) -> Result<(Option<PendingEvent>, Version), NatsError> {
+        self.bucket.read(&self.pending_key(rank)).await
+    }
+
+    /// Gives `None` when another worker has written since it was `read`.
+    pub async fn write_pending(
+        &self,
+        rank: Rank,
+        pending: &PendingEvent,
+        read: &Version,
+    ) -> Result<Option<Version>, NatsError> {
+        self.bucket.write(&self.pending_key(rank), pending, read).await
+    }
+
+    /// Removes the key that was `read`, unless it has changed since. Watches are not told.
+    pub async fn erase(&self, read: &Version) -> Result<(), NatsError> {
+        self.bucket.erase(read).await
+    }
+
+    /// Removes the pending events that were last written more than `age` before `now`.
+    pub async fn erase_old_pending(&self, now: Millis, age: Duration) -> Result<(), NatsError> {
+        let query = Query::headers(self.bucket.subject(&self.pending_key(">")));
+        let mut pending = Cursor::open(&self.bucket.stream, query).await?;
+        while let Some(message) = pending.next().await? {
+            if now.since(message.time) > age {
+                self.bucket.stream.remove(message.sequence).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings each target's record, and then every change. Read what it brings with [`Self::change`].
+    pub async fn watch(&self) -> Result<Cursor, NatsError> {
+        Cursor::open(&self.bucket.stream, Query::headers(self.bucket.subject(&self.target_key(">")))).await
+    }
+
+    pub fn change(&self, message: &StoredMessage) -> Option<RecordChange> {
+        let tokens = message.subject.strip_prefix(&self.bucket.subject(&self.target_key("")))?;
+        let summary = stored::decode(&Bytes::copy_from_slice(message.header(SUMMARY).as_bytes()));
+        let summary = summary.ok().map(|decoded| decoded.value);
+        Some(RecordChange { target: Target::from_tokens(tokens).ok()?, sequence: message.sequence, summary })
+    }
+
+    /// Removes all of the cluster's records.
+    pub(in crate::nats) async fn purge(&self) -> Result<(), NatsError> {
+        for key in [self.target_key(">"), self.pending_key(">")] {
+            self.bucket.stream.purge(&self.bucket.subject(&key)).await?;
+        }
+        Ok(())
+    }
+}

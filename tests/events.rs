@@ -150,7 +150,7 @@ async fn inline_events_that_find_no_memory_wait_in_nats() {
     let _worker = stack.worker(&flags).await;
     let (slow, site) = (stack.site("slow").await, stack.site("acme").await);
     let (_slow_pod, pod, event) = (slow.pod().await, site.pod().await, json!({ "content": sized(1, 800 << 10) }));
-    // Its holder keeps the content for as long as it is reporting.
+    // Its owner keeps the content for as long as it is reporting.
     kube.fail("/decofiles/slow/status", KubeFault::Hang);
     stack.send(&slow, event.clone()).await;
     eventually("the first is being reported", async || kube.count("/decofiles/slow/status") > 0).await;
@@ -270,9 +270,9 @@ async fn a_damaged_object_is_unavailable_and_one_that_arrives_late_is_delivered(
 async fn an_object_deleted_while_it_is_read_is_unavailable() {
     let (stack, _worker) = Stack::running("--max-content 2MiB --memory-budget 2MiB").await;
     let (first, second) = (stack.site("first").await, stack.site("second").await);
-    let (holder, pod) = (first.pod_with(PodSpec::behavior(Behavior::Hold)).await, second.pod().await);
+    let (owner, pod) = (first.pod_with(PodSpec::behavior(Behavior::Hold)).await, second.pod().await);
     stack.publish_object(&first, sized(1, 2 << 20)).await;
-    holder.until_sent(1).await;
+    owner.until_sent(1).await;
 
     // The worker has read the object's record, and waits for memory before it asks for the chunks.
     let name = stack.upload(sized(2, 2 << 20).as_bytes()).await;
@@ -285,7 +285,7 @@ async fn an_object_deleted_while_it_is_read_is_unavailable() {
         .delete(name)
         .await
         .unwrap();
-    holder.release();
+    owner.release();
 
     stack.progress(sequence, "RETRYING", "ContentUnavailable").await;
     assert!(pod.requests().is_empty());

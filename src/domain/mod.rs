@@ -10,7 +10,7 @@
 //! | revision | the SHA-256 of some content. Knative's are always called Knative revisions. |
 //! | head | the newest event that was admitted for a target, whose content is the only one that pods are sent |
 //! | record | what a cluster's workers have stored about a target: its head, its lease, and each pod's progress |
-//! | holder | the worker that has a target's lease, and so may send to its pods |
+//! | owner | the worker that has a target's lease, and so may send to its pods |
 //! | wanted | said of the head while its Decofile stands for it, or the [`gate`] pins it. Pods that differ from it are *stale*, and are repaired. |
 //! | baseline | the content last wanted, which the guard compares new content with |
 //! | report | what has become of an event so far, which goes out as a result and as the condition |

@@ -127,7 +127,7 @@ fn what_the_guard_and_holds_store_opens_whole() {
 
 #[test]
 fn a_record_has_version_2_only_while_version_0_1_would_deliver_past_it() {
-    let released = rewritten(read("v2/record-held.json"), |record: &mut Record| record.gate.holding.hold = None);
+    let released = rewritten(read("v2/record-held.json"), |record: &mut Record| record.gate.holds.hold = None);
     let tried = rewritten(read("v2/record-canary.json"), |record: &mut Record| record.gate.canary = None);
     assert_eq!([&released["version"], &tried["version"]], [1, 1]);
 }

@@ -13,7 +13,7 @@
 //! | [`follower`] | follows the changes to Decofiles that no event claims |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |
-//! | [`peers`] | finds the lease holders that have died |
+//! | [`peers`] | finds the lease owners that have died |
 //! | [`check`] | answers `check` requests |
 //! | [`upkeep`], [`storage`], [`reachability`] | keep the streams, the checkpoint, the gauges and [`readiness`] current |
 //! | [`health`] | answers `/readyz` and `/metrics` |

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 /// About how long a publish needs the API server.
 const AFTER_AN_EVENT: Duration = Duration::from_millis(20);
 /// The next piece of work begins after this even if the last is not done, so at least 30 begin each second.
-pub const LONGEST_TURN: Duration = Duration::from_millis(10);
+pub const LONGEST_PACED_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Pacer {
@@ -34,7 +34,7 @@ impl Pacer {
     pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
         let (turn, mut work) = (self.turn.lock().await, std::pin::pin!(work));
         self.give_way().await;
-        if let Ok(done) = tokio::time::timeout(LONGEST_TURN, &mut work).await {
+        if let Ok(done) = tokio::time::timeout(LONGEST_PACED_WAIT, &mut work).await {
             return done;
         }
         drop(turn);

@@ -73,7 +73,7 @@ impl Peers {
         let mut next_roll_call = Instant::now();
         loop {
             tokio::time::sleep(BETWEEN_QUESTIONS).await;
-            let (before, mut asked) = (std::mem::take(&mut suspected), self.scheduler.silent_holders());
+            let (before, mut asked) = (std::mem::take(&mut suspected), self.scheduler.silent_owners());
             asked.extend(before.difference(&gone));
             if next_roll_call <= Instant::now() {
                 next_roll_call = Instant::now() + BETWEEN_ROLL_CALLS;

@@ -59,7 +59,7 @@ impl CanaryVerdict {
 }
 
 impl Canary {
-    /// Whether repairs must leave this pod alone, although no holder is trying it any more.
+    /// Whether repairs must leave this pod alone, although no owner is trying it any more.
     pub fn spares(&self, uid: &str) -> bool {
         matches!(&self.stage, CanaryStage::Concluded(CanaryVerdict::Accepted { pod: Some(pod), .. }) if pod == uid)
     }

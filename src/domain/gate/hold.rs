@@ -66,7 +66,7 @@ pub struct HeldEvent {
 
 /// All that a target's record has about holds.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holding {
+pub struct Holds {
     /// Of the latest request that has been applied.
     pub applied: Option<Place>,
     pub hold: Option<Hold>,
@@ -94,7 +94,7 @@ pub fn message(author: &str, note: &str) -> String {
     format!("the site is held{by}{why}")
 }
 
-impl Holding {
+impl Holds {
     pub fn is_news(&self, request: &HoldRequest) -> bool {
         self.applied.is_none_or(|applied| request.place.is_after(applied))
     }

@@ -1,7 +1,7 @@
 //! What stands between new events and the head: a hold, an event that the guard has stopped, and a canary.
 //!
 //! Each of them *pins* the head, which then stays wanted although the Decofile has moved on from it. Any worker may
-//! change the gate, so the holder only ever reads it from the stored record.
+//! change the gate, so the owner only ever reads it from the stored record.
 
 pub mod canary;
 pub mod findings;
@@ -12,14 +12,14 @@ use super::{
     event::{Event, order::Rank, reason::Reason},
     gate::{
         canary::{Canary, UnprovenPod},
-        hold::Holding,
+        hold::Holds,
     },
     site::decofile::{Decofile, DecofileIdentity},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gate {
-    pub holding: Holding,
+    pub holds: Holds,
     pub stopped: Option<Stopped>,
     pub canary: Option<Canary>,
     /// Canary pods that have yet to get the head back.
@@ -60,7 +60,7 @@ impl Pin {
 
 impl Gate {
     pub fn pins(&self, head: Rank) -> Vec<Pin> {
-        let hold = self.holding.hold.iter().filter(|hold| hold.unwanted != Some(head));
+        let hold = self.holds.hold.iter().filter(|hold| hold.unwanted != Some(head));
         let events = self.stopped.iter().map(|it| &it.event).chain(self.canary.iter().map(|it| &it.event));
         hold.map(|hold| Pin::Held(hold.deployment_id.clone())).chain(events.map(Pin::before)).collect()
     }
@@ -82,13 +82,13 @@ impl Gate {
         let is_over = |event: &Event| event.rank <= head.rank || event.rank.is_followed();
         self.stopped.take_if(|stopped| is_over(&stopped.event) || head.rank.is_followed());
         self.canary.take_if(|canary| is_over(&canary.event));
-        self.holding.waiting.retain(|held| held.rank > head.rank);
-        self.holding.kept.take_if(|kept| kept.rank == head.rank);
-        self.revives_head = self.stopped.is_some() || self.canary.is_some() || self.holding.hold.is_some();
+        self.holds.waiting.retain(|held| held.rank > head.rank);
+        self.holds.kept.take_if(|kept| kept.rank == head.rank);
+        self.revives_head = self.stopped.is_some() || self.canary.is_some() || self.holds.hold.is_some();
     }
 
     /// Version 0.1 would deliver past these, so it must not read the record meanwhile.
     pub fn needs_a_later_release(&self) -> bool {
-        self.holding.hold.is_some() || self.canary.is_some()
+        self.holds.hold.is_some() || self.canary.is_some()
     }
 }

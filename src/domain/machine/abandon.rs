@@ -1,5 +1,5 @@
-//! What a holder does when it has to stop before its work is done: it notes on the record what it had sent, so that
-//! the next holder sends the head again after those requests can no longer arrive.
+//! What a lease owner does when it has to stop before its work is done: it notes on the record what it had sent, so that
+//! the next owner sends the head again after those requests can no longer arrive.
 
 use std::time::Duration;
 

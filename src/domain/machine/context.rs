@@ -36,8 +36,8 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Task {
     Job(JobId),
-    Holder,
-    /// The holder's report, which runs beside its sending.
+    Owner,
+    /// The owner's report, which runs beside its sending.
     Report,
     /// Leaving word of what was sent under the lease with this id.
     Abandon(u64),
@@ -136,7 +136,7 @@ impl Context {
             record: RecordCache::new(connection),
             lookups: Lookups::default(),
             random: fastrand::Rng::with_seed(seed),
-            task: Task::Holder,
+            task: Task::Owner,
             trace: Trace::None,
         }
     }

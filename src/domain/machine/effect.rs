@@ -20,7 +20,7 @@ use crate::domain::{
     },
     gate::{canary::CanaryVerdict, findings::Inventory, hold::HoldRequest},
     record::{
-        Record, Version,
+        KeyState, Record,
         sync::{RevisionKey, ValueHash},
     },
     site::{
@@ -42,7 +42,7 @@ pub enum Effect {
     JobDone(JobId, Disposition),
     /// This job took the lease. Its slot stays in use until one of the next two.
     LeaseTaken(JobId),
-    /// The holder has nothing to do but wait for pods that are slow to answer.
+    /// The owner has nothing to do but wait for pods that are slow to answer.
     OnlyWaiting,
     LeaseEnded,
     /// Something worth logging or passing on. Nothing in the machine depends on it.
@@ -59,7 +59,7 @@ pub enum Trace {
     None,
     /// The one that [`Request::OpenSpan`] opened for this job.
     Job(JobId),
-    /// The holder's turn at this event.
+    /// The owner's turn at this event.
     Head(Arc<Event>),
     /// One repair within that.
     Repair(Arc<Event>),
@@ -95,7 +95,7 @@ pub enum Notice {
     NotCopied(Arc<Event>, Failure),
     CanaryConcluded(Arc<Event>, CanaryVerdict),
     HoldChanged(HoldRequest),
-    /// The holder stopped before its work was done.
+    /// The owner stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
     LetterStored {
@@ -129,13 +129,13 @@ pub enum Request {
     /// `Record`
     ReadRecord,
     /// `Written`
-    WriteRecord(Arc<Record>, Version),
+    WriteRecord(Arc<Record>, KeyState),
     /// `Pending`
     ReadPending(Rank),
     /// `Written`
-    WritePending(Rank, Box<PendingEvent>, Version),
+    WritePending(Rank, Box<PendingEvent>, KeyState),
     /// `Done`
-    ErasePending(Version),
+    ErasePending(KeyState),
     /// `HoldRequest`: the target's latest in the publish stream.
     ReadLatestHold,
 
@@ -212,10 +212,10 @@ pub enum Request {
 #[derive(Debug)]
 pub enum Response {
     Done,
-    Record(Option<Box<Record>>, Version),
-    Pending(Option<Box<PendingEvent>>, Version),
+    Record(Option<Box<Record>>, KeyState),
+    Pending(Option<Box<PendingEvent>>, KeyState),
     /// `None` when another worker wrote first.
-    Written(Option<Version>),
+    Written(Option<KeyState>),
     Site(Result<LiveSite, Blocker>),
     Decofile(Result<Option<Arc<Decofile>>, Blocker>),
     Patch(Result<Patch, Blocker>),

@@ -77,7 +77,7 @@ impl Following {
                 Step::Next(Self::LookingUp(record, request))
             }
             (Self::LookingUp(record, request), Ok(Response::Lookup(Ok(snapshot)))) => match snapshot.decofile.clone() {
-                Some(decofile) if record.gate.holding.in_force(request.as_ref(), Some(&decofile)).is_none() => {
+                Some(decofile) if record.gate.holds.in_force(request.as_ref(), Some(&decofile)).is_none() => {
                     Seen { record, snapshot, decofile }.decide(cx)
                 }
                 _ => NOTHING,

@@ -30,7 +30,7 @@ pub enum GateUpdate {
     Stop(Stopped, Option<Adoption>),
     /// Asks for this canary, unless another must go first.
     BeginCanary(Canary, Option<Adoption>),
-    /// Notes the pod before it is sent anything, so that any later holder can take the content back.
+    /// Notes the pod before it is sent anything, so that any later owner can take the content back.
     CanarySent {
         event: Arc<Event>,
         pod: UnprovenPod,
@@ -61,9 +61,9 @@ impl GateUpdate {
         let gate = &mut record.gate;
         match self {
             Self::Request(request, decofile) => apply_request(record, request, decofile.as_deref(), now),
-            Self::Wait(event) => gate.holding.add(event),
-            Self::Keep(event) => (gate.holding.kept, gate.holding.has_object) = (Some(event.clone()), true),
-            Self::ForgetKept(rank) => drop(gate.holding.kept.take_if(|kept| kept.rank == *rank)),
+            Self::Wait(event) => gate.holds.add(event),
+            Self::Keep(event) => (gate.holds.kept, gate.holds.has_object) = (Some(event.clone()), true),
+            Self::ForgetKept(rank) => drop(gate.holds.kept.take_if(|kept| kept.rank == *rank)),
             Self::Stop(stopped, adoption) => {
                 gate.canary.take_if(|canary| canary.event.is_same_as(&stopped.event));
                 let is_newest =
@@ -85,7 +85,7 @@ impl GateUpdate {
                 }
             }
             Self::CanarySent { event, pod, lease_id } => {
-                if record.is_held_by(*lease_id)
+                if record.is_owned_by(*lease_id)
                     && let Some(canary) = &mut record.gate.canary
                     && canary.event.is_same_as(event)
                     && canary.stage == CanaryStage::Requested
@@ -106,7 +106,7 @@ impl GateUpdate {
             }
             Self::ForgetCanary(seen) => {
                 if gate.canary.take_if(|canary| canary == &**seen).is_some() {
-                    record.wake_holder(now);
+                    record.wake_owner(now);
                 }
             }
             Self::Proven(uids) => gate.unproven.retain(|pod| !uids.contains(&pod.uid)),
@@ -127,16 +127,16 @@ fn pin(record: &mut Record, adoption: Option<&Adoption>, now: Millis) {
         record.replace_head(Head::clone(head), now);
     }
     record.gate.revives_head = true;
-    record.wake_holder(now);
+    record.wake_owner(now);
 }
 
 fn apply_request(record: &mut Record, request: &HoldRequest, decofile: Option<&Decofile>, now: Millis) {
     // A cluster that does not have the site needs no record of it.
-    let is_pointless = decofile.is_none() && (!request.release || record.gate.holding.hold.is_none());
-    if is_pointless || !record.gate.holding.is_news(request) {
+    let is_pointless = decofile.is_none() && (!request.release || record.gate.holds.hold.is_none());
+    if is_pointless || !record.gate.holds.is_news(request) {
         return;
     }
-    let mut hold = record.gate.holding.in_force(Some(request), decofile);
+    let mut hold = record.gate.holds.in_force(Some(request), decofile);
     if let Some((new, decofile)) = hold.as_mut().filter(|hold| hold.since == request.place).zip(decofile) {
         // The Decofile may have changed while the request was on its way. Its time has whole seconds.
         let changed_since = decofile.spec_changed_at.is_some_and(|at| at.0 >= request.place.at.0 / 1000 * 1000);
@@ -149,5 +149,5 @@ fn apply_request(record: &mut Record, request: &HoldRequest, decofile: Option<&D
             pin(record, None, now);
         }
     }
-    (record.gate.holding.hold, record.gate.holding.applied) = (hold, Some(request.place));
+    (record.gate.holds.hold, record.gate.holds.applied) = (hold, Some(request.place));
 }

@@ -24,10 +24,10 @@ use crate::domain::{
     record::{Record, head::Head},
 };
 
-/// The holder asks for the event as soon as its canary has concluded, so this is only in case that is lost.
+/// The owner asks for the event as soon as its canary has concluded, so this is only in case that is lost.
 const DURING_OWN_CANARY: Duration = Duration::from_secs(5);
 const SOON: Duration = Duration::from_secs(1);
-/// How long a canary may wait for a holder, and for a pod to try.
+/// How long a canary may wait for a lease owner, and for a pod to try.
 const CANARY_STARTS_WITHIN: Duration = Duration::from_secs(120);
 const MOST_PODS_READ: usize = 3;
 
@@ -49,7 +49,7 @@ struct Baseline {
     /// Its content has been looked for, as far as that is of use.
     was_sought: bool,
     can_be_sent: bool,
-    /// Its content, if that is nowhere that a holder would look.
+    /// Its content, if that is nowhere that a lease owner would look.
     to_copy: Option<Arc<Content>>,
     pods_read: usize,
 }

@@ -14,7 +14,7 @@ use crate::domain::{
 pub enum Input {
     /// The consumer has delivered an event for this target.
     Delivery(JobId, Box<Delivery>),
-    /// The scheduler has found that the target may need a holder.
+    /// The scheduler has found that the target may need a lease owner.
     Claim(JobId, Due),
     /// The Decofile has been as it is for a while, and no head seems to stand for it.
     Follow(JobId),

@@ -11,7 +11,7 @@
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
 //! | [`following`] | one for each change to a Decofile that no event claims | makes its stored copy the head |
-//! | [`holder`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
+//! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
 
@@ -40,7 +40,7 @@ use self::{
     effect::{Disposition, Failure, Notice, RequestId, Response, Trace},
     following::Following,
     input::JobId,
-    owner::{Ended, Holder, NewLease},
+    owner::{Ended, NewLease, Owner},
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
@@ -55,7 +55,7 @@ pub struct Machine {
     /// When each claim's write was asked for, and why.
     claims: BTreeMap<JobId, (Uptime, Due)>,
     follows: BTreeMap<JobId, Following>,
-    holder: Option<Holder>,
+    owner: Option<Owner>,
     /// By lease id.
     abandons: BTreeMap<u64, Abandon>,
 }
@@ -69,7 +69,7 @@ impl Machine {
             admissions: BTreeMap::new(),
             claims: BTreeMap::new(),
             follows: BTreeMap::new(),
-            holder: None,
+            owner: None,
             abandons: BTreeMap::new(),
         }
     }
@@ -77,8 +77,8 @@ impl Machine {
     pub fn step(&mut self, input: Input, now: Now) -> Vec<Effect> {
         self.cx.now = now;
         // This comes first, so that a worker which was frozen does nothing more under its old lease.
-        if self.holder.as_ref().is_some_and(|holder| !holder.may_act(now.local)) {
-            self.end_holder(Ended::Lost);
+        if self.owner.as_ref().is_some_and(|owner| !owner.may_act(now.local)) {
+            self.end_owner(Ended::Lost);
         }
         self.take(input);
         loop {
@@ -95,12 +95,12 @@ impl Machine {
     /// When it needs [`Input::Timer`], unless another input comes first.
     pub fn wake_at(&self) -> Option<Uptime> {
         let retries = self.abandons.values().filter_map(|abandon| abandon.retry_at);
-        self.holder.iter().map(|holder| holder.wake_at(&self.cx)).chain(retries).min()
+        self.owner.iter().map(|owner| owner.wake_at(&self.cx)).chain(retries).min()
     }
 
     /// An idle machine knows nothing that is not stored, so it can be dropped.
     pub fn is_idle(&self) -> bool {
-        self.cx.requests.is_empty() && self.holder.is_none() && self.abandons.is_empty()
+        self.cx.requests.is_empty() && self.owner.is_none() && self.abandons.is_empty()
     }
 
     fn take(&mut self, input: Input) {
@@ -121,12 +121,12 @@ impl Machine {
             Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
             Input::RecordChanged(sequence) => {
                 cx.record.changed(sequence);
-                // The holder observes whatever this read brings. If it fails, the next renewal reads the record anyway.
-                if self.holder.is_some() && cx.record.needs_read() {
-                    cx.acting_as(Task::Holder, Trace::None).update_record(Update::Read);
+                // The owner observes whatever this read brings. If it fails, the next renewal reads the record anyway.
+                if self.owner.is_some() && cx.record.needs_read() {
+                    cx.acting_as(Task::Owner, Trace::None).update_record(Update::Read);
                 }
             }
-            Input::SiteChanged => self.holder.iter_mut().for_each(Holder::site_changed),
+            Input::SiteChanged => self.owner.iter_mut().for_each(Owner::site_changed),
             Input::Reconnected(connection) => cx.record.connection = connection,
             Input::Timer => {}
             Input::Drain => cx.lifecycle = cx.lifecycle.max(Lifecycle::Draining),
@@ -136,11 +136,11 @@ impl Machine {
 
     /// Gives a response to the task that waits for it.
     fn dispatch(&mut self, id: RequestId, response: Result<Response, Failure>) {
-        if let (Ok(Response::Updated(updated)), Some(holder)) = (&response, &mut self.holder)
-            && !holder.is_saving(id)
-            && let Err(ended) = holder.observe(&updated.record)
+        if let (Ok(Response::Updated(updated)), Some(owner)) = (&response, &mut self.owner)
+            && !owner.is_saving(id)
+            && let Err(ended) = owner.observe(&updated.record)
         {
-            self.end_holder(ended);
+            self.end_owner(ended);
         }
         let cx = &mut self.cx;
         match cx.requests.answered(id) {
@@ -152,14 +152,14 @@ impl Machine {
                 (_, Some(following)) => self.resume_following(job, following, response),
                 (None, None) => self.resume_admission(job, response),
             },
-            Some(Task::Holder) => {
-                if let Some(Err(ended)) = self.holder.as_mut().map(|holder| holder.resume(id, response, cx)) {
-                    self.end_holder(ended);
+            Some(Task::Owner) => {
+                if let Some(Err(ended)) = self.owner.as_mut().map(|owner| owner.resume(id, response, cx)) {
+                    self.end_owner(ended);
                 }
             }
             Some(Task::Report) => {
-                if let Some(holder) = &mut self.holder {
-                    holder.resume_report(response, cx);
+                if let Some(owner) = &mut self.owner {
+                    owner.resume_report(response, cx);
                 }
             }
             Some(Task::Abandon(lease_id)) => {
@@ -183,14 +183,14 @@ impl Machine {
             }
         }
         if self
-            .holder
+            .owner
             .as_ref()
-            .is_some_and(|holder| lifecycle == Lifecycle::Aborting || !holder.may_act(self.cx.now.local))
+            .is_some_and(|owner| lifecycle == Lifecycle::Aborting || !owner.may_act(self.cx.now.local))
         {
-            self.end_holder(Ended::Lost);
+            self.end_owner(Ended::Lost);
         }
         let cx = &mut self.cx;
-        self.holder.iter_mut().for_each(|holder| holder.advance(cx));
+        self.owner.iter_mut().for_each(|owner| owner.advance(cx));
         self.abandons.values_mut().for_each(|abandon| abandon.advance(cx));
         cx.lookups.run(cx.now, &mut cx.requests);
     }
@@ -200,11 +200,11 @@ impl Machine {
         let stepped = admission.resume(response, self.cx.acting_as(Task::Job(job), Trace::Job(job)));
         if let Some(mut handover) = stepped.handover {
             if let Some(lease) = handover.lease.take() {
-                self.start_holder(job, lease);
+                self.start_owner(job, lease);
             }
             // If another worker has the lease, it reads the pods and the content for itself.
-            if let Some(holder) = &mut self.holder {
-                holder.accept(*handover, &mut self.cx);
+            if let Some(owner) = &mut self.owner {
+                owner.accept(*handover, &mut self.cx);
             }
         }
         match stepped.next {
@@ -226,8 +226,8 @@ impl Machine {
         let disposition = match response.and_then(Response::updated) {
             Ok((record, _)) if record.head.is_none() => Disposition::NoHead,
             Ok((_, applied)) => {
-                applied.leased.into_iter().for_each(|record| self.start_holder(job, NewLease { record, begun }));
-                self.holder.iter_mut().filter(|_| due.keep).for_each(Holder::keep_content);
+                applied.leased.into_iter().for_each(|record| self.start_owner(job, NewLease { record, begun }));
+                self.owner.iter_mut().filter(|_| due.keep).for_each(Owner::keep_content);
                 Disposition::Nothing
             }
             Err(failure) => Disposition::Failed(failure),
@@ -240,21 +240,21 @@ impl Machine {
         self.cx.emit(Effect::JobDone(job, disposition));
     }
 
-    /// Any earlier holder has ended by now, on observing that the lease is another.
-    fn start_holder(&mut self, job: JobId, lease: NewLease) {
-        self.holder = Holder::new(lease, &self.cx);
+    /// Any earlier owner has ended by now, on observing that the lease is another.
+    fn start_owner(&mut self, job: JobId, lease: NewLease) {
+        self.owner = Owner::new(lease, &self.cx);
         self.cx.emit(Effect::LeaseTaken(job));
     }
 
-    fn end_holder(&mut self, ended: Ended) {
-        let Some(holder) = self.holder.take() else { return };
+    fn end_owner(&mut self, ended: Ended) {
+        let Some(owner) = self.owner.take() else { return };
         let cx = &mut self.cx;
-        cx.requests.cancel_all(Task::Holder);
+        cx.requests.cancel_all(Task::Owner);
         cx.requests.cancel_all(Task::Report);
         if ended == Ended::Lost {
             cx.notice(Notice::LeaseAbandoned);
-            let lease_id = holder.lease_id();
-            self.abandons.insert(lease_id, Abandon::new(lease_id, holder.into_sent(), cx.now.local));
+            let lease_id = owner.lease_id();
+            self.abandons.insert(lease_id, Abandon::new(lease_id, owner.into_sent(), cx.now.local));
         }
         cx.emit(Effect::LeaseEnded);
     }

@@ -10,7 +10,7 @@ use super::{
     update::{Applied, Update, Updated},
 };
 use crate::domain::{
-    record::{Record, Version},
+    record::{KeyState, Record},
     time::{Now, Uptime},
 };
 
@@ -19,7 +19,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const MOST_CONFLICTS: u32 = 32;
 
 pub struct RecordCache {
-    known: Option<(Arc<Record>, Version)>,
+    known: Option<(Arc<Record>, KeyState)>,
     /// The record's latest sequence by the watch.
     watched: u64,
     /// The number of the worker's NATS connection.
@@ -57,7 +57,7 @@ impl RecordCache {
         self.queue.len() <= 1 && self.current().is_none()
     }
 
-    fn current(&self) -> Option<&(Arc<Record>, Version)> {
+    fn current(&self) -> Option<&(Arc<Record>, KeyState)> {
         self.known
             .as_ref()
             .filter(|(_, version)| version.connection == self.connection && version.sequence >= self.watched)
@@ -109,7 +109,7 @@ impl RecordCache {
         }
     }
 
-    fn apply_first(&mut self, before: Arc<Record>, version: Version, now: Now, requests: &mut Requests) {
+    fn apply_first(&mut self, before: Arc<Record>, version: KeyState, now: Now, requests: &mut Requests) {
         let Some(first) = self.queue.front().filter(|first| requests.is_awaited(first.id)) else { return };
         if matches!(first.update, Update::Read) {
             return self.answer_first(

@@ -39,12 +39,12 @@ pub enum Update {
         head: Box<Head>,
         replaces: Option<Rank>,
     },
-    /// Takes the lease if the target does need a holder.
+    /// Takes the lease if the target does need a lease owner.
     Claim {
         lease: Lease,
         due: Due,
     },
-    /// Saves the holder's copy.
+    /// Saves the owner's copy.
     Save {
         copy: Box<Record>,
         lease_id: u64,
@@ -82,7 +82,7 @@ pub struct Applied {
     pub took_over: bool,
     /// The head that it replaced, if that had no result yet.
     pub displaced: Option<Box<Event>>,
-    /// It took the lease, and this is the holder's copy.
+    /// It took the lease, and this is the owner's copy.
     pub leased: Option<Box<Record>>,
 }
 
@@ -99,27 +99,27 @@ impl Update {
                     {
                         return applied;
                     }
-                    // If that holder dies first, the event is delivered again, and finds that it is superseded.
+                    // If that owner dies first, the event is delivered again, and finds that it is superseded.
                     Some(old) if old.result_begun && record.lease.is_some() => None,
                     Some(old) if old.is_open() => Some(Box::new(old.event.clone())),
                     _ => None,
                 };
                 if record.replace_head(Head::clone(head), now) {
-                    record.gate.holding.hold.take_if(|hold| decofile.as_ref().is_some_and(|it| !hold.is_on(it)));
+                    record.gate.holds.hold.take_if(|hold| decofile.as_ref().is_some_and(|it| !hold.is_on(it)));
                     record.gate.pass(&head.event);
                     let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
                     applied = Applied { took_over: true, displaced, leased };
                 }
             }
             Self::Follow { head, replaces } => {
-                let is_free = record.rank() == *replaces && record.gate.holding.hold.is_none();
+                let is_free = record.rank() == *replaces && record.gate.holds.hold.is_none();
                 applied.took_over = is_free && record.replace_head(Head::clone(head), now);
                 if applied.took_over {
                     record.gate.pass(&head.event);
                 }
             }
             Self::Claim { lease, due } => {
-                let needs_holder = record.lease.is_some()
+                let needs_owner = record.lease.is_some()
                     || record.due_at.is_some_and(|at| at <= now + CLOCK_TOLERANCE)
                     || due.watched_pods.is_some_and(|sum| sum != record.pods.sum)
                     || due.decofile_changed
@@ -128,7 +128,7 @@ impl Update {
                 if due.compare && record.head.is_some() {
                     record.ask_for_comparison();
                 }
-                if needs_holder && record.head.is_some() {
+                if needs_owner && record.head.is_some() {
                     applied.leased = record.take_lease(*lease, due.observed_lease).map(Box::new);
                 }
             }

@@ -40,7 +40,7 @@ impl Stage {
 pub struct Head {
     pub event: Event,
     pub stage: Stage,
-    /// The holder has set out to publish its final result, so a worker that replaces it must not publish another.
+    /// The owner has set out to publish its final result, so a worker that replaces it must not publish another.
     pub result_begun: bool,
     pub give_up_at: Millis,
     /// Until when pods that start, restart or go stale are sent it.
@@ -68,7 +68,7 @@ pub struct Upkeep {
     pub was_live: bool,
     /// What the pods last came to, since the result.
     pub latest: Option<(Reason, String)>,
-    /// The Decofile named another commit when a holder last looked, so the rest of this no longer matters.
+    /// The Decofile named another commit when a lease owner last looked, so the rest of this no longer matters.
     pub set_aside: bool,
     pub repairs: u32,
     pub repaired_at: Option<Millis>,

@@ -1,14 +1,14 @@
 //! Who may send to a target's pods.
 //!
-//! No two clocks are compared. The holder counts from before its write, and another worker counts from after it has
-//! seen that write. Each uses its own monotonic clock, and the holder stops first.
+//! No two clocks are compared. The owner counts from before its write, and another worker counts from after it has
+//! seen that write. Each uses its own monotonic clock, and the owner stops first.
 //!
 //! A lease that names its worker ends sooner once NATS has lost that worker's connection. The worker may only be cut
 //! off, so it begins an upload only just after a write has renewed the lease, and its successor waits that out.
 
 use std::time::Duration;
 
-/// How long after it began its last successful write a holder that is named may begin an upload.
+/// How long after it began its last successful write a lease owner that is named may begin an upload.
 pub const UPLOAD_WINDOW: Duration = Duration::from_secs(1);
 /// How long the lease of a worker that is gone must be seen unchanged.
 pub const AFTER_DISCONNECT: Duration = Duration::from_millis(1250);
@@ -17,10 +17,10 @@ pub const AFTER_DISCONNECT: Duration = Duration::from_millis(1250);
 pub struct Lease {
     /// Random, and new each time that a worker takes the lease.
     pub id: u64,
-    /// Grows with each write by the holder.
+    /// Grows with each write by the owner.
     pub renewals: u64,
     pub millis: u64,
-    /// The holder's process.
+    /// The owner's process.
     pub worker: Option<u64>,
 }
 
@@ -39,7 +39,7 @@ impl Lease {
         if worker_is_gone && self.worker.is_some() { self.length().min(AFTER_DISCONNECT) } else { self.length() }
     }
 
-    /// How long the holder may act after it began its last successful write.
+    /// How long the owner may act after it began its last successful write.
     pub fn usable_for(&self) -> Duration {
         self.length() / 5 * 4
     }

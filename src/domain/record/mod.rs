@@ -2,7 +2,7 @@
 //!
 //! Any worker may replace the head with a newer one, change the gate, ask for a comparison, or report a
 //! request that it abandoned.
-//! The rest belongs to the lease holder, which works on a copy and saves that each time it renews its lease.
+//! The rest belongs to the lease owner, which works on a copy and saves that each time it renews its lease.
 
 pub mod head;
 pub mod lease;
@@ -38,9 +38,9 @@ const MOST_DETAILS: usize = 32;
 pub struct Record {
     pub head: Option<Head>,
     pub lease: Option<Lease>,
-    /// What the holder may be sending. If it dies, any of that may still reach a pod.
+    /// What the owner may be sending. If it dies, any of that may still reach a pod.
     pub sending: Option<UnconfirmedSend>,
-    /// What a worker may have left on its way to any of the pods. The holder moves it into each pod's progress.
+    /// What a worker may have left on its way to any of the pods. The owner moves it into each pod's progress.
     pub abandoned: Option<UnconfirmedSend>,
     /// When a worker should next take the lease, while nobody has it.
     pub due_at: Option<Millis>,
@@ -52,9 +52,9 @@ pub struct Record {
     pub notified: Option<bool>,
     /// When a worker last set out to store a dead letter. While it is unset, a delivery has no letters to close.
     pub letter_begun_at: Option<Millis>,
-    /// Any worker raises this to have the holder ask every pod for its revision.
+    /// Any worker raises this to have the owner ask every pod for its revision.
     pub comparisons_asked: u64,
-    /// The value of that when the holder last did so.
+    /// The value of that when the owner last did so.
     pub comparisons_begun: u64,
     pub values: KnownValues,
     /// The target has an object of kept content, which may be an earlier head's.
@@ -62,7 +62,7 @@ pub struct Record {
     pub gate: Gate,
 }
 
-/// What the holder does with its lease when it saves.
+/// What the owner does with its lease when it saves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LeaseAction {
     Renew,
@@ -83,7 +83,7 @@ impl Record {
         self.head.as_mut().filter(|head| head.event.rank == rank)
     }
 
-    pub fn is_held_by(&self, lease_id: u64) -> bool {
+    pub fn is_owned_by(&self, lease_id: u64) -> bool {
         self.lease.is_some_and(|lease| lease.id == lease_id)
     }
 
@@ -108,8 +108,8 @@ impl Record {
         }
     }
 
-    /// Has a holder look at the gate, and compare the pods with the head.
-    pub fn wake_holder(&mut self, now: Millis) {
+    /// Has a lease owner look at the gate, and compare the pods with the head.
+    pub fn wake_owner(&mut self, now: Millis) {
         if self.head.is_some() {
             self.ask_for_comparison();
             self.due_at = Some(now);
@@ -135,7 +135,7 @@ impl Record {
         if self.rank() >= Some(head.event.rank) {
             return false;
         }
-        // The holder starts to send it without another write.
+        // The owner starts to send it without another write.
         if self.lease.is_some() {
             UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.event.revision));
         }
@@ -148,7 +148,7 @@ impl Record {
         true
     }
 
-    /// Takes the lease if it is free or has expired, and gives the new holder its own copy to work on.
+    /// Takes the lease if it is free or has expired, and gives the new owner its own copy to work on.
     pub fn take_lease(&mut self, mine: Lease, observed: Option<ObservedLease>) -> Option<Self> {
         if self.lease.is_some_and(|held| !observed.is_some_and(|observed| observed.has_expired(&held))) {
             return None;
@@ -163,9 +163,9 @@ impl Record {
         Some(copy)
     }
 
-    /// Saves the holder's copy over `stored`, unless the lease is no longer its own.
+    /// Saves the owner's copy over `stored`, unless the lease is no longer its own.
     ///
-    /// The lease is not released if another worker has stored something meanwhile that the holder must act on.
+    /// The lease is not released if another worker has stored something meanwhile that the owner must act on.
     pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) {
         let Some(lease) = stored.lease.filter(|lease| lease.id == lease_id) else { return };
         let more_to_do = stored.rank() > self.rank()
@@ -187,7 +187,7 @@ impl Record {
         *stored = next;
     }
 
-    /// Takes into the holder's copy what other workers may have changed in `stored`.
+    /// Takes into the owner's copy what other workers may have changed in `stored`.
     pub fn merge_from(&mut self, stored: &Self) {
         self.merge_head_from(stored);
         self.sending.clone_from(&stored.sending);
@@ -218,10 +218,10 @@ impl Record {
         self.due_at = due_at;
     }
 
-    /// Notes that a holder stopped before its work was done, or found its lease gone, having `sent` this.
+    /// Notes that a lease owner stopped before its work was done, or found its lease gone, having `sent` this.
     pub fn abandon(&mut self, lease_id: u64, sent: Option<UnconfirmedSend>, now: Millis) {
         let mut sending = None;
-        if self.is_held_by(lease_id) {
+        if self.is_owned_by(lease_id) {
             sending = self.sending.take();
             self.release(None);
         }
@@ -231,7 +231,7 @@ impl Record {
         self.due_at = self.head.as_ref().map(|_| now);
     }
 
-    /// The holder's copy has the abandoned sends now. The stored record counts them as the holder's own, so that they
+    /// The owner's copy has the abandoned sends now. The stored record counts them as the owner's own, so that they
     /// are not reported to it twice, and its successor still inherits them if it dies.
     fn keep_abandoned_for_successor(&mut self) {
         if let Some(abandoned) = self.abandoned.take() {
@@ -287,7 +287,7 @@ impl Record {
 
 /// The state of a key in the state bucket as it was read. A write succeeds only while the key is still in that state.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Version {
+pub struct KeyState {
     /// The sequence of the key's message, or 0 for a key that is not there.
     pub sequence: u64,
     /// The NATS connection on which it was read. A wiped server hands out the same sequences again, so a version
@@ -297,7 +297,7 @@ pub struct Version {
     pub original: Option<Bytes>,
 }
 
-impl Version {
+impl KeyState {
     pub fn absent(connection: u64) -> Self {
         Self { sequence: 0, connection, original: None }
     }

@@ -157,7 +157,7 @@ impl PodProgress {
         })
     }
 
-    /// Notes a request that an earlier holder abandoned. What the pod confirmed may have been overwritten already.
+    /// Notes a request that an earlier owner abandoned. What the pod confirmed may have been overwritten already.
     pub fn add_abandoned_send(&mut self, abandoned: UnconfirmedSend, head_revision: &str) {
         UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
         // The merge has cancelled any resend that was waiting, so it is the merged sends that count here.

@@ -20,7 +20,7 @@ const POD_SETTLING: Duration = Duration::from_millis(100);
 /// A claim that changed nothing is tried again after this long, if the target still seems due.
 const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
 
-/// Why a target seems to need a holder. The claim checks it against the stored record.
+/// Why a target seems to need a lease owner. The claim checks it against the stored record.
 #[derive(Clone, Copy, Debug)]
 pub struct Due {
     pub observed_lease: Option<ObservedLease>,
@@ -39,11 +39,11 @@ pub struct TargetSchedule {
     /// Since when the lease has been as it is.
     lease_seen: Uptime,
     /// NATS has lost the connection of the worker that it names.
-    holder_is_gone: bool,
+    owner_is_gone: bool,
     record_seen: Uptime,
     /// The checksum of the pods by the watch, while it differs from the record's.
     other_pods: Option<u64>,
-    /// A checksum that a holder has looked into already, under this head. The watch and a live list can differ for good.
+    /// A checksum that a lease owner has looked into already, under this head. The watch and a live list can differ for good.
     checked_pods: Option<(Option<Rank>, u64)>,
     decofile_changed: bool,
     compare: bool,
@@ -64,7 +64,7 @@ impl TargetSchedule {
         Self {
             summary,
             lease_seen: now,
-            holder_is_gone: false,
+            owner_is_gone: false,
             record_seen: now,
             other_pods: None,
             checked_pods: None,
@@ -81,7 +81,7 @@ impl TargetSchedule {
 
     pub fn record_changed(&mut self, summary: Summary, now: Uptime) {
         if summary.lease != self.summary.lease {
-            (self.lease_seen, self.holder_is_gone) = (now, false);
+            (self.lease_seen, self.owner_is_gone) = (now, false);
         }
         if summary.rank != self.summary.rank {
             (self.head_seen, self.was_wanted, self.compare) = (now, None, false);
@@ -91,15 +91,12 @@ impl TargetSchedule {
     }
 
     /// The worker whose lease has stood still for long enough to ask whether it is gone.
-    pub fn silent_holder(&self, now: Uptime) -> Option<u64> {
-        self.summary
-            .lease?
-            .worker
-            .filter(|_| !self.holder_is_gone && now.since(self.lease_seen) >= AFTER_DISCONNECT / 2)
+    pub fn silent_owner(&self, now: Uptime) -> Option<u64> {
+        self.summary.lease?.worker.filter(|_| !self.owner_is_gone && now.since(self.lease_seen) >= AFTER_DISCONNECT / 2)
     }
 
     pub fn worker_is_gone(&mut self, worker: u64) {
-        self.holder_is_gone |= self.summary.lease.is_some_and(|lease| lease.worker == Some(worker));
+        self.owner_is_gone |= self.summary.lease.is_some_and(|lease| lease.worker == Some(worker));
     }
 
     /// An event that still waits should hear at once that its Decofile has changed.
@@ -112,7 +109,7 @@ impl TargetSchedule {
         let both = self.summary.content.as_ref().zip(decofile);
         self.is_standing = both.is_some_and(|(content, it)| content.is_wanted_by(it));
         let is_wanted = self.is_standing || both.is_some_and(|(content, it)| content.is_pinned(it));
-        // A holder also looks when the Decofile leaves a head that was in trouble, so that `status` stops showing that.
+        // A lease owner also looks when the Decofile leaves a head that was in trouble, so that `status` stops showing that.
         let was_in_trouble =
             self.summary.notified == Some(false) || self.summary.content.as_ref().is_some_and(|it| it.stale_pods > 0);
         let has_changed = self.was_wanted == Some(!is_wanted) && !self.summary.open;
@@ -165,7 +162,7 @@ impl TargetSchedule {
         self.other_pods = watched_pods.filter(is_news);
         let at = match summary.lease {
             _ if self.compare => now.local,
-            Some(lease) => self.lease_seen + lease.expires_after(self.holder_is_gone),
+            Some(lease) => self.lease_seen + lease.expires_after(self.owner_is_gone),
             None if self.decofile_changed => now.local,
             None => earliest(
                 earliest(summary.due_at.map(|at| now.local_time_of(at)), self.keep_at(now)),
@@ -192,7 +189,7 @@ impl TargetSchedule {
             observed_lease: self.summary.lease.map(|lease| ObservedLease {
                 lease,
                 unchanged_for: now.since(self.lease_seen),
-                worker_is_gone: self.holder_is_gone,
+                worker_is_gone: self.owner_is_gone,
             }),
             watched_pods: self.other_pods,
             decofile_changed: self.decofile_changed,
@@ -205,7 +202,7 @@ impl TargetSchedule {
         self.compare |= due.compare;
     }
 
-    /// This worker has taken the lease for `due`, so its holder looks into all of that.
+    /// This worker has taken the lease for `due`, so its owner looks into all of that.
     pub fn claimed(&mut self, due: Due) {
         if let Some(sum) = due.watched_pods {
             self.checked_pods = Some((self.summary.rank, sum));

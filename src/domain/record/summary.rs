@@ -64,7 +64,7 @@ impl Summary {
             pods: record.pods.clone(),
             notified: record.notified,
             content: live.map(|head| ContentSummary::of(head, record)),
-            held_on: record.gate.holding.hold.as_ref().map(|hold| hold.deployment_id.clone()),
+            held_on: record.gate.holds.hold.as_ref().map(|hold| hold.deployment_id.clone()),
         }
     }
 

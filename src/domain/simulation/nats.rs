@@ -22,7 +22,7 @@ use crate::domain::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
         input::{Delivery, OpsRequest, ReplayRequest},
     },
-    record::{Record, Version, summary::Summary},
+    record::{KeyState, Record, summary::Summary},
     time::Millis,
 };
 
@@ -249,7 +249,7 @@ impl World {
 
     pub fn serve_nats(&mut self, worker: usize, request: Request) -> Response {
         let connection = self.workers[worker].connection;
-        let version = |sequence: Option<u64>| Version { sequence: sequence.unwrap_or(0), connection, original: None };
+        let version = |sequence: Option<u64>| KeyState { sequence: sequence.unwrap_or(0), connection, original: None };
         let (next_sequence, nats) = (self.new_id(), &mut self.nats);
         match request {
             Request::ReadRecord => {

@@ -133,7 +133,7 @@ fn answered(answer: Answer) -> PodResponse {
 }
 
 fn event_of(trace: &Trace) -> &Event {
-    let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the holder calls pods") };
+    let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the owner calls pods") };
     event
 }
 

@@ -25,7 +25,7 @@ pub struct SitePods {
 }
 
 /// A site's pods in a few bytes. The sum changes when a pod comes, goes, restarts or turns ready, so a pod watch that
-/// arrives at another sum than the record has seen something that the last holder did not.
+/// arrives at another sum than the record has seen something that the last owner did not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SiteChecksum {
     /// Every pod in these groups is sent the site's content.

@@ -8,7 +8,7 @@ use super::state::StateBucket;
 use crate::{
     domain::{
         event::{order::Rank, pending::PendingEvent},
-        record::{Record, Version, summary::Summary},
+        record::{KeyState, Record, summary::Summary},
         target::Target,
         time::Millis,
     },
@@ -79,12 +79,17 @@ impl Records {
         format!("note.{}.{rank}", self.cluster)
     }
 
-    pub async fn read(&self, target: &Target) -> Result<(Option<Record>, Version), NatsError> {
+    pub async fn read(&self, target: &Target) -> Result<(Option<Record>, KeyState), NatsError> {
         self.bucket.read(&self.target_key(&target.tokens())).await
     }
 
     /// Gives `None` when the record has changed since it was `read`.
-    pub async fn write(&self, target: &Target, record: &Record, read: &Version) -> Result<Option<Version>, NatsError> {
+    pub async fn write(
+        &self,
+        target: &Target,
+        record: &Record,
+        read: &KeyState,
+    ) -> Result<Option<KeyState>, NatsError> {
         let summary = stored::encode(&Summary::of(record), None);
         let headers = headers([(SUMMARY, &String::from_utf8_lossy(&summary))]);
         let payload = stored::encode(record, read.original.as_ref());
@@ -92,7 +97,7 @@ impl Records {
     }
 
     /// Deletes a record unless it has changed since it was `read`, and gives the sequence of the deletion.
-    pub async fn delete(&self, target: &Target, read: &Version) -> Result<Option<u64>, NatsError> {
+    pub async fn delete(&self, target: &Target, read: &KeyState) -> Result<Option<u64>, NatsError> {
         let (key, headers) = (self.target_key(&target.tokens()), headers([("KV-Operation", "DEL")]));
         let Some(marker) = self.bucket.swap(&key, headers, Bytes::new(), read).await? else { return Ok(None) };
         tokio::time::sleep(MARKER_LIFE).await;
@@ -109,7 +114,7 @@ impl Records {
         Ok(subjects.iter().filter_map(|subject| Target::from_tokens(subject.strip_prefix(&start)?).ok()).collect())
     }
 
-    pub async fn read_pending(&self, rank: Rank) -> Result<(Option<PendingEvent>, Version), NatsError> {
+    pub async fn read_pending(&self, rank: Rank) -> Result<(Option<PendingEvent>, KeyState), NatsError> {
         self.bucket.read(&self.pending_key(rank)).await
     }
 
@@ -118,13 +123,13 @@ impl Records {
         &self,
         rank: Rank,
         pending: &PendingEvent,
-        read: &Version,
-    ) -> Result<Option<Version>, NatsError> {
+        read: &KeyState,
+    ) -> Result<Option<KeyState>, NatsError> {
         self.bucket.write(&self.pending_key(rank), pending, read).await
     }
 
     /// Removes the key that was `read`, unless it has changed since. Watches are not told.
-    pub async fn erase(&self, read: &Version) -> Result<(), NatsError> {
+    pub async fn erase(&self, read: &KeyState) -> Result<(), NatsError> {
         self.bucket.erase(read).await
     }
 

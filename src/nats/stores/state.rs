@@ -7,7 +7,7 @@ use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
 use bytes::Bytes;
 
 use crate::{
-    domain::record::Version,
+    domain::record::KeyState,
     nats::{Connection, NatsError, jetstream::stream::Stream},
     wire::stored::{self, Decoded, Stored, Unreadable},
 };
@@ -26,12 +26,12 @@ impl StateBucket {
         format!("$KV.{}.{key}", self.stream.connection.names().state_bucket())
     }
 
-    pub async fn read<T: Stored>(&self, key: &str) -> Result<(Option<T>, Version), NatsError> {
-        let (subject, absent) = (self.subject(key), Version::absent(self.stream.connection.number()));
+    pub async fn read<T: Stored>(&self, key: &str) -> Result<(Option<T>, KeyState), NatsError> {
+        let (subject, absent) = (self.subject(key), KeyState::absent(self.stream.connection.number()));
         let Some(message) = self.stream.last_on(&subject).await? else { return Ok((None, absent)) };
-        let version = Version { sequence: message.sequence, ..absent };
+        let version = KeyState { sequence: message.sequence, ..absent };
         match stored::decode(&message.payload) {
-            Ok(Decoded { value, original }) => Ok((Some(value), Version { original, ..version })),
+            Ok(Decoded { value, original }) => Ok((Some(value), KeyState { original, ..version })),
             // A deletion leaves an empty message.
             Err(_) if message.payload.is_empty() => Ok((None, version)),
             Err(Unreadable::Damaged(error)) => {
@@ -43,7 +43,7 @@ impl StateBucket {
     }
 
     /// Gives `None` when the key has changed since it was `read`.
-    pub async fn write<T: Stored>(&self, key: &str, value: &T, read: &Version) -> Result<Option<Version>, NatsError> {
+    pub async fn write<T: Stored>(&self, key: &str, value: &T, read: &KeyState) -> Result<Option<KeyState>, NatsError> {
         self.swap(key, HeaderMap::new(), stored::encode(value, read.original.as_ref()), read).await
     }
 
@@ -53,8 +53,8 @@ impl StateBucket {
         key: &str,
         mut headers: HeaderMap,
         payload: Bytes,
-        read: &Version,
-    ) -> Result<Option<Version>, NatsError> {
+        read: &KeyState,
+    ) -> Result<Option<KeyState>, NatsError> {
         if read.connection != self.stream.connection.number() {
             return Ok(None);
         }
@@ -64,11 +64,11 @@ impl StateBucket {
             Err(error) if error.is_conflict() => None,
             stored => Some(stored?),
         };
-        Ok(ack.map(|ack| Version { sequence: ack.sequence, connection: read.connection, original }))
+        Ok(ack.map(|ack| KeyState { sequence: ack.sequence, connection: read.connection, original }))
     }
 
     /// Removes a key unless it has changed since it was `read`. Watches are not told.
-    pub async fn erase(&self, read: &Version) -> Result<(), NatsError> {
+    pub async fn erase(&self, read: &KeyState) -> Result<(), NatsError> {
         if !read.exists() || read.connection != self.stream.connection.number() {
             return Ok(());
         }

@@ -15,7 +15,7 @@ use crate::{
             order::{Order, Rank},
             reason::Reason,
         },
-        gate::hold::Holding,
+        gate::hold::Holds,
         record::Record,
         time::Millis,
     },
@@ -42,7 +42,7 @@ pub struct Reader<'a> {
 pub struct Read {
     /// The oldest first.
     pub rows: Vec<Row>,
-    pub holding: Holding,
+    pub holds: Holds,
     /// Each by its sequence in the result stream, and why.
     pub unreadable: Vec<(u64, String)>,
 }
@@ -60,11 +60,9 @@ impl Reader<'_> {
             None => None,
         };
         let record = record.unwrap_or_default();
-        let Holding { applied, hold, .. } = &record.gate.holding;
-        let mut read = Read {
-            holding: Holding { applied: *applied, hold: hold.clone(), ..Holding::default() },
-            ..Read::default()
-        };
+        let Holds { applied, hold, .. } = &record.gate.holds;
+        let mut read =
+            Read { holds: Holds { applied: *applied, hold: hold.clone(), ..Holds::default() }, ..Read::default() };
         let Some(index) = index else { return Ok(read) };
         let (results, sequences) = (Results::new(self.connection), index.runs.values().map(|entry| entry.sequence));
         let gets: Vec<_> = sequences.map(|sequence| results.get(sequence)).collect();

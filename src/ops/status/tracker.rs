@@ -160,7 +160,7 @@ impl Known {
         }
         if self.troubled_read_at.elapsed() > REREAD_TROUBLED {
             let is_calm = |read: &Read| {
-                read.holding.hold.is_none() && read.rows.last().is_none_or(|row| row.state == Some(State::Live))
+                read.holds.hold.is_none() && read.rows.last().is_none_or(|row| row.state == Some(State::Live))
             };
             changed.extend(self.places.iter().filter(|(_, read)| !is_calm(read)).map(|(place, _)| place.clone()));
             self.troubled_read_at = Instant::now();
@@ -189,7 +189,7 @@ impl Known {
     fn rows(&self, place: &Place) -> Vec<Row> {
         let nothing = Read::default();
         let (read, pending) = (self.places.get(place).unwrap_or(&nothing), self.backlog.publishes.get(place));
-        let (mut rows, hold) = (read.rows.clone(), read.holding.in_force(self.backlog.hold_request(place), None));
+        let (mut rows, hold) = (read.rows.clone(), read.holds.in_force(self.backlog.hold_request(place), None));
         if rows.last().is_none_or(|row| row.state.is_none()) && (pending.is_some() || hold.is_some()) {
             rows.push(Row::without_result(place, if pending.is_some() { State::Waiting } else { State::Held }));
         }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Unreadable,
     head::{StoredEvent, StoredIdentity},
-    hold::StoredHolding,
+    hold::StoredHolds,
     word,
 };
 use crate::domain::{
@@ -23,7 +23,8 @@ use crate::domain::{
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredGate {
-    holding: StoredHolding,
+    #[serde(rename = "holding")]
+    holds: StoredHolds,
     stopped: Option<StoredStopped>,
     canary: Option<StoredCanary>,
     /// Each pod's UID and container start.
@@ -85,7 +86,7 @@ impl From<&Gate> for StoredGate {
             until: it.until.0,
         };
         Self {
-            holding: (&gate.holding).into(),
+            holds: (&gate.holds).into(),
             stopped: gate.stopped.as_ref().map(stopped),
             canary: gate.canary.as_ref().map(canary),
             unproven: gate.unproven.iter().map(|pod| (pod.uid.clone(), pod.container_start)).collect(),
@@ -105,7 +106,7 @@ impl TryFrom<StoredGate> for Gate {
             stage.try_into().map(|stage| Canary { event: event.into(), paths, stage, until: Millis(until) })
         };
         Ok(Self {
-            holding: stored.holding.into(),
+            holds: stored.holds.into(),
             stopped: stored.stopped.map(stopped).transpose()?,
             canary: stored.canary.map(canary).transpose()?,
             unproven: stored

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::head::{StoredEvent, StoredRank};
 use crate::domain::{
     event::AckAddress,
-    gate::hold::{HeldEvent, Hold, Holding, Place},
+    gate::hold::{HeldEvent, Hold, Holds, Place},
     time::Millis,
 };
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct StoredHolding {
+pub struct StoredHolds {
     applied: Option<StoredPlace>,
     hold: Option<StoredHold>,
     waiting: Vec<StoredHeldEvent>,
@@ -41,8 +41,8 @@ struct StoredHeldEvent {
     consumer: i64,
 }
 
-impl From<&Holding> for StoredHolding {
-    fn from(holding: &Holding) -> Self {
+impl From<&Holds> for StoredHolds {
+    fn from(holding: &Holds) -> Self {
         let place = |Place { at, sequence }: Place| StoredPlace { at: at.0, sequence };
         let hold = |Hold { since, author, note, deployment_id, unwanted }: Hold| StoredHold {
             since: place(since),
@@ -66,8 +66,8 @@ impl From<&Holding> for StoredHolding {
     }
 }
 
-impl From<StoredHolding> for Holding {
-    fn from(stored: StoredHolding) -> Self {
+impl From<StoredHolds> for Holds {
+    fn from(stored: StoredHolds) -> Self {
         let place = |StoredPlace { at, sequence }: StoredPlace| Place { at: Millis(at), sequence };
         let hold = |StoredHold { since, author, note, deployment_id, unwanted }: StoredHold| Hold {
             since: place(since),

@@ -89,7 +89,7 @@ impl ContentCheck {
         let (newest_sequence, unfinished_sequence) =
             if ask == Ask::Verdict { (0, 0) } else { self.newest_and_unfinished(target).await? };
         let (record, request) = tokio::try_join!(self.heads.record(target), self.events.latest_hold_request(target))?;
-        reply.hold = record.gate.holding.in_force(request.as_ref(), Some(decofile)).map(Into::into);
+        reply.hold = record.gate.holds.in_force(request.as_ref(), Some(decofile)).map(Into::into);
         let site = Site { target, decofile, record };
         let head = self.heads.wanted(&site.record, decofile);
         let mut wanted = Wanted { newest_sequence, unfinished_sequence, ..describe(head) };

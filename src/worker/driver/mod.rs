@@ -31,7 +31,7 @@ use crate::{
 /// The permits that a job holds. One that takes the lease keeps them until the lease ends.
 pub type Slot = Vec<OwnedSemaphorePermit>;
 
-/// The most holders that wait for slow pods without a slot.
+/// The most owners that wait for slow pods without a slot.
 const MOST_WAITING: usize = 4096;
 
 pub struct Drivers {

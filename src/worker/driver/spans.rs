@@ -20,7 +20,7 @@ use crate::{
     wire::names::Names,
 };
 
-/// The holder serves one head while it prepares the next.
+/// The owner serves one head while it prepares the next.
 const MOST_HEADS: usize = 2;
 
 pub struct Spans {

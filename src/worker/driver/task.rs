@@ -34,7 +34,7 @@ pub struct Driver {
     jobs: HashMap<JobId, RunningJob>,
     /// The slot of the job that took the lease.
     lease_slot: Slot,
-    /// Set while the holder has only waited for pods since the last event came. The next event cancels it.
+    /// Set while the owner has only waited for pods since the last event came. The next event cancels it.
     waiting: Option<CancellationToken>,
     requests: JoinSet<(RequestId, Result<Response, Failure>)>,
     cancellers: HashMap<RequestId, AbortHandle>,

@@ -114,7 +114,7 @@ impl Janitor {
         if record.has_kept_object {
             self.wanted.discard(&self.wanted.name(target)).await?;
         }
-        if record.gate.holding.has_object {
+        if record.gate.holds.has_object {
             self.wanted.discard(&self.wanted.held_name(target)).await?;
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {

@@ -10,7 +10,7 @@ use crate::{
     domain::{machine::effect::Disposition, record::schedule::Due, target::Target},
     worker::{
         driver::{Drivers, Slot},
-        pacer::LONGEST_TURN,
+        pacer::LONGEST_PACED_WAIT,
         shutdown::Shutdown,
     },
 };
@@ -57,12 +57,12 @@ impl Claims {
     async fn retry(&self) -> Option<()> {
         loop {
             let (target, mut slot) = (self.scheduler.next_due(Lane::Retries).await, self.slot().await?);
-            // A permit that goes with the slot shows when the holder is done with it.
+            // A permit that goes with the slot shows when the owner is done with it.
             let done = Arc::new(Semaphore::new(1));
             slot.extend(done.clone().try_acquire_owned());
             let attempt = async {
                 self.start(target, slot);
-                let _ = tokio::time::timeout(LONGEST_TURN, done.acquire()).await;
+                let _ = tokio::time::timeout(LONGEST_PACED_WAIT, done.acquire()).await;
             };
             self.drivers.pacer.in_turn(attempt).await;
         }

@@ -1,4 +1,4 @@
-//! A timer for each of the cluster's targets, set to when it next needs a holder. A target that waits costs no slot.
+//! A timer for each of the cluster's targets, set to when it next needs a lease owner. A target that waits costs no slot.
 
 mod claims;
 mod pod_groups;
@@ -93,7 +93,7 @@ impl Scheduler {
         self.state.lock().entries.keys().cloned().collect()
     }
 
-    /// Whether each target's condition was True when a holder last saw it.
+    /// Whether each target's condition was True when a lease owner last saw it.
     pub fn notified(&self) -> Vec<(Target, bool)> {
         let notified = |(target, entry): (&Target, &Entry)| Some((target.clone(), entry.schedule.summary.notified?));
         self.state.lock().entries.iter().filter_map(notified).collect()
@@ -199,9 +199,9 @@ impl Scheduler {
     }
 
     /// The workers that have not renewed some lease for a moment.
-    pub fn silent_holders(&self) -> HashSet<u64> {
+    pub fn silent_owners(&self) -> HashSet<u64> {
         let (state, now) = (self.state.lock(), self.clock.now().local);
-        state.leased.iter().filter_map(|target| state.entries.get(target)?.schedule.silent_holder(now)).collect()
+        state.leased.iter().filter_map(|target| state.entries.get(target)?.schedule.silent_owner(now)).collect()
     }
 
     pub fn worker_is_gone(&self, worker: u64) {

@@ -1,7 +1,7 @@
 //! The sweep: asking each serving pod for its revision, once in each `--sweep`.
 //!
 //! It goes by the watches alone and decides nothing. When the pods name other revisions than their record knows of,
-//! the target's holder looks again, with live reads.
+//! the target's owner looks again, with live reads.
 
 mod share;
 

@@ -84,7 +84,7 @@ impl Watches {
         if let Some(follows) = self.follows.as_ref().filter(|_| !self.scheduler.has_standing_head(&target)) {
             follows.head_gone(&target);
         }
-        // Until the holder had saved which groups its pods are in, no change to them could be passed on to it.
+        // Until the owner had saved which groups its pods are in, no change to them could be passed on to it.
         if is_renewal && self.scheduler.has_other_pods(&target) {
             self.drivers.site_changed(&target);
         }

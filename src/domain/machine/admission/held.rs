@@ -36,7 +36,7 @@ pub enum Held {
 impl Held {
     /// The hold that stops this event, if one does. `decofile` is `None` if it could not be read.
     pub(super) fn by(candidate: &Candidate, decofile: Option<&Decofile>) -> Option<Hold> {
-        let hold = candidate.record.gate.holding.in_force(candidate.latest_request.as_ref(), decofile)?;
+        let hold = candidate.record.gate.holds.in_force(candidate.latest_request.as_ref(), decofile)?;
         // An older event that was only in a backlog is part of what the hold freezes.
         let first = candidate.latest_request.as_ref().and_then(|request| request.repeats);
         let comes_after = first.into_iter().chain([hold.since]).any(|since| candidate.place.is_after(since))
@@ -55,8 +55,8 @@ impl Held {
         if let Some(decofile) = decofile.filter(|decofile| decofile.names(&candidate.event.commit) == Some(true)) {
             candidate.event.decofile_identity = decofile.identity(&candidate.event.commit);
         }
-        let holding = &candidate.record.gate.holding;
-        let newer: Vec<Rank> = holding.newer_than(candidate.event.rank).collect();
+        let holds = &candidate.record.gate.holds;
+        let newer: Vec<Rank> = holds.newer_than(candidate.event.rank).collect();
         if let Some(newest) = newer.first().filter(|_| newer.len() >= MOST_HELD || is_expiring(candidate, cx)) {
             return candidate.reject(EventReport::superseded(newest.order), cx);
         }
@@ -70,11 +70,11 @@ impl Held {
 
     /// Lets the newest event that waited for a release go first, so that the others are never sent.
     pub(super) fn newest_first(qualify: Qualify, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let holding = &candidate.record.gate.holding;
-        let latest = candidate.latest_request.as_ref().map(|request| request.place).or(holding.applied);
+        let holds = &candidate.record.gate.holds;
+        let latest = candidate.latest_request.as_ref().map(|request| request.place).or(holds.applied);
         let is_recent = latest.is_some_and(|place| cx.now.server.since(place.at) < NEWEST_FIRST_FOR);
         let applies = is_recent && !candidate.event.details.passes_hold && candidate.was_held();
-        let newer = if applies { holding.newer_than(candidate.event.rank).collect() } else { Vec::new() };
+        let newer = if applies { holds.newer_than(candidate.event.rank).collect() } else { Vec::new() };
         Self::ask_after(Box::new(qualify), newer, candidate, cx)
     }
 
@@ -135,12 +135,12 @@ impl Held {
     }
 
     fn listed(hold: Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let (holding, rank) = (&candidate.record.gate.holding, candidate.event.rank);
+        let (holds, rank) = (&candidate.record.gate.holds, candidate.event.rank);
         // A release that has come meanwhile did not find this event on the list.
-        if holding.in_force(candidate.latest_request.as_ref(), None).is_none() {
+        if holds.in_force(candidate.latest_request.as_ref(), None).is_none() {
             return Transition::Done(Disposition::Redeliver(Duration::ZERO));
         }
-        match holding.kept.clone() {
+        match holds.kept.clone() {
             _ if !is_expiring(candidate, cx) => defer(&hold, candidate, cx),
             Some(kept) if kept.rank < rank => {
                 Self::EndingKept(hold, Finish::start(kept.into(), EventReport::superseded(rank.order), None, cx)).into()
@@ -196,7 +196,7 @@ impl From<Held> for Transition {
 
 impl Candidate {
     pub(super) fn was_held(&self) -> bool {
-        let is_listed = self.record.gate.holding.waiting.iter().any(|held| held.rank == self.event.rank);
+        let is_listed = self.record.gate.holds.waiting.iter().any(|held| held.rank == self.event.rank);
         is_listed || self.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held)
     }
 

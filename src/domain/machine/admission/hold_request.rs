@@ -46,12 +46,12 @@ impl ApplyingRequest {
             }
             (Self::Writing(request), response) => {
                 candidate.record = response.updated()?.0;
-                let holding = &candidate.record.gate.holding;
-                if holding.applied != Some(request.place) {
+                let holds = &candidate.record.gate.holds;
+                if holds.applied != Some(request.place) {
                     return Ok(Transition::Done(Disposition::Ack));
                 }
                 cx.notice(Notice::HoldChanged(request));
-                let waiting = holding.waiting.iter().rev().filter(|_| holding.hold.is_none());
+                let waiting = holds.waiting.iter().rev().filter(|_| holds.hold.is_none());
                 let asked = waiting.map(|held| cx.request(Request::Redeliver(held.ack_address.clone()))).count();
                 Self::after_waking(asked, candidate, cx)
             }
@@ -70,8 +70,8 @@ impl ApplyingRequest {
     }
 
     fn after_waking(left: usize, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let holding = &candidate.record.gate.holding;
-        match holding.kept.clone().filter(|_| holding.hold.is_none()) {
+        let holds = &candidate.record.gate.holds;
+        match holds.kept.clone().filter(|_| holds.hold.is_none()) {
             _ if left > 0 => Self::Waking(left).into(),
             Some(kept) => {
                 cx.request(Request::FindMessage(candidate.carry_on(*kept)));

@@ -30,7 +30,7 @@ use super::{
 use crate::domain::{
     event::{Event, Message, admission::Rejection, order::Rank, pending::PendingEvent, report::EventReport},
     gate::hold::{HoldRequest, Place},
-    record::{Record, Version},
+    record::{KeyState, Record},
     time::Millis,
 };
 
@@ -49,7 +49,7 @@ struct Candidate {
     /// `None` for a replay whose letter does not hold its event.
     message: Option<Arc<Message>>,
     pending: PendingEvent,
-    pending_version: Version,
+    pending_version: KeyState,
     snapshot: Option<Arc<Snapshot>>,
     /// It was delivered before and left no record, so it may have ended already.
     maybe_finished: bool,
@@ -90,7 +90,7 @@ enum State {
 /// What a step of an admission comes to.
 enum Transition {
     To(State),
-    /// It has become the head. The holder can use what it has read.
+    /// It has become the head. The owner can use what it has read.
     TookOver(Box<Handover>, Box<Transition>),
     Done(Disposition),
 }
@@ -110,7 +110,7 @@ impl Admission {
             event: Event { details: message.details.clone(), ..event },
             message: Some(message),
             pending: PendingEvent::new(cx.now.server),
-            pending_version: Version::absent(cx.record.connection),
+            pending_version: KeyState::absent(cx.record.connection),
             snapshot: None,
             maybe_finished: redelivered,
             watched_head,
@@ -202,7 +202,7 @@ impl Candidate {
     }
 }
 
-/// What to do with another delivery of the event that is the head. Its holder acknowledges it when it ends.
+/// What to do with another delivery of the event that is the head. Its owner acknowledges it when it ends.
 fn redelivered_head(has_result: bool, cx: &Context) -> Disposition {
     if has_result { Disposition::Ack } else { Disposition::Redeliver(cx.config.ack_wait * 2) }
 }

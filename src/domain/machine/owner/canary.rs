@@ -1,10 +1,10 @@
 //! Running the record's canary, and giving its pod the head back when the content is not accepted.
 //!
-//! The pod is on record before it is sent anything. So whichever holder comes next finds it there, and restores it.
+//! The pod is on record before it is sent anything. So whichever owner comes next finds it there, and restores it.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Holder, sending::ADDRESS_LIFE, wanted::Wanted};
+use super::{Owner, sending::ADDRESS_LIFE, wanted::Wanted};
 use crate::domain::{
     event::{
         Content, Event,
@@ -88,7 +88,7 @@ impl CanaryWork {
 
 impl Trial {
     fn request(mut self, request: Request, phase: Phase, cx: &mut Context) -> Option<Self> {
-        self.request = Some(cx.acting_as(Task::Holder, Trace::Head(self.event.clone())).request(request));
+        self.request = Some(cx.acting_as(Task::Owner, Trace::Head(self.event.clone())).request(request));
         Some(Self { phase, ..self })
     }
 
@@ -108,7 +108,7 @@ impl Trial {
     }
 }
 
-impl Holder {
+impl Owner {
     pub(super) fn has_canary_work(&self) -> bool {
         self.canary.is_running() || self.record.gate.canary.is_some() || !self.record.gate.unproven.is_empty()
     }
@@ -141,7 +141,7 @@ impl Holder {
         }
     }
 
-    /// Acts on a canary that this holder is not running.
+    /// Acts on a canary that this owner is not running.
     fn take_up(&mut self, canary: Canary, cx: &mut Context) -> Option<Millis> {
         let (event, until) = (Arc::new(canary.event.clone()), canary.until);
         let has_no_head = self
@@ -199,7 +199,7 @@ impl Holder {
             let mut as_head = Head::new(Event::clone(&event), cx.now.server, cx.now.server, &cx.config.policy);
             as_head.kept = event.rank.is_followed().then_some(Kept::StoredCopy);
             let (request, fetching) =
-                Fetching::start(&as_head, self.decofile(), cx.acting_as(Task::Holder, Trace::Head(event.clone())));
+                Fetching::start(&as_head, self.decofile(), cx.acting_as(Task::Owner, Trace::Head(event.clone())));
             let (pod, phase) = (pod.clone(), Phase::FetchingContent(fetching));
             self.canary.trial = Some(Trial { event, pod, pages: Pages::default(), request: Some(request), phase });
             self.invalidate_plan();
@@ -268,7 +268,7 @@ impl Holder {
         let phase = std::mem::replace(&mut trial.phase, Phase::AskingRevision);
         self.canary.trial = match (phase, response) {
             (Phase::FetchingContent(fetching), Ok(response)) => {
-                match fetching.resume(response, cx.acting_as(Task::Holder, Trace::Head(trial.event.clone()))) {
+                match fetching.resume(response, cx.acting_as(Task::Owner, Trace::Head(trial.event.clone()))) {
                     Step::Next((id, fetching)) => {
                         Some(Trial { request: Some(id), phase: Phase::FetchingContent(fetching), ..trial })
                     }
@@ -288,7 +288,7 @@ impl Holder {
                 let pod = UnprovenPod { uid: trial.pod.uid.clone(), container_start: trial.pod.container_start };
                 let update = GateUpdate::CanarySent { event: trial.event.clone(), pod, lease_id: self.lease.id() };
                 let request =
-                    Some(cx.acting_as(Task::Holder, Trace::None).update_record(Update::Gate(Box::new(update))));
+                    Some(cx.acting_as(Task::Owner, Trace::None).update_record(Update::Gate(Box::new(update))));
                 Some(Trial {
                     pages: Pages::new(&paths, &statuses),
                     request,
@@ -432,8 +432,7 @@ impl Holder {
     }
 
     fn update_gate(&mut self, update: GateUpdate, cx: &mut Context) {
-        self.canary.errand =
-            Some(cx.acting_as(Task::Holder, Trace::None).update_record(Update::Gate(Box::new(update))));
+        self.canary.errand = Some(cx.acting_as(Task::Owner, Trace::None).update_record(Update::Gate(Box::new(update))));
     }
 
     fn errand_done(&mut self, response: Result<Response, Failure>, cx: &mut Context) {
@@ -446,7 +445,7 @@ impl Holder {
             && !canary.event.rank.is_followed()
         {
             self.canary.errand = Some(
-                cx.acting_as(Task::Holder, Trace::None).request(Request::Redeliver(canary.event.ack_address.clone())),
+                cx.acting_as(Task::Owner, Trace::None).request(Request::Redeliver(canary.event.ack_address.clone())),
             );
         }
     }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Holder, sending::ADDRESS_LIFE};
+use super::{Owner, sending::ADDRESS_LIFE};
 use crate::domain::{
     event::{Event, reason::Cause},
     machine::{
@@ -26,7 +26,7 @@ pub struct Inspection {
     sent: Sent,
 }
 
-impl Holder {
+impl Owner {
     pub(super) fn inspect_due_pods(&mut self, cx: &mut Context) {
         let Some(serving) = &mut self.serving else { return };
         let (listed, in_flight) = (serving.snapshot.finished, &mut self.in_flight);
@@ -48,7 +48,7 @@ impl Holder {
                 Some(revision) => Request::HashPodContent { pod: pod.clone(), revision, not_after },
                 None => Request::AskRevision { pod: pod.clone(), not_after },
             };
-            let id = cx.acting_as(Task::Holder, Trace::Head(event.clone())).request(request);
+            let id = cx.acting_as(Task::Owner, Trace::Head(event.clone())).request(request);
             let sent = Sent {
                 rank: event.rank,
                 revision: event.revision.clone(),

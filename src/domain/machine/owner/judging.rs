@@ -1,9 +1,9 @@
-//! What the holder reports, and what it does when something other than a pod stands in the way.
+//! What the owner reports, and what it does when something other than a pod stands in the way.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Holder,
+    Owner,
     reporting::{Basis, Report, Reported, Reporting},
     wanted::Wanted,
 };
@@ -48,7 +48,7 @@ impl Reports {
     }
 }
 
-impl Holder {
+impl Owner {
     pub(super) fn decofile(&self) -> Option<Arc<Decofile>> {
         self.serving.as_ref()?.snapshot.decofile.clone()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Holder;
+use super::Owner;
 use crate::domain::{
     event::{Content, Event, order::Rank, retention::Kept},
     machine::{
@@ -37,7 +37,7 @@ impl Keeping {
     }
 }
 
-impl Holder {
+impl Owner {
     pub fn keep_content(&mut self) {
         self.keeping.due = self.record.head.as_ref().filter(|head| head.kept.is_none()).map(|head| head.event.rank);
     }
@@ -47,7 +47,7 @@ impl Holder {
         if !self.keeping.is_running() {
             let request = Request::FindMessage(Arc::new(Event { letter: None, ..replay.clone() }));
             self.keeping.running =
-                Some((cx.acting_as(Task::Holder, Trace::None).request(request), State::FindingOriginal(replay.rank)));
+                Some((cx.acting_as(Task::Owner, Trace::None).request(request), State::FindingOriginal(replay.rank)));
         }
     }
 
@@ -72,7 +72,7 @@ impl Holder {
             } else {
                 return;
             };
-        self.keeping.running = Some((cx.acting_as(Task::Holder, Trace::None).request(request), state));
+        self.keeping.running = Some((cx.acting_as(Task::Owner, Trace::None).request(request), state));
     }
 
     pub(super) fn resume_keeping(&mut self, response: Result<Response, Failure>, cx: &mut Context) {
@@ -85,7 +85,7 @@ impl Holder {
                 if matches!(response, Ok(Response::Value(Ok(stored))) if Some(stored) == head.value) {
                     head.kept = Some(Kept::StoredCopy);
                 } else {
-                    let request = cx.acting_as(Task::Holder, Trace::None).request(Request::Keep(content));
+                    let request = cx.acting_as(Task::Owner, Trace::None).request(Request::Keep(content));
                     self.keeping.running = Some((request, State::Copying(event)));
                 }
             }

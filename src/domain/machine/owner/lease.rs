@@ -1,4 +1,4 @@
-//! The holder's side of its lease: how long it may act, and renewing or releasing it.
+//! The owner's side of its lease: how long it may act, and renewing or releasing it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::domain::{
 const LEAST_WINDOW: Duration = Duration::from_millis(400);
 const AFTER_FAILED_SAVE: Duration = Duration::from_millis(250);
 
-pub struct HeldLease {
+pub struct OwnLease {
     lease: Lease,
     /// When the last write that kept the lease was asked for.
     renewed: Uptime,
@@ -45,7 +45,7 @@ pub enum Saved {
     Failed,
 }
 
-impl HeldLease {
+impl OwnLease {
     pub fn new(lease: Lease, begun: Uptime, cx: &Context) -> Self {
         let (renew_at, confirmed_on) = (begun + lease.renew_every(), Some(cx.record.connection));
         Self { lease, renewed: begun, renew_at, confirmed_on, is_too_slow: false, state: State::Idle }
@@ -109,7 +109,7 @@ impl HeldLease {
         }
     }
 
-    /// Saves the holder's copy, unless a save is under way or has only just failed.
+    /// Saves the owner's copy, unless a save is under way or has only just failed.
     pub fn save(&mut self, copy: &Record, action: LeaseAction, cx: &mut Context) {
         match self.state {
             State::Saving { .. } => return,
@@ -121,7 +121,7 @@ impl HeldLease {
         }
         let action = if action == LeaseAction::Renew && self.is_too_slow { LeaseAction::RenewUnnamed } else { action };
         let update = Update::Save { copy: Box::new(copy.clone()), lease_id: self.lease.id, action };
-        let request = cx.acting_as(Task::Holder, Trace::None).update_record(update);
+        let request = cx.acting_as(Task::Owner, Trace::None).update_record(update);
         self.state = State::Saving { request, begun: cx.now.local, connection: cx.record.connection };
     }
 
@@ -132,10 +132,10 @@ impl HeldLease {
         else {
             return Ok(Saved::Failed);
         };
-        if !updated.before.is_held_by(self.lease.id) {
+        if !updated.before.is_owned_by(self.lease.id) {
             return Err(Ended::Lost);
         }
-        if !updated.record.is_held_by(self.lease.id) {
+        if !updated.record.is_owned_by(self.lease.id) {
             return Err(Ended::Released);
         }
         let (lease, is_too_slow) = (updated.record.lease.unwrap_or(self.lease), self.is_too_slow);

@@ -1,8 +1,8 @@
-//! The lease holder. It sends the head to the pods and reports on it: events, retries, replays, late pods
+//! The lease owner. It sends the head to the pods and reports on it: events, retries, replays, late pods
 //! and repairs alike.
 //!
 //! It sends only while its lease is good. With nothing to do for a while it stores when the target is next due, and
-//! releases the lease. If it dies, the next holder assumes that whatever it was sending may still arrive.
+//! releases the lease. If it dies, the next owner assumes that whatever it was sending may still arrive.
 
 mod canary;
 mod closing_letters;
@@ -21,7 +21,7 @@ use self::{
     canary::CanaryWork,
     judging::Reports,
     keeping::Keeping,
-    lease::{HeldLease, Saved},
+    lease::{OwnLease, Saved},
     preparing::Preparing,
     sending::{InFlight, Serving},
 };
@@ -38,14 +38,14 @@ use crate::domain::{
 
 /// A wait this short is not worth giving up the lease and the content for.
 const LONGEST_IDLE: Duration = Duration::from_millis(1200);
-/// A draining holder starts nothing new, since it is about to hand over. But with a request this old the lease will be
+/// A draining owner starts nothing new, since it is about to hand over. But with a request this old the lease will be
 /// its own for a while yet, so it goes on serving the other pods.
 const SLOW_REQUEST: Duration = Duration::from_secs(2);
-/// A holder that has only waited this long for answers gives up its slot, and the content.
+/// A lease owner that has only waited this long for answers gives up its slot, and the content.
 const LONG_WAIT: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(100);
 
-/// What an admission has read for the new head, so that the holder need not read it again.
+/// What an admission has read for the new head, so that the owner need not read it again.
 pub struct Handover {
     pub rank: Rank,
     pub content: Arc<Content>,
@@ -55,13 +55,13 @@ pub struct Handover {
 }
 
 pub struct NewLease {
-    /// The holder's copy of the record.
+    /// The owner's copy of the record.
     pub record: Box<Record>,
     /// When the write that took the lease was asked for.
     pub begun: Uptime,
 }
 
-/// How a holder's turn ends.
+/// How a lease owner's turn ends.
 #[derive(Debug, PartialEq)]
 pub enum Ended {
     Released,
@@ -69,8 +69,8 @@ pub enum Ended {
     Lost,
 }
 
-pub struct Holder {
-    lease: HeldLease,
+pub struct Owner {
+    lease: OwnLease,
     /// Our copy. The stored record gets it with each renewal.
     record: Record,
     /// The head that pods are being sent, and the pods. The record's head may be newer, while that one is prepared.
@@ -92,11 +92,11 @@ pub struct Holder {
     due_at: Option<Millis>,
 }
 
-impl Holder {
+impl Owner {
     /// `None` if the record that was leased has no lease, which cannot happen.
     pub fn new(NewLease { record, begun }: NewLease, cx: &Context) -> Option<Self> {
         Some(Self {
-            lease: HeldLease::new(record.lease?, begun, cx),
+            lease: OwnLease::new(record.lease?, begun, cx),
             record: *record,
             serving: None,
             content: None,
@@ -120,7 +120,7 @@ impl Holder {
         now < self.lease.ends_at()
     }
 
-    /// All that it has sent. Even a request that was answered may have crossed with another holder's.
+    /// All that it has sent. Even a request that was answered may have crossed with another owner's.
     pub fn into_sent(self) -> Option<UnconfirmedSend> {
         self.in_flight.all_sent
     }
@@ -131,7 +131,7 @@ impl Holder {
 
     /// Takes in the stored record, which this worker has just read or written for some other purpose.
     pub fn observe(&mut self, stored: &Record) -> Result<(), Ended> {
-        if !stored.is_held_by(self.lease.id()) {
+        if !stored.is_owned_by(self.lease.id()) {
             return Err(Ended::Lost);
         }
         if self.record.merge_head_from(stored) {

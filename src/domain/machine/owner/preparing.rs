@@ -1,9 +1,9 @@
-//! Reading what the holder needs before it can send: the pods as they are now, the head's content, and its value.
+//! Reading what the owner needs before it can send: the pods as they are now, the head's content, and its value.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Handover, Holder,
+    Handover, Owner,
     sending::{ADDRESS_LIFE, Serving},
 };
 use crate::domain::{
@@ -37,7 +37,7 @@ enum Reading {
     Value,
 }
 
-impl Holder {
+impl Owner {
     /// Uses what an admission has read for the head.
     pub fn accept(&mut self, Handover { rank, content, snapshot, .. }: Handover, cx: &mut Context) {
         let Some(head) = self.record.head_at(rank).cloned() else { return };
@@ -79,11 +79,11 @@ impl Holder {
         let is_keeping = self.keeping_is_due() && !behind;
         let (event, (request, reading)) = match (&self.serving, &self.content) {
             (Some(serving), Some(content)) if serving.needs_value || (is_keeping && head.value.is_none()) => {
-                let cx = cx.acting_as(Task::Holder, Trace::Head(serving.event.clone()));
+                let cx = cx.acting_as(Task::Owner, Trace::Head(serving.event.clone()));
                 (serving.event.clone(), (cx.request(Request::HashContent(content.clone())), Reading::Value))
             }
             (Some(serving), None) if (serving.needs_content() || is_keeping) && overtaken.is_none() => {
-                let cx = cx.acting_as(Task::Holder, Trace::Head(serving.event.clone()));
+                let cx = cx.acting_as(Task::Owner, Trace::Head(serving.event.clone()));
                 let (request, fetching) =
                     Fetching::start(if behind { &serving.head } else { head }, self.decofile(), cx);
                 (serving.event.clone(), (request, Reading::Content(fetching)))
@@ -91,7 +91,7 @@ impl Holder {
             _ if self.wants_lookup() => {
                 self.needs_lookup = false;
                 let event = Arc::new(head.event.clone());
-                let request = cx.acting_as(Task::Holder, Trace::Head(event.clone())).look_up();
+                let request = cx.acting_as(Task::Owner, Trace::Head(event.clone())).look_up();
                 (event, (request, Reading::Site(Box::new(head.clone()))))
             }
             _ => return,
@@ -105,7 +105,7 @@ impl Holder {
         let no_content = match (reading, response) {
             (Reading::Site(head), Ok(Response::Lookup(lookup))) => return self.serve(*head, lookup, cx),
             (Reading::Content(fetching), Ok(response)) => {
-                match fetching.resume(response, cx.acting_as(Task::Holder, Trace::Head(event.clone()))) {
+                match fetching.resume(response, cx.acting_as(Task::Owner, Trace::Head(event.clone()))) {
                     Step::Next((request, fetching)) => {
                         return self.preparing =
                             Some(Preparing { request, since, event, reading: Reading::Content(fetching) });

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Ended, Holder, comparing::Inspection, wanted::Wanted};
+use super::{Ended, Owner, comparing::Inspection, wanted::Wanted};
 use crate::domain::{
     event::{Content, Event},
     machine::{
@@ -91,7 +91,7 @@ pub struct InFlight {
     pub busy: BTreeSet<String>,
     /// Everything that has been sent under this lease.
     pub all_sent: Option<UnconfirmedSend>,
-    /// When the last request began, until the holder has said that it only waits.
+    /// When the last request began, until the owner has said that it only waits.
     pub last_begun: Option<Uptime>,
 }
 
@@ -120,7 +120,7 @@ impl InFlight {
 
     fn send(&mut self, pod_request: PodRequest, request: Request, cx: &mut Context) {
         let trace = if pod_request.is_repair { Trace::Repair } else { Trace::Head };
-        let id = cx.acting_as(Task::Holder, trace(pod_request.event.clone())).request(request);
+        let id = cx.acting_as(Task::Owner, trace(pod_request.event.clone())).request(request);
         UnconfirmedSend::add(&mut self.all_sent, UnconfirmedSend::about(&pod_request.sent.revision));
         self.last_begun = Some(cx.now.local);
         self.busy.insert(pod_request.pod.uid.clone());
@@ -134,7 +134,7 @@ impl PodRequest {
     }
 }
 
-impl Holder {
+impl Owner {
     pub(super) fn invalidate_plan(&mut self) {
         if let Some(serving) = &mut self.serving {
             serving.plan_is_stale = true;

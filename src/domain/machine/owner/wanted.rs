@@ -1,9 +1,9 @@
-//! Whether the head's content is still wanted, and what the holder does when it is not.
+//! Whether the head's content is still wanted, and what the owner does when it is not.
 
 use std::time::Duration;
 
 use super::{
-    Holder,
+    Owner,
     reporting::{Basis, Report},
 };
 use crate::domain::{
@@ -16,7 +16,7 @@ use crate::domain::{
     },
 };
 
-/// How often to look for a deleted Decofile. It is short enough that the holder keeps its lease meanwhile.
+/// How often to look for a deleted Decofile. It is short enough that the owner keeps its lease meanwhile.
 const DELETION_POLL: Duration = Duration::from_secs(1);
 
 /// Why the head is served.
@@ -29,7 +29,7 @@ pub enum Wanted {
     OnUnprovenPods,
 }
 
-impl Holder {
+impl Owner {
     /// Says why `head` may be served under this Decofile. If it may not, it has been dealt with.
     pub(super) fn check_wanted(&mut self, head: &Head, decofile: Option<&Decofile>, cx: &Context) -> Option<Wanted> {
         let (event, now) = (&head.event, cx.now.local);

@@ -7,7 +7,7 @@ use std::{
 
 use flate2::Crc;
 
-use super::value::{characters, string_length};
+use super::value::{Node, characters, walk};
 use crate::domain::{
     gate::{
         findings::{BlockSums, Fault, Inventory},
@@ -28,7 +28,8 @@ type Text<'a> = Cow<'a, [u8]>;
 #[derive(Default)]
 struct Block<'a> {
     id: Text<'a>,
-    text: u32,
+    /// A checksum of its value.
+    value: u32,
     /// The first byte of its value.
     kind: u8,
     resolve_type: Option<Text<'a>>,
@@ -39,23 +40,23 @@ struct Block<'a> {
 
 /// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
 pub fn inventory(json: &[u8]) -> Option<Inventory> {
-    let mut scanner = Scanner { json, at: 0, references_left: MOST_REFERENCES };
     let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());
-    if scanner.next_token()? != b'{' {
-        return Some(inventory);
-    }
-    scanner.at += 1;
-    while scanner.next_token()? == b'"' {
-        let block = scanner.block()?;
-        let sums = BlockSums { id: checksum(b'b', &block.id), text: block.text };
-        // Of two members with one key, JavaScript keeps the last. Only the few that matter later are kept whole.
-        inventory.blocks.push(BlockSums { text: if block.kind == b'n' { 0 } else { sums.text | 1 }, ..sums });
-        if block.is_notable() {
-            notable.insert(sums.id, (inventory.blocks.len(), block));
-        } else if !notable.is_empty() {
-            notable.remove(&sums.id);
+    let is_object = json.trim_ascii_start().starts_with(b"{");
+    let (mut open, mut references_left) = (Block::default(), MOST_REFERENCES);
+    walk(json, |node| {
+        if node.depth > 1 || !is_object {
+            return open.note(node, &mut references_left);
         }
-    }
+        let block = std::mem::take(&mut open).closed_by(node);
+        let id = checksum(b'b', &block.id);
+        // Of two members with one key, JavaScript keeps the last. Only the few that matter later are kept whole.
+        inventory.blocks.push(BlockSums { id, text: if block.kind == b'n' { 0 } else { block.value | 1 } });
+        if block.is_notable() {
+            notable.insert(id, (inventory.blocks.len(), block));
+        } else if !notable.is_empty() {
+            notable.remove(&id);
+        }
+    })?;
     let mut notable: Vec<(usize, Block<'_>)> = notable.into_values().collect();
     notable.sort_unstable_by_key(|(position, _)| *position);
     let notable: Vec<(BlockSums, Block<'_>)> = notable
@@ -72,7 +73,34 @@ pub fn inventory(json: &[u8]) -> Option<Inventory> {
     Some(inventory)
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
+    /// Takes in a node that is inside this block.
+    fn note(&mut self, node: Node<'a>, references_left: &mut usize) {
+        let string = || if node.text.starts_with(b"\"") { characters(node.text) } else { None };
+        let is_own_member = node.depth == 2;
+        match node.key.as_deref() {
+            Some(b"path") if is_own_member => self.path = string(),
+            Some(b"__resolveType") => {
+                let Some(id) = string() else { return };
+                let is_module = [&b".ts"[..], b".tsx", b".js"].iter().any(|ending| id.ends_with(ending));
+                if !is_module && *id != *b"resolved" && *references_left > 0 {
+                    *references_left -= 1;
+                    self.references.push(id.clone());
+                }
+                if is_own_member {
+                    self.resolve_type = Some(id);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The block's own node comes after every node inside the block.
+    fn closed_by(self, node: Node<'a>) -> Self {
+        let kind = node.text.first().copied().unwrap_or_default();
+        Self { id: node.key.unwrap_or_default(), value: (node.hash >> 96) as u32, kind, ..self }
+    }
+
     fn is_scalar(&self) -> bool {
         !matches!(self.kind, b'{' | b'[' | b'n')
     }
@@ -103,85 +131,6 @@ impl Block<'_> {
         let is_literal = is_page_path(path.trim()) && !path.contains(['*', ':', '(', '{']);
         if is_literal && inventory.pages.len() < MOST_PAGES {
             inventory.pages.push((sums, path.trim().into()));
-        }
-    }
-}
-
-struct Scanner<'a> {
-    json: &'a [u8],
-    at: usize,
-    references_left: usize,
-}
-
-impl<'a> Scanner<'a> {
-    /// Skips to the next token. The text is valid, so the separators say nothing.
-    fn next_token(&mut self) -> Option<u8> {
-        self.at +=
-            self.json.get(self.at..)?.iter().position(|byte| !byte.is_ascii_whitespace() && !b",:".contains(byte))?;
-        self.json.get(self.at).copied()
-    }
-
-    /// The string that starts here, with its quotes.
-    fn quoted(&mut self) -> Option<&'a [u8]> {
-        let rest = self.json.get(self.at..)?;
-        let quoted = rest.get(..string_length(rest)?)?;
-        self.at += quoted.len();
-        Some(quoted)
-    }
-
-    fn block(&mut self) -> Option<Block<'a>> {
-        let id = characters(self.quoted()?)?;
-        let mut block = Block { id, kind: self.next_token()?, ..Block::default() };
-        let (mut sum, mut unsummed, mut depth) = (Crc::new(), self.at, 0usize);
-        // The key whose value comes next.
-        let (mut last_string, mut key): (&[u8], &[u8]) = (b"", b"");
-        loop {
-            match *self.json.get(self.at)? {
-                b'"' => {
-                    last_string = self.quoted()?;
-                    self.note(&mut block, std::mem::take(&mut key), last_string, depth);
-                    continue;
-                }
-                b':' => key = last_string,
-                b',' | b'}' if depth == 0 => break,
-                b'{' | b'[' => (depth, key) = (depth + 1, b""),
-                b'}' | b']' => (depth, key) = (depth.checked_sub(1)?, b""),
-                b',' => key = b"",
-                byte if byte.is_ascii_whitespace() => {
-                    if unsummed < self.at {
-                        sum.update(self.json.get(unsummed..self.at)?);
-                    }
-                    unsummed = self.at + 1;
-                }
-                _ => {}
-            }
-            self.at += 1;
-        }
-        sum.update(self.json.get(unsummed..self.at)?);
-        block.text = sum.sum();
-        Some(block)
-    }
-
-    /// Takes in a member whose value is a string. Both are quoted.
-    fn note(&mut self, block: &mut Block<'a>, key: &[u8], value: &'a [u8], depth: usize) {
-        let is = |name: &[u8]| match key.len().cmp(&(name.len() + 2)) {
-            std::cmp::Ordering::Less => false,
-            std::cmp::Ordering::Equal => &key[1..=name.len()] == name,
-            std::cmp::Ordering::Greater => key.contains(&b'\\') && characters(key).is_some_and(|key| *key == *name),
-        };
-        if depth == 1 && is(b"path") {
-            block.path = characters(value);
-        } else if is(b"__resolveType")
-            && let Some(id) = characters(value)
-        {
-            let is_module = [&b".ts"[..], b".tsx", b".js"].iter().any(|ending| id.ends_with(ending));
-            if !is_module && *id != *b"resolved" && self.references_left > 0 {
-                self.references_left -= 1;
-                block.references.push(id.clone());
-            }
-            if depth == 1 {
-                block.resolve_type = Some(id);
-            }
         }
     }
 }
@@ -283,6 +232,14 @@ mod tests {
             (new.changed_blocks(&baseline), new.pages_to_try(&baseline)),
             (Some(4), vec!["/".into(), "/p2".into()])
         );
+    }
+
+    #[test]
+    fn blocks_that_differ_only_in_escapes_key_order_or_the_spelling_of_numbers_are_unchanged() {
+        let baseline = inventory(r#"{"a":{"x":"é/","y":1.50},"b":{"n":[100]},"c":{}}"#.as_bytes()).unwrap().outline();
+        let changed = |json: &str| inventory(json.as_bytes()).unwrap().changed_blocks(&baseline);
+        assert_eq!(changed(r#"{"c":{},"\u0062":{"n":[1e2]},"a":{"y":1.5,"x":"\u00e9\/"}}"#), Some(0));
+        assert_eq!(changed(r#"{"c":{},"\u0062":{"n":[1e3]},"a":{"y":1.5,"x":"\u00e9\/"}}"#), Some(1));
     }
 
     #[test]

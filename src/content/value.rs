@@ -6,50 +6,78 @@
 
 use std::{borrow::Cow, fmt};
 
-use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserializer, de::Visitor};
+use xxhash_rust::xxh3::xxh3_128;
 
+use super::validate::DEEPEST;
 use crate::domain::record::sync::ValueHash;
 
-/// Equal for contents that are equal by value. `json` must have passed [`super::validate::validate_json`], which
-/// bounds its nesting.
+/// Equal for contents that are equal by value. The answer means something only if `json` passes
+/// [`super::validate::validate_json`]. Hashes are stored, so the way they are made must never change.
 pub fn hash(json: &[u8]) -> Option<ValueHash> {
-    Reader { rest: json }.value(b"").map(ValueHash)
+    walk(json, |_| {})
 }
 
 /// The same for `spec.inline.value`, from whose keys the operator cuts `.json`.
 pub fn hash_inline_source(json: &[u8]) -> Option<ValueHash> {
-    Reader { rest: json }.value(b".json").map(ValueHash)
+    Reader::new(json, |_| {}).value(0, b".json").map(ValueHash)
 }
 
-struct Hasher(Context);
+/// A member of an object, or an item of a list.
+pub(super) struct Node<'a> {
+    /// 1 for what is directly inside the whole value.
+    pub depth: usize,
+    /// `None` for an item of a list.
+    pub key: Option<Cow<'a, [u8]>>,
+    /// The node's value, as it is written.
+    pub text: &'a [u8],
+    /// What [`hash`] gives for `text`.
+    pub hash: u128,
+}
 
-impl Hasher {
-    /// `kind` keeps values of different types apart.
-    fn new(kind: u8) -> Self {
-        Self(Context::new(&SHA256)).add(&[kind])
-    }
+/// Hashes `json`, and shows `visit` each node inside it, after the nodes inside that node.
+pub(super) fn walk<'a>(json: &'a [u8], visit: impl FnMut(Node<'a>)) -> Option<ValueHash> {
+    Reader::new(json, visit).value(0, b"").map(ValueHash)
+}
 
-    fn add(mut self, bytes: &[u8]) -> Self {
-        self.0.update(bytes);
-        self
-    }
+/// Keeps the hashes of different types apart. The numbers are part of every stored hash.
+#[derive(Clone, Copy)]
+enum Kind {
+    String = 0,
+    Number = 1,
+    Word = 2,
+    List = 3,
+    Object = 4,
+}
 
-    fn finish(self) -> u128 {
-        self.0.finish().as_ref().first_chunk().map_or(0, |half| u128::from_be_bytes(*half))
+impl Kind {
+    fn hash(self, bytes: &[u8]) -> u128 {
+        xxh3_128(bytes) ^ self as u128
     }
 }
 
-struct Reader<'a> {
+struct Reader<'a, V> {
     rest: &'a [u8],
+    visit: V,
+    /// The hashes of the keys and values of every object that is still open. One stack saves an allocation for each.
+    members: Vec<[[u8; 16]; 2]>,
+    /// The hashes of the items of every list that is still open.
+    items: Vec<[u8; 16]>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a, V: FnMut(Node<'a>)> Reader<'a, V> {
+    fn new(json: &'a [u8], visit: V) -> Self {
+        Self { rest: json, visit, members: Vec::new(), items: Vec::new() }
+    }
+
     /// Skips to the next token. The text is valid, so the separators say nothing.
     fn peek(&mut self) -> Option<u8> {
-        let start = self.rest.iter().position(|byte| !byte.is_ascii_whitespace() && !b",:".contains(byte))?;
-        self.take(start)?;
-        self.rest.first().copied()
+        loop {
+            match self.rest.split_first()? {
+                (b' ' | b'\n' | b'\r' | b'\t' | b',' | b':', rest) => self.rest = rest,
+                (token, _) => return Some(*token),
+            }
+        }
     }
 
     fn take(&mut self, length: usize) -> Option<&'a [u8]> {
@@ -57,74 +85,101 @@ impl<'a> Reader<'a> {
     }
 
     /// `key_suffix` is cut from the keys of this value, and not from those inside it.
-    fn value(&mut self, key_suffix: &[u8]) -> Option<u128> {
+    fn value(&mut self, depth: usize, key_suffix: &[u8]) -> Option<u128> {
         match self.peek()? {
-            b'{' => self.object(key_suffix),
-            b'[' => self.array(),
-            b'"' => Some(Hasher::new(b'"').add(&self.string()?).finish()),
+            // This bounds the stack, whatever a caller has checked.
+            b'{' | b'[' if depth > 2 * DEEPEST => None,
+            b'{' => self.object(depth, key_suffix),
+            b'[' => self.list(depth),
+            b'"' => Some(Kind::String.hash(&self.string()?)),
             _ => self.literal(),
         }
     }
 
-    fn object(&mut self, key_suffix: &[u8]) -> Option<u128> {
-        self.take(1)?;
-        let mut members = Vec::new();
-        while self.peek()? != b'}' {
-            let key = self.string()?;
-            let key = Hasher::new(b'"').add(key.strip_suffix(key_suffix).unwrap_or(&key)).finish();
-            members.push((key, self.value(b"")?));
-        }
-        self.take(1)?;
-        // Of two members with one key, JavaScript keeps the last.
-        members.reverse();
-        members.sort_by_key(|(key, _)| *key);
-        members.dedup_by_key(|(key, _)| *key);
-        let add = |hasher: Hasher, (key, value): (u128, u128)| hasher.add(&key.to_be_bytes()).add(&value.to_be_bytes());
-        Some(members.into_iter().fold(Hasher::new(b'{'), add).finish())
+    fn node(&mut self, depth: usize, key: Option<Cow<'a, [u8]>>) -> Option<[u8; 16]> {
+        self.peek()?;
+        let start = self.rest;
+        let hash = self.value(depth, b"")?;
+        let text = start.get(..start.len() - self.rest.len())?;
+        (self.visit)(Node { depth, key, text, hash });
+        Some(hash.to_le_bytes())
     }
 
-    fn array(&mut self) -> Option<u128> {
+    fn object(&mut self, depth: usize, key_suffix: &[u8]) -> Option<u128> {
         self.take(1)?;
-        let mut hasher = Hasher::new(b'[');
-        while self.peek()? != b']' {
-            hasher = hasher.add(&self.value(b"")?.to_be_bytes());
+        let first = self.members.len();
+        while self.peek()? != b'}' {
+            let key = self.string()?;
+            let key_hash = Kind::String.hash(key.strip_suffix(key_suffix).unwrap_or(&key)).to_le_bytes();
+            let value_hash = self.node(depth + 1, Some(key))?;
+            self.members.push([key_hash, value_hash]);
         }
         self.take(1)?;
-        Some(hasher.finish())
+        let hash = Kind::Object.hash(in_order_of_keys(&mut self.members[first..]).as_flattened().as_flattened());
+        self.members.truncate(first);
+        Some(hash)
+    }
+
+    fn list(&mut self, depth: usize) -> Option<u128> {
+        self.take(1)?;
+        let first = self.items.len();
+        while self.peek()? != b']' {
+            let item = self.node(depth + 1, None)?;
+            self.items.push(item);
+        }
+        self.take(1)?;
+        let hash = Kind::List.hash(self.items[first..].as_flattened());
+        self.items.truncate(first);
+        Some(hash)
     }
 
     fn string(&mut self) -> Option<Cow<'a, [u8]>> {
-        characters(self.take(string_length(self.rest)?)?)
+        let (mut end, mut has_escapes) = (1, false);
+        loop {
+            end += memchr::memchr2(b'"', b'\\', self.rest.get(end..)?)?;
+            if self.rest.get(end) == Some(&b'"') {
+                break;
+            }
+            (end, has_escapes) = (end + 2, true);
+        }
+        let quoted = self.take(end + 1)?;
+        if has_escapes { characters(quoted) } else { quoted.get(1..end).map(Cow::Borrowed) }
     }
 
     fn literal(&mut self) -> Option<u128> {
-        let is_end = |byte: &u8| byte.is_ascii_whitespace() || b",]}".contains(byte);
+        let is_end = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, b',' | b']' | b'}');
         let word = self.take(self.rest.iter().position(is_end).unwrap_or(self.rest.len()).max(1))?;
+        if matches!(word, b"true" | b"false" | b"null") {
+            return Some(Kind::Word.hash(word));
+        }
         // A pod gives its content back through `JSON.stringify`, which writes -0 as 0 and an overflow as null.
-        let hasher = match std::str::from_utf8(word).ok()?.parse::<f64>() {
-            Ok(number) if number.is_finite() => Hasher::new(b'0').add(&(number + 0.0).to_be_bytes()),
-            Ok(_) => Hasher::new(b'w').add(b"null"),
-            Err(_) => Hasher::new(b'w').add(word),
-        };
-        Some(hasher.finish())
+        let number: f64 = std::str::from_utf8(word).ok()?.parse().ok()?;
+        Some(match number.is_finite() {
+            true => Kind::Number.hash(&(number + 0.0).to_le_bytes()),
+            false => Kind::Word.hash(b"null"),
+        })
     }
 }
 
-/// The length of the string that `json` starts with, quotes included.
-pub(super) fn string_length(json: &[u8]) -> Option<usize> {
-    let mut end = 1;
-    loop {
-        end += memchr::memchr2(b'"', b'\\', json.get(end..)?)?;
-        if json.get(end) == Some(&b'"') {
-            return Some(end + 1);
+/// Sorts an object's members by the hashes of their keys. Of two members with one key, JavaScript keeps the last.
+fn in_order_of_keys(members: &mut [[[u8; 16]; 2]]) -> &[[[u8; 16]; 2]] {
+    members.sort_by_key(|[key, _]| u128::from_le_bytes(*key));
+    let mut kept = 0;
+    for index in 0..members.len() {
+        if members.get(index + 1).is_none_or(|[next_key, _]| *next_key != members[index][0]) {
+            members[kept] = members[index];
+            kept += 1;
         }
-        end += 2;
     }
+    &members[..kept]
 }
 
 /// A string's characters, in UTF-8 that may hold lone surrogates.
 pub(super) fn characters(quoted: &[u8]) -> Option<Cow<'_, [u8]>> {
-    serde_json::Deserializer::from_slice(quoted).deserialize_bytes(Characters).ok()
+    match quoted {
+        [b'"', plain @ .., b'"'] if memchr::memchr(b'\\', plain).is_none() => Some(plain.into()),
+        _ => serde_json::Deserializer::from_slice(quoted).deserialize_bytes(Characters).ok(),
+    }
 }
 
 struct Characters;
@@ -179,6 +234,27 @@ mod tests {
         ] {
             assert!(!equal(a, b), "{a} {b}");
         }
+    }
+
+    /// These were worked out by another program, with the reference implementation of XXH3.
+    #[test]
+    fn hashes_never_change_because_they_are_stored() {
+        let long = format!(r#"["{}"]"#, "é".repeat(1000));
+        for (json, pinned) in [
+            ("{}", 0x99aa_06d3_0147_98d8_6001_c324_468d_497b),
+            (
+                r#"{"a":[1.5,-2,true,false,null],"b":{"\ud800":"é\n"},"c":[]}"#,
+                0xfecf_99e8_19df_52d3_3834_6244_8d4f_5762,
+            ),
+            (&long, 0x242b_601f_d9f9_ab5d_82b3_cb6b_1a12_ff10),
+        ] {
+            assert_eq!(hash(json.as_bytes()), Some(ValueHash(pinned)), "{json}");
+        }
+    }
+
+    #[test]
+    fn nesting_without_end_has_no_hash() {
+        assert_eq!(hash("[".repeat(1_000_000).as_bytes()), None);
     }
 
     #[test]

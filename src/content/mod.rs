@@ -6,6 +6,7 @@ pub mod diff;
 pub mod files;
 pub mod gzip;
 pub mod inventory;
+pub mod restores;
 pub mod text;
 pub mod validate;
 pub mod value;

@@ -21,6 +21,43 @@ async fn template(stack: &Stack, values: &str) -> Vec<Value> {
         .await
 }
 
+/// A values file, where Helm reads every number as a float. Gives the flag that names the file.
+fn values_file(stack: &Stack, yaml: &str) -> String {
+    format!("-f {}", stack.file("values.yaml", yaml).display())
+}
+
+/// An API server that no other test uses, since a webhook configuration acts on a whole cluster. It takes the objects
+/// for cert-manager and the Prometheus Operator, and checks only their metadata.
+async fn own_cluster() -> Stack {
+    let stack = Stack::on(Api::bare().await, vec![Nats::start().await]).await;
+    for (group, kind) in [
+        ("cert-manager.io", "Issuer"),
+        ("cert-manager.io", "Certificate"),
+        ("monitoring.coreos.com", "ServiceMonitor"),
+        ("monitoring.coreos.com", "PrometheusRule"),
+    ] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let definition = json!({
+            "metadata": { "name": format!("{plural}.{group}") },
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": { "kind": kind, "plural": plural },
+                "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+            },
+        });
+        stack.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition).await;
+    }
+    stack.api.kubectl(&["wait", "--for=condition=Established", "--timeout=120s", "crd", "--all"]).await;
+    stack
+}
+
+async fn deployments(stack: &Stack, namespace: &str) -> Vec<Value> {
+    let list = stack.api.get(&format!("/apis/apps/v1/namespaces/{namespace}/deployments")).await;
+    list["items"].as_array().unwrap().clone()
+}
+
 /// Takes out what each tool adds by itself: Helm its release, a checksum and the image's tag, and kustomize a hash.
 fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
     fn strip(value: &mut Value) {
@@ -87,6 +124,8 @@ async fn values_that_cannot_work_are_refused_by_name() {
     for (values, named) in [
         ("replicas=2", "--set cluster=NAME"),
         ("cluster=a.b", "/cluster"),
+        ("cluster=a,memoryBudget=null", "memoryBudget"),
+        ("cluster=a,image.tag=20261229063314123", "image.tag was read as the number"),
         ("cluster=a,replica=3", "replica"),
         ("cluster=a,nats.maxStorage=lots", "/nats/maxStorage"),
         ("cluster=a,nats.url=nats://user:password@nats", "/nats/url"),
@@ -145,4 +184,84 @@ async fn the_chart_installs_and_its_worker_delivers_with_the_settings_and_the_ro
         .exits(0);
     assert_ne!(stack.api.get(&deployment).await["spec"]["template"], template, "a new setting rolls the pods");
     helm(&stack, &format!("uninstall shop -n {namespace}")).await.exits(0);
+}
+
+#[tokio::test]
+async fn names_that_yaml_reads_as_numbers_booleans_or_null_install_as_text() {
+    let stack = own_cluster().await;
+    let longest = "9".repeat(53);
+    for (release, namespace) in [("123", "456"), ("true", "null"), ("1.5", "no"), (&longest, "1e3")] {
+        let flags = format!("-n {namespace} --create-namespace --set cluster=7,image.tag=true,{EVERYTHING}");
+        helm(&stack, &format!("install {release} {CHART} {flags}")).await.exits(0);
+
+        let made = deployments(&stack, namespace).await;
+        let instances = made.iter().map(|it| text(&it["metadata"]["labels"]["app.kubernetes.io/instance"]));
+        assert_eq!(instances.collect::<Vec<_>>(), [release; 4]);
+        assert_eq!(made[0]["spec"]["template"]["spec"]["containers"][0]["image"], "decocast:true");
+    }
+
+    let values = r#"
+cluster: 0
+image: { tag: 20261229 }
+imagePullSecrets: [{ name: 1234567 }]
+nats: { domain: false, maxStorage: 21474836480, variablesSecret: 1, filesSecret: { name: 0, creds: 2 } }
+env: { DECOCAST_MAX_CONTENT: 10000000, OTEL_TRACES_SAMPLER_ARG: 0.25, DECOCAST_SWEEP: null, DECOCAST_PREFIX: "null" }
+memoryBudget: 536870912
+drainTimeoutSeconds: 1000000
+podLabels: { cost-center: 12345678, weight: 5, gone: null }
+podAnnotations: { prometheus.io/scrape: true }
+nodeSelector: { spot: false }
+priorityClassName: 1000000
+tolerations: [{ key: spot, value: true, effect: NoExecute, tolerationSeconds: 1000000 }]
+affinity:
+  nodeAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - { weight: 5, preference: { matchExpressions: [{ key: zone, operator: In, values: [1, true] }] } }
+prometheus: { enabled: true, labels: { release: 2026 }, docsUrl: "https://docs.example/a #b: c" }
+console: { enabled: true, secret: 1234567 }
+redeploy: { enabled: true, secret: true }
+"#;
+    let flags = format!("-n typed --create-namespace {}", values_file(&stack, values));
+    helm(&stack, &format!("install decocast {CHART} {flags}")).await.exits(0);
+
+    assert_eq!(
+        stack.api.get("/api/v1/namespaces/typed/configmaps/decocast").await["data"],
+        json!({
+            "DECOCAST_CLUSTER": "0",
+            "NATS_URL": "nats://nats.nats:4222",
+            "DECOCAST_NATS_DOMAIN": "false",
+            "DECOCAST_NATS_CREDS": "/nats/2",
+            "DECOCAST_MAX_STORAGE": "21474836480",
+            "DECOCAST_MAX_CONTENT": "10000000",
+            "DECOCAST_PREFIX": "null",
+            "OTEL_TRACES_SAMPLER_ARG": "0.25",
+        })
+    );
+    let made = json!(deployments(&stack, "typed").await);
+    for (deployment, field, wanted) in [
+        (0, "metadata/labels/cost-center", json!("12345678")),
+        (0, "metadata/labels/weight", json!("5")),
+        (0, "metadata/annotations/prometheus.io~1scrape", json!("true")),
+        (0, "spec/containers/0/image", json!("decocast:20261229")),
+        (0, "spec/containers/0/args/2", json!("--drain-timeout=1000000s")),
+        (0, "spec/containers/0/args/3", json!("--memory-budget=536870912")),
+        (0, "spec/imagePullSecrets/0/name", json!("1234567")),
+        (0, "spec/nodeSelector/spot", json!("false")),
+        (0, "spec/priorityClassName", json!("1000000")),
+        (0, "spec/tolerations/0/value", json!("true")),
+        (0, "spec/tolerations/0/tolerationSeconds", json!(1_000_000)),
+        (0, "spec/volumes/0/secret/secretName", json!("0")),
+        (1, "spec/volumes/0/secret/secretName", json!("1234567")),
+        (2, "spec/containers/0/envFrom/0/secretRef/name", json!("true")),
+    ] {
+        assert_eq!(made.pointer(&format!("/{deployment}/spec/template/{field}")), Some(&wanted), "{field}");
+    }
+    let rules = stack.api.get("/apis/monitoring.coreos.com/v1/namespaces/typed/prometheusrules/decocast").await;
+    assert_eq!(rules["metadata"]["labels"]["release"], "2026");
+    assert!(rules.to_string().contains("https://docs.example/a #b: c/docs/runbook.md#decocastnoworker"));
+
+    // YAML has already made 1.1 of this tag, which is another image.
+    let flag = values_file(&stack, "{ cluster: a, image: { tag: 1.10 } }");
+    helm(&stack, &format!("template {CHART} {flag}")).await.exits(1).says("image.tag").says("put it in quotes");
+    stack.api.stop();
 }

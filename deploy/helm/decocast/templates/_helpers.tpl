@@ -1,6 +1,17 @@
-{{/* Starts the name of every object. It leaves room for a component's name within 63 characters. */}}
+{{/*
+Starts the name of every object, and leaves room for a component's name within 63 characters. Services have it too, so
+it must start with a letter and have no dot, which the name of a release need not.
+*/}}
 {{- define "decocast.name" -}}
-{{- contains "decocast" .Release.Name | ternary .Release.Name (printf "%s-decocast" .Release.Name) | trunc 54 | trimSuffix "-" -}}
+{{- $name := .Release.Name -}}
+{{- if regexMatch "^[0-9]" $name -}}
+  {{- $name = print "decocast-" $name -}}
+{{- end -}}
+{{- if not (regexMatch "^[a-z0-9-]{0,52}[a-z0-9]$" $name) -}}
+  {{- /* The hash keeps names apart that differ only in what is replaced or cut. */ -}}
+  {{- $name = print (regexReplaceAll "[^a-z0-9]" (lower $name) "-" | trunc 36) "-" (sha256sum $name | trunc 8) -}}
+{{- end -}}
+{{- contains "decocast" $name | ternary $name (print $name "-decocast") | trunc 54 | trimSuffix "-" -}}
 {{- end -}}
 
 {{/* Takes the root and a component's name. */}}
@@ -11,7 +22,8 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- end -}}
 
 {{- define "decocast.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $image := (include "decocast.valuesAsText" . | fromJson).image -}}
+{{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
 {{- end -}}
 
 {{/* What every pod has: the restricted security profile, and the pull secrets. */}}
@@ -21,7 +33,8 @@ securityContext:
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: { type: RuntimeDefault }
-{{- with .Values.imagePullSecrets }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
+{{- with $text.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end -}}

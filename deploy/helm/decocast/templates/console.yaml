@@ -1,10 +1,11 @@
 {{- if .Values.console.enabled }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
 {{- $labels := include "decocast.labels" (list . "console") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "decocast.name" . }}-console
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   selector:
@@ -23,7 +24,7 @@ spec:
             - console
             - --log-format=json
             - --listen=0.0.0.0:8080
-            {{- with .Values.console.userHeader }}
+            {{- with $text.console.userHeader }}
             - {{ print "--user-header=" . | quote }}
             {{- else }}
             - --token-file=/console/token
@@ -31,11 +32,11 @@ spec:
             {{- if .Values.console.allowChanges }}
             - --allow-changes
             {{- end }}
-            {{- with .Values.console.traceUrl }}
+            {{- with $text.console.traceUrl }}
             - {{ print "--trace-url=" . | quote }}
             {{- end }}
           envFrom:
-            - secretRef: { name: {{ quote .Values.console.secret }} }
+            - secretRef: { name: {{ quote $text.console.secret }} }
           ports:
             - { name: http, containerPort: 8080 }
           livenessProbe:
@@ -52,13 +53,13 @@ spec:
           {{- include "decocast.container" . | nindent 10 }}
       volumes:
         - name: console
-          secret: { secretName: {{ quote .Values.console.secret }} }
+          secret: { secretName: {{ quote $text.console.secret }} }
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "decocast.name" . }}-console
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   selector: {{ toJson $labels }}

@@ -1,10 +1,11 @@
 {{- if .Values.prometheus.enabled }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ include "decocast.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.prometheus.labels }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson $text.prometheus.labels }}
 spec:
   selector:
     matchLabels:
@@ -17,11 +18,12 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ include "decocast.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.prometheus.labels }}
-{{- $rules := .Files.Get "files/rules.yaml" }}
-{{- with .Values.prometheus.docsUrl }}
-  {{- $rules = replace "runbook_url: " (printf "runbook_url: %s/" (trimSuffix "/" .)) $rules }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson $text.prometheus.labels }}
+{{- $spec := (.Files.Get "files/rules.yaml" | fromYaml).spec | toJson }}
+{{- with $text.prometheus.docsUrl }}
+  {{- $start := print (trimSuffix "/" .) "/" | toJson | trimSuffix `"` }}
+  {{- $spec = replace `"runbook_url":"` (print `"runbook_url":` $start) $spec }}
 {{- end }}
-spec: {{ (fromYaml $rules).spec | toYaml | nindent 2 }}
+spec: {{ fromJson $spec | toYaml | nindent 2 }}
 {{- end }}

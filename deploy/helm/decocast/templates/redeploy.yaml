@@ -1,10 +1,11 @@
 {{- if .Values.redeploy.enabled }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
 {{- $labels := include "decocast.labels" (list . "redeploy") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "decocast.name" . }}-redeploy
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   selector:
@@ -17,14 +18,14 @@ spec:
       {{- include "decocast.pod" . | nindent 6 }}
       containers:
         - name: redeploy
-          image: {{ quote .Values.redeploy.image }}
+          image: {{ quote $text.redeploy.image }}
           args:
-            - --max-per-hour={{ .Values.redeploy.maxPerHour }}
+            - --max-per-hour={{ $text.redeploy.maxPerHour }}
             {{- if .Values.redeploy.apply }}
             - --apply
             {{- end }}
           envFrom:
-            - secretRef: { name: {{ quote .Values.redeploy.secret }} }
+            - secretRef: { name: {{ quote $text.redeploy.secret }} }
           resources:
             requests: { cpu: 10m, memory: 96Mi }
             limits: { memory: 256Mi }

@@ -5,7 +5,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   replicas: 2
@@ -43,7 +43,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   selector: {{ toJson $labels }}
@@ -56,7 +56,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: {{ include "decocast.name" . }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+    cert-manager.io/inject-ca-from: {{ print .Release.Namespace "/" $name | quote }}
 webhooks:
   - name: reload-token.decocast.deco.sites
     failurePolicy: Ignore
@@ -64,7 +64,7 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     clientConfig:
-      service: { name: {{ $name }}, namespace: {{ .Release.Namespace }}, path: /validate }
+      service: { name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, path: /validate }
     rules:
       - { apiGroups: [serving.knative.dev], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE] }
 ---
@@ -72,7 +72,7 @@ apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   selfSigned: {}
 ---
@@ -80,7 +80,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   secretName: {{ $name }}-tls
   dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]

@@ -1,30 +1,31 @@
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
 {{- $name := include "decocast.name" . }}
 {{- $labels := include "decocast.labels" (list . "worker") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ toJson .Values.replicas }}
   selector:
     matchLabels: {{ toJson $labels }}
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:
     metadata:
-      labels: {{ merge (dict) $labels .Values.podLabels | toJson }}
+      labels: {{ merge (dict) $labels ($text.podLabels | default dict) | toJson }}
       {{- /* Variables are read at the start, so a change to them must roll the pods. */}}
       {{- $checksum := include (print .Template.BasePath "/settings.yaml") . | sha256sum }}
-      annotations: {{ merge (dict "checksum/settings" $checksum) .Values.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/settings" $checksum) ($text.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
       {{- include "decocast.pod" . | nindent 6 }}
       {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $.Values $field }}
+      {{- with get $text $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
@@ -40,14 +41,14 @@ spec:
           args:
             - run
             - --log-format=json
-            - --drain-timeout={{ .Values.drainTimeoutSeconds }}s
-            - --memory-budget={{ .Values.memoryBudget }}
+            - --drain-timeout={{ $text.drainTimeoutSeconds }}s
+            - --memory-budget={{ $text.memoryBudget }}
             {{- if .Values.events.enabled }}
             - --kube-events
             {{- end }}
           envFrom:
             - configMapRef: { name: {{ $name }} }
-            - secretRef: { name: {{ quote .Values.nats.variablesSecret }}, optional: true }
+            - secretRef: { name: {{ quote $text.nats.variablesSecret }}, optional: true }
           ports:
             - { name: metrics, containerPort: 9090 }
           livenessProbe:
@@ -59,7 +60,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
           {{- include "decocast.container" . | nindent 10 }}
-      {{- with .Values.nats.filesSecret.name }}
+      {{- with ($text.nats.filesSecret).name }}
           volumeMounts:
             - { name: nats, mountPath: /nats, readOnly: true }
       volumes:
@@ -71,7 +72,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   selector: {{ toJson $labels }}
@@ -82,7 +83,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

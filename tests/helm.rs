@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use testbed::{process::root, *};
 
 use crate::deploying::{objects_of, with_overlay};
 
 const CHART: &str = "deploy/helm/decocast";
+/// `helm package` of the chart as it was released.
+const RELEASED: &str = "deploy/helm/testdata/decocast-0.2.0.tgz";
 const EVERYTHING: &str = "prometheus.enabled=true,webhook.enabled=true,console.enabled=true,events.enabled=true,audit.enabled=true,redeploy.enabled=true";
 
 async fn helm(stack: &Stack, words: &str) -> CommandOutput {
@@ -263,5 +266,63 @@ redeploy: { enabled: true, secret: true }
     // YAML has already made 1.1 of this tag, which is another image.
     let flag = values_file(&stack, "{ cluster: a, image: { tag: 1.10 } }");
     helm(&stack, &format!("template {CHART} {flag}")).await.exits(1).says("image.tag").says("put it in quotes");
+    stack.api.stop();
+}
+
+/// The cluster-scoped objects that Helm has made, by their release's namespace. Each is its kind and its name.
+async fn cluster_scoped(stack: &Stack, namespace: &str) -> Vec<String> {
+    let kinds = "clusterroles,clusterrolebindings,validatingwebhookconfigurations";
+    let list = stack.api.kubectl(&["get", kinds, "-l", "app.kubernetes.io/managed-by=Helm", "-o", "json"]).await.0;
+    let list: Value = serde_json::from_str(&list).unwrap();
+    let objects = list["items"].as_array().unwrap().iter();
+    objects
+        .filter(|object| object["metadata"]["annotations"]["meta.helm.sh/release-namespace"] == namespace)
+        .map(|object| format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"])))
+        .collect()
+}
+
+#[tokio::test]
+async fn one_name_installs_in_several_namespaces_and_a_released_chart_upgrades_with_its_names() {
+    let stack = own_cluster().await;
+    let run = async |command: &str, chart: &str, namespace: &str, flags: &str| {
+        helm(&stack, &format!("{command} decocast {chart} -n {namespace} {flags}")).await.exits(0)
+    };
+    let fresh = format!("--create-namespace --set cluster=a,{EVERYTHING}");
+    let names = |suffix: &str| {
+        let mut names = [
+            "ClusterRole decocast",
+            "ClusterRole decocast-audit",
+            "ClusterRoleBinding decocast",
+            "ValidatingWebhookConfiguration decocast",
+        ]
+        .map(|name| format!("{name}{suffix}"));
+        names.sort();
+        names
+    };
+    let until_the_worker_has_its_role = async |namespace: &str| {
+        let token = stack.api.kubectl(&["create", "token", "decocast", "-n", namespace]).await.0;
+        let allowed = async || stack.api.call_as(token.trim(), Method::GET, "/api/v1/pods", None).await.0 == 200;
+        eventually("the worker may list pods", allowed).await;
+    };
+    run("install", RELEASED, "old", &fresh).await;
+    let before = deployments(&stack, "old").await;
+
+    for namespace in ["decocast", "staging"] {
+        run("install", CHART, namespace, &fresh).await.says(&format!("decocast-audit.{namespace}"));
+        assert_eq!(cluster_scoped(&stack, namespace).await, names(&format!(".{namespace}")));
+    }
+    // With --reuse-values, Helm gives the new templates none of the new chart's defaults.
+    run("upgrade", CHART, "old", "--reuse-values").await;
+
+    assert_eq!(cluster_scoped(&stack, "old").await, names(""), "a user's binding of the audit role still holds");
+    let uids = |all: &[Value]| all.iter().map(|it| it["metadata"]["uid"].clone()).collect::<Vec<_>>();
+    assert_eq!(uids(&deployments(&stack, "old").await), uids(&before));
+    until_the_worker_has_its_role("old").await;
+
+    run("uninstall", "", "old", "").await;
+    run("upgrade", CHART, "decocast", "").await;
+    assert_eq!(cluster_scoped(&stack, "decocast").await, names(".decocast"), "a name that comes free renames nothing");
+    until_the_worker_has_its_role("decocast").await;
+    until_the_worker_has_its_role("staging").await;
     stack.api.stop();
 }

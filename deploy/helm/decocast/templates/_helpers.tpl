@@ -14,6 +14,31 @@ it must start with a letter and have no dot, which the name of a release need no
 {{- contains "decocast" $name | ternary $name (print $name "-decocast") | trunc 54 | trimSuffix "-" -}}
 {{- end -}}
 
+{{/*
+Names a cluster-scoped object. Takes the root, the object's API version and kind, and its short name.
+
+The short name stays with the release that has it, since users bind roles by name. If no release has it, it is for the
+namespace decocast, as under kustomize. Any other release adds its namespace, and then keeps that name.
+*/}}
+{{- define "decocast.clusterScopedName" -}}
+{{- $release := (index . 0).Release -}}
+{{- $apiVersion := index . 1 -}}
+{{- $kind := index . 2 -}}
+{{- $short := index . 3 -}}
+{{- $long := print $short "." $release.Namespace -}}
+{{- $isOurs := and (eq $release.Namespace "decocast") (not (lookup $apiVersion $kind "" $long)) -}}
+{{- with lookup $apiVersion $kind "" $short -}}
+  {{- $owner := .metadata.annotations | default dict -}}
+  {{- $isOurs = and (eq (get $owner "meta.helm.sh/release-namespace") $release.Namespace) (eq (get $owner "meta.helm.sh/release-name") $release.Name) -}}
+{{- end -}}
+{{- ternary $short $long $isOurs -}}
+{{- end -}}
+
+{{/* Takes the root and the ClusterRole's short name. */}}
+{{- define "decocast.clusterRoleName" -}}
+{{- include "decocast.clusterScopedName" (list (index . 0) "rbac.authorization.k8s.io/v1" "ClusterRole" (index . 1)) -}}
+{{- end -}}
+
 {{/* Takes the root and a component's name. */}}
 {{- define "decocast.labels" -}}
 app.kubernetes.io/name: decocast

@@ -1,4 +1,5 @@
 {{- $name := include "decocast.name" . }}
+{{- $role := include "decocast.clusterRoleName" (list . $name) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,7 +9,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ $role }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
   - { apiGroups: [""], resources: [configmaps], verbs: [get] }
@@ -22,8 +23,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $name }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
+  name: {{ $role }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }} }
 subjects:
   - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }} }
 {{- if .Values.audit.enabled }}
@@ -31,7 +32,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}-audit
+  name: {{ include "decocast.clusterRoleName" (list . (print $name "-audit")) }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [deco.sites], resources: [decofiles], verbs: [list] }

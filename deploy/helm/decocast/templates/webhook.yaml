@@ -54,7 +54,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: {{ include "decocast.name" . }}
+  name: {{ include "decocast.clusterScopedName" (list . "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" (include "decocast.name" .)) }}
   annotations:
     cert-manager.io/inject-ca-from: {{ print .Release.Namespace "/" $name | quote }}
 webhooks:

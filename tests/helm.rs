@@ -326,3 +326,47 @@ async fn one_name_installs_in_several_namespaces_and_a_released_chart_upgrades_w
     until_the_worker_has_its_role("staging").await;
     stack.api.stop();
 }
+
+#[tokio::test]
+async fn an_umbrella_chart_switches_the_chart_on_and_off_and_has_it_under_several_aliases() {
+    let stack = Stack::new().await;
+    let dependency = |alias: &str| json!({ "name": "decocast", "version": "*", "alias": alias, "condition": format!("{alias}.enabled") });
+    let dependencies = ["decocast", "euWest_1", "spare"].map(dependency);
+    // Such a wrapper often has the name of what it wraps, and the templates that `helm create` gave it.
+    let chart = json!({ "apiVersion": "v2", "name": "decocast", "version": "1.0.0", "dependencies": dependencies });
+    let umbrella = stack.file("umbrella/Chart.yaml", chart.to_string()).parent().unwrap().display().to_string();
+    stack.file(
+        "umbrella/templates/_helpers.tpl",
+        r#"{{ define "decocast.name" }}wrapper{{ end }}{{ define "decocast.labels" }}of: {{ .Chart.Name }}{{ end }}"#,
+    );
+    let values = "
+global: { imageRegistry: registry.example, ratio: 0.5 }
+decocast: { enabled: true, cluster: a, podLabels: null, image: { tag: null } }
+euWest_1: { enabled: true, cluster: b }
+spare: { enabled: false }
+";
+    stack.file("umbrella/values.yaml", values);
+    helm(&stack, &format!("package {CHART} -d {umbrella}/charts")).await.exits(0);
+    let namespace = &stack.namespace;
+
+    helm(&stack, &format!("install all {umbrella} -n {namespace}")).await.exits(0);
+
+    let made = deployments(&stack, namespace).await;
+    assert_eq!(made.len(), 2);
+    assert_eq!(made[0]["metadata"]["name"], "all-decocast");
+    for (deployment, cluster) in made.iter().zip(["a", "b"]) {
+        let name = text(&deployment["metadata"]["name"]);
+        let settings = stack.api.get(&format!("/api/v1/namespaces/{namespace}/configmaps/{name}")).await;
+        assert_eq!(settings["data"]["DECOCAST_CLUSTER"], cluster);
+        let selector = deployment["spec"]["selector"]["matchLabels"].as_object().unwrap();
+        let pods = made.iter().map(|it| &it["spec"]["template"]["metadata"]["labels"]);
+        let selected = pods.filter(|labels| selector.iter().all(|(key, value)| labels[key] == *value));
+        assert_eq!(selected.count(), 1, "{name} selects only its own pods");
+    }
+
+    let flags = "--set decocast.enabled=false,euWest_1.nameOverride=decocast";
+    helm(&stack, &format!("upgrade all {umbrella} -n {namespace} {flags}")).await.exits(0);
+    let left = deployments(&stack, namespace).await;
+    assert_eq!((left.len(), &left[0]["metadata"]["uid"]), (1, &made[0]["metadata"]["uid"]));
+    helm(&stack, &format!("uninstall all -n {namespace}")).await.exits(0);
+}

@@ -1,6 +1,9 @@
 # The name of this Kubernetes cluster among all that share one NATS. Required.
 cluster: ""
 
+# Follows the release's name in the names of objects. Empty means the chart's name, or its alias in an umbrella chart.
+nameOverride: ""
+
 image:
   repository: decocast
   # Empty means the chart's appVersion.

@@ -1,9 +1,20 @@
 {{/*
+An umbrella chart's templates replace those of the same name here, and the umbrella may be called decocast too. So these
+avoid the names that `helm create` gives, such as decocast.name and decocast.labels.
+*/}}
+
+{{/* The name that an umbrella chart gives this copy of the chart. It is empty for the chart's own name. */}}
+{{- define "decocast.alias" -}}
+{{- $name := (include "decocast.valuesAsText" . | fromJson).nameOverride | default .Chart.Name -}}
+{{- ne $name "decocast" | ternary $name "" -}}
+{{- end -}}
+
+{{/*
 Starts the name of every object, and leaves room for a component's name within 63 characters. Services have it too, so
 it must start with a letter and have no dot, which the name of a release need not.
 */}}
-{{- define "decocast.name" -}}
-{{- $name := .Release.Name -}}
+{{- define "decocast.objectName" -}}
+{{- $name := list .Release.Name (include "decocast.alias" .) | compact | join "-" -}}
 {{- if regexMatch "^[0-9]" $name -}}
   {{- $name = print "decocast-" $name -}}
 {{- end -}}
@@ -39,20 +50,25 @@ namespace decocast, as under kustomize. Any other release adds its namespace, an
 {{- include "decocast.clusterScopedName" (list (index . 0) "rbac.authorization.k8s.io/v1" "ClusterRole" (index . 1)) -}}
 {{- end -}}
 
+{{/* Copies of the chart share a release under their aliases, and must not select each other's pods. */}}
+{{- define "decocast.instance" -}}
+{{- include "decocast.alias" . | empty | ternary .Release.Name (include "decocast.objectName" .) -}}
+{{- end -}}
+
 {{/* Takes the root and a component's name. */}}
-{{- define "decocast.labels" -}}
+{{- define "decocast.componentLabels" -}}
 app.kubernetes.io/name: decocast
-app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/instance: {{ include "decocast.instance" (index . 0) | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end -}}
 
-{{- define "decocast.image" -}}
+{{- define "decocast.containerImage" -}}
 {{- $image := (include "decocast.valuesAsText" . | fromJson).image -}}
 {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
 {{- end -}}
 
 {{/* What every pod has: the restricted security profile, and the pull secrets. */}}
-{{- define "decocast.pod" -}}
+{{- define "decocast.commonPodFields" -}}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -64,7 +80,7 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end -}}
 
-{{- define "decocast.container" -}}
+{{- define "decocast.commonContainerFields" -}}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

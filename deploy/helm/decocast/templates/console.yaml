@@ -1,10 +1,10 @@
 {{- if .Values.console.enabled }}
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
-{{- $labels := include "decocast.labels" (list . "console") | fromYaml }}
+{{- $labels := include "decocast.componentLabels" (list . "console") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "decocast.name" . }}-console
+  name: {{ include "decocast.objectName" . }}-console
   namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
@@ -16,10 +16,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- include "decocast.pod" . | nindent 6 }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
       containers:
         - name: console
-          image: {{ include "decocast.image" . }}
+          image: {{ include "decocast.containerImage" . }}
           args:
             - console
             - --log-format=json
@@ -50,7 +50,7 @@ spec:
             limits: { memory: 1Gi }
           volumeMounts:
             - { name: console, mountPath: /console, readOnly: true }
-          {{- include "decocast.container" . | nindent 10 }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
       volumes:
         - name: console
           secret: { secretName: {{ quote $text.console.secret }} }
@@ -58,7 +58,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "decocast.name" . }}-console
+  name: {{ include "decocast.objectName" . }}-console
   namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:

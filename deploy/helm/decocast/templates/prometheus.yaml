@@ -3,21 +3,21 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "decocast.name" . }}
+  name: {{ include "decocast.objectName" . }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $text.prometheus.labels }}
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: decocast
-      app.kubernetes.io/instance: {{ quote .Release.Name }}
+      app.kubernetes.io/instance: {{ include "decocast.instance" . | quote }}
   endpoints:
     - { port: metrics, honorLabels: true }
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "decocast.name" . }}
+  name: {{ include "decocast.objectName" . }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $text.prometheus.labels }}
 {{- $spec := (.Files.Get "files/rules.yaml" | fromYaml).spec | toJson }}

@@ -1,4 +1,4 @@
-{{- $name := include "decocast.name" . }}
+{{- $name := include "decocast.objectName" . }}
 {{- $role := include "decocast.clusterRoleName" (list . $name) }}
 apiVersion: v1
 kind: ServiceAccount

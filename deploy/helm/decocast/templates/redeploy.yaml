@@ -1,10 +1,10 @@
 {{- if .Values.redeploy.enabled }}
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
-{{- $labels := include "decocast.labels" (list . "redeploy") | fromYaml }}
+{{- $labels := include "decocast.componentLabels" (list . "redeploy") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "decocast.name" . }}-redeploy
+  name: {{ include "decocast.objectName" . }}-redeploy
   namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
@@ -15,7 +15,7 @@ spec:
       labels: {{ toJson $labels }}
     spec:
       automountServiceAccountToken: false
-      {{- include "decocast.pod" . | nindent 6 }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
       containers:
         - name: redeploy
           image: {{ quote $text.redeploy.image }}
@@ -31,7 +31,7 @@ spec:
             limits: { memory: 256Mi }
           volumeMounts:
             - { name: scratch, mountPath: /tmp }
-          {{- include "decocast.container" . | nindent 10 }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
       volumes:
         - name: scratch
           emptyDir: { sizeLimit: 64Mi }

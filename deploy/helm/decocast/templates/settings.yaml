@@ -21,7 +21,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "decocast.name" . }}
+  name: {{ include "decocast.objectName" . }}
   namespace: {{ quote .Release.Namespace }}
 data:
   {{- range $name, $value := $settings }}

@@ -1,6 +1,6 @@
 {{- if .Values.webhook.enabled }}
-{{- $name := printf "%s-webhook" (include "decocast.name" .) }}
-{{- $labels := include "decocast.labels" (list . "webhook") | fromYaml }}
+{{- $name := printf "%s-webhook" (include "decocast.objectName" .) }}
+{{- $labels := include "decocast.componentLabels" (list . "webhook") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,10 +17,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- include "decocast.pod" . | nindent 6 }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
       containers:
         - name: webhook
-          image: {{ include "decocast.image" . }}
+          image: {{ include "decocast.containerImage" . }}
           args: [webhook, --log-format=json, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
           ports:
             - { name: https, containerPort: 8443 }
@@ -34,7 +34,7 @@ spec:
             limits: { memory: 256Mi }
           volumeMounts:
             - { name: tls, mountPath: /tls, readOnly: true }
-          {{- include "decocast.container" . | nindent 10 }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
       volumes:
         - name: tls
           secret: { secretName: {{ $name }}-tls }
@@ -54,7 +54,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: {{ include "decocast.clusterScopedName" (list . "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" (include "decocast.name" .)) }}
+  name: {{ include "decocast.clusterScopedName" (list . "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" (include "decocast.objectName" .)) }}
   annotations:
     cert-manager.io/inject-ca-from: {{ print .Release.Namespace "/" $name | quote }}
 webhooks:

@@ -1,6 +1,6 @@
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
-{{- $name := include "decocast.name" . }}
-{{- $labels := include "decocast.labels" (list . "worker") | fromYaml }}
+{{- $name := include "decocast.objectName" . }}
+{{- $labels := include "decocast.componentLabels" (list . "worker") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +23,7 @@ spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
-      {{- include "decocast.pod" . | nindent 6 }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
       {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with get $text $field }}
       {{ $field }}: {{ toJson . }}
@@ -37,7 +37,7 @@ spec:
             matchLabels: {{ toJson $labels }}
       containers:
         - name: decocast
-          image: {{ include "decocast.image" . }}
+          image: {{ include "decocast.containerImage" . }}
           args:
             - run
             - --log-format=json
@@ -59,7 +59,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          {{- include "decocast.container" . | nindent 10 }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
       {{- with ($text.nats.filesSecret).name }}
           volumeMounts:
             - { name: nats, mountPath: /nats, readOnly: true }

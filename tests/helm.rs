@@ -370,3 +370,47 @@ spare: { enabled: false }
     assert_eq!((left.len(), &left[0]["metadata"]["uid"]), (1, &made[0]["metadata"]["uid"]));
     helm(&stack, &format!("uninstall all -n {namespace}")).await.exits(0);
 }
+
+#[tokio::test]
+async fn a_memory_budget_needs_256_mib_of_room_below_the_limit_in_any_unit() {
+    let stack = Stack::new().await;
+    let render = async |values: String| {
+        helm(&stack, &format!("template {CHART} --set cluster=a {}", values_file(&stack, &values))).await
+    };
+    let with_limit =
+        |budget: &str, limit: &str| format!("memoryBudget: {budget}\nresources: {{ limits: {{ memory: {limit} }} }}");
+    // Each budget, the least limit that holds it, and a limit just below that.
+    for (budget, enough, short) in [
+        ("768MiB", "1Gi", "1023Mi"),
+        ("0.75 gib", "1048576Ki", "1073741823"),
+        ("805306368", "1073741824", "1073741k"),
+        ("1GB", "1268435456000m", "1.268G"),
+        ("1000m", "1269M", "'1268e6'"),
+        ("524288Ki", "0.75Gi", "805306k"),
+        ("500000kB", "'+768435456'", "'7.68E8'"),
+        ("1TiB", "1.1T", "1Ti"),
+        ("1PB", "1E", "1P"),
+    ] {
+        render(with_limit(budget, enough)).await.exits(0).says(&format!("--memory-budget={budget}\n"));
+        let both = format!("memoryBudget is {budget} and resources.limits.memory is {}", short.trim_matches('\''));
+        render(with_limit(budget, short)).await.exits(1).says(&both);
+    }
+    for no_limit in ["null", "'0'"] {
+        render(with_limit("4GiB", no_limit)).await.exits(0);
+    }
+    render("env: { DECOCAST_MEMORY_BUDGET: 700MiB }".into()).await.exits(0).says("--memory-budget=700MiB");
+    for (values, words) in [
+        ("memoryBudget: 4GiB", "memoryBudget is 4GiB and resources.limits.memory is 1Gi"),
+        ("memoryBudget: 4GiB", "Raise the limit to 4352Mi"),
+        (
+            "env: { DECOCAST_MEMORY_BUDGET: 4GiB }",
+            "env.DECOCAST_MEMORY_BUDGET is 4GiB and resources.limits.memory is 1Gi",
+        ),
+        ("env: { DECOCAST_MAX_CONTENT: 1GiB }", "memoryBudget is 512MiB and env.DECOCAST_MAX_CONTENT is 1GiB"),
+        ("memoryBudget: 512", "memoryBudget is 512 and env.DECOCAST_MAX_CONTENT is 64MiB"),
+        ("memoryBudget: lots", "not a size"),
+        ("resources: { limits: { memory: 2GiB } }", "not a Kubernetes quantity"),
+    ] {
+        render(values.into()).await.exits(1).says(words);
+    }
+}

@@ -38,7 +38,7 @@ nats:
 # Any other DECOCAST_* or OTEL_* variable.
 env: {}
 
-# Keep the memory limit 256 MiB or more above it.
+# The most content that a worker holds at once. The memory limit must be 256 MiB or more above it.
 memoryBudget: 512MiB
 drainTimeoutSeconds: 25
 resources:

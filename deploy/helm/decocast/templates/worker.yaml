@@ -42,7 +42,7 @@ spec:
             - run
             - --log-format=json
             - --drain-timeout={{ $text.drainTimeoutSeconds }}s
-            - --memory-budget={{ $text.memoryBudget }}
+            - --memory-budget={{ include "decocast.memoryBudget" . }}
             {{- if .Values.events.enabled }}
             - --kube-events
             {{- end }}

@@ -12,6 +12,7 @@ const CHART: &str = "deploy/helm/decocast";
 /// `helm package` of the chart as it was released.
 const RELEASED: &str = "deploy/helm/testdata/decocast-0.2.0.tgz";
 const EVERYTHING: &str = "prometheus.enabled=true,webhook.enabled=true,console.enabled=true,events.enabled=true,audit.enabled=true,redeploy.enabled=true";
+const INGRESS: &str = "console.ingress.enabled=true,console.ingress.host=decocast.example";
 
 async fn helm(stack: &Stack, words: &str) -> CommandOutput {
     let mut command = process::isolated(tool("helm"));
@@ -88,9 +89,11 @@ fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
 #[tokio::test]
 async fn the_chart_and_kustomize_make_the_same_objects() {
     let stack = Stack::new().await;
-    let components = ["webhook", "console", "events", "audit", "prometheus", "redeploy"]
+    let components = ["webhook", "console", "console-ingress", "events", "audit", "prometheus", "redeploy"]
         .map(|name| format!("../deploy/components/{name}"));
-    for (values, overlay) in [("", json!({})), (EVERYTHING, json!({ "components": components }))] {
+    for (values, overlay) in
+        [(String::new(), json!({})), (format!("{EVERYTHING},{INGRESS}"), json!({ "components": components }))]
+    {
         let from_chart = comparable(template(&stack, &format!("cluster=default,{values}")).await);
         let from_kustomize = comparable(with_overlay(&stack, overlay).await);
 
@@ -129,6 +132,10 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("cluster=a.b", "/cluster"),
         ("cluster=a,memoryBudget=null", "memoryBudget"),
         ("cluster=a,image.tag=20261229063314123", "image.tag was read as the number"),
+        ("cluster=a,console.enabled=true,console.ingress.enabled=true", "console.ingress.host"),
+        ("cluster=a,console.ingress.host=https://a.example/console", "/console/ingress/host"),
+        (&format!("cluster=a,{INGRESS}"), "needs console.enabled"),
+        (&format!("cluster=a,console.enabled=true,console.userHeader=X-User,{INGRESS}"), "setsUserHeader"),
         ("cluster=a,replica=3", "replica"),
         ("cluster=a,nats.maxStorage=lots", "/nats/maxStorage"),
         ("cluster=a,nats.url=nats://user:password@nats", "/nats/url"),
@@ -413,4 +420,47 @@ async fn a_memory_budget_needs_256_mib_of_room_below_the_limit_in_any_unit() {
     ] {
         render(values.into()).await.exits(1).says(words);
     }
+}
+
+#[tokio::test]
+async fn the_console_signs_in_a_browser_that_comes_through_the_ingress_and_no_foreign_page() {
+    let stack = Stack::new().await;
+    let namespace = &stack.namespace;
+    let values = format!("cluster=a,console.enabled=true,{INGRESS},console.ingress.tlsSecret=2026");
+    helm(&stack, &format!("install front {CHART} -n {namespace} --set {values}")).await.exits(0);
+
+    let ingresses = stack.api.get(&format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/ingresses")).await;
+    let ingress = &ingresses["items"][0]["spec"];
+    assert_eq!(ingress["tls"], json!([{ "hosts": ["decocast.example"], "secretName": "2026" }]));
+    let (host, route) = (text(&ingress["rules"][0]["host"]), &ingress["rules"][0]["http"]["paths"][0]);
+    assert_eq!([&route["path"], &route["pathType"]], ["/", "Prefix"]);
+    let backend = &route["backend"]["service"];
+    let service = stack.api.get(&format!("/api/v1/namespaces/{namespace}/services/{}", text(&backend["name"]))).await;
+    assert_eq!(service["spec"]["ports"][0]["name"], backend["port"]["name"]);
+    let made = deployments(&stack, namespace).await;
+    let mut pods = made.iter().map(|it| &it["spec"]["template"]);
+    let pod = pods.find(|pod| pod["metadata"]["labels"] == service["spec"]["selector"]).unwrap();
+    let args: Vec<&str> = pod["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(text).collect();
+    // Tests listen on loopback, where the console checks Host. It does not on a pod's address.
+    assert!(args.contains(&"--listen=0.0.0.0:8080"));
+    let words = args.join(" ").replace("--listen=0.0.0.0:8080", &format!("--allow-host={host}"));
+    stack.file("console/token", "s3cret-of-the-console");
+    let console = Worker::start(&mut stack.command(&words.replace("=/console/", "=console/"))).await;
+
+    // A controller ends TLS, and passes the browser's Host and Origin on.
+    let client = http_client().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let through =
+        |method: Method, path: &str| client.request(method, format!("{}{path}", console.url)).header("host", host);
+    let sign_in = async |origin: &str| {
+        let request = through(Method::POST, "/sign-in").header("content-type", "application/x-www-form-urlencoded");
+        request.header("origin", origin).body("name=ana&token=s3cret-of-the-console").send().await.unwrap()
+    };
+    assert_eq!(through(Method::GET, "/").send().await.unwrap().status(), 401);
+    assert_eq!(sign_in("https://other.example").await.status(), 403);
+    let signed_in = sign_in(&format!("https://{host}")).await;
+    let (session, attributes) = signed_in.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
+    assert!(attributes.contains("Secure"));
+    assert_eq!(signed_in.headers()["location"], "/");
+    assert_eq!(through(Method::GET, "/").header("cookie", session).send().await.unwrap().status(), 200);
+    helm(&stack, &format!("uninstall front -n {namespace}")).await.exits(0);
 }

@@ -73,6 +73,18 @@ console:
   traceUrl: ""
   # In place of the token, the header that your own proxy sets. Let nothing else reach the console's Service.
   userHeader: ""
+  ingress:
+    enabled: false
+    # Required. The console is at the root of this host.
+    host: ""
+    className: ""
+    annotations: {}
+    # The Secret with the host's certificate. Empty means the controller's own certificate.
+    tlsSecret: ""
+    # Leaves TLS out of the Ingress, for when a load balancer in front of it ends TLS.
+    plainHttp: false
+    # Says that the Ingress signs users in and overwrites userHeader. Without this, the two are refused together.
+    setsUserHeader: false
 
 # Failures, repairs and holds as Events on each Decofile, for `kubectl describe`.
 events:

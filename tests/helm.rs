@@ -464,3 +464,16 @@ async fn the_console_signs_in_a_browser_that_comes_through_the_ingress_and_no_fo
     assert_eq!(through(Method::GET, "/").header("cookie", session).send().await.unwrap().status(), 200);
     helm(&stack, &format!("uninstall front -n {namespace}")).await.exits(0);
 }
+
+fn pods(objects: &[Value]) -> Vec<&Value> {
+    objects.iter().filter(|object| object["kind"] == "Deployment").map(|it| &it["spec"]["template"]["spec"]).collect()
+}
+
+#[tokio::test]
+async fn on_openshift_no_pod_names_its_user() {
+    let stack = Stack::new().await;
+    let objects = template(&stack, &format!("cluster=a,{EVERYTHING} --api-versions security.openshift.io/v1")).await;
+
+    let wanted = json!({ "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } });
+    assert_eq!(pods(&objects).iter().map(|pod| &pod["securityContext"]).collect::<Vec<_>>(), [&wanted; 4]);
+}

@@ -71,8 +71,11 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- define "decocast.commonPodFields" -}}
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift gives each namespace a range of users, and refuses a pod that names another. */}}
+  {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
   runAsUser: 65532
   runAsGroup: 65532
+  {{- end }}
   seccompProfile: { type: RuntimeDefault }
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
 {{- with $text.imagePullSecrets }}

@@ -477,3 +477,14 @@ async fn on_openshift_no_pod_names_its_user() {
     let wanted = json!({ "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } });
     assert_eq!(pods(&objects).iter().map(|pod| &pod["securityContext"]).collect::<Vec<_>>(), [&wanted; 4]);
 }
+
+#[tokio::test]
+async fn every_pod_can_run_where_all_nodes_are_tainted() {
+    let stack = Stack::new().await;
+    let objects =
+        template(&stack, &format!("cluster=a,{EVERYTHING},nodeSelector.pool=ops,tolerations[0].key=ops")).await;
+
+    let places: Vec<Value> =
+        pods(&objects).iter().map(|pod| json!([pod["nodeSelector"], pod["tolerations"]])).collect();
+    assert_eq!(places, vec![json!([{ "pool": "ops" }, [{ "key": "ops" }]]); 4]);
+}

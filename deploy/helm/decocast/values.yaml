@@ -45,11 +45,13 @@ resources:
   requests: { cpu: 250m, memory: 768Mi }
   limits: { memory: 1Gi }
 
+# These apply to every pod.
+nodeSelector: {}
+tolerations: []
+
 # These apply to the workers' pods.
 podAnnotations: {}
 podLabels: {}
-nodeSelector: {}
-tolerations: []
 affinity: {}
 priorityClassName: ""
 

@@ -67,7 +67,7 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
 {{- end -}}
 
-{{/* What every pod has: the restricted security profile, and the pull secrets. */}}
+{{/* What every pod has: the restricted security profile, the pull secrets, and the nodes that it may run on. */}}
 {{- define "decocast.commonPodFields" -}}
 securityContext:
   runAsNonRoot: true
@@ -78,8 +78,10 @@ securityContext:
   {{- end }}
   seccompProfile: { type: RuntimeDefault }
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
-{{- with $text.imagePullSecrets }}
-imagePullSecrets: {{ toJson . }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- with get $text $field }}
+{{ $field }}: {{ toJson . }}
+{{- end }}
 {{- end }}
 {{- end -}}
 

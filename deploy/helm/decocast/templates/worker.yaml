@@ -24,7 +24,7 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
       {{- include "decocast.commonPodFields" . | nindent 6 }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- range $field := list "affinity" "priorityClassName" }}
       {{- with get $text $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

@@ -488,3 +488,13 @@ async fn every_pod_can_run_where_all_nodes_are_tainted() {
         pods(&objects).iter().map(|pod| json!([pod["nodeSelector"], pod["tolerations"]])).collect();
     assert_eq!(places, vec![json!([{ "pool": "ops" }, [{ "key": "ops" }]]); 4]);
 }
+
+#[tokio::test]
+async fn the_image_can_be_pinned_by_its_digest() {
+    let stack = Stack::new().await;
+    let digest = format!("sha256:{}", "ab".repeat(32));
+    for (tag, image) in [(digest.clone(), "decocast"), (format!("v1@{digest}"), "decocast:v1")] {
+        let objects = template(&stack, &format!("cluster=a,image.tag={tag}")).await;
+        assert_eq!(pods(&objects)[0]["containers"][0]["image"], format!("{image}@{digest}"));
+    }
+}

@@ -6,7 +6,7 @@ nameOverride: ""
 
 image:
   repository: decocast
-  # Empty means the chart's appVersion.
+  # A tag, a digest (sha256:…), or TAG@DIGEST. Empty means the chart's appVersion.
   tag: ""
 imagePullSecrets: []
 replicas: 2

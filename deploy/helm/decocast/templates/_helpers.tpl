@@ -64,7 +64,8 @@ app.kubernetes.io/component: {{ index . 1 }}
 
 {{- define "decocast.containerImage" -}}
 {{- $image := (include "decocast.valuesAsText" . | fromJson).image -}}
-{{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- $tag := $image.tag | default .Chart.AppVersion -}}
+{{ print $image.repository (hasPrefix "sha256:" $tag | ternary "@" ":") $tag | quote }}
 {{- end -}}
 
 {{/* What every pod has: the restricted security profile, the pull secrets, and the nodes that it may run on. */}}

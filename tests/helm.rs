@@ -136,6 +136,8 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("cluster=a,console.ingress.host=https://a.example/console", "/console/ingress/host"),
         (&format!("cluster=a,{INGRESS}"), "needs console.enabled"),
         (&format!("cluster=a,console.enabled=true,console.userHeader=X-User,{INGRESS}"), "setsUserHeader"),
+        ("cluster=a,env.DECOCAST_DRAIN_TIMEOUT=2m", "set drainTimeoutSeconds"),
+        ("cluster=a,env.DECOCAST_LISTEN=0.0.0.0:8080", "port 9090"),
         ("cluster=a,replica=3", "replica"),
         ("cluster=a,nats.maxStorage=lots", "/nats/maxStorage"),
         ("cluster=a,nats.url=nats://user:password@nats", "/nats/url"),

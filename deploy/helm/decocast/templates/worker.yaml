@@ -1,6 +1,12 @@
 {{- $text := include "decocast.valuesAsText" . | fromJson }}
 {{- $name := include "decocast.objectName" . }}
 {{- $labels := include "decocast.componentLabels" (list . "worker") | fromYaml }}
+{{- if ($text.env).DECOCAST_DRAIN_TIMEOUT }}
+  {{- fail "env.DECOCAST_DRAIN_TIMEOUT would have no effect: set drainTimeoutSeconds, which also sets the pods' grace period" }}
+{{- end }}
+{{- if not (hasSuffix ":9090" (($text.env).DECOCAST_LISTEN | default ":9090")) }}
+  {{- fail "env.DECOCAST_LISTEN must keep the port 9090, where the probes and the Service look for a worker" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -67,7 +67,8 @@ fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
     fn strip(value: &mut Value) {
         match value {
             Value::Object(fields) => {
-                fields.retain(|name, _| !["app.kubernetes.io/instance", "checksum/settings"].contains(&name.as_str()));
+                let of_helm = ["app.kubernetes.io/instance", "decocast.deco.sites/installation", "checksum/settings"];
+                fields.retain(|name, _| !of_helm.contains(&name.as_str()));
                 fields.values_mut().for_each(strip);
                 fields.retain(|name, value| !["labels", "annotations"].contains(&name.as_str()) || *value != json!({}));
             }
@@ -499,4 +500,22 @@ async fn the_image_can_be_pinned_by_its_digest() {
         let objects = template(&stack, &format!("cluster=a,image.tag={tag}")).await;
         assert_eq!(pods(&objects)[0]["containers"][0]["image"], format!("{image}@{digest}"));
     }
+}
+
+#[tokio::test]
+async fn prometheus_finds_its_services_after_argo_cd_has_rewritten_their_instance_label() {
+    let stack = Stack::new().await;
+    let mut objects = template(&stack, &format!("cluster=a,{EVERYTHING}")).await;
+    let monitor = objects.iter().find(|object| object["kind"] == "ServiceMonitor").unwrap().clone();
+    objects.extend(template(&stack, &format!("cluster=b,nameOverride=other,{EVERYTHING}")).await);
+    objects.retain(|object| object["kind"] == "Service");
+    for service in &mut objects {
+        service["metadata"]["labels"]["app.kubernetes.io/instance"] = json!("the-application");
+    }
+
+    let selector = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
+    objects.retain(|service| selector.iter().all(|(key, value)| service["metadata"]["labels"][key] == *value));
+
+    let names: Vec<&str> = objects.iter().map(|service| text(&service["metadata"]["name"])).collect();
+    assert_eq!(names, ["decocast-webhook", "decocast"]);
 }

@@ -62,6 +62,11 @@ app.kubernetes.io/instance: {{ include "decocast.instance" (index . 0) | quote }
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end -}}
 
+{{/* What the ServiceMonitor selects Services by. Argo CD overwrites their app.kubernetes.io/instance with its own. */}}
+{{- define "decocast.monitoredLabel" -}}
+decocast.deco.sites/installation: {{ include "decocast.objectName" . }}
+{{- end -}}
+
 {{- define "decocast.containerImage" -}}
 {{- $image := (include "decocast.valuesAsText" . | fromJson).image -}}
 {{- $tag := $image.tag | default .Chart.AppVersion -}}

@@ -10,7 +10,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: decocast
-      app.kubernetes.io/instance: {{ include "decocast.instance" . | quote }}
+      {{ include "decocast.monitoredLabel" . }}
   endpoints:
     - { port: metrics, honorLabels: true }
 ---

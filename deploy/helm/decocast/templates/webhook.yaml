@@ -44,7 +44,7 @@ kind: Service
 metadata:
   name: {{ $name }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{ toJson $labels }}
+  labels: {{ merge (include "decocast.monitoredLabel" . | fromYaml) $labels | toJson }}
 spec:
   selector: {{ toJson $labels }}
   ports:

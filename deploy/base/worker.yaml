@@ -33,7 +33,7 @@ spec:
             matchLabels: *labels
       containers:
         - name: decocast
-          image: decocast
+          image: decocast:0.3.0
           args: [run, --log-format=json, --drain-timeout=25s, --memory-budget=512MiB]
           envFrom:
             - configMapRef: { name: decocast }

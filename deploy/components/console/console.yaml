@@ -22,7 +22,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: console
-          image: decocast
+          image: decocast:0.3.0
           args: [console, --log-format=json, "--listen=0.0.0.0:8080", --token-file=/console/token]
           envFrom:
             # NATS_URL, and the DECOCAST_NATS_* variables of the ops role.

@@ -21,7 +21,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: redeploy
-          image: decocast-redeploy
+          image: decocast-redeploy:0.3.0
           args: [--max-per-hour=5]
           envFrom:
             # NATS_URL, REDEPLOY_HOOK and, if the hook wants one, REDEPLOY_HOOK_TOKEN.

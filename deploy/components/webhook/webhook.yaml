@@ -23,7 +23,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: webhook
-          image: decocast
+          image: decocast:0.3.0
           args: [webhook, --log-format=json, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
           ports:
             - { name: https, containerPort: 8443 }

@@ -99,7 +99,7 @@ audit:
 # examples/redeploy.ts. Its Secret has NATS_URL, REDEPLOY_HOOK and, if the hook wants one, REDEPLOY_HOOK_TOKEN.
 redeploy:
   enabled: false
-  image: decocast-redeploy
+  image: decocast-redeploy:0.3.0
   secret: decocast-redeploy
   maxPerHour: 5
   # Without this it only prints what it would do.

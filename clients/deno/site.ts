@@ -91,9 +91,8 @@ export class Site {
     if (found.length === 0) throw new DecocastError("NoSuchSite", `no cluster has a Decofile ${this.target}`);
     return found.map(({ wanted, ...reply }): InCluster => {
       if (wanted) return { ...reply, wanted };
-      const isOld = reply.verdict !== "VERDICT_UNKNOWN" || reply.reason === "NoRevision";
-      const why = isOld ? "a worker is of an earlier release, so upgrade them all" : reply.message;
-      throw new DecocastError("Unavailable", `${reply.cluster} cannot say what the site should serve: ${why}`);
+      const { cluster, message } = reply;
+      throw new DecocastError("Unavailable", `${cluster} cannot say what the site should serve: ${message}`);
     });
   }
 }

@@ -17,7 +17,7 @@ export type PodState =
 
 export type Verdict = "VERDICT_UNSPECIFIED" | "VERDICT_HOT_SWAP" | "VERDICT_FULL_DEPLOY" | "VERDICT_UNKNOWN";
 
-/** Whether a pod has the wanted content. A worker of version 0.1 does not say. */
+/** Whether a pod has the wanted content. */
 export type Sync = "SYNC_UNSPECIFIED" | "SYNC_CURRENT" | "SYNC_STALE" | "SYNC_UNKNOWN";
 
 export interface PodResult {
@@ -50,7 +50,7 @@ export interface ResultEvent {
   supersededBy?: string;
   pods: PodResult[];
   podsOmitted: number;
-  /** A worker of version 0.1 writes none of the fields from here on. */
+  /** A result that version 0.1 stored has none of the fields from here on. */
   author?: string;
   note?: string;
   findings?: Finding[];
@@ -102,7 +102,7 @@ export interface CheckReply {
   reason: string;
   message: string;
   revisions: { name: string; service: string; hasToken: boolean }[];
-  pods: { name: string; answer: string; httpStatus: number; revision: string; sync?: Sync }[];
+  pods: { name: string; answer: string; httpStatus: number; revision: string; sync: Sync }[];
   findings?: Finding[];
   reviewError?: string;
   hold?: Hold;

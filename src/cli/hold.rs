@@ -31,6 +31,6 @@ pub async fn run(Args { target, byline }: Args, release: bool, connection: &Conn
         out.line(&format!("{cluster}: {}", state.words(&target)));
     }
     let unwanted = if release { HoldState::Held } else { HoldState::Free };
-    let has_failed = states.iter().any(|(_, state)| [unwanted, HoldState::TooOld].contains(state));
+    let has_failed = states.iter().any(|(_, state)| *state == unwanted);
     Ok(if has_failed { Exit::BadNews } else { Exit::Fine })
 }

@@ -21,7 +21,6 @@ use crate::{
     nats::{
         Connection,
         checks::{Ask, Checks, Question},
-        records::Records,
     },
     wire::proto::{CheckReply, PodCheck, Sync, Verdict},
 };
@@ -103,9 +102,8 @@ impl Fleet {
                 _ => break,
             }
         }
-        let message = "a worker cannot list the Decofiles, so only sites that have had a publish are checked";
-        note(ProblemKind::Unknown, message.into());
-        Ok(Records::new(connection, cluster).targets().await?)
+        note(ProblemKind::Unknown, "a worker has not listed all of the cluster's Decofiles: try again".into());
+        Ok(targets)
     }
 
     /// One item for each site, as its answer comes.

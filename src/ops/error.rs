@@ -37,8 +37,6 @@ pub enum OpsError {
     NoSuchSite(Target),
     #[error("{cluster} cannot say what the site serves: {message}. To go on without it, give --clusters")]
     CannotTell { cluster: String, message: String },
-    #[error("a worker of {0} is of a release that cannot do this: upgrade them all")]
-    WorkerTooOld(String),
     #[error("the clusters disagree: {}. Choose with --clusters", .0.join(", and "))]
     ClustersDisagree(Vec<String>),
     #[error("the site's content in {cluster} cannot be read: {cause}")]

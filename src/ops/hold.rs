@@ -4,12 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{
-    OpsError,
-    check::ask_all,
-    clusters,
-    wanted::{is_too_old, lacks_the_site},
-};
+use super::{OpsError, check::ask_all, clusters, wanted::lacks_the_site};
 use crate::{
     domain::target::Target,
     nats::{
@@ -31,8 +26,6 @@ pub enum HoldState {
     NoDecofile,
     /// Its workers go by the request as soon as they are back.
     Unconfirmed,
-    /// It has a worker that knows no holds.
-    TooOld,
 }
 
 impl HoldState {
@@ -44,7 +37,6 @@ impl HoldState {
             Self::Unconfirmed => {
                 "no worker has confirmed it; it is stored, and they go by it when they are back".into()
             }
-            Self::TooOld => "a worker is of a release that knows no holds: upgrade them all".into(),
         }
     }
 }
@@ -69,7 +61,6 @@ fn state(reply: &CheckReply) -> HoldState {
         (Some(_), Some(_)) => HoldState::Held,
         (Some(_), None) => HoldState::Free,
         (None, _) if lacks_the_site(reply) => HoldState::NoDecofile,
-        (None, _) if is_too_old(reply) => HoldState::TooOld,
         (None, _) => HoldState::Unconfirmed,
     }
 }

@@ -4,7 +4,7 @@ use super::{OpsError, check::Site, contents};
 use crate::{
     domain::reason::Reason,
     nats::checks::{Ask, Question},
-    wire::proto::{CheckReply, Hold, Verdict, Wanted, WantedSource},
+    wire::proto::{CheckReply, Hold, Wanted, WantedSource},
 };
 
 /// One cluster that has the site.
@@ -16,11 +16,6 @@ pub struct InCluster {
 
 /// Never empty.
 pub struct Clusters(Vec<InCluster>);
-
-/// Whether the worker is of a release that took a question about content for a plain check.
-pub fn is_too_old(reply: &CheckReply) -> bool {
-    matches!(reply.verdict(), Verdict::HotSwap | Verdict::FullDeploy) || reply.reason == "NoRevision"
-}
 
 pub fn lacks_the_site(reply: &CheckReply) -> bool {
     reply.reason.parse() == Ok(Reason::DecofileNotFound)
@@ -34,7 +29,6 @@ impl Clusters {
     pub(super) fn of(site: Site<'_>, replies: Vec<CheckReply>) -> Result<Self, OpsError> {
         let read = |reply: CheckReply| match reply {
             CheckReply { cluster, wanted: Some(wanted), hold, .. } => Ok(InCluster { cluster, wanted, hold }),
-            reply if is_too_old(&reply) => Err(OpsError::WorkerTooOld(reply.cluster)),
             CheckReply { cluster, message, .. } => Err(OpsError::CannotTell { cluster, message }),
         };
         let found: Vec<InCluster> =

@@ -61,7 +61,7 @@ async fn set_hold(console: &Console, change: &Change, target: &Target, release: 
         change.remark(format!("{cluster}: {words}."));
     }
     let unwanted = if release { HoldState::Held } else { HoldState::Free };
-    match states.iter().find(|(_, state)| [unwanted, HoldState::TooOld].contains(state)) {
+    match states.iter().find(|(_, state)| *state == unwanted) {
         Some((cluster, _)) => Err(Refusal::unavailable(format!("it has not taken effect in {cluster}"))),
         None => Ok(()),
     }

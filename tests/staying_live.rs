@@ -1,6 +1,6 @@
 //! Pods that lose the wanted content or start without it: the sweep, comparison by value, and repairs.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{stack::*, *};
 
 const SWEEP: &str = "--sweep 200ms";
@@ -170,10 +170,6 @@ async fn a_200_that_names_another_revision_is_not_applied() {
     let result = stack.dead(stack.publish(&site, 1).await, "NotificationFailed").await;
 
     assert_eq!([&result["pods"][0]["cause"], &result["pods"][1]["cause"]], ["NotApplied", ""]);
-    stack.at_rest().await;
-    let record = stack.record(&site).await;
-    let causes: Vec<&Value> = record["lanes"].as_object().unwrap().values().map(|pod| &pod["last"]["cause"]).collect();
-    assert!(causes.contains(&&json!("Rejected")), "version 0.1 must find a word that it knows: {record}");
 }
 
 #[tokio::test]

@@ -81,9 +81,4 @@ impl Gate {
         self.holding.kept.take_if(|kept| kept.rank == head.rank);
         self.revives_head = self.stopped.is_some() || self.canary.is_some() || self.holding.hold.is_some();
     }
-
-    /// Version 0.1 would deliver past these, so it must not read the record meanwhile.
-    pub fn needs_a_later_release(&self) -> bool {
-        self.holding.hold.is_some() || self.canary.is_some()
-    }
 }

@@ -58,8 +58,13 @@ fn rewritten<T: Stored>(bytes: impl Into<Bytes>, change: impl FnOnce(&mut T)) ->
 /// Encodes without the original bytes, so that every field has to pass through the domain's type.
 fn record<T: Stored>(name: &str) {
     let bytes = Bytes::from(read(&format!("{name}.json")));
-    let encoded = stored::encode(&stored::decode::<T>(&bytes).unwrap().value, None);
-    assert!(keeps(&serde_json::from_slice(&encoded).unwrap(), &serde_json::from_slice(&bytes).unwrap()), "{name}");
+    opens_as::<T>(&bytes, &bytes, name);
+}
+
+fn opens_as<T: Stored>(bytes: &Bytes, expected: &Bytes, name: &str) {
+    let encoded = stored::encode(&stored::decode::<T>(bytes).unwrap().value, None);
+    let [now, then] = [&encoded, expected].map(|bytes| serde_json::from_slice::<Value>(bytes).unwrap());
+    assert!(keeps(&now["value"], &then["value"]), "{name}");
 }
 
 /// The fixture of a record, with a value put at each of these JSON pointers.
@@ -102,7 +107,11 @@ fn stored_records_open_whole() {
 
 #[test]
 fn the_fields_that_version_0_2_added_open_whole() {
-    record::<Record>("v1-0.2/record");
+    let name = "v1-0.2/record.json";
+    let mut expected: Value = serde_json::from_slice(&read(name)).unwrap();
+    let attempt = expected.pointer_mut(&format!("{POD}/last")).unwrap().as_object_mut().unwrap();
+    attempt["cause"] = attempt.remove("exact_cause").unwrap();
+    opens_as::<Record>(&read(name).into(), &expected.to_string().into(), name);
     record::<Record>("v1-0.2/record-leased");
     record::<Summary>("v1-0.2/summary");
     record::<PendingEvent>("v1-0.2/note");
@@ -125,10 +134,10 @@ fn what_the_guard_and_holds_store_opens_whole() {
 }
 
 #[test]
-fn a_record_has_version_2_only_while_version_0_1_would_deliver_past_it() {
-    let released = rewritten(read("v2/record-held.json"), |record: &mut Record| record.gate.holding.hold = None);
-    let tried = rewritten(read("v2/record-canary.json"), |record: &mut Record| record.gate.canary = None);
-    assert_eq!([&released["version"], &tried["version"]], [1, 1]);
+fn a_rewrite_leaves_one_cause_where_version_0_2_stored_two() {
+    let record = rewritten(read("v1-0.2/record.json"), |_: &mut Record| ());
+    let attempt = record.pointer(&format!("{POD}/last")).unwrap();
+    assert_eq!((&attempt["cause"], attempt.get("exact_cause")), (&json!("NotApplied"), None));
 }
 
 #[test]

@@ -1,5 +1,4 @@
-//! A pod's cause. Version 0.1 takes a record with a cause that it does not know for damaged, and so for absent. Later
-//! causes therefore have a field of their own, beside the earlier cause that calls for the same treatment.
+//! A pod's cause. Version 0.2 stored some causes in `exact_cause`, with a more general word in `cause`.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,20 +9,14 @@ use crate::domain::reason::Cause;
 pub struct StoredCause {
     #[serde(default)]
     pub cause: Option<String>,
+    /// This release never sets the field. It stays serializable, or a rewrite would keep it as a later release's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exact_cause: Option<String>,
 }
 
 impl From<Option<Cause>> for StoredCause {
     fn from(cause: Option<Cause>) -> Self {
-        let earlier = cause.map(|cause| match cause {
-            Cause::NotApplied => Cause::Rejected,
-            Cause::Overwritten => Cause::ServerError,
-            Cause::OtherDecofile => Cause::NotRunning,
-            known => known,
-        });
-        let text = |cause: Option<Cause>| cause.map(|cause| cause.to_string());
-        Self { cause: text(earlier), exact_cause: if earlier == cause { None } else { text(cause) } }
+        Self { cause: cause.map(|cause| cause.to_string()), exact_cause: None }
     }
 }
 

@@ -7,8 +7,8 @@
 //! | Change | Do | An earlier release |
 //! | --- | --- | --- |
 //! | a fact that it may ignore | add an optional field | keeps the field when it rewrites the value |
-//! | a new stage, reason or cause | add the word; for a cause, see [`cause`] | refuses the values that hold that word |
-//! | anything that it would misread | raise the kind's version, for the values that need it | refuses those values |
+//! | a new stage, reason or cause | add the word | refuses the values that hold that word |
+//! | anything that it would misread | raise the kind's version | refuses the values that have the new version |
 //!
 //! A refused value is left as it is, and its events wait for a newer worker. Only a damaged one is taken to be absent.
 
@@ -33,14 +33,9 @@ use serde_json::value::RawValue;
 
 /// A domain value that has a stored format.
 pub trait Stored: Sized {
-    /// The newest version that this release reads.
+    /// The version that this release writes, and the newest that it reads.
     const VERSION: u32;
     type Format: Serialize + DeserializeOwned;
-
-    /// The oldest version that can hold this value.
-    fn version(&self) -> u32 {
-        Self::VERSION
-    }
 
     fn to_format(&self) -> Self::Format;
     fn from_format(format: Self::Format) -> Result<Self, Unreadable>;
@@ -71,7 +66,7 @@ pub struct Decoded<T> {
 
 /// Encodes `value`, keeping the fields that a later release had written in the `original` which it replaces.
 pub fn encode<T: Stored>(value: &T, original: Option<&Bytes>) -> Bytes {
-    let envelope = Envelope { version: value.version(), value: value.to_format() };
+    let envelope = Envelope { version: T::VERSION, value: value.to_format() };
     let merged = original.and_then(|original| unknown_fields::carry_over(original, &envelope));
     merged.map_or_else(|| super::json(&envelope), |merged| super::json(&merged))
 }

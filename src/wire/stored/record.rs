@@ -97,10 +97,6 @@ impl Stored for Record {
     const VERSION: u32 = 2;
     type Format = StoredRecord;
 
-    fn version(&self) -> u32 {
-        if self.gate.needs_a_later_release() { 2 } else { 1 }
-    }
-
     fn to_format(&self) -> StoredRecord {
         StoredRecord {
             head: self.head.as_ref().map(Into::into),

@@ -74,8 +74,8 @@ async fn every_line_of_the_permissions_file_is_missed_when_it_is_gone() {
     let (mut config, mut users) = (String::new(), Vec::new());
     for block in file.split("\nDECOCAST_").skip(1) {
         let (name, body) = block.split_once(" = ").unwrap();
-        // The domain's lines are tried through a leaf node. The other is for clients that make consumers the old way.
-        let is_used = |line: &&str| line.starts_with("    \"") && !line.contains("$JS.*") && !line.contains("DURABLE");
+        // The domain's lines are tried through a leaf node.
+        let is_used = |line: &&str| line.starts_with("    \"") && !line.contains("$JS.*");
         for line in body.lines().filter(is_used) {
             config += &format!("P{} = {}\n", users.len(), body.replace(line, ""));
             users.push((name.to_owned(), line.trim().to_owned()));
@@ -104,17 +104,14 @@ async fn every_line_of_the_permissions_file_is_missed_when_it_is_gone() {
 
 #[tokio::test]
 async fn a_role_is_told_what_it_lacks_and_what_follows_from_that() {
-    let mut config = roles::configuration(process::root()).replace("\"$O.decocast-wanted.>\"", "");
+    let mut config = roles::configuration(process::root()).replace("\"$JS.API.STREAM.CREATE.*\"", "");
     config =
         config.replacen("decocast.publish.>", "decocast.publish.sites-acme.*", 1).replace("\"_OPS.>\"", "\"_INBOX.>\"");
     let stack = with_users("nats-server", &config).await;
-    let _worker = stack.worker(&role("worker")).await;
+    let _worker = stack.worker("--nats-user root --nats-password root").await;
+    stack.until_workers_announced(1).await;
 
-    stack
-        .cli(&format!("doctor {}", role("worker")))
-        .await
-        .exits(0)
-        .says("content stops being wanted when its event expires");
+    stack.cli(&format!("doctor {}", role("worker"))).await.exits(0).says("a stream that is missing cannot be created");
     stack.cli(&format!("doctor {}", role("admin"))).await.exits(1).says("is refused decocast.publish.doctor.doctor");
     stack.cli(&format!("doctor --target sites-acme/shop {}", role("admin"))).await.exits(0);
     stack.cli(&format!("doctor {}", role("ops"))).await.exits(1).says("--nats-inbox-prefix");

@@ -1,4 +1,4 @@
-//! The limits of the NATS account. Only a user who may ask for them learns them, and nothing depends on that.
+//! The limits of the NATS account.
 //!
 //! The library's `query_account` fails on NATS 2.9, whose answer lacks some fields.
 
@@ -41,22 +41,19 @@ fn limit(value: i64) -> Option<u64> {
 }
 
 impl Account {
-    /// The limits that apply to streams with this many `replicas`. Gives `None` if this user may not ask.
-    pub async fn read(connection: &Connection, replicas: usize) -> Result<Option<Self>, NatsError> {
+    /// The limits that apply to streams with this many `replicas`.
+    pub async fn read(connection: &Connection, replicas: usize) -> Result<Self, NatsError> {
         let request = async {
             match connection.jetstream().request("INFO", &serde_json::json!({})).await? {
                 Response::Ok(account) => Ok(account),
                 Response::Err { error } => Err(async_nats::Error::from(error)),
             }
         };
-        match connection.api::<Self, _>("INFO", request).await {
-            Ok(mut account) => Ok(Some(match account.tiers.remove(&format!("R{replicas}")) {
-                Some(tier) => Self { copies: 1, ..tier },
-                None => Self { copies: replicas as u64, ..account },
-            })),
-            Err(NatsError::Refused(_)) => Ok(None),
-            Err(error) => Err(error),
-        }
+        let mut account = connection.api::<Self, _>("INFO", request).await?;
+        Ok(match account.tiers.remove(&format!("R{replicas}")) {
+            Some(tier) => Self { copies: 1, ..tier },
+            None => Self { copies: replicas as u64, ..account },
+        })
     }
 
     pub fn max_storage(&self) -> Option<u64> {

@@ -78,7 +78,8 @@ impl Stream {
         Ok(Placed { sequence, duplicate: false })
     }
 
-    /// For publishers, who may not read the stream. Each that repeats the message comes to the same substitute id.
+    /// For publishers, who may not create the consumer that a search of the stream takes. Each publisher that repeats
+    /// the message comes to the same substitute id.
     pub async fn store_once_unread(&self, message: Outgoing) -> Result<Placed, NatsError> {
         for start in SUBSTITUTES {
             let id = format!("{start}{}", message.id);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::{
     Connection, NatsError,
     layout::Store,
@@ -58,80 +60,46 @@ impl Role {
         let publishing =
             [vec![names.publish(target), names.check(cluster, target)], upload(names.content_bucket())].concat();
         let closing = [api("STREAM.MSG.DELETE", &[Dead], ""), api("STREAM.PURGE", &[Letters], "")].concat();
-        let limits = (
-            vec!["$JS.API.INFO".to_owned()],
-            "the account's limits are unknown, so no alert comes before they are met",
-        );
-        let overlaps =
-            (vec!["$JS.API.STREAM.NAMES".to_owned()], "a stream whose subjects overlap decocast's cannot be named");
+        let surveying = vec!["$JS.API.INFO".to_owned(), "$JS.API.STREAM.NAMES".to_owned()];
 
-        let (required, optional) = match self {
+        let required = match self {
             Self::Admin => {
-                let reading = (
-                    api("STREAM.MSG.GET", &[Publish, Copies], ""),
-                    "content cannot be read, compared, patched or rolled back",
-                );
-                (
-                    vec![listing, api("STREAM.INFO", &[Publish], ""), read(&[Results, Content]), publishing],
-                    vec![reading],
-                )
+                vec![listing, read(&[Publish, Results, Content]), api("STREAM.MSG.GET", &[Copies], ""), publishing]
             }
-            Self::Ops => (
-                vec![
-                    listing,
-                    read(&Store::REQUIRED),
-                    api("CONSUMER.INFO", &[Publish], &consumer),
-                    consume(&[Results, Dead, Content]),
-                    publishing,
-                    vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
-                    closing,
-                    api("STREAM.PURGE", &[State], ""),
-                    api("CONSUMER.DELETE", &[Publish], &consumer),
-                ],
-                vec![
-                    (api("STREAM.PURGE", &[Wanted], ""), "a retired cluster's copies of content stay"),
-                    limits,
-                    overlaps,
-                ],
-            ),
-            Self::Worker => (
-                vec![
-                    listing,
-                    read(&Store::REQUIRED),
-                    api("CONSUMER.INFO", &[Publish], &consumer),
-                    consume(&Store::REQUIRED),
-                    vec![format!("$JS.ACK.{}{consumer}.1.1.1.1.0", Publish.stream(names))],
-                    vec![names.result(cluster, target), names.dead(cluster, Reason::InvalidEvent, target)],
-                    vec![format!("$KV.{}.target.{cluster}.{}", names.state_bucket(), target.tokens())],
-                    upload(names.letters_bucket()),
-                    closing,
-                    api("STREAM.MSG.DELETE", &[State], ""),
-                ],
-                vec![
-                    (api("STREAM.CREATE", &Store::REQUIRED, ""), "a stream that is missing cannot be created"),
-                    (
-                        [
-                            upload(names.wanted_bucket()),
-                            api("STREAM.PURGE", &[Wanted], ""),
-                            api("STREAM.CREATE", &[Wanted], ""),
-                        ]
-                        .concat(),
-                        "content stops being wanted when its event expires, unless the stored copy equals it",
-                    ),
-                    (
-                        upload(names.copies_bucket()),
-                        "a stored copy cannot be rolled back to, nor what a pod serves be kept as a baseline",
-                    ),
-                    limits,
-                    overlaps,
-                ],
-            ),
+            Self::Ops => vec![
+                listing,
+                surveying,
+                read(&Store::REQUIRED),
+                api("CONSUMER.INFO", &[Publish], &consumer),
+                consume(&[Results, Dead, Content]),
+                publishing,
+                vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
+                closing,
+                api("STREAM.PURGE", &[State, Wanted], ""),
+                api("CONSUMER.DELETE", &[Publish], &consumer),
+            ],
+            Self::Worker => vec![
+                listing,
+                surveying,
+                read(&Store::REQUIRED),
+                api("CONSUMER.INFO", &[Publish], &consumer),
+                consume(&Store::REQUIRED),
+                vec![format!("$JS.ACK.{}{consumer}.1.1.1.1.0", Publish.stream(names))],
+                vec![names.result(cluster, target), names.dead(cluster, Reason::InvalidEvent, target)],
+                vec![format!("$KV.{}.target.{cluster}.{}", names.state_bucket(), target.tokens())],
+                upload(names.letters_bucket()),
+                upload(names.wanted_bucket()),
+                upload(names.copies_bucket()),
+                closing,
+                api("STREAM.PURGE", &[Wanted], ""),
+                api("STREAM.MSG.DELETE", &[State], ""),
+            ],
         };
+        // Ops may make the streams themselves, and then a worker need not be allowed to.
+        let creating = if self == Self::Worker { api("STREAM.CREATE", Store::VARIANTS, "") } else { Vec::new() };
         let required = required.concat().into_iter().map(|subject| Permission { subject, only_for: None });
-        let optional = optional.into_iter().flat_map(|(subjects, loss)| {
-            subjects.into_iter().map(move |subject| Permission { subject, only_for: Some(loss) })
-        });
-        required.chain(optional).collect()
+        let only_for = Some("a stream that is missing cannot be created");
+        required.chain(creating.into_iter().map(|subject| Permission { subject, only_for })).collect()
     }
 }
 

@@ -76,11 +76,8 @@ impl NatsSettings {
         let options = options.event_callback(move |event| {
             match event {
                 Event::ServerError(ServerError::Other(text)) => {
-                    let violation = text.parse::<Violation>().ok();
-                    if !violation.as_ref().is_some_and(Violation::is_harmless) {
-                        tracing::warn!(error = text, "NATS reported an error");
-                    }
-                    if let Some(violation) = violation {
+                    tracing::warn!(error = text, "NATS reported an error");
+                    if let Ok(violation) = text.parse::<Violation>() {
                         let _ = sender.send(violation);
                     }
                 }

@@ -13,7 +13,7 @@ use super::{
     survey::{StreamState, Survey},
 };
 
-/// For an account that requires sizes and whose own limit is not known.
+/// For an account that requires sizes and has no limit of its own.
 const DEFAULT_STORAGE: u64 = 1 << 30;
 pub const LEAST_STORAGE: u64 = 1 << 20;
 /// A server names its limit on the duplicate window only in an error's text, so these are tried in turn. Zero stands
@@ -95,8 +95,7 @@ async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> 
             return Ok(());
         } else if error.is(ErrorCode::STREAM_MAX_BYTES_REQUIRED) && new.max_storage.is_none() {
             let account = Account::read(connection, new.replicas.into()).await?;
-            new.max_storage =
-                Some(account.and_then(|it| it.fair_storage()).unwrap_or(DEFAULT_STORAGE).max(LEAST_STORAGE));
+            new.max_storage = Some(account.fair_storage().unwrap_or(DEFAULT_STORAGE).max(LEAST_STORAGE));
             config = Config { duplicate_window: config.duplicate_window, ..sized(new) };
         } else if error.is(ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED) && config.max_bytes > LEAST_STORAGE as i64 {
             config.max_bytes /= 2;

@@ -23,12 +23,6 @@ pub(super) enum Operation {
 }
 
 impl Violation {
-    /// Whether it is about something that we can do without, and that older permissions do not allow.
-    pub(super) fn is_harmless(&self) -> bool {
-        let is_a_copy = matches!(self.subject.split('.').collect::<Vec<_>>()[..], ["$O", bucket, ..] if bucket.ends_with("-copies"));
-        is_a_copy || ["$JS.API.INFO", "$JS.API.STREAM.NAMES"].contains(&domain::unrouted(&self.subject).as_str())
-    }
-
     /// Whether it stops a request on `subject`, or on a subject below it, from being answered.
     pub(super) fn stops(&self, subject: &str) -> bool {
         match self.operation {

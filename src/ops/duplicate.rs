@@ -17,8 +17,6 @@ pub enum Conflict {
 }
 
 /// Compares what the caller gave, if that has a `revision`, with what became of the first publish.
-///
-/// A user who may read results and not events learns nothing here until there is a result.
 pub async fn conflict(site: Site<'_>, sequence: u64, revision: Option<&str>) -> Result<Option<Conflict>, OpsError> {
     let Site { connection, target, .. } = site;
     let (results, created) = (Results::new(connection), Events::new(connection).created().await?);

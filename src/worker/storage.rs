@@ -19,14 +19,13 @@ pub struct StorageWatch {
     probe: ServerTime,
     metrics: Metrics,
     readiness: Arc<Readiness>,
-    /// `None` once NATS has said that this user may not ask.
-    account_due: Option<Instant>,
+    account_due: Instant,
     content_bytes: Option<u64>,
 }
 
 impl StorageWatch {
     pub fn new(connection: &Connection, cluster: &str, metrics: Metrics, readiness: Arc<Readiness>) -> Self {
-        let (probe, account_due) = (ServerTime::new(connection, cluster), Some(Instant::now()));
+        let (probe, account_due) = (ServerTime::new(connection, cluster), Instant::now());
         Self { connection: connection.clone(), probe, metrics, readiness, account_due, content_bytes: None }
     }
 
@@ -35,11 +34,12 @@ impl StorageWatch {
             self.metrics.set_storage(stream.store.into(), stream.bytes, stream.used);
         }
         self.check_room(survey).await;
-        if self.account_due.is_some_and(|due| due <= Instant::now()) {
+        if self.account_due <= Instant::now() {
+            // The time moves on first, so that a read which keeps failing does not end every round of upkeep.
+            self.account_due = Instant::now() + ACCOUNT_EVERY;
             let account =
                 Account::read(&self.connection, survey.of(Store::Publish).map_or(1, |it| it.replicas)).await?;
-            account.iter().for_each(|account| self.metrics.set_storage("account", account.storage, account.used()));
-            self.account_due = account.map(|_| Instant::now() + ACCOUNT_EVERY);
+            self.metrics.set_storage("account", account.storage, account.used());
         }
         Ok(())
     }

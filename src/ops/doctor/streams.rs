@@ -96,8 +96,7 @@ impl Streams {
             ));
         }
         match Account::read(connection, self.survey.of(Store::Publish).map_or(1, |stream| stream.replicas)).await {
-            Ok(Some(account)) => checks.extend(account_limits(&account, self.missing.len() as u64)),
-            Ok(None) => checks.push(Area::Storage.skipped("this user may not ask for the account's limits")),
+            Ok(account) => checks.extend(account_limits(&account, self.missing.len() as u64)),
             Err(error) => checks.push(Area::Storage.unanswered(&error)),
         }
         checks

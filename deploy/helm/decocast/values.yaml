@@ -1,9 +1,12 @@
 # The name of this Kubernetes cluster among all that share one NATS. Required.
 cluster: ""
 
+# Follows the release's name in the names of objects. Empty means the chart's name, or its alias in an umbrella chart.
+nameOverride: ""
+
 image:
   repository: decocast
-  # Empty means the chart's appVersion.
+  # A tag, a digest (sha256:…), or TAG@DIGEST. Empty means the chart's appVersion.
   tag: ""
 imagePullSecrets: []
 replicas: 2
@@ -35,18 +38,20 @@ nats:
 # Any other DECOCAST_* or OTEL_* variable.
 env: {}
 
-# Keep the memory limit 256 MiB or more above it.
+# The most content that a worker holds at once. The memory limit must be 256 MiB or more above it.
 memoryBudget: 512MiB
 drainTimeoutSeconds: 25
 resources:
   requests: { cpu: 250m, memory: 768Mi }
   limits: { memory: 1Gi }
 
+# These apply to every pod.
+nodeSelector: {}
+tolerations: []
+
 # These apply to the workers' pods.
 podAnnotations: {}
 podLabels: {}
-nodeSelector: {}
-tolerations: []
 affinity: {}
 priorityClassName: ""
 
@@ -70,6 +75,18 @@ console:
   traceUrl: ""
   # In place of the token, the header that your own proxy sets. Let nothing else reach the console's Service.
   userHeader: ""
+  ingress:
+    enabled: false
+    # Required. The console is at the root of this host.
+    host: ""
+    className: ""
+    annotations: {}
+    # The Secret with the host's certificate. Empty means the controller's own certificate.
+    tlsSecret: ""
+    # Leaves TLS out of the Ingress, for when a load balancer in front of it ends TLS.
+    plainHttp: false
+    # Says that the Ingress signs users in and overwrites userHeader. Without this, the two are refused together.
+    setsUserHeader: false
 
 # Failures, repairs and holds as Events on each Decofile, for `kubectl describe`.
 events:
@@ -82,7 +99,7 @@ audit:
 # examples/redeploy.ts. Its Secret has NATS_URL, REDEPLOY_HOOK and, if the hook wants one, REDEPLOY_HOOK_TOKEN.
 redeploy:
   enabled: false
-  image: decocast-redeploy
+  image: decocast-redeploy:0.3.0
   secret: decocast-redeploy
   maxPerHour: 5
   # Without this it only prints what it would do.

@@ -86,9 +86,4 @@ impl Gate {
         self.holds.kept.take_if(|kept| kept.rank == head.rank);
         self.revives_head = self.stopped.is_some() || self.canary.is_some() || self.holds.hold.is_some();
     }
-
-    /// Version 0.1 would deliver past these, so it must not read the record meanwhile.
-    pub fn needs_a_later_release(&self) -> bool {
-        self.holds.hold.is_some() || self.canary.is_some()
-    }
 }

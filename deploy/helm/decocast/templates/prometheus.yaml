@@ -1,27 +1,29 @@
 {{- if .Values.prometheus.enabled }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "decocast.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.prometheus.labels }}
+  name: {{ include "decocast.objectName" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson $text.prometheus.labels }}
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: decocast
-      app.kubernetes.io/instance: {{ quote .Release.Name }}
+      {{ include "decocast.monitoredLabel" . }}
   endpoints:
     - { port: metrics, honorLabels: true }
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "decocast.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson .Values.prometheus.labels }}
-{{- $rules := .Files.Get "files/rules.yaml" }}
-{{- with .Values.prometheus.docsUrl }}
-  {{- $rules = replace "runbook_url: " (printf "runbook_url: %s/" (trimSuffix "/" .)) $rules }}
+  name: {{ include "decocast.objectName" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson $text.prometheus.labels }}
+{{- $spec := (.Files.Get "files/rules.yaml" | fromYaml).spec | toJson }}
+{{- with $text.prometheus.docsUrl }}
+  {{- $start := print (trimSuffix "/" .) "/" | toJson | trimSuffix `"` }}
+  {{- $spec = replace `"runbook_url":"` (print `"runbook_url":` $start) $spec }}
 {{- end }}
-spec: {{ (fromYaml $rules).spec | toYaml | nindent 2 }}
+spec: {{ fromJson $spec | toYaml | nindent 2 }}
 {{- end }}

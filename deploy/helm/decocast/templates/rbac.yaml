@@ -1,14 +1,15 @@
-{{- $name := include "decocast.name" . }}
+{{- $name := include "decocast.objectName" . }}
+{{- $role := include "decocast.clusterRoleName" (list . $name) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ $role }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
   - { apiGroups: [""], resources: [configmaps], verbs: [get] }
@@ -22,16 +23,16 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $name }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
+  name: {{ $role }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }} }
 subjects:
-  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }} }
+  - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }} }
 {{- if .Values.audit.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}-audit
+  name: {{ include "decocast.clusterRoleName" (list . (print $name "-audit")) }}
 rules:
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [deco.sites], resources: [decofiles], verbs: [list] }

@@ -1,11 +1,11 @@
 {{- if .Values.webhook.enabled }}
-{{- $name := printf "%s-webhook" (include "decocast.name" .) }}
-{{- $labels := include "decocast.labels" (list . "webhook") | fromYaml }}
+{{- $name := printf "%s-webhook" (include "decocast.objectName" .) }}
+{{- $labels := include "decocast.componentLabels" (list . "webhook") | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
   replicas: 2
@@ -17,10 +17,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- include "decocast.pod" . | nindent 6 }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
       containers:
         - name: webhook
-          image: {{ include "decocast.image" . }}
+          image: {{ include "decocast.containerImage" . }}
           args: [webhook, --log-format=json, --tls-cert=/tls/tls.crt, --tls-key=/tls/tls.key]
           ports:
             - { name: https, containerPort: 8443 }
@@ -34,7 +34,7 @@ spec:
             limits: { memory: 256Mi }
           volumeMounts:
             - { name: tls, mountPath: /tls, readOnly: true }
-          {{- include "decocast.container" . | nindent 10 }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
       volumes:
         - name: tls
           secret: { secretName: {{ $name }}-tls }
@@ -43,8 +43,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson $labels }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ merge (include "decocast.monitoredLabel" . | fromYaml) $labels | toJson }}
 spec:
   selector: {{ toJson $labels }}
   ports:
@@ -54,9 +54,9 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: {{ include "decocast.name" . }}
+  name: {{ include "decocast.clusterScopedName" (list . "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" (include "decocast.objectName" .)) }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ $name }}
+    cert-manager.io/inject-ca-from: {{ print .Release.Namespace "/" $name | quote }}
 webhooks:
   - name: reload-token.decocast.deco.sites
     failurePolicy: Ignore
@@ -64,7 +64,7 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     clientConfig:
-      service: { name: {{ $name }}, namespace: {{ .Release.Namespace }}, path: /validate }
+      service: { name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, path: /validate }
     rules:
       - { apiGroups: [serving.knative.dev], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE] }
 ---
@@ -72,7 +72,7 @@ apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   selfSigned: {}
 ---
@@ -80,7 +80,7 @@ apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   secretName: {{ $name }}-tls
   dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]

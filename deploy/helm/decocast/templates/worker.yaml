@@ -1,30 +1,37 @@
-{{- $name := include "decocast.name" . }}
-{{- $labels := include "decocast.labels" (list . "worker") | fromYaml }}
+{{- $text := include "decocast.valuesAsText" . | fromJson }}
+{{- $name := include "decocast.objectName" . }}
+{{- $labels := include "decocast.componentLabels" (list . "worker") | fromYaml }}
+{{- if ($text.env).DECOCAST_DRAIN_TIMEOUT }}
+  {{- fail "env.DECOCAST_DRAIN_TIMEOUT would have no effect: set drainTimeoutSeconds, which also sets the pods' grace period" }}
+{{- end }}
+{{- if not (hasSuffix ":9090" (($text.env).DECOCAST_LISTEN | default ":9090")) }}
+  {{- fail "env.DECOCAST_LISTEN must keep the port 9090, where the probes and the Service look for a worker" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ toJson $labels }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ toJson .Values.replicas }}
   selector:
     matchLabels: {{ toJson $labels }}
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:
     metadata:
-      labels: {{ merge (dict) $labels .Values.podLabels | toJson }}
+      labels: {{ merge (dict) $labels ($text.podLabels | default dict) | toJson }}
       {{- /* Variables are read at the start, so a change to them must roll the pods. */}}
       {{- $checksum := include (print .Template.BasePath "/settings.yaml") . | sha256sum }}
-      annotations: {{ merge (dict "checksum/settings" $checksum) .Values.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/settings" $checksum) ($text.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeoutSeconds 10 }}
-      {{- include "decocast.pod" . | nindent 6 }}
-      {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- with get $.Values $field }}
+      {{- include "decocast.commonPodFields" . | nindent 6 }}
+      {{- range $field := list "affinity" "priorityClassName" }}
+      {{- with get $text $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
@@ -36,18 +43,18 @@ spec:
             matchLabels: {{ toJson $labels }}
       containers:
         - name: decocast
-          image: {{ include "decocast.image" . }}
+          image: {{ include "decocast.containerImage" . }}
           args:
             - run
             - --log-format=json
-            - --drain-timeout={{ .Values.drainTimeoutSeconds }}s
-            - --memory-budget={{ .Values.memoryBudget }}
+            - --drain-timeout={{ $text.drainTimeoutSeconds }}s
+            - --memory-budget={{ include "decocast.memoryBudget" . }}
             {{- if .Values.events.enabled }}
             - --kube-events
             {{- end }}
           envFrom:
             - configMapRef: { name: {{ $name }} }
-            - secretRef: { name: {{ quote .Values.nats.variablesSecret }}, optional: true }
+            - secretRef: { name: {{ quote $text.nats.variablesSecret }}, optional: true }
           ports:
             - { name: metrics, containerPort: 9090 }
           livenessProbe:
@@ -58,8 +65,8 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}
-          {{- include "decocast.container" . | nindent 10 }}
-      {{- with .Values.nats.filesSecret.name }}
+          {{- include "decocast.commonContainerFields" . | nindent 10 }}
+      {{- with ($text.nats.filesSecret).name }}
           volumeMounts:
             - { name: nats, mountPath: /nats, readOnly: true }
       volumes:
@@ -71,8 +78,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{ toJson $labels }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ merge (include "decocast.monitoredLabel" . | fromYaml) $labels | toJson }}
 spec:
   selector: {{ toJson $labels }}
   ports:
@@ -82,7 +89,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -43,7 +43,7 @@ pub fn inventory(json: &[u8]) -> Option<Inventory> {
     let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());
     let is_object = json.trim_ascii_start().starts_with(b"{");
     let (mut open, mut references_left) = (Block::default(), MOST_REFERENCES);
-    walk(json, |node| {
+    let value = walk(json, |node| {
         if node.depth > 1 || !is_object {
             return open.note(node, &mut references_left);
         }
@@ -57,6 +57,7 @@ pub fn inventory(json: &[u8]) -> Option<Inventory> {
             notable.remove(&id);
         }
     })?;
+    inventory.value = value;
     let mut notable: Vec<(usize, Block<'_>)> = notable.into_values().collect();
     notable.sort_unstable_by_key(|(position, _)| *position);
     let notable: Vec<(BlockSums, Block<'_>)> = notable

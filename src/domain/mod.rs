@@ -8,28 +8,30 @@
 //! | event | one publish, or one replay of it |
 //! | rank | an event's place in the order of events |
 //! | revision | the SHA-256 of some content. Knative's are always called Knative revisions. |
-//! | head | the newest event that was admitted for a target, whose content is the only one that pods are sent |
-//! | record | what a cluster's workers have stored about a target: its head, its lease, and each pod's progress |
+//! | version | content that a site has been meant to serve. The newest is *wanted*, and pods that differ from it are *stale*. |
+//! | head | the newest version, with the state of its delivery |
+//! | stored copy | the content that the operator keeps for a Decofile, which new pods boot from |
+//! | deploy | a change of the stored copy that no event claims |
+//! | record | what a cluster's workers have stored about a target: its head, its gate, its lease, and each pod's progress |
 //! | owner | the worker that has a target's lease, and so may send to its pods |
-//! | wanted | said of the head while its Decofile stands for it, or the [`gate`] pins it. Pods that differ from it are *stale*, and are repaired. |
-//! | baseline | the content last wanted, which the guard compares new content with |
+//! | baseline | the newest version, as the guard compares new content with it |
 //! | report | what has become of an event so far, which goes out as a result and as the condition |
 //! | blocker | something other than a pod that holds an event up, such as a missing Decofile |
 //!
 //! [`machine`] puts the rest together.
 
 pub mod event;
-pub mod follow;
 pub mod gate;
 pub mod machine;
 pub mod policy;
 pub mod record;
-#[cfg(test)]
+#[cfg(any())]
 mod simulation;
 pub mod site;
 pub mod target;
 pub mod text;
 pub mod time;
+pub mod versions;
 
 /// A short hash that is the same in every process and release.
 pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {

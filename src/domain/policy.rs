@@ -20,6 +20,8 @@ pub struct Policy {
     pub catch_up: Duration,
     /// Zero when there are no sweeps.
     pub sweep: Duration,
+    /// Whether pods are sent deploys, or only compared with them.
+    pub follow_decofiles: bool,
 }
 
 impl Policy {
@@ -62,6 +64,7 @@ pub mod tests {
         decofile_wait: Duration::from_secs(300),
         catch_up: Duration::MAX,
         sweep: USUAL_SWEEP,
+        follow_decofiles: true,
     };
 
     #[test]

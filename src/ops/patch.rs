@@ -47,11 +47,7 @@ impl Patch {
     /// so never on content that the guard has stopped.
     async fn build_by(&self, site: Site<'_>, deadline: Instant) -> Result<(String, u64), OpsError> {
         let clusters = settled(site, deadline).await?;
-        if let Some(deployed) = clusters
-            .each()
-            .iter()
-            .find(|it| !matches!(it.wanted.source(), WantedSource::Publish | WantedSource::Baseline))
-        {
+        if let Some(deployed) = clusters.each().iter().find(|it| !matches!(it.wanted.source(), WantedSource::Publish)) {
             return Err(OpsError::NothingToPatch(deployed.cluster.clone()));
         }
         let base = clusters.agreed()?;

@@ -59,7 +59,6 @@ pub fn describe(wanted: &Wanted) -> String {
     match wanted.source() {
         WantedSource::Publish => format!("sequence {}", wanted.sequence),
         WantedSource::StoredCopy => "the stored copy".into(),
-        WantedSource::Baseline => "what it served before a publish was stopped".into(),
         WantedSource::None | WantedSource::Unspecified => "no publish since its last deploy".into(),
     }
 }
@@ -83,11 +82,8 @@ impl InCluster {
     async fn copied(&self, site: Site<'_>, ask: Ask) -> Result<String, OpsError> {
         let site = Site { clusters: std::slice::from_ref(&self.cluster), ..site };
         let answers = Clusters::of(site, site.ask(Question { ask, event: None }).await?)?;
-        let Wanted { object, object_error, .. } = &answers.agreed()?.wanted;
+        let object = &crate::nats::stores::copies::name(site.target, &answers.agreed()?.wanted.revision);
         let unreadable = |cause: String| OpsError::NoWantedContent { cluster: self.cluster.clone(), cause };
-        if object.is_empty() {
-            return Err(unreadable(object_error.clone()));
-        }
         contents::copy(site, object).await?.map_err(|cause| unreadable(format!("its copy {cause}")))
     }
 }

@@ -31,6 +31,7 @@ pub trait Traced: Sized {
     fn fail(&self, cause: &'static str, detail: &str);
     /// Adds what ops search by.
     fn about(&self, cluster: &str, target: &Target, event: &Event);
+    fn about_site(&self, cluster: &str, target: &Target);
     /// A failure, unless it only defers the event.
     fn blocked_by(&self, blocker: &Blocker);
 }
@@ -65,9 +66,13 @@ impl Traced for Span {
         self.set_status(Status::error(detail.to_owned()));
     }
 
-    fn about(&self, cluster: &str, target: &Target, event: &Event) {
+    fn about_site(&self, cluster: &str, target: &Target) {
         self.tag("decocast.cluster", cluster.to_owned());
         self.tag("decocast.site", target.to_string());
+    }
+
+    fn about(&self, cluster: &str, target: &Target, event: &Event) {
+        self.about_site(cluster, target);
         self.tag("decocast.sequence", event.rank.order.sequence.to_string());
         for (key, text) in [("decocast.event_id", &event.id), ("decocast.commit", &event.commit)] {
             if !text.is_empty() {

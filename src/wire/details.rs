@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::proto::{self, PublishEvent};
+use super::{
+    event::{LONGEST_FIELD, is_plain},
+    proto::{self, PublishEvent},
+};
 use crate::domain::{
     event::Details,
     gate::guard::{Guard, check_paths},
@@ -21,7 +24,8 @@ pub fn cut(text: &str, most: usize) -> String {
 /// Also says why the event is invalid, if one of these fields makes it so.
 pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
     let guard = proto::Guard::try_from(event.guard).map_err(|_| NO_SUCH_GUARD.to_owned());
-    let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths));
+    let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths)).and_then(|()| check_names(event));
+    let rollback = event.rollback.clone().or(event.restores.map(|_| proto::Rollback::default()));
     let details = Details {
         author: cut(&event.author, LONGEST_AUTHOR),
         note: cut(&event.note, LONGEST_NOTE),
@@ -30,7 +34,29 @@ pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
         restores: event.restores,
         ..Details::default()
     };
-    (details, is_valid)
+    if is_valid.is_err() {
+        return (details, is_valid);
+    }
+    let (for_commit, built_on) = (event.for_commit.clone(), event.built_on.clone());
+    (Details { for_commit, built_on, rollback: rollback.map(Into::into), ..details }, is_valid)
+}
+
+/// Says what is wrong with the commit and the revisions that the event names, if anything.
+fn check_names(event: &PublishEvent) -> Result<(), String> {
+    if !event.commit.is_empty() && !event.for_commit.is_empty() {
+        return Err("the event gives both commit and forCommit".into());
+    }
+    if !is_plain(&event.for_commit) {
+        return Err(format!("the event's forCommit has control characters or is over {LONGEST_FIELD} bytes"));
+    }
+    let is_revision = |text: &String| {
+        text.is_empty() || (text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')))
+    };
+    let mut revisions = event.rollback.iter().flat_map(|it| [&it.restores, &it.undoes]).chain([&event.built_on]);
+    match revisions.all(is_revision) {
+        true => Ok(()),
+        false => Err("the event's rollback or builtOn names no revision, which has 64 lower-case hex digits".into()),
+    }
 }
 
 /// The JSON mapping writes an enum as its name or its number. Anything else becomes a number that no level has.
@@ -70,6 +96,9 @@ impl From<&Details> for PublishEvent {
             guard: guard.into(),
             guard_paths: details.guard_paths.clone(),
             restores: details.restores,
+            for_commit: details.for_commit.clone(),
+            rollback: details.rollback.clone().map(Into::into),
+            built_on: details.built_on.clone(),
             ..Self::default()
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Undecodable, details, either,
     names::{Names, Route},
-    proto::PublishEvent,
+    proto::{PublishEvent, Rollback},
 };
 use crate::{
     content::text::decode_in_place,
@@ -59,6 +59,11 @@ struct Json<'a> {
     guard_paths: Option<Vec<String>>,
     #[serde(default)]
     restores: Option<NumberDeserialize<u64>>,
+    #[serde(alias = "for_commit")]
+    for_commit: Option<String>,
+    rollback: Option<Rollback>,
+    #[serde(alias = "built_on")]
+    built_on: Option<String>,
 }
 
 /// An event with its content apart, so that the content need not be copied.
@@ -160,6 +165,9 @@ fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
         guard: details::guard_in_json(&json.guard),
         guard_paths: json.guard_paths.unwrap_or_default(),
         restores: json.restores.map(|number| number.0),
+        for_commit: json.for_commit.unwrap_or_default(),
+        rollback: json.rollback,
+        built_on: json.built_on.unwrap_or_default(),
     };
     Ok(Fields { event, content, is_json: true })
 }

@@ -17,6 +17,7 @@ use crate::domain::{
     },
     gate::guard::Guard,
     record::{Record, summary::Summary},
+    versions::{inherited::Standing, version::VersionCause},
 };
 
 fn read(name: &str) -> Vec<u8> {
@@ -70,7 +71,10 @@ fn opens_as<T: Stored>(bytes: &Bytes, expected: &Bytes, name: &str) {
 
 /// The fixture of a record, with a value put at each of these JSON pointers.
 fn edited_record(name: &str, edits: &[(&str, Value)]) -> Bytes {
-    let mut record: Value = serde_json::from_slice(&read(name)).unwrap();
+    edited(serde_json::from_slice(&read(name)).unwrap(), edits)
+}
+
+fn edited(mut record: Value, edits: &[(&str, Value)]) -> Bytes {
     for (pointer, value) in edits {
         let (parent, field) = pointer.rsplit_once('/').unwrap();
         record.pointer_mut(parent).unwrap()[field] = value.clone();
@@ -96,11 +100,28 @@ fn stored_messages_open_whole() {
     }
 }
 
+/// Migrates the fixture of a record, and checks that all is kept but the fields that are `gone`.
+fn migrated(name: &str, gone: &[&str]) -> Record {
+    let bytes = Bytes::from(read(&format!("{name}.json")));
+    let mut expected: Value = serde_json::from_slice(&bytes).unwrap();
+    for (parent, field) in gone.iter().map(|pointer| pointer.rsplit_once('/').unwrap()) {
+        let parent = expected["value"].pointer_mut(parent).unwrap().as_object_mut().unwrap();
+        assert!(parent.remove(field).is_some(), "{name} has no {field}");
+    }
+    opens_as::<Record>(&bytes, &expected.to_string().into(), name);
+    let record = stored::decode::<Record>(&bytes).unwrap().value;
+    assert_eq!(stored::decode::<Record>(&stored::encode(&record, None)).unwrap().value, record);
+    assert_eq!(record.versions.unsaved, [record.newest_version().unwrap().clone()]);
+    record
+}
+
 #[test]
-fn stored_records_open_whole() {
-    record::<Record>("v1/record");
-    record::<Record>("v1/record-condemned");
-    record::<Summary>("v1/summary");
+fn what_version_0_1_stored_opens_whole() {
+    for name in ["v1/record", "v1/record-condemned"] {
+        let version = migrated(name, &[]).head.unwrap().version;
+        assert_eq!((version.cause, &*version.commit), (VersionCause::Publish, "9f2c1ab"));
+        assert_eq!((&version.revision[..8], version.publish.unwrap().order.sequence), ("c62afb96", 1));
+    }
     record::<PendingEvent>("v1/note");
     record::<Checkpoint>("v1/checkpoint");
     record::<Epoch>("v1/epoch");
@@ -108,15 +129,26 @@ fn stored_records_open_whole() {
 
 #[test]
 fn the_fields_that_version_0_2_added_open_whole() {
-    let name = "v1-0.2/record.json";
-    let mut expected: Value = serde_json::from_slice(&read(name)).unwrap();
-    let attempt = expected.pointer_mut(&format!("{POD}/last")).unwrap().as_object_mut().unwrap();
-    attempt["cause"] = attempt.remove("exact_cause").unwrap();
-    opens_as::<Record>(&read(name).into(), &expected.to_string().into(), name);
-    record::<Record>("v1-0.2/record-leased");
-    record::<Summary>("v1-0.2/summary");
+    // Hashes, and where the content was kept, are worked out again.
+    let cause = |field: &str| format!("{}/last/{field}", POD.strip_prefix("/value").unwrap());
+    let gone = ["/head/value", "/head/kept", "/head/followed", "/head/upkeep/set_aside", "/values", "/kept_object"];
+    let followed = migrated("v1-0.2/record", &[&gone[..], &[&cause("cause"), &cause("exact_cause")]].concat());
+    assert_eq!(followed.newest_version().unwrap().cause, VersionCause::Deploy);
+    assert_eq!(followed.versions.inherited.unwrap().own, Some(Standing::StoredCopy(10704940593756436516)));
+    migrated("v1-0.2/record-leased", &[]);
     record::<PendingEvent>("v1-0.2/note");
     record::<Epoch>("v1-0.2/epoch");
+}
+
+#[test]
+fn an_earlier_summary_has_its_target_followed_and_its_head_saved() {
+    for (name, stale_pods) in [("v1/summary.json", 0), ("v1-0.2/summary.json", 1)] {
+        let summary = stored::decode::<Summary>(&read(name).into()).unwrap().value;
+        assert_eq!(summary.last_event, "1798192067458.1.0".parse().ok());
+        assert_eq!((summary.due_at.unwrap().0, summary.pods.sum), (1798192131376, 481327072078292626));
+        assert_eq!((summary.copy_read_under, summary.unsaved), (None, 1));
+        assert_eq!(summary.head.unwrap().stale_pods, stale_pods);
+    }
 }
 
 #[test]
@@ -124,8 +156,10 @@ fn what_the_guard_and_holds_store_opens_whole() {
     message::<ResultEvent>("v2/result");
     message::<HoldRequest>("v2/hold");
     message::<ChangeRecord>("v2/change");
-    record::<Record>("v2/record-held");
-    record::<Record>("v2/record-canary");
+    let gone = ["/head/outline", "/gate/revives_head", "/gate/holding/has_object"];
+    let held = migrated("v2/record-held", &[&gone[..], &["/gate/holding/hold/unwanted"]].concat());
+    assert_eq!(held.versions.inherited.unwrap().kept_by[0], Standing::Held("acme".into()));
+    migrated("v2/record-canary", &gone);
     record::<PendingEvent>("v2/note");
     for name in ["v2/event.json", "v2/event.pb"] {
         let Details { author, note, guard, guard_paths, .. } = Publish::decode("", &read(name).into()).details;
@@ -144,7 +178,7 @@ fn a_rewrite_leaves_one_cause_where_version_0_2_stored_two() {
 #[test]
 fn a_record_from_a_later_release_is_refused_and_not_misread() {
     let decode = |bytes: Bytes| stored::decode::<Record>(&bytes).map(drop);
-    assert!(matches!(decode(r#"{"version":3,"value":{}}"#.into()), Err(Unreadable::LaterVersion(3))));
+    assert!(matches!(decode(r#"{"version":4,"value":{}}"#.into()), Err(Unreadable::LaterVersion(4))));
     for (pointer, word) in [
         ("/value/head/stage", json!("Later")),
         ("/value/head/stage", json!({ "Later": { "pod": "a" } })),
@@ -163,14 +197,15 @@ const POD: &str = "/value/lanes/b6645c08-1dfa-42d0-9369-d5488e2edb60";
 #[test]
 fn a_later_releases_fields_stay_through_a_rewrite_with_what_they_describe() {
     let pointers = ["/value/later", "/value/head/later", "/value/head/event/later", &format!("{POD}/later")];
-    let bytes = edited_record("v1/record.json", &pointers.map(|pointer| (pointer, json!([u64::MAX]))));
+    let current = rewritten(read("v1/record.json"), |_: &mut Record| ());
+    let bytes = edited(current, &pointers.map(|pointer| (pointer, json!([u64::MAX]))));
     let kept = |change: fn(&mut Record)| {
         let record = rewritten(bytes.clone(), change);
         pointers.map(|pointer| record.pointer(pointer) == Some(&json!([u64::MAX])))
     };
 
     assert_eq!(kept(|record| record.head.as_mut().unwrap().times_blocked = 9), [true; 4]);
-    assert_eq!(kept(|record| record.head.as_mut().unwrap().event.rank.replay = 1), [true, false, false, true]);
+    assert_eq!(kept(|record| record.head.as_mut().unwrap().version.number += 1), [true, false, false, true]);
     assert_eq!(kept(|record| record.progress.clear()), [true, true, true, false]);
     assert_eq!(rewritten(bytes, |record: &mut Record| record.due_at = None)["value"]["due_at"], Value::Null);
 }

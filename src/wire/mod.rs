@@ -8,6 +8,7 @@ pub mod names;
 pub mod presence;
 pub mod result;
 pub mod stored;
+mod version;
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};

@@ -52,6 +52,8 @@ impl ResultEvent {
             restores: event.details.restores,
             changed_blocks: event.details.changed_blocks,
             dead_letter: None,
+            for_commit: event.details.for_commit.clone(),
+            rollback: event.details.rollback.clone().map(|it| proto::Rollback::restoring(&event.revision, it)),
         }
     }
 

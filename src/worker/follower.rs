@@ -1,123 +1,168 @@
-//! `--follow-decofiles`: waiting to see whether an event claims a change to a Decofile, and following it if none does.
+//! Following the Decofiles: having each one's stored copy looked at when it may have changed, or a deploy is due.
 
 use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
-use super::{driver::Drivers, scheduler::Scheduler, shutdown::Shutdown};
-use crate::domain::{machine::effect::Disposition, policy::LONGEST_DELAY, site::decofile::SAME_CHANGE, target::Target};
+use super::{driver::Drivers, scheduler::Scheduler, shutdown::Shutdown, sweep::Share};
+use crate::domain::{machine::effect::Disposition, policy::LONGEST_DELAY, target::Target};
 
-/// The first worker's head reaches the others' watches before their own timers fire, so they mostly do nothing.
-const MOST_JITTER_MILLIS: u64 = 500;
+/// An event for the same change usually comes within this long, and its delivery goes first.
+const AFTER_A_CHANGE: Duration = Duration::from_millis(250);
+/// A worker leaves another's share of the targets alone for this long, by when the other has mostly done the work.
+const FOR_ANOTHERS_SHARE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// A first start follows every Decofile of the cluster, and must leave room for publishes.
 const AT_ONCE: usize = 4;
+/// So a worker asks the API server about at most 50 Decofiles a second, three times each.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
-/// A timer for each Decofile that has changed. There are no more of them than there are Decofiles.
+/// Timers for the targets that are to be looked at. There are no more of them than there are Decofiles.
 #[derive(Default)]
-pub struct FollowQueue(Mutex<State>);
+pub struct Timers(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Each with the number of tries so far.
-    timers: DelayQueue<(Target, u32)>,
-    keys: HashMap<Target, Key>,
+    queue: DelayQueue<Look>,
+    keys: HashMap<Target, (Key, Instant)>,
+}
+
+struct Look {
+    target: Target,
+    /// How many looks in a row have failed.
+    failures: u32,
+    /// The worker whose share the target is has had its time.
+    has_waited: bool,
+}
+
+/// A change has timers of its own, so that it does not wait behind a listing of every Decofile.
+#[derive(Default)]
+pub struct FollowQueue {
+    changed: Timers,
+    listed: Timers,
 }
 
 impl FollowQueue {
-    /// The wait starts again.
-    pub fn decofile_changed(&self, target: &Target) {
-        let state = &mut *self.0.lock();
-        state.keys.remove(target).map(|key| state.timers.remove(&key));
-        state.add(target, 0, SAME_CHANGE);
+    pub fn changed(&self, target: &Target) {
+        self.changed.add(Look::first(target), AFTER_A_CHANGE);
     }
 
-    /// The target may have no head that could be wanted.
-    pub fn head_gone(&self, target: &Target) {
-        self.0.lock().add(target, 0, SAME_CHANGE);
+    /// The target's record says that a look is due after `delay`.
+    pub fn due_in(&self, target: &Target, delay: Duration) {
+        self.changed.add(Look::first(target), delay);
     }
 
-    fn retry(&self, target: &Target, tries: u32) {
-        self.0.lock().add(target, tries.saturating_add(1), (FIRST_RETRY * (1 << tries.min(16))).min(LONGEST_DELAY));
+    /// A listing of the Decofiles or of the records has brought the target, which may need no look at all.
+    pub fn listed(&self, target: &Target) {
+        self.listed.add(Look::first(target), AFTER_A_CHANGE);
+    }
+}
+
+impl Look {
+    fn first(target: &Target) -> Self {
+        Self { target: target.clone(), failures: 0, has_waited: false }
+    }
+}
+
+impl Timers {
+    /// A timer of the same target that is due sooner stays as it is.
+    fn add(&self, look: Look, delay: Duration) {
+        let (state, at) = (&mut *self.0.lock(), Instant::now() + delay.min(LONGEST_DELAY));
+        match state.keys.get(&look.target) {
+            Some((_, sooner)) if *sooner <= at => return,
+            Some((key, _)) => {
+                state.queue.remove(key);
+            }
+            None => {}
+        }
+        state.keys.insert(look.target.clone(), (state.queue.insert_at(look, at), at));
     }
 
-    fn due(self: Arc<Self>) -> impl stream::Stream<Item = (Target, u32)> {
+    fn due(&self) -> impl stream::Stream<Item = Look> {
         stream::poll_fn(move |cx| {
             let state = &mut *self.0.lock();
             // An empty queue still wakes us when a timer is added.
-            let Poll::Ready(Some(expired)) = state.timers.poll_expired(cx) else { return Poll::Pending };
-            state.keys.remove(&expired.get_ref().0);
+            let Poll::Ready(Some(expired)) = state.queue.poll_expired(cx) else { return Poll::Pending };
+            state.keys.remove(&expired.get_ref().target);
             Poll::Ready(Some(expired.into_inner()))
         })
     }
 }
 
-impl State {
-    /// A timer that is running stays as it is.
-    fn add(&mut self, target: &Target, tries: u32, delay: Duration) {
-        let jitter = Duration::from_millis(fastrand::u64(..MOST_JITTER_MILLIS));
-        self.keys.entry(target.clone()).or_insert_with(|| self.timers.insert((target.clone(), tries), delay + jitter));
-    }
-}
-
-pub struct Follower {
+pub struct DecofileFollower {
     pub queue: Arc<FollowQueue>,
     pub scheduler: Arc<Scheduler>,
     pub drivers: Arc<Drivers>,
     pub slots: Arc<Semaphore>,
+    pub share: watch::Receiver<Share>,
 }
 
-impl Follower {
-    pub async fn run(self: Arc<Self>, shutdown: Shutdown) {
-        let work = self
-            .queue
-            .clone()
-            .due()
-            .for_each_concurrent(AT_ONCE, move |(target, tries)| self.clone().follow(target, tries));
+impl DecofileFollower {
+    pub async fn run(self, shutdown: Shutdown) {
+        let work = futures::future::join(self.work_through(&self.queue.changed), self.work_through(&self.queue.listed));
         shutdown.draining.run_until_cancelled(work).await;
         // The worker takes a component that ends for a fault.
         std::future::pending().await
     }
 
-    async fn follow(self: Arc<Self>, target: Target, tries: u32) {
-        if self.scheduler.has_standing_head(&target) {
-            return;
+    async fn work_through(&self, timers: &Timers) {
+        let needed = timers.due().filter_map(|look| std::future::ready(self.needed_now(look, timers)));
+        let paced = needed.then(|look| async {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            look
+        });
+        paced.for_each_concurrent(AT_ONCE, |look| self.follow(look, timers)).await;
+    }
+
+    /// Gives `look` back if the watches show that it is due, and is this worker's to do.
+    fn needed_now(&self, look: Look, timers: &Timers) -> Option<Look> {
+        let delay = self.scheduler.follow_in(&look.target)?;
+        if !delay.is_zero() {
+            timers.add(look, delay);
+            return None;
         }
+        if !look.has_waited && !self.share.borrow().includes(&look.target) {
+            timers.add(Look { has_waited: true, ..look }, FOR_ANOTHERS_SHARE);
+            return None;
+        }
+        Some(look)
+    }
+
+    async fn follow(&self, look: Look, timers: &Timers) {
         let Ok(slot) = self.slots.clone().acquire_owned().await else { return };
-        if !matches!(self.drivers.follow(&target, slot).await, Disposition::Nothing) {
-            self.queue.retry(&target, tries);
+        let backoff = FIRST_RETRY * (1 << look.failures.min(16));
+        let failed = |look: Look| Look { failures: look.failures.saturating_add(1), ..look };
+        match self.drivers.pacer.in_turn(self.drivers.follow(&look.target, slot)).await {
+            Disposition::Redeliver(delay) => self.queue.changed.add(look, delay),
+            Disposition::Blocked(blocker) => {
+                timers.add(failed(look), blocker.retry_after.unwrap_or_default().max(backoff))
+            }
+            Disposition::Failed(_) => timers.add(failed(look), backoff),
+            _ => {}
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{Instant, sleep};
-
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_change_is_followed_five_seconds_after_the_last_and_retries_back_off() {
-        let (queue, target) = (Arc::new(FollowQueue::default()), "sites/a".parse().unwrap());
-        let mut due = queue.clone().due();
-        let mut wait = async || {
-            let start = Instant::now();
-            (due.next().await.unwrap().1, start.elapsed().as_secs())
-        };
-
-        queue.decofile_changed(&target);
-        sleep(Duration::from_secs(3)).await;
-        queue.decofile_changed(&target);
-        sleep(Duration::from_secs(1)).await;
-        queue.head_gone(&target);
-        assert_eq!(wait().await, (0, 4));
-
-        for (tries, seconds) in [(0, 1), (3, 8), (99, 300)] {
-            queue.retry(&target, tries);
-            assert_eq!(wait().await, (tries + 1, seconds));
+    async fn a_target_has_one_timer_and_the_sooner_counts() {
+        let (timers, start) = (Timers::default(), Instant::now());
+        let [a, b] = ["sites/a", "sites/b"].map(|name| name.parse().unwrap());
+        for (target, seconds) in [(&a, 60), (&a, 2), (&a, 9), (&b, 5000)] {
+            timers.add(Look::first(target), Duration::from_secs(seconds));
         }
+
+        let fired: Vec<_> = timers.due().map(|look| (look.target, start.elapsed().as_secs())).take(2).collect().await;
+
+        assert_eq!(fired, [(a, 2), (b, 300)]);
     }
 }

@@ -10,7 +10,7 @@
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
-//! | [`follower`] | follows the changes to Decofiles that no event claims |
+//! | [`follower`] | has each Decofile's stored copy looked at when it may have changed |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |
 //! | [`peers`] | finds the lease owners that have died |

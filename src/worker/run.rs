@@ -14,7 +14,7 @@ use super::{
     check::{Checker, Comparer, ContentCheck, Heads},
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
-    follower::{FollowQueue, Follower},
+    follower::{DecofileFollower, FollowQueue},
     health::{Health, Running},
     intake::{Backlog, Handler, Intake, JoinStatus, Postponed, SUPERSEDED_AT_ONCE},
     janitor::{CleanupQueue, Janitor},
@@ -35,7 +35,7 @@ use crate::{
     nats::{
         Connection,
         connection::settings::NatsSettings,
-        stores::{events::Events, letters::Letters, records::Records, wanted::WantedCopies},
+        stores::{events::Events, letters::Letters, records::Records},
         workers::{
             checks::Checks, clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence,
         },
@@ -138,7 +138,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         turns: Arc::default(),
         superseded_places: Semaphore::new(SUPERSEDED_AT_ONCE),
     };
-    let follows = settings.follow_decofiles.then(Arc::<FollowQueue>::default);
+    let follows = Arc::<FollowQueue>::default();
     let watches = Arc::new(Watches {
         scheduler: scheduler.clone(),
         drivers: drivers.clone(),
@@ -154,7 +154,6 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         queue: cleanups,
         records: records.clone(),
         letters: Letters::new(nats),
-        wanted: WantedCopies::new(nats, cluster),
         kube: kube.clone(),
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
@@ -162,12 +161,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     };
     let status = JoinStatus { joined: join, readiness: readiness.clone() };
     let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), status, handler, shutdown.clone());
-    let heads = Arc::new(Heads {
-        condition_type: settings.condition_type.clone(),
-        records: records.clone(),
-        messages: Messages::new(nats, cluster),
-        content,
-    });
+    let heads = Arc::new(Heads { condition_type: settings.condition_type.clone(), records: records.clone(), content });
     let content_check = ContentCheck::new(nats, cluster, joined.clone(), kube.clone(), heads.clone(), reloader.clone());
     let checker = Checker::new(
         settings,
@@ -207,12 +201,16 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
             slots: slots.clone(),
             all_slots: concurrency,
         };
-        components.spawn(sweeper.run(share, shutdown.clone()));
+        components.spawn(sweeper.run(share.clone(), shutdown.clone()));
     }
-    if let Some(queue) = follows {
-        let follower = Follower { queue, scheduler: scheduler.clone(), drivers: drivers.clone(), slots: slots.clone() };
-        components.spawn(Arc::new(follower).run(shutdown.clone()));
-    }
+    let follower = DecofileFollower {
+        queue: follows,
+        scheduler: scheduler.clone(),
+        drivers: drivers.clone(),
+        slots: slots.clone(),
+        share,
+    };
+    components.spawn(follower.run(shutdown.clone()));
     components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
     components.spawn(watches.clone().follow_records(records));
     components.spawn(watches.clone().follow_decofiles(kube.clone()));

@@ -53,11 +53,12 @@ pub struct Settings {
     /// How often each pod is asked what it serves; 0 turns that off
     #[arg(long, env = "DECOCAST_SWEEP", default_value = "60s", value_name = "DURATION", value_parser = duration_or_zero)]
     pub sweep: Duration,
-    /// Keep pods on a Decofile's stored copy when it has changed and no event has come for that
-    #[arg(long, env = "DECOCAST_FOLLOW_DECOFILES")]
+    /// Send pods a Decofile's stored copy when it has changed and no event claims it; false only compares them with it
+    #[arg(long, env = "DECOCAST_FOLLOW_DECOFILES", default_value = "true", value_name = "BOOL", num_args = 0..=1,
+          require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
     pub follow_decofiles: bool,
-    /// How strictly content is checked, for an event that does not say
-    #[arg(long, env = "DECOCAST_GUARD", default_value = "warn", value_name = "LEVEL")]
+    /// How strictly content is checked, for a deploy and for an event that does not say
+    #[arg(long, env = "DECOCAST_GUARD", default_value = "refuse", value_name = "LEVEL")]
     pub guard: Guard,
     /// How long a canary's pod gets between the new content and its pages being fetched
     #[arg(long, env = "DECOCAST_CANARY_SETTLE", default_value = "1s", value_name = "DURATION", value_parser = duration_or_zero)]
@@ -120,15 +121,22 @@ impl Settings {
     pub fn machine_config(&self, worker: u64) -> Config {
         let Self { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, sweep, .. } = *self;
         let catch_up = self.catch_up.unwrap_or(Duration::MAX);
-        let policy =
-            Policy { request_timeout, retry_delay, rate_limit_delay, give_up_after, decofile_wait, catch_up, sweep };
+        let policy = Policy {
+            request_timeout,
+            retry_delay,
+            rate_limit_delay,
+            give_up_after,
+            decofile_wait,
+            catch_up,
+            sweep,
+            follow_decofiles: self.follow_decofiles,
+        };
         Config {
             worker,
             policy,
             ack_wait: self.ack_wait,
             fanout: self.fanout.into(),
             condition_type: self.condition_type.clone(),
-            follow_decofiles: self.follow_decofiles,
             guard: self.guard,
             canary_settle: self.canary_settle,
         }

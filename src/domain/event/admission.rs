@@ -1,9 +1,10 @@
-//! Whether the Decofile lets an event become its target's head.
+//! Whether the Decofile lets an event go on to the gate.
 
 use super::{Event, blocker::Blocker, reason::Reason, report::EventReport};
 use crate::domain::{
+    record::Record,
     site::{
-        condition::observed_condition,
+        condition::{Mark, observed_condition},
         decofile::{Decofile, Storage},
     },
     text::printable,
@@ -36,43 +37,43 @@ impl From<Blocker> for Rejection {
     }
 }
 
-/// What is left to check about an event that its Decofile lets through.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admissible {
-    AsItIs,
-    /// No commit ties it to the Decofile, and a deploy has come since it was stored. It must not undo that deploy.
-    IfEqualToStoredCopy,
-}
-
-/// Checks an event against its Decofile, and notes in the event which Decofile that was.
+/// Checks an event against its Decofile and the site's versions, and notes in the event which Decofile that was.
 ///
 /// `stored` says that the event asks for the stored copy.
 pub fn admit(
     event: &mut Event,
     stored: bool,
     decofile: Option<&Decofile>,
+    record: &Record,
     condition_type: &str,
-) -> Result<Admissible, Rejection> {
+) -> Result<(), Rejection> {
     if decofile.is_some_and(|decofile| decofile.storage == Storage::Podless) {
         return Err(Rejection::invalid("the Decofile's target is tanstack-kv, which has no pods to notify"));
     }
-    if event.decofile_identity.moved_on(&event.commit, decofile) {
+    // A replay of the newest version changes nothing about what is wanted, wherever the Decofile has gone since.
+    let is_wanted = !stored && decofile.is_some() && record.head.as_ref().is_some_and(|head| head.is_of(event));
+    if !is_wanted && event.has_been_left(decofile) {
         return Err(EventReport::moved_on().into());
     }
     let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
     // The condition also names the newest head, which matters if the target's record has been lost or restored.
     if let Some(observed) = observed_condition(condition_type, &decofile.conditions) {
         event.overrides = observed.order_lost_before(event);
-        if let Some(newer) = observed.successor_of(event) {
+        if let Some(newer) = observed.successor_of(&Mark::of(event)) {
             return Err(EventReport::superseded(newer).into());
         }
     }
-    if event.decofile_identity.generation.is_none() {
-        if !stored && decofile.names(&event.commit).is_none() && decofile.was_deployed_after(event.published_at) {
-            event.decofile_identity.uid.clone_from(&decofile.uid);
-            return Ok(Admissible::IfEqualToStoredCopy);
-        }
+    if is_wanted {
+        return Ok(());
+    }
+    if !event.is_tied() {
         event.decofile_identity = decofile.identity(&event.commit);
+    }
+    if !stored
+        && decofile.names(&event.commit).is_none()
+        && record.versions.is_deployed_over(event, record.head.as_ref())
+    {
+        return Err(EventReport::deployed().into());
     }
     let mismatch = |field: &str, found: &Option<String>, wanted: &str| {
         let found = printable(found.as_deref().unwrap_or("unset"), 128);
@@ -90,5 +91,5 @@ pub fn admit(
         let message = mismatch("stored commit", &decofile.stored_commit, decofile.commit.as_deref().unwrap_or(""));
         return Err(Blocker::new(Reason::CommitMismatch, message).into());
     }
-    Ok(Admissible::AsItIs)
+    Ok(())
 }

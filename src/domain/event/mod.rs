@@ -21,6 +21,11 @@ use super::{
     site::decofile::DecofileIdentity,
     time::Millis,
 };
+use crate::domain::{
+    record::sync::ValueHash,
+    site::decofile::Decofile,
+    versions::version::{ContentAddress, Rollback},
+};
 
 /// An event without its content: all that is needed to report on it and to find it again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +36,8 @@ pub struct Event {
     pub commit: String,
     /// Empty until the content has been read.
     pub revision: String,
+    /// `None` until the content has been read.
+    pub value: Option<ValueHash>,
     pub published_at: Millis,
     pub traceparent: String,
     pub ack_address: AckAddress,
@@ -51,8 +58,13 @@ pub struct Details {
     /// `None` leaves it to the worker.
     pub guard: Option<Guard>,
     pub guard_paths: Vec<String>,
-    /// For a rollback, the sequence of the publish that first brought its content.
+    /// The commit that the Decofile will be given once the event is delivered.
+    pub for_commit: String,
+    pub rollback: Option<Rollback>,
+    /// For a rollback, the sequence of the publish that first brought its content, if one did.
     pub restores: Option<u64>,
+    /// For a change of some blocks, the revision that the other blocks were taken from.
+    pub built_on: String,
     /// It came on a subject that only ops have.
     pub passes_hold: bool,
     /// It is a replay that the guard must not stop.
@@ -70,22 +82,34 @@ pub enum Origin {
     /// Its message says.
     #[default]
     Message,
-    /// In the bucket of copies, under its revision.
-    Copy,
-    /// Its message may have expired during a hold. The target's held object has its content, unless that `is_stored`.
+    /// Its message may have expired during a hold. The store of versions has its content, unless that `is_stored`.
     Held { is_stored: bool },
 }
 
 impl Event {
-    /// A followed copy's rank depends on the head of the moment, so it is known by its content.
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        let are_copies =
-            self.rank.is_followed() && other.rank.is_followed() && self.decofile_identity == other.decofile_identity;
-        (self.rank == other.rank && !self.rank.is_followed()) || (are_copies && self.revision == other.revision)
+    /// The commit that the event is for, whether or not it waits for the Decofile to name that.
+    pub fn any_commit(&self) -> &str {
+        if self.commit.is_empty() { &self.details.for_commit } else { &self.commit }
     }
 
-    pub fn without_details(&self) -> Self {
-        Self { details: Arc::default(), ..self.clone() }
+    /// Whether the Decofile has named the event's `commit`.
+    pub fn is_tied(&self) -> bool {
+        !self.commit.is_empty() && self.decofile_identity.generation.is_some()
+    }
+
+    /// Whether the Decofile has named the event's `commit`, and is now gone or names another.
+    pub fn has_been_left(&self, now: Option<&Decofile>) -> bool {
+        self.is_tied() && now.is_none_or(|decofile| decofile.names(&self.commit) == Some(false))
+    }
+
+    pub fn address(&self) -> ContentAddress {
+        ContentAddress { revision: self.revision.clone(), event: Some((self.rank.order.sequence, self.published_at)) }
+    }
+
+    /// Notes which content the event has turned out to have.
+    pub fn identify(&mut self, content: &Content) {
+        self.revision.clone_from(&content.revision);
+        self.value = Some(content.value());
     }
 
     pub fn trace_id(&self) -> &str {
@@ -123,8 +147,8 @@ pub struct Message {
 pub enum ObjectCopy {
     /// A dead letter's own, by its name.
     Letter(String),
-    /// The one that was kept for a hold, by its name.
-    Held(String),
+    /// The content that was saved for a hold in the store of versions, by its revision.
+    Version(String),
 }
 
 /// Where an event's content is.
@@ -142,6 +166,11 @@ pub enum Source {
 pub struct Content {
     pub bytes: Bytes,
     pub revision: String,
-    /// Set if it was taken while the content was being validated.
-    pub inventory: Option<Arc<Inventory>>,
+    pub inventory: Arc<Inventory>,
+}
+
+impl Content {
+    pub fn value(&self) -> ValueHash {
+        self.inventory.value
+    }
 }

@@ -19,26 +19,7 @@ pub struct Rank {
     pub replay: u32,
 }
 
-/// No letter is ever replayed this often.
-const FIRST_FOLLOWED: u32 = 1 << 31;
-
 impl Rank {
-    /// Whether the two are one publish, or replays of it.
-    pub fn has_content_of(self, other: Self) -> bool {
-        self == other || (self.order == other.order && !self.is_followed() && !other.is_followed())
-    }
-
-    /// The rank of a head that comes from following the Decofile, and takes this one's place. It is above this and
-    /// its replays, and below every later event.
-    pub fn next_followed(self) -> Self {
-        Self { replay: self.replay.saturating_add(1).max(FIRST_FOLLOWED), ..self }
-    }
-
-    /// Whether no event has this rank.
-    pub fn is_followed(self) -> bool {
-        self.replay >= FIRST_FOLLOWED
-    }
-
     /// The rank of the replay that would follow this run.
     pub fn next_replay(self) -> Self {
         Self { replay: self.replay.saturating_add(1), ..self }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Details, Event, blocker::Blocker, report::EventReport};
 use crate::domain::{
     policy::Policy,
+    record::sync::ValueHash,
     site::decofile::{DELETION_GRACE, DecofileIdentity},
     time::Millis,
 };
@@ -16,6 +17,7 @@ pub struct PendingEvent {
     pub decofile_identity: DecofileIdentity,
     /// Set once the content has been found valid, so that it is not read again on each try.
     pub revision: String,
+    pub value: Option<ValueHash>,
     /// Keeps every try in one trace, also when the publisher began none.
     pub traceparent: String,
     /// How many times in a row it has been held up for the same reason.
@@ -37,6 +39,7 @@ impl PendingEvent {
     pub fn remember(&mut self, event: &Event, report: Option<&EventReport>) {
         self.decofile_identity = event.decofile_identity.clone();
         self.revision.clone_from(&event.revision);
+        self.value = event.value;
         self.report = report.cloned().or(self.report.take());
         self.details = self.final_report().map(|_| event.details.clone());
         if self.traceparent.is_empty() {
@@ -50,7 +53,7 @@ impl PendingEvent {
 
     /// Notes whether the Decofile is there. If it has only just been deleted, this gives the end of the grace.
     pub fn deletion_grace(&mut self, event: &Event, decofile_exists: bool, now: Millis) -> Option<Millis> {
-        let could_return = !decofile_exists && event.decofile_identity.generation.is_some() && !event.commit.is_empty();
+        let could_return = !decofile_exists && event.is_tied();
         self.deleted_since = could_return.then(|| self.deleted_since.unwrap_or(now));
         self.deleted_since.map(|since| since + DELETION_GRACE).filter(|end| now < *end)
     }

@@ -74,6 +74,10 @@ impl EventReport {
         Self::ended(Reason::Superseded, "the Decofile has changed or been deleted since this publish")
     }
 
+    pub fn deployed() -> Self {
+        Self::ended(Reason::Superseded, "a deploy has brought other content since this publish")
+    }
+
     pub fn outcome(&self) -> Outcome {
         self.next_attempt_at.and(self.reason.waiting()).unwrap_or(self.reason.ending())
     }
@@ -112,8 +116,14 @@ impl EventReport {
     }
 }
 
-/// The report on `head`, from its pods' answers. `None` until every pod has had its quick attempts.
-pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>, now: Millis) -> Option<EventReport> {
+/// The report on `head`, from the answers of the pods that `counts` picks. `None` until each has had its quick attempts.
+pub fn judge(
+    head: &Head,
+    pods: &[Pod],
+    progress: &BTreeMap<String, PodProgress>,
+    counts: impl Fn(&PodProgress) -> bool,
+    now: Millis,
+) -> Option<EventReport> {
     let mut reports = Vec::new();
     let mut retry_at = None;
     for pod in pods {
@@ -122,7 +132,7 @@ pub fn judge(head: &Head, pods: &[Pod], progress: &BTreeMap<String, PodProgress>
                 pod,
                 PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0, detail: String::new() },
             ));
-        } else if let Some(pod_progress) = progress.get(&pod.uid) {
+        } else if let Some(pod_progress) = progress.get(&pod.uid).filter(|it| counts(it)) {
             let attempt = pod_progress.deciding_attempt(pod, head, now)?;
             retry_at = earliest(retry_at, attempt.retry_at);
             reports.push((pod, pod_report(pod, attempt, &pod_progress.detail)));

@@ -1,10 +1,7 @@
 //! A canary: one pod gets the content first, and some of its pages are fetched before and after.
 
-use crate::domain::{
-    event::{Event, blocker::Blocker},
-    text::count,
-    time::Millis,
-};
+use super::Change;
+use crate::domain::{event::blocker::Blocker, text::count, time::Millis};
 
 /// A page has failed the canary after this many bad answers in a row, and passed after this many good ones. The first
 /// after a reload may still come from the old content.
@@ -13,10 +10,10 @@ const SUCCESSES: u8 = 2;
 /// A page that comes to neither by then does not keep failing.
 const MOST_ROUNDS: u8 = 8;
 
-/// A target's one canary. The event that it is for waits in NATS meanwhile.
+/// A target's one canary. An event that it is for waits in NATS meanwhile.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Canary {
-    pub event: Event,
+    pub change: Change,
     pub paths: Vec<String>,
     pub stage: CanaryStage,
     /// After this, nobody starts it or waits for it.

@@ -4,7 +4,11 @@ use std::collections::HashSet;
 
 use strum::{Display, EnumString};
 
-use crate::domain::text::{count, first_few};
+use crate::domain::{
+    record::sync::ValueHash,
+    text::{count, first_few, printable},
+    versions::Undone,
+};
 
 /// The most findings that an event carries.
 pub const MOST_FINDINGS: usize = 100;
@@ -20,6 +24,7 @@ pub enum FindingKind {
     NotBlocks,
     SiteAppRemoved,
     MassDeletion,
+    RestoresRolledBack,
     DanglingReference,
 }
 
@@ -51,6 +56,8 @@ pub struct Fault {
 /// What one pass over some content has found. Its names are printable and cut short.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
+    /// Of the whole content.
+    pub value: ValueHash,
     /// By the id's checksum.
     pub blocks: Vec<BlockSums>,
     pub faults: Vec<Fault>,
@@ -155,6 +162,20 @@ impl Inventory {
             self.pages.iter().filter(|(sums, path)| baseline.blocks.binary_search(sums).is_err() && seen.insert(path));
         ["/".to_owned()].into_iter().chain(changed.take(MOST_CHANGED_PAGES).map(|(_, path)| path.clone())).collect()
     }
+}
+
+/// Adds the finding that the content still has all that `rollback` took back, in its place by gravity.
+pub fn add_restored(findings: &mut Vec<Finding>, rollback: &Undone) {
+    let by =
+        if rollback.author.is_empty() { String::new() } else { format!(" by {}", printable(&rollback.author, 128)) };
+    let why = if rollback.note.is_empty() { String::new() } else { format!(" ({})", printable(&rollback.note, 200)) };
+    let message = format!(
+        "the content still has every change of revision {:.8}, which was rolled back{by}{why}",
+        printable(&rollback.undone.revision, 64)
+    );
+    let place = findings.partition_point(|finding| finding.kind != FindingKind::DanglingReference);
+    findings.insert(place, Finding { kind: FindingKind::RestoresRolledBack, block: String::new(), message });
+    findings.truncate(MOST_FINDINGS);
 }
 
 /// One line about some findings.

@@ -3,7 +3,7 @@
 const MOST_PATHS: usize = 10;
 const LONGEST_PATH: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, clap::ValueEnum, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Guard {
     Off,

@@ -12,10 +12,12 @@ use crate::domain::{
     time::Millis,
 };
 
-/// Of more events than this that wait, the oldest are superseded at once.
+/// The most events that may wait under a hold. Beyond that, the oldest are superseded.
 pub const MOST_HELD: usize = 16;
 /// A Decofile's creation time has whole seconds, by another server's clock.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
+/// How long after a release older changes give way to newer events, which may never come if NATS has dropped them.
+const NEWEST_FIRST_FOR: Duration = Duration::from_secs(120);
 
 /// Where a message is in the publish stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -53,14 +55,14 @@ pub struct Hold {
     pub note: String,
     /// That of the Decofile which it is on. Empty while no worker has seen the two together.
     pub deployment_id: String,
-    /// A head that was not wanted when the hold came, and is not made so by it.
-    pub unwanted: Option<Rank>,
 }
 
 /// An event with valid content that waits for a release.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeldEvent {
     pub rank: Rank,
+    /// Release 0.2 did not store this.
+    pub published_at: Option<Millis>,
     pub ack_address: AckAddress,
 }
 
@@ -70,12 +72,10 @@ pub struct Holds {
     /// Of the latest request that has been applied.
     pub applied: Option<Place>,
     pub hold: Option<Hold>,
-    /// Oldest first.
+    /// The events that have yet to be judged after a release, oldest first.
     pub waiting: Vec<HeldEvent>,
     /// The newest of them, once its message is about to expire. The release's own delivery carries it on.
     pub kept: Option<Box<Event>>,
-    /// The target has an object with the content of such an event.
-    pub has_object: bool,
 }
 
 impl Hold {
@@ -95,6 +95,16 @@ pub fn message(author: &str, note: &str) -> String {
 }
 
 impl Holds {
+    pub fn is_on(&self, decofile: &Decofile) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_on(decofile))
+    }
+
+    /// The events that a release has only just set free. They are judged from the newest down, until one passes.
+    pub fn released(&self, latest: Option<&HoldRequest>, now: Millis) -> &[HeldEvent] {
+        let release = latest.map(|request| request.place).or(self.applied);
+        if release.is_some_and(|place| now.since(place.at) < NEWEST_FIRST_FOR) { &self.waiting } else { &[] }
+    }
+
     pub fn is_news(&self, request: &HoldRequest) -> bool {
         self.applied.is_none_or(|applied| request.place.is_after(applied))
     }
@@ -111,7 +121,7 @@ impl Holds {
             None if is_for_an_earlier => None,
             None => {
                 let deployment_id = decofile.map(|it| it.deployment_id.clone()).unwrap_or_default();
-                Some(Hold { since: request.place, author, note, deployment_id, unwanted: None })
+                Some(Hold { since: request.place, author, note, deployment_id })
             }
         }
     }
@@ -127,7 +137,11 @@ impl Holds {
             |held: &HeldEvent| held.rank == event.rank && held.ack_address.consumer == event.ack_address.consumer;
         if !self.waiting.iter().any(is_listed) {
             self.waiting.retain(|held| held.rank != event.rank);
-            self.waiting.push(HeldEvent { rank: event.rank, ack_address: event.ack_address.clone() });
+            self.waiting.push(HeldEvent {
+                rank: event.rank,
+                published_at: Some(event.published_at),
+                ack_address: event.ack_address.clone(),
+            });
             self.waiting.sort_by_key(|held| held.rank);
             self.waiting.drain(..self.waiting.len().saturating_sub(MOST_HELD));
         }

@@ -1,20 +1,23 @@
-//! What stands between new events and the head: a hold, an event that the guard has stopped, and a canary.
+//! What stands between new content and the versions: a hold, the guard, and a canary.
 //!
-//! Each of them *pins* the head, which then stays wanted although the Decofile has moved on from it. Any worker may
-//! change the gate, so the owner only ever reads it from the stored record.
+//! Any worker may change the gate, so the lease's owner only ever reads it from the stored record.
 
 pub mod canary;
 pub mod findings;
 pub mod guard;
 pub mod hold;
 
-use super::{
-    event::{Event, order::Rank, reason::Reason},
-    gate::{
-        canary::{Canary, UnprovenPod},
-        hold::Holds,
-    },
-    site::decofile::{Decofile, DecofileIdentity},
+use std::sync::Arc;
+
+use self::{
+    canary::{Canary, UnprovenPod},
+    hold::Holds,
+};
+use crate::domain::{
+    event::{Event, reason::Reason},
+    record::{head::ContentId, sync::RevisionKey},
+    site::condition::Mark,
+    versions::version::ContentAddress,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,68 +25,98 @@ pub struct Gate {
     pub holds: Holds,
     pub stopped: Option<Stopped>,
     pub canary: Option<Canary>,
-    /// Canary pods that have yet to get the head back.
+    /// Canary pods that have yet to get the newest version back.
     pub unproven: Vec<UnprovenPod>,
-    /// The head has been pinned. If it is or becomes obsolete, it is brought back once.
-    pub revives_head: bool,
 }
 
-/// The newest event that the guard has stopped.
+/// Content that asks to become a version.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Publish(Arc<Event>),
+    Deploy(Deploy),
+}
+
+/// A stored copy that no event claims.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deploy {
+    pub commit: String,
+    pub revision: String,
+    /// The deploy's place among the writers of the condition.
+    pub mark: Mark,
+}
+
+/// The newest change that the guard has stopped, until a later one passes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stopped {
-    pub event: Event,
+    pub change: Change,
     pub reason: Reason,
     pub message: String,
 }
 
-/// For how long the head is pinned.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Pin {
-    /// While the Decofile has this deployment id.
-    Held(String),
-    /// Until the Decofile moves on from the event that was stopped, or is being tried.
-    Before { commit: String, identity: DecofileIdentity },
-}
-
-impl Pin {
-    pub fn before(event: &Event) -> Self {
-        Self::Before { commit: event.commit.clone(), identity: event.decofile_identity.clone() }
+impl Change {
+    pub fn event(&self) -> Option<&Arc<Event>> {
+        match self {
+            Self::Publish(event) => Some(event),
+            Self::Deploy(_) => None,
+        }
     }
 
-    pub fn lasts(&self, decofile: &Decofile) -> bool {
+    pub fn address(&self) -> ContentAddress {
         match self {
-            Self::Held(deployment_id) => *deployment_id == decofile.deployment_id,
-            Self::Before { commit, identity } => !identity.moved_on(commit, Some(decofile)),
+            Self::Publish(event) => event.address(),
+            Self::Deploy(deploy) => ContentAddress { revision: deploy.revision.clone(), event: None },
         }
+    }
+
+    pub fn content_id(&self) -> ContentId {
+        match self {
+            Self::Publish(event) => ContentId::Event(event.rank),
+            Self::Deploy(deploy) => ContentId::Revision(RevisionKey::of(&deploy.revision)),
+        }
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.content_id() == other.content_id()
+    }
+
+    /// Whether both are publishes, and this is the newer. A deploy has no place of its own among the events.
+    pub fn is_newer_publish_than(&self, other: &Self) -> bool {
+        self.event().zip(other.event()).is_some_and(|(one, other)| one.rank > other.rank)
     }
 }
 
 impl Gate {
-    pub fn pins(&self, head: Rank) -> Vec<Pin> {
-        let hold = self.holds.hold.iter().filter(|hold| hold.unwanted != Some(head));
-        let events = self.stopped.iter().map(|it| &it.event).chain(self.canary.iter().map(|it| &it.event));
-        hold.map(|hold| Pin::Held(hold.deployment_id.clone())).chain(events.map(Pin::before)).collect()
-    }
-
-    pub fn is_pinned(&self, head: Rank, decofile: &Decofile) -> bool {
-        self.pins(head).iter().any(|pin| pin.lasts(decofile))
-    }
-
     pub fn is_unproven(&self, uid: &str) -> bool {
         self.unproven.iter().any(|pod| pod.uid == uid)
     }
 
-    pub fn canary_for(&self, event: &Event) -> Option<&Canary> {
-        self.canary.as_ref().filter(|canary| canary.event.is_same_as(event))
+    pub fn canary_for(&self, change: &Change) -> Option<&Canary> {
+        self.canary.as_ref().filter(|canary| canary.change.is_same_as(change))
     }
 
-    /// An event has been accepted as the head, which ends what was about itself and older ones.
-    pub fn pass(&mut self, head: &Event) {
-        let is_over = |event: &Event| event.rank <= head.rank || event.rank.is_followed();
-        self.stopped.take_if(|stopped| is_over(&stopped.event) || head.rank.is_followed());
-        self.canary.take_if(|canary| is_over(&canary.event));
-        self.holds.waiting.retain(|held| held.rank > head.rank);
-        self.holds.kept.take_if(|kept| kept.rank == head.rank);
-        self.revives_head = self.stopped.is_some() || self.canary.is_some() || self.holds.hold.is_some();
+    pub fn stopped_deploy(&self) -> Option<(&Deploy, &str)> {
+        match &self.stopped {
+            Some(Stopped { change: Change::Deploy(deploy), message, .. }) => Some((deploy, message)),
+            _ => None,
+        }
+    }
+
+    /// `change` has passed, which ends what the gate had about it and about older changes.
+    pub fn pass(&mut self, change: &Change) {
+        self.stopped.take_if(|stopped| !stopped.change.is_newer_publish_than(change));
+        match change {
+            Change::Publish(event) => {
+                self.canary.take_if(|canary| !canary.change.is_newer_publish_than(change));
+                self.holds.waiting.retain(|held| held.rank > event.rank);
+                self.holds.kept.take_if(|kept| kept.rank == event.rank);
+            }
+            Change::Deploy(_) => self.forget_deploy(),
+        }
+    }
+
+    /// The stored copy has passed or been replaced, which ends what the gate had about it.
+    pub fn forget_deploy(&mut self) {
+        self.stopped.take_if(|stopped| stopped.change.event().is_none());
+        self.canary.take_if(|canary| canary.change.event().is_none());
     }
 }

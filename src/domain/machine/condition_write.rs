@@ -7,14 +7,17 @@ use super::{
     effect::{Failure, Patch, Request, Response},
 };
 use crate::domain::{
-    event::{Event, blocker::Blocker, reason::Reason},
-    site::{condition::Condition, decofile::Decofile},
+    event::{blocker::Blocker, reason::Reason},
+    site::{
+        condition::{About, Condition, observed_condition},
+        decofile::Decofile,
+    },
 };
 
 const MOST_CONFLICTS: u32 = 8;
 
 pub struct ConditionWrite {
-    event: Arc<Event>,
+    about: About,
     condition: Condition,
     conflicts: u32,
 }
@@ -22,22 +25,23 @@ pub struct ConditionWrite {
 #[derive(Debug)]
 pub enum WriteOutcome {
     Written,
-    /// It says so already, or a newer event has written it.
+    /// The condition says so already.
     Unnecessary,
-    /// The Decofile no longer stands for the event, so nothing was written.
-    MovedOn,
+    /// The condition is about a newer event, and was left alone.
+    Outranked,
+    NoDecofile,
     Blocked(Blocker),
 }
 
 impl ConditionWrite {
     /// `decofile` saves a read, where the caller has it.
     pub fn start(
-        event: Arc<Event>,
+        about: About,
         condition: Condition,
         decofile: Option<Arc<Decofile>>,
         cx: &mut Context,
     ) -> Step<Self, WriteOutcome> {
-        let write = Self { event, condition, conflicts: 0 };
+        let write = Self { about, condition, conflicts: 0 };
         match decofile {
             Some(decofile) => write.patch(decofile, cx),
             None => write.read(cx),
@@ -47,7 +51,7 @@ impl ConditionWrite {
     pub fn resume(mut self, response: Response, cx: &mut Context) -> Result<Step<Self, WriteOutcome>, Failure> {
         Ok(match response {
             Response::Decofile(Ok(Some(decofile))) => self.patch(decofile, cx),
-            Response::Decofile(Ok(None)) => Step::Done(WriteOutcome::MovedOn),
+            Response::Decofile(Ok(None)) => Step::Done(WriteOutcome::NoDecofile),
             Response::Patch(Ok(Patch::Written)) => Step::Done(WriteOutcome::Written),
             Response::Patch(Ok(Patch::Conflict)) => {
                 self.conflicts += 1;
@@ -70,11 +74,11 @@ impl ConditionWrite {
     }
 
     fn patch(self, decofile: Arc<Decofile>, cx: &mut Context) -> Step<Self, WriteOutcome> {
-        if self.event.decofile_identity.moved_on(&self.event.commit, Some(&decofile)) {
-            return Step::Done(WriteOutcome::MovedOn);
+        let kind = &cx.config.condition_type;
+        if observed_condition(kind, &decofile.conditions).is_some_and(|it| it.is_newer_than(&self.about.mark)) {
+            return Step::Done(WriteOutcome::Outranked);
         }
-        let Some(conditions) = self.condition.apply(&cx.config.condition_type, &self.event, &decofile, cx.now.server)
-        else {
+        let Some(conditions) = self.condition.apply(kind, &self.about, &decofile, cx.now.server) else {
             return Step::Done(WriteOutcome::Unnecessary);
         };
         cx.request(Request::WriteConditions { read: decofile, conditions, reason: self.condition.reason });

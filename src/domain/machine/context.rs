@@ -26,10 +26,16 @@ pub struct Config {
     /// The most pods that have a request in flight at once.
     pub fanout: usize,
     pub condition_type: String,
-    pub follow_decofiles: bool,
-    /// For an event that names none, and for a followed copy.
+    /// For an event that names no level, and for a deploy.
     pub guard: Guard,
     pub canary_settle: Duration,
+}
+
+impl Config {
+    /// What [`crate::domain::versions::wanted::wanted`] goes by.
+    pub fn rules(&self) -> (&Policy, &str) {
+        (&self.policy, &self.condition_type)
+    }
 }
 
 /// The part of the machine that waits for a response.

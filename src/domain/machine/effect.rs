@@ -18,7 +18,7 @@ use crate::domain::{
         reason::{Outcome, Reason},
         report::EventReport,
     },
-    gate::{canary::CanaryVerdict, findings::Inventory, hold::HoldRequest},
+    gate::{canary::CanaryVerdict, hold::HoldRequest},
     record::{
         KeyState, Record,
         sync::{RevisionKey, ValueHash},
@@ -30,6 +30,10 @@ use crate::domain::{
         pod::Pod,
     },
     time::{Millis, Uptime},
+    versions::{
+        Undone,
+        version::{ContentAddress, Version},
+    },
 };
 
 #[derive(Debug)]
@@ -59,41 +63,37 @@ pub enum Trace {
     None,
     /// The one that [`Request::OpenSpan`] opened for this job.
     Job(JobId),
-    /// The owner's turn at this event.
-    Head(Arc<Event>),
-    /// One repair within that.
-    Repair(Arc<Event>),
+    /// The owner's turn at this event, or at a version that no event has made.
+    Head(Option<Arc<Event>>),
+    /// One repair within such a turn.
+    Repair(Option<Arc<Event>>),
 }
 
 #[derive(Debug)]
 pub enum Notice {
     TookOver(Arc<Event>),
-    /// The head is now what the Decofile stands for, without a new event.
-    Followed(Arc<Event>),
+    /// The stored copy has become this version.
+    Followed(Box<Version>),
     /// The stored copy is not followed, for this reason.
     NotFollowed(String),
     /// The job goes on to end this event, which it has displaced as the head.
     Superseding(JobId, Arc<Event>),
-    ReportFailed(Arc<Event>, Failure),
+    ReportFailed(Option<Arc<Event>>, Failure),
     /// A stale pod has answered its repair.
     Repair {
-        event: Arc<Event>,
+        event: Option<Arc<Event>>,
         pod: String,
         answer: Answer,
         detail: String,
     },
     /// Something else keeps undoing this pod's repairs.
     AnotherWriter {
-        event: Arc<Event>,
+        event: Option<Arc<Event>>,
         pod: String,
     },
-    /// The head's content could not be copied, and stops being wanted when its event expires.
-    NotKept(Arc<Event>, Failure),
-    /// The head's content is nowhere to be found, so it is no longer wanted.
-    ContentGone(Arc<Event>),
-    /// A stored copy could not be saved, so it cannot be rolled back to.
-    NotCopied(Arc<Event>, Failure),
-    CanaryConcluded(Arc<Event>, CanaryVerdict),
+    /// The event's content could not be saved before its source may go.
+    NotSaved(Arc<Event>, Failure),
+    CanaryConcluded(Option<Arc<Event>>, CanaryVerdict),
     HoldChanged(HoldRequest),
     /// The owner stopped before its work was done.
     LeaseAbandoned,
@@ -109,7 +109,7 @@ pub enum Disposition {
     /// Nothing. An event has been acknowledged, or will be by whichever worker finishes it.
     Nothing,
     Ack,
-    /// For a follow, that means trying again.
+    /// For a follow, that means looking again.
     Redeliver(Duration),
     /// Like `Redeliver`, but the wait may be cut short: by a newer head, and by a change to the Decofile if `reason`
     /// waits for one.
@@ -118,6 +118,8 @@ pub enum Disposition {
         delay: Duration,
         reason: Reason,
     },
+    /// A follow could not read what it needs, and is to be tried again with backoff.
+    Blocked(Blocker),
     /// The claim found no head, so the target needs no worker.
     NoHead,
     Failed(Failure),
@@ -153,24 +155,15 @@ pub enum Request {
 
     /// `Content`
     FetchStoredCopy(Arc<Decofile>),
-    /// `Content`: the target's own object.
-    FetchKept,
-    /// `Done`: makes this the target's own object.
-    Keep(Arc<Content>),
-    /// `Done`
-    DiscardKept,
-    /// `Done`: makes this the content of the event that is kept for a hold.
-    KeepHeld(Arc<Content>),
-    /// `Done`: saves it among the copies, which last as long as an event's object.
-    Copy(Arc<Content>),
-    /// `Content`: the copy with this revision.
-    FetchCopy(String),
-    /// `Inventory`
-    TakeInventory(Arc<Content>),
-    /// `Value`
-    HashContent(Arc<Content>),
-    /// `Value`: that of the stored copy, which is not kept in memory.
-    HashStoredCopy(Arc<Decofile>),
+    /// `Content`: a version's, from wherever it is. With the Decofile, the stored copy is among those places.
+    FetchVersion(ContentAddress, Option<Arc<Decofile>>),
+    /// `Done`: puts the content in the store of versions.
+    SaveContent(Arc<Content>),
+    /// `Versions`: the target's log in that store, oldest first.
+    ReadVersions,
+    /// `Restored`: the newest of the `rollbacks` whose every change `content` still has, and `baseline` has not.
+    FindRestored { content: Arc<Content>, rollbacks: Vec<Undone>, baseline: Option<ContentAddress> },
+
     /// `Pod`. No request to a pod may begin after `not_after`.
     Probe { pod: Pod, not_after: Uptime },
     /// `Pod`
@@ -180,8 +173,6 @@ pub enum Request {
     AskRevision { pod: Pod, not_after: Uptime },
     /// `Pod`: the value of what it serves, if that is still this revision.
     HashPodContent { pod: Pod, revision: RevisionKey, not_after: Uptime },
-    /// `Content`: what it serves, if that is a decofile.
-    FetchPodContent(Pod),
     /// `Pages`
     FetchPages { pod: Pod, paths: Vec<String> },
 
@@ -221,11 +212,11 @@ pub enum Response {
     Patch(Result<Patch, Blocker>),
     Message(Option<Arc<Message>>),
     Content(Result<Arc<Content>, NoContent>),
-    Value(Result<ValueHash, NoContent>),
+    Versions(Vec<Version>),
+    Restored(Result<Option<Undone>, NoContent>),
     Pod(PodResponse),
     /// The status of each, or 0 for no answer.
     Pages(Vec<u16>),
-    Inventory(Arc<Inventory>),
     HoldRequest(Option<HoldRequest>),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {

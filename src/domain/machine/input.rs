@@ -16,7 +16,7 @@ pub enum Input {
     Delivery(JobId, Box<Delivery>),
     /// The scheduler has found that the target may need a lease owner.
     Claim(JobId, Due),
-    /// The Decofile has been as it is for a while, and no head seems to stand for it.
+    /// The Decofile's stored copy may have changed, or a deploy may be due. See [`crate::domain::record::summary::Summary::follow_in`].
     Follow(JobId),
     Response(RequestId, Result<Response, Failure>),
     /// The watch has seen the target's record written at this sequence.
@@ -50,7 +50,7 @@ pub struct Delivery {
     pub redelivered: bool,
     /// The message's header.
     pub traceparent: String,
-    /// The head's rank, as the watch last saw it.
+    /// The rank of the newest event that has passed the gate, as the watch last saw it.
     pub watched_head: Option<Rank>,
 }
 

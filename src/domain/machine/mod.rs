@@ -10,7 +10,7 @@
 //! | --- | --- | --- |
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
-//! | [`following`] | one for each change to a Decofile that no event claims | makes its stored copy the head |
+//! | [`following`] | one for each change to a Decofile | reads its stored copy, and makes that a version if it is the first or a deploy |
 //! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
@@ -20,7 +20,6 @@ mod admission;
 mod condition_write;
 mod context;
 pub mod effect;
-mod fetching;
 mod finish;
 mod following;
 mod gate_update;
@@ -30,6 +29,7 @@ mod lookup;
 mod owner;
 mod record_cache;
 mod update;
+mod version_update;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -38,22 +38,19 @@ use self::{
     admission::Admission,
     context::{Context, Lifecycle, Step, Task},
     effect::{Disposition, Failure, Notice, RequestId, Response, Trace},
-    following::Following,
+    following::{Followed, Following},
     input::JobId,
     owner::{Ended, NewLease, Owner},
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
-use super::{
-    record::schedule::Due,
-    time::{Now, Uptime},
-};
+use super::time::{Now, Uptime};
 
 pub struct Machine {
     cx: Context,
     admissions: BTreeMap<JobId, Admission>,
-    /// When each claim's write was asked for, and why.
-    claims: BTreeMap<JobId, (Uptime, Due)>,
+    /// When each claim's write was asked for.
+    claims: BTreeMap<JobId, Uptime>,
     follows: BTreeMap<JobId, Following>,
     owner: Option<Owner>,
     /// By lease id.
@@ -113,10 +110,10 @@ impl Machine {
             Input::Claim(job, due) => {
                 let lease = cx.new_lease();
                 cx.acting_as(Task::Job(job), Trace::None).update_record(Update::Claim { lease, due });
-                self.claims.insert(job, (cx.now.local, due));
+                self.claims.insert(job, cx.now.local);
             }
             Input::Follow(job) => {
-                drop(self.follows.insert(job, Following::start(cx.acting_as(Task::Job(job), Trace::None))))
+                self.follows.insert(job, Following::start(cx.acting_as(Task::Job(job), Trace::None)));
             }
             Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
             Input::RecordChanged(sequence) => {
@@ -148,7 +145,7 @@ impl Machine {
             Some(Task::RecordCache) => cx.record.resume(response, cx.now, &mut cx.requests),
             Some(Task::Lookups) => cx.lookups.resume(response, cx.now, &mut cx.requests),
             Some(Task::Job(job)) => match (self.claims.remove(&job), self.follows.remove(&job)) {
-                (Some((begun, due)), _) => self.claimed(job, begun, due, response),
+                (Some(begun), _) => self.claimed(job, begun, response),
                 (_, Some(following)) => self.resume_following(job, following, response),
                 (None, None) => self.resume_admission(job, response),
             },
@@ -208,26 +205,33 @@ impl Machine {
             }
         }
         match stepped.next {
-            Step::Next(admission) => drop(self.admissions.insert(job, admission)),
+            Step::Next(admission) => {
+                self.admissions.insert(job, admission);
+            }
             Step::Done(disposition) => self.end_job(job, disposition),
         }
     }
 
     fn resume_following(&mut self, job: JobId, following: Following, response: Result<Response, Failure>) {
         let cx = self.cx.acting_as(Task::Job(job), Trace::None);
-        match following.resume(response, cx) {
-            Ok(Step::Next(following)) => drop(self.follows.insert(job, following)),
-            Ok(Step::Done(disposition)) => self.end_job(job, disposition),
-            Err(failure) => self.end_job(job, Disposition::Failed(failure)),
-        }
+        let disposition = match following.resume(response, cx) {
+            Ok(Step::Next(following)) => {
+                self.follows.insert(job, following);
+                return;
+            }
+            Ok(Step::Done(Followed::Settled | Followed::Lagging)) => Disposition::Nothing,
+            Ok(Step::Done(Followed::Later(delay))) => Disposition::Redeliver(delay),
+            Ok(Step::Done(Followed::Blocked(blocker))) => Disposition::Blocked(blocker),
+            Err(failure) => Disposition::Failed(failure),
+        };
+        self.end_job(job, disposition);
     }
 
-    fn claimed(&mut self, job: JobId, begun: Uptime, due: Due, response: Result<Response, Failure>) {
+    fn claimed(&mut self, job: JobId, begun: Uptime, response: Result<Response, Failure>) {
         let disposition = match response.and_then(Response::updated) {
             Ok((record, _)) if record.head.is_none() => Disposition::NoHead,
             Ok((_, applied)) => {
                 applied.leased.into_iter().for_each(|record| self.start_owner(job, NewLease { record, begun }));
-                self.owner.iter_mut().filter(|_| due.keep).for_each(Owner::keep_content);
                 Disposition::Nothing
             }
             Err(failure) => Disposition::Failed(failure),

@@ -1,6 +1,7 @@
 //! This worker's copy of the target's record, and its queue of updates.
 //!
 //! Updates go to the store one at a time, so a burst of events costs few reads and conflicts only with other workers.
+//! Only notes on events share a write, since a burst leaves one for each event that it supersedes.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -39,7 +40,8 @@ struct Queued {
 enum State {
     Idle,
     Reading,
-    Writing(Updated),
+    /// The outcome of each update that the write carries.
+    Writing(Vec<Updated>),
 }
 
 impl RecordCache {
@@ -54,7 +56,8 @@ impl RecordCache {
 
     /// Whether the watch has seen a change that we lack. An update that has not started yet will bring it too.
     pub fn needs_read(&self) -> bool {
-        self.queue.len() <= 1 && self.current().is_none()
+        let begun = if let State::Writing(updates) = &self.state { updates.len() } else { 1 };
+        self.queue.len() <= begun && self.current().is_none()
     }
 
     fn current(&self) -> Option<&(Arc<Record>, KeyState)> {
@@ -75,9 +78,9 @@ impl RecordCache {
                 self.known = Some((record.clone(), version.clone()));
                 self.apply_first(record, version, now, requests);
             }
-            (State::Writing(updated), Ok(Response::Written(Some(version)))) => {
-                self.known = Some((updated.record.clone(), version));
-                self.answer_first(Ok(updated), requests);
+            (State::Writing(updates), Ok(Response::Written(Some(version)))) => {
+                self.known = updates.last().map(|last| (last.record.clone(), version));
+                updates.into_iter().for_each(|updated| self.answer_first(Ok(updated), requests));
             }
             (State::Writing(_), Ok(Response::Written(None))) => {
                 self.known = None;
@@ -117,14 +120,20 @@ impl RecordCache {
                 requests,
             );
         }
-        let mut record = Record::clone(&before);
-        let applied = first.update.apply(&mut record, now.server);
-        let updated = Updated { before, record: Arc::new(record), applied };
-        if updated.record == updated.before {
-            return self.answer_first(Ok(updated), requests);
+        let is_note = |queued: &&Queued| matches!(queued.update, Update::Note { .. }) && requests.is_awaited(queued.id);
+        let count = self.queue.iter().take_while(is_note).count().max(1);
+        let (mut updates, mut latest) = (Vec::new(), before.clone());
+        for queued in self.queue.iter().take(count) {
+            let mut record = Record::clone(&latest);
+            let applied = queued.update.apply(&mut record, now.server);
+            let before = std::mem::replace(&mut latest, Arc::new(record));
+            updates.push(Updated { before, record: latest.clone(), applied });
         }
-        requests.send(Task::RecordCache, Trace::None, Request::WriteRecord(updated.record.clone(), version));
-        self.state = State::Writing(updated);
+        if latest == before {
+            return updates.into_iter().for_each(|updated| self.answer_first(Ok(updated), requests));
+        }
+        requests.send(Task::RecordCache, Trace::None, Request::WriteRecord(latest, version));
+        self.state = State::Writing(updates);
     }
 
     fn answer_first(&mut self, result: Result<Updated, Failure>, requests: &mut Requests) {

@@ -1,28 +1,27 @@
-//! A target's newest admitted event, and how far it has come.
+//! A target's newest version, and how far its delivery has come.
 
 use std::sync::Arc;
 
-use super::sync::ValueHash;
+use super::sync::RevisionKey;
 use crate::domain::{
-    event::{Content, Event, Origin, order::Rank, reason::Reason, report::EventReport, retention::Kept},
-    follow::Followed,
+    event::{Event, order::Rank, reason::Reason, report::EventReport},
     gate::findings::Outline,
     policy::Policy,
-    site::decofile::{Decofile, DecofileIdentity},
+    site::{condition::Mark, decofile::Decofile},
     time::Millis,
+    versions::version::Version,
 };
 
+/// How far the head's event has come. A head without an event is finished from the start.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
-    /// It has no final result yet.
+    /// The event has no final result yet.
     Open,
-    /// It will be dead-lettered with this report. The letter and the result are two writes, so the report is fixed
-    /// first, and whichever worker comes next completes it.
+    /// The event will be dead-lettered with this report. The letter and the result are two writes, so the report is
+    /// fixed first, and whichever worker comes next completes the two.
     DeadLetterPending(Box<EventReport>),
-    /// Its final result is stored. Pods are still kept on it, for as long as it is wanted.
+    /// The event's final result is stored. Pods are still kept on the version.
     Finished,
-    /// It can never be wanted again.
-    Obsolete,
 }
 
 impl Stage {
@@ -31,101 +30,127 @@ impl Stage {
             Self::Open => 0,
             Self::DeadLetterPending(_) => 1,
             Self::Finished => 2,
-            Self::Obsolete => 3,
+        }
+    }
+}
+
+/// Tells a target's heads apart, and rises with each. A replay delivers the same version once more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HeadId {
+    pub version: u64,
+    pub replay: u32,
+}
+
+/// Names what a pod was sent. Unlike a [`HeadId`], it is known before the content is a version, as in a canary.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ContentId {
+    Event(Rank),
+    Revision(RevisionKey),
+}
+
+impl ContentId {
+    /// Whether the two are one publish, or replays of it, or one stored copy.
+    pub fn has_content_of(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Event(one), Self::Event(other)) => one.order == other.order,
+            _ => self == other,
+        }
+    }
+
+    /// Whether this was sent for an earlier head than `head`, and not for a canary since.
+    pub fn is_before(self, head: Self) -> bool {
+        match (self, head) {
+            (Self::Event(one), Self::Event(head)) => one < head,
+            _ => self != head,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Head {
-    pub event: Event,
+    pub version: Version,
+    /// The event that gets a result for this delivery. A deploy and a found version have none.
+    pub event: Option<Arc<Event>>,
+    /// The head's place among the writers of the condition.
+    pub mark: Mark,
+    /// The [`Decofile::source`] when the version was made. An earlier release's head has none.
+    pub source: Option<u64>,
+    /// What the guard compares the next content with. An earlier release's head has none.
+    pub outline: Option<Arc<Outline>>,
     pub stage: Stage,
-    /// The owner has set out to publish its final result, so a worker that replaces it must not publish another.
+    /// The owner has set out to publish the final result, so a worker that replaces the head must not publish another.
     pub result_begun: bool,
     pub give_up_at: Millis,
-    /// Until when pods that start, restart or go stale are sent it.
+    /// Until when pods that start, restart or go stale are sent the version.
     pub catch_up_until: Millis,
-    /// The fingerprint of the last report that was made, so that the same one is not made again.
+    /// The fingerprint of the last report that was made, so that the same report is not made again.
     pub reported: Option<u64>,
-    /// How many times in a row something other than a pod has held it up.
+    /// How many times in a row something other than a pod has held the delivery up.
     pub times_blocked: u32,
-    /// When to try again after the last of those.
+    /// When to try again after the delivery was last held up.
     pub paused_until: Option<Millis>,
-    /// Worked out when a pod first has to be compared with it, since most heads never need it.
-    pub value: Option<ValueHash>,
-    pub kept: Option<Kept>,
-    /// Set if it is the stored copy, and no event.
-    pub followed: Option<Followed>,
     pub upkeep: Upkeep,
-    /// `None` if the guard was off for it.
-    pub outline: Option<Arc<Outline>>,
 }
 
-/// What has become of a head's content beyond its result.
+/// What has become of a version beyond its result.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Upkeep {
-    /// Every serving pod has had it at some time.
+    /// Every serving pod has had the version at some time.
     pub was_live: bool,
     /// What the pods last came to, since the result.
     pub latest: Option<(Reason, String)>,
-    /// The Decofile named another commit when a lease owner last looked, so the rest of this no longer matters.
-    pub set_aside: bool,
+    /// The owner has found the version outdated, and the stored copy is to be found anew.
+    pub is_outdated: bool,
     pub repairs: u32,
     pub repaired_at: Option<Millis>,
 }
 
 impl Head {
-    /// `since` is when a worker first took the event up, so that time in a backlog is not held against it.
-    pub fn new(event: Event, since: Millis, now: Millis, policy: &Policy) -> Self {
+    /// `since` is when a worker first took the event up, so that time in a backlog is not held against the event.
+    pub fn of_event(event: Event, decofile: &Decofile, since: Millis, now: Millis, policy: &Policy) -> Self {
         Self {
-            event,
             stage: Stage::Open,
-            result_begun: false,
             give_up_at: since + policy.give_up_after,
             catch_up_until: now + policy.catch_up,
-            reported: None,
-            times_blocked: 0,
-            paused_until: None,
-            value: None,
-            kept: None,
-            followed: None,
-            upkeep: Upkeep::default(),
-            outline: None,
+            event: Some(Arc::new(event.clone())),
+            ..Self::of_copy(Version::of(&event), Mark::of(&event), decofile, now, policy)
         }
     }
 
-    /// A baseline that has been copied, to take the place of the head of rank `old`. `earlier` is the head that it was,
-    /// unless it was read from a pod.
-    pub fn adopted(earlier: Option<&Self>, content: &Content, old: Option<Rank>, now: Millis, policy: &Policy) -> Self {
-        // No Decofile has this identity, so it is wanted only while it is pinned.
-        let nobodys = Event {
-            decofile_identity: DecofileIdentity { uid: String::new(), generation: Some(0) },
-            ..Event::default()
-        };
-        let event = Event {
-            rank: old.unwrap_or_default().next_followed(),
-            revision: content.revision.clone(),
-            published_at: now,
-            letter: None,
-            origin: Origin::Copy,
-            ..earlier.filter(|head| head.followed.is_none()).map_or(nobodys, |head| head.event.clone())
-        };
-        Self { stage: Stage::Finished, ..Self::new(event, now, now, policy) }
-    }
-
-    /// The same content once more, since a stage never goes back.
-    pub fn revived(&self) -> Self {
-        let event = Event { rank: self.event.rank.next_followed(), letter: None, ..self.event.clone() };
-        let upkeep = Upkeep { was_live: self.upkeep.was_live, ..Upkeep::default() };
+    pub fn of_copy(version: Version, mark: Mark, decofile: &Decofile, now: Millis, policy: &Policy) -> Self {
         Self {
-            event,
+            version,
+            event: None,
+            mark,
+            source: Some(decofile.source()),
+            outline: None,
             stage: Stage::Finished,
+            result_begun: false,
+            give_up_at: now + policy.give_up_after,
+            // Even without a catch-up time, a deploy must reach the pods that there are now.
+            catch_up_until: now + policy.catch_up.max(policy.request_timeout),
             reported: None,
             times_blocked: 0,
             paused_until: None,
-            upkeep,
-            ..self.clone()
+            upkeep: Upkeep::default(),
         }
+    }
+
+    pub fn id(&self) -> HeadId {
+        HeadId { version: self.version.number, replay: self.rank().map_or(0, |rank| rank.replay) }
+    }
+
+    pub fn content_id(&self) -> ContentId {
+        self.rank().map_or_else(|| ContentId::Revision(RevisionKey::of(&self.version.revision)), ContentId::Event)
+    }
+
+    pub fn rank(&self) -> Option<Rank> {
+        self.event.as_ref().map(|event| event.rank)
+    }
+
+    /// Whether the version was made by `event`, or by another run of the same publish.
+    pub fn is_of(&self, event: &Event) -> bool {
+        self.version.publish.as_ref().is_some_and(|publish| publish.order == event.rank.order)
     }
 
     /// A head only moves forward through the stages, so workers can merge what they know in any order.
@@ -135,25 +160,11 @@ impl Head {
         }
     }
 
-    /// Whether the Decofile stands for it.
-    pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
-        match &self.followed {
-            Some(followed) => followed.basis == decofile.fingerprint(),
-            None => !self.event.decofile_identity.moved_on(&self.event.commit, Some(decofile)),
-        }
-    }
-
-    /// The sequence of the publish that brought its content. `None` for a stored copy, or what a pod served.
-    pub fn published_as(&self) -> Option<u64> {
-        (self.followed.is_none() && !self.event.decofile_identity.uid.is_empty())
-            .then_some(self.event.rank.order.sequence)
-    }
-
     pub fn is_open(&self) -> bool {
         self.stage == Stage::Open
     }
 
     pub fn has_result(&self) -> bool {
-        matches!(self.stage, Stage::Finished | Stage::Obsolete)
+        self.stage == Stage::Finished
     }
 }

@@ -1,7 +1,6 @@
 //! What a cluster's workers have stored about one target. Every change to it is a compare-and-swap.
 //!
-//! Any worker may replace the head with a newer one, change the gate, ask for a comparison, or report a
-//! request that it abandoned.
+//! Any worker may add a version, change the gate, ask for a comparison, or report a request that it abandoned.
 //! The rest belongs to the lease owner, which works on a copy and saves that each time it renews its lease.
 
 pub mod head;
@@ -17,26 +16,31 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use self::head::HeadId;
 use super::{
-    event::{Event, order::Rank},
+    event::order::Rank,
     gate::Gate,
     record::{
-        head::{Head, Stage},
+        head::Head,
         lease::{Lease, ObservedLease},
         progress::PodProgress,
         sync::{KnownValues, PodSync},
         unconfirmed::UnconfirmedSend,
     },
-    site::{SiteChecksum, decofile::Decofile, pod::Pod},
+    site::{SiteChecksum, pod::Pod},
     time::Millis,
 };
+use crate::domain::versions::{Versions, stack::Placement, version::Version};
 
 /// A record must fit one message, however many pods fail.
 const MOST_DETAILS: usize = 32;
+/// Without a catch-up time, the record need not say which pods are owed the head after it.
+const NEVER: Millis = Millis(i64::MAX);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub head: Option<Head>,
+    pub versions: Versions,
     pub lease: Option<Lease>,
     /// What the owner may be sending. If it dies, any of that may still reach a pod.
     pub sending: Option<UnconfirmedSend>,
@@ -57,8 +61,6 @@ pub struct Record {
     /// The value of that when the owner last did so.
     pub comparisons_begun: u64,
     pub values: KnownValues,
-    /// The target has an object of kept content, which may be an earlier head's.
-    pub has_kept_object: bool,
     pub gate: Gate,
 }
 
@@ -74,38 +76,51 @@ pub enum LeaseAction {
 }
 
 impl Record {
-    pub fn rank(&self) -> Option<Rank> {
-        self.head.as_ref().map(|head| head.event.rank)
+    pub fn head_id(&self) -> Option<HeadId> {
+        self.head.as_ref().map(Head::id)
     }
 
-    /// The head, if it is still the event of this rank.
-    pub fn head_at(&mut self, rank: Rank) -> Option<&mut Head> {
-        self.head.as_mut().filter(|head| head.event.rank == rank)
+    /// The head, if it is still the one with this id.
+    pub fn head_at(&mut self, id: HeadId) -> Option<&mut Head> {
+        self.head.as_mut().filter(|head| head.id() == id)
+    }
+
+    /// The head, if it is the delivery of the event with this rank.
+    pub fn head_of(&self, rank: Rank) -> Option<&Head> {
+        self.head.as_ref().filter(|head| head.rank() == Some(rank))
+    }
+
+    pub fn newest_version(&self) -> Option<&Version> {
+        self.head.as_ref().map(|head| &head.version)
+    }
+
+    /// All versions, oldest first, given the `log` of those that have been saved.
+    pub fn all_versions(&self, log: Vec<Version>) -> Vec<Version> {
+        // The saved entry of an earlier release's head knows more than the record does, so the log comes last.
+        let known = self.newest_version().into_iter().chain(&self.versions.unsaved).cloned().chain(log);
+        known.map(|version| (version.number, version)).collect::<BTreeMap<_, _>>().into_values().collect()
+    }
+
+    /// Notes that `saved` is in the store of versions. An earlier release's head learns its value from that.
+    pub fn note_saved(&mut self, saved: &Version) {
+        self.versions.unsaved.retain(|version| version.number != saved.number);
+        if let Some(head) = self.head.as_mut().filter(|head| head.version.number == saved.number) {
+            head.version.learn_from(saved);
+        }
+    }
+
+    /// Whether the record may be removed, once its Decofile is gone.
+    pub fn is_removable(&self) -> bool {
+        self.lease.is_none() && self.head.as_ref().is_none_or(Head::has_result)
+    }
+
+    pub fn stale_pods(&self) -> usize {
+        let head = self.head.as_ref().map(Head::content_id);
+        head.map_or(0, |head| self.progress.values().filter(|pod| pod.sync.is_stale(head)).count())
     }
 
     pub fn is_owned_by(&self, lease_id: u64) -> bool {
         self.lease.is_some_and(|lease| lease.id == lease_id)
-    }
-
-    /// Whether the head's content is wanted under this Decofile.
-    pub fn wants_head(&self, decofile: &Decofile) -> bool {
-        let head = self.head.as_ref().filter(|head| head.stage != Stage::Obsolete);
-        head.is_some_and(|head| head.is_wanted_by(decofile) || self.gate.is_pinned(head.event.rank, decofile))
-    }
-
-    /// What the guard compares `event` with. A copy that was followed only ran ahead of the event for the same change.
-    pub fn baseline_for(&self, event: &Event, is_stored: bool, decofile: &Decofile) -> Option<&Head> {
-        let head = self.head.as_ref()?;
-        let is_same_change =
-            is_stored || decofile.names(&event.commit) == Some(true) || event.revision == head.event.revision;
-        match &head.followed {
-            Some(followed)
-                if is_same_change && head.event.decofile_identity == decofile.identity(&head.event.commit) =>
-            {
-                followed.baseline.as_deref()
-            }
-            _ => Some(head),
-        }
     }
 
     /// Has a lease owner look at the gate, and compare the pods with the head.
@@ -116,36 +131,25 @@ impl Record {
         }
     }
 
-    /// The Decofile usually moves on just before the event that the guard then stops, so a head is often obsolete by
-    /// the time that it is pinned.
-    pub fn revive_pinned_head(&mut self, now: Millis) {
-        let is_needed = self.gate.revives_head
-            && (!self.gate.unproven.is_empty() || self.rank().is_some_and(|rank| !self.gate.pins(rank).is_empty()));
-        if let Some(head) = self.head.as_ref().filter(|head| head.stage == Stage::Obsolete) {
-            let revived = head.revived();
-            self.gate.revives_head = false;
-            if is_needed {
-                self.replace_head(revived, now);
-            }
-        }
-    }
-
-    /// Makes `head` the head if it is newer, and says whether it was.
-    pub fn replace_head(&mut self, head: Head, now: Millis) -> bool {
-        if self.rank() >= Some(head.event.rank) {
-            return false;
-        }
-        // The owner starts to send it without another write.
+    /// Makes a new version of `head`, or delivers the newest version again if `head` is a replay of that.
+    pub fn replace_head(&mut self, mut head: Head, placement: Placement, now: Millis) {
+        let is_replayed = |old: &&Head| {
+            head.event.as_ref().is_some_and(|event| old.is_of(event) && old.version.revision == event.revision)
+        };
+        head.version = match self.head.as_ref().filter(is_replayed) {
+            Some(old) => Version { value: head.version.value, ..old.version.clone() },
+            None => self.versions.add(head.version, placement, self.head.as_ref().map(|old| &old.version), now),
+        };
+        // The owner starts to send the head without another write.
         if self.lease.is_some() {
-            UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.event.revision));
+            UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.version.revision));
         }
-        // A replay does not send again what a pod has confirmed, so it asks whether the pod still has that.
-        if head.event.letter.is_some() {
+        // Only a first publish is sent without asking. Otherwise what a pod once confirmed may be the same content.
+        if head.event.as_ref().is_none_or(|event| event.letter.is_some()) {
             self.ask_for_comparison();
         }
         self.head = Some(head);
         self.due_at = Some(now);
-        true
     }
 
     /// Takes the lease if it is free or has expired, and gives the new owner its own copy to work on.
@@ -157,7 +161,7 @@ impl Record {
             UnconfirmedSend::add(&mut self.abandoned, inherited);
         }
         self.lease = Some(mine);
-        self.sending = self.head.as_ref().map(|head| UnconfirmedSend::about(&head.event.revision));
+        self.sending = self.head.as_ref().map(|head| UnconfirmedSend::about(&head.version.revision));
         let copy = self.clone();
         self.keep_abandoned_for_successor();
         Some(copy)
@@ -168,7 +172,7 @@ impl Record {
     /// The lease is not released if another worker has stored something meanwhile that the owner must act on.
     pub fn save_to(&self, stored: &mut Self, lease_id: u64, action: LeaseAction) {
         let Some(lease) = stored.lease.filter(|lease| lease.id == lease_id) else { return };
-        let more_to_do = stored.rank() > self.rank()
+        let more_to_do = stored.head_id() > self.head_id()
             || stored.gate != self.gate
             || stored.abandoned.is_some()
             || stored.comparisons_asked != self.comparisons_asked;
@@ -187,29 +191,30 @@ impl Record {
         *stored = next;
     }
 
-    /// Takes into the owner's copy what other workers may have changed in `stored`.
+    /// Takes into the owner's copy what other workers may have changed in `stored`, which the copy is saved over.
     pub fn merge_from(&mut self, stored: &Self) {
-        self.merge_head_from(stored);
+        self.merge_shared_from(stored);
         self.sending.clone_from(&stored.sending);
-        self.gate.clone_from(&stored.gate);
         if let Some(abandoned) = &stored.abandoned {
             UnconfirmedSend::add(&mut self.abandoned, abandoned.clone());
         }
-        (self.letter_begun_at, self.comparisons_asked) = (stored.letter_begun_at, stored.comparisons_asked);
+        self.letter_begun_at = stored.letter_begun_at;
     }
 
-    /// Takes a newer head from `stored`, or a later stage of the same one. Says whether the head is another now.
-    pub fn merge_head_from(&mut self, stored: &Self) -> bool {
-        let is_newer = stored.rank() > self.rank();
-        if is_newer {
+    /// Takes the gate and the versions from `stored`, with a newer head or a later stage of the same head.
+    pub fn merge_shared_from(&mut self, stored: &Self) {
+        if stored.head_id() > self.head_id() {
             self.head.clone_from(&stored.head);
         } else if let Some(theirs) = &stored.head
-            && let Some(ours) = self.head_at(theirs.event.rank)
+            && let Some(ours) = self.head_at(theirs.id())
         {
             ours.advance(theirs.stage.clone());
             ours.result_begun |= theirs.result_begun;
+            ours.version.learn_from(&theirs.version);
         }
-        is_newer
+        self.gate.clone_from(&stored.gate);
+        self.versions.clone_from(&stored.versions);
+        self.comparisons_asked = stored.comparisons_asked;
     }
 
     fn release(&mut self, due_at: Option<Millis>) {
@@ -258,25 +263,25 @@ impl Record {
         self.comparisons_asked != self.comparisons_begun
     }
 
-    /// Brings the progress in line with the pods that exist now. After `head`'s catch-up time, new ones get none.
+    /// Brings the progress in line with the pods that exist now.
     pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
         let serves_new_pods = head.is_open() || now < head.catch_up_until;
-        let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due() && serves_new_pods);
+        let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due());
         self.comparisons_begun = self.comparisons_asked;
         let mut old = std::mem::take(&mut self.progress);
         for pod in pods {
             let mut progress = match old.remove(&pod.uid) {
                 Some(known) if known.container_start == pod.container_start => known,
-                _ if !serves_new_pods => continue,
                 // A request that is still on its way can reach the restarted container too.
                 known => {
                     PodProgress { unconfirmed: known.and_then(|known| known.unconfirmed), ..PodProgress::new(pod) }
                 }
             };
             if let Some(abandoned) = &abandoned {
-                progress.add_abandoned_send(abandoned.clone(), &head.event.revision);
+                progress.add_abandoned_send(abandoned.clone(), &head.version.revision);
             }
             progress.sync.to_ask |= asks_all;
+            progress.is_owed |= serves_new_pods && head.catch_up_until != NEVER && !progress.has_confirmed(head);
             if pod.address.is_err() {
                 progress.sync = PodSync::default();
             }

@@ -20,25 +20,39 @@ pub struct Plan {
     pub inspect: Vec<(usize, Option<RevisionKey>)>,
     /// A retry is due, and the pods must be listed again first, because addresses are reused.
     pub needs_lookup: bool,
+    /// Some pod needs the head, and may only be compared.
+    pub holds_back: bool,
     /// When the next retry is due.
     pub wake_at: Option<Millis>,
 }
 
-/// The listing of `pods` began at `listed_at`. A pod that is `busy` has a request in flight, and gets no second one.
+/// What may be done with one pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// The pod has a request in flight and gets no second one, or it is a canary's.
+    None,
+    Compare,
+    Send,
+}
+
+/// The listing of `pods` began at `listed_at`.
 pub fn plan(
     head: &Head,
     pods: &[Pod],
     progress: &BTreeMap<String, PodProgress>,
-    busy: impl Fn(&Pod) -> bool,
+    access: impl Fn(&Pod, &PodProgress) -> Access,
     listed_at: Millis,
     now: Millis,
 ) -> Plan {
     let mut plan = Plan::default();
     let mut failing = Vec::new();
-    for (index, pod) in pods.iter().enumerate().filter(|(_, pod)| !busy(pod)) {
+    for (index, pod) in pods.iter().enumerate() {
         let Some(pod_progress) = progress.get(&pod.uid) else { continue };
         let Some((need, due)) = pod_progress.need(pod, head, now) else { continue };
+        let access = access(pod, pod_progress);
         match need {
+            _ if access == Access::None => {}
+            Need::Content if access == Access::Compare => plan.holds_back = true,
             _ if due > now => plan.wake_at = earliest(plan.wake_at, Some(due)),
             _ if due > listed_at => plan.needs_lookup = true,
             Need::Question => plan.inspect.push((index, None)),

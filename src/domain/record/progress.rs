@@ -4,15 +4,12 @@
 //! come *durable retries*, with growing waits that are stored and so outlive the worker.
 
 use super::{
-    head::Head,
+    head::{ContentId, Head},
     sync::{Comparison, Named, PodSync, RevisionKey, Sync},
     unconfirmed::UnconfirmedSend,
 };
 use crate::domain::{
-    event::{
-        order::Rank,
-        reason::{Cause, PodState},
-    },
+    event::reason::{Cause, PodState},
     policy::{Policy, QUICK_PAUSES},
     site::{answer::Answer, pod::Pod},
     time::Millis,
@@ -21,7 +18,7 @@ use crate::domain::{
 /// A request, as it was begun.
 #[derive(Clone, Debug)]
 pub struct Sent {
-    pub rank: Rank,
+    pub content: ContentId,
     pub revision: String,
     pub container_start: u64,
     pub at: Millis,
@@ -29,12 +26,12 @@ pub struct Sent {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attempt {
-    pub rank: Rank,
+    pub content: ContentId,
     pub answer: Answer,
-    /// How many attempts there have been at this rank.
+    /// How many attempts there have been with this content.
     pub count: u32,
     pub retry_at: Option<Millis>,
-    /// How many durable retries have been scheduled at this rank. While it is 0, a retry is a quick one.
+    /// How many durable retries have been scheduled for this content. While it is 0, a retry is a quick one.
     pub durable_retries: u32,
 }
 
@@ -55,6 +52,8 @@ pub struct PodProgress {
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
     pub sync: PodSync,
+    /// The pod was there within the catch-up time and has not confirmed the head, so it is sent that even afterwards.
+    pub is_owed: bool,
 }
 
 /// What a pod needs next.
@@ -76,49 +75,50 @@ impl PodProgress {
             failures_in_a_row: 0,
             unconfirmed: None,
             sync: PodSync::default(),
+            is_owed: false,
         }
     }
 
     /// The last attempt, if it says something about `head` on this pod as it is now.
     fn relevant_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
-        let rank = head.event.rank;
+        let content = head.content_id();
         self.last.as_ref().filter(|last| match last.answer.cause {
             // A replay need not send again what its original delivered.
-            None => last.rank.has_content_of(rank),
+            None => last.content.has_content_of(content),
             // A pod that asked for a pause is given it, even when newer content arrives. But a replay is how ops ask
             // whether the limit has been lifted.
-            Some(Cause::RateLimited) => last.rank == rank || (rank.replay == 0 && last.retry_at > Some(now)),
-            Some(Cause::NotReady) => last.rank == rank && !pod.ready,
-            Some(_) => last.rank == rank,
+            Some(Cause::RateLimited) => last.content == content || (head.id().replay == 0 && last.retry_at > Some(now)),
+            Some(Cause::NotReady) => last.content == content && !pod.ready,
+            Some(_) => last.content == content,
         })
     }
 
-    fn has_confirmed(&self, head: &Head) -> bool {
-        self.last.is_some_and(|last| last.answer.cause.is_none() && last.rank.has_content_of(head.event.rank))
+    pub fn has_confirmed(&self, head: &Head) -> bool {
+        self.last.is_some_and(|last| last.answer.cause.is_none() && last.content.has_content_of(head.content_id()))
     }
 
     pub fn is_known_to_serve(&self, head: &Head) -> bool {
-        self.has_confirmed(head) && !self.sync.to_ask && self.sync.undecided(head.event.rank).is_none()
+        self.has_confirmed(head) && !self.sync.to_ask && self.sync.undecided(head.content_id()).is_none()
     }
 
     /// Whether it has `head`, and nothing is on its way that could change that.
     pub fn is_sure_to_keep(&self, head: &Head) -> bool {
         self.is_known_to_serve(head)
-            && !self.unconfirmed.as_ref().is_some_and(|it| it.could_overwrite(&head.event.revision))
+            && !self.unconfirmed.as_ref().is_some_and(|it| it.could_overwrite(&head.version.revision))
     }
 
     /// Notes that the pod has a canary's content. It is then due for `head`, without being asked first.
     pub fn start_way_back(&mut self, head: &Head, canary_revision: &str) {
         self.last = None;
-        self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: Some(Sync::Stale) });
+        self.sync.comparison = Some(Comparison { content: head.content_id(), sync: Some(Sync::Stale) });
         (self.sync.named, self.sync.to_ask) = (Named::Other(RevisionKey::of(canary_revision)), false);
     }
 
     /// What the pod needs next, and from when. What need not wait is due since the start of time.
     pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
         pod.address.ok()?;
-        let rank = head.event.rank;
-        if let Some(revision) = self.sync.undecided(rank) {
+        let content = head.content_id();
+        if let Some(revision) = self.sync.undecided(content) {
             return Some((Need::Comparison(revision), Millis(0)));
         }
         // A publish goes out without a question first. But a pod that starts later may have booted with the content.
@@ -126,7 +126,8 @@ impl PodProgress {
         if self.sync.to_ask && !is_first_attempt {
             return Some((Need::Question, Millis(0)));
         }
-        let may_have_it = head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(rank).is_none();
+        let may_have_it =
+            head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(content).is_none();
         Some((if may_have_it { Need::Question } else { Need::Content }, self.due_at(pod, head, now)?))
     }
 
@@ -143,7 +144,7 @@ impl PodProgress {
     /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts, and while its
     /// confirmation is being checked.
     pub fn deciding_attempt(&self, pod: &Pod, head: &Head, now: Millis) -> Option<&Attempt> {
-        let is_in_question = self.sync.to_ask || self.sync.undecided(head.event.rank).is_some();
+        let is_in_question = self.sync.to_ask || self.sync.undecided(head.content_id()).is_some();
         let is_settled =
             |last: &&Attempt| if last.answer.cause.is_none() { !is_in_question } else { !last.awaits_quick_retry() };
         self.relevant_attempt(pod, head, now).filter(is_settled)
@@ -153,7 +154,7 @@ impl PodProgress {
     pub fn earlier_failure(&self, head: &Head) -> Option<&Attempt> {
         self.last.as_ref().filter(|last| {
             let lasting = !last.awaits_quick_retry() || self.failures_in_a_row as usize > QUICK_PAUSES.len();
-            last.rank < head.event.rank && last.answer.state() == PodState::Failed && lasting
+            last.content.is_before(head.content_id()) && last.answer.state() == PodState::Failed && lasting
         })
     }
 
@@ -177,7 +178,7 @@ impl PodProgress {
         }
         self.record_what_it_has(sent, answer, now);
         self.detail.clear();
-        let earlier = self.last.filter(|last| last.rank == sent.rank);
+        let earlier = self.last.filter(|last| last.content == sent.content);
         let count = earlier.map_or(0, |last| last.count).saturating_add(1);
         let mut durable_retries = earlier.map_or(0, |last| last.durable_retries);
         // A pod that let a whole time-out pass in silence gets no quick retry.
@@ -203,16 +204,16 @@ impl PodProgress {
             PodState::RateLimited | PodState::Skipped => {}
         }
         let retry_at = wait.map(|wait| now + wait);
-        self.last = Some(Attempt { rank: sent.rank, answer, count, retry_at, durable_retries });
+        self.last = Some(Attempt { content: sent.content, answer, count, retry_at, durable_retries });
     }
 
     fn record_what_it_has(&mut self, sent: &Sent, answer: Answer, now: Millis) {
         let sync = &mut self.sync;
         sync.to_ask = false;
         if answer.cause.is_none() {
-            sync.repairs.repaired_at = sync.is_stale(sent.rank).then_some(now);
+            sync.repairs.repaired_at = sync.is_stale(sent.content).then_some(now);
             (sync.named, sync.comparison) = (if answer.named_revision { Named::Wanted } else { Named::Nothing }, None);
-        } else if sync.named == Named::Wanted || sync.comparison_with(sent.rank).is_none() {
+        } else if sync.named == Named::Wanted || sync.comparison_with(sent.content).is_none() {
             // So the next sweep finds something new in whatever it names.
             sync.named = Named::Nothing;
         }
@@ -226,7 +227,7 @@ impl PodProgress {
 
     /// Notes the revision that the pod has named.
     pub fn record_revision(&mut self, named: Named, head: &Head, now: Millis, policy: &Policy) {
-        let known = self.sync.comparison_with(head.event.rank).and_then(|comparison| comparison.sync);
+        let known = self.sync.comparison_with(head.content_id()).and_then(|comparison| comparison.sync);
         let before = std::mem::replace(&mut self.sync.named, named);
         self.sync.to_ask = false;
         match (named, known) {
@@ -235,7 +236,7 @@ impl PodProgress {
             // The publish itself is still on its way to this pod, which is not stale for that.
             (Named::Other(_), None) if head.is_open() && !self.has_confirmed(head) => self.stop_skipping(),
             (Named::Other(_), _) if known.is_none() || named != before => {
-                self.sync.comparison = Some(Comparison { rank: head.event.rank, sync: None });
+                self.sync.comparison = Some(Comparison { content: head.content_id(), sync: None });
             }
             _ => {}
         }
@@ -243,10 +244,10 @@ impl PodProgress {
 
     /// Acts on a comparison with `head`. A pod that is left without an attempt is due to be sent it.
     pub fn conclude(&mut self, sync: Sync, head: &Head, now: Millis, policy: &Policy) {
-        let rank = head.event.rank;
-        self.sync.comparison = (self.sync.named != Named::Wanted).then_some(Comparison { rank, sync: Some(sync) });
+        let content = head.content_id();
+        self.sync.comparison = (self.sync.named != Named::Wanted).then_some(Comparison { content, sync: Some(sync) });
         let attempt = |cause: Option<Cause>, retry_at: Option<Millis>| Attempt {
-            rank,
+            content,
             answer: Answer { cause, ..Answer::default() },
             count: 0,
             retry_at,
@@ -255,7 +256,7 @@ impl PodProgress {
         match (sync, self.has_confirmed(head)) {
             (Sync::Current, false) => {
                 (self.last, self.failures_in_a_row) = (Some(attempt(None, None)), 0);
-                self.confirm(&head.event.revision, Millis(0), now + policy.request_timeout);
+                self.confirm(&head.version.revision, Millis(0), now + policy.request_timeout);
             }
             (Sync::Stale, true) => {
                 let pause = self.sync.repairs.record_loss(policy.repair_window(), now);
@@ -274,11 +275,12 @@ impl PodProgress {
     /// See [`Named::checksum`]. After the result, a revision that has not been compared must be news to the sweep.
     pub fn named_checksum(&self, head: &Head) -> u64 {
         let is_uncompared =
-            matches!(self.sync.named, Named::Other(_)) && self.sync.comparison_with(head.event.rank).is_none();
+            matches!(self.sync.named, Named::Other(_)) && self.sync.comparison_with(head.content_id()).is_none();
         if is_uncompared && head.has_result() { Named::Nothing } else { self.sync.named }.checksum(self.container_start)
     }
 
     fn confirm(&mut self, revision: &str, sent_at: Millis, resend_at: Millis) {
+        self.is_owed = false;
         let Some(unconfirmed) = &mut self.unconfirmed else { return };
         match unconfirmed.resend_at {
             Some(at) if at <= sent_at => self.unconfirmed = None,

@@ -5,11 +5,12 @@
 use std::time::Duration;
 
 use super::{
+    head::HeadId,
     lease::{AFTER_DISCONNECT, ObservedLease},
-    summary::{ContentSummary, Summary},
+    summary::{HeadSummary, Summary},
 };
 use crate::domain::{
-    event::{order::Rank, retention::Retention},
+    fingerprint,
     site::decofile::Decofile,
     time::{Millis, Now, Uptime, earliest},
 };
@@ -29,8 +30,6 @@ pub struct Due {
     pub decofile_changed: bool,
     /// The pods are to be compared with the head, by whichever worker has the lease.
     pub compare: bool,
-    /// The head's event is about to expire.
-    pub keep: bool,
 }
 
 #[derive(Debug)]
@@ -44,19 +43,23 @@ pub struct TargetSchedule {
     /// The checksum of the pods by the watch, while it differs from the record's.
     other_pods: Option<u64>,
     /// A checksum that a lease owner has looked into already, under this head. The watch and a live list can differ for good.
-    checked_pods: Option<(Option<Rank>, u64)>,
+    checked_pods: Option<(Option<HeadId>, u64)>,
     decofile_changed: bool,
     compare: bool,
     /// Since when the head has been the one that it is.
     head_seen: Uptime,
-    /// Whether that head was wanted when it and the Decofile were last seen together.
-    was_wanted: Option<bool>,
-    /// Whether it then took no pin for that.
-    is_standing: bool,
-    /// When to keep the head's content, and how long to wait before another try.
-    keep: Option<(Millis, Duration)>,
-    keep_not_before: Uptime,
+    decofile: WatchedDecofile,
+    /// See [`Summary::file_watchers_until`].
+    file_watchers_until: Option<Millis>,
     not_before: Uptime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum WatchedDecofile {
+    NotListedYet,
+    Absent,
+    /// With a fingerprint of its UID and deployment id, which say what its condition is and which its pods are.
+    Present(u64),
 }
 
 impl TargetSchedule {
@@ -71,10 +74,8 @@ impl TargetSchedule {
             decofile_changed: false,
             compare: false,
             head_seen: now,
-            was_wanted: None,
-            is_standing: false,
-            keep: None,
-            keep_not_before: now,
+            decofile: WatchedDecofile::NotListedYet,
+            file_watchers_until: None,
             not_before: now,
         }
     }
@@ -83,10 +84,10 @@ impl TargetSchedule {
         if summary.lease != self.summary.lease {
             (self.lease_seen, self.owner_is_gone) = (now, false);
         }
-        if summary.rank != self.summary.rank {
-            (self.head_seen, self.was_wanted, self.compare) = (now, None, false);
+        if summary.head_id() != self.summary.head_id() {
+            (self.head_seen, self.compare) = (now, false);
         }
-        self.decofile_changed &= summary.open;
+        self.decofile_changed &= summary.is_open();
         (self.summary, self.other_pods, self.record_seen, self.not_before) = (summary, None, now, now);
     }
 
@@ -101,53 +102,37 @@ impl TargetSchedule {
 
     /// An event that still waits should hear at once that its Decofile has changed.
     pub fn decofile_changed(&mut self) {
-        self.decofile_changed = self.summary.open;
+        self.decofile_changed = self.summary.is_open();
     }
 
-    /// Notes the Decofile as the watch has it. When it comes back to the head, the pods are compared at once.
+    /// Notes the Decofile as the watch has it. When it comes back, or has other pods, they are compared at once.
     pub fn see_decofile(&mut self, decofile: Option<&Decofile>) {
-        let both = self.summary.content.as_ref().zip(decofile);
-        self.is_standing = both.is_some_and(|(content, it)| content.is_wanted_by(it));
-        let is_wanted = self.is_standing || both.is_some_and(|(content, it)| content.is_pinned(it));
-        // A lease owner also looks when the Decofile leaves a head that was in trouble, so that `status` stops showing that.
-        let was_in_trouble =
-            self.summary.notified == Some(false) || self.summary.content.as_ref().is_some_and(|it| it.stale_pods > 0);
-        let has_changed = self.was_wanted == Some(!is_wanted) && !self.summary.open;
-        self.compare |= has_changed && (is_wanted || (was_in_trouble && self.summary.content.is_some()));
-        self.was_wanted = Some(is_wanted);
+        let present = |it: &Decofile| WatchedDecofile::Present(fingerprint([&*it.uid, &it.deployment_id]));
+        let seen = decofile.map_or(WatchedDecofile::Absent, present);
+        let has_changed = self.decofile != WatchedDecofile::NotListedYet && self.decofile != seen;
+        self.compare |= has_changed && decofile.is_some() && self.summary.head.is_some() && !self.summary.is_open();
+        self.decofile = seen;
+        self.file_watchers_until = decofile.and_then(|decofile| self.summary.file_watchers_until(decofile));
     }
 
-    /// `None` if the streams have no age limit.
-    pub fn see_retention(&mut self, retention: Option<Retention>) {
-        let since = self.summary.content.as_ref().and_then(|content| content.only_in_stream_since);
-        let keep = retention.zip(since).map(|(retention, since)| (retention.keep_at(since), retention.between_tries()));
-        self.keep = keep.filter(|(at, _)| self.summary.serves_new_pods(*at));
+    /// The newest version, if the target has a Decofile.
+    pub fn head(&self) -> Option<&HeadSummary> {
+        self.summary.head.as_ref().filter(|_| matches!(self.decofile, WatchedDecofile::Present(_)))
     }
 
-    fn keep_at(&self, now: Now) -> Option<Uptime> {
-        let (at, _) = self.keep.filter(|_| self.summary.serves_new_pods(now.server))?;
-        Some(now.local_time_of(at).max(self.keep_not_before))
-    }
-
-    /// Whether the Decofile stands for the head, even if its catch-up time is over.
-    pub fn has_standing_head(&self) -> bool {
-        self.was_wanted == Some(true) && self.is_standing
-    }
-
-    /// The content that the pods are kept on now, if any.
-    pub fn wanted(&self, now: Millis) -> Option<&ContentSummary> {
-        self.summary.content.as_ref().filter(|_| self.was_wanted == Some(true) && self.summary.serves_new_pods(now))
+    /// Whether the pods' file watchers may be about to load other content than the newest version.
+    pub fn is_swept_often(&self, now: Millis) -> bool {
+        Some(now) < self.file_watchers_until
     }
 
     /// What to sweep for. Pods that were sent a publish under half an interval ago have only just confirmed it.
-    pub fn to_sweep(&self, interval: Duration, now: Now) -> Option<&ContentSummary> {
-        self.wanted(now.server).filter(|_| now.local.since(self.head_seen) >= interval / 2)
+    pub fn to_sweep(&self, interval: Duration, now: Now) -> Option<&HeadSummary> {
+        self.head().filter(|_| now.local.since(self.head_seen) >= interval / 2)
     }
 
-    /// Takes in what the pods have named, in a sweep for the head of this rank. Says whether they are to be compared.
-    pub fn swept(&mut self, rank: Option<Rank>, named_sum: u64) -> bool {
-        let is_news = self.summary.content.as_ref().is_some_and(|content| content.named_sum != named_sum);
-        self.compare |= is_news && self.summary.rank == rank;
+    /// Takes in what the pods have named, in a sweep for the head with this id. Says whether they are to be compared.
+    pub fn swept(&mut self, id: HeadId, named_sum: u64) -> bool {
+        self.compare |= self.summary.head.as_ref().is_some_and(|head| head.id == id && head.named_sum != named_sum);
         self.compare
     }
 
@@ -155,9 +140,7 @@ impl TargetSchedule {
     pub fn claim_at(&mut self, watched_pods: Option<u64>, now: Now) -> Option<Uptime> {
         let summary = &self.summary;
         let is_news = |sum: &u64| {
-            *sum != summary.pods.sum
-                && self.checked_pods != Some((summary.rank, *sum))
-                && summary.serves_new_pods(now.server)
+            *sum != summary.pods.sum && self.checked_pods != Some((summary.head_id(), *sum)) && summary.head.is_some()
         };
         self.other_pods = watched_pods.filter(is_news);
         let at = match summary.lease {
@@ -165,7 +148,7 @@ impl TargetSchedule {
             Some(lease) => self.lease_seen + lease.expires_after(self.owner_is_gone),
             None if self.decofile_changed => now.local,
             None => earliest(
-                earliest(summary.due_at.map(|at| now.local_time_of(at)), self.keep_at(now)),
+                summary.due_at.map(|at| now.local_time_of(at)),
                 self.other_pods.map(|_| self.record_seen + POD_SETTLING),
             )?,
         };
@@ -179,11 +162,7 @@ impl TargetSchedule {
     }
 
     pub fn begin_claim(&mut self, now: Now) -> Due {
-        let keep = self.summary.lease.is_none() && self.keep_at(now).is_some_and(|at| at <= now.local);
         let now = now.local;
-        if keep && let Some((_, between_tries)) = self.keep {
-            self.keep_not_before = now + between_tries;
-        }
         self.not_before = now + BETWEEN_CLAIMS;
         Due {
             observed_lease: self.summary.lease.map(|lease| ObservedLease {
@@ -194,7 +173,6 @@ impl TargetSchedule {
             watched_pods: self.other_pods,
             decofile_changed: self.decofile_changed,
             compare: std::mem::take(&mut self.compare),
-            keep,
         }
     }
 
@@ -205,7 +183,7 @@ impl TargetSchedule {
     /// This worker has taken the lease for `due`, so its owner looks into all of that.
     pub fn claimed(&mut self, due: Due) {
         if let Some(sum) = due.watched_pods {
-            self.checked_pods = Some((self.summary.rank, sum));
+            self.checked_pods = Some((self.summary.head_id(), sum));
         }
         self.decofile_changed &= !due.decofile_changed;
     }

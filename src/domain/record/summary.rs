@@ -1,103 +1,108 @@
 //! The part of a record that every worker watches, in order to know when the target needs one of them.
 
+use std::time::Duration;
+
 use super::{
     Record,
-    head::{Head, Stage},
+    head::{Head, HeadId},
     lease::Lease,
 };
 use crate::domain::{
-    event::{order::Rank, reason::Cause},
-    gate::Pin,
-    site::{
-        SiteChecksum,
-        decofile::{Decofile, DecofileIdentity},
-    },
+    event::order::Rank,
+    site::{SiteChecksum, decofile::Decofile},
     time::Millis,
+    versions::stored_copy::StoredCopy,
 };
+
+/// For this long after a spec changes, the kubelet may hand the new stored copy to the pods' file watchers.
+const FILE_WATCHERS_WITHIN: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
-    pub rank: Option<Rank>,
-    /// The head has no final result yet.
-    pub open: bool,
+    /// The rank of the newest event that has passed the gate.
+    pub last_event: Option<Rank>,
+    pub head: Option<HeadSummary>,
     pub lease: Option<Lease>,
     pub due_at: Option<Millis>,
-    /// `None` when there is no head that could still be sent.
-    pub catch_up_until: Option<Millis>,
     pub pods: SiteChecksum,
     pub notified: Option<bool>,
-    /// `None` likewise, and in what version 0.1 has written.
-    pub content: Option<ContentSummary>,
     /// The deployment id of the Decofile that a hold is on.
     pub held_on: Option<String>,
+    /// The [`Decofile::fingerprint`] under which the stored copy was last read.
+    pub copy_read_under: Option<u64>,
+    /// The stored copy that was last read is not the newest version.
+    pub copy_differs: bool,
+    /// When the stored copy is to be looked at, even if the Decofile stays as it is.
+    pub follow_at: Option<Millis>,
+    /// How many versions have yet to be saved.
+    pub unsaved: u32,
 }
 
-/// The head's content and the pods' state, as far as a sweep needs them.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ContentSummary {
+/// The newest version and the pods' state, as far as a sweep needs them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HeadSummary {
+    pub id: HeadId,
+    /// The head's event has no final result yet.
+    pub is_open: bool,
     pub revision: String,
-    pub commit: String,
-    pub decofile_identity: DecofileIdentity,
-    /// See [`crate::domain::follow::Followed::basis`].
-    pub followed: Option<u64>,
     /// See [`super::sync::Named::checksum`].
     pub named_sum: u64,
     pub stale_pods: u32,
-    /// When its event was stored, while that is the only place where the content is known to be.
-    pub only_in_stream_since: Option<Millis>,
-    pub pins: Vec<Pin>,
 }
 
 impl Summary {
     pub fn of(record: &Record) -> Self {
-        let live = record.head.as_ref().filter(|head| head.stage != Stage::Obsolete);
-        // A pod that was skipped as unready is no late pod, so it is served also without a catch-up time.
-        let awaits_a_pod =
-            record.progress.values().any(|pod| pod.last.is_some_and(|last| last.answer.cause == Some(Cause::NotReady)));
+        let (versions, head, hold) = (&record.versions, record.head.as_ref(), record.gate.holds.hold.as_ref());
+        let follow_at = match head {
+            Some(head) if head.upkeep.is_outdated => Some(Millis(0)),
+            _ => versions.waiting_deploy().filter(|_| hold.is_none()).map(StoredCopy::due_at),
+        };
         Self {
-            rank: record.rank(),
-            open: live.is_some_and(|head| !head.has_result()),
+            last_event: versions.last_rank(),
+            head: head.map(|head| HeadSummary::of(head, record)),
             lease: record.lease,
             due_at: record.due_at,
-            catch_up_until: live
-                .map(|head| if awaits_a_pod { head.catch_up_until.max(head.give_up_at) } else { head.catch_up_until }),
             pods: record.pods.clone(),
             notified: record.notified,
-            content: live.map(|head| ContentSummary::of(head, record)),
-            held_on: record.gate.holds.hold.as_ref().map(|hold| hold.deployment_id.clone()),
+            held_on: hold.map(|hold| hold.deployment_id.clone()),
+            copy_read_under: versions.stored_copy.as_ref().map(|copy| copy.fingerprint),
+            copy_differs: head.is_some_and(|head| versions.stored_copy_differs(&head.version) == Some(true)),
+            follow_at,
+            unsaved: versions.unsaved.len().try_into().unwrap_or(u32::MAX),
         }
     }
 
-    /// Whether a pod that appeared now would be sent the head.
-    pub fn serves_new_pods(&self, now: Millis) -> bool {
-        self.open || Some(now) < self.catch_up_until
+    pub fn head_id(&self) -> Option<HeadId> {
+        self.head.as_ref().map(|head| head.id)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.is_open)
+    }
+
+    /// How soon the stored copy of `decofile` is to be looked at. `None` if the record has all that there is to know.
+    pub fn follow_in(&self, decofile: &Decofile, now: Millis) -> Option<Duration> {
+        if self.copy_read_under != Some(decofile.fingerprint()) {
+            return Some(Duration::ZERO);
+        }
+        self.follow_at.map(|at| at.since(now))
+    }
+
+    /// Until when the pods' file watchers may load a stored copy that is not the newest version.
+    pub fn file_watchers_until(&self, decofile: &Decofile) -> Option<Millis> {
+        let may_differ = self.copy_differs || self.copy_read_under? != decofile.fingerprint();
+        decofile.changed_at().filter(|_| may_differ && decofile.generation > 1).map(|at| at + FILE_WATCHERS_WITHIN)
     }
 }
 
-impl ContentSummary {
+impl HeadSummary {
     fn of(head: &Head, record: &Record) -> Self {
-        let (event, pods) = (&head.event, record.progress.values());
         Self {
-            revision: event.revision.clone(),
-            commit: event.commit.clone(),
-            decofile_identity: event.decofile_identity.clone(),
-            followed: head.followed.as_ref().map(|followed| followed.basis),
-            only_in_stream_since: head.kept.is_none().then_some(event.published_at),
-            pins: record.gate.pins(event.rank),
-            named_sum: pods.clone().map(|pod| pod.named_checksum(head)).fold(0, u64::wrapping_add),
-            stale_pods: pods.filter(|pod| pod.sync.is_stale(event.rank)).count().try_into().unwrap_or(u32::MAX),
+            id: head.id(),
+            is_open: !head.has_result(),
+            revision: head.version.revision.clone(),
+            named_sum: record.progress.values().map(|pod| pod.named_checksum(head)).fold(0, u64::wrapping_add),
+            stale_pods: record.stale_pods().try_into().unwrap_or(u32::MAX),
         }
-    }
-
-    /// See [`Head::is_wanted_by`].
-    pub fn is_wanted_by(&self, decofile: &Decofile) -> bool {
-        match self.followed {
-            Some(basis) => basis == decofile.fingerprint(),
-            None => !self.decofile_identity.moved_on(&self.commit, Some(decofile)),
-        }
-    }
-
-    pub fn is_pinned(&self, decofile: &Decofile) -> bool {
-        self.pins.iter().any(|pin| pin.lasts(decofile))
     }
 }

@@ -3,9 +3,10 @@
 //! A pod names its revision when it is asked. One that loaded a file has a revision of its own making, so any other
 //! revision than the wanted one is only a reason to compare the two contents by value.
 
-use std::time::Duration;
+use std::{fmt, num::ParseIntError, str::FromStr, time::Duration};
 
-use crate::domain::{event::order::Rank, fingerprint, time::Millis};
+use super::head::ContentId;
+use crate::domain::{fingerprint, time::Millis};
 
 /// The most revisions whose values a record remembers.
 const MOST_STORED: usize = 16;
@@ -14,8 +15,22 @@ const MOST_UNDONE: usize = 3;
 const MOST_DOUBLINGS: u32 = 6;
 
 /// A hash of what some content means, however it is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ValueHash(pub u128);
+
+impl fmt::Display for ValueHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl FromStr for ValueHash {
+    type Err = ParseIntError;
+
+    fn from_str(hex: &str) -> Result<Self, ParseIntError> {
+        u128::from_str_radix(hex, 16).map(Self)
+    }
+}
 
 /// The fingerprint of a revision that a pod has named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,23 +91,23 @@ pub struct PodSync {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Comparison {
-    /// The head that the pod was compared with.
-    pub rank: Rank,
+    /// What the pod was compared with.
+    pub content: ContentId,
     /// `None` until both values are known.
     pub sync: Option<Sync>,
 }
 
 impl PodSync {
-    pub fn comparison_with(&self, head: Rank) -> Option<Comparison> {
-        self.comparison.filter(|comparison| comparison.rank.has_content_of(head))
+    pub fn comparison_with(&self, head: ContentId) -> Option<Comparison> {
+        self.comparison.filter(|comparison| comparison.content.has_content_of(head))
     }
 
-    pub fn is_stale(&self, head: Rank) -> bool {
+    pub fn is_stale(&self, head: ContentId) -> bool {
         self.comparison_with(head).is_some_and(|comparison| comparison.sync == Some(Sync::Stale))
     }
 
     /// The revision whose value must be known before the pod can be judged.
-    pub fn undecided(&self, head: Rank) -> Option<RevisionKey> {
+    pub fn undecided(&self, head: ContentId) -> Option<RevisionKey> {
         match (self.comparison_with(head)?.sync, self.named) {
             (None, Named::Other(key)) => Some(key),
             _ => None,

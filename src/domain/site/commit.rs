@@ -11,6 +11,11 @@ fn is_sha(text: &str) -> bool {
     text.len() >= SHORTEST_SHA && is_hex(text)
 }
 
+/// A branch stands for other content from one day to the next.
+pub fn is_branch(commit: &str) -> bool {
+    !is_hex(commit)
+}
+
 /// Two SHAs match by prefix and in any case. All else must be equal.
 pub fn same(a: &str, b: &str) -> bool {
     if is_sha(a) && is_sha(b) { a.bytes().zip(b.bytes()).all(|(a, b)| a.eq_ignore_ascii_case(&b)) } else { a == b }
@@ -20,7 +25,7 @@ pub fn same(a: &str, b: &str) -> bool {
 /// one has no commit, or the Decofile follows a branch, which may be at any SHA.
 pub fn matches(named: Option<&str>, commit: &str) -> Option<bool> {
     let named = named?;
-    let against_branch = is_sha(commit) && !is_hex(named);
+    let against_branch = is_sha(commit) && is_branch(named);
     (!commit.is_empty() && !against_branch).then(|| same(named, commit))
 }
 

@@ -9,6 +9,7 @@ use super::decofile::Decofile;
 use crate::domain::{
     event::{Event, order::Order, reason::Reason},
     time::Millis,
+    versions::LastEvent,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,47 @@ pub struct Condition {
     pub summary: String,
     /// False for an event that still waits to be admitted. Pods have not been sent it, so it supersedes nothing.
     pub took_over: bool,
+}
+
+/// A writer's place in the order of events. The condition never goes back to an earlier one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Mark {
+    pub order: Order,
+    pub published_at: Millis,
+    /// The order of the newest event that has taken over. It is below `order` for a deploy after a refused event.
+    pub head: Order,
+    /// See [`Event::overrides`].
+    pub overrides: Option<Order>,
+}
+
+/// The content that a condition is about.
+#[derive(Clone, Debug)]
+pub struct About {
+    pub commit: String,
+    pub revision: String,
+    pub mark: Mark,
+}
+
+impl Mark {
+    pub fn of(event: &Event) -> Self {
+        let order = event.rank.order;
+        Self { order, published_at: event.published_at, head: order, overrides: event.overrides }
+    }
+
+    /// A stored copy has no order of its own. It goes on naming the latest event, by which later events are ordered.
+    pub fn of_copy(observed: Option<ObservedCondition>, last_event: Option<LastEvent>, now: Millis) -> Self {
+        let last = last_event.map(|last| (last.rank.order, last.stored_at));
+        let named = observed.and_then(|observed| Some((observed.order?, observed.published_at.unwrap_or(now))));
+        let (order, published_at) = last.max(named).unwrap_or((Order::default(), now));
+        let head = last.map(|(order, _)| order).max(observed.and_then(|observed| observed.head)).unwrap_or_default();
+        Self { order, published_at, head, overrides: None }
+    }
+}
+
+impl About {
+    pub fn event(event: &Event) -> Self {
+        Self { commit: event.any_commit().into(), revision: event.revision.clone(), mark: Mark::of(event) }
+    }
 }
 
 /// Our condition, as it was read from a Decofile. The orders are `None` if another program wrote it.
@@ -43,12 +85,9 @@ impl Condition {
         self.reason == Reason::NotificationSucceeded
     }
 
-    /// The whole list of conditions to write, or `None` if nothing would change or a newer event has written.
-    pub fn apply(&self, kind: &str, event: &Event, decofile: &Decofile, now: Millis) -> Option<Vec<Value>> {
+    /// The whole list of conditions to write, or `None` if nothing would change.
+    pub fn apply(&self, kind: &str, about: &About, decofile: &Decofile, now: Millis) -> Option<Vec<Value>> {
         let observed = observed_condition(kind, &decofile.conditions);
-        if observed.is_some_and(|observed| observed.is_about_newer_than(event)) {
-            return None;
-        }
         let status = if self.notified() { "True" } else { "False" };
         let mut all = decofile.conditions.clone();
         let old = all.iter_mut().find(|condition| condition["type"] == kind);
@@ -60,7 +99,7 @@ impl Condition {
             "type": kind,
             "status": status,
             "reason": self.reason.as_str(),
-            "message": self.message(event, observed.and_then(|observed| observed.head)),
+            "message": self.message(about, observed.and_then(|observed| observed.head)),
             "observedGeneration": decofile.generation,
             "lastTransitionTime": since,
         });
@@ -73,33 +112,31 @@ impl Condition {
     }
 
     /// Clients match on `commit:` or `timestamp:`.
-    fn message(&self, event: &Event, head: Option<Order>) -> String {
-        let order = event.overrides.filter(|_| event.rank.is_followed()).unwrap_or(event.rank.order);
-        let content = match (event.commit.as_str(), event.revision.as_str()) {
+    fn message(&self, About { commit, revision, mark }: &About, observed_head: Option<Order>) -> String {
+        let order = mark.order;
+        let content = match (commit.as_str(), revision.as_str()) {
             ("", "") => String::new(),
             ("", revision) => format!("timestamp:{revision} "),
             (commit, _) => format!("commit:{commit} "),
         };
-        let head = if self.took_over {
-            String::new()
-        } else {
-            // A head that was lost in a restore must go on outranking what came before this event, and no more.
-            let just_before = Order { sequence: order.sequence.saturating_sub(1), ..order };
-            format!("head:{} ", head.unwrap_or_default().min(just_before))
-        };
-        let published = jiff::Timestamp::from(event.published_at);
+        // A head that was lost in a restore must go on outranking what came before this event, and no more.
+        let just_before = Order { sequence: order.sequence.saturating_sub(1), ..order };
+        let head = if self.took_over { mark.head } else { observed_head.unwrap_or_default().min(just_before) };
+        let head = if head == order { String::new() } else { format!("head:{head} ") };
+        let published = jiff::Timestamp::from(mark.published_at);
         format!("{}; {content}published:{published} {head}order:{order}", self.summary)
     }
 }
 
 impl ObservedCondition {
-    fn is_about_newer_than(&self, event: &Event) -> bool {
-        self.order > Some(event.rank.order) && self.order != event.overrides
+    /// Whether a writer with this mark must leave the condition alone.
+    pub fn is_newer_than(&self, mark: &Mark) -> bool {
+        self.order > Some(mark.order) && self.order != mark.overrides
     }
 
-    /// The newer event that has taken over from `event`, if this names one.
-    pub fn successor_of(&self, event: &Event) -> Option<Order> {
-        self.head.filter(|head| *head > event.rank.order && self.is_about_newer_than(event))
+    /// The newer event that has taken over from the writer with this mark, if the condition names one.
+    pub fn successor_of(&self, mark: &Mark) -> Option<Order> {
+        self.head.filter(|head| *head > mark.order && self.is_newer_than(mark))
     }
 
     /// The order that this names, if it is above that of `event` although `event` was stored later. NATS has then been

@@ -1,4 +1,4 @@
-//! The Decofile resource, and whether it still stands for an event.
+//! The Decofile resource.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::domain::{fingerprint, time::Millis};
 /// An admin updates the Decofile and publishes within this long of each other, in either order.
 pub const SAME_CHANGE: Duration = Duration::from_secs(5);
 
-/// How long an event that names a commit waits for its deleted Decofile to be created again.
+/// How long an event waits for its deleted Decofile to be created again.
 pub const DELETION_GRACE: Duration = Duration::from_secs(5);
 
 /// Where the operator keeps the content that new pods boot from.
@@ -51,23 +51,59 @@ pub struct Decofile {
 pub struct DecofileIdentity {
     /// Empty until the event has been checked against one.
     pub uid: String,
-    /// Its generation when it first matched the event. `None` until it does.
+    /// The Decofile's generation when it first named the event's commit. `None` until it does.
     pub generation: Option<i64>,
 }
 
+/// One state of one Decofile's spec.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spec {
+    /// A short fingerprint of the Decofile's UID, since a record holds many of these.
+    pub decofile: u32,
+    pub generation: i64,
+}
+
+impl Spec {
+    fn new(uid: &str, generation: i64) -> Self {
+        Self { decofile: fingerprint([uid]) as u32, generation }
+    }
+
+    pub fn is_at_or_before(self, other: Self) -> bool {
+        self.decofile == other.decofile && self.generation <= other.generation
+    }
+}
+
 impl DecofileIdentity {
-    /// Whether the Decofile matched the event, and is now gone or names another commit. Where the commits cannot be
-    /// compared, any change to the spec counts. One that names the commit again, even recreated, has not moved on.
-    pub fn moved_on(&self, commit: &str, now: Option<&Decofile>) -> bool {
-        let Some(generation) = self.generation else { return false };
-        now.is_none_or(|decofile| match decofile.names(commit) {
-            Some(same) => !same,
-            None => decofile.uid != self.uid || decofile.generation != generation,
-        })
+    pub fn spec(&self) -> Option<Spec> {
+        self.generation.map(|generation| Spec::new(&self.uid, generation))
     }
 }
 
 impl Decofile {
+    /// The commit that the stored copy is made from. An inline source has none.
+    pub fn github_commit(&self) -> Option<&str> {
+        self.commit.as_deref().filter(|_| !self.is_inline)
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec::new(&self.uid, self.generation)
+    }
+
+    /// Changes when the spec may ask for other content. For an inline source, that is any change of the spec.
+    pub fn source(&self) -> u64 {
+        if self.is_inline {
+            fingerprint([&*self.uid, &self.generation.to_string()])
+        } else {
+            fingerprint(self.commit.as_deref())
+        }
+    }
+
+    /// When the spec came to be as it is.
+    pub fn changed_at(&self) -> Option<Millis> {
+        // The time of the spec's writer also moves with a label, so it counts only once the spec has ever changed.
+        self.spec_changed_at.filter(|_| self.generation > 1).or(self.created_at)
+    }
+
     /// Whether the spec names `commit`. `None` when the two cannot be compared.
     pub fn names(&self, commit: &str) -> Option<bool> {
         commit::matches(self.commit.as_deref(), commit)
@@ -76,7 +112,7 @@ impl Decofile {
     /// Whether the operator has yet to store the commit that the spec names. An inline source has none, and only a
     /// comparison by value shows whether its copy is current.
     pub fn stored_commit_lags(&self) -> bool {
-        match (self.commit.as_deref().filter(|_| !self.is_inline), &self.stored_commit) {
+        match (self.github_commit(), &self.stored_commit) {
             (None, _) => false,
             (Some(named), Some(stored)) => !commit::same(named, stored),
             // The operator writes that field late. While the spec has never changed, any copy is of its commit.
@@ -93,8 +129,8 @@ impl Decofile {
     }
 
     /// Whether the spec has changed since an event was stored, too late to be the same change.
-    pub fn was_deployed_after(&self, published_at: Millis) -> bool {
-        self.generation > 1 && self.spec_changed_at > Some(published_at + SAME_CHANGE)
+    pub fn was_changed_after(&self, published_at: Millis) -> bool {
+        self.changed_at() > Some(published_at + SAME_CHANGE)
     }
 
     /// Changes with the spec and with the stored copy, and not with conditions.
@@ -107,7 +143,7 @@ impl Decofile {
     pub fn identity(&self, commit: &str) -> DecofileIdentity {
         DecofileIdentity {
             uid: self.uid.clone(),
-            generation: (self.names(commit) != Some(false)).then_some(self.generation),
+            generation: (self.names(commit) == Some(true)).then_some(self.generation),
         }
     }
 }

@@ -25,11 +25,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use super::{
-    NatsError,
-    connection::{domain, error::StorageLimit, violation::Violation},
-    setup::suitability::StreamFlaw,
-};
+use self::{error::StorageLimit, violation::Violation};
+use super::{NatsError, setup::suitability::StreamFlaw};
 use crate::wire::names::Names;
 
 /// How long NATS has to answer one request.

@@ -5,11 +5,7 @@ use serde::Serialize;
 use crate::{
     domain::{
         event::{order::Order, reason::Reason},
-        record::{
-            Record,
-            head::{Head, Stage},
-            summary::Summary,
-        },
+        record::{Record, head::Head, summary::Summary},
     },
     wire::proto::Outcome,
 };
@@ -46,16 +42,15 @@ pub struct Present {
 impl Present {
     pub fn of(record: &Record) -> Self {
         let Some(head) = record.head.as_ref().filter(|head| head.has_result()) else { return Self::default() };
-        let stale_pods = Summary::of(record).content.map_or(0, |content| content.stale_pods);
+        let stale_pods = Summary::of(record).head.map_or(0, |content| content.stale_pods);
         let is_failing = match &head.upkeep.latest {
             Some((reason, _)) => !matches!(reason, Reason::NotificationSucceeded | Reason::RateLimited),
             None => !head.upkeep.was_live && record.notified == Some(false),
         };
-        let is_kept = head.stage != Stage::Obsolete && !head.upkeep.set_aside;
-        let has_arrived = head.upkeep.was_live || caught_up(head).is_some() || head.event.rank.is_followed();
-        let wanted = head.published_as().filter(|_| is_kept && has_arrived).map(|_| head.event.rank.order);
+        let has_arrived = head.upkeep.was_live || caught_up(head).is_some() || head.event.is_none();
+        let wanted = head.version.publish.as_ref().filter(|_| has_arrived).map(|publish| publish.order);
         let latest = head.upkeep.latest.as_ref().map(|(_, message)| message.clone());
-        if is_kept && (is_failing || stale_pods > 0) {
+        if is_failing || stale_pods > 0 {
             return Self {
                 live: None,
                 trouble: Some(latest.unwrap_or_else(|| "some pods lack the content".into())),
@@ -83,5 +78,5 @@ impl Present {
 /// The order of the head's event, if the pods have all been found to have it since its result.
 pub fn caught_up(head: &Head) -> Option<Order> {
     let succeeded = matches!(head.upkeep.latest, Some((Reason::NotificationSucceeded, _)));
-    (succeeded && head.followed.is_none()).then_some(head.event.rank.order)
+    head.version.publish.as_ref().filter(|_| succeeded).map(|publish| publish.order)
 }

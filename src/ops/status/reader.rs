@@ -124,6 +124,6 @@ impl Reader<'_> {
 async fn next_attempt(records: &Records, rank: Rank, record: &Record) -> Option<Millis> {
     match records.read_pending(rank).await.ok()?.0 {
         Some(pending) => pending.report?.next_attempt_at,
-        None => record.due_at.filter(|_| record.rank() == Some(rank)),
+        None => record.due_at.filter(|_| record.head_of(rank).is_some()),
     }
 }

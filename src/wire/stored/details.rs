@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{is_default, versions::StoredRollback};
 use crate::domain::{
     event::Details,
     gate::findings::{BlockSums, Finding, Outline},
@@ -22,6 +22,12 @@ pub struct StoredDetails {
     guard: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     guard_paths: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    for_commit: String,
+    #[serde(skip_serializing_if = "is_default")]
+    rollback: Option<StoredRollback>,
+    #[serde(skip_serializing_if = "is_default")]
+    built_on: String,
     #[serde(skip_serializing_if = "is_default")]
     restores: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -53,6 +59,9 @@ impl From<&Details> for StoredDetails {
             note,
             guard,
             guard_paths,
+            for_commit,
+            rollback,
+            built_on,
             restores,
             passes_hold,
             is_forced,
@@ -67,6 +76,9 @@ impl From<&Details> for StoredDetails {
             note,
             guard,
             guard_paths,
+            for_commit,
+            rollback: rollback.map(Into::into),
+            built_on,
             restores,
             passes_hold,
             forced: is_forced,
@@ -84,6 +96,9 @@ impl From<StoredDetails> for Arc<Details> {
             note,
             guard,
             guard_paths,
+            for_commit,
+            rollback,
+            built_on,
             restores,
             passes_hold,
             forced,
@@ -101,6 +116,9 @@ impl From<StoredDetails> for Arc<Details> {
             note,
             guard,
             guard_paths,
+            for_commit,
+            rollback: rollback.map(Into::into),
+            built_on,
             restores,
             passes_hold,
             is_forced: forced,

@@ -1,20 +1,20 @@
 //! A record's gate: the event that the guard has stopped, and the canary.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     Unreadable,
-    head::{StoredEvent, StoredIdentity},
+    head::{StoredEvent, StoredMark},
     hold::StoredHolds,
     word,
 };
 use crate::domain::{
     event::blocker::Blocker,
     gate::{
-        Gate, Pin, Stopped,
+        Change, Deploy, Gate, Stopped,
         canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
     },
     time::Millis,
@@ -29,19 +29,20 @@ pub struct StoredGate {
     canary: Option<StoredCanary>,
     /// Each pod's UID and container start.
     unproven: Vec<(String, u64)>,
-    revives_head: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredStopped {
-    event: StoredEvent,
+    #[serde(flatten)]
+    change: StoredChange,
     reason: String,
     message: String,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredCanary {
-    event: StoredEvent,
+    #[serde(flatten)]
+    change: StoredChange,
     paths: Vec<String>,
     stage: StoredCanaryStage,
     until: i64,
@@ -67,20 +68,21 @@ enum StoredCanaryStage {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum StoredPin {
-    Held(String),
-    Before { commit: String, decofile: StoredIdentity },
+#[serde(rename_all = "lowercase")]
+enum StoredChange {
+    Event(Box<StoredEvent>),
+    Deploy { commit: String, revision: String, mark: StoredMark },
 }
 
 impl From<&Gate> for StoredGate {
     fn from(gate: &Gate) -> Self {
         let stopped = |it: &Stopped| StoredStopped {
-            event: (&it.event).into(),
+            change: (&it.change).into(),
             reason: it.reason.to_string(),
             message: it.message.clone(),
         };
         let canary = |it: &Canary| StoredCanary {
-            event: (&it.event).into(),
+            change: (&it.change).into(),
             paths: it.paths.clone(),
             stage: it.stage.clone().into(),
             until: it.until.0,
@@ -90,7 +92,6 @@ impl From<&Gate> for StoredGate {
             stopped: gate.stopped.as_ref().map(stopped),
             canary: gate.canary.as_ref().map(canary),
             unproven: gate.unproven.iter().map(|pod| (pod.uid.clone(), pod.container_start)).collect(),
-            revives_head: gate.revives_head,
         }
     }
 }
@@ -99,11 +100,11 @@ impl TryFrom<StoredGate> for Gate {
     type Error = Unreadable;
 
     fn try_from(stored: StoredGate) -> Result<Self, Unreadable> {
-        let stopped = |StoredStopped { event, reason, message }: StoredStopped| {
-            word("reason", &reason).map(|reason| Stopped { event: event.into(), reason, message })
+        let stopped = |StoredStopped { change, reason, message }: StoredStopped| {
+            word("reason", &reason).map(|reason| Stopped { change: change.into(), reason, message })
         };
-        let canary = |StoredCanary { event, paths, stage, until }: StoredCanary| {
-            stage.try_into().map(|stage| Canary { event: event.into(), paths, stage, until: Millis(until) })
+        let canary = |StoredCanary { change, paths, stage, until }: StoredCanary| {
+            stage.try_into().map(|stage| Canary { change: change.into(), paths, stage, until: Millis(until) })
         };
         Ok(Self {
             holds: stored.holds.into(),
@@ -114,7 +115,6 @@ impl TryFrom<StoredGate> for Gate {
                 .into_iter()
                 .map(|(uid, container_start)| UnprovenPod { uid, container_start })
                 .collect(),
-            revives_head: stored.revives_head,
         })
     }
 }
@@ -155,20 +155,22 @@ impl TryFrom<StoredCanaryStage> for CanaryStage {
     }
 }
 
-impl From<&Pin> for StoredPin {
-    fn from(pin: &Pin) -> Self {
-        match pin {
-            Pin::Held(deployment_id) => Self::Held(deployment_id.clone()),
-            Pin::Before { commit, identity } => Self::Before { commit: commit.clone(), decofile: identity.into() },
+impl From<&Change> for StoredChange {
+    fn from(change: &Change) -> Self {
+        match change.clone() {
+            Change::Publish(event) => Self::Event(Box::new(event.as_ref().into())),
+            Change::Deploy(Deploy { commit, revision, mark }) => Self::Deploy { commit, revision, mark: mark.into() },
         }
     }
 }
 
-impl From<StoredPin> for Pin {
-    fn from(stored: StoredPin) -> Self {
+impl From<StoredChange> for Change {
+    fn from(stored: StoredChange) -> Self {
         match stored {
-            StoredPin::Held(deployment_id) => Self::Held(deployment_id),
-            StoredPin::Before { commit, decofile } => Self::Before { commit, identity: decofile.into() },
+            StoredChange::Event(event) => Self::Publish(Arc::new((*event).into())),
+            StoredChange::Deploy { commit, revision, mark } => {
+                Self::Deploy(Deploy { commit, revision, mark: mark.into() })
+            }
         }
     }
 }

@@ -1,38 +1,41 @@
-//! A record's head: its event, and how far that has come.
+//! A record's head: its version, its event, and how far their delivery has come.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
 use super::{
-    Unreadable,
+    Stored, Unreadable,
     details::{StoredDetails, StoredOutline},
     is_default,
     report::StoredReport,
     sync::{StoredUpkeep, StoredValue},
+    versions::StoredVersion,
 };
 use crate::domain::{
     event::{
         AckAddress, Event, Origin,
         order::{Order, Rank},
-        retention::Kept,
     },
-    follow::Followed,
-    record::head::{Head, Stage},
-    site::decofile::DecofileIdentity,
+    record::{
+        head::{ContentId, Head, Stage},
+        sync::RevisionKey,
+    },
+    site::{condition::Mark, decofile::DecofileIdentity},
     time::Millis,
+    versions::version::Version,
 };
 
-const KEPT_WORDS: [(Kept, &str); 2] = [(Kept::StoredCopy, "stored"), (Kept::Object, "object")];
-
-const ORIGIN_WORDS: [(Origin, &str); 3] = [
-    (Origin::Copy, "copy"),
-    (Origin::Held { is_stored: false }, "held"),
-    (Origin::Held { is_stored: true }, "held stored"),
-];
+const ORIGIN_WORDS: [(Origin, &str); 2] =
+    [(Origin::Held { is_stored: false }, "held"), (Origin::Held { is_stored: true }, "held stored")];
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredHead {
-    event: StoredEvent,
+    version: StoredVersion,
+    event: Option<StoredEvent>,
+    mark: StoredMark,
+    source: Option<u64>,
     stage: StoredStage,
     give_up_at: i64,
     catch_up_until: i64,
@@ -42,32 +45,25 @@ pub struct StoredHead {
     #[serde(default, skip_serializing_if = "is_default")]
     result_begun: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    value: Option<StoredValue>,
-    /// A place that this release does not know counts as none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    kept: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    followed: Option<StoredFollowed>,
-    #[serde(default, skip_serializing_if = "is_default")]
     upkeep: StoredUpkeep,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     outline: Option<StoredOutline>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredFollowed {
-    basis: u64,
-    instead_of: Option<StoredEvent>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    baseline: Option<Box<StoredHead>>,
+pub struct StoredMark {
+    order: (u64, u64),
+    published_at: i64,
+    head: (u64, u64),
+    #[serde(default, skip_serializing_if = "is_default")]
+    overrides: Option<(u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum StoredStage {
+pub enum StoredStage {
     Open,
     Condemned(Box<StoredReport>),
     Finished,
-    Retired,
     /// Any other stage is a later release's, and must not pass for damage.
     #[serde(untagged)]
     Later(Value),
@@ -79,6 +75,8 @@ pub struct StoredEvent {
     id: String,
     commit: String,
     revision: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    value: Option<StoredValue>,
     published_at: i64,
     traceparent: String,
     receipt: StoredAckAddress,
@@ -120,16 +118,71 @@ impl<'de> Deserialize<'de> for StoredRank {
     }
 }
 
+/// Written as a rank, or as a revision's fingerprint.
+#[derive(PartialEq)]
+pub struct StoredContentId(pub ContentId);
+
+impl Serialize for StoredContentId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            ContentId::Event(rank) => serializer.collect_str(&rank),
+            ContentId::Revision(key) => serializer.collect_str(&key.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredContentId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let revision = text.parse().map(|key| ContentId::Revision(RevisionKey(key)));
+        revision.or_else(|_| text.parse().map(ContentId::Event)).map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl From<Mark> for StoredMark {
+    fn from(Mark { order, published_at, head, overrides }: Mark) -> Self {
+        let pair = |order: Order| (order.epoch, order.sequence);
+        Self { order: pair(order), published_at: published_at.0, head: pair(head), overrides: overrides.map(pair) }
+    }
+}
+
+impl From<StoredMark> for Mark {
+    fn from(stored: StoredMark) -> Self {
+        let order = |(epoch, sequence): (u64, u64)| Order { epoch, sequence };
+        Self {
+            order: order(stored.order),
+            published_at: Millis(stored.published_at),
+            head: order(stored.head),
+            overrides: stored.overrides.map(order),
+        }
+    }
+}
+
+impl TryFrom<StoredStage> for Stage {
+    type Error = Unreadable;
+
+    fn try_from(stored: StoredStage) -> Result<Self, Unreadable> {
+        Ok(match stored {
+            StoredStage::Open => Self::Open,
+            StoredStage::Condemned(report) => Self::DeadLetterPending(Box::new((*report).try_into()?)),
+            StoredStage::Finished => Self::Finished,
+            StoredStage::Later(_) => return Err(Unreadable::LaterWord("stage")),
+        })
+    }
+}
+
 impl From<&Head> for StoredHead {
     fn from(head: &Head) -> Self {
         let stage = match &head.stage {
             Stage::Open => StoredStage::Open,
             Stage::DeadLetterPending(report) => StoredStage::Condemned(Box::new(report.as_ref().into())),
             Stage::Finished => StoredStage::Finished,
-            Stage::Obsolete => StoredStage::Retired,
         };
         Self {
-            event: (&head.event).into(),
+            version: head.version.to_format(),
+            event: head.event.as_deref().map(Into::into),
+            mark: head.mark.into(),
+            source: head.source,
             stage,
             give_up_at: head.give_up_at.0,
             catch_up_until: head.catch_up_until.0,
@@ -137,13 +190,6 @@ impl From<&Head> for StoredHead {
             setbacks: head.times_blocked,
             paused_until: head.paused_until.map(|at| at.0),
             result_begun: head.result_begun,
-            value: head.value.map(Into::into),
-            followed: head.followed.as_ref().map(|it| StoredFollowed {
-                basis: it.basis,
-                instead_of: it.instead_of.as_deref().map(Into::into),
-                baseline: it.baseline.as_deref().map(|head| Box::new(head.into())),
-            }),
-            kept: KEPT_WORDS.iter().find(|(kept, _)| Some(*kept) == head.kept).map(|(_, word)| (*word).into()),
             upkeep: (&head.upkeep).into(),
             outline: head.outline.as_deref().map(Into::into),
         }
@@ -154,31 +200,19 @@ impl TryFrom<StoredHead> for Head {
     type Error = Unreadable;
 
     fn try_from(stored: StoredHead) -> Result<Self, Unreadable> {
-        let stage = match stored.stage {
-            StoredStage::Open => Stage::Open,
-            StoredStage::Condemned(report) => Stage::DeadLetterPending(Box::new((*report).try_into()?)),
-            StoredStage::Finished => Stage::Finished,
-            StoredStage::Retired => Stage::Obsolete,
-            StoredStage::Later(_) => return Err(Unreadable::LaterWord("stage")),
-        };
-        let followed =
-            |StoredFollowed { basis, instead_of, baseline }: StoredFollowed| -> Result<Followed, Unreadable> {
-                let baseline = baseline.map(|head| Self::try_from(*head)).transpose()?.map(Box::new);
-                Ok(Followed { basis, instead_of: instead_of.map(|event| Box::new(event.into())), baseline })
-            };
         Ok(Self {
-            event: stored.event.into(),
-            stage,
+            version: Version::from_format(stored.version)?,
+            event: stored.event.map(|event| Arc::new(event.into())),
+            mark: stored.mark.into(),
+            source: stored.source,
+            stage: stored.stage.try_into()?,
             give_up_at: Millis(stored.give_up_at),
             catch_up_until: Millis(stored.catch_up_until),
             reported: stored.reported,
             times_blocked: stored.setbacks,
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
-            value: stored.value.map(Into::into),
-            followed: stored.followed.map(followed).transpose()?,
             outline: stored.outline.and_then(StoredOutline::read),
-            kept: KEPT_WORDS.iter().find(|(_, word)| Some(*word) == stored.kept.as_deref()).map(|(kept, _)| *kept),
             upkeep: stored.upkeep.into(),
         })
     }
@@ -192,6 +226,7 @@ impl From<&Event> for StoredEvent {
             id: event.id.clone(),
             commit: event.commit.clone(),
             revision: event.revision.clone(),
+            value: event.value.map(Into::into),
             published_at: event.published_at.0,
             traceparent: event.traceparent.clone(),
             receipt: StoredAckAddress { subject: subject.clone(), consumer: consumer.0 },
@@ -211,6 +246,7 @@ impl From<StoredEvent> for Event {
             id: stored.id,
             commit: stored.commit,
             revision: stored.revision,
+            value: stored.value.map(Into::into),
             published_at: Millis(stored.published_at),
             traceparent: stored.traceparent,
             ack_address: AckAddress { subject: stored.receipt.subject, consumer: Millis(stored.receipt.consumer) },

@@ -16,7 +16,6 @@ pub struct StoredHolds {
     hold: Option<StoredHold>,
     waiting: Vec<StoredHeldEvent>,
     kept: Option<StoredEvent>,
-    has_object: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,37 +30,36 @@ struct StoredHold {
     author: String,
     note: String,
     deployment_id: String,
-    unwanted: Option<StoredRank>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredHeldEvent {
     rank: StoredRank,
+    published_at: Option<i64>,
     ack_subject: String,
     consumer: i64,
 }
 
 impl From<&Holds> for StoredHolds {
-    fn from(holding: &Holds) -> Self {
+    fn from(holds: &Holds) -> Self {
         let place = |Place { at, sequence }: Place| StoredPlace { at: at.0, sequence };
-        let hold = |Hold { since, author, note, deployment_id, unwanted }: Hold| StoredHold {
+        let hold = |Hold { since, author, note, deployment_id }: Hold| StoredHold {
             since: place(since),
             author,
             note,
             deployment_id,
-            unwanted: unwanted.map(StoredRank),
         };
         let held = |it: &HeldEvent| StoredHeldEvent {
             rank: StoredRank(it.rank),
+            published_at: it.published_at.map(|at| at.0),
             ack_subject: it.ack_address.subject.clone(),
             consumer: it.ack_address.consumer.0,
         };
         Self {
-            applied: holding.applied.map(place),
-            hold: holding.hold.clone().map(hold),
-            waiting: holding.waiting.iter().map(held).collect(),
-            kept: holding.kept.as_deref().map(Into::into),
-            has_object: holding.has_object,
+            applied: holds.applied.map(place),
+            hold: holds.hold.clone().map(hold),
+            waiting: holds.waiting.iter().map(held).collect(),
+            kept: holds.kept.as_deref().map(Into::into),
         }
     }
 }
@@ -69,15 +67,15 @@ impl From<&Holds> for StoredHolds {
 impl From<StoredHolds> for Holds {
     fn from(stored: StoredHolds) -> Self {
         let place = |StoredPlace { at, sequence }: StoredPlace| Place { at: Millis(at), sequence };
-        let hold = |StoredHold { since, author, note, deployment_id, unwanted }: StoredHold| Hold {
+        let hold = |StoredHold { since, author, note, deployment_id }: StoredHold| Hold {
             since: place(since),
             author,
             note,
             deployment_id,
-            unwanted: unwanted.map(|rank| rank.0),
         };
         let held = |it: StoredHeldEvent| HeldEvent {
             rank: it.rank.0,
+            published_at: it.published_at.map(Millis),
             ack_address: AckAddress { subject: it.ack_subject, consumer: Millis(it.consumer) },
         };
         Self {
@@ -85,7 +83,6 @@ impl From<StoredHolds> for Holds {
             hold: stored.hold.map(hold),
             waiting: stored.waiting.into_iter().map(held).collect(),
             kept: stored.kept.map(|event| Box::new(event.into())),
-            has_object: stored.has_object,
         }
     }
 }

@@ -8,7 +8,7 @@
 //! | --- | --- | --- |
 //! | a fact that it may ignore | add an optional field | keeps the field when it rewrites the value |
 //! | a new stage, reason or cause | add the word | refuses the values that hold that word |
-//! | anything that it would misread | raise the kind's version | refuses the values that have the new version |
+//! | anything that it would misread | raise the kind's version, and migrate the earlier ones | refuses the values that have the new version |
 //!
 //! A refused value is left as it is, and its events wait for a newer worker. Only a damaged one is taken to be absent.
 
@@ -18,12 +18,15 @@ mod details;
 mod gate;
 mod head;
 mod hold;
+mod migration;
 mod pending;
 mod progress;
 mod record;
 mod report;
+mod summary;
 mod sync;
 mod unknown_fields;
+mod versions;
 
 use std::str::FromStr;
 
@@ -39,6 +42,11 @@ pub trait Stored: Sized {
 
     fn to_format(&self) -> Self::Format;
     fn from_format(format: Self::Format) -> Result<Self, Unreadable>;
+
+    /// Opens a value of an earlier version.
+    fn migrate(json: &str) -> Result<Self, Unreadable> {
+        Self::from_format(serde_json::from_str(json)?)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +83,9 @@ pub fn decode<T: Stored>(bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
     let Envelope { version, value } = serde_json::from_slice::<Envelope<&RawValue>>(bytes)?;
     if version > T::VERSION {
         return Err(Unreadable::LaterVersion(version));
+    }
+    if version < T::VERSION {
+        return Ok(Decoded { value: T::migrate(value.get())?, original: None });
     }
     let known = Envelope { version, value: serde_json::from_str::<T::Format>(value.get())? };
     let original = (super::json(&known) != bytes).then(|| bytes.clone());

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Stored, Unreadable, details::StoredDetails, head::StoredIdentity, report::StoredReport};
+use super::{
+    Stored, Unreadable, details::StoredDetails, head::StoredIdentity, report::StoredReport, sync::StoredValue,
+};
 use crate::domain::{event::pending::PendingEvent, time::Millis};
 
 #[derive(Serialize, Deserialize)]
@@ -10,6 +12,8 @@ pub struct StoredPendingEvent {
     since: i64,
     met: StoredIdentity,
     revision: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    value: Option<StoredValue>,
     traceparent: String,
     setbacks: u32,
     verdict: Option<StoredReport>,
@@ -28,6 +32,7 @@ impl Stored for PendingEvent {
             since: self.since.0,
             met: (&self.decofile_identity).into(),
             revision: self.revision.clone(),
+            value: self.value.map(Into::into),
             traceparent: self.traceparent.clone(),
             setbacks: self.times_blocked,
             verdict: self.report.as_ref().map(Into::into),
@@ -41,6 +46,7 @@ impl Stored for PendingEvent {
             since: Millis(stored.since),
             decofile_identity: stored.met.into(),
             revision: stored.revision,
+            value: stored.value.map(Into::into),
             traceparent: stored.traceparent,
             times_blocked: stored.setbacks,
             deleted_since: stored.deleted_since.map(Millis),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Unreadable, cause::StoredCause, head::StoredRank, is_default, sync::StoredSync};
+use super::{Unreadable, cause::StoredCause, head::StoredContentId, is_default, sync::StoredSync};
 use crate::domain::{
     record::{
         progress::{Attempt, PodProgress},
@@ -24,11 +24,13 @@ pub struct StoredProgress {
     doubt: Option<StoredUnconfirmed>,
     #[serde(default, skip_serializing_if = "is_default")]
     sync: StoredSync,
+    #[serde(default, skip_serializing_if = "is_default")]
+    owed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredAttempt {
-    rank: StoredRank,
+    rank: StoredContentId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,7 +54,7 @@ impl From<&PodProgress> for StoredProgress {
         let attempt = |attempt: Attempt| {
             let StoredCause { cause, exact_cause } = attempt.answer.cause.into();
             StoredAttempt {
-                rank: StoredRank(attempt.rank),
+                rank: StoredContentId(attempt.content),
                 cause,
                 exact_cause,
                 status: attempt.answer.status,
@@ -68,6 +70,7 @@ impl From<&PodProgress> for StoredProgress {
             streak: progress.failures_in_a_row,
             doubt: progress.unconfirmed.as_ref().map(Into::into),
             sync: (&progress.sync).into(),
+            owed: progress.is_owed,
         }
     }
 }
@@ -79,7 +82,7 @@ impl TryFrom<StoredProgress> for PodProgress {
         let attempt = |stored: StoredAttempt| -> Result<Attempt, Unreadable> {
             let cause = StoredCause { cause: stored.cause, exact_cause: stored.exact_cause }.try_into()?;
             Ok(Attempt {
-                rank: stored.rank.0,
+                content: stored.rank.0,
                 answer: Answer { cause, status: stored.status, ..Answer::default() },
                 count: stored.count,
                 retry_at: stored.retry_at.map(Millis),
@@ -93,6 +96,7 @@ impl TryFrom<StoredProgress> for PodProgress {
             failures_in_a_row: stored.streak,
             unconfirmed: stored.doubt.map(Into::into),
             sync: stored.sync.into(),
+            is_owed: stored.owed,
         })
     }
 }

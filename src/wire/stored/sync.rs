@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{head::StoredRank, is_default};
+use super::{head::StoredContentId, is_default};
 use crate::domain::{
     record::{
         head::Upkeep,
@@ -28,7 +28,7 @@ pub struct StoredSync {
     #[serde(skip_serializing_if = "is_default")]
     named: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
-    compared: Option<(StoredRank, String)>,
+    compared: Option<(StoredContentId, String)>,
     #[serde(skip_serializing_if = "is_default")]
     repaired_at: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -42,7 +42,7 @@ pub struct StoredSync {
 pub struct StoredUpkeep {
     was_live: bool,
     #[serde(skip_serializing_if = "is_default")]
-    set_aside: bool,
+    outdated: bool,
     #[serde(skip_serializing_if = "is_default")]
     latest: Option<(String, String)>,
     #[serde(skip_serializing_if = "is_default")]
@@ -84,8 +84,9 @@ impl From<StoredValues> for KnownValues {
 
 impl From<&PodSync> for StoredSync {
     fn from(sync: &PodSync) -> Self {
-        let compared =
-            |it: Comparison| Some((StoredRank(it.rank), SYNC_WORDS.iter().find(|word| word.0 == it.sync)?.1.into()));
+        let compared = |it: Comparison| {
+            Some((StoredContentId(it.content), SYNC_WORDS.iter().find(|word| word.0 == it.sync)?.1.into()))
+        };
         Self {
             to_ask: sync.to_ask,
             nameless: sync.named == Named::Nothing,
@@ -100,8 +101,8 @@ impl From<&PodSync> for StoredSync {
 
 impl From<StoredSync> for PodSync {
     fn from(stored: StoredSync) -> Self {
-        let comparison = |(rank, word): (StoredRank, String)| {
-            Some(Comparison { rank: rank.0, sync: SYNC_WORDS.iter().find(|known| known.1 == word)?.0 })
+        let comparison = |(content, word): (StoredContentId, String)| {
+            Some(Comparison { content: content.0, sync: SYNC_WORDS.iter().find(|known| known.1 == word)?.0 })
         };
         Self {
             to_ask: stored.to_ask,
@@ -124,7 +125,7 @@ impl From<&Upkeep> for StoredUpkeep {
     fn from(upkeep: &Upkeep) -> Self {
         Self {
             was_live: upkeep.was_live,
-            set_aside: upkeep.set_aside,
+            outdated: upkeep.is_outdated,
             latest: upkeep.latest.as_ref().map(|(reason, message)| (reason.to_string(), message.clone())),
             repairs: upkeep.repairs,
             repaired_at: upkeep.repaired_at.map(|at| at.0),
@@ -136,7 +137,7 @@ impl From<StoredUpkeep> for Upkeep {
     fn from(stored: StoredUpkeep) -> Self {
         Self {
             was_live: stored.was_live,
-            set_aside: stored.set_aside,
+            is_outdated: stored.outdated,
             latest: stored.latest.and_then(|(reason, message)| Some((reason.parse().ok()?, message))),
             repairs: stored.repairs,
             repaired_at: stored.repaired_at.map(Millis),

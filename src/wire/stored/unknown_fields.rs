@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// What tells one head, lease, pod's container, attempt or report from the next that is stored in its place.
-const IDENTITIES: [&str; 5] = ["/event/rank", "/id", "/incarnation", "/rank", "/reason"];
+const IDENTITIES: [&str; 7] = ["/version/number", "/number", "/event/rank", "/id", "/incarnation", "/rank", "/reason"];
 
 /// `new` as JSON, with each field of `original` that `T` does not have.
 pub fn carry_over<T: Serialize + DeserializeOwned>(original: &[u8], new: &T) -> Option<Value> {

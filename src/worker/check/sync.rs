@@ -52,7 +52,7 @@ impl Comparer {
         let record = self.heads.record(target).await.ok()?;
         let head = self.heads.wanted(&record, decofile);
         let mut others: BTreeMap<RevisionKey, &Pod> = named.iter().map(|(pod, revision)| (*revision, *pod)).collect();
-        if let Some(revision) = head.map(|head| RevisionKey::of(&head.event.revision)) {
+        if let Some(revision) = head.map(|head| RevisionKey::of(&head.version.revision)) {
             others.remove(&revision);
             found.insert(revision, Sync::Current);
         }
@@ -61,7 +61,7 @@ impl Comparer {
         }
         let wanted = match head {
             Some(head) => self.value_of(target, head, decofile).await?,
-            None => self.heads.content.hash_stored_copy(target, decofile).await.ok()?,
+            None => self.heads.content.stored_copy(target, decofile).await.ok()?.value(),
         };
         let reads: Vec<_> =
             others.into_iter().map(|(revision, pod)| self.read(pod, revision, record.values.get(revision))).collect();
@@ -75,9 +75,9 @@ impl Comparer {
     }
 
     async fn value_of(&self, target: &Target, head: &Head, decofile: &Decofile) -> Option<ValueHash> {
-        match head.value {
+        match head.version.value {
             Some(value) => Some(value),
-            None => self.heads.content.hash(&*self.heads.content(target, head, decofile).await?).await.ok(),
+            None => Some(self.heads.content(target, head, decofile).await?.value()),
         }
     }
 

@@ -6,16 +6,15 @@ use super::Heads;
 use crate::{
     domain::{
         event::{
-            Content, Event, Source,
+            Event,
             order::{Order, Rank},
         },
-        gate::findings::Outline,
         machine::effect::NoContent,
         record::{Record, head::Head},
         site::decofile::Decofile,
         target::Target,
     },
-    k8s::{Kube, pods::Neighbourhood},
+    k8s::Kube,
     nats::{
         Connection, NatsError,
         jetstream::message::StoredMessage,
@@ -92,12 +91,9 @@ impl ContentCheck {
         reply.hold = record.gate.holds.in_force(request.as_ref(), Some(decofile)).map(Into::into);
         let site = Site { target, decofile, record };
         let head = self.heads.wanted(&site.record, decofile);
-        let mut wanted = Wanted { newest_sequence, unfinished_sequence, ..describe(head) };
+        let wanted = Wanted { newest_sequence, unfinished_sequence, ..describe(head) };
         if matches!(ask, Ask::Content | Ask::Stored) {
-            match self.copy(&site, head, ask).await {
-                Ok(name) => wanted.object = name,
-                Err(cause) => wanted.object_error = cause,
-            }
+            let _ = self.copy(&site, head, ask).await;
         }
         if let Some(event) = event {
             match self.review(&site, event).await {
@@ -113,10 +109,11 @@ impl ContentCheck {
         let (newest, record) = tokio::try_join!(self.events.last_publish(target), self.heads.record(target))?;
         let (newest_sequence, mut after) = (newest.as_ref().map_or(0, |it| it.sequence), 0);
         let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
-        match record.head.filter(|head| Some(head.event.rank.order.epoch) == epoch) {
-            Some(head) if !head.has_result() => return Ok((newest_sequence, head.event.rank.order.sequence)),
-            Some(head) => after = head.event.rank.order.sequence,
-            None => {}
+        if let Some(last) = record.versions.last_rank().filter(|last| Some(last.order.epoch) == epoch) {
+            if record.head_of(last).is_some_and(|head| !head.has_result()) {
+                return Ok((newest_sequence, last.order.sequence));
+            }
+            after = last.order.sequence;
         }
         for count in 0..=MOST_SINCE_HEAD {
             let next = match count {
@@ -155,10 +152,7 @@ impl ContentCheck {
         let content = match wanted {
             _ if ask == Ask::Stored => stored_copy().await?,
             Some(head) => self.heads.content(site.target, head, site.decofile).await.ok_or("it is no longer kept")?,
-            None => match self.served(site).await {
-                Some(content) => content,
-                None => stored_copy().await?,
-            },
+            None => stored_copy().await?,
         };
         self.heads
             .content
@@ -167,62 +161,25 @@ impl ContentCheck {
             .map_err(|error| format!("the worker could not copy it: {error}"))
     }
 
-    async fn served(&self, Site { target, decofile, record }: &Site<'_>) -> Option<Arc<Content>> {
-        let listed =
-            self.kube.site_pods(target.namespace(), &decofile.deployment_id, Neighbourhood::Shared).await.ok()?;
-        let serving = listed
-            .pods
-            .into_iter()
-            .filter(|pod| pod.address.is_ok() && pod.ready && !record.gate.is_unproven(&pod.uid));
-        for pod in serving.take(MOST_PODS_READ).collect::<Vec<_>>() {
-            if let Ok(content) = self.heads.content.pod_content(&self.reloader, &pod).await {
-                return Some(content);
-            }
-        }
-        None
-    }
-
     /// Whatever the event's level, it finds what `refuse` would.
     async fn review(&self, site: &Site<'_>, publish: Publish) -> Result<Vec<Finding>, String> {
-        let (fetcher, source, commit) = (&self.heads.content, publish.source.clone()?, publish.commit.clone());
+        let (fetcher, source) = (&self.heads.content, publish.source.clone()?);
         let message = publish.into_message("", "", Default::default());
-        // One content is in memory at a time, so that a review cannot wait for itself.
-        let (revision, inventory) = {
-            let content = fetcher.fetch(site.target, &message, &source, Some(site.decofile)).await.map_err(why)?;
-            (content.revision.clone(), fetcher.inventory(&content).await)
-        };
-        let event = Event { commit, revision, ..Event::default() };
-        let baseline =
-            self.outline(site, site.record.baseline_for(&event, source == Source::Stored, site.decofile)).await;
-        Ok(inventory.findings(baseline.as_deref()).iter().map(Into::into).collect())
-    }
-
-    async fn outline(&self, site: &Site<'_>, baseline: Option<&Head>) -> Option<Arc<Outline>> {
-        let earlier = match baseline {
-            Some(Head { outline: Some(outline), .. }) => return Some(outline.clone()),
-            Some(head) => self.heads.content(site.target, head, site.decofile).await,
-            None => None,
-        };
-        let content = match earlier {
-            Some(content) => content,
-            None => self.served(site).await?,
-        };
-        Some(Arc::new(self.heads.content.inventory(&content).await.outline()))
+        let content = fetcher.fetch(site.target, &message, &source, Some(site.decofile)).await.map_err(why)?;
+        let baseline = site.record.head.as_ref().and_then(|head| head.outline.as_deref());
+        Ok(content.inventory.findings(baseline).iter().map(Into::into).collect())
     }
 }
 
 fn describe(head: Option<&Head>) -> Wanted {
     let Some(head) = head else { return Wanted { source: WantedSource::None.into(), ..Wanted::default() } };
-    let source = match head.published_as() {
-        Some(_) => WantedSource::Publish,
-        None if head.followed.is_some() => WantedSource::StoredCopy,
-        None => WantedSource::Baseline,
-    };
+    let publish = head.version.publish.as_ref();
     Wanted {
-        source: source.into(),
-        sequence: head.published_as().unwrap_or(0),
-        revision: head.event.revision.clone(),
-        restores: head.event.details.restores,
+        source: if publish.is_some() { WantedSource::Publish } else { WantedSource::StoredCopy }.into(),
+        sequence: publish.map_or(0, |publish| publish.order.sequence),
+        revision: head.version.revision.clone(),
+        restores: head.event.as_ref().and_then(|event| event.details.restores),
+        version: Some((&head.version).into()),
         ..Wanted::default()
     }
 }

@@ -9,24 +9,6 @@ use crate::{
 };
 
 impl Fetcher {
-    pub async fn keep(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
-        self.objects.wanted.put(&self.objects.wanted.name(target), content.bytes.clone()).await
-    }
-
-    /// The copy that was kept of a target's wanted content.
-    pub async fn kept(&self, target: &Target) -> Result<Arc<Content>, NoContent> {
-        let name = self.objects.wanted.name(target);
-        self.read_valid(|least| self.read_object((&self.objects.wanted.bucket, &name), &name, least)).await
-    }
-
-    pub async fn discard_kept(&self, target: &Target) -> Result<(), NatsError> {
-        self.objects.wanted.discard(&self.objects.wanted.name(target)).await
-    }
-
-    pub async fn keep_held(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
-        self.objects.wanted.put(&self.objects.wanted.held_name(target), content.bytes.clone()).await
-    }
-
     /// Gives the copy's name.
     pub async fn save_copy(&self, target: &Target, content: &Content) -> Result<String, NatsError> {
         self.copies.put(target, content).await

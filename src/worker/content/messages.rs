@@ -9,10 +9,11 @@ use crate::{
         machine::effect::{Letter, OpenLetter},
         site::decofile::DecofileIdentity,
         target::Target,
+        time::Millis,
     },
     nats::{
         Connection, NatsError,
-        stores::{events::Events, letters::Letters, objects::ObjectError, wanted::WantedCopies},
+        stores::{events::Events, letters::Letters, objects::ObjectError},
     },
     wire::{
         Encoding,
@@ -30,19 +31,12 @@ pub struct Messages {
     names: Names,
     events: Events,
     letters: Letters,
-    wanted: WantedCopies,
 }
 
 impl Messages {
     pub fn new(connection: &Connection, cluster: &str) -> Self {
         let (events, letters) = (Events::new(connection), Letters::new(connection));
-        Self {
-            cluster: cluster.into(),
-            names: connection.names().clone(),
-            events,
-            letters,
-            wanted: WantedCopies::new(connection, cluster),
-        }
+        Self { cluster: cluster.into(), names: connection.names().clone(), events, letters }
     }
 
     /// `None` once NATS no longer holds it.
@@ -56,9 +50,19 @@ impl Messages {
         if let Origin::Held { is_stored } = event.origin {
             return Ok(Some(Arc::new(self.in_place_of_expired(target, event, is_stored))));
         }
-        let Some(stored) = self.events.get(event.rank.order.sequence).await? else { return Ok(None) };
+        self.in_stream(target, event.rank.order.sequence, event.published_at).await
+    }
+
+    /// The target's publish that was stored with this sequence and at this time, while the stream holds it.
+    pub async fn in_stream(
+        &self,
+        target: &Target,
+        sequence: u64,
+        stored_at: Millis,
+    ) -> Result<Option<Arc<Message>>, NatsError> {
+        let Some(stored) = self.events.get(sequence).await? else { return Ok(None) };
         // In a recreated stream, the sequence is another event's.
-        if stored.time != event.published_at
+        if stored.time != stored_at
             || ![self.names.publish(target), self.names.publish_by_ops(target)].contains(&stored.subject)
         {
             return Ok(None);
@@ -73,7 +77,7 @@ impl Messages {
 
     /// A message for an event that was kept for a hold. It is whole enough to be dead-lettered and replayed.
     fn in_place_of_expired(&self, target: &Target, event: &Event, is_stored: bool) -> Message {
-        let object_copy = (!is_stored).then(|| ObjectCopy::Held(self.wanted.held_name(target)));
+        let object_copy = (!is_stored).then(|| ObjectCopy::Version(event.revision.clone()));
         let object = (!is_stored).then(|| event.revision.clone());
         let publish = PublishEvent {
             id: event.id.clone(),

@@ -6,6 +6,7 @@ mod messages;
 mod objects;
 mod pods;
 mod stored_copy;
+mod versions;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -26,11 +27,9 @@ use crate::{
         sha256,
         text::decode_in_place,
         validate::{DEEPEST, Flaw, validate, validate_json},
-        value,
     },
     domain::{
         event::{Content, Message, Source, reason::Reason},
-        gate::{findings::Inventory, guard::Guard},
         machine::effect::NoContent,
         record::sync::ValueHash,
         site::decofile::Decofile,
@@ -52,8 +51,7 @@ const HASHERS_AT_ONCE: usize = 2;
 pub struct Fetcher {
     budget: Arc<Budget>,
     max_content: u64,
-    /// Whether the guard will most likely look at new content.
-    is_guarded: bool,
+    messages: Messages,
     objects: ContentObjects,
     stored: StoredCopies,
     copies: Copies,
@@ -104,7 +102,7 @@ impl Fetcher {
         Self {
             budget,
             max_content: settings.max_content.0,
-            is_guarded: settings.guard != Guard::Off,
+            messages: Messages::new(connection, &settings.cluster),
             objects,
             stored,
             copies: Copies::new(connection),
@@ -134,24 +132,6 @@ impl Fetcher {
         self.budget.is_short()
     }
 
-    /// An empty one stands in for a failure, which valid content cannot cause.
-    pub async fn inventory(&self, content: &Content) -> Arc<Inventory> {
-        if let Some(taken) = &content.inventory {
-            return taken.clone();
-        }
-        let bytes = content.bytes.clone();
-        let found = match bytes.len() <= QUICK_TO_CHECK {
-            true => inventory(&bytes),
-            false => tokio::task::spawn_blocking(move || inventory(&bytes)).await.ok().flatten(),
-        };
-        Arc::new(found.unwrap_or_default())
-    }
-
-    pub async fn hash(&self, content: &Content) -> Result<ValueHash, NoContent> {
-        let bytes = content.bytes.clone();
-        self.hash_with(move || value::hash(&bytes)).await
-    }
-
     async fn hash_with(
         &self,
         hash: impl FnOnce() -> Option<ValueHash> + Send + 'static,
@@ -165,7 +145,7 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
     ) -> Result<Arc<Content>, NoContent> {
-        self.read_checked(read, validate, self.is_guarded).await
+        self.read_checked(read, validate).await
     }
 
     /// Accepts any JSON. A pod that has been wiped serves `{}`, and is stale for it.
@@ -173,7 +153,7 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
     ) -> Result<Arc<Content>, NoContent> {
-        self.read_checked(read, |text| validate_json(text, DEEPEST), false).await
+        self.read_checked(read, |text| validate_json(text, DEEPEST)).await
     }
 
     /// `read` must reserve the number of bytes that it is given, or more, before it reads.
@@ -181,7 +161,6 @@ impl Fetcher {
         &self,
         read: impl Fn(u64) -> F,
         validate: Validate,
-        takes_inventory: bool,
     ) -> Result<Arc<Content>, NoContent> {
         let work = async {
             let fetched = match read(0).await {
@@ -189,16 +168,19 @@ impl Fetcher {
                 first => first?,
             };
             if fetched.bytes.len() <= QUICK_TO_CHECK {
-                return check(fetched, validate).map(Arc::new);
+                let (bytes, revision) = check(fetched, validate)?;
+                let inventory = Arc::new(inventory(&bytes).unwrap_or_default());
+                return Ok(Arc::new(Content { bytes, revision, inventory }));
             }
             // Each pass takes milliseconds that every pod waits for, so the two run side by side.
-            let (bytes, length) = (fetched.bytes.clone(), fetched.bytes.len());
-            let taking = takes_inventory.then(|| tokio::task::spawn_blocking(move || inventory(&bytes)));
-            let mut content = blocking(move || check(fetched, validate)).await?;
-            if let Some(taking) = taking.filter(|_| content.bytes.len() == length) {
-                content.inventory = taking.await.ok().flatten().map(Arc::new);
-            }
-            Ok(Arc::new(content))
+            let take = |bytes: Bytes| tokio::task::spawn_blocking(move || inventory(&bytes));
+            let (length, taking) = (fetched.bytes.len(), take(fetched.bytes.clone()));
+            let (bytes, revision) = blocking(move || check(fetched, validate)).await?;
+            // The first inventory is of no use once a byte order mark has been dropped.
+            let taking = if bytes.len() == length { taking } else { take(bytes.clone()) };
+            let inventory =
+                taking.await.ok().flatten().ok_or_else(|| FetchError::unavailable("decoding the content failed"))?;
+            Ok(Arc::new(Content { bytes, revision, inventory: Arc::new(inventory) }))
         };
         let span = tracing::info_span!("fetch content");
         let done = match tokio::time::timeout(DEADLINE, work.instrument(span.clone())).await {
@@ -245,10 +227,11 @@ async fn blocking<T: Send + 'static>(
         .unwrap_or_else(|_| Err(FetchError::unavailable("decoding the content failed")))
 }
 
-fn check(fetched: Fetched, validate: Validate) -> Result<Content, FetchError> {
+/// Gives the valid content and its revision.
+fn check(fetched: Fetched, validate: Validate) -> Result<(Bytes, String), FetchError> {
     let bytes = decode_in_place(&fetched.bytes, validate)?;
     // The digest of what was fetched is of no use once a byte order mark has been dropped.
     let digest = if bytes.len() == fetched.bytes.len() { fetched.digest } else { None };
     let revision = hex::encode(digest.unwrap_or_else(|| sha256(&bytes)));
-    Ok(Content { bytes, revision, inventory: None })
+    Ok((bytes, revision))
 }

@@ -36,7 +36,7 @@ impl ContentObjects {
     pub fn locate<'a>(&'a self, message: &'a Message, name: &'a str) -> (&'a Objects, &'a str) {
         match &message.object_copy {
             Some(ObjectCopy::Letter(copy)) => (&self.letter_copies, copy),
-            Some(ObjectCopy::Held(copy)) => (&self.wanted.bucket, copy),
+            Some(ObjectCopy::Version(copy)) => (&self.wanted.bucket, copy),
             None => (&self.uploads, name),
         }
     }

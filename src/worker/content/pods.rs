@@ -1,36 +1,26 @@
-//! Reading what a pod serves, in order to compare it by value or to take it as a baseline.
+//! Reading what a pod serves, in order to compare it by value.
 
-use std::{io::Write, sync::Arc};
+use std::io::Write;
 
 use super::{FetchError, Fetched, Fetcher};
 use crate::{
     domain::{
-        event::Content,
         machine::effect::{NoContent, Unread},
         record::sync::{RevisionKey, ValueHash},
-        site::pod::Pod,
     },
-    reload::{PodClient, Reloader},
+    reload::PodClient,
 };
 
 impl Fetcher {
     /// The value of the pod's content, if the pod still has `revision` once that has been read.
     pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<ValueHash, Unread> {
-        let value = match self.read_json(|least| self.read_pod(pod, least)).await {
-            Ok(content) => self.hash(&content).await,
-            Err(no_content) => Err(no_content),
-        };
+        let value = self.read_json(|least| self.read_pod(pod, least)).await.map(|content| content.value());
         let value = value.map_err(|no_content| match no_content {
             NoContent::Invalid(_) | NoContent::Missing(_) => Unread::ForGood,
             NoContent::Unavailable(_) | NoContent::Outdated | NoContent::NoMemory => Unread::ForNow,
         })?;
         let is_unchanged = pod.ask_revision().await.1.is_some_and(|named| RevisionKey::of(&named) == revision);
         if is_unchanged { Ok(value) } else { Err(Unread::ForNow) }
-    }
-
-    pub async fn pod_content(&self, reloader: &Reloader, pod: &Pod) -> Result<Arc<Content>, NoContent> {
-        let client = reloader.client(pod).await.ok_or_else(|| NoContent::unavailable("the pod has no address"))?;
-        self.read_valid(|least| self.read_pod(&client, least)).await
     }
 
     async fn read_pod(&self, pod: &PodClient<'_>, least: u64) -> Result<Fetched, FetchError> {

@@ -45,36 +45,18 @@ impl Fetcher {
     pub async fn stored_copy(&self, target: &Target, decofile: &Decofile) -> Result<Arc<Content>, NoContent> {
         let content = self.read_valid(|least| self.read_stored(target, decofile, least)).await?;
         if decofile.is_inline {
-            self.hash_if_current(target, decofile, &content).await?;
+            self.check_against_source(target, content.value()).await?;
         }
         Ok(content)
     }
 
-    pub async fn hash_stored_copy(&self, target: &Target, decofile: &Decofile) -> Result<ValueHash, NoContent> {
-        let content = self.read_valid(|least| self.read_stored(target, decofile, least)).await?;
-        self.hash_if_current(target, decofile, &content).await
-    }
-
-    async fn hash_if_current(
-        &self,
-        target: &Target,
-        decofile: &Decofile,
-        copy: &Content,
-    ) -> Result<ValueHash, NoContent> {
-        let stored = self.hash(copy).await?;
-        if !decofile.is_inline {
-            return Ok(stored);
-        }
+    async fn check_against_source(&self, target: &Target, stored: ValueHash) -> Result<(), NoContent> {
         let source =
             self.stored.kube.inline_source(target).await.map_err(|error| NoContent::Unavailable(error.into()))?;
         let source = source.ok_or(NoContent::Outdated)?;
         let hash =
             move || validate(source.get()).ok().and_then(|()| value::hash_inline_source(source.get().as_bytes()));
-        if self.hash_with(hash).await.is_ok_and(|source| source == stored) {
-            Ok(stored)
-        } else {
-            Err(NoContent::Outdated)
-        }
+        if self.hash_with(hash).await.is_ok_and(|source| source == stored) { Ok(()) } else { Err(NoContent::Outdated) }
     }
 
     /// Reserves `least` bytes or more before reading.

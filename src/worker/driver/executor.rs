@@ -101,27 +101,21 @@ impl Executor {
             Request::FetchStoredCopy(decofile) => {
                 boxed(async move { Ok(Response::Content(self.content.stored_copy(&target, &decofile).await)) })
             }
-            Request::FetchKept => boxed(async move { Ok(Response::Content(self.content.kept(&target).await)) }),
-            Request::Keep(content) => boxed(async move { self.content.keep(&target, &content).await.map(done) }),
-            Request::DiscardKept => boxed(async move { self.content.discard_kept(&target).await.map(done) }),
-            Request::KeepHeld(content) => {
-                boxed(async move { self.content.keep_held(&target, &content).await.map(done) })
+            Request::FetchVersion(address, decofile) => boxed(async move {
+                Ok(Response::Content(self.content.version_content(&target, &address, decofile.as_deref()).await))
+            }),
+            Request::SaveContent(content) => {
+                boxed(async move { self.content.save_content(&target, &content).await.map(done) })
             }
-            Request::Copy(content) => {
-                boxed(async move { self.content.save_copy(&target, &content).await.map(|_| Response::Done) })
+            Request::ReadVersions => {
+                boxed(async move { self.content.version_log(&target).await.map(Response::Versions) })
             }
-            Request::FetchCopy(revision) => {
-                boxed(async move { Ok(Response::Content(self.content.saved_copy(&target, &revision).await)) })
-            }
-            Request::TakeInventory(content) => {
-                boxed(async move { Ok(Response::Inventory(self.content.inventory(&content).await)) })
-            }
-            Request::HashContent(content) => {
-                boxed(async move { Ok(Response::Value(self.content.hash(&content).await)) })
-            }
-            Request::HashStoredCopy(decofile) => {
-                boxed(async move { Ok(Response::Value(self.content.hash_stored_copy(&target, &decofile).await)) })
-            }
+            Request::FindRestored { content, rollbacks, baseline } => boxed(async move {
+                Ok(Response::Restored(
+                    self.content.find_restored(&target, &content, rollbacks, baseline.as_ref()).await,
+                ))
+            }),
+
             Request::Probe { pod, not_after } => {
                 boxed(async move { Ok(Response::Pod(self.pods.probe(&pod, not_after).await)) })
             }
@@ -135,9 +129,6 @@ impl Executor {
             Request::HashPodContent { pod, revision, not_after } => boxed(async move {
                 Ok(Response::Pod(self.pods.hash_content(&self.content, &pod, revision, not_after).await))
             }),
-            Request::FetchPodContent(pod) => {
-                boxed(async move { Ok(Response::Content(self.pods.fetch_content(&self.content, &pod).await)) })
-            }
             Request::FetchPages { pod, paths } => {
                 boxed(async move { Ok(Response::Pages(self.pods.fetch_pages(&pod, &paths).await)) })
             }

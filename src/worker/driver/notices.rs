@@ -10,42 +10,47 @@ use crate::{
     telemetry::log_event,
 };
 
+/// Logs about a version, with its event's fields if an event has made it.
+macro_rules! log_head {
+    ($level:ident, $target:expr, $event:expr, $now:expr, $($rest:tt)+) => {
+        match $event {
+            Some(event) => log_event!($level, $target, event, $now, $($rest)+),
+            None => tracing::$level!(target = %$target, $($rest)+),
+        }
+    };
+}
+
 pub fn log(target: &Target, notice: &Notice, now: Millis) {
     match notice {
         Notice::TookOver(event) => log_event!(debug, target, event, now, "took over"),
-        Notice::Followed(event) => {
-            tracing::info!(%target, commit = event.commit, revision = event.revision, "following the Decofile")
+        Notice::Followed(version) => {
+            let (cause, commit, revision) = (version.cause, &version.commit, &version.revision);
+            tracing::info!(%target, %cause, commit, revision, "the stored copy is the newest version")
         }
-        Notice::NotFollowed(flaw) => tracing::warn!(%target, flaw, "the stored copy is invalid, and is not followed"),
+        Notice::NotFollowed(flaw) => tracing::warn!(%target, flaw, "the stored copy is not followed"),
+        Notice::NotSaved(event, error) => {
+            log_event!(warn, target, event, now, %error, "the content could not be put in the store of versions")
+        }
         Notice::ReportFailed(event, error) => {
-            log_event!(warn, target, event, now, %error, "a report will be made again")
+            log_head!(warn, target, event, now, %error, "a report will be made again")
         }
         Notice::Repair { event, pod, answer, detail } => match answer.cause {
-            None => log_event!(info, target, event, now, pod, "repaired a stale pod"),
-            Some(cause) => log_event!(warn, target, event, now, pod, %cause, detail, "could not repair a stale pod"),
+            None => log_head!(info, target, event, now, pod, "repaired a stale pod"),
+            Some(cause) => log_head!(warn, target, event, now, pod, %cause, detail, "could not repair a stale pod"),
         },
         Notice::AnotherWriter { event, pod } => {
-            log_event!(warn, target, event, now, pod, "another writer keeps undoing a pod's repairs, so they pause")
-        }
-        Notice::NotKept(event, error) => {
-            log_event!(warn, target, event, now, %error, "wanted content cannot be kept past its event's expiry")
-        }
-        Notice::NotCopied(event, error) => {
-            log_event!(info, target, event, now, %error, "the stored copy was not saved, so it cannot be rolled back to")
-        }
-        Notice::ContentGone(event) => {
-            log_event!(info, target, event, now, "the content can no longer be read, so pods are left alone")
+            log_head!(warn, target, event, now, pod, "another writer keeps undoing a pod's repairs, so they pause")
         }
         Notice::CanaryConcluded(event, verdict) => match verdict {
             CanaryVerdict::Accepted { remark, .. } => {
-                log_event!(info, target, event, now, remark, "a canary has ended")
+                log_head!(info, target, event, now, remark, "a canary has ended")
             }
-            CanaryVerdict::Failed(failure) => log_event!(warn, target, event, now, failure, "a canary has failed"),
+            CanaryVerdict::Failed(failure) => log_head!(warn, target, event, now, failure, "a canary has failed"),
             CanaryVerdict::Blocked(blocker) => {
-                log_event!(info, target, event, now, cause = blocker.message, "a canary will be tried again")
+                log_head!(info, target, event, now, cause = blocker.message, "a canary will be tried again")
             }
             CanaryVerdict::Interrupted => {
-                log_event!(info, target, event, now, "a canary was cut off, and starts again")
+                log_head!(info, target, event, now, "a canary was cut off, and starts again")
             }
         },
         Notice::HoldChanged(HoldRequest { release, author, note, .. }) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     domain::{
         event::{Content, reason::PodState},
-        machine::effect::{NoContent, PodResponse},
+        machine::effect::PodResponse,
         record::sync::RevisionKey,
         site::{answer::Answer, pod::Pod},
         time::Uptime,
@@ -55,10 +55,6 @@ impl PodCaller {
     ) -> PodResponse {
         let Some(client) = self.client(pod, not_after).await else { return PodResponse::NotSent };
         PodResponse::Value(content.hash_pod_content(&client, revision).await)
-    }
-
-    pub async fn fetch_content(&self, content: &Fetcher, pod: &Pod) -> Result<Arc<Content>, NoContent> {
-        content.pod_content(&self.reloader, pod).await
     }
 
     pub async fn fetch_pages(&self, pod: &Pod, paths: &[String]) -> Vec<u16> {

@@ -27,7 +27,8 @@ pub struct Spans {
     cluster: Arc<str>,
     consumer: String,
     jobs: HashMap<JobId, JobSpan>,
-    heads: BTreeMap<Rank, Span>,
+    /// By the rank of the head's event, if it has one.
+    heads: BTreeMap<Option<Rank>, Span>,
 }
 
 struct JobSpan {
@@ -83,25 +84,34 @@ impl Spans {
         self.heads.clear();
     }
 
+    fn tag(&self, span: &Span, target: &Target, event: Option<&Event>) {
+        match event {
+            Some(event) => span.about(&self.cluster, target, event),
+            None => span.about_site(&self.cluster, target),
+        }
+    }
+
     pub fn under(&mut self, trace: &Trace, target: &Target) -> Span {
         match trace {
             Trace::None => Span::none(),
             Trace::Job(job) => self.jobs.get(job).map_or_else(Span::none, |job| job.span.clone()),
             Trace::Repair(event) => {
                 let span = tracing::info_span!(parent: &self.under(&Trace::Head(event.clone()), target), "repair");
-                span.about(&self.cluster, target, event);
+                self.tag(&span, target, event.as_deref());
                 span
             }
             Trace::Head(event) => {
-                let open = || {
-                    let span = tracing::info_span!(parent: None, "deliver").under(&event.traceparent);
-                    span.about(&self.cluster, target, event);
-                    span
-                };
-                let span = self.heads.entry(event.rank).or_insert_with(open).clone();
-                if self.heads.len() > MOST_HEADS {
+                let rank = event.as_ref().map(|event| event.rank);
+                if let Some(span) = self.heads.get(&rank) {
+                    return span.clone();
+                }
+                let parent = event.as_ref().map_or("", |event| &event.traceparent);
+                let span = tracing::info_span!(parent: None, "deliver").under(parent);
+                self.tag(&span, target, event.as_deref());
+                if self.heads.len() >= MOST_HEADS {
                     self.heads.pop_first();
                 }
+                self.heads.insert(rank, span.clone());
                 span
             }
         }

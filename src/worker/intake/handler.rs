@@ -144,6 +144,7 @@ impl Handler {
             Disposition::Nothing | Disposition::NoHead => Ok(()),
             Disposition::Ack => self.acks.ack(subject).await,
             Disposition::Redeliver(delay) => self.acks.redeliver_in(subject, delay).await,
+            Disposition::Blocked(_) => self.acks.redeliver_in(subject, AFTER_FAILURE).await,
             Disposition::Failed(error) => {
                 tracing::warn!(sequence, %error, "an event will be taken in again");
                 self.acks.redeliver_in(subject, AFTER_FAILURE).await

@@ -1,4 +1,4 @@
-//! Removing what a deleted Decofile leaves behind: its dead letters, its record and its kept content.
+//! Removing what a deleted Decofile leaves behind: its dead letters and its record.
 //!
 //! A watch only says where to look. Nothing is removed before a live read has shown that the Decofile is gone.
 
@@ -10,14 +10,13 @@ use self::queue::Cleanup;
 pub use self::queue::{CleanupQueue, Suspicion};
 use super::{scheduler::Scheduler, watches::DecofileIndex};
 use crate::{
-    domain::{record::head::Head, target::Target},
+    domain::target::Target,
     k8s::{Kube, KubeError},
     nats::{
         NatsError,
         stores::{
             letters::{LetterFilter, Letters},
             records::Records,
-            wanted::WantedCopies,
         },
         workers::clock::Clock,
     },
@@ -32,7 +31,6 @@ pub struct Janitor {
     pub queue: Arc<CleanupQueue>,
     pub records: Records,
     pub letters: Letters,
-    pub wanted: WantedCopies,
     pub kube: Kube,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
@@ -107,15 +105,8 @@ impl Janitor {
             self.scheduler.record_removed(target, if version.exists() { version.sequence } else { u64::MAX });
             return Ok(());
         };
-        let unused = record.lease.is_none() && record.head.as_ref().is_none_or(Head::has_result);
-        if !unused || self.kube.decofile(target).await?.is_some() {
+        if !record.is_removable() || self.kube.decofile(target).await?.is_some() {
             return Ok(());
-        }
-        if record.has_kept_object {
-            self.wanted.discard(&self.wanted.name(target)).await?;
-        }
-        if record.gate.holds.has_object {
-            self.wanted.discard(&self.wanted.held_name(target)).await?;
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {
             self.scheduler.record_removed(target, sequence);

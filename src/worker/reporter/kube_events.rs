@@ -63,16 +63,20 @@ impl KubeEvents {
             Outcome::Delivered | Outcome::Superseded | Outcome::Deferred => return,
         };
         let message = format!("{}: {}", report.reason, report.message);
-        self.add(target, reason, about(event, letter, &message));
+        self.add(target, reason, about(Some(event), letter, &message));
     }
 
     pub fn notice(&self, target: &Target, notice: &Notice) {
         match notice {
             Notice::Repair { event, pod, answer, .. } => match answer.cause {
-                None => self.add(target, EventReason::PodRepaired, about(event, None, &format!("repaired {pod}"))),
+                None => self.add(
+                    target,
+                    EventReason::PodRepaired,
+                    about(event.as_deref(), None, &format!("repaired {pod}")),
+                ),
                 Some(cause) if answer.state() == PodState::Failed => {
                     let message = format!("could not repair {pod} ({cause})");
-                    self.add(target, EventReason::PublishFailing, about(event, None, &message));
+                    self.add(target, EventReason::PublishFailing, about(event.as_deref(), None, &message));
                 }
                 Some(_) => {}
             },
@@ -111,7 +115,8 @@ impl KubeEvents {
     }
 }
 
-fn about(event: &Event, letter: Option<u64>, message: &str) -> String {
+fn about(event: Option<&Event>, letter: Option<u64>, message: &str) -> String {
+    let Some(event) = event else { return printable(message, LONGEST_MESSAGE) };
     let letter = letter.map(|number| format!(", letter {number}")).unwrap_or_default();
     let trace = if event.trace_id().is_empty() { String::new() } else { format!(", trace {}", event.trace_id()) };
     format!("{} (sequence {}{letter}{trace})", printable(message, LONGEST_MESSAGE), event.rank.order.sequence)

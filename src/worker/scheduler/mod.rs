@@ -20,6 +20,7 @@ use crate::{
     domain::{
         event::{order::Rank, retention::Retention},
         record::{
+            head::HeadId,
             schedule::{Due, TargetSchedule},
             summary::Summary,
             sync::RevisionKey,
@@ -48,6 +49,10 @@ struct State {
     groups: PodGroups,
     /// The targets that have a lease.
     leased: HashSet<Target>,
+    /// The targets whose pods' file watchers may be about to load other content than the newest version.
+    swept_often: HashSet<Target>,
+    /// The first listing of the records is complete.
+    is_listed: bool,
     retention: Option<Retention>,
 }
 
@@ -67,7 +72,7 @@ enum Lane {
 
 /// What a sweep of one target goes by.
 pub struct SweepOrder {
-    pub rank: Option<Rank>,
+    pub head: HeadId,
     pub revision: RevisionKey,
     pub groups: Vec<String>,
 }
@@ -77,16 +82,30 @@ impl Scheduler {
         Self { state: Mutex::default(), decofiles, pods, clock }
     }
 
+    /// The rank of the target's newest event that has passed the gate.
     pub fn head(&self, target: &Target) -> Option<Rank> {
-        self.state.lock().entries.get(target)?.schedule.summary.rank
+        self.state.lock().entries.get(target)?.schedule.summary.last_event
     }
 
     pub fn has(&self, target: &Target) -> bool {
         self.state.lock().entries.contains_key(target)
     }
 
-    pub fn has_standing_head(&self, target: &Target) -> bool {
-        self.state.lock().entries.get(target).is_some_and(|entry| entry.schedule.has_standing_head())
+    /// How soon the target's stored copy is to be looked at. `None` if it need not be, or it is too early to say.
+    pub fn follow_in(&self, target: &Target) -> Option<Duration> {
+        let (state, now, mut delay) = (self.state.lock(), self.clock.now().server, None);
+        let summary = state.entries.get(target).map(|entry| &entry.schedule.summary);
+        self.decofiles.inspect(target, |decofile| {
+            delay = decofile.and_then(|decofile| summary.unwrap_or(&Summary::default()).follow_in(decofile, now));
+        });
+        delay.filter(|_| state.is_listed || summary.is_some())
+    }
+
+    /// The targets that are swept every few seconds for now.
+    pub fn swept_often(&self) -> Vec<Target> {
+        let (State { swept_often, entries, .. }, now) = (&mut *self.state.lock(), self.clock.now().server);
+        swept_often.retain(|target| entries.get(target).is_some_and(|entry| entry.schedule.is_swept_often(now)));
+        swept_often.iter().cloned().collect()
     }
 
     pub fn targets(&self) -> Vec<Target> {
@@ -140,40 +159,37 @@ impl Scheduler {
     /// The records that the new watch has not brought are gone.
     pub fn records_listed(&self) {
         self.targets().iter().for_each(|target| self.record_removed(target, 0));
+        self.state.lock().is_listed = true;
     }
 
     pub fn decofile_changed(&self, target: &Target) {
         self.change(target, TargetSchedule::decofile_changed);
     }
 
-    /// The target has a Decofile that it did not have. One that took another's place has lost our condition.
-    pub fn decofile_appeared(&self, target: &Target, replaced: bool) {
-        self.change(target, |schedule| {
-            if replaced {
-                schedule.see_decofile(None);
-            }
-        });
+    pub fn decofile_appeared(&self, target: &Target) {
+        self.change(target, |_| ());
     }
 
     /// `None` if the target has no wanted content, or needs no sweep yet.
     pub fn sweep_order(&self, target: &Target, interval: Duration) -> Option<SweepOrder> {
         let state = self.state.lock();
         let schedule = &state.entries.get(target)?.schedule;
-        let revision = RevisionKey::of(&schedule.to_sweep(interval, self.clock.now())?.revision);
-        Some(SweepOrder { rank: schedule.summary.rank, revision, groups: schedule.summary.pods.groups.clone() })
+        let head = schedule.to_sweep(interval, self.clock.now())?;
+        let (revision, groups) = (RevisionKey::of(&head.revision), schedule.summary.pods.groups.clone());
+        Some(SweepOrder { head: head.id, revision, groups })
     }
 
-    pub fn swept(&self, target: &Target, rank: Option<Rank>, named_sum: u64) {
+    pub fn swept(&self, target: &Target, head: HeadId, named_sum: u64) {
         let state = &mut *self.state.lock();
-        if state.entries.get_mut(target).is_some_and(|entry| entry.schedule.swept(rank, named_sum)) {
+        if state.entries.get_mut(target).is_some_and(|entry| entry.schedule.swept(head, named_sum)) {
             self.set_timer(state, target);
         }
     }
 
     pub fn stale_pods(&self) -> u32 {
-        let (state, now) = (self.state.lock(), self.clock.now().server);
-        let wanted = state.entries.values().filter_map(|entry| entry.schedule.wanted(now));
-        wanted.map(|content| content.stale_pods).fold(0, u32::saturating_add)
+        let state = self.state.lock();
+        let heads = state.entries.values().filter_map(|entry| entry.schedule.head());
+        heads.map(|head| head.stale_pods).fold(0, u32::saturating_add)
     }
 
     pub fn held_targets(&self) -> usize {
@@ -214,10 +230,7 @@ impl Scheduler {
     }
 
     pub fn set_retention(&self, retention: Option<Retention>) {
-        let before = std::mem::replace(&mut self.state.lock().retention, retention);
-        if before != retention {
-            self.reschedule();
-        }
+        self.state.lock().retention = retention;
     }
 
     /// Sets every timer again, after a change that concerns all targets.
@@ -275,7 +288,9 @@ impl Scheduler {
             state.leased.insert(target.clone());
         }
         self.decofiles.inspect(target, |decofile| schedule.see_decofile(decofile));
-        schedule.see_retention(state.retention);
+        if schedule.is_swept_often(self.clock.now().server) && !state.swept_often.contains(target) {
+            state.swept_often.insert(target.clone());
+        }
         if let Some(at) = schedule.claim_at(self.pods.checksum(&schedule.summary.pods), self.clock.now()) {
             let jitter = Duration::from_micros(fastrand::u64(..MOST_JITTER_MICROS));
             let lane = if schedule.is_only_retrying() { Lane::Retries } else { Lane::News };

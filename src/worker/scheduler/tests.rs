@@ -2,7 +2,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
 use crate::{
-    domain::{record::lease::Lease, site::pod::tests::pod, time::Millis},
+    domain::{
+        record::{lease::Lease, summary::HeadSummary},
+        site::pod::tests::pod,
+        time::Millis,
+    },
     k8s::watch::{PodKind, WatchEvent},
     nats::workers::clock::Reading,
 };
@@ -41,7 +45,8 @@ async fn tenths_to_claim(scheduler: &Scheduler) -> Option<u128> {
 }
 
 fn due_at(seconds: i64) -> Summary {
-    Summary { due_at: Some(Millis(seconds * 1000)), open: true, ..Summary::default() }
+    let head = Some(HeadSummary { is_open: true, ..HeadSummary::default() });
+    Summary { due_at: Some(Millis(seconds * 1000)), head, ..Summary::default() }
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,18 +80,14 @@ async fn a_lease_is_claimed_only_after_it_has_gone_unrenewed_for_its_whole_lengt
 }
 
 #[tokio::test(start_paused = true)]
-async fn other_pods_than_the_record_has_are_looked_into_once_and_only_within_the_catch_up_time() {
+async fn other_pods_than_the_record_has_are_looked_into_once() {
     let (scheduler, target) = scheduler();
     let pods = SiteChecksum { groups: vec!["sites/id=a".into()], services: Vec::new(), sum: 5 };
     let start = |number| {
         scheduler
             .pods_changed(&scheduler.pods.apply(PodKind::Labelled, WatchEvent::Present(("sites".into(), pod(number)))))
     };
-    scheduler.record_changed(
-        &target,
-        1,
-        Summary { pods, catch_up_until: Some(Millis(5_000_000)), ..Summary::default() },
-    );
+    scheduler.record_changed(&target, 1, Summary { pods, head: Some(HeadSummary::default()), ..Summary::default() });
     start(4);
     assert_eq!(tenths_to_claim(&scheduler).await, None, "the pods have not all been listed");
 
@@ -100,7 +101,7 @@ async fn other_pods_than_the_record_has_are_looked_into_once_and_only_within_the
     assert_eq!(tenths_to_claim(&scheduler).await, None);
 
     assert_eq!(start(1), [target].into());
-    assert_eq!(tenths_to_claim(&scheduler).await, None, "the catch-up time is over");
+    assert_eq!(next_claim(&scheduler).await.unwrap().1.watched_pods, Some(10));
 }
 
 #[tokio::test(start_paused = true)]

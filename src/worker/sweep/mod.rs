@@ -38,6 +38,8 @@ const MOST_SLICES: u32 = 240;
 const SHORTEST_SLICE: Duration = Duration::from_millis(250);
 const TARGETS_AT_ONCE: usize = 64;
 const PODS_AT_ONCE: usize = 16;
+/// How often a site is swept while its pods' file watchers may load a stored copy that is not wanted.
+const WHILE_COPY_DIFFERS: Duration = Duration::from_secs(2);
 const WHILE_BUSY: Duration = Duration::from_millis(50);
 
 pub struct Sweeper {
@@ -52,27 +54,34 @@ pub struct Sweeper {
 impl Sweeper {
     pub async fn run(self, share: watch::Receiver<Share>, shutdown: Shutdown) {
         let (scheduler, sweeper) = (self.scheduler.clone(), Arc::new(self));
-        let turns = turns(sweeper.interval, move || scheduler.targets());
-        let sweeps =
-            turns.for_each_concurrent(TARGETS_AT_ONCE, move |target| sweeper.clone().sweep(target, share.clone()));
+        let sweep_all = |interval: Duration, targets: fn(&Scheduler) -> Vec<Target>| {
+            let (scheduler, sweeper, share) = (scheduler.clone(), sweeper.clone(), share.clone());
+            turns(interval, move || targets(&scheduler)).for_each_concurrent(TARGETS_AT_ONCE, move |target| {
+                sweeper.clone().sweep(target, interval, share.clone())
+            })
+        };
+        let sweeps = futures::future::join(
+            sweep_all(sweeper.interval, Scheduler::targets),
+            sweep_all(WHILE_COPY_DIFFERS, Scheduler::swept_often),
+        );
         shutdown.draining.run_until_cancelled(sweeps).await;
         // The worker takes a component that ends for a fault.
         std::future::pending().await
     }
 
-    async fn sweep(self: Arc<Self>, target: Target, share: watch::Receiver<Share>) {
+    async fn sweep(self: Arc<Self>, target: Target, interval: Duration, share: watch::Receiver<Share>) {
         if !share.borrow().includes(&target) {
             return;
         }
-        self.yield_to_publishes().await;
-        let Some(SweepOrder { rank, revision, groups }) = self.scheduler.sweep_order(&target, self.interval) else {
+        self.yield_to_publishes(interval).await;
+        let Some(SweepOrder { head, revision, groups }) = self.scheduler.sweep_order(&target, interval) else {
             return;
         };
         let Some(pods) = self.pods.serving(&groups) else { return };
         let questions: Vec<_> =
             pods.into_iter().map(|(address, container_start)| self.ask(address, container_start, revision)).collect();
         let sums: Vec<u64> = stream::iter(questions).buffer_unordered(PODS_AT_ONCE).collect().await;
-        self.scheduler.swept(&target, rank, sums.into_iter().fold(0, u64::wrapping_add));
+        self.scheduler.swept(&target, head, sums.into_iter().fold(0, u64::wrapping_add));
     }
 
     async fn ask(&self, address: SocketAddr, container_start: u64, wanted: RevisionKey) -> u64 {
@@ -81,8 +90,8 @@ impl Sweeper {
     }
 
     /// Waits while most slots are in use. Hung pods can hold them for long, so it gives way for only so long.
-    async fn yield_to_publishes(&self) {
-        let end = Instant::now() + self.interval / 4;
+    async fn yield_to_publishes(&self, interval: Duration) {
+        let end = Instant::now() + interval / 4;
         while self.slots.available_permits() < self.all_slots / 2 && Instant::now() < end {
             tokio::time::sleep(WHILE_BUSY).await;
         }

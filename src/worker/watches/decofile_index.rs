@@ -108,6 +108,11 @@ impl DecofileIndex {
         }
     }
 
+    /// Whether the first listing is complete.
+    pub fn is_listed(&self) -> bool {
+        self.state.lock().listed
+    }
+
     pub fn targets(&self) -> Vec<Target> {
         self.state.lock().entries.keys().cloned().collect()
     }

@@ -40,8 +40,7 @@ pub struct Watches {
     pub decofiles: Arc<DecofileIndex>,
     pub pods: Arc<PodIndex>,
     pub postponed: Arc<Postponed>,
-    /// Set with `--follow-decofiles`.
-    pub follows: Option<Arc<FollowQueue>>,
+    pub follows: Arc<FollowQueue>,
     pub acks: Acks,
     pub cleanups: Arc<CleanupQueue>,
 }
@@ -62,10 +61,8 @@ impl Watches {
             records.change(&message).into_iter().for_each(|change| self.record_changed(change));
         }
         self.scheduler.records_listed();
-        if let Some(follows) = &self.follows {
-            // NATS may have lost its records.
-            self.decofiles.targets().iter().for_each(|target| follows.head_gone(target));
-        }
+        // NATS may have lost its records.
+        self.decofiles.targets().iter().for_each(|target| self.follows.listed(target));
         loop {
             if let Some(change) = cursor.follow().await?.and_then(|message| records.change(&message)) {
                 self.record_changed(change);
@@ -76,20 +73,21 @@ impl Watches {
     fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
         self.drivers.record_changed(&target, sequence);
         let Some(summary) = summary else {
-            self.follows.iter().for_each(|follows| follows.head_gone(&target));
+            self.follows.listed(&target);
             return self.scheduler.record_removed(&target, sequence);
         };
-        let (head, is_renewal) = (summary.rank, summary.lease.is_some_and(|lease| lease.renewals > 0));
+        let (last_event, is_renewal) = (summary.last_event, summary.lease.is_some_and(|lease| lease.renewals > 0));
+        let has_deploy = summary.follow_at.is_some();
         self.scheduler.record_changed(&target, sequence, summary);
-        if let Some(follows) = self.follows.as_ref().filter(|_| !self.scheduler.has_standing_head(&target)) {
-            follows.head_gone(&target);
+        if let Some(delay) = has_deploy.then(|| self.scheduler.follow_in(&target)).flatten() {
+            self.follows.due_in(&target, delay);
         }
         // Until the owner had saved which groups its pods are in, no change to them could be passed on to it.
         if is_renewal && self.scheduler.has_other_pods(&target) {
             self.drivers.site_changed(&target);
         }
-        if let Some(head) = head {
-            self.wake_events(&target, Wake::Head(head));
+        if let Some(last_event) = last_event {
+            self.wake_events(&target, Wake::Head(last_event));
         }
         if self.decofiles.lacks(&target) {
             self.cleanups.check_record(&target);
@@ -111,18 +109,17 @@ impl Watches {
 
     fn decofile_changed(&self, target: &Target, change: DecofileChange) {
         self.wake_events(target, Wake::DecofileChanged);
-        if let Some(follows) = &self.follows
-            && change != DecofileChange::Deleted
-        {
-            follows.decofile_changed(target);
+        if self.decofiles.is_listed() {
+            self.follows.changed(target)
+        } else {
+            self.follows.listed(target)
         }
         match change {
             // It may only be the first listing, and no head can be waiting for its Decofile to appear.
-            DecofileChange::Appeared => return self.scheduler.decofile_appeared(target, false),
+            DecofileChange::Appeared => return self.scheduler.decofile_appeared(target),
             DecofileChange::Changed => {}
             DecofileChange::Replaced => {
                 self.cleanups.check_letters(target, Suspicion::Replaced);
-                self.scheduler.decofile_appeared(target, true);
             }
             DecofileChange::Deleted => {
                 self.cleanups.check_letters(target, Suspicion::Deleted);

@@ -10,13 +10,13 @@ use crate::domain::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
         finish::Finish,
-        update::Update,
+        version_update::Standing,
     },
 };
 
 pub enum Ending {
-    /// Noting on the record that a letter is coming, so that a later delivery looks for it.
-    BeginningLetter(EventReport),
+    /// Noting the end on the record, for the copies that the event claims, and so that a later delivery looks for its letter.
+    Noting(EventReport),
     /// Fixing the report, so that a worker that repeats this after a crash does not come to another.
     SavingReport(EventReport),
     Finishing(Finish),
@@ -24,13 +24,13 @@ pub enum Ending {
 
 impl Ending {
     pub(super) fn start(report: EventReport, candidate: &Candidate, cx: &mut Context) -> Transition {
-        // An invalid event is invalid on every try, and no delivery closes its letter.
-        let could_end_otherwise = report.reason != Reason::InvalidEvent && candidate.pending.final_report().is_none();
-        if report.outcome() == Outcome::DeadLettered && could_end_otherwise {
-            cx.update_record(Update::BeginLetter);
-            return Self::BeginningLetter(report).into();
+        // An event that was invalid from the start has left nothing on the record, and no delivery closes its letter.
+        let was_always_invalid = report.reason == Reason::InvalidEvent && !candidate.pending_version.exists();
+        if was_always_invalid || candidate.pending.final_report().is_some() {
+            return Self::finish(report, candidate, cx);
         }
-        Self::finish(report, candidate, cx)
+        candidate.note(Standing::Ends(report.reason), report.outcome() == Outcome::DeadLettered, cx);
+        Self::Noting(report).into()
     }
 
     pub(super) fn without_event(candidate: &Candidate, cx: &mut Context) -> Transition {
@@ -45,17 +45,22 @@ impl Ending {
         candidate: &mut Candidate,
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
-        let rank = candidate.event.rank;
         Ok(match (self, response) {
-            (Self::BeginningLetter(report), response) => match response.updated()?.0.rank() {
-                // Another worker was given the same event, and has made it the head.
-                Some(head) if head == rank => Transition::Done(Disposition::Redeliver(AFTER_CONFLICT)),
-                Some(head) if head > rank => Self::finish(EventReport::superseded(head.order), candidate, cx),
-                _ => {
-                    candidate.save_pending(Some(&report), cx);
-                    Self::SavingReport(report).into()
+            (Self::Noting(report), response) => {
+                let (record, _) = response.updated()?;
+                match record.versions.supersede(&candidate.event, record.head.as_ref()) {
+                    // Another worker was given the same event, and has made it the head.
+                    _ if record.head_of(candidate.event.rank).is_some() => {
+                        Transition::Done(Disposition::Redeliver(AFTER_CONFLICT))
+                    }
+                    _ if report.outcome() != Outcome::DeadLettered => Self::finish(report, candidate, cx),
+                    Some(superseded) => Self::finish(superseded, candidate, cx),
+                    None => {
+                        candidate.save_pending(Some(&report), cx);
+                        Self::SavingReport(report).into()
+                    }
                 }
-            },
+            }
             (Self::SavingReport(_), Response::Written(None)) => {
                 Transition::Done(Disposition::Redeliver(AFTER_CONFLICT))
             }
@@ -71,7 +76,7 @@ impl Ending {
         })
     }
 
-    fn finish(report: EventReport, candidate: &Candidate, cx: &mut Context) -> Transition {
+    pub(super) fn finish(report: EventReport, candidate: &Candidate, cx: &mut Context) -> Transition {
         Self::Finishing(Finish::start(candidate.shared_event(), report, candidate.message.clone(), cx)).into()
     }
 }

@@ -1,45 +1,49 @@
-//! An event whose content is in hand: the guard looks at it, and a stored copy is saved for rollbacks.
+//! An event whose content is in hand goes through the guard.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{Candidate, State, TakeOver, Transition, Waiting};
 use crate::domain::{
-    event::{Content, Event, Source, report::EventReport},
-    gate::findings::Outline,
+    event::{Content, Origin, Source, report::EventReport},
+    gate::{Change, guard::Guard},
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
-        guarding::{Guarded, Guarding},
+        guarding::{self, Guarded, Guarding},
         lookup::Snapshot,
     },
+    record::head::Head,
+    site::decofile::Decofile,
 };
 
+/// An event's content, and the site as it was when the Decofile let the event through.
+pub struct Qualified {
+    pub content: Arc<Content>,
+    pub snapshot: Arc<Snapshot>,
+    pub decofile: Arc<Decofile>,
+}
+
 pub struct GuardStep {
-    content: Arc<Content>,
-    snapshot: Arc<Snapshot>,
+    qualified: Qualified,
     awaiting: Awaiting,
 }
 
 enum Awaiting {
-    /// The Decofile's copy will be replaced one day, so it is saved first.
-    Copy,
+    /// Content that no message in the publish stream carries is saved first, since its source may go at any time.
+    ContentSaved,
     Guard(Box<Guarding>),
     /// The event is stored as pending, so that every try stays in one trace.
-    Saved(Duration),
+    PendingSaved(Duration),
 }
 
 impl GuardStep {
-    pub(super) fn start(
-        content: Arc<Content>,
-        snapshot: Arc<Snapshot>,
-        candidate: &mut Candidate,
-        cx: &mut Context,
-    ) -> Transition {
-        let step = Self { content, snapshot, awaiting: Awaiting::Copy };
-        if !is_stored(candidate) {
+    pub(super) fn start(qualified: Qualified, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let step = Self { qualified, awaiting: Awaiting::ContentSaved };
+        let is_stored = candidate.message.as_ref().is_some_and(|message| message.source == Ok(Source::Stored));
+        if !is_stored && candidate.event.letter.is_none() && candidate.event.origin == Origin::Message {
             return step.guard(candidate, cx);
         }
-        cx.request(Request::Copy(step.content.clone()));
+        cx.request(Request::SaveContent(step.qualified.content.clone()));
         Transition::To(State::Guarding(step))
     }
 
@@ -49,51 +53,50 @@ impl GuardStep {
         candidate: &mut Candidate,
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
-        Ok(match std::mem::replace(&mut self.awaiting, Awaiting::Copy) {
-            Awaiting::Copy => {
-                // Only a later rollback to it is lost.
-                response
-                    .err()
-                    .into_iter()
-                    .for_each(|failure| cx.notice(Notice::NotCopied(candidate.shared_event(), failure)));
+        Ok(match std::mem::replace(&mut self.awaiting, Awaiting::ContentSaved) {
+            Awaiting::ContentSaved => {
+                if let Err(failure) = response {
+                    cx.notice(Notice::NotSaved(candidate.shared_event(), failure));
+                }
                 self.guard(candidate, cx)
             }
-            Awaiting::Guard(guarding) => self.after(guarding.resume(response, cx)?, candidate, cx),
-            Awaiting::Saved(delay) => response.map(|_| Transition::Done(Disposition::Redeliver(delay)))?,
+            Awaiting::Guard(guarding) => self.after(guarding.resume(response?, cx)?, candidate, cx),
+            Awaiting::PendingSaved(delay) => response.map(|_| Transition::Done(Disposition::Redeliver(delay)))?,
         })
     }
 
     pub(super) fn is_writing(&self) -> bool {
         match &self.awaiting {
-            Awaiting::Copy => false,
+            Awaiting::ContentSaved => false,
             Awaiting::Guard(guarding) => guarding.is_writing(),
-            Awaiting::Saved(_) => true,
+            Awaiting::PendingSaved(_) => true,
         }
     }
 
     fn guard(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let event = (candidate.event.clone(), is_stored(candidate));
-        let step = Guarding::start(event, &self.content, candidate.record.clone(), self.snapshot.clone(), cx);
+        let (event, record) = (&candidate.event, candidate.record.clone());
+        let level = event.details.guard.unwrap_or(cx.config.guard);
+        // The pods have been sent a replay's content before, if its original is still the newest version.
+        let is_replayed = |head: &Head| head.is_of(event) && head.version.revision == event.revision;
+        let must_pass = event.details.is_forced || record.head.as_ref().is_some_and(is_replayed);
+        let level = if must_pass { level.min(Guard::Warn) } else { level };
+        let (content, site) = (self.qualified.content.clone(), (record.clone(), self.qualified.decofile.clone()));
+        let step = Guarding::start(Change::Publish(candidate.shared_event()), level, content, site, cx);
         self.after(step, candidate, cx)
     }
 
-    fn after(
-        self,
-        step: Step<Box<Guarding>, (Event, Guarded)>,
-        candidate: &mut Candidate,
-        cx: &mut Context,
-    ) -> Transition {
-        let outcome = match step {
+    fn after(self, step: guarding::Transition, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let (review, outcome) = match step {
             Step::Next(guarding) => {
                 return Transition::To(State::Guarding(Self { awaiting: Awaiting::Guard(guarding), ..self }));
             }
-            Step::Done((event, outcome)) => {
-                candidate.event = event;
-                outcome
-            }
+            Step::Done(done) => done,
         };
+        let details = Arc::make_mut(&mut candidate.event.details);
+        (details.findings, details.changed_blocks, details.remark) =
+            (review.findings, review.changed_blocks, review.remark);
         match outcome {
-            Guarded::Pass(outline) => self.take_over(outline, candidate, cx),
+            Guarded::Pass => TakeOver::start(self.qualified, candidate, cx),
             Guarded::Stop(reason, message) => Waiting::report(EventReport::ended(reason, message), candidate, cx),
             Guarded::Blocked(blocker) => candidate.reject(blocker, cx),
             Guarded::Later(delay) if candidate.pending_version.exists() => {
@@ -101,16 +104,8 @@ impl GuardStep {
             }
             Guarded::Later(delay) => {
                 candidate.save_pending(None, cx);
-                Transition::To(State::Guarding(Self { awaiting: Awaiting::Saved(delay), ..self }))
+                Transition::To(State::Guarding(Self { awaiting: Awaiting::PendingSaved(delay), ..self }))
             }
         }
     }
-
-    fn take_over(self, outline: Option<Arc<Outline>>, candidate: &Candidate, cx: &mut Context) -> Transition {
-        TakeOver::start(self.content, outline, self.snapshot, candidate, cx)
-    }
-}
-
-fn is_stored(candidate: &Candidate) -> bool {
-    candidate.message.as_ref().is_some_and(|message| message.source == Ok(Source::Stored))
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Candidate, Qualify, State, Transition, Waiting};
+use super::{Candidate, State, Transition, Waiting};
 use crate::domain::{
     event::{Event, Origin, Source, order::Rank, reason::Reason, report::EventReport},
     gate::hold::{Hold, MOST_HELD},
@@ -19,8 +19,6 @@ use crate::domain::{
 /// A release asks for the events that wait, so this is only in case that is lost.
 const WHILE_HELD: Duration = Duration::from_secs(60);
 const SOON: Duration = Duration::from_secs(1);
-/// How long after a release older events give way to newer ones, which may never come if NATS has dropped them.
-const NEWEST_FIRST_FOR: Duration = Duration::from_secs(120);
 
 pub enum Held {
     Listing(Hold),
@@ -29,8 +27,6 @@ pub enum Held {
     FetchingContent(Hold),
     Copying(Hold),
     NotingKept(Hold),
-    /// After a release: whether this newer event still waits, and then the rest.
-    AskingAfter(Box<Qualify>, Vec<Rank>),
 }
 
 impl Held {
@@ -41,7 +37,7 @@ impl Held {
         let first = candidate.latest_request.as_ref().and_then(|request| request.repeats);
         let comes_after = first.into_iter().chain([hold.since]).any(|since| candidate.place.is_after(since))
             || candidate.pending.report.is_some();
-        let changes_nothing = candidate.record.rank().is_some_and(|head| head.has_content_of(candidate.event.rank));
+        let changes_nothing = candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event));
         (comes_after && !changes_nothing && !candidate.event.details.passes_hold).then_some(hold)
     }
 
@@ -52,7 +48,7 @@ impl Held {
         cx: &mut Context,
     ) -> Transition {
         // So that it is known to be superseded if the Decofile passes its commit during the hold.
-        if let Some(decofile) = decofile.filter(|decofile| decofile.names(&candidate.event.commit) == Some(true)) {
+        if let Some(decofile) = decofile.filter(|_| !candidate.event.is_tied()) {
             candidate.event.decofile_identity = decofile.identity(&candidate.event.commit);
         }
         let holds = &candidate.record.gate.holds;
@@ -68,25 +64,14 @@ impl Held {
         Self::Listing(hold).into()
     }
 
-    /// Lets the newest event that waited for a release go first, so that the others are never sent.
-    pub(super) fn newest_first(qualify: Qualify, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let holds = &candidate.record.gate.holds;
-        let latest = candidate.latest_request.as_ref().map(|request| request.place).or(holds.applied);
-        let is_recent = latest.is_some_and(|place| cx.now.server.since(place.at) < NEWEST_FIRST_FOR);
-        let applies = is_recent && !candidate.event.details.passes_hold && candidate.was_held();
-        let newer = if applies { holds.newer_than(candidate.event.rank).collect() } else { Vec::new() };
-        Self::ask_after(Box::new(qualify), newer, candidate, cx)
-    }
-
-    fn ask_after(
-        qualify: Box<Qualify>,
-        mut newer: Vec<Rank>,
-        candidate: &mut Candidate,
-        cx: &mut Context,
-    ) -> Transition {
-        let Some(rank) = newer.pop() else { return qualify.admit(candidate, cx) };
-        cx.request(Request::ReadPending(rank));
-        Self::AskingAfter(qualify, newer).into()
+    /// After a release, the newest event that waited goes first, so that the others are never sent.
+    pub(super) fn gives_way(candidate: &Candidate, cx: &Context) -> Option<Transition> {
+        let (rank, holds) = (candidate.event.rank, &candidate.record.gate.holds);
+        let released = holds.released(candidate.latest_request.as_ref(), cx.now.server);
+        let gives_way = !candidate.event.details.passes_hold
+            && candidate.was_held()
+            && released.iter().any(|held| held.rank > rank);
+        gives_way.then_some(Transition::Done(Disposition::Postpone { rank, delay: SOON, reason: Reason::Held }))
     }
 
     pub(super) fn resume(
@@ -97,7 +82,7 @@ impl Held {
     ) -> Result<Transition, Failure> {
         Ok(match (self, response) {
             (Self::Copying(hold), Err(failure)) => {
-                cx.notice(Notice::NotKept(candidate.shared_event(), failure));
+                cx.notice(Notice::NotSaved(candidate.shared_event(), failure));
                 defer(&hold, candidate, cx)
             }
             (_, Err(failure)) => return Err(failure),
@@ -110,27 +95,11 @@ impl Held {
                 Step::Done(()) => Self::keep(hold, candidate, cx),
             },
             (Self::FetchingContent(hold), Ok(Response::Content(Ok(content)))) => {
-                cx.request(Request::KeepHeld(content));
+                cx.request(Request::SaveContent(content));
                 Self::Copying(hold).into()
             }
             (Self::FetchingContent(hold), Ok(_)) | (Self::NotingKept(hold), Ok(_)) => defer(&hold, candidate, cx),
             (Self::Copying(hold), Ok(_)) => Self::note_kept(hold, false, candidate, cx),
-            (Self::AskingAfter(qualify, newer), Ok(Response::Pending(pending, _))) => {
-                // One that waits for its Decofile may never be delivered.
-                let will_have_its_turn =
-                    |report: EventReport| !report.outcome().is_final() && !report.reason.waits_for_decofile();
-                match pending.and_then(|pending| pending.report).is_some_and(will_have_its_turn) {
-                    true => Transition::Done(Disposition::Postpone {
-                        rank: candidate.event.rank,
-                        delay: SOON,
-                        reason: Reason::Held,
-                    }),
-                    // The one that has gone may be the head by now.
-                    false if newer.is_empty() => Qualify::start_again(candidate, cx),
-                    false => Self::ask_after(qualify, newer, candidate, cx),
-                }
-            }
-            _ => return Err(Failure::WrongResponse),
         })
     }
 

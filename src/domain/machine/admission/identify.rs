@@ -66,7 +66,7 @@ impl Identify {
             }
             (Awaiting::Record, Response::Updated(updated)) => {
                 cx.request(Request::ReadPending(candidate.event.rank));
-                let head = updated.record.head.as_ref().filter(|head| head.event.rank == candidate.event.rank);
+                let head = updated.record.head_of(candidate.event.rank);
                 let awaiting =
                     head.map_or(Awaiting::Pending, |head| Awaiting::Leftover { has_result: head.has_result() });
                 Self { awaiting, ..self }
@@ -83,6 +83,7 @@ impl Identify {
                 if let Some(pending) = pending {
                     candidate.event.decofile_identity = pending.decofile_identity.clone();
                     candidate.event.revision.clone_from(&pending.revision);
+                    candidate.event.value = pending.value;
                     pending.details.iter().for_each(|details| candidate.event.details = details.clone());
                     (candidate.pending, candidate.maybe_finished) = (*pending, false);
                 }

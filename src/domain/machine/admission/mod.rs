@@ -2,7 +2,7 @@
 //!
 //! A crash at any point leaves the event unacknowledged, so it is delivered and taken in again.
 
-mod after_deploy;
+mod after_follow;
 mod ending;
 mod guard;
 mod held;
@@ -15,8 +15,15 @@ mod waiting;
 use std::{sync::Arc, time::Duration};
 
 use self::{
-    after_deploy::AfterDeploy, ending::Ending, guard::GuardStep, held::Held, hold_request::ApplyingRequest,
-    identify::Identify, qualify::Qualify, takeover::TakeOver, waiting::Waiting,
+    after_follow::{AfterFollow, Dependency},
+    ending::Ending,
+    guard::{GuardStep, Qualified},
+    held::Held,
+    hold_request::ApplyingRequest,
+    identify::Identify,
+    qualify::Qualify,
+    takeover::TakeOver,
+    waiting::Waiting,
 };
 use super::{
     context::{Context, Lifecycle, Step},
@@ -26,6 +33,7 @@ use super::{
     lookup::Snapshot,
     owner::Handover,
     update::Update,
+    version_update::Standing,
 };
 use crate::domain::{
     event::{Event, Message, admission::Rejection, order::Rank, pending::PendingEvent, report::EventReport},
@@ -63,8 +71,8 @@ struct Candidate {
     latest_request: Option<HoldRequest>,
     /// The delivery is a release, and the event is the one that was kept for its hold.
     carries_kept: bool,
-    /// It has seen that no newer event is still waiting from the same hold.
-    has_given_way: bool,
+    /// The stored copy has been looked at for this event, as far as that was possible.
+    has_followed: bool,
 }
 
 enum State {
@@ -74,8 +82,8 @@ enum State {
     Identifying(Identify),
     /// Reading the content, the Decofile and the record, to see whether it may take over.
     Qualifying(Qualify),
-    /// Comparing it with the stored copy.
-    AfterDeploy(AfterDeploy),
+    /// Looking at the stored copy first.
+    AfterFollow(Box<AfterFollow>),
     Held(Box<Held>),
     Guarding(GuardStep),
     TakingOver(TakeOver),
@@ -118,7 +126,7 @@ impl Admission {
             record: Arc::default(),
             latest_request: None,
             carries_kept: false,
-            has_given_way: false,
+            has_followed: false,
         };
         let state = match request {
             Some(OpsRequest::Hold(request)) => State::ApplyingRequest(ApplyingRequest::start(request, cx)),
@@ -136,11 +144,11 @@ impl Admission {
             (State::TakingOver(state), response) => state.resume(response, &mut candidate, cx),
             (State::Held(state), response) => state.resume(response, &mut candidate, cx),
             (State::Guarding(state), response) => state.resume(response, &mut candidate, cx),
+            (State::AfterFollow(state), response) => state.resume(response, &mut candidate, cx),
             (_, Err(failure)) => Err(failure),
             (State::ApplyingRequest(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Identifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Qualifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
-            (State::AfterDeploy(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Waiting(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Ending(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::CleaningUp(disposition), Ok(_)) => Ok(Transition::Done(disposition)),
@@ -167,7 +175,7 @@ impl Admission {
             Lifecycle::Running => false,
             Lifecycle::Draining => match &self.state {
                 State::Guarding(step) => !step.is_writing(),
-                state => matches!(state, State::Qualifying(_) | State::AfterDeploy(_)),
+                state => matches!(state, State::Qualifying(_) | State::AfterFollow(_)),
             },
             Lifecycle::Aborting => true,
         }
@@ -184,6 +192,11 @@ impl Candidate {
             Rejection::End(report) => Ending::start(*report, self, cx),
             Rejection::Wait(blocker) => Waiting::start(blocker, self, cx),
         }
+    }
+
+    /// Notes on the record how the event stands. It is answered by `Updated`.
+    fn note(&self, standing: Standing, begins_letter: bool, cx: &mut Context) {
+        cx.update_record(Update::Note { event: self.shared_event(), standing, begins_letter });
     }
 
     /// Stores the event as pending, with any `report` its latest. It is answered by `Written`.

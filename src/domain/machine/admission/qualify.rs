@@ -4,24 +4,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{AfterDeploy, Candidate, Ending, GuardStep, Held, State, Transition, Waiting};
+use super::{AfterFollow, Candidate, Dependency, Ending, GuardStep, Held, Qualified, State, Transition, Waiting};
 use crate::domain::{
     event::{
         Content, Message, Source,
-        admission::{Admissible, Rejection, admit},
+        admission::{Rejection, admit},
         reason::Reason,
-        report::EventReport,
     },
     machine::{
         context::Context,
         effect::{Disposition, Failure, NoContent, Request, Response},
+        following::Following,
         lookup::{Lookup, Snapshot},
         update::Update,
     },
 };
 
 /// How long an event waits in NATS when there is no memory for its content.
-pub(super) const WHEN_NO_MEMORY: Duration = Duration::from_secs(1);
+const WHEN_NO_MEMORY: Duration = Duration::from_secs(1);
 
 pub struct Qualify {
     message: Arc<Message>,
@@ -51,7 +51,7 @@ impl Qualify {
         };
         let mut reads = vec![cx.update_record(Update::Read)];
         // Content that an earlier try found valid is not read again until it is needed.
-        if source != Source::Stored && candidate.event.revision.is_empty() {
+        if source != Source::Stored && candidate.event.value.is_none() {
             reads.push(cx.request(Request::FetchContent {
                 message: message.clone(),
                 source: source.clone(),
@@ -71,10 +71,10 @@ impl Qualify {
         }))
     }
 
-    /// Reads everything anew, after it has waited for newer events of a hold.
-    pub(super) fn start_again(candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        candidate.has_given_way = true;
-        Self::start(candidate, cx)
+    /// Starts over from the record, which has just taken in the stored copy.
+    pub(super) fn read_record_again(self, cx: &mut Context) -> Transition {
+        cx.update_record(Update::Read);
+        self.wait_for(Awaiting::FirstReads(1))
     }
 
     pub(super) fn resume(
@@ -107,7 +107,7 @@ impl Qualify {
             },
             (Awaiting::LetterClosed, Response::Done) => Transition::Done(Disposition::Ack),
             (Awaiting::Content(snapshot), Response::Content(content)) => {
-                take_over(content, snapshot.clone(), candidate, cx)
+                guard(content, snapshot.clone(), candidate, cx)
             }
             _ => return Err(Failure::WrongResponse),
         })
@@ -120,14 +120,13 @@ impl Qualify {
     fn check_content_and_order(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         match &self.content {
             Some(Err(NoContent::Invalid(flaw))) => return candidate.reject(invalid_content(flaw), cx),
-            Some(Ok(content)) => candidate.event.revision.clone_from(&content.revision),
+            Some(Ok(content)) => candidate.event.identify(content),
             // Content that cannot be read matters only if nothing else stops the event.
             Some(Err(_)) | None => {}
         }
-        if let Some(newer) = candidate.record.rank().filter(|head| *head > candidate.event.rank) {
-            let is_own_place = newer.order == candidate.event.rank.order && newer.is_followed();
-            return candidate
-                .reject(if is_own_place { EventReport::moved_on() } else { EventReport::superseded(newer.order) }, cx);
+        if let Some(superseded) = candidate.record.versions.supersede(&candidate.event, candidate.record.head.as_ref())
+        {
+            return candidate.reject(superseded, cx);
         }
         if candidate.maybe_finished {
             cx.request(Request::FindFinalResult(candidate.shared_event()));
@@ -149,10 +148,10 @@ impl Qualify {
         {
             return Held::start(hold, decofile, candidate, cx);
         }
-        if candidate.has_given_way { self.admit(candidate, cx) } else { Held::newest_first(self, candidate, cx) }
+        Held::gives_way(candidate, cx).unwrap_or_else(|| self.admit(candidate, cx))
     }
 
-    pub(super) fn admit(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+    fn admit(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         // The time that it was held does not count towards giving up.
         if candidate.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held) {
             candidate.pending.since = cx.now.server;
@@ -169,29 +168,39 @@ impl Qualify {
         {
             return Waiting::save(unchanged, until, candidate, cx);
         }
-        match admit(&mut candidate.event, stored, decofile.as_deref(), &cx.config.condition_type) {
-            Err(rejection) => return candidate.reject(rejection, cx),
-            Ok(Admissible::IfEqualToStoredCopy) => return AfterDeploy::start(self.message, self.source, snapshot, cx),
-            Ok(Admissible::AsItIs) => {}
+        let record = candidate.record.clone();
+        if let Err(rejection) =
+            admit(&mut candidate.event, stored, decofile.as_deref(), &record, &cx.config.condition_type)
+        {
+            return candidate.reject(rejection, cx);
+        }
+        if let Some(decofile) = decofile.clone().filter(|_| !candidate.has_followed)
+            && let Some(dependency) = Dependency::of(&candidate.event, &self.source, &record, &decofile, cx)
+        {
+            (self.content, self.lookup) = (None, Some(Ok(snapshot)));
+            return AfterFollow::after(dependency, self, Following::start_from(record, decofile, cx), candidate, cx);
         }
         if let Some(content) = self.content.take() {
-            return take_over(content, snapshot, candidate, cx);
+            return guard(content, snapshot, candidate, cx);
         }
         cx.request(Request::FetchContent { message: self.message.clone(), source: self.source.clone(), decofile });
         self.wait_for(Awaiting::Content(snapshot))
     }
 }
 
-pub(super) fn take_over(
+fn guard(
     content: Result<Arc<Content>, NoContent>,
     snapshot: Arc<Snapshot>,
     candidate: &mut Candidate,
     cx: &mut Context,
 ) -> Transition {
+    let Some(decofile) = snapshot.decofile.clone() else {
+        return Transition::Done(Disposition::Failed(Failure::WrongResponse));
+    };
     match content {
         Ok(content) => {
-            candidate.event.revision.clone_from(&content.revision);
-            GuardStep::start(content, snapshot, candidate, cx)
+            candidate.event.identify(&content);
+            GuardStep::start(Qualified { content, snapshot, decofile }, candidate, cx)
         }
         Err(NoContent::Invalid(flaw)) => candidate.reject(invalid_content(&flaw), cx),
         Err(no_content) => match no_content.blocker() {

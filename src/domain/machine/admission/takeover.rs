@@ -1,27 +1,34 @@
-//! Making an event the head, and ending the one that it replaces.
+//! Making an event the newest version, and ending the one that it replaces.
 
 use std::sync::Arc;
 
-use super::{Candidate, State, Transition, redelivered_head};
+use super::{Candidate, Ending, Qualified, State, Transition, redelivered_head};
 use crate::domain::{
-    event::{Content, Event, order::Rank, pending::PendingEvent, report::EventReport},
-    gate::findings::Outline,
+    event::{Event, order::Rank, pending::PendingEvent, reason::Reason, report::EventReport},
     machine::{
         context::{Context, Lifecycle, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
         finish::Finish,
-        lookup::Snapshot,
         owner::{Handover, NewLease},
         update::{Applied, Update},
+        version_update::VersionUpdate,
     },
     record::{
         Record,
         head::{Head, Stage},
     },
     time::Uptime,
+    versions::{
+        stack::{Placement, place_rollback, stack},
+        version::Version,
+    },
 };
 
 pub enum TakeOver {
+    /// A rollback reads the earlier versions, to find how far it pops the stack.
+    ReadingVersions(Qualified),
+    /// The rollback undoes content that this cluster never had.
+    DroppingWaiting,
     /// `begun` is when the write was asked for, from which a lease that it takes is counted.
     Writing { admitted: Admitted, begun: Uptime },
     /// The old head was about to be dead-lettered, and that is completed first.
@@ -35,8 +42,8 @@ pub enum TakeOver {
 
 pub struct Admitted {
     head: Box<Head>,
-    content: Arc<Content>,
-    snapshot: Arc<Snapshot>,
+    placement: Placement,
+    qualified: Qualified,
 }
 
 pub struct OldHead {
@@ -45,15 +52,30 @@ pub struct OldHead {
 }
 
 impl TakeOver {
-    pub(super) fn start(
-        content: Arc<Content>,
-        outline: Option<Arc<Outline>>,
-        snapshot: Arc<Snapshot>,
-        candidate: &Candidate,
-        cx: &mut Context,
-    ) -> Transition {
-        let head = Head::new(candidate.event.clone(), candidate.pending.since, cx.now.server, &cx.config.policy);
-        Self::write(Admitted { head: Box::new(Head { outline, ..head }), content, snapshot }, None, cx)
+    pub(super) fn start(qualified: Qualified, candidate: &Candidate, cx: &mut Context) -> Transition {
+        if candidate.event.details.rollback.is_some() {
+            cx.request(Request::ReadVersions);
+            return Self::ReadingVersions(qualified).into();
+        }
+        Self::place(qualified, Placement::OnTop, candidate, cx)
+    }
+
+    fn place(qualified: Qualified, placement: Placement, candidate: &Candidate, cx: &mut Context) -> Transition {
+        let (event, since) = (candidate.event.clone(), candidate.pending.since);
+        let head = Head::of_event(event, &qualified.decofile, since, cx.now.server, &cx.config.policy);
+        let head = Box::new(Head { outline: Some(Arc::new(qualified.content.inventory.outline())), ..head });
+        Self::write(Admitted { head, placement, qualified }, None, cx)
+    }
+
+    fn roll_back(qualified: Qualified, log: Vec<Version>, candidate: &Candidate, cx: &mut Context) -> Transition {
+        let versions = candidate.record.all_versions(log);
+        match place_rollback(&candidate.event, &stack(&versions)) {
+            Some(placement) => Self::place(qualified, placement, candidate, cx),
+            None => {
+                cx.update_record(Update::Version(Box::new(VersionUpdate::DropWaiting(candidate.shared_event()))));
+                Self::DroppingWaiting.into()
+            }
+        }
     }
 
     pub(super) fn resume(
@@ -63,6 +85,22 @@ impl TakeOver {
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
         Ok(match self {
+            Self::ReadingVersions(qualified) => match response {
+                Ok(Response::Versions(log)) => Self::roll_back(qualified, log, candidate, cx),
+                // A store that may not be read must not keep bad content on the pods.
+                Err(Failure::NatsRefuses(_)) => Self::roll_back(qualified, Vec::new(), candidate, cx),
+                other => return Err(other.err().unwrap_or(Failure::WrongResponse)),
+            },
+            Self::DroppingWaiting => {
+                let (record, _) = response?.updated()?;
+                let message = "this cluster never had the content to undo, so only what waited was dropped";
+                let superseded = record.versions.supersede(&candidate.event, record.head.as_ref());
+                Ending::finish(
+                    superseded.unwrap_or(EventReport::ended(Reason::NotificationSucceeded, message)),
+                    candidate,
+                    cx,
+                )
+            }
             Self::Writing { admitted, begun } => match response?.updated()? {
                 (_, applied) if applied.took_over => Self::took_over(admitted, applied, begun, candidate, cx),
                 (record, _) => Self::held_back(admitted, &record, candidate, cx)?,
@@ -106,21 +144,23 @@ impl TakeOver {
     fn write(admitted: Admitted, letter_is_safe: Option<Rank>, cx: &mut Context) -> Transition {
         // A worker that is stopping leaves the lease to another.
         let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
-        let decofile = admitted.snapshot.decofile.clone();
-        cx.update_record(Update::TakeOver { head: admitted.head.clone(), lease, letter_is_safe, decofile });
+        let (head, placement, decofile) =
+            (admitted.head.clone(), admitted.placement, admitted.qualified.decofile.clone());
+        let update = VersionUpdate::TakeOver { head, placement, lease, letter_is_safe, decofile };
+        cx.update_record(Update::Version(Box::new(update)));
         Self::Writing { admitted, begun: cx.now.local }.into()
     }
 
     fn took_over(
-        Admitted { head, content, snapshot }: Admitted,
+        Admitted { qualified: Qualified { content, snapshot, .. }, .. }: Admitted,
         applied: Applied,
         begun: Uptime,
         candidate: &Candidate,
         cx: &mut Context,
     ) -> Transition {
         cx.notice(Notice::TookOver(candidate.shared_event()));
-        let rank = head.event.rank;
-        let then = match applied.displaced.map(Arc::from) {
+        let rank = candidate.event.rank;
+        let then = match applied.displaced {
             Some(displaced) => {
                 cx.notice(Notice::Superseding(candidate.job, Arc::clone(&displaced)));
                 Self::Superseding(Finish::start(displaced, EventReport::superseded(rank.order), None, cx)).into()
@@ -131,24 +171,25 @@ impl TakeOver {
         Transition::TookOver(Box::new(Handover { rank, content, snapshot, lease }), Box::new(then))
     }
 
-    /// The record's head is not older, or must be dead-lettered first.
+    /// The event is the head already or is superseded, or the record's head must be dead-lettered first.
     fn held_back(
         admitted: Admitted,
         record: &Record,
         candidate: &mut Candidate,
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
-        let head = record.head.as_ref().ok_or(Failure::WrongResponse)?;
-        let (old, rank) = (head.event.rank, candidate.event.rank);
-        Ok(match &head.stage {
-            _ if old == rank => Transition::Done(redelivered_head(head.has_result(), cx)),
-            Stage::DeadLetterPending(report) if old < rank => {
-                let old = OldHead { event: Arc::new(head.event.clone()), report: report.clone() };
-                let finish = Finish::start(old.event.clone(), EventReport::clone(report), None, cx);
-                Self::FinishingOldHead { admitted, old, finish }.into()
-            }
-            _ => candidate.reject(EventReport::superseded(old.order), cx),
-        })
+        if let Some(head) = record.head_of(candidate.event.rank) {
+            return Ok(Transition::Done(redelivered_head(head.has_result(), cx)));
+        }
+        if let Some(superseded) = record.versions.supersede(&candidate.event, record.head.as_ref()) {
+            return Ok(candidate.reject(superseded, cx));
+        }
+        let Some(Head { stage: Stage::DeadLetterPending(report), event: Some(event), .. }) = &record.head else {
+            return Err(Failure::WrongResponse);
+        };
+        let old = OldHead { event: event.clone(), report: report.clone() };
+        let finish = Finish::start(event.clone(), EventReport::clone(report), None, cx);
+        Ok(Self::FinishingOldHead { admitted, old, finish }.into())
     }
 }
 

@@ -12,8 +12,9 @@ use crate::domain::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
         finish::publish_progress,
+        version_update::Standing,
     },
-    site::condition::Condition,
+    site::condition::{About, Condition},
     time::Millis,
 };
 
@@ -24,6 +25,7 @@ pub struct Waiting {
 
 enum Awaiting {
     Condition(ConditionWrite),
+    Noted { retry_at: Millis },
     Progress { retry_at: Millis },
     Saved { retry_at: Millis },
 }
@@ -41,7 +43,7 @@ impl Waiting {
         let condition = report.condition().map(|condition| Condition { took_over: false, ..condition });
         let write = match condition.zip(decofile) {
             Some((condition, decofile)) => {
-                ConditionWrite::start(candidate.shared_event(), condition, Some(decofile), cx)
+                ConditionWrite::start(About::event(&candidate.event), condition, Some(decofile), cx)
             }
             None => Step::Done(WriteOutcome::Unnecessary),
         };
@@ -59,6 +61,7 @@ impl Waiting {
             (Awaiting::Condition(write), response) => {
                 Self::after_condition_step(report, write.resume(response, cx)?, candidate, cx)
             }
+            (Awaiting::Noted { retry_at }, Response::Updated(_)) => Self::announce(report, retry_at, candidate, cx),
             (Awaiting::Progress { retry_at }, Response::Placed { .. }) => Self::save(report, retry_at, candidate, cx),
             (Awaiting::Saved { .. }, Response::Written(None)) => {
                 Transition::Done(Disposition::Redeliver(AFTER_CONFLICT))
@@ -82,6 +85,13 @@ impl Waiting {
             return Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Condition(write) }));
         }
         let Some(retry_at) = report.next_attempt_at else { return Ending::start(report, candidate, cx) };
+        let standing = if report.reason.waits_for_decofile() { Standing::WaitsForDecofile } else { Standing::Waits };
+        candidate.note(standing, false, cx);
+        Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Noted { retry_at } }))
+    }
+
+    /// Publishes the report as progress, unless the event's last report said the same.
+    fn announce(report: EventReport, retry_at: Millis, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         if candidate.pending.report.as_ref().is_some_and(|last| last.fingerprint() == report.fingerprint()) {
             return Self::save(report, retry_at, candidate, cx);
         }

@@ -3,27 +3,37 @@
 //!
 //! It sends only while its lease is good. With nothing to do for a while it stores when the target is next due, and
 //! releases the lease. If it dies, the next owner assumes that whatever it was sending may still arrive.
+//!
+//! The owner's parts each keep their own requests, and meet in the [`work`].
+//!
+//! | Part | Does |
+//! | --- | --- |
+//! | [`preparer`] | reads the Decofile, the pods and the content |
+//! | [`sender`] | uploads the head to the pods that are due |
+//! | [`comparer`] | finds out what pods serve |
+//! | [`reporter`] | writes the condition, and publishes results |
+//! | [`trial`] | runs a canary |
 
-mod canary;
 mod closing_letters;
-mod comparing;
-mod judging;
-mod keeping;
+mod comparer;
 mod lease;
-mod preparing;
+mod preparer;
+mod reporter;
 mod reporting;
-mod sending;
-mod wanted;
+mod sender;
+mod trial;
+mod work;
 
 use std::{sync::Arc, time::Duration};
 
 use self::{
-    canary::CanaryWork,
-    judging::Reports,
-    keeping::Keeping,
+    comparer::Comparer,
     lease::{OwnLease, Saved},
-    preparing::Preparing,
-    sending::{InFlight, Serving},
+    preparer::Preparer,
+    reporter::Reporter,
+    sender::Sender,
+    trial::Trials,
+    work::{Serving, Work},
 };
 use super::{
     context::{Context, Lifecycle},
@@ -32,7 +42,7 @@ use super::{
 };
 use crate::domain::{
     event::{Content, order::Rank},
-    record::{LeaseAction, Record, head::Stage, unconfirmed::UnconfirmedSend},
+    record::{LeaseAction, Record, unconfirmed::UnconfirmedSend},
     time::{Millis, Uptime, earliest},
 };
 
@@ -70,24 +80,12 @@ pub enum Ended {
 }
 
 pub struct Owner {
-    lease: OwnLease,
-    /// Our copy. The stored record gets it with each renewal.
-    record: Record,
-    /// The head that pods are being sent, and the pods. The record's head may be newer, while that one is prepared.
-    serving: Option<Serving>,
-    /// The content of the head that is being served, once a pod has needed it.
-    content: Option<Arc<Content>>,
-    preparing: Option<Preparing>,
-    /// The pods must be listed again, even though the head is the same.
-    needs_lookup: bool,
-    /// A head that is not served for now, because the Decofile names another commit.
-    set_aside: Option<Rank>,
-    /// Since when the Decofile has been gone.
-    deleted_since: Option<Uptime>,
-    in_flight: InFlight,
-    reports: Reports,
-    keeping: Keeping,
-    canary: CanaryWork,
+    work: Work,
+    preparer: Preparer,
+    sender: Sender,
+    comparer: Comparer,
+    reporter: Reporter,
+    trials: Trials,
     /// When there is next something to do, as of the last step.
     due_at: Option<Millis>,
 }
@@ -96,190 +94,191 @@ impl Owner {
     /// `None` if the record that was leased has no lease, which cannot happen.
     pub fn new(NewLease { record, begun }: NewLease, cx: &Context) -> Option<Self> {
         Some(Self {
-            lease: OwnLease::new(record.lease?, begun, cx),
-            record: *record,
-            serving: None,
-            content: None,
-            preparing: None,
-            needs_lookup: false,
-            set_aside: None,
-            deleted_since: None,
-            in_flight: InFlight::default(),
-            reports: Reports::default(),
-            keeping: Keeping::default(),
-            canary: CanaryWork::default(),
+            work: Work::new(OwnLease::new(record.lease?, begun, cx), *record),
+            preparer: Preparer::default(),
+            sender: Sender::default(),
+            comparer: Comparer::default(),
+            reporter: Reporter::default(),
+            trials: Trials::default(),
             due_at: None,
         })
     }
 
     pub fn lease_id(&self) -> u64 {
-        self.lease.id()
+        self.work.lease.id()
     }
 
     pub fn may_act(&self, now: Uptime) -> bool {
-        now < self.lease.ends_at()
+        now < self.work.lease.ends_at()
     }
 
-    /// All that it has sent. Even a request that was answered may have crossed with another owner's.
+    /// All that the owner has sent. Even a request that was answered may have crossed with another owner's.
     pub fn into_sent(self) -> Option<UnconfirmedSend> {
-        self.in_flight.all_sent
+        self.work.in_flight.all_sent
     }
 
     pub fn site_changed(&mut self) {
-        self.needs_lookup = true;
+        self.work.site_changed = true;
+    }
+
+    /// Uses what an admission has read for the head.
+    pub fn accept(&mut self, handover: Handover, cx: &mut Context) {
+        if let Some(obstacle) = self.preparer.accept(handover, &mut self.work, cx) {
+            self.reporter.meet(obstacle, &mut self.work, cx);
+        }
     }
 
     /// Takes in the stored record, which this worker has just read or written for some other purpose.
     pub fn observe(&mut self, stored: &Record) -> Result<(), Ended> {
-        if !stored.is_owned_by(self.lease.id()) {
+        let Work { lease, record, .. } = &mut self.work;
+        if !stored.is_owned_by(lease.id()) {
             return Err(Ended::Lost);
         }
-        if self.record.merge_head_from(stored) {
-            self.invalidate_plan();
-        }
-        self.record.comparisons_asked = stored.comparisons_asked;
-        if self.record.gate != stored.gate {
-            self.record.gate.clone_from(&stored.gate);
-            self.invalidate_plan();
-        }
-        // Abandoned sends become ours only through a save, so that they stay on record meanwhile.
+        record.merge_shared_from(stored);
+        // Abandoned sends become this owner's only through a save, so that they stay on record meanwhile.
         if stored.abandoned.is_some() {
-            self.lease.renew_soon();
+            lease.renew_soon();
         }
+        self.work.outdate_plan();
         Ok(())
     }
 
     pub fn is_saving(&self, id: RequestId) -> bool {
-        self.lease.awaits(id)
+        self.work.lease.awaits(id)
     }
 
-    /// Takes the response to any of its own requests but those of its report.
+    /// Takes the response to any of the owner's requests but those of its report.
     pub fn resume(
         &mut self,
         id: RequestId,
         response: Result<Response, Failure>,
         cx: &mut Context,
     ) -> Result<(), Ended> {
-        if self.lease.awaits(id) {
-            if let Saved::Over(stored) = self.lease.saved(response, cx)? {
-                self.record.merge_from(&stored);
-                self.needs_lookup |= self.record.abandoned.is_some();
-                self.invalidate_plan();
+        let work = &mut self.work;
+        work.outdate_plan();
+        if work.lease.awaits(id) {
+            if let Saved::Over(stored) = work.lease.saved(response, cx)? {
+                work.record.merge_from(&stored);
+                work.site_changed |= work.record.abandoned.is_some() && work.set_aside.is_none();
             }
-        } else if let Some(preparing) = self.preparing.take_if(|preparing| preparing.request == id) {
-            self.prepared(preparing, response, cx);
-        } else if self.canary.awaits(id) {
-            self.resume_canary(id, response, cx);
-        } else if self.keeping.awaits(id) {
-            self.resume_keeping(response, cx);
-        } else if let Some(inspection) = self.in_flight.inspections.remove(&id) {
-            self.inspected(inspection, response, cx);
-        } else if self.in_flight.awaits(id) {
-            self.pod_responded(id, response, cx)?;
+        } else if self.preparer.awaits(id) {
+            if let Some(obstacle) = self.preparer.resume(response, work, cx) {
+                self.reporter.meet(obstacle, work, cx);
+            }
+        } else if self.trials.awaits(id) {
+            self.trials.resume(id, response, work, cx);
+        } else if self.comparer.awaits(id) {
+            self.comparer.resume(id, response, work, cx);
+        } else if self.sender.awaits(id) {
+            self.sender.resume(id, response, work, cx)?;
         }
         Ok(())
     }
 
-    /// Starts whatever can start. The machine calls it at the end of every step.
+    pub fn resume_report(&mut self, response: Result<Response, Failure>, cx: &mut Context) {
+        self.reporter.resume(response, &mut self.work, cx);
+    }
+
+    /// Starts whatever can start. The machine calls this at the end of every step.
     pub fn advance(&mut self, cx: &mut Context) {
-        if self.lease.is_confirmed(cx) {
-            if self.due_at.is_some_and(|at| at <= cx.now.server) {
-                self.invalidate_plan();
-            }
-            let draining = cx.lifecycle != Lifecycle::Running;
-            let reports_only = draining && !self.in_flight.any_older_than(SLOW_REQUEST, cx.now.local);
-            self.due_at = self.start_work(reports_only, cx);
-            if self.has_canary_work() {
-                // What the canary does next rests on the plan, and may change it.
-                let canary_at = self.advance_canary(cx);
-                self.due_at = earliest(self.start_work(reports_only, cx), canary_at);
-            }
-            if self.only_waits_from().is_some_and(|at| at <= cx.now.local) {
-                self.wait_lightly(cx);
-            }
-            let idle = self.in_flight.is_empty() && !self.is_working() && (draining || !self.waits_to_upload(cx));
-            if idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
-                self.lease.save(&self.record, LeaseAction::Release { due_at: self.due_at }, cx);
-            }
+        if self.work.lease.is_confirmed(cx) {
+            self.advance_parts(cx);
         }
-        if self.lease.renewal_is_due(cx) {
-            self.lease.save(&self.record, LeaseAction::Renew, cx);
+        if self.work.lease.renewal_is_due(cx) {
+            self.work.lease.save(&self.work.record, LeaseAction::Renew, cx);
+        }
+    }
+
+    fn advance_parts(&mut self, cx: &mut Context) {
+        if self.due_at.is_some_and(|at| at <= cx.now.server) {
+            self.work.outdate_plan();
+        }
+        let draining = cx.lifecycle != Lifecycle::Running;
+        let reports_only = draining && !self.sender.has_request_older_than(SLOW_REQUEST, cx.now.local);
+        self.due_at = self.start_work(reports_only, cx);
+        if self.trials.has_work(&self.work) {
+            // What a canary does next rests on the plan, and may change the plan.
+            let trial_at = self.trials.advance(self.preparer.is_reading(), &mut self.work, cx);
+            self.work.outdate_plan();
+            self.due_at = earliest(self.start_work(reports_only, cx), trial_at);
+        }
+        if self.only_waits_from().is_some_and(|at| at <= cx.now.local) {
+            self.wait_lightly(cx);
+        }
+        let is_idle =
+            self.work.in_flight.busy.is_empty() && !self.is_working() && (draining || !self.waits_to_upload(cx));
+        if is_idle && (draining || self.due_at.is_none_or(|at| at > cx.now.server + LONGEST_IDLE)) {
+            self.work.lease.save(&self.work.record, LeaseAction::Release { due_at: self.due_at }, cx);
         }
     }
 
     pub fn wake_at(&self, cx: &Context) -> Uptime {
         let work = match cx.lifecycle {
-            _ if !self.lease.is_confirmed(cx) => None,
+            _ if !self.work.lease.is_confirmed(cx) => None,
             Lifecycle::Running => earliest(self.due_at.map(|at| cx.now.local_time_of(at)), self.only_waits_from()),
-            // What is due is being held back, so wake only to see whether a request has become slow.
+            // What is due is being held back, so the owner wakes only to see whether a request has become slow.
             _ => Some(cx.now.local + DRAIN_POLL),
         };
-        work.into_iter().fold(self.lease.wake_at(), Uptime::min)
+        work.into_iter().fold(self.work.lease.wake_at(), Uptime::min)
     }
 
-    /// Gives the time at which there is more to do. With `reports_only`, it starts no request to a pod or for one.
+    /// Gives the time at which there is more to do. With `reports_only`, no request to a pod or for one is started.
     fn start_work(&mut self, reports_only: bool, cx: &mut Context) -> Option<Millis> {
-        let (now, head) = (cx.now.server, self.record.head.as_ref()?);
-        if head.stage == Stage::Obsolete {
-            self.record.abandoned = None;
-            self.start_keeping(cx);
-            return None;
-        }
+        let (work, now) = (&mut self.work, cx.now.server);
+        let head = work.record.head.as_ref()?;
         let give_up_at = (head.is_open() && head.give_up_at > now).then_some(head.give_up_at);
         let paused_until = head.paused_until.filter(|until| *until > now);
-        self.start_queued_report(cx);
+        self.reporter.start_queued(&work.record, cx);
+        self.comparer.cancel_outdated(work, cx);
         if paused_until.is_some() {
             return paused_until;
         }
-        if self.replan(cx) || self.has_dead_letter_pending() {
-            self.report_changes(cx);
+        let plans = work.is_time_to_plan(cx.now.local);
+        if plans {
+            comparer::conclude(work, cx);
+            work.plan(|uid| self.trials.is_trying(uid), cx);
         }
-        if reports_only && self.has_work_now() {
+        if plans || work.has_dead_letter_pending() {
+            self.reporter.report_changes(work, cx);
+        }
+        if reports_only && (work.needs_lookup() || work.serving.as_ref().is_some_and(Serving::has_work_now)) {
             return Some(now);
         }
         if !reports_only {
-            self.send_to_due_pods(cx);
-            self.inspect_due_pods(cx);
-            self.prepare(cx);
-            self.start_keeping(cx);
+            self.sender.advance(work, cx);
+            // A head that has been replaced is not worth a question.
+            if !work.is_behind() {
+                self.comparer.advance(work, cx);
+            }
+            self.preparer.advance(self.reporter.is_running(), work, cx);
         }
-        earliest(self.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)
+        earliest(work.serving.as_ref().and_then(|serving| serving.wake_at(cx.now)), give_up_at)
     }
 
     /// Whether anything is under way but requests to pods.
     fn is_working(&self) -> bool {
-        self.preparing.is_some() || self.reports.is_running() || self.keeping.is_running() || self.canary.is_running()
+        self.preparer.is_reading() || self.reporter.is_running() || self.trials.is_running()
     }
 
     fn only_waits_from(&self) -> Option<Uptime> {
-        Some(self.in_flight.last_begun.filter(|_| !self.in_flight.is_empty() && !self.is_working())? + LONG_WAIT)
+        let in_flight = &self.work.in_flight;
+        Some(in_flight.last_begun.filter(|_| !in_flight.busy.is_empty() && !self.is_working())? + LONG_WAIT)
     }
 
     /// Hung pods must not keep other sites from slots and memory. The content is read again if it is needed.
     fn wait_lightly(&mut self, cx: &mut Context) {
         let is_needed_soon = self.due_at.is_some_and(|at| at <= cx.now.server + LONGEST_IDLE);
-        if !is_needed_soon && !self.keeping_is_due() && !self.serving.as_ref().is_some_and(Serving::needs_content) {
-            self.content = None;
+        if !is_needed_soon && !self.work.serving.as_ref().is_some_and(Serving::needs_content) {
+            self.work.content = None;
         }
-        self.in_flight.last_begun = None;
+        self.work.in_flight.last_begun = None;
         cx.emit(Effect::OnlyWaiting);
     }
 
-    /// It has all that it needs but a renewal.
+    /// Whether an upload is ready, and waits only for the lease to be renewed.
     fn waits_to_upload(&self, cx: &Context) -> bool {
-        let is_paused = self
-            .record
-            .head
-            .as_ref()
-            .is_some_and(|head| head.paused_until > Some(cx.now.server) || head.stage == Stage::Obsolete);
-        !is_paused && self.content.is_some() && self.serving.as_ref().is_some_and(Serving::has_due_pods)
-    }
-
-    fn has_work_now(&self) -> bool {
-        self.wants_lookup() || self.serving.as_ref().is_some_and(Serving::has_work_now)
-    }
-
-    fn has_dead_letter_pending(&self) -> bool {
-        self.record.head.as_ref().is_some_and(|head| matches!(head.stage, Stage::DeadLetterPending(_)))
+        let Work { record, content, serving, .. } = &self.work;
+        let is_paused = record.head.as_ref().is_some_and(|head| head.paused_until > Some(cx.now.server));
+        !is_paused && content.is_some() && serving.as_ref().is_some_and(|serving| !serving.due.is_empty())
     }
 }

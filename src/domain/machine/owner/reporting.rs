@@ -17,12 +17,19 @@ use crate::domain::{
         finish::{Finish, publish_progress},
         update::Update,
     },
-    record::head::{Head, Stage},
-    site::{condition::Condition, decofile::Decofile},
+    record::head::{Head, HeadId, Stage},
+    site::{
+        condition::{About, Condition},
+        decofile::Decofile,
+    },
 };
 
 pub struct Report {
-    pub event: Arc<Event>,
+    pub head: HeadId,
+    /// The event that gets the result, if there is one.
+    pub event: Option<Arc<Event>>,
+    /// What the condition names.
+    pub about: About,
     pub basis: Basis,
     pub condition: Option<Condition>,
     /// Saves a read before the condition is written.
@@ -38,6 +45,7 @@ pub enum Basis {
     /// Every pod's answer. Its result is published only once its condition stands.
     Pods {
         fingerprint: u64,
+        is_success: bool,
     },
     Blocker {
         fingerprint: u64,
@@ -46,14 +54,20 @@ pub enum Basis {
     EarlierFailures,
     /// An outcome that no pod can change any more.
     Decided,
-    /// The Decofile names another commit, or is gone. It may name the head's again.
-    OtherCommit,
+    /// The guard has stopped the stored copy.
+    StoppedDeploy,
 }
 
 impl Report {
     pub fn about(head: &Head, basis: Basis) -> Self {
         Self {
-            event: Arc::new(head.event.clone()),
+            head: head.id(),
+            event: head.event.clone(),
+            about: About {
+                commit: head.version.commit.clone(),
+                revision: head.version.revision.clone(),
+                mark: head.mark,
+            },
             basis,
             condition: None,
             decofile: None,
@@ -68,11 +82,11 @@ pub enum Reported {
         /// The condition was written, or did not need to be.
         condition_holds: bool,
         wrote_condition: bool,
-        /// The stage that the result takes the head to.
-        stage: Option<Stage>,
+        /// The event has its final result.
+        has_ended: bool,
     },
     ConditionBlocked(Blocker),
-    MovedOn,
+    NoDecofile,
     Failed(Failure),
 }
 
@@ -92,7 +106,7 @@ enum State {
     ClosingLetters(ClosingLetters, EventReport),
     /// See [`Stage::DeadLetterPending`].
     BeginningLetter,
-    Finishing(Finish, Stage),
+    Finishing(Finish),
 }
 
 type Transition = Step<State, Reported>;
@@ -115,51 +129,59 @@ impl Reporting {
     }
 
     fn step(&mut self, state: State, response: Response, cx: &mut Context) -> Result<Transition, Failure> {
-        let event = self.report.event.clone();
         Ok(match state {
             State::Starting => match self.report.condition.clone() {
                 Some(condition) => {
-                    let write = ConditionWrite::start(event, condition, self.report.decofile.clone(), cx);
+                    let write =
+                        ConditionWrite::start(self.report.about.clone(), condition, self.report.decofile.clone(), cx);
                     self.after_condition_step(write, cx)
                 }
                 None => self.start_result(cx),
             },
             State::WritingCondition(write) => self.after_condition_step(write.resume(response, cx)?, cx),
-            State::PublishingProgress => self.made(None),
+            State::PublishingProgress => self.made(false),
             State::BeginningResult(result) => match response.updated()?.0 {
-                // A newer event has taken over, and the worker that admitted it ends this one.
-                record if record.rank() != Some(event.rank) => self.made(Some(Stage::Finished)),
-                _ if result.outcome() == Outcome::Superseded => {
-                    let stage = if self.report.basis == Basis::OtherCommit { Stage::Finished } else { Stage::Obsolete };
-                    Step::Next(State::Finishing(Finish::start(event, result, None, cx), stage))
+                // A newer version has taken over, and the worker that made it ends this event.
+                record if record.head_id() != Some(self.report.head) => self.made(true),
+                _ if result.outcome() == Outcome::Superseded => self.finish(result, cx)?,
+                record => {
+                    let closing = ClosingLetters::start(self.event()?, record.letter_begun_at, cx);
+                    self.after_closing_step(closing, result, cx)?
                 }
-                record => self.after_closing_step(ClosingLetters::start(event, record.letter_begun_at, cx), result, cx),
             },
             State::ClosingLetters(closing, result) => {
-                self.after_closing_step(closing.resume(response, cx)?, result, cx)
+                self.after_closing_step(closing.resume(response, cx)?, result, cx)?
             }
             State::BeginningLetter => match &response.updated()?.0.head {
-                Some(Head { stage: Stage::DeadLetterPending(fixed), event: head, .. }) if head.rank == event.rank => {
-                    Step::Next(State::Finishing(
-                        Finish::start(event, EventReport::clone(fixed), None, cx),
-                        Stage::Finished,
-                    ))
+                Some(head @ Head { stage: Stage::DeadLetterPending(fixed), .. }) if head.id() == self.report.head => {
+                    self.finish(EventReport::clone(fixed), cx)?
                 }
-                // A newer event has taken over, and the worker that admitted it ends this one.
-                _ => self.made(Some(Stage::Finished)),
+                // A newer version has taken over, and the worker that made it ends this event.
+                _ => self.made(true),
             },
-            State::Finishing(finish, stage) => match finish.resume(response, cx)? {
-                Step::Next(finish) => Step::Next(State::Finishing(finish, stage)),
-                Step::Done(()) => self.made(Some(stage)),
+            State::Finishing(finish) => match finish.resume(response, cx)? {
+                Step::Next(finish) => Step::Next(State::Finishing(finish)),
+                Step::Done(()) => self.made(true),
             },
         })
+    }
+
+    /// Only a report with an event gets as far as a result.
+    fn event(&self) -> Result<Arc<Event>, Failure> {
+        self.report.event.clone().ok_or(Failure::WrongResponse)
+    }
+
+    fn finish(&self, result: EventReport, cx: &mut Context) -> Result<Transition, Failure> {
+        Ok(Step::Next(State::Finishing(Finish::start(self.event()?, result, None, cx))))
     }
 
     fn after_condition_step(&mut self, write: Step<ConditionWrite, WriteOutcome>, cx: &mut Context) -> Transition {
         match write {
             Step::Next(write) => Step::Next(State::WritingCondition(write)),
-            Step::Done(WriteOutcome::MovedOn) => Step::Done(Reported::MovedOn),
-            Step::Done(WriteOutcome::Blocked(blocker)) if matches!(self.report.basis, Basis::Pods { .. }) => {
+            Step::Done(WriteOutcome::NoDecofile) => Step::Done(Reported::NoDecofile),
+            Step::Done(WriteOutcome::Blocked(blocker))
+                if matches!(self.report.basis, Basis::Pods { .. } | Basis::StoppedDeploy) =>
+            {
                 Step::Done(Reported::ConditionBlocked(blocker))
             }
             Step::Done(outcome) => {
@@ -174,18 +196,16 @@ impl Reporting {
         closing: Step<ClosingLetters, ()>,
         result: EventReport,
         cx: &mut Context,
-    ) -> Transition {
-        Step::Next(match closing {
-            Step::Next(closing) => State::ClosingLetters(closing, result),
-            Step::Done(()) => {
-                State::Finishing(Finish::start(self.report.event.clone(), result, None, cx), Stage::Finished)
-            }
-        })
+    ) -> Result<Transition, Failure> {
+        match closing {
+            Step::Next(closing) => Ok(Step::Next(State::ClosingLetters(closing, result))),
+            Step::Done(()) => self.finish(result, cx),
+        }
     }
 
     fn start_result(&self, cx: &mut Context) -> Transition {
-        let (event, Some(result)) = (self.report.event.clone(), self.report.result.clone()) else {
-            return self.made(None);
+        let (Some(event), Some(result)) = (self.report.event.clone(), self.report.result.clone()) else {
+            return self.made(false);
         };
         Step::Next(match result.outcome() {
             Outcome::Retrying | Outcome::Deferred => {
@@ -193,19 +213,19 @@ impl Reporting {
                 State::PublishingProgress
             }
             Outcome::Superseded | Outcome::Delivered => {
-                cx.update_record(Update::BeginResult(event.rank));
+                cx.update_record(Update::BeginResult(self.report.head));
                 State::BeginningResult(result)
             }
             Outcome::DeadLettered => {
-                cx.update_record(Update::BeginHeadLetter { rank: event.rank, report: Box::new(result) });
+                cx.update_record(Update::BeginHeadLetter { head: self.report.head, report: Box::new(result) });
                 State::BeginningLetter
             }
         })
     }
 
-    fn made(&self, stage: Option<Stage>) -> Transition {
+    fn made(&self, has_ended: bool) -> Transition {
         let wrote_condition = matches!(self.condition, Some(WriteOutcome::Written));
         let condition_holds = wrote_condition || matches!(self.condition, Some(WriteOutcome::Unnecessary));
-        Step::Done(Reported::Made { condition_holds, wrote_condition, stage })
+        Step::Done(Reported::Made { condition_holds, wrote_condition, has_ended })
     }
 }

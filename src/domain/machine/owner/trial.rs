@@ -4,28 +4,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Owner, sending::ADDRESS_LIFE, wanted::Wanted};
+use super::work::{ADDRESS_LIFE, Work};
 use crate::domain::{
     event::{
-        Content, Event,
+        Content,
         blocker::Blocker,
         reason::{Cause, Reason},
-        retention::Kept,
     },
-    gate::canary::{Canary, CanaryStage, CanaryVerdict, Pages, UnprovenPod},
+    gate::{
+        Change,
+        canary::{Canary, CanaryStage, CanaryVerdict, Pages, UnprovenPod},
+    },
     machine::{
-        context::{Context, Lifecycle, Step, Task},
+        context::{Context, Lifecycle, Task},
         effect::{Failure, Notice, PodResponse, Request, RequestId, Response, Trace},
-        fetching::{Fetched, Fetching},
         gate_update::GateUpdate,
         update::Update,
     },
-    record::{
-        head::{Head, Stage},
-        progress::Sent,
-        sync::RevisionKey,
-        unconfirmed::UnconfirmedSend,
-    },
+    record::{progress::Sent, sync::RevisionKey, unconfirmed::UnconfirmedSend},
     site::{answer::Answer, pod::Pod},
     time::Millis,
 };
@@ -35,7 +31,7 @@ const AFTER_A_BAD_ANSWER: Duration = Duration::from_millis(400);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub struct CanaryWork {
+pub struct Trials {
     trial: Option<Trial>,
     /// An update of the gate that no trial waits for, or the request that asks for the event.
     errand: Option<RequestId>,
@@ -45,7 +41,7 @@ pub struct CanaryWork {
 }
 
 struct Trial {
-    event: Arc<Event>,
+    change: Change,
     pod: Pod,
     pages: Pages,
     request: Option<RequestId>,
@@ -53,7 +49,7 @@ struct Trial {
 }
 
 enum Phase {
-    FetchingContent(Fetching),
+    FetchingContent,
     PagesBefore(Arc<Content>, Vec<String>),
     Announcing(Arc<Content>),
     /// It waits for a listing that is recent enough to trust with the token.
@@ -70,7 +66,7 @@ enum Phase {
     Restoring(CanaryVerdict),
 }
 
-impl CanaryWork {
+impl Trials {
     pub fn awaits(&self, id: RequestId) -> bool {
         self.errand == Some(id) || self.trial.as_ref().is_some_and(|trial| trial.request == Some(id))
     }
@@ -88,7 +84,7 @@ impl CanaryWork {
 
 impl Trial {
     fn request(mut self, request: Request, phase: Phase, cx: &mut Context) -> Option<Self> {
-        self.request = Some(cx.acting_as(Task::Owner, Trace::Head(self.event.clone())).request(request));
+        self.request = Some(cx.acting_as(Task::Owner, Trace::Head(self.change.event().cloned())).request(request));
         Some(Self { phase, ..self })
     }
 
@@ -99,7 +95,7 @@ impl Trial {
     fn may_have_sent(&self) -> bool {
         !matches!(
             self.phase,
-            Phase::FetchingContent(_) | Phase::PagesBefore(..) | Phase::Announcing(_) | Phase::ReadyToSend(_)
+            Phase::FetchingContent | Phase::PagesBefore(..) | Phase::Announcing(_) | Phase::ReadyToSend(_)
         )
     }
 
@@ -108,57 +104,60 @@ impl Trial {
     }
 }
 
-impl Owner {
-    pub(super) fn has_canary_work(&self) -> bool {
-        self.canary.is_running() || self.record.gate.canary.is_some() || !self.record.gate.unproven.is_empty()
+impl Trials {
+    pub fn has_work(&self, work: &Work) -> bool {
+        self.is_running() || work.record.gate.canary.is_some() || !work.record.gate.unproven.is_empty()
     }
 
     /// Starts whatever the canary needs next. Gives the time at which there is more to do.
-    pub(super) fn advance_canary(&mut self, cx: &mut Context) -> Option<Millis> {
-        let (now, canary) = (cx.now.server, self.record.gate.canary.clone());
-        if let Some(trial) = self.canary.trial.take() {
+    pub fn advance(&mut self, is_reading: bool, work: &mut Work, cx: &mut Context) -> Option<Millis> {
+        let (now, canary) = (cx.now.server, work.record.gate.canary.clone());
+        if let Some(trial) = self.trial.take() {
             let own = canary
                 .as_ref()
-                .filter(|it| it.event.is_same_as(&trial.event) && !matches!(it.stage, CanaryStage::Concluded(_)));
-            self.canary.trial = match own {
+                .filter(|it| it.change.is_same_as(&trial.change) && !matches!(it.stage, CanaryStage::Concluded(_)));
+            self.trial = match own {
                 // An upload cannot be taken back, so its answer is waited for.
                 _ if matches!(trial.phase, Phase::Uploading(..)) => Some(trial),
-                Some(canary) if cx.lifecycle == Lifecycle::Running => self.continue_trial(trial, canary, cx),
-                _ => self.leave_trial(trial, cx),
+                Some(canary) if cx.lifecycle == Lifecycle::Running => self.continue_trial(trial, canary, work, cx),
+                _ => leave(trial, work, cx),
             };
         }
-        match (&self.canary.trial, canary) {
+        match (&self.trial, canary) {
             (Some(Trial { phase: Phase::Settling(until, _), .. }), _) => Some(*until),
             (Some(_), canary) => canary.map(|canary| canary.until).filter(|until| *until > now),
-            (None, _) if !self.has_canary_work() || self.canary.errand.is_some() => None,
+            (None, _) if !self.has_work(work) || self.errand.is_some() => None,
             (None, _) if cx.lifecycle != Lifecycle::Running => Some(now),
-            (None, _) if self.canary.not_before > now => Some(self.canary.not_before),
+            (None, _) if self.not_before > now => Some(self.not_before),
             (None, canary) => {
-                let due_at = canary.and_then(|canary| self.take_up(canary, cx));
-                self.note_proven_pods(cx);
+                let due_at = canary.and_then(|canary| self.take_up(canary, is_reading, work, cx));
+                self.note_proven_pods(work, cx);
                 due_at
             }
         }
     }
 
     /// Acts on a canary that this owner is not running.
-    fn take_up(&mut self, canary: Canary, cx: &mut Context) -> Option<Millis> {
-        let (event, until) = (Arc::new(canary.event.clone()), canary.until);
-        let has_no_head = self
-            .record
-            .head
-            .as_ref()
-            .is_none_or(|head| head.stage == Stage::Obsolete && !self.record.gate.revives_head);
+    fn take_up(&mut self, canary: Canary, is_reading: bool, work: &Work, cx: &mut Context) -> Option<Millis> {
+        let (change, until) = (canary.change.clone(), canary.until);
+        let has_no_head = work.set_aside.is_some() && !work.needs_lookup();
         match &canary.stage {
             // The way back does not depend on the verdict.
-            CanaryStage::Sent(_) => self.conclude(event, CanaryVerdict::Interrupted, None, cx),
+            CanaryStage::Sent(_) => self.conclude(change, CanaryVerdict::Interrupted, None, cx),
             _ if until <= cx.now.server => self.update_gate(GateUpdate::ForgetCanary(Box::new(canary)), cx),
             CanaryStage::Concluded(_) => return Some(until),
             CanaryStage::Requested if has_no_head => {
-                self.conclude(event, CanaryVerdict::untried("the earlier content is gone"), None, cx);
+                self.conclude(
+                    change,
+                    CanaryVerdict::untried("there is no earlier content that a pod could be given back"),
+                    None,
+                    cx,
+                );
             }
             CanaryStage::Requested => {
-                self.choose_pod(event, cx);
+                if !is_reading && !work.needs_lookup() {
+                    self.choose_pod(change, work, cx);
+                }
                 return Some(until);
             }
         }
@@ -166,52 +165,44 @@ impl Owner {
     }
 
     /// Takes a pod that is known to serve the head, as soon as there is one.
-    fn choose_pod(&mut self, event: Arc<Event>, cx: &mut Context) {
-        let is_current = !self.wants_lookup() && self.preparing.is_none();
-        let Some(serving) = self.serving.as_ref().filter(|_| is_current) else { return };
+    fn choose_pod(&mut self, change: Change, work: &Work, cx: &mut Context) {
+        let Some(serving) = &work.serving else { return };
         // An earlier canary's pod is given the head back first, as far as quick attempts can do that.
         let is_on_its_way_back = |pod: &Pod| {
-            let progress = self
+            let progress = work
                 .record
                 .progress
                 .get(&pod.uid)
-                .filter(|_| pod.address.is_ok() && self.record.gate.is_unproven(&pod.uid));
+                .filter(|_| pod.address.is_ok() && work.record.gate.is_unproven(&pod.uid));
             progress.is_some_and(|it| it.deciding_attempt(pod, &serving.head, cx.now.server).is_none())
         };
         if serving.snapshot.listed_pods().iter().any(is_on_its_way_back) {
             return;
         }
         let fits = |pod: &&Pod| {
-            let serves_head = self.record.progress.get(&pod.uid).is_some_and(|it| it.is_known_to_serve(&serving.head));
+            let serves_head = work.record.progress.get(&pod.uid).is_some_and(|it| it.is_known_to_serve(&serving.head));
             pod.address.is_ok()
                 && pod.ready
                 && serves_head
-                && !self.in_flight.busy.contains(&pod.uid)
-                && !self.record.gate.is_unproven(&pod.uid)
+                && !work.in_flight.busy.contains(&pod.uid)
+                && !work.record.gate.is_unproven(&pod.uid)
         };
         let pods: Vec<&Pod> = serving.snapshot.listed_pods().iter().filter(fits).collect();
         // At random, so that another try does not meet the same pod's trouble.
-        let chosen = pods
-            .get((cx.jitter() * pods.len() as f64) as usize)
-            .or(pods.last())
-            .filter(|_| serving.wanted != Wanted::OnUnprovenPods);
-        if let Some(&pod) = chosen {
-            let mut as_head = Head::new(Event::clone(&event), cx.now.server, cx.now.server, &cx.config.policy);
-            as_head.kept = event.rank.is_followed().then_some(Kept::StoredCopy);
-            let (request, fetching) =
-                Fetching::start(&as_head, self.decofile(), cx.acting_as(Task::Owner, Trace::Head(event.clone())));
-            let (pod, phase) = (pod.clone(), Phase::FetchingContent(fetching));
-            self.canary.trial = Some(Trial { event, pod, pages: Pages::default(), request: Some(request), phase });
-            self.invalidate_plan();
-        } else if !serving.has_work_now() && self.in_flight.is_empty() {
-            self.conclude(event, CanaryVerdict::untried("no pod is known to serve the earlier content"), None, cx);
+        if let Some(&pod) = pods.get((cx.jitter() * pods.len() as f64) as usize).or(pods.last()) {
+            let fetch = Request::FetchVersion(change.address(), Some(serving.decofile.clone()));
+            let (pod, phase) = (pod.clone(), Phase::FetchingContent);
+            let trial = Trial { change, pod, pages: Pages::default(), request: None, phase };
+            self.trial = trial.request(fetch, Phase::FetchingContent, cx);
+        } else if !serving.has_work_now() && work.in_flight.busy.is_empty() {
+            self.conclude(change, CanaryVerdict::untried("no pod is known to serve the earlier content"), None, cx);
         }
     }
 
     /// The steps that wait for a time or a listing, and not for a response.
-    fn continue_trial(&mut self, trial: Trial, canary: &Canary, cx: &mut Context) -> Option<Trial> {
+    fn continue_trial(&mut self, trial: Trial, canary: &Canary, work: &mut Work, cx: &mut Context) -> Option<Trial> {
         let (now, is_late) = (cx.now, canary.until <= cx.now.server);
-        let snapshot = self.serving.as_ref().map(|serving| serving.snapshot.clone());
+        let snapshot = work.serving.as_ref().map(|serving| serving.snapshot.clone());
         let listed = snapshot
             .as_ref()
             .map(|it| it.listed_pods().iter().find(|pod| pod.uid == trial.pod.uid && pod.address.is_ok()));
@@ -219,38 +210,43 @@ impl Owner {
         match &trial.phase {
             Phase::ReadyToSend(content) => match snapshot.as_ref().filter(|it| now.local <= it.finished + ADDRESS_LIFE)
             {
-                Some(_) if is_same_container && !self.lease.open_window(cx) => Some(trial),
+                Some(_) if is_same_container && !work.lease.open_window(cx) => Some(trial),
                 Some(snapshot) if is_same_container => {
                     let (content, not_after) =
-                        (content.clone(), self.lease.uploads_until().min(snapshot.finished + ADDRESS_LIFE * 2));
-                    let (rank, revision) = (trial.event.rank, content.revision.clone());
-                    UnconfirmedSend::add(&mut self.in_flight.all_sent, UnconfirmedSend::about(&revision));
-                    let sent = Sent { rank, revision, container_start: trial.pod.container_start, at: now.server };
+                        (content.clone(), work.lease.uploads_until().min(snapshot.finished + ADDRESS_LIFE * 2));
+                    let revision = content.revision.clone();
+                    UnconfirmedSend::add(&mut work.in_flight.all_sent, UnconfirmedSend::about(&revision));
+                    let sent = Sent {
+                        content: trial.change.content_id(),
+                        revision,
+                        container_start: trial.pod.container_start,
+                        at: now.server,
+                    };
                     let upload =
                         Request::Upload { pod: listed.flatten()?.clone(), content: content.clone(), not_after };
                     trial.request(upload, Phase::Uploading(content, sent), cx)
                 }
                 None if !is_late => {
-                    self.needs_lookup |= self.preparing.is_none();
+                    work.listing_is_old = true;
                     Some(trial)
                 }
                 _ => self.end_unchanged(trial, CanaryVerdict::Interrupted, cx),
             },
-            &Phase::Settling(until, failure) if until <= now.server => self.fetch_pages(trial, failure, cx),
+            &Phase::Settling(until, failure) if until <= now.server => fetch_pages(trial, failure, work, cx),
             Phase::Relisting(since, failure) if is_late || snapshot.as_ref().is_some_and(|it| it.begun >= *since) => {
                 // A container that has restarted, or is no longer ready, may be the content's doing.
                 let verdict = match listed {
                     Some(None) => trial.blocked(Reason::NotificationFailed, "the pod has gone"),
                     _ => CanaryVerdict::Failed(format!("the canary failed on {}: {failure}", trial.pod.name)),
                 };
-                self.restore(trial, verdict)
+                restore(trial, verdict, work)
             }
             Phase::Restoring(verdict) => {
-                let is_tried = self.serving.as_ref().zip(self.record.progress.get(&trial.pod.uid));
+                let is_tried = work.serving.as_ref().zip(work.record.progress.get(&trial.pod.uid));
                 let is_tried = is_tried
                     .is_some_and(|(serving, it)| it.deciding_attempt(&trial.pod, &serving.head, now.server).is_some());
                 if is_tried || is_late || (listed.is_some() && !is_same_container) {
-                    self.conclude(trial.event, verdict.clone(), None, cx);
+                    self.conclude(trial.change, verdict.clone(), None, cx);
                     return None;
                 }
                 Some(trial)
@@ -259,34 +255,25 @@ impl Owner {
         }
     }
 
-    pub(super) fn resume_canary(&mut self, id: RequestId, response: Result<Response, Failure>, cx: &mut Context) {
-        self.invalidate_plan();
-        if self.canary.errand.take_if(|errand| *errand == id).is_some() {
+    pub fn resume(&mut self, id: RequestId, response: Result<Response, Failure>, work: &mut Work, cx: &mut Context) {
+        if self.errand.take_if(|errand| *errand == id).is_some() {
             return self.errand_done(response, cx);
         }
-        let Some(mut trial) = self.canary.trial.take() else { return };
+        let Some(mut trial) = self.trial.take() else { return };
         let phase = std::mem::replace(&mut trial.phase, Phase::AskingRevision);
-        self.canary.trial = match (phase, response) {
-            (Phase::FetchingContent(fetching), Ok(response)) => {
-                match fetching.resume(response, cx.acting_as(Task::Owner, Trace::Head(trial.event.clone()))) {
-                    Step::Next((id, fetching)) => {
-                        Some(Trial { request: Some(id), phase: Phase::FetchingContent(fetching), ..trial })
-                    }
-                    Step::Done(Fetched::Content(content)) => {
-                        let paths =
-                            self.record.gate.canary.as_ref().map(|canary| canary.paths.clone()).unwrap_or_default();
-                        let request = Request::FetchPages { pod: trial.pod.clone(), paths: paths.clone() };
-                        trial.request(request, Phase::PagesBefore(content, paths), cx)
-                    }
-                    Step::Done(_) => {
-                        let verdict = trial.blocked(Reason::ContentUnavailable, "the content could not be read");
-                        self.end_unchanged(trial, verdict, cx)
-                    }
-                }
+        self.trial = match (phase, response) {
+            (Phase::FetchingContent, Ok(Response::Content(Ok(content)))) => {
+                let paths = work.record.gate.canary.as_ref().map(|canary| canary.paths.clone()).unwrap_or_default();
+                let request = Request::FetchPages { pod: trial.pod.clone(), paths: paths.clone() };
+                trial.request(request, Phase::PagesBefore(content, paths), cx)
+            }
+            (Phase::FetchingContent, Ok(_)) => {
+                let verdict = trial.blocked(Reason::ContentUnavailable, "the content could not be read");
+                self.end_unchanged(trial, verdict, cx)
             }
             (Phase::PagesBefore(content, paths), Ok(Response::Pages(statuses))) => {
                 let pod = UnprovenPod { uid: trial.pod.uid.clone(), container_start: trial.pod.container_start };
-                let update = GateUpdate::CanarySent { event: trial.event.clone(), pod, lease_id: self.lease.id() };
+                let update = GateUpdate::CanarySent { change: trial.change.clone(), pod, lease_id: work.lease.id() };
                 let request =
                     Some(cx.acting_as(Task::Owner, Trace::None).update_record(Update::Gate(Box::new(update))));
                 Some(Trial {
@@ -297,55 +284,62 @@ impl Owner {
                 })
             }
             (Phase::Announcing(content), Ok(_)) => {
-                let stage = self.record.gate.canary_for(&trial.event).map(|canary| &canary.stage);
+                let stage = work.record.gate.canary_for(&trial.change).map(|canary| &canary.stage);
                 if stage == Some(&CanaryStage::Sent(trial.pod.uid.clone())) {
                     trial.wait(Phase::ReadyToSend(content))
                 } else {
                     None
                 }
             }
-            (Phase::FetchingContent(_) | Phase::PagesBefore(..) | Phase::Announcing(_), _) => {
-                self.canary.not_before = cx.now.server + AFTER_FAILURE;
+            (Phase::FetchingContent | Phase::PagesBefore(..) | Phase::Announcing(_), _) => {
+                self.not_before = cx.now.server + AFTER_FAILURE;
                 None
             }
             (Phase::Uploading(content, _), Ok(Response::Pod(PodResponse::NotSent))) => {
-                self.lease.missed_window();
+                work.lease.missed_window();
                 trial.wait(Phase::ReadyToSend(content))
             }
             (Phase::Uploading(_, sent), Ok(Response::Pod(PodResponse::Answered(answer, _)))) => {
-                self.uploaded(trial, &sent, answer, cx)
+                self.uploaded(trial, &sent, answer, work, cx)
             }
             (Phase::Uploading(_, sent), _) => {
                 let unknown = Answer { cause: Some(Cause::ConnectionBroken), abandoned: true, ..Answer::default() };
-                self.uploaded(trial, &sent, unknown, cx)
+                self.uploaded(trial, &sent, unknown, work, cx)
             }
             (Phase::PagesAfter(failure), Ok(Response::Pages(statuses))) => {
                 trial.pages.record(&statuses);
                 let pause = if trial.pages.had_a_bad_answer() { AFTER_A_BAD_ANSWER } else { AFTER_GOOD_ANSWERS };
                 match trial.pages.undecided().is_empty() {
-                    true => self.fetch_pages(trial, failure, cx),
+                    true => fetch_pages(trial, failure, work, cx),
                     false => trial.wait(Phase::Settling(cx.now.server + pause, failure)),
                 }
             }
             (Phase::AskingRevision, Ok(Response::Pod(PodResponse::Revision(named))))
-                if named.is_none_or(|named| named == RevisionKey::of(&trial.event.revision)) =>
+                if named.is_none_or(|named| named == RevisionKey::of(&trial.change.address().revision)) =>
             {
                 let verdict = CanaryVerdict::Accepted {
                     remark: trial.pages.remark(&trial.pod.name),
                     pod: Some(trial.pod.uid.clone()),
                 };
-                self.conclude(trial.event, verdict, None, cx);
+                self.conclude(trial.change, verdict, None, cx);
                 None
             }
             _ => {
                 let verdict =
                     trial.blocked(Reason::NotificationFailed, "the pod has lost the content, or does not say");
-                self.restore(trial, verdict)
+                restore(trial, verdict, work)
             }
         };
     }
 
-    fn uploaded(&mut self, trial: Trial, sent: &Sent, answer: Answer, cx: &mut Context) -> Option<Trial> {
+    fn uploaded(
+        &mut self,
+        trial: Trial,
+        sent: &Sent,
+        answer: Answer,
+        work: &mut Work,
+        cx: &mut Context,
+    ) -> Option<Trial> {
         let verdict = match answer.cause {
             Some(Cause::RateLimited) => {
                 let blocker =
@@ -360,7 +354,7 @@ impl Owner {
             // Content that breaks a pod may keep it from answering the upload too, so its pages still decide.
             failure => {
                 let jitter = cx.jitter();
-                if let Some(progress) = self.record.progress.get_mut(&trial.pod.uid) {
+                if let Some(progress) = work.record.progress.get_mut(&trial.pod.uid) {
                     progress.record_answer(sent, answer, cx.now.server, &cx.config.policy, jitter);
                 }
                 return trial.wait(Phase::Settling(cx.now.server + cx.config.canary_settle, failure));
@@ -369,107 +363,104 @@ impl Owner {
         self.end_unchanged(trial, verdict, cx)
     }
 
-    /// Fetches the pages that have not decided yet, or goes on from what they all say.
-    fn fetch_pages(&mut self, trial: Trial, upload_failure: Option<Cause>, cx: &mut Context) -> Option<Trial> {
-        let (pod, paths) = (trial.pod.clone(), trial.pages.undecided());
-        if !paths.is_empty() {
-            return trial.request(Request::FetchPages { pod, paths }, Phase::PagesAfter(upload_failure), cx);
-        }
-        match (trial.pages.failure(), upload_failure) {
-            (Some(failure), _) => {
-                self.needs_lookup = true;
-                trial.wait(Phase::Relisting(cx.now.server, failure))
-            }
-            (None, Some(cause)) => {
-                let verdict = trial.blocked(Reason::NotificationFailed, cause.as_str());
-                self.restore(trial, verdict)
-            }
-            (None, None) => {
-                trial.request(Request::AskRevision { pod, not_after: self.lease.ends_at() }, Phase::AskingRevision, cx)
-            }
-        }
-    }
-
-    fn restore(&mut self, trial: Trial, verdict: CanaryVerdict) -> Option<Trial> {
-        self.start_way_back(&trial);
-        trial.wait(Phase::Restoring(verdict))
-    }
-
-    fn start_way_back(&mut self, trial: &Trial) {
-        let progress =
-            self.record.progress.get_mut(&trial.pod.uid).filter(|it| it.container_start == trial.pod.container_start);
-        if let (Some(progress), Some(head)) = (progress, &self.record.head) {
-            progress.start_way_back(head, &trial.event.revision);
-        }
-        self.invalidate_plan();
-    }
-
-    /// The canary has been replaced, or this worker is stopping.
-    fn leave_trial(&mut self, trial: Trial, cx: &mut Context) -> Option<Trial> {
-        trial.request.into_iter().for_each(|id| cx.requests.cancel(id));
-        if trial.may_have_sent() && !matches!(trial.phase, Phase::Restoring(_)) {
-            self.start_way_back(&trial);
-        }
-        self.invalidate_plan();
-        None
-    }
-
     /// Ends a trial whose pod has not taken the content.
     fn end_unchanged(&mut self, trial: Trial, verdict: CanaryVerdict, cx: &mut Context) -> Option<Trial> {
-        self.conclude(trial.event, verdict, Some(trial.pod.uid), cx);
-        self.invalidate_plan();
+        self.conclude(trial.change, verdict, Some(trial.pod.uid), cx);
         None
     }
 
-    fn conclude(&mut self, event: Arc<Event>, verdict: CanaryVerdict, unchanged: Option<String>, cx: &mut Context) {
+    fn conclude(&mut self, change: Change, verdict: CanaryVerdict, unchanged: Option<String>, cx: &mut Context) {
         if let CanaryVerdict::Accepted { pod, .. } = &verdict {
-            self.canary.accepted.clone_from(pod);
+            self.accepted.clone_from(pod);
         }
-        cx.notice(Notice::CanaryConcluded(event.clone(), verdict.clone()));
+        cx.notice(Notice::CanaryConcluded(change.event().cloned(), verdict.clone()));
         // Long enough for the event to come back after its worker has died too.
         let until = cx.now.server + cx.config.ack_wait * 3 + Duration::from_secs(10);
-        self.update_gate(GateUpdate::ConcludeCanary { event, verdict, until, unchanged }, cx);
+        self.update_gate(GateUpdate::ConcludeCanary { change, verdict, until, unchanged }, cx);
     }
 
     fn update_gate(&mut self, update: GateUpdate, cx: &mut Context) {
-        self.canary.errand = Some(cx.acting_as(Task::Owner, Trace::None).update_record(Update::Gate(Box::new(update))));
+        self.errand = Some(cx.acting_as(Task::Owner, Trace::None).update_record(Update::Gate(Box::new(update))));
     }
 
     fn errand_done(&mut self, response: Result<Response, Failure>, cx: &mut Context) {
-        self.canary.accepted = None;
-        let Ok(response) = response else { return self.canary.not_before = cx.now.server + AFTER_FAILURE };
+        self.accepted = None;
+        let Ok(response) = response else {
+            self.not_before = cx.now.server + AFTER_FAILURE;
+            return;
+        };
         if let Response::Updated(updated) = response
             && let Some(canary) = &updated.record.gate.canary
             && matches!(canary.stage, CanaryStage::Concluded(_))
             && updated.before.gate.canary.as_ref() != Some(canary)
-            && !canary.event.rank.is_followed()
+            && let Some(event) = canary.change.event()
         {
-            self.canary.errand = Some(
-                cx.acting_as(Task::Owner, Trace::None).request(Request::Redeliver(canary.event.ack_address.clone())),
-            );
+            self.errand =
+                Some(cx.acting_as(Task::Owner, Trace::None).request(Request::Redeliver(event.ack_address.clone())));
         }
     }
 
-    fn note_proven_pods(&mut self, cx: &mut Context) {
-        let (gate, Some(head)) = (&self.record.gate, &self.record.head) else { return };
-        let serving = self
-            .serving
-            .as_ref()
-            .filter(|serving| serving.event.rank == head.event.rank && self.record.abandoned.is_none());
+    fn note_proven_pods(&mut self, work: &Work, cx: &mut Context) {
+        let (gate, Some(head)) = (&work.record.gate, &work.record.head) else { return };
+        let serving =
+            work.serving.as_ref().filter(|serving| serving.head.id() == head.id() && work.record.abandoned.is_none());
         let is_proven = |unproven: &&UnprovenPod| {
             // Nothing is left to give back.
-            let Some(serving) = serving else { return head.stage == Stage::Obsolete && !gate.revives_head };
+            let Some(serving) = serving else { return work.set_aside == Some(head.id()) };
             let is_there = |pod: &Pod| {
                 pod.uid == unproven.uid && pod.container_start == unproven.container_start && pod.address.is_ok()
             };
-            let is_back = self.record.progress.get(&unproven.uid).is_none_or(|it| it.is_sure_to_keep(head));
+            let is_back = work.record.progress.get(&unproven.uid).is_none_or(|it| it.is_sure_to_keep(head));
             is_back || !serving.snapshot.listed_pods().iter().any(is_there)
         };
         let is_in_trial =
-            self.canary.is_running() || gate.canary.as_ref().is_some_and(|it| matches!(it.stage, CanaryStage::Sent(_)));
+            self.is_running() || gate.canary.as_ref().is_some_and(|it| matches!(it.stage, CanaryStage::Sent(_)));
         let proven: Vec<String> = gate.unproven.iter().filter(is_proven).map(|pod| pod.uid.clone()).collect();
         if !proven.is_empty() && !is_in_trial {
             self.update_gate(GateUpdate::Proven(proven), cx);
         }
     }
+}
+
+/// Fetches the pages that have not decided yet, or goes on from what they all say.
+fn fetch_pages(trial: Trial, upload_failure: Option<Cause>, work: &mut Work, cx: &mut Context) -> Option<Trial> {
+    let (pod, paths) = (trial.pod.clone(), trial.pages.undecided());
+    if !paths.is_empty() {
+        return trial.request(Request::FetchPages { pod, paths }, Phase::PagesAfter(upload_failure), cx);
+    }
+    match (trial.pages.failure(), upload_failure) {
+        (Some(failure), _) => {
+            work.site_changed = true;
+            trial.wait(Phase::Relisting(cx.now.server, failure))
+        }
+        (None, Some(cause)) => {
+            let verdict = trial.blocked(Reason::NotificationFailed, cause.as_str());
+            restore(trial, verdict, work)
+        }
+        (None, None) => {
+            trial.request(Request::AskRevision { pod, not_after: work.lease.ends_at() }, Phase::AskingRevision, cx)
+        }
+    }
+}
+
+fn restore(trial: Trial, verdict: CanaryVerdict, work: &mut Work) -> Option<Trial> {
+    start_way_back(&trial, work);
+    trial.wait(Phase::Restoring(verdict))
+}
+
+fn start_way_back(trial: &Trial, work: &mut Work) {
+    let progress =
+        work.record.progress.get_mut(&trial.pod.uid).filter(|it| it.container_start == trial.pod.container_start);
+    if let (Some(progress), Some(head)) = (progress, &work.record.head) {
+        progress.start_way_back(head, &trial.change.address().revision);
+    }
+}
+
+/// The canary has been replaced, or this worker is stopping.
+fn leave(trial: Trial, work: &mut Work, cx: &mut Context) -> Option<Trial> {
+    trial.request.into_iter().for_each(|id| cx.requests.cancel(id));
+    if trial.may_have_sent() && !matches!(trial.phase, Phase::Restoring(_)) {
+        start_way_back(&trial, work);
+    }
+    None
 }

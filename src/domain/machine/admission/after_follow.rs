@@ -1,0 +1,88 @@
+//! An event whose fate depends on the Decofile's stored copy waits for that to be looked at first.
+//!
+//! The event's own content is let go meanwhile, so that two such events cannot wait for each other's memory.
+
+use super::{Candidate, Qualify, State, Transition};
+use crate::domain::{
+    event::{Event, Source},
+    machine::{
+        context::{Context, Step},
+        effect::{Disposition, Failure, Response},
+        following::{Followed, Following, lacks_version},
+    },
+    record::Record,
+    site::decofile::Decofile,
+};
+
+/// Why the stored copy comes first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dependency {
+    /// The stored copy is what the event is compared with, and rolled back to. The event can do without.
+    Baseline,
+    /// The Decofile has changed since the event was stored, and the event must not undo a deploy.
+    LaterDeploy,
+}
+
+pub struct AfterFollow {
+    dependency: Dependency,
+    following: Following,
+    qualify: Qualify,
+}
+
+impl Dependency {
+    pub(super) fn of(
+        event: &Event,
+        source: &Source,
+        record: &Record,
+        decofile: &Decofile,
+        cx: &Context,
+    ) -> Option<Self> {
+        let is_untied = *source != Source::Stored && decofile.names(&event.commit).is_none();
+        let lacks_baseline =
+            record.versions.inherited.is_some() || lacks_version(record, decofile, &cx.config.condition_type);
+        let may_be_outdone = decofile.was_changed_after(event.published_at)
+            && (lacks_baseline || record.versions.may_have_deploy(decofile));
+        if is_untied && may_be_outdone && !event.details.passes_hold {
+            Some(Self::LaterDeploy)
+        } else {
+            lacks_baseline.then_some(Self::Baseline)
+        }
+    }
+}
+
+impl AfterFollow {
+    pub(super) fn resume(
+        self,
+        response: Result<Response, Failure>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Result<Transition, Failure> {
+        let step = self.following.resume(response, cx)?;
+        Ok(Self::after(self.dependency, self.qualify, step, candidate, cx))
+    }
+
+    pub(super) fn after(
+        dependency: Dependency,
+        qualify: Qualify,
+        step: Step<Following, Followed>,
+        candidate: &mut Candidate,
+        cx: &mut Context,
+    ) -> Transition {
+        let followed = match step {
+            Step::Next(following) => {
+                return Transition::To(State::AfterFollow(Box::new(Self { dependency, following, qualify })));
+            }
+            Step::Done(followed) => followed,
+        };
+        if dependency == Dependency::LaterDeploy {
+            if let Followed::Later(delay) = followed {
+                return Transition::Done(Disposition::Redeliver(delay));
+            }
+            if let Some(blocker) = followed.blocker() {
+                return candidate.reject(blocker, cx);
+            }
+        }
+        candidate.has_followed = true;
+        qualify.read_record_again(cx)
+    }
+}

@@ -1,0 +1,205 @@
+//! The changes to a record that make versions, or bear on the next one. Like every update, each is safe to apply again.
+
+use std::sync::Arc;
+
+use super::update::Applied;
+use crate::domain::{
+    event::{Event, order::Rank, reason::Reason},
+    gate::Change,
+    record::{
+        Record,
+        head::{Head, HeadId, Stage},
+        lease::Lease,
+    },
+    site::decofile::Decofile,
+    time::Millis,
+    versions::{Versions, claims::Fate, stack::Placement, stored_copy::StoredCopy},
+};
+
+#[derive(Debug)]
+pub enum VersionUpdate {
+    /// Makes the head's event the newest version unless it is superseded, and takes the lease too if that is free.
+    TakeOver {
+        head: Box<Head>,
+        placement: Placement,
+        lease: Option<Lease>,
+        /// The rank of an earlier head whose dead letter has been completed, or will be without the record.
+        letter_is_safe: Option<Rank>,
+        /// The Decofile as it was when the event was admitted.
+        decofile: Arc<Decofile>,
+    },
+    /// Accepts a rollback of content that this cluster never had. That supersedes what waits, and makes no version.
+    DropWaiting(Arc<Event>),
+    /// Takes in a Decofile and, if it is current, its stored copy.
+    See(Box<Sight>),
+    /// Makes the stored copy that was seen the first version, or the first after an outdated one.
+    Found(Box<Sight>, Box<Head>),
+    /// Makes the stored copy a version, if it still waits for that and the guard's baseline is still the newest.
+    Deploy { head: Box<Head>, baseline: Option<HeadId> },
+}
+
+/// What one look at a Decofile has shown.
+#[derive(Debug)]
+pub struct Sight {
+    pub decofile: Arc<Decofile>,
+    pub copy: Option<StoredCopy>,
+    /// The record as it was before the look. The look counts only if no other has been noted since.
+    pub before: Arc<Record>,
+    /// The condition was not written under the Decofile's present spec.
+    pub condition_is_old: bool,
+}
+
+/// How an event stands that has not become a version.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    /// The event waits for its Decofile, and may never be delivered. So older events do not give way to it.
+    WaitsForDecofile,
+    /// The event waits for anything else.
+    Waits,
+    /// The event is about to get a final result with this reason.
+    Ends(Reason),
+}
+
+impl VersionUpdate {
+    pub fn apply(&self, record: &mut Record, now: Millis) -> Applied {
+        match self {
+            Self::TakeOver { head, placement, lease, letter_is_safe, decofile } => {
+                let Some(event) = head.event.as_ref().filter(|event| may_take_over(event, record, *letter_is_safe))
+                else {
+                    return Applied::default();
+                };
+                let (displaced, top) = (displaced(record), record.newest_version().cloned());
+                record.replace_head(Head::clone(head), *placement, now);
+                // A replay of the newest version accepts no new content, so the guard must go on remembering rollbacks.
+                if record.newest_version().map(|new| new.number) == top.as_ref().map(|top| top.number) {
+                    record.versions.accept_replay(event);
+                } else {
+                    record.versions.accept(event, top.as_ref(), true, now);
+                }
+                record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
+                record.gate.pass(&Change::Publish(event.clone()));
+                let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
+                Applied { took_over: true, displaced, leased }
+            }
+            Self::DropWaiting(event) => {
+                let is_newest = record.versions.supersede(event, record.head.as_ref()).is_none();
+                if is_newest && record.versions.last_rank() != Some(event.rank) {
+                    record.versions.accept(event, None, false, now);
+                    record.gate.pass(&Change::Publish(event.clone()));
+                    record.wake_owner(now);
+                }
+                Applied { took_over: is_newest, ..Applied::default() }
+            }
+            Self::See(sight) if sight.is_news_to(record) => {
+                see(sight, record, now);
+                Applied::default()
+            }
+            Self::Found(sight, head) if sight.is_news_to(record) && may_be_replaced(record) => {
+                let displaced = displaced(record);
+                find(sight, head, record, now);
+                Applied { took_over: true, displaced, leased: None }
+            }
+            Self::Deploy { head, baseline } => {
+                let waits = record.versions.waiting_deploy().is_some_and(|copy| Some(copy.value) == head.version.value);
+                if !(waits
+                    && record.gate.holds.hold.is_none()
+                    && record.head_id() == *baseline
+                    && may_be_replaced(record))
+                {
+                    return Applied::default();
+                }
+                let (displaced, top) = (displaced(record), record.newest_version().cloned());
+                record.replace_head(Head::clone(head), Placement::OnTop, now);
+                record.versions.accept_deploy(top.as_ref());
+                record.gate.stopped = None;
+                record.gate.forget_deploy();
+                Applied { took_over: true, displaced, leased: None }
+            }
+            Self::See(_) | Self::Found(..) => Applied::default(),
+        }
+    }
+}
+
+impl Sight {
+    fn is_news_to(&self, record: &Record) -> bool {
+        let fingerprint = |record: &Record| record.versions.stored_copy.as_ref().map(|copy| copy.fingerprint);
+        record.head_id() == self.before.head_id() && fingerprint(record) == fingerprint(&self.before)
+    }
+}
+
+fn may_take_over(event: &Event, record: &Record, letter_is_safe: Option<Rank>) -> bool {
+    let is_newest =
+        record.versions.supersede(event, record.head.as_ref()).is_none() && record.head_of(event.rank).is_none();
+    is_newest && (may_be_replaced(record) || record.head.as_ref().and_then(Head::rank) == letter_is_safe)
+}
+
+/// A head's dead letter must be completed first, or it would be lost with the head.
+fn may_be_replaced(record: &Record) -> bool {
+    !record.head.as_ref().is_some_and(|head| matches!(head.stage, Stage::DeadLetterPending(_)))
+}
+
+/// The event that whoever replaces the head must end as superseded.
+fn displaced(record: &Record) -> Option<Arc<Event>> {
+    // If an owner that has begun the result dies first, the event is delivered again and finds that it is superseded.
+    let is_being_ended = |head: &Head| head.result_begun && record.lease.is_some();
+    record.head.as_ref().filter(|head| head.is_open() && !is_being_ended(head))?.event.clone()
+}
+
+fn see(Sight { decofile, copy, condition_is_old, .. }: &Sight, record: &mut Record, now: Millis) {
+    let before = record.versions.clone();
+    record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
+    let mut copy = copy.clone();
+    if let Some(copy) = &mut copy
+        && let Some(inherited) = record.versions.inherited.take()
+    {
+        copy.is_judged = !inherited.has_held_deploy(decofile);
+    }
+    record.versions.see(decofile, copy, now);
+    let value = |versions: &Versions| versions.stored_copy.as_ref().map(|copy| copy.value);
+    let has_changed = value(&before).is_some_and(|before| Some(before) != value(&record.versions));
+    if has_changed {
+        record.gate.forget_deploy();
+    }
+    // What was seen may end a pause of the repairs, and pods may have loaded a new copy.
+    let needs_owner = has_changed || *condition_is_old || record.due_at.is_some() || record.lease.is_some();
+    if needs_owner && record.versions.stored_copy != before.stored_copy {
+        record.wake_owner(now);
+    }
+}
+
+fn find(Sight { decofile, copy, .. }: &Sight, head: &Head, record: &mut Record, now: Millis) {
+    let versions = &mut record.versions;
+    // An earlier release's head was outdated by a deploy, and a restored record by events that it knows nothing of.
+    let deployed_at = if versions.inherited.is_some() { decofile.changed_at() } else { decofile.created_at };
+    if record.head.is_some() && versions.inherited.is_none() {
+        (versions.last_event, versions.undone, versions.claims) = Default::default();
+    }
+    (versions.stored_copy, versions.deployed_at) = (None, deployed_at);
+    versions.see(decofile, copy.clone().map(|copy| StoredCopy { is_judged: true, ..copy }), now);
+    record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
+    record.gate.stopped = None;
+    record.replace_head(head.clone(), Placement::OnTop, now);
+    record.versions.is_only_watched = true;
+}
+
+/// Notes how an event stands, for the stored copies that it claims and for the events that give way to it.
+pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: Millis) {
+    // Another worker may have been given the same event, and have made it the head.
+    if record.head.as_ref().is_some_and(|head| head.is_of(event)) {
+        return;
+    }
+    let was_only_watched = record.versions.is_only_watched;
+    match standing {
+        Standing::Waits | Standing::WaitsForDecofile if record.versions.last_rank() > Some(event.rank) => return,
+        Standing::Waits | Standing::WaitsForDecofile => record.versions.note(event, Fate::Open, now),
+        Standing::Ends(Reason::Superseded) => record.versions.note_superseded(event, now),
+        Standing::Ends(Reason::ContentRefused | Reason::CanaryFailed) => {
+            record.versions.note(event, Fate::Settled(now), now);
+        }
+        Standing::Ends(_) => record.versions.note(event, Fate::GaveUp(now), now),
+    }
+    record.gate.holds.waiting.retain(|held| held.rank != event.rank || standing == Standing::Waits);
+    if was_only_watched && !record.versions.is_only_watched {
+        record.wake_owner(now);
+    }
+}

@@ -1,0 +1,156 @@
+//! Which stored copies belong to which events.
+//!
+//! The operator stores a commit's content minutes before or after the event for it comes. Such a copy is no deploy of
+//! its own: it shares the event's fate, so a refusal, a hold or a rollback is not undone when the copy arrives.
+
+use std::time::Duration;
+
+use super::{stored_copy::StoredCopy, version::Version};
+use crate::domain::{
+    event::{Event, order::Order},
+    record::sync::ValueHash,
+    site::{
+        commit,
+        decofile::{Decofile, Spec},
+    },
+    time::Millis,
+};
+
+/// Each write of the record carries the claims. Beyond this many, those of the oldest events are dropped.
+const MOST_CLAIMS: usize = 32;
+/// How long after its result an event claims copies that the Decofile has not reached.
+const AFTER_RESULT: Duration = Duration::from_secs(86_400);
+
+/// By the order of their events, oldest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claims(pub Vec<Claim>);
+
+/// An event's claim on the stored copies that are under its commit, or equal to it by value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub order: Order,
+    /// Empty if the event names no commit, or a branch.
+    pub commit: String,
+    pub value: Option<ValueHash>,
+    /// The spec under which the Decofile reached the event. The claim ends when the Decofile has left it again.
+    pub reached: Option<Spec>,
+    pub fate: Fate,
+}
+
+/// How an event stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// The event has no result yet, and its copies wait with it.
+    Open,
+    /// The event was accepted, refused or superseded at this time. Its copies change nothing.
+    Settled(Millis),
+    /// The event was dead-lettered at this time without having been judged, so its copies are judged by themselves.
+    GaveUp(Millis),
+}
+
+impl Claim {
+    fn names(&self, commit: &str) -> bool {
+        !self.commit.is_empty() && commit::same(&self.commit, commit)
+    }
+
+    fn covers(&self, copy: &StoredCopy) -> bool {
+        self.names(&copy.commit) || self.value == Some(copy.value)
+    }
+
+    fn is_in_force(&self) -> bool {
+        !matches!(self.fate, Fate::GaveUp(_))
+    }
+
+    fn is_settled(&self) -> bool {
+        matches!(self.fate, Fate::Settled(_))
+    }
+
+    fn has_expired(&self, now: Millis) -> bool {
+        match self.fate {
+            Fate::Open => false,
+            Fate::Settled(at) | Fate::GaveUp(at) => self.reached.is_none() && now.since(at) > AFTER_RESULT,
+        }
+    }
+}
+
+impl Claims {
+    pub(super) fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
+        let order = event.rank.order;
+        let commit = Some(event.any_commit()).filter(|commit| !commit::is_branch(commit)).unwrap_or("").to_owned();
+        let reached = event.decofile_identity.spec().filter(|_| event.is_tied() && !commit.is_empty());
+        match self.0.binary_search_by_key(&order, |claim| claim.order).map(|index| self.0.get_mut(index)) {
+            Ok(None) => {}
+            Ok(Some(claim)) => {
+                (claim.value, claim.reached) = (event.value.or(claim.value), claim.reached.or(reached));
+                // A replay that waits or gives up must not set free what the guard has refused.
+                if !claim.is_settled() {
+                    claim.fate = fate;
+                }
+            }
+            Err(_) if commit.is_empty() && event.value.is_none() => {}
+            Err(index) => self.0.insert(index, Claim { order, commit, value: event.value, reached, fate }),
+        }
+        self.drop_expired(now);
+        self.0.drain(..self.0.len().saturating_sub(MOST_CLAIMS));
+    }
+
+    pub(super) fn drop_expired(&mut self, now: Millis) {
+        self.0.retain(|claim| !claim.has_expired(now));
+    }
+
+    /// Ends the claim of an event that was never judged.
+    pub(super) fn withdraw(&mut self, order: Order) {
+        self.0.retain(|claim| claim.order != order || claim.is_settled());
+    }
+
+    /// The Decofile's own order has replaced the version `top`, and passed over the events before `waiting_before`.
+    /// If the Decofile comes to their content after all, that is a deploy.
+    pub(super) fn give_way_to_decofile(&mut self, top: Option<&Version>, waiting_before: Option<Order>) {
+        let replaced = top.and_then(|top| top.publish.as_ref()).map(|publish| publish.order);
+        let is_passed_over = |claim: &Claim| !claim.is_settled() && Some(claim.order) < waiting_before;
+        self.0.retain(|claim| Some(claim.order) != replaced && !is_passed_over(claim));
+    }
+
+    /// The event with this order has superseded every older one.
+    pub(super) fn settle_older_than(&mut self, order: Order, now: Millis) {
+        for claim in self.0.iter_mut().filter(|claim| claim.order < order && !claim.is_settled()) {
+            claim.fate = Fate::Settled(now);
+        }
+    }
+
+    /// Takes in a Decofile that has just been read.
+    pub(super) fn see_spec(&mut self, decofile: &Decofile) {
+        let spec = decofile.spec();
+        for claim in &mut self.0 {
+            if claim.reached.is_some_and(|reached| reached.decofile != spec.decofile) {
+                // The generations of a Decofile that was made again start anew.
+                claim.reached = Some(Spec { generation: 0, ..spec });
+            } else if claim.reached.is_none() && decofile.github_commit().is_some_and(|commit| claim.names(commit)) {
+                claim.reached = Some(spec);
+            }
+        }
+    }
+
+    /// Notes which claims `copy` has reached, and ends those that it has left.
+    pub(super) fn see_copy(&mut self, copy: &StoredCopy) {
+        self.0.retain_mut(|claim| {
+            if claim.covers(copy) {
+                claim.reached.get_or_insert(copy.spec);
+                return true;
+            }
+            !claim.reached.is_some_and(|reached| reached.is_at_or_before(copy.spec))
+        });
+    }
+
+    pub(super) fn cover(&self, copy: &StoredCopy) -> bool {
+        self.0.iter().any(|claim| claim.is_in_force() && claim.covers(copy))
+    }
+
+    pub(super) fn have_settled(&self, copy: &StoredCopy) -> bool {
+        self.0.iter().any(|claim| claim.is_settled() && claim.covers(copy))
+    }
+
+    pub(super) fn name(&self, commit: &str) -> bool {
+        self.0.iter().any(|claim| claim.is_in_force() && claim.names(commit))
+    }
+}

@@ -1,0 +1,171 @@
+//! A site's versions: what it has been meant to serve, and what may make the next one.
+//!
+//! The newest version is what is wanted. It is in the record's [`Head`], and [`wanted`] says whether pods are sent it.
+//! The earlier ones are in the store of versions, where [`stack`] finds what a rollback goes back to.
+//!
+//! A version is made by an event that passes the gate, or by a change of the [`stored_copy`] that no event
+//! [`claims`]. What is stopped or held makes no version, and so changes nothing.
+
+pub mod claims;
+pub mod inherited;
+pub mod stack;
+pub mod stored_copy;
+pub mod version;
+pub mod wanted;
+
+#[cfg(test)]
+mod tests;
+
+use self::{
+    claims::{Claims, Fate},
+    inherited::Inherited,
+    stack::Placement,
+    stored_copy::StoredCopy,
+    version::{ContentAddress, Version},
+};
+use crate::domain::{
+    event::{Event, order::Rank, report::EventReport},
+    record::head::Head,
+    site::decofile::SAME_CHANGE,
+    time::Millis,
+};
+
+/// The most versions that may wait to be saved. Beyond that, the oldest are forgotten.
+const MOST_UNSAVED: usize = 32;
+/// The most rollbacks that the guard remembers.
+const MOST_UNDONE: usize = 8;
+
+/// The part of a record that decides what becomes a version. Any worker may change it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Versions {
+    pub last_event: Option<LastEvent>,
+    /// The date of the latest deploy, or the creation of the Decofile whose stored copy was found.
+    pub deployed_at: Option<Millis>,
+    /// The newest version was found, and neither a publish nor a change of the stored copy has come since.
+    pub is_only_watched: bool,
+    /// The stored copy as it was last read.
+    pub stored_copy: Option<StoredCopy>,
+    pub claims: Claims,
+    /// The rollbacks since whole content was last accepted, oldest first.
+    pub undone: Vec<Undone>,
+    /// The versions that are not in the store yet, oldest first.
+    pub unsaved: Vec<Version>,
+    /// Set while the newest version is an earlier release's head, and the Decofile has not been looked at since.
+    pub inherited: Option<Inherited>,
+    /// The publishes from before the record was migrated have yet to be saved as versions.
+    pub lacks_history: bool,
+}
+
+/// The newest event that has passed the gate. It supersedes every older event.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LastEvent {
+    pub rank: Rank,
+    pub stored_at: Millis,
+    /// The Decofile named the event's `commit`.
+    pub is_tied: bool,
+    /// False for a rollback that only dropped what waited.
+    pub made_version: bool,
+}
+
+/// A rollback, as the guard remembers it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Undone {
+    pub restored: ContentAddress,
+    pub undone: ContentAddress,
+    pub author: String,
+    pub note: String,
+}
+
+impl Versions {
+    pub fn last_rank(&self) -> Option<Rank> {
+        self.last_event.map(|last| last.rank)
+    }
+
+    /// The report with which `event` ends, if a later event has passed the gate or a deploy has replaced its version.
+    pub fn supersede(&self, event: &Event, head: Option<&Head>) -> Option<EventReport> {
+        let last = self.last_event?;
+        if last.rank > event.rank {
+            return Some(EventReport::superseded(last.rank.order));
+        }
+        let had_version = last.made_version && last.rank.order == event.rank.order;
+        (had_version && !head.is_some_and(|head| head.is_of(event))).then(EventReport::deployed)
+    }
+
+    /// Whether `event`, which no commit ties to the Decofile, would undo a deploy that came after it was stored.
+    pub fn is_deployed_over(&self, event: &Event, head: Option<&Head>) -> bool {
+        let is_equal = head.is_some_and(|head| head.version.has_content(&event.revision, event.value));
+        self.deployed_at > Some(event.published_at + SAME_CHANGE) && !is_equal
+    }
+
+    /// Gives `version` its number and its place on the stack whose top is `top`, and lists it to be saved.
+    pub fn add(&mut self, version: Version, placement: Placement, top: Option<&Version>, now: Millis) -> Version {
+        let number = u64::try_from(now.0).unwrap_or(0).max(top.map_or(0, |top| top.number).saturating_add(1));
+        let version = Version { number, below: placement.below(&version, top), at: now, ..version };
+        (self.is_only_watched, self.inherited) = (false, None);
+        self.unsaved.push(version.clone());
+        if self.unsaved.len() > MOST_UNSAVED {
+            let forgotten = self.unsaved.remove(0);
+            for above in self.unsaved.iter_mut().filter(|other| other.below == Some(forgotten.number)) {
+                above.below = forgotten.below;
+            }
+        }
+        version
+    }
+
+    /// Notes that `event` has passed the gate, while `top` was the newest version.
+    pub fn accept(&mut self, event: &Event, top: Option<&Version>, made_version: bool, now: Millis) {
+        let (details, is_tied) = (&event.details, event.is_tied());
+        if is_tied {
+            self.claims.give_way_to_decofile(top, Some(event.rank.order));
+        }
+        self.claims.settle_older_than(event.rank.order, now);
+        self.last_event = Some(LastEvent { rank: event.rank, stored_at: event.published_at, is_tied, made_version });
+        if details.rollback.is_some() {
+            self.remember_rollback(event, top.filter(|_| made_version));
+            // A rollback drops what waits, and that includes a deploy.
+            if let Some(copy) = &mut self.stored_copy {
+                copy.is_judged = true;
+            }
+        } else if details.built_on.is_empty() {
+            self.undone.clear();
+        }
+        self.note(event, Fate::Settled(now), now);
+    }
+
+    /// Notes that `event` delivers the newest version again.
+    pub fn accept_replay(&mut self, event: &Event) {
+        self.inherited = None;
+        self.last_event = self.last_event.map(|last| LastEvent { rank: event.rank, ..last });
+    }
+
+    fn remember_rollback(&mut self, event: &Event, replaced: Option<&Version>) {
+        let named = event.details.rollback.as_ref().map(|rollback| rollback.undoes.clone()).unwrap_or_default();
+        let undone = match replaced.filter(|top| !top.has_content(&event.revision, event.value)) {
+            Some(top) => top.address(),
+            None if named.is_empty() || named == event.revision => return,
+            // A cluster that never had the undone content must refuse its return as the other clusters do.
+            None => ContentAddress { revision: named, event: None },
+        };
+        let (author, note) = (event.details.author.clone(), event.details.note.clone());
+        self.undone.push(Undone { restored: event.address(), undone, author, note });
+        self.undone.drain(..self.undone.len().saturating_sub(MOST_UNDONE));
+    }
+
+    /// Notes how `event` stands, so that the stored copies which it claims share its fate.
+    pub fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
+        self.is_only_watched = false;
+        self.claims.note(event, fate, now);
+        self.settle_stored_copy();
+    }
+
+    /// Notes that `event` has ended as superseded.
+    pub fn note_superseded(&mut self, event: &Event, now: Millis) {
+        // Where the Decofile's own order has put other content first, that order also decides what comes next.
+        if self.last_event.is_some_and(|last| last.rank.order > event.rank.order && !last.is_tied) {
+            self.claims.note(event, Fate::Settled(now), now);
+        } else {
+            self.claims.withdraw(event.rank.order);
+        }
+        self.settle_stored_copy();
+    }
+}

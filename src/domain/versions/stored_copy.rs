@@ -1,0 +1,129 @@
+//! The Decofile's stored copy as the workers last read it, and whether a change of it is a deploy.
+
+use super::{
+    Versions,
+    version::{Version, VersionCause},
+};
+use crate::domain::{
+    record::sync::ValueHash,
+    site::decofile::{Decofile, SAME_CHANGE, Spec},
+    time::Millis,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredCopy {
+    /// The [`Decofile::fingerprint`] under which the copy was read. While that stays, the copy is not read again.
+    pub fingerprint: u64,
+    /// The [`Decofile::source`] under which the copy was read.
+    pub source: u64,
+    pub spec: Spec,
+    /// Empty for an inline source.
+    pub commit: String,
+    /// Empty if the copy is no valid decofile.
+    pub revision: String,
+    pub value: ValueHash,
+    /// The date of the copy's value: when the spec was changed to ask for it.
+    pub changed_at: Millis,
+    /// When a worker first read the copy's value. The wait for an event that claims it counts from then.
+    pub noticed_at: Millis,
+    /// The copy's value has become a version, or is known to make none.
+    pub is_judged: bool,
+}
+
+impl StoredCopy {
+    pub fn new(decofile: &Decofile, revision: &str, value: ValueHash, now: Millis) -> Self {
+        Self {
+            fingerprint: decofile.fingerprint(),
+            source: decofile.source(),
+            spec: decofile.spec(),
+            commit: decofile.github_commit().unwrap_or("").into(),
+            revision: revision.into(),
+            value,
+            changed_at: decofile.changed_at().unwrap_or(now),
+            noticed_at: now,
+            is_judged: false,
+        }
+    }
+
+    /// The version that this copy would make. [`Versions::add`] gives it its number, time and place.
+    pub fn version(&self, cause: VersionCause, changed_blocks: Option<u32>) -> Version {
+        Version {
+            number: 0,
+            below: None,
+            cause,
+            at: self.noticed_at,
+            revision: self.revision.clone(),
+            value: Some(self.value),
+            commit: self.commit.clone(),
+            changed_blocks,
+            publish: None,
+        }
+    }
+
+    /// When an event can no longer be expected to claim this copy.
+    pub fn due_at(&self) -> Millis {
+        self.noticed_at + SAME_CHANGE
+    }
+}
+
+impl Versions {
+    /// Takes in a Decofile that has just been read, and its stored copy if that is current.
+    pub fn see(&mut self, decofile: &Decofile, read: Option<StoredCopy>, now: Millis) {
+        self.claims.drop_expired(now);
+        self.claims.see_spec(decofile);
+        let Some(mut copy) = read else { return };
+        match &self.stored_copy {
+            Some(seen) if seen.value == copy.value => {
+                (copy.changed_at, copy.noticed_at, copy.is_judged) = (seen.changed_at, seen.noticed_at, seen.is_judged);
+            }
+            Some(seen) => {
+                self.is_only_watched = false;
+                // The copy of a branch changes under one spec, whose date then says nothing.
+                if seen.spec == copy.spec {
+                    copy.changed_at = now;
+                }
+            }
+            // A new Decofile's first copy is what would have been found, had the operator been quicker than the publish.
+            None if decofile.generation <= 1 => {
+                copy.is_judged |= self.last_event.is_some_and(|last| last.stored_at + SAME_CHANGE >= copy.changed_at);
+            }
+            None => {}
+        }
+        self.stored_copy = Some(copy);
+        self.settle_stored_copy();
+    }
+
+    /// Works out what the claims and the last event mean for the stored copy.
+    pub(super) fn settle_stored_copy(&mut self) {
+        let Some(copy) = &mut self.stored_copy else { return };
+        self.claims.see_copy(copy);
+        let is_superseded = self.last_event.is_some_and(|last| last.stored_at > copy.changed_at + SAME_CHANGE);
+        copy.is_judged |= is_superseded || self.claims.have_settled(copy);
+    }
+
+    /// The change of the stored copy that no event claims, and that has yet to pass the hold and the guard.
+    pub fn waiting_deploy(&self) -> Option<&StoredCopy> {
+        self.stored_copy.as_ref().filter(|copy| !copy.is_judged && !self.claims.cover(copy))
+    }
+
+    /// Whether the stored copy of `decofile` may hold a deploy that has not been judged.
+    pub fn may_have_deploy(&self, decofile: &Decofile) -> bool {
+        let is_read = self.stored_copy.as_ref().is_some_and(|copy| copy.fingerprint == decofile.fingerprint());
+        !is_read || self.waiting_deploy().is_some()
+    }
+
+    /// Notes that the stored copy has passed the gate, while `top` was the newest version.
+    pub fn accept_deploy(&mut self, top: Option<&Version>) {
+        self.claims.give_way_to_decofile(top, None);
+        self.undone.clear();
+        if let Some(copy) = &mut self.stored_copy {
+            copy.is_judged = true;
+            self.deployed_at = Some(copy.changed_at);
+        }
+    }
+
+    /// Whether new pods boot from other content than `wanted`. `None` if one of the two has not been read.
+    pub fn stored_copy_differs(&self, wanted: &Version) -> Option<bool> {
+        Some(self.stored_copy.as_ref()?.value != wanted.value?)
+    }
+}

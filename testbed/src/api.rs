@@ -1,9 +1,12 @@
-//! kube-apiserver on etcd, without nodes. Tests share one, each in a namespace of its own.
+//! kube-apiserver on etcd, without nodes. A worker follows every Decofile that it sees, so each test has a server to
+//! itself while it runs, from a pool.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     process::{Child, Stdio},
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
@@ -52,6 +55,19 @@ pub struct Cluster {
 pub struct Api {
     pub cluster: &'static Cluster,
     pub client: reqwest::Client,
+    _loan: Option<Arc<Loan>>,
+}
+
+/// The servers that no test is using.
+static POOL: Mutex<Vec<&Cluster>> = Mutex::new(Vec::new());
+
+/// Gives a server back to the pool when its test has no more use for it.
+struct Loan(&'static Cluster);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        POOL.lock().push(self.0);
+    }
 }
 
 impl Cluster {
@@ -78,9 +94,20 @@ impl Cluster {
 }
 
 impl Api {
+    /// A server without Decofiles, which no other test uses meanwhile.
     pub async fn shared() -> Self {
-        static SHARED: tokio::sync::OnceCell<&Cluster> = tokio::sync::OnceCell::const_new();
-        Self::of(SHARED.get_or_init(async || Self::start(true).await.cluster).await)
+        let free = POOL.lock().pop();
+        let api = match free {
+            Some(cluster) => Self::of(cluster),
+            None => Self::start(true).await,
+        };
+        let left = api.get("/apis/deco.sites/v1alpha1/decofiles").await;
+        let namespaces: BTreeSet<&str> =
+            left["items"].as_array().unwrap().iter().map(|item| super::text(&item["metadata"]["namespace"])).collect();
+        for namespace in namespaces {
+            api.delete(&format!("/apis/deco.sites/v1alpha1/namespaces/{namespace}/decofiles")).await;
+        }
+        Self { _loan: Some(Arc::new(Loan(api.cluster))), ..api }
     }
 
     /// A server that lasts as long as this process.
@@ -115,7 +142,7 @@ impl Api {
 
     fn of(cluster: &'static Cluster) -> Self {
         let ca = reqwest::Certificate::from_pem(cluster.ca.as_bytes()).unwrap();
-        Self { cluster, client: http_client().tls_certs_only([ca]).build().unwrap() }
+        Self { cluster, client: http_client().tls_certs_only([ca]).build().unwrap(), _loan: None }
     }
 
     pub fn kubeconfig(&self, folder: &Path, token: &str) -> PathBuf {

@@ -141,6 +141,8 @@ impl Stack {
         command.env("DECOCAST_CLUSTER", "eks").env("DECOCAST_LOG_LEVEL", "debug");
         // Most tests count a pod's requests, so sweeps are off unless a test asks for them.
         command.env("DECOCAST_SWEEP", "0");
+        // Numbered contents have their number at the top level, which the default guard refuses as no block.
+        command.env("DECOCAST_GUARD", "warn");
         command.env("DECOCAST_RETRY_DELAY", "300ms").env("DECOCAST_RATE_LIMIT_DELAY", "500ms");
         command
     }

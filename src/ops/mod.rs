@@ -4,6 +4,7 @@
 pub mod audit;
 pub mod check;
 pub mod check_all;
+pub mod choosing;
 pub mod clusters;
 pub mod contents;
 pub mod diff;
@@ -14,6 +15,7 @@ pub mod follow;
 pub mod history;
 pub mod hold;
 pub mod letters;
+pub mod naming;
 pub mod patch;
 pub mod publish;
 pub mod rollback;

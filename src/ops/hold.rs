@@ -49,7 +49,7 @@ pub async fn request(
 ) -> Result<Vec<(String, HoldState)>, OpsError> {
     clusters::choose(connection, &[]).await?;
     Events::new(connection).request_hold(target, request).await?;
-    let replies = ask_all(connection, target, &[], Question { ask: Ask::Wanted, event: None }, ANSWER_WITHIN).await?;
+    let replies = ask_all(connection, target, &[], Question { ask: Ask::Wanted, ..Question::default() }, ANSWER_WITHIN).await?;
     if replies.iter().all(lacks_the_site) {
         return Err(OpsError::NoSuchSite(target.clone()));
     }

@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
     /// Asks what the guard would find. Nothing is stored.
     pub async fn review(&self, timeout: std::time::Duration) -> Result<Review, OpsError> {
         let replies =
-            Site { timeout, ..self.site }.ask(Question { ask: Ask::Wanted, event: Some(&self.event) }).await?;
+            Site { timeout, ..self.site }.ask(Question { ask: Ask::Wanted, event: Some(&self.event), ..Question::default() }).await?;
         let mut findings = Vec::new();
         for reply in &replies {
             if !reply.review_error.is_empty() {

@@ -23,7 +23,7 @@ pub fn lacks_the_site(reply: &CheckReply) -> bool {
 
 impl Clusters {
     pub async fn ask(site: Site<'_>) -> Result<Self, OpsError> {
-        Self::of(site, site.ask(Question { ask: Ask::Wanted, event: None }).await?)
+        Self::of(site, site.ask(Question { ask: Ask::Wanted, ..Question::default() }).await?)
     }
 
     pub(super) fn of(site: Site<'_>, replies: Vec<CheckReply>) -> Result<Self, OpsError> {
@@ -81,7 +81,7 @@ impl InCluster {
 
     async fn copied(&self, site: Site<'_>, ask: Ask) -> Result<String, OpsError> {
         let site = Site { clusters: std::slice::from_ref(&self.cluster), ..site };
-        let answers = Clusters::of(site, site.ask(Question { ask, event: None }).await?)?;
+        let answers = Clusters::of(site, site.ask(Question { ask, ..Question::default() }).await?)?;
         let object = &crate::nats::stores::copies::name(site.target, &answers.agreed()?.wanted.revision);
         let unreadable = |cause: String| OpsError::NoWantedContent { cluster: self.cluster.clone(), cause };
         contents::copy(site, object).await?.map_err(|cause| unreadable(format!("its copy {cause}")))

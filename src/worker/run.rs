@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     Settings, WorkerError,
     announcer::Announcer,
-    check::{Checker, Comparer, ContentCheck, Heads},
+    check::{self, Checker},
     content::{Budget, Fetcher, Messages},
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{DecofileFollower, FollowQueue},
@@ -36,9 +36,7 @@ use crate::{
         Connection,
         connection::settings::NatsSettings,
         stores::{events::Events, letters::Letters, records::Records},
-        workers::{
-            checks::Checks, clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence,
-        },
+        workers::{clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence},
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -161,15 +159,15 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     };
     let status = JoinStatus { joined: join, readiness: readiness.clone() };
     let intake = Intake::new(nats, settings, clock.clone(), slots.clone(), status, handler, shutdown.clone());
-    let heads = Arc::new(Heads { condition_type: settings.condition_type.clone(), records: records.clone(), content });
-    let content_check = ContentCheck::new(nats, cluster, joined.clone(), kube.clone(), heads.clone(), reloader.clone());
-    let checker = Checker::new(
-        settings,
-        kube.clone(),
-        Comparer { heads, reloader: reloader.clone() },
-        content_check,
-        decofiles.clone(),
-    );
+    let shared = check::Shared {
+        kube: kube.clone(),
+        clock: clock.clone(),
+        joined: joined.clone(),
+        fetcher: content,
+        reloader: reloader.clone(),
+        decofiles: decofiles.clone(),
+    };
+    let checker = Checker::new(nats, settings, own, shared);
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));
@@ -218,7 +216,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
     components.spawn(janitor.run());
     components.extend(sending_kube_events);
-    components.spawn(checker.serve(Checks::new(nats), shutdown.draining.clone()));
+    components.spawn(checker.serve(shutdown.draining.clone()));
     let upkeep =
         NatsUpkeep::new(nats, settings, clock.clone(), joined, metrics.clone(), scheduler.clone(), readiness.clone());
     components.spawn(upkeep.run());

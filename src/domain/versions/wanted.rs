@@ -65,7 +65,8 @@ pub fn is_outdated(head: &Head, record: &Record, decofile: &Decofile, condition_
         || record.versions.inherited.as_ref().is_some_and(|inherited| !inherited.was_wanted(decofile))
 }
 
-fn pause_ends_at(head: &Head, record: &Record, decofile: &Decofile, policy: &Policy) -> Option<Millis> {
+/// Until when repairs pause, if the Decofile asks for content that has not been judged.
+pub fn pause_ends_at(head: &Head, record: &Record, decofile: &Decofile, policy: &Policy) -> Option<Millis> {
     let (versions, gate) = (&record.versions, &record.gate);
     // A hold freezes the pods whatever the Decofile says, and a canary needs a pod that serves the version.
     if gate.holds.is_on(decofile) || gate.canary.is_some() {

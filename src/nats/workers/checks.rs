@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use async_nats::{Request, Subject};
+use async_nats::{HeaderMap, Request, Subject};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 
@@ -16,11 +16,16 @@ use crate::{
     wire::{
         self, Encoding, Undecodable,
         event::Publish,
-        proto::{CheckReply, PublishEvent},
+        proto::{CheckReply, PublishEvent, Sync},
     },
 };
 
 const ASK: &str = "Decocast-Ask";
+const BEFORE: &str = "Decocast-Before";
+const REVISION: &str = "Decocast-Revision";
+const OFFSET: &str = "Decocast-Offset";
+/// The asker may be behind a server with NATS's default `max_payload`, whatever this worker's server allows.
+const LARGEST_REPLY: usize = (1 << 20) - 1024;
 
 #[derive(Clone)]
 pub struct Checks(Connection);
@@ -33,6 +38,7 @@ pub enum Ask {
     #[strum(serialize = "")]
     Verdict,
     Wanted,
+    Versions,
     Content,
     Stored,
     Sites,
@@ -43,11 +49,57 @@ pub struct Question<'a> {
     pub ask: Ask,
     /// An event to look for findings in.
     pub event: Option<&'a PublishEvent>,
+    /// For versions: only those with a lower number.
+    pub before: Option<u64>,
+    /// For content: the version's revision, or "" for the wanted one.
+    pub revision: &'a str,
+    /// For content and the stored copy: the first byte to give.
+    pub offset: u64,
+}
+
+impl From<Ask> for Question<'_> {
+    fn from(ask: Ask) -> Self {
+        Self { ask, ..Self::default() }
+    }
+}
+
+/// What the headers beside `Decocast-Ask` say. Each is as in [`Question`].
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub before: Option<u64>,
+    pub revision: Option<String>,
+    pub offset: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadHeader {
+    #[error("{0} must be a whole number")]
+    Number(&'static str),
+    #[error("Decocast-Revision must be a whole revision: 64 hex digits in lower case")]
+    Revision,
+}
+
+impl Selection {
+    fn read(headers: &HeaderMap) -> Result<Self, BadHeader> {
+        let given = |name: &str| Some(header(headers, name)).filter(|text| !text.is_empty());
+        let number = |name| given(name).map(str::parse).transpose().map_err(|_| BadHeader::Number(name));
+        let is_revision =
+            |text: &str| text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if !given(REVISION).is_none_or(is_revision) {
+            return Err(BadHeader::Revision);
+        }
+        Ok(Self {
+            before: number(BEFORE)?,
+            revision: given(REVISION).map(Into::into),
+            offset: number(OFFSET)?.unwrap_or(0),
+        })
+    }
 }
 
 pub struct CheckRequest {
     pub target: Result<Target, BadTarget>,
     pub ask: Ask,
+    pub selection: Result<Selection, BadHeader>,
     content_type: String,
     payload: Bytes,
     reply_subject: Subject,
@@ -70,14 +122,22 @@ impl Checks {
         &self,
         cluster: &str,
         target: &Target,
-        Question { ask, event }: Question<'_>,
+        Question { ask, event, before, revision, offset }: Question<'_>,
         deadline: Duration,
     ) -> Result<Result<CheckReply, Undecodable>, NatsError> {
         let subject = self.0.names().check(cluster, target);
         let (content_type, payload) =
             event.map(|it| (Encoding::Json.content_type(), Encoding::Json.encode(it))).unwrap_or_default();
-        let request =
-            Request::new().headers(headers([("Content-Type", content_type), (ASK, ask.into())])).payload(payload);
+        let [before, offset] =
+            [before, Some(offset).filter(|it| *it > 0)].map(|it| it.map(|it| it.to_string()).unwrap_or_default());
+        let pairs = [
+            ("Content-Type", content_type),
+            (ASK, ask.into()),
+            (BEFORE, &before),
+            (REVISION, revision),
+            (OFFSET, &offset),
+        ];
+        let request = Request::new().headers(headers(pairs)).payload(payload);
         let asked = self.0.client().send_request(subject.clone(), request.timeout(None));
         let answer = self.0.round_trip(&subject, deadline, asked).await?;
         Ok(wire::decode(header(&answer.headers.unwrap_or_default(), "Content-Type"), &answer.payload))
@@ -96,6 +156,7 @@ impl Checks {
             Some(CheckRequest {
                 target: Target::from_tokens(names.after(&kind, &message.subject)?),
                 ask: header(&headers, ASK).parse().unwrap_or_default(),
+                selection: Selection::read(&headers),
                 content_type: header(&headers, "Content-Type").into(),
                 payload: message.payload,
                 reply_subject,
@@ -105,9 +166,45 @@ impl Checks {
         Ok(messages.filter_map(move |message| std::future::ready(read(message))))
     }
 
-    pub async fn reply(&self, request: CheckRequest, reply: &CheckReply, encoding: Encoding) -> Result<(), NatsError> {
-        let (subject, headers) = (request.reply_subject, headers([("Content-Type", encoding.content_type())]));
-        let sent = self.0.client().publish_with_headers(subject.clone(), headers, encoding.encode(reply));
+    /// The most bytes that a reply may take.
+    pub fn room(&self, encoding: Encoding) -> usize {
+        self.0.room_beside(&reply_headers(encoding)).min(LARGEST_REPLY)
+    }
+
+    /// Sends as much of `reply` as fits one message.
+    pub async fn reply(
+        &self,
+        request: CheckRequest,
+        mut reply: CheckReply,
+        encoding: Encoding,
+    ) -> Result<(), NatsError> {
+        let (subject, mut payload) = (request.reply_subject, encoding.encode(&reply));
+        while payload.len() > self.room(encoding) && shorten(&mut reply) {
+            payload = encoding.encode(&reply);
+        }
+        let sent = self.0.client().publish_with_headers(subject.clone(), reply_headers(encoding), payload);
         self.0.within(&subject, DEADLINE, sent).await
     }
+}
+
+fn reply_headers(encoding: Encoding) -> HeaderMap {
+    headers([("Content-Type", encoding.content_type())])
+}
+
+/// Leaves out the second half of one of the reply's lists. False when no list has more than one item.
+fn shorten(reply: &mut CheckReply) -> bool {
+    fn halve<T>(list: &mut Vec<T>) -> bool {
+        !list.split_off(list.len().div_ceil(2)).is_empty()
+    }
+    if let Some(page) = &mut reply.versions {
+        let is_shorter = halve(&mut page.versions);
+        page.has_more |= is_shorter;
+        return is_shorter;
+    }
+    if let Some(page) = &mut reply.sites {
+        return halve(&mut page.targets);
+    }
+    // Pods in trouble are the last to go, since exit statuses are chosen by them.
+    reply.pods.sort_by_key(|pod| (pod.sync() != Sync::Stale, pod.answer == "Accepted"));
+    halve(&mut reply.pods) || halve(&mut reply.revisions) || halve(&mut reply.findings)
 }

@@ -1,7 +1,9 @@
-//! Answers "can this site take a hot swap?" and "what content is it kept on?". It changes nothing on pods or in records.
+//! Answers "can this site take a hot swap?", and questions about its content. It changes nothing on pods or in NATS.
 
-mod heads;
+mod review;
 mod sync;
+mod unfinished;
+mod versions;
 mod wanted;
 
 use std::{sync::Arc, time::Duration};
@@ -9,14 +11,20 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{heads::Heads, sync::Comparer, wanted::ContentCheck};
-use super::{Settings, watches::DecofileIndex};
+use self::{
+    sync::Comparer,
+    unfinished::{Backlog, BacklogReader},
+    versions::VersionReader,
+    wanted::{Site, SiteReader},
+};
+use super::{Settings, content::Fetcher, intake::Joined, watches::DecofileIndex};
 use crate::{
     domain::{
         event::{
             blocker::Blocker,
             reason::{Cause, Reason},
         },
+        machine::effect::NoContent,
         record::sync::{RevisionKey, Sync},
         site::{
             decofile::{Decofile, Storage},
@@ -26,8 +34,15 @@ use crate::{
         target::Target,
     },
     k8s::{Kube, KubeError, pods::Neighbourhood},
-    nats::workers::checks::{Ask, CheckRequest, Checks},
-    reload::Inspection,
+    nats::{
+        Connection, NatsError,
+        stores::{events::Events, records::Records},
+        workers::{
+            checks::{Ask, CheckRequest, Checks, Selection},
+            clock::Clock,
+        },
+    },
+    reload::{Inspection, Reloader},
     wire::{
         Encoding,
         proto::{self, CheckReply, PodCheck, RevisionCheck, SitePage, Verdict},
@@ -46,39 +61,56 @@ pub struct Checker {
     encoding: Encoding,
     fanout: usize,
     kube: Kube,
-    comparer: Comparer,
-    content: ContentCheck,
+    checks: Checks,
+    fetcher: Arc<Fetcher>,
     decofiles: Arc<DecofileIndex>,
+    sites: SiteReader,
+    backlogs: BacklogReader,
+    versions: VersionReader,
+    comparer: Comparer,
+}
+
+/// The parts of the worker that a [`Checker`] shares with the rest.
+pub struct Shared {
+    pub kube: Kube,
+    pub clock: Arc<Clock>,
+    pub joined: Joined,
+    pub fetcher: Arc<Fetcher>,
+    pub reloader: Arc<Reloader>,
+    pub decofiles: Arc<DecofileIndex>,
 }
 
 impl Checker {
-    pub fn new(
-        settings: &Settings,
-        kube: Kube,
-        comparer: Comparer,
-        content: ContentCheck,
-        decofiles: Arc<DecofileIndex>,
-    ) -> Self {
+    pub fn new(connection: &Connection, settings: &Settings, worker: u64, shared: Shared) -> Self {
+        let Shared { kube, clock, joined, fetcher, reloader, decofiles } = shared;
+        let (records, events) = (Records::new(connection, &settings.cluster), Events::new(connection));
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
             fanout: settings.fanout.into(),
             kube,
-            comparer,
-            content,
+            checks: Checks::new(connection),
             decofiles,
+            sites: SiteReader { config: settings.machine_config(worker), clock, records: records.clone(), events },
+            backlogs: BacklogReader::new(connection, &settings.cluster, joined, fetcher.clone()),
+            versions: VersionReader { records, fetcher: fetcher.clone() },
+            comparer: Comparer { fetcher: fetcher.clone(), reloader },
+            fetcher,
         }
     }
 
-    pub async fn serve(self, checks: Checks, draining: CancellationToken) {
+    pub async fn serve(self, draining: CancellationToken) {
         let answer = async |request: CheckRequest| {
-            let reply = self.check(&request).await;
+            let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
+            if let Err(Blocker { reason, message, .. }) = self.answer(&request, &mut reply).await {
+                conclude(&mut reply, Assessment::new(SwapVerdict::Unknown, reason.as_str(), message));
+            }
             // If this fails, the asker's time-out says so.
-            let _ = checks.reply(request, &reply, self.encoding).await;
+            let _ = self.checks.reply(request, reply, self.encoding).await;
         };
         loop {
             if !draining.is_cancelled()
-                && let Ok(requests) = checks.requests(&self.cluster).await
+                && let Ok(requests) = self.checks.requests(&self.cluster).await
             {
                 requests.take_until(draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
             }
@@ -86,22 +118,62 @@ impl Checker {
         }
     }
 
-    async fn check(&self, request: &CheckRequest) -> CheckReply {
-        let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
-        if request.ask == Ask::Sites {
-            return CheckReply { sites: self.sites_after(request.target.as_ref().ok()), ..reply };
+    async fn answer(&self, request: &CheckRequest, reply: &mut CheckReply) -> Result<(), Blocker> {
+        let invalid = |error: &dyn std::error::Error| Blocker::new(Reason::InvalidEvent, error.to_string());
+        let target = request.target.as_ref().map_err(|error| invalid(error));
+        let Selection { before, revision, offset } = request.selection.as_ref().map_err(|error| invalid(error))?;
+        let part = |content| versions::part(content, *offset, self.checks.room(self.encoding));
+        match request.ask {
+            Ask::Sites => reply.sites = self.sites_after(target.ok()),
+            Ask::Versions => reply.versions = Some(self.versions.page(target?, *before).await?),
+            Ask::Content => {
+                // Versions outlive their Decofile, whose stored copy is only one more place to look.
+                let (target, revision) = (target?, revision.as_deref());
+                let decofile = self.decofile(target).await.ok();
+                reply.content = Some(part(self.versions.content(target, revision, decofile.as_ref()).await?).await?);
+            }
+            Ask::Stored => {
+                let target = target?;
+                let content = self.versions.stored_copy(target, &self.decofile(target).await?).await?;
+                reply.content = Some(part(content).await?);
+            }
+            Ask::Wanted => {
+                let target = target?;
+                let decofile = self.decofile(target).await?;
+                let unavailable = |error: NatsError| Blocker::new(Reason::ContentUnavailable, error.to_string());
+                let backlog = self.backlogs.read(target).await.map_err(unavailable)?;
+                let site = self.sites.read(target, &decofile).await.map_err(unavailable)?;
+                self.describe(&site, backlog, request, reply).await;
+            }
+            Ask::Verdict => {
+                let target = target?;
+                let decofile = self.decofile(target).await?;
+                // The verdict needs no JetStream.
+                let site = self.sites.read(target, &decofile).await;
+                match &site {
+                    Ok(site) => self.describe(site, Backlog::default(), request, reply).await,
+                    Err(error) if request.event().is_some() => reply.review_error = error.to_string(),
+                    Err(_) => {}
+                }
+                let assessment = self.examine(target, &decofile, site.ok(), reply).await?;
+                conclude(reply, assessment);
+            }
         }
-        let assessment = match self.answer(request, &mut reply).await {
-            Ok(None) => return reply,
-            Ok(Some(assessment)) => assessment,
-            Err(blocker) => Assessment::new(SwapVerdict::Unknown, blocker.reason.as_str(), blocker.message),
-        };
-        reply.set_verdict(match assessment.verdict {
-            SwapVerdict::HotSwap => Verdict::HotSwap,
-            SwapVerdict::FullDeploy => Verdict::FullDeploy,
-            SwapVerdict::Unknown => Verdict::Unknown,
-        });
-        CheckReply { reason: assessment.reason.into(), message: assessment.message, ..reply }
+        Ok(())
+    }
+
+    async fn decofile(&self, target: &Target) -> Result<Decofile, Blocker> {
+        let decofile = self.kube.decofile(target).await?;
+        decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))
+    }
+
+    async fn describe(&self, site: &Site<'_>, backlog: Backlog, request: &CheckRequest, reply: &mut CheckReply) {
+        (reply.wanted, reply.hold) = (Some(site.describe(backlog)), site.hold.clone().map(Into::into));
+        let Some(event) = request.event() else { return };
+        match review::review(&self.fetcher, site, event).await {
+            Ok(findings) => reply.findings = findings.iter().map(Into::into).collect(),
+            Err(cause) => reply.review_error = cause,
+        }
     }
 
     fn sites_after(&self, after: Option<&Target>) -> Option<SitePage> {
@@ -115,26 +187,12 @@ impl Checker {
         })
     }
 
-    /// Gives `None` if no verdict was asked for.
-    async fn answer(&self, request: &CheckRequest, reply: &mut CheckReply) -> Result<Option<Assessment>, Blocker> {
-        let target = request.target.as_ref().map_err(|error| Blocker::new(Reason::InvalidEvent, error.to_string()))?;
-        let decofile = self.kube.decofile(target).await?;
-        let decofile = decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))?;
-        let filled = self.content.fill(reply, target, &decofile, request.ask, request.event()).await;
-        if request.ask != Ask::Verdict {
-            return filled.map(|()| None).map_err(|error| Blocker::new(Reason::ContentUnavailable, error.to_string()));
-        }
-        // The verdict needs no JetStream.
-        if let (Err(error), Some(_)) = (filled, request.event()) {
-            reply.review_error = error.to_string();
-        }
-        Ok(Some(self.examine(target, &decofile, reply).await?))
-    }
-
+    /// Without `known`, which is what NATS has about the site, no pod can be compared.
     async fn examine(
         &self,
         target: &Target,
         decofile: &Decofile,
+        known: Option<Site<'_>>,
         reply: &mut CheckReply,
     ) -> Result<Assessment, KubeError> {
         if decofile.storage == Storage::Podless {
@@ -172,7 +230,10 @@ impl Checker {
         reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
         let named = site.pods.iter().zip(&reply.pods).filter(|(_, check)| !check.revision.is_empty());
         let named: Vec<_> = named.map(|(pod, check)| (pod, RevisionKey::of(&check.revision))).collect();
-        let found = self.comparer.compare(target, decofile, &named).await;
+        let found = match &known {
+            Some(known) => self.comparer.compare(known, &named).await,
+            None => Default::default(),
+        };
         for check in &mut reply.pods {
             check.set_sync(match found.get(&RevisionKey::of(&check.revision)) {
                 Some(Sync::Current) => proto::Sync::Current,
@@ -197,5 +258,21 @@ impl Checker {
             cause,
             PodCheck { name: pod.name.clone(), answer, http_status: status.into(), revision, ..PodCheck::default() },
         )
+    }
+}
+
+fn conclude(reply: &mut CheckReply, Assessment { verdict, reason, message }: Assessment) {
+    reply.set_verdict(match verdict {
+        SwapVerdict::HotSwap => Verdict::HotSwap,
+        SwapVerdict::FullDeploy => Verdict::FullDeploy,
+        SwapVerdict::Unknown => Verdict::Unknown,
+    });
+    (reply.reason, reply.message) = (reason.into(), message);
+}
+
+fn why(no_content: NoContent) -> String {
+    match no_content {
+        NoContent::Invalid(flaw) => format!("the content is invalid: {flaw}"),
+        other => other.blocker().map_or_else(|| "the worker has no memory for it now".into(), |it| it.message),
     }
 }

@@ -1,192 +1,109 @@
-//! What a check says about content: what is wanted, whether the site is held, and what the guard would find in an event.
+//! What a check says about a site's content: what is wanted, what waits, and whether the site is held.
 
 use std::sync::Arc;
 
-use super::Heads;
+use super::unfinished::{Backlog, Unfinished};
 use crate::{
     domain::{
-        event::{
-            Event,
-            order::{Order, Rank},
-        },
-        machine::effect::NoContent,
+        gate::hold::Hold,
+        machine::Config,
         record::{Record, head::Head},
         site::decofile::Decofile,
         target::Target,
+        time::Millis,
+        versions::wanted::{self, pause_ends_at},
     },
-    k8s::Kube,
     nats::{
-        Connection, NatsError,
-        jetstream::message::StoredMessage,
-        stores::{events::Events, results::Results},
-        workers::{checks::Ask, clusters::Clusters},
+        NatsError,
+        stores::{events::Events, records::Records},
+        workers::clock::Clock,
     },
-    reload::Reloader,
-    wire::{
-        event::Publish,
-        names::Names,
-        proto::{CheckReply, Finding, Wanted, WantedSource},
-    },
-    worker::intake::Joined,
+    wire::proto::{StoredCopy, Wanted, WantedSource},
 };
 
-const MOST_PODS_READ: usize = 3;
-/// Beyond this many publishes since the head, only the newest is looked at.
-const MOST_SINCE_HEAD: usize = 32;
-
-pub struct ContentCheck {
-    cluster: String,
-    names: Names,
-    events: Events,
-    results: Results,
-    clusters: Clusters,
-    joined: Joined,
-    kube: Kube,
-    heads: Arc<Heads>,
-    reloader: Arc<Reloader>,
-}
-
 /// The site that one request is about.
-struct Site<'a> {
-    target: &'a Target,
-    decofile: &'a Decofile,
-    record: Record,
+pub struct Site<'a> {
+    pub target: &'a Target,
+    pub decofile: &'a Decofile,
+    pub record: Record,
+    pub hold: Option<Hold>,
+    /// `None` if the record has no version.
+    wanted: Option<wanted::Wanted>,
+    is_paused: bool,
 }
 
-impl ContentCheck {
-    pub fn new(
-        connection: &Connection,
-        cluster: &str,
-        joined: Joined,
-        kube: Kube,
-        heads: Arc<Heads>,
-        reloader: Arc<Reloader>,
-    ) -> Self {
-        let (events, results) = (Events::new(connection), Results::new(connection));
-        Self {
-            cluster: cluster.into(),
-            names: connection.names().clone(),
-            events,
-            results,
-            clusters: Clusters::new(connection),
-            joined,
-            kube,
-            heads,
-            reloader,
-        }
+pub struct SiteReader {
+    pub config: Config,
+    pub clock: Arc<Clock>,
+    pub records: Records,
+    pub events: Events,
+}
+
+impl SiteReader {
+    pub async fn read<'a>(&self, target: &'a Target, decofile: &'a Decofile) -> Result<Site<'a>, NatsError> {
+        let (read, request) = tokio::try_join!(self.records.read(target), self.events.latest_hold_request(target))?;
+        let (record, now) = (read.0.unwrap_or_default(), self.clock.now().server);
+        let (head, Config { policy, condition_type, .. }) = (record.head.as_ref(), &self.config);
+        Ok(Site {
+            target,
+            decofile,
+            hold: record.gate.holds.in_force(request.as_ref(), Some(decofile)),
+            wanted: head.map(|head| wanted::wanted(head, &record, decofile, (policy, condition_type), now)),
+            is_paused: head.and_then(|head| pause_ends_at(head, &record, decofile, policy)) > Some(now),
+            record,
+        })
+    }
+}
+
+impl Site<'_> {
+    /// The newest version. `None` if the site has none, or if its stored copy is about to be found anew.
+    pub fn head(&self) -> Option<&Head> {
+        self.record.head.as_ref().filter(|_| self.wanted != Some(wanted::Wanted::Outdated))
     }
 
-    pub async fn fill(
-        &self,
-        reply: &mut CheckReply,
-        target: &Target,
-        decofile: &Decofile,
-        ask: Ask,
-        event: Option<Publish>,
-    ) -> Result<(), NatsError> {
-        // This comes before the record is read, so that what has finished is in the record.
-        let (newest_sequence, unfinished_sequence) =
-            if ask == Ask::Verdict { (0, 0) } else { self.newest_and_unfinished(target).await? };
-        let (record, request) = tokio::try_join!(self.heads.record(target), self.events.latest_hold_request(target))?;
-        reply.hold = record.gate.holds.in_force(request.as_ref(), Some(decofile)).map(Into::into);
-        let site = Site { target, decofile, record };
-        let head = self.heads.wanted(&site.record, decofile);
-        let wanted = Wanted { newest_sequence, unfinished_sequence, ..describe(head) };
-        if matches!(ask, Ask::Content | Ask::Stored) {
-            let _ = self.copy(&site, head, ask).await;
-        }
-        if let Some(event) = event {
-            match self.review(&site, event).await {
-                Ok(findings) => reply.findings = findings,
-                Err(cause) => reply.review_error = cause,
-            }
-        }
-        reply.wanted = Some(wanted);
-        Ok(())
-    }
-
-    async fn newest_and_unfinished(&self, target: &Target) -> Result<(u64, u64), NatsError> {
-        let (newest, record) = tokio::try_join!(self.events.last_publish(target), self.heads.record(target))?;
-        let (newest_sequence, mut after) = (newest.as_ref().map_or(0, |it| it.sequence), 0);
-        let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
-        if let Some(last) = record.versions.last_rank().filter(|last| Some(last.order.epoch) == epoch) {
-            if record.head_of(last).is_some_and(|head| !head.has_result()) {
-                return Ok((newest_sequence, last.order.sequence));
-            }
-            after = last.order.sequence;
-        }
-        for count in 0..=MOST_SINCE_HEAD {
-            let next = match count {
-                _ if after >= newest_sequence => None,
-                MOST_SINCE_HEAD => newest.clone(),
-                _ => self.events.next_publish(target, after).await?,
-            };
-            let Some(message) = next else { break };
-            if !self.has_ended(target, &message).await? {
-                return Ok((newest_sequence, message.sequence));
-            }
-            after = message.sequence;
-        }
-        Ok((newest_sequence, 0))
-    }
-
-    async fn has_ended(&self, target: &Target, message: &StoredMessage) -> Result<bool, NatsError> {
-        let Some(membership) = *self.joined.borrow() else { return Ok(false) };
-        let order = Order { epoch: membership.epoch.at(message.time), sequence: message.sequence };
-        let event = Event { rank: Rank { order, replay: 0 }, published_at: message.time, ..Event::default() };
-        if !message.publish(&self.names).concerns(&self.cluster)
-            || self.results.has_final(&self.cluster, target, &event).await?
-        {
-            return Ok(true);
-        }
-        // A cluster that joined later was never given it.
-        Ok(self
-            .clusters
-            .consumer(&self.cluster)
-            .await?
-            .is_some_and(|consumer| consumer.finished_up_to() >= message.sequence))
-    }
-
-    async fn copy(&self, site: &Site<'_>, wanted: Option<&Head>, ask: Ask) -> Result<String, String> {
-        let stored_copy = async || self.heads.content.stored_copy(site.target, site.decofile).await.map_err(why);
-        let content = match wanted {
-            _ if ask == Ask::Stored => stored_copy().await?,
-            Some(head) => self.heads.content(site.target, head, site.decofile).await.ok_or("it is no longer kept")?,
-            None => stored_copy().await?,
+    /// `backlog` was read before the site, so that what has finished since is in the record.
+    pub fn describe(&self, backlog: Backlog) -> Wanted {
+        let deploy_is_pending =
+            self.hold.is_none() && (self.is_paused || self.record.versions.waiting_deploy().is_some());
+        let of_any = Wanted {
+            source: WantedSource::None.into(),
+            newest_sequence: backlog.newest_sequence,
+            unfinished_sequence: backlog.unfinished_sequence,
+            waiting_revision: self.waiting_revision(backlog.waiting).unwrap_or_default(),
+            deploy_is_pending,
+            pending_commit: self.decofile.github_commit().filter(|_| deploy_is_pending).unwrap_or("").into(),
+            ..Wanted::default()
         };
-        self.heads
-            .content
-            .save_copy(site.target, &content)
-            .await
-            .map_err(|error| format!("the worker could not copy it: {error}"))
+        let Some(Head { version, event, .. }) = self.head() else { return of_any };
+        let source = if version.publish.is_some() { WantedSource::Publish } else { WantedSource::StoredCopy };
+        let stored_copy = match self.record.versions.stored_copy_differs(version) {
+            None => StoredCopy::Unspecified,
+            Some(false) => StoredCopy::Same,
+            Some(true) => StoredCopy::Differs,
+        };
+        Wanted {
+            source: source.into(),
+            sequence: version.publish.as_ref().map_or(0, |publish| publish.order.sequence),
+            revision: version.revision.clone(),
+            restores: event.as_ref().and_then(|event| event.details.restores),
+            version: Some(version.into()),
+            is_sent: self.wanted == Some(wanted::Wanted::Sent),
+            stored_copy: stored_copy.into(),
+            ..of_any
+        }
     }
 
-    /// Whatever the event's level, it finds what `refuse` would.
-    async fn review(&self, site: &Site<'_>, publish: Publish) -> Result<Vec<Finding>, String> {
-        let (fetcher, source) = (&self.heads.content, publish.source.clone()?);
-        let message = publish.into_message("", "", Default::default());
-        let content = fetcher.fetch(site.target, &message, &source, Some(site.decofile)).await.map_err(why)?;
-        let baseline = site.record.head.as_ref().and_then(|head| head.outline.as_deref());
-        Ok(content.inventory.findings(baseline).iter().map(Into::into).collect())
-    }
-}
-
-fn describe(head: Option<&Head>) -> Wanted {
-    let Some(head) = head else { return Wanted { source: WantedSource::None.into(), ..Wanted::default() } };
-    let publish = head.version.publish.as_ref();
-    Wanted {
-        source: if publish.is_some() { WantedSource::Publish } else { WantedSource::StoredCopy }.into(),
-        sequence: publish.map_or(0, |publish| publish.order.sequence),
-        revision: head.version.revision.clone(),
-        restores: head.event.as_ref().and_then(|event| event.details.restores),
-        version: Some((&head.version).into()),
-        ..Wanted::default()
-    }
-}
-
-fn why(no_content: NoContent) -> String {
-    match no_content {
-        NoContent::Invalid(flaw) => format!("the content is invalid: {flaw}"),
-        other => other.blocker().map_or_else(|| "the worker has no memory for it now".into(), |it| it.message),
+    /// Of the newest publish or deploy that has yet to be judged.
+    fn waiting_revision(&self, publish: Option<Unfinished>) -> Option<String> {
+        let versions = &self.record.versions;
+        let publish = publish.filter(|it| Some(it.order) > versions.last_rank().map(|rank| rank.order));
+        let kept = self.record.gate.holds.kept.as_ref();
+        let candidates: [Option<(Millis, String)>; 3] = [
+            kept.map(|event| (event.published_at, event.revision.clone())),
+            versions.waiting_deploy().map(|copy| (copy.changed_at, copy.revision.clone())),
+            publish.map(|it| (it.stored_at, it.revision)),
+        ];
+        let valid = candidates.into_iter().flatten().filter(|(_, revision)| !revision.is_empty());
+        valid.max_by_key(|(at, _)| *at).map(|(_, revision)| revision)
     }
 }

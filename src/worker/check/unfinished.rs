@@ -1,0 +1,140 @@
+//! Which of a site's publishes have yet to end in this cluster. A publisher must know, to build on the newest content.
+
+use std::sync::Arc;
+
+use crate::{
+    domain::{
+        event::{
+            Event, Source,
+            order::{Order, Rank},
+        },
+        record::Record,
+        target::Target,
+        time::Millis,
+    },
+    nats::{
+        Connection, NatsError,
+        jetstream::message::StoredMessage,
+        stores::{events::Events, records::Records, results::Results},
+        workers::clusters::Clusters,
+    },
+    wire::names::Names,
+    worker::{content::Fetcher, intake::Joined},
+};
+
+/// Beyond this many publishes since the last one that passed the gate, only the newest is looked at.
+const MOST_LOOKED_AT: usize = 32;
+
+#[derive(Default)]
+pub struct Backlog {
+    /// The last message on the site's publish subject, or 0.
+    pub newest_sequence: u64,
+    /// The oldest publish without a final result, or 0.
+    pub unfinished_sequence: u64,
+    /// The newest publish that has yet to pass the gate.
+    pub waiting: Option<Unfinished>,
+}
+
+pub struct Unfinished {
+    pub order: Order,
+    pub stored_at: Millis,
+    /// Empty if the content is invalid, or cannot be read now.
+    pub revision: String,
+}
+
+pub struct BacklogReader {
+    cluster: String,
+    names: Names,
+    events: Events,
+    results: Results,
+    records: Records,
+    clusters: Clusters,
+    joined: Joined,
+    fetcher: Arc<Fetcher>,
+}
+
+impl BacklogReader {
+    pub fn new(connection: &Connection, cluster: &str, joined: Joined, fetcher: Arc<Fetcher>) -> Self {
+        Self {
+            cluster: cluster.into(),
+            names: connection.names().clone(),
+            events: Events::new(connection),
+            results: Results::new(connection),
+            records: Records::new(connection, cluster),
+            clusters: Clusters::new(connection),
+            joined,
+            fetcher,
+        }
+    }
+
+    pub async fn read(&self, target: &Target) -> Result<Backlog, NatsError> {
+        let (newest, read) = tokio::try_join!(self.events.last_publish(target), self.records.read(target))?;
+        let (record, newest_sequence) = (read.0.unwrap_or_default(), newest.as_ref().map_or(0, |it| it.sequence));
+        let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
+        let sequence_of = |rank: Rank| (Some(rank.order.epoch) == epoch).then_some(rank.order.sequence);
+        let delivering = record.head.as_ref().filter(|head| !head.has_result()).and_then(|head| head.rank());
+        let mut unfinished = delivering.and_then(sequence_of);
+        let (mut after, mut waiting) = (record.versions.last_rank().and_then(sequence_of).unwrap_or(0), None);
+        for count in 0..=MOST_LOOKED_AT {
+            let next = match count {
+                _ if after >= newest_sequence => None,
+                MOST_LOOKED_AT => newest.clone(),
+                _ => self.events.next_publish(target, after).await?,
+            };
+            let Some(message) = next else { break };
+            after = message.sequence;
+            if !self.has_ended(target, &message, &record).await? {
+                unfinished.get_or_insert(message.sequence);
+                waiting = Some(message).filter(|it| it.publish(&self.names).source.is_ok()).or(waiting);
+            }
+        }
+        let waiting = match waiting {
+            Some(message) => self.identify(target, &message, &record).await?,
+            None => None,
+        };
+        Ok(Backlog { newest_sequence, unfinished_sequence: unfinished.unwrap_or(0), waiting })
+    }
+
+    /// `None` until this worker has joined its cluster.
+    fn rank_of(&self, message: &StoredMessage) -> Option<Rank> {
+        let epoch = (*self.joined.borrow())?.epoch.at(message.time);
+        Some(Rank { order: Order { epoch, sequence: message.sequence }, replay: 0 })
+    }
+
+    async fn has_ended(&self, target: &Target, message: &StoredMessage, record: &Record) -> Result<bool, NatsError> {
+        let is_held = |rank: &Rank| record.gate.holds.waiting.iter().any(|held| held.rank == *rank);
+        let Some(rank) = self.rank_of(message).filter(|rank| !(is_held(rank) && record.gate.holds.hold.is_some()))
+        else {
+            return Ok(false);
+        };
+        let event = Event { rank, published_at: message.time, ..Event::default() };
+        if !message.publish(&self.names).concerns(&self.cluster)
+            || self.results.has_final(&self.cluster, target, &event).await?
+        {
+            return Ok(true);
+        }
+        // A cluster that joined later was never given the event.
+        let consumer = self.clusters.consumer(&self.cluster).await?;
+        Ok(consumer.is_some_and(|consumer| consumer.finished_up_to() >= message.sequence))
+    }
+
+    async fn identify(
+        &self,
+        target: &Target,
+        message: &StoredMessage,
+        record: &Record,
+    ) -> Result<Option<Unfinished>, NatsError> {
+        let Some(rank) = self.rank_of(message) else { return Ok(None) };
+        let known = self.records.read_pending(rank).await?.0.map(|pending| pending.revision);
+        let event = message.publish(&self.names).into_message("", "", Default::default());
+        let revision = match (known.filter(|revision| !revision.is_empty()), &event.source) {
+            (Some(revision), _) => Some(revision),
+            (None, Ok(Source::Stored)) => record.versions.stored_copy.as_ref().map(|copy| copy.revision.clone()),
+            (None, Ok(source)) => {
+                self.fetcher.fetch(target, &event, source, None).await.ok().map(|it| it.revision.clone())
+            }
+            (None, Err(_)) => None,
+        };
+        Ok(Some(Unfinished { order: rank.order, stored_at: message.time, revision: revision.unwrap_or_default() }))
+    }
+}

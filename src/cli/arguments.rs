@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use crate::{
     domain::{event::Details, target::Target, time::duration},
     nats::Connection,
-    ops::check::Site,
+    ops::{check::Site, expect::Expectation, naming::RevisionPrefix},
     wire::{
         details::{LONGEST_AUTHOR, LONGEST_NOTE, cut},
         names::token,
@@ -30,6 +30,19 @@ pub struct Reach {
 impl Reach {
     pub fn site<'a>(&'a self, connection: &'a Connection, target: &'a Target) -> Site<'a> {
         Site { connection, target, clusters: &self.clusters, timeout: self.timeout, max_content: self.max_content.0 }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Expect {
+    /// Do nothing, and exit 1, unless the site's newest content, wanted or waiting, has a revision that starts like this
+    #[arg(long, value_name = "REVISION")]
+    expect: Option<RevisionPrefix>,
+}
+
+impl Expect {
+    pub fn expectation(self) -> Option<Expectation> {
+        self.expect.map(Into::into)
     }
 }
 

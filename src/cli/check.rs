@@ -21,7 +21,7 @@ use crate::{
     },
     wire::{
         names::token,
-        proto::{PodCheck, RevisionCheck, Sync, Verdict},
+        proto::{PodCheck, RevisionCheck, StoredCopy, Sync, Verdict, Wanted},
     },
 };
 
@@ -61,6 +61,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         let is_stale = reply.pods.iter().any(|pod| pod.sync() == Sync::Stale);
         worst = worst.max(if args.strict && is_stale { Exit::BadNews } else { status });
         out.line(&format!("{}: {verdict} ({}): {}", reply.cluster, reply.reason, reply.message));
+        reply.wanted.iter().for_each(|wanted| out.line(&format!("{}: {}", reply.cluster, about_content(wanted))));
         reply.hold.iter().for_each(|hold| out.line(&format!("{}: {}", reply.cluster, hold.message())));
         let revision =
             |it: &RevisionCheck| [it.name.clone(), it.service.clone(), if it.has_token { "yes" } else { "no" }.into()];
@@ -77,6 +78,18 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         out.table(["POD", "PROBE", "HTTP", "SERVES", "SYNC"], reply.pods.iter().map(pod));
     }
     Ok(worst)
+}
+
+fn about_content(wanted: &Wanted) -> String {
+    let Some(version) = &wanted.version else { return "the site has no version yet".into() };
+    let mut words = format!("{} is wanted", version.words());
+    if !wanted.is_sent {
+        words += ", and pods are only compared with it";
+    }
+    if wanted.stored_copy() == StoredCopy::Differs {
+        words += "; the stored copy differs, so new pods boot from other content";
+    }
+    words
 }
 
 async fn check_all(args: &Args, connection: &Connection, out: &Output) -> CommandResult {

@@ -1,6 +1,6 @@
 //! `decocast diff`
 
-use std::path::PathBuf;
+use std::{path::PathBuf, str::FromStr};
 
 use tokio::sync::OnceCell;
 
@@ -14,7 +14,12 @@ use crate::{
     content::{diff::Diff, files},
     domain::target::Target,
     nats::connection::settings::NatsSettings,
-    ops::{OpsError, contents::content_of, diff::latest_two},
+    ops::{
+        OpsError, contents,
+        diff::newest_two,
+        naming::{BadName, VersionName},
+    },
+    wire::proto::Version,
 };
 
 #[derive(Debug, clap::Args)]
@@ -22,9 +27,9 @@ pub struct Args {
     /// The site's Decofile
     #[arg(value_name = "NS/NAME")]
     target: Target,
-    /// A sequence, or a path as for publish [default: the publish before the latest]
+    /// A version as for get, or a path as for publish [default: the version before the newest]
     from: Option<Side>,
-    /// The same [default: the latest publish]
+    /// The same [default: the newest version]
     to: Option<Side>,
     #[command(flatten)]
     reach: Reach,
@@ -32,13 +37,30 @@ pub struct Args {
 
 #[derive(Clone, Debug)]
 enum Side {
-    Sequence(u64),
+    Named(VersionName),
     Path(PathBuf),
+    /// A side that the user left out.
+    Default(Box<Version>),
 }
 
-impl From<&str> for Side {
-    fn from(text: &str) -> Self {
-        text.parse().map_or_else(|_| Self::Path(text.into()), Self::Sequence)
+impl FromStr for Side {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        match text.parse() {
+            Err(BadName::NoName) => Ok(Self::Path(text.into())),
+            name => name.map(Self::Named),
+        }
+    }
+}
+
+impl Side {
+    fn words(&self) -> String {
+        match self {
+            Self::Named(name) => name.words(),
+            Self::Path(path) => path.display().to_string(),
+            Self::Default(version) => version.words(),
+        }
     }
 }
 
@@ -50,19 +72,16 @@ pub async fn run(Args { target, from, to, reach }: Args, nats: &NatsSettings, ou
     let (from, to) = match (from, to) {
         (Some(from), Some(to)) => (from, to),
         (from, _) => {
-            let (before, latest) = latest_two(site().await?).await?;
-            let from = from.or(before.map(Side::Sequence));
-            let from =
-                from.ok_or_else(|| OpsError::NothingEarlier("has content to compare the latest with", target.clone()))?;
-            output::note(&match &from {
-                Side::Sequence(sequence) => format!("From sequence {sequence} to {latest}:"),
-                Side::Path(path) => format!("From {} to sequence {latest}:", path.display()),
-            });
-            (from, Side::Sequence(latest))
+            let (before, newest) = newest_two(site().await?).await?;
+            let from = from.or(before.map(|version| Side::Default(version.into())));
+            let from = from.ok_or_else(|| OpsError::NothingEarlier("to compare the newest with", target.clone()))?;
+            output::note(&format!("From {} to {}:", from.words(), newest.words()));
+            (from, Side::Default(newest.into()))
         }
     };
     let read = async |side: Side| match side {
-        Side::Sequence(sequence) => Ok(content_of(site().await?, sequence).await?),
+        Side::Named(name) => Ok(contents::named(site().await?, &name).await?.content),
+        Side::Default(version) => Ok(contents::of_version(site().await?, &version).await?),
         Side::Path(path) => files::read(&path, reach.max_content.0).map_err(CommandError::File),
     };
     let (before, after) = tokio::try_join!(read(from), read(to))?;

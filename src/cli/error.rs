@@ -41,3 +41,10 @@ pub enum CommandError {
     #[error(transparent)]
     Webhook(#[from] crate::webhook::WebhookError),
 }
+
+impl CommandError {
+    /// Whether the command was used rightly and could tell, and the answer is no.
+    pub fn is_bad_news(&self) -> bool {
+        matches!(self, Self::Ops(OpsError::Unexpected { .. }))
+    }
+}

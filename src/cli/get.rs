@@ -8,8 +8,7 @@ use super::{
 use crate::{
     domain::target::Target,
     nats::Connection,
-    ops::{contents::content_of, wanted::Clusters},
-    wire::proto::WantedSource,
+    ops::{contents, naming::VersionName, wanted::WantedByCluster},
 };
 
 #[derive(Debug, clap::Args)]
@@ -17,25 +16,24 @@ pub struct Args {
     /// The site's Decofile
     #[arg(value_name = "NS/NAME")]
     target: Target,
-    /// The publish [default: the content that the pods are kept on]
-    sequence: Option<u64>,
+    /// A sequence, rev:PREFIX or at:TIME, with OTHER@ first for another Decofile's [default: the newest version]
+    version: Option<VersionName>,
     #[command(flatten)]
     reach: Reach,
 }
 
-pub async fn run(Args { target, sequence, reach }: Args, connection: &Connection, out: &Output) -> CommandResult {
+pub async fn run(Args { target, version, reach }: Args, connection: &Connection, out: &Output) -> CommandResult {
     let site = reach.site(connection, &target);
-    let content = match sequence {
-        Some(sequence) => content_of(site, sequence).await?,
+    let content = match version {
+        Some(name) => contents::named(site, &name).await?.content,
         None => {
-            let clusters = Clusters::ask(site).await?;
+            let clusters = WantedByCluster::ask(site).await?;
             let cluster = clusters.agreed()?;
-            if cluster.wanted.source() == WantedSource::None {
-                output::note(
-                    "Nothing has been published since the last deploy. This is what a pod serves, or else the stored copy.",
-                );
+            let content = contents::wanted(site, cluster).await?;
+            if cluster.wanted.version.is_none() {
+                output::note("The site has no version yet. This is its stored copy.");
             }
-            cluster.content(site).await?
+            content
         }
     };
     out.content(&content);

@@ -1,14 +1,25 @@
 //! `decocast hold` and `decocast release`
 
+use std::time::Duration;
+
 use serde_json::json;
 
-use super::{CommandResult, Exit, arguments::Byline, output::Output};
+use super::{
+    CommandResult, Exit,
+    arguments::{Byline, Expect},
+    output::Output,
+};
 use crate::{
     domain::{event::Details, target::Target},
     nats::Connection,
-    ops::hold::{self, HoldState},
+    ops::{
+        check::Site,
+        hold::{self, HoldState},
+    },
     wire::proto::HoldRequest,
 };
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -19,7 +30,31 @@ pub struct Args {
     byline: Byline,
 }
 
-pub async fn run(Args { target, byline }: Args, release: bool, connection: &Connection, out: &Output) -> CommandResult {
+#[derive(Debug, clap::Args)]
+pub struct ReleaseArgs {
+    #[command(flatten)]
+    args: Args,
+    #[command(flatten)]
+    expect: Expect,
+}
+
+pub async fn hold(args: Args, connection: &Connection, out: &Output) -> CommandResult {
+    request(args, false, connection, out).await
+}
+
+pub async fn release(
+    ReleaseArgs { args, expect }: ReleaseArgs,
+    connection: &Connection,
+    out: &Output,
+) -> CommandResult {
+    if let Some(expected) = expect.expectation() {
+        let site = Site { connection, target: &args.target, clusters: &[], timeout: ANSWER_WITHIN, max_content: 0 };
+        expected.check(site).await?;
+    }
+    request(args, true, connection, out).await
+}
+
+async fn request(Args { target, byline }: Args, release: bool, connection: &Connection, out: &Output) -> CommandResult {
     let Details { author, note, .. } = byline.into();
     let states = hold::request(connection, &target, &HoldRequest { release, author, note }).await?;
     let clusters: Vec<_> =

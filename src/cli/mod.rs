@@ -65,11 +65,11 @@ enum Command {
     },
     /// Publish content to a site
     #[command(
-        after_help = "Examples:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --commit 9f2c1ab --guard refuse --wait\n  \
+        after_help = "Examples:\n  decocast publish sites-acme/k3x9f2 .deco/blocks --for-commit 9f2c1ab --wait\n  \
                             decocast publish sites-acme/k3x9f2 --set Header=header.json --dry-run"
     )]
     Publish(publish::Args),
-    /// Show what differs between two publishes or files, down to the field
+    /// Show what differs between two versions or files, down to the field
     #[command(
         after_help = "Examples:\n  decocast diff sites-acme/k3x9f2\n  decocast diff sites-acme/k3x9f2 41 .deco/blocks"
     )]
@@ -77,7 +77,7 @@ enum Command {
     /// Print a site's content
     #[command(after_help = "Example:\n  decocast get sites-acme/k3x9f2 > site.json")]
     Get(get::Args),
-    /// Publish earlier content again
+    /// Go back to an earlier version
     #[command(
         after_help = "Examples:\n  decocast rollback sites-acme/k3x9f2 --hold --wait\n  decocast rollback sites-acme/k3x9f2 --to 41"
     )]
@@ -85,9 +85,9 @@ enum Command {
     /// Freeze a site in every cluster, so that publishes wait
     #[command(after_help = "Example:\n  decocast hold sites-acme/k3x9f2 --note 'Black Friday'")]
     Hold(hold::Args),
-    /// Unfreeze a site, and deliver the newest publish that has waited
+    /// Unfreeze a site, and deliver the newest content that has waited
     #[command(after_help = "Example:\n  decocast release sites-acme/k3x9f2")]
-    Release(hold::Args),
+    Release(hold::ReleaseArgs),
     /// Show the last publish per target and cluster
     #[command(
         after_help = "Examples:\n  decocast status --failing --watch\n  decocast status sites-acme/k3x9f2 --history"
@@ -157,7 +157,7 @@ pub fn main() -> ExitCode {
         Ok(Exit::CannotTell) => 2,
         Err(error) => {
             output::note(&format!("error: {error}"));
-            2
+            if error.is_bad_news() { 1 } else { 2 }
         }
     })
 }
@@ -189,8 +189,8 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Diff(args) => diff::run(args, &nats, &out).await,
         Command::Get(args) => get::run(args, &nats.connect().await?, &out).await,
         Command::Rollback(args) => rollback::run(args, &nats.connect().await?, &out).await,
-        Command::Hold(args) => hold::run(args, false, &nats.connect().await?, &out).await,
-        Command::Release(args) => hold::run(args, true, &nats.connect().await?, &out).await,
+        Command::Hold(args) => hold::hold(args, &nats.connect().await?, &out).await,
+        Command::Release(args) => hold::release(args, &nats.connect().await?, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
         Command::Audit(args) => audit::run(args, &kube, &out).await,

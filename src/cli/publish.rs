@@ -1,6 +1,6 @@
 //! `decocast publish`
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use serde::Serialize;
@@ -8,35 +8,36 @@ use serde_json::Value;
 
 use super::{
     CommandError, CommandResult, Exit,
-    arguments::{Byline, Reach},
+    arguments::{Byline, Expect, Reach},
     changes,
     output::{self, Output},
     published,
 };
 use crate::{
-    content::{diff::Diff, files},
+    content::{self, diff::Diff, files},
     domain::{
         event::Details,
         gate::guard::{Guard, check_paths},
         target::Target,
         text::count,
+        versions::version::Rollback,
     },
-    nats::{connection::settings::NatsSettings, stores::events::Storing},
+    nats::connection::settings::NatsSettings,
     ops::{
         OpsError,
         check::Site,
-        contents::content_of,
+        contents,
+        expect::Expectation,
+        naming::VersionName,
         patch::Patch,
-        publish::{Draft, PublishRequest, Review},
+        publish::{Draft, PublishRequest, Published, Review},
+        waiting::Until,
     },
     wire::{
         event::{LONGEST_FIELD, is_plain},
         proto::Finding,
     },
 };
-
-/// A cluster that is away must not hold a publish up for long.
-const QUESTION_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("content").required(true).multiple(true).args(["path", "from", "stored", "set", "unset"]))]
@@ -47,13 +48,13 @@ pub struct Args {
     target: Target,
     /// A JSON or gzip file, a decofile.bin, - for standard input, a .deco/blocks folder, or the site's root
     path: Option<PathBuf>,
-    /// Publish an earlier publish's content again; the rollback lasts until the next publish or deploy
-    #[arg(long, value_name = "SEQUENCE", conflicts_with = "commit")]
-    from: Option<u64>,
+    /// Roll back to this version, through the guard; name it as for get
+    #[arg(long, value_name = "VERSION", conflicts_with_all = ["commit", "for_commit"])]
+    from: Option<VersionName>,
     /// Deliver the copy that the Decofile has stored
     #[arg(long)]
     stored: bool,
-    /// Add or replace one block of the newest published content; may be repeated
+    /// Add or replace one block of the newest version; may be repeated
     #[arg(long, value_name = "ID=PATH", value_parser = block_file)]
     set: Vec<(String, PathBuf)>,
     /// Remove one block from it; may be repeated
@@ -62,6 +63,11 @@ pub struct Args {
     /// The commit that the content is of; delivery waits until the Decofile names it
     #[arg(long, value_parser = plain)]
     commit: Option<String>,
+    /// The commit that the Decofile will be given once this is delivered; delivery does not wait for it
+    #[arg(long, value_name = "COMMIT", value_parser = plain, conflicts_with = "commit")]
+    for_commit: Option<String>,
+    #[command(flatten)]
+    expect: Expect,
     /// An id of your own; within 24 hours, the same id is published once
     #[arg(long, value_parser = plain)]
     id: Option<String>,
@@ -79,10 +85,10 @@ pub struct Args {
     /// On a terminal, do not ask before publishing content with findings
     #[arg(short, long)]
     yes: bool,
-    /// Wait for each cluster's outcome, and exit by them
+    /// Wait, and exit 0 only if each cluster has delivered it, or a later publish that took over
     #[arg(long, env = "DECOCAST_WAIT")]
     wait: bool,
-    /// Wait until it, a replay of it or a later publish is live in each cluster, and exit 0 only then
+    /// The same, but after a failed delivery go on waiting for a replay or a later publish
     #[arg(long, env = "DECOCAST_UNTIL_LIVE")]
     until_live: bool,
     #[command(flatten)]
@@ -110,48 +116,74 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
     let site = args.reach.site(&connection, &args.target);
-    if let Some(sequence) = args.from {
-        content = Some(content_of(site, sequence).await?);
+    let for_commit = args.for_commit.unwrap_or_default();
+    let mut details = Details { guard: args.guard, guard_paths: args.guard_path, for_commit, ..args.byline.into() };
+    if let Some(name) = &args.from {
+        let named = contents::named(site, name).await?;
+        let restores = content::revision(named.content.as_bytes());
+        details.rollback = Some(Rollback { restores, is_chosen: true, ..Rollback::default() });
+        (content, details.restores) = (Some(named.content), named.first_sequence);
         output::note(
             "This rollback is in pod memory only: new pods boot from the Decofile, and are then repaired. It lasts until the next publish or deploy.",
         );
     }
-    let details =
-        Details { guard: args.guard, guard_paths: args.guard_path, restores: args.from, ..args.byline.into() };
-    let (traceparent, follow) = (std::env::var("TRACEPARENT").ok(), args.wait || args.until_live);
-    let mut request = PublishRequest { content, commit: args.commit, id: args.id, details, traceparent, follow };
-    let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
-    if let Some(patch) = patch.as_ref().filter(|_| asks || args.dry_run) {
-        request.content = Some(patch.build(site).await?);
-    }
+    let request = PublishRequest {
+        content,
+        commit: args.commit,
+        id: args.id,
+        details,
+        traceparent: std::env::var("TRACEPARENT").ok(),
+        expected: args.expect.expectation(),
+        will_wait: args.wait || args.until_live,
+    };
     if args.dry_run {
-        return dry_run(site, request, out).await;
+        return match patch {
+            Some(patch) => dry_run(site, patch.build(site, request).await?, out).await,
+            None => dry_run(site, request, out).await,
+        };
     }
+    let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
     let (what, published) = match patch {
         Some(patch) => {
-            if asks {
-                ask_about_findings(&Draft::new(site, request.clone(), |_| ()).await?).await?;
-            }
-            (
-                format!("a change of {}", count(patch.set.len() + patch.unset.len(), "block")),
-                patch.publish(site, request).await?,
-            )
+            let what = format!("a change of {}", count(patch.set.len() + patch.unset.len(), "block"));
+            (what, publish_change(site, &patch, request, asks).await?)
         }
         None => {
-            let size = request.content.as_ref().map(|content| content.len() as u64);
-            let bar = output::progress(size.unwrap_or(0), "uploading [{bar:30}] {bytes} of {total_bytes}");
-            let draft = Draft::new(site, request, |bytes| bar.inc(bytes as u64)).await?;
-            bar.finish_and_clear();
-            if asks {
-                ask_about_findings(&draft).await?;
-            }
-            (
-                size.map_or_else(|| "the stored copy".into(), |size| ByteSize(size).to_string()),
-                draft.store(Storing::Plainly).await?,
-            )
+            let size = request.content.as_ref().map(|content| ByteSize(content.len() as u64));
+            let what = size.map_or_else(|| "the stored copy".into(), |size| size.to_string());
+            (what, publish_whole(site, request, asks).await?)
         }
     };
-    published::report(site, published, &what, args.until_live, Value::Null, out).await
+    let until = if args.until_live { Until::Live } else { Until::Outcome };
+    published::report(site, published, &what, until, Value::Null, out).await
+}
+
+async fn publish_whole(site: Site<'_>, request: PublishRequest, asks: bool) -> Result<Published, CommandError> {
+    let size = request.content.as_ref().map_or(0, |content| content.len() as u64);
+    let bar = output::progress(size, "uploading [{bar:30}] {bytes} of {total_bytes}");
+    let mut draft = Draft::new(site, request, |bytes| bar.inc(bytes as u64)).await?;
+    bar.finish_and_clear();
+    if asks && let Some(shown) = ask_about_findings(site, &draft).await? {
+        draft.accept_findings(shown);
+    }
+    Ok(draft.store_if_expected().await?)
+}
+
+async fn publish_change(
+    site: Site<'_>,
+    patch: &Patch,
+    request: PublishRequest,
+    asks: bool,
+) -> Result<Published, CommandError> {
+    if asks {
+        let mut draft = Draft::new(site, patch.build(site, request.clone()).await?, |_| ()).await?;
+        // What the user has confirmed is published as it is, and is not built again on other content.
+        if let Some(shown) = ask_about_findings(site, &draft).await? {
+            draft.accept_findings(shown);
+            return Ok(draft.store_if_expected().await?);
+        }
+    }
+    Ok(patch.publish(site, request).await?)
 }
 
 fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Result<Option<Patch>, CommandError> {
@@ -166,16 +198,19 @@ fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Re
     Ok((!set.is_empty() || !unset.is_empty()).then_some(Patch { set, unset }))
 }
 
-async fn ask_about_findings(draft: &Draft<'_>) -> Result<(), CommandError> {
-    match draft.review(QUESTION_WITHIN).await {
-        Ok(Review { findings, .. }) if findings.is_empty() => Ok(()),
-        Ok(Review { findings, .. }) => {
+/// If there are findings and the user accepts them, this gives the content that they were found against.
+async fn ask_about_findings(site: Site<'_>, draft: &Draft<'_>) -> Result<Option<Expectation>, CommandError> {
+    match draft.review(site.briefly().timeout).await {
+        Ok(Review { findings, .. }) if findings.is_empty() => Ok(None),
+        Ok(Review { findings, clusters }) => {
+            let shown = Expectation::of(site, &clusters).await?;
             findings.iter().for_each(|finding| output::note(&changes::finding(finding)));
-            output::confirm(&format!("Publish with {}?", count(findings.len(), "finding")), false)
+            output::confirm(&format!("Publish with {}?", count(findings.len(), "finding")), false)?;
+            Ok(Some(shown))
         }
         Err(error) => {
             output::note(&format!("The content was not looked at first: {error}."));
-            Ok(())
+            Ok(None)
         }
     }
 }
@@ -186,24 +221,30 @@ async fn dry_run(site: Site<'_>, request: PublishRequest, out: &Output) -> Comma
         #[serde(flatten)]
         diff: &'a Diff,
         findings: &'a [Finding],
+        /// What to give as `--expect`, to publish only while the site is as this has found it.
+        expect: Option<&'a str>,
     }
 
+    if let Some(expected) = &request.expected {
+        expected.check(site).await?;
+    }
     let given = request.content.clone();
     let Review { findings, clusters } = Draft::new(site, request, |_| ()).await?.review(site.timeout).await?;
     let cluster = clusters.agreed()?;
     let after = match given {
         Some(content) => content,
-        None => cluster.stored_copy(site).await?,
+        None => contents::stored_copy(site, &cluster.cluster).await?,
     };
-    let before = match cluster.content(site).await {
-        Err(error @ OpsError::NoWantedContent { .. }) => {
+    let before = match contents::wanted(site, cluster).await {
+        Err(error @ OpsError::Unreadable { .. }) if cluster.wanted.version.is_none() => {
             output::note(&format!("Every block is shown as new, because {error}."));
             "{}".into()
         }
         content => content?,
     };
     let diff = Diff::between(&before, &after).map_err(OpsError::from)?;
-    out.json(&DryRun { diff: &diff, findings: &findings });
+    let newest = [&cluster.wanted.waiting_revision, &cluster.wanted.revision].into_iter().find(|it| !it.is_empty());
+    out.json(&DryRun { diff: &diff, findings: &findings, expect: newest.map(String::as_str) });
     changes::diff(out, &diff);
     findings.iter().for_each(|finding| out.line(&changes::finding(finding)));
     clusters.hold().into_iter().for_each(|hold| output::note(&format!("It would wait, because {}.", hold.message())));

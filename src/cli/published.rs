@@ -1,6 +1,6 @@
 //! Saying that a publish is stored, and waiting for what becomes of it.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -10,13 +10,11 @@ use super::{
     results,
 };
 use crate::{
-    domain::target::Target,
     ops::{
         check::Site,
         duplicate,
-        follow::Answers,
         publish::Published,
-        until_live::{self, Liveness},
+        waiting::{self, Fate, Heard, Until},
     },
     wire::proto::ResultEvent,
 };
@@ -26,11 +24,11 @@ pub async fn report(
     site: Site<'_>,
     published: Published,
     what: &str,
-    until_live: bool,
+    until: Until,
     more: Value,
     out: &Output,
 ) -> CommandResult {
-    let (Site { connection, target, timeout, .. }, sequence) = (site, published.sequence);
+    let (target, sequence) = (site.target, published.sequence);
     out.line(&match &published.trace_id {
         Some(trace) => format!("published {what} to {target} as sequence {sequence} (trace {trace})"),
         None => format!("this id was published to {target} before, as sequence {sequence}; nothing new was sent"),
@@ -40,20 +38,16 @@ pub async fn report(
         own if own == sequence => results::show(out, &result.cluster, result),
         later => results::show(out, &format!("{}, sequence {later}", result.cluster), result),
     };
-    let (answers, not_live) = match published.follower {
-        None => (Answers::default(), None),
-        Some(follower) if until_live => {
-            let Liveness { answers, not_live } =
-                until_live::until_live(connection, target, follower, timeout, show).await?;
-            (answers, Some(not_live))
-        }
-        Some(follower) => (follower.wait(timeout, show).await?, None),
+    let clusters = match published.results {
+        Some(reader) => waiting::wait(site, reader, until, show).await?,
+        None => BTreeMap::new(),
     };
     let conflict = match published.duplicate {
         true => duplicate::conflict(site, sequence, published.revision.as_deref()).await?,
         false => None,
     };
-    let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
+    let result_of = if until == Until::Live { Heard::deciding } else { Heard::own };
+    let is_live = clusters.values().all(|heard| heard.fate() == Fate::Live) && conflict.is_none();
     let mut printed = json!({
         "namespace": target.namespace(),
         "decofile": target.name(),
@@ -62,9 +56,9 @@ pub async fn report(
         "revision": if published.duplicate { None } else { published.revision },
         "traceId": published.trace_id,
         "clusters": published.clusters,
-        "results": answers.results.values().collect::<Vec<_>>(),
-        "unanswered": unanswered,
-        "live": not_live.as_ref().map(|clusters| clusters.is_empty() && conflict.is_none()),
+        "results": clusters.values().filter_map(result_of).collect::<Vec<_>>(),
+        "unanswered": with_fate(&clusters, Fate::Open),
+        "live": (!clusters.is_empty()).then_some(is_live),
     });
     for (name, value) in more.as_object().into_iter().flatten() {
         printed[name] = value.clone();
@@ -76,35 +70,35 @@ pub async fn report(
         ));
         return Ok(Exit::BadNews);
     }
-    Ok(exit(target, timeout, &answers, not_live))
+    Ok(exit(site, &clusters))
 }
 
-/// `not_live` is given with `--until-live`.
-fn exit(target: &Target, timeout: Duration, answers: &Answers, not_live: Option<Vec<String>>) -> Exit {
-    let timeout = humantime::format_duration(timeout);
-    let unanswered: Vec<&str> = answers.unanswered.iter().map(|run| run.cluster.as_str()).collect();
-    if !unanswered.is_empty() {
-        let clusters = unanswered.join(", ");
-        output::note(&format!(
-            "No final result from {clusters} within {timeout}. The publish stands: see `decocast status {target}`."
-        ));
-    }
-    match not_live {
-        Some(clusters) if clusters.is_empty() => Exit::Fine,
-        Some(clusters) if clusters.len() == unanswered.len() => Exit::CannotTell,
-        Some(clusters) => {
-            output::note(&format!(
-                "It is not live in {} after {timeout}. See `decocast status {target}`.",
-                clusters.join(", ")
-            ));
-            Exit::BadNews
+fn with_fate(clusters: &BTreeMap<String, Heard>, fate: Fate) -> Vec<&str> {
+    clusters.iter().filter(|(_, heard)| heard.fate() == fate).map(|(cluster, _)| cluster.as_str()).collect()
+}
+
+/// Also says why, for each cluster in which the publish is not live.
+fn exit(Site { target, timeout, .. }: Site<'_>, clusters: &BTreeMap<String, Heard>) -> Exit {
+    let (timeout, mut worst) = (humantime::format_duration(timeout), Exit::Fine);
+    for fate in [Fate::Open, Fate::Failed, Fate::Refused, Fate::Replaced] {
+        let names = with_fate(clusters, fate).join(", ");
+        if names.is_empty() {
+            continue;
         }
-        None => {
-            let exit = results::exit(answers);
-            if exit == Exit::BadNews {
-                output::note(&format!("See `decocast dlq list --target {target}`."));
+        output::note(&match fate {
+            Fate::Open => {
+                format!(
+                    "No final result from {names} within {timeout}. The publish stands: see `decocast status {target}`."
+                )
             }
-            exit
-        }
+            Fate::Replaced => {
+                format!(
+                    "It is not live in {names}: a deploy or a rollback took over, or the Decofile moved on. See `decocast status {target} --history`."
+                )
+            }
+            _ => format!("It is not live in {names}. See `decocast dlq list --target {target}`."),
+        });
+        worst = worst.max(if fate == Fate::Open { Exit::CannotTell } else { Exit::BadNews });
     }
+    worst
 }

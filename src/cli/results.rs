@@ -2,7 +2,7 @@
 
 use super::{Exit, changes, output::Output};
 use crate::{
-    ops::follow::Answers,
+    ops::results::Answers,
     wire::proto::{Outcome, PodState, ResultEvent},
 };
 

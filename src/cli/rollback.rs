@@ -4,15 +4,16 @@ use serde_json::json;
 
 use super::{
     CommandResult,
-    arguments::{Byline, Reach},
+    arguments::{Byline, Expect, Reach},
     changes,
     output::{self, Output},
     published,
 };
 use crate::{
+    content,
     domain::target::Target,
     nats::Connection,
-    ops::{publish::PublishRequest, rollback::Rollback},
+    ops::{naming::VersionName, publish::PublishRequest, rollback::Rollback, waiting::Until},
 };
 
 #[derive(Debug, clap::Args)]
@@ -20,9 +21,11 @@ pub struct Args {
     /// The site's Decofile
     #[arg(value_name = "NS/NAME")]
     target: Target,
-    /// The publish to go back to [default: the one delivered before the content that is live]
-    #[arg(long, value_name = "SEQUENCE")]
-    to: Option<u64>,
+    /// The version to go back to, as for get [default: the last one with other content than the newest]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<VersionName>,
+    #[command(flatten)]
+    expect: Expect,
     /// Also freeze the site, until `decocast release`
     #[arg(long)]
     hold: bool,
@@ -40,23 +43,53 @@ pub struct Args {
 
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
     let (target, site) = (&args.target, args.reach.site(connection, &args.target));
-    let rollback = Rollback::plan(site, args.to).await?;
-    match &rollback.diff {
-        Ok(diff) => changes::diff(out, diff),
-        Err(error) => output::note(&format!("There is no diff to show: {error}.")),
+    let expected = args.expect.expectation();
+    let rollback = Rollback::plan(site, args.to.as_ref()).await?;
+    // The user is not asked about a rollback that would then do nothing.
+    if let Some(expected) = &expected {
+        expected.check(site).await?;
     }
-    let (to, and_hold) = (rollback.to, if args.hold { ", and hold it" } else { "" });
-    output::confirm(&format!("Roll {target} back to the content of sequence {to}{and_hold}?"), args.yes)?;
+    show(&rollback, out);
+    let (to, and_hold) = (rollback.to.words(), if args.hold { ", and hold it" } else { "" });
+    output::confirm(&format!("Roll {target} back to the content of {to}{and_hold}?"), args.yes)?;
 
-    let more = json!({ "to": to.to_string(), "held": args.hold, "diff": rollback.diff.as_ref().ok() });
-    let traceparent = std::env::var("TRACEPARENT").ok();
-    let request =
-        PublishRequest { details: args.byline.into(), traceparent, follow: args.wait, ..PublishRequest::default() };
+    let more = json!({
+        "to": rollback.to.to_string(),
+        "restores": content::revision(rollback.restored.content.as_bytes()),
+        "undoes": rollback.undone.as_ref().map(|undone| &undone.revision),
+        "held": args.hold,
+        "diff": rollback.diff.as_ref().ok(),
+    });
+    let request = PublishRequest {
+        details: args.byline.into(),
+        traceparent: std::env::var("TRACEPARENT").ok(),
+        expected: expected.or(rollback.shown.clone().filter(|_| !args.yes)),
+        will_wait: args.wait,
+        ..PublishRequest::default()
+    };
     let published = rollback.publish(site, request, args.hold).await?;
-    let exit = published::report(site, published, &format!("the content of sequence {to}"), false, more, out).await;
+    let exit = published::report(site, published, &format!("the content of {to}"), Until::Outcome, more, out).await;
     output::note(&match args.hold {
         true => format!("The site is held. Publishes and deploys of content wait for `decocast release {target}`."),
         false => "The rollback lasts until the next publish or deploy.".into(),
     });
     exit
+}
+
+fn show(rollback: &Rollback, out: &Output) {
+    if let Some(undone) = &rollback.undone {
+        output::note(&format!("From {} back to {}:", undone.words(), rollback.to.words()));
+    }
+    match &rollback.diff {
+        Ok(diff) => changes::diff(out, diff),
+        Err(error) => output::note(&format!("There is no diff to show: {error}.")),
+    }
+    if let Some(dropped) = &rollback.dropped {
+        output::note(&format!("This also drops the content that waits, {dropped}."));
+    }
+    if !rollback.restored.is_own {
+        output::note("That content is another Decofile's, so it goes through the guard.");
+    } else if !rollback.restored.is_version {
+        output::note("That publish made no version, and a rollback does not go through the guard.");
+    }
 }

@@ -26,11 +26,11 @@ use crate::{
     domain::target::{self, Target},
     nats::stores::letters::LetterFilter,
     ops::{
-        follow::Answers,
         letters::{
             self, Choice, Detail, Letter,
             replay::{Replays, results_so_far},
         },
+        results::Answers,
         status::{Row, Scope, status},
     },
     wire::names::token,

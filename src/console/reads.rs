@@ -14,12 +14,12 @@ use crate::{
     ops::{
         OpsError,
         check::{Site, check},
-        contents::content_of,
-        history::{History, Story, story},
+        diff::{Sides, of_publish},
+        history::{Story, story},
         letters::{Choice, Detail, Letter, select},
         status::{Row, Scope, status},
     },
-    wire::proto::{ChangeRecord, CheckReply},
+    wire::proto::{ChangeRecord, CheckReply, Version},
 };
 
 /// Long enough for a worker to give up on a hung pod, and to compare the others.
@@ -54,8 +54,8 @@ impl Default for Reads {
 }
 
 pub struct PublishDiff {
-    /// `None` when no earlier publish is known, and so every block is new.
-    pub against: Option<u64>,
+    /// `None` when no earlier version is kept, and so every block is new.
+    pub against: Option<Version>,
     pub diff: ShortDiff,
 }
 
@@ -122,13 +122,8 @@ impl Console {
     pub(super) async fn diff(self: &Arc<Self>, target: &Target, sequence: u64) -> Cached<PublishDiff> {
         let (console, asked) = (self.clone(), target.clone());
         let load = async move {
-            let site = console.site(&asked)?;
-            let (against, after) =
-                (History::read(site).await?.baseline_of(sequence), content_of(site, sequence).await?);
-            let before = match against {
-                Some(earlier) => content_of(site, earlier).await?,
-                None => "{}".into(),
-            };
+            let Sides { baseline, content: after } = of_publish(console.site(&asked)?, sequence).await?;
+            let (against, before) = baseline.map_or((None, "{}".into()), |(version, content)| (Some(version), content));
             let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
             let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
             Ok(PublishDiff { against, diff: diff.map_err(OpsError::from)? })

@@ -56,13 +56,15 @@ impl IntoResponse for Refusal {
 impl From<OpsError> for Refusal {
     fn from(error: OpsError) -> Self {
         let status = match &error {
-            OpsError::NoSuchSite(_) | OpsError::NoContent { cause: NoContent::Gone | NoContent::OtherSite(_), .. } => {
-                StatusCode::NOT_FOUND
-            }
-            OpsError::UnknownCluster { .. } => StatusCode::BAD_REQUEST,
-            OpsError::NoContent { .. } | OpsError::NothingEarlier(..) | OpsError::ClustersDisagree(_) => {
-                StatusCode::CONFLICT
-            }
+            OpsError::NoSuchSite(_)
+            | OpsError::NoVersions(_)
+            | OpsError::NoSuchVersion { .. }
+            | OpsError::NoContent { cause: NoContent::Gone | NoContent::OtherSite(_), .. } => StatusCode::NOT_FOUND,
+            OpsError::UnknownCluster { .. } | OpsError::AmbiguousRevision(_) => StatusCode::BAD_REQUEST,
+            OpsError::NoContent { .. }
+            | OpsError::NothingEarlier(..)
+            | OpsError::ClustersDisagree(_)
+            | OpsError::Unexpected { .. } => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         // The commands' own advice names flags that a page does not have.

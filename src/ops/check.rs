@@ -16,6 +16,7 @@ use crate::{
 
 /// The reason in the reply that stands in for a cluster's own.
 pub const NO_ANSWER: &str = "NoAnswer";
+const BRIEFLY: Duration = Duration::from_secs(10);
 
 /// One site, and the limits that go with asking about it.
 #[derive(Clone, Copy)]
@@ -30,6 +31,11 @@ pub struct Site<'a> {
 }
 
 impl Site<'_> {
+    /// The same site, for a question that the caller can do without, so that a worker which hangs holds nothing up.
+    pub fn briefly(self) -> Self {
+        Self { timeout: self.timeout.min(BRIEFLY), ..self }
+    }
+
     pub(super) async fn ask(self, question: Question<'_>) -> Result<Vec<CheckReply>, OpsError> {
         ask_all(self.connection, self.target, self.clusters, question, self.timeout).await
     }

@@ -89,8 +89,7 @@ impl Fleet {
         let mut note =
             |problem, message| self.problems.push(Problem { cluster: cluster.into(), target: None, problem, message });
         for _ in 0..MOST_PAGES {
-            let question = Question { ask: Ask::Sites, ..Question::default() };
-            match ask(&checks, cluster, targets.last().unwrap_or(&start), question, timeout).await? {
+            match ask(&checks, cluster, targets.last().unwrap_or(&start), Ask::Sites.into(), timeout).await? {
                 CheckReply { sites: Some(page), .. } if page.targets.is_empty() => return Ok(targets),
                 CheckReply { sites: Some(page), .. } => {
                     targets.extend(page.targets.iter().filter_map(|name| name.parse::<Target>().ok()));

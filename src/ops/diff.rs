@@ -1,19 +1,37 @@
-//! Which two publishes to compare, when the caller names fewer.
+//! Which two contents to compare, when the caller names fewer.
 
-use super::{OpsError, check::Site, history::History};
-use crate::nats::stores::events::Events;
+use super::{OpsError, check::Site, choosing::NoChoice, contents, naming::Name, versions::SiteVersions};
+use crate::wire::proto::Version;
 
-/// The latest publish, and the one before it if there is one.
-pub async fn latest_two(site: Site<'_>) -> Result<(Option<u64>, u64), OpsError> {
-    // The latest may have no result yet.
-    let (history, last) = (History::read(site).await?, Events::new(site.connection).last_publish(site.target).await?);
-    let concerns_them = |publish: crate::wire::event::Publish| {
-        publish.source.is_ok()
-            && (site.clusters.is_empty() || site.clusters.iter().any(|cluster| publish.concerns(cluster)))
+/// Some content, and the version that it is compared with.
+pub struct Sides {
+    /// `None` when no earlier version is kept.
+    pub baseline: Option<(Version, String)>,
+    pub content: String,
+}
+
+/// The site's newest version, and the one before it if there is one.
+pub async fn newest_two(site: Site<'_>) -> Result<(Option<Version>, Version), OpsError> {
+    let versions = SiteVersions::read(site).await?;
+    versions.check_current()?;
+    let (newest, baseline) = versions.lists.with_baseline(None).map_err(|why| versions.explain(site, None, why))?;
+    Ok((baseline.map(|it| it.version.clone()), newest.version.clone()))
+}
+
+/// What the publish with this sequence changed, or would have changed had it made a version.
+pub async fn of_publish(site: Site<'_>, sequence: u64) -> Result<Sides, OpsError> {
+    let (versions, name) = (SiteVersions::read(site).await?, Name::Sequence(sequence));
+    let (content, baseline) = match versions.lists.with_baseline(Some(&name)) {
+        Ok((chosen, baseline)) => (contents::of_version(site, chosen.version).await?, baseline),
+        Err(NoChoice::NotFound) => {
+            let (content, published_at) = contents::of_publish(site, sequence).await?;
+            (content, versions.lists.baseline_of_publish(sequence, published_at))
+        }
+        Err(why) => return Err(versions.explain(site, Some(&name), why)),
     };
-    let unanswered =
-        last.filter(|it| !history.0.contains_key(&it.sequence) && concerns_them(it.publish(site.connection.names())));
-    let latest = unanswered.map(|it| it.sequence).max(history.published_before(u64::MAX));
-    let latest = latest.ok_or_else(|| OpsError::NothingEarlier("has content", site.target.clone()))?;
-    Ok((history.published_before(latest), latest))
+    let baseline = match baseline {
+        Some(it) => Some((it.version.clone(), contents::of_version(site, it.version).await?)),
+        None => None,
+    };
+    Ok(Sides { baseline, content })
 }

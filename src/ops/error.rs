@@ -1,9 +1,15 @@
 //! Why a use case has no answer. Each message says what to do about it.
 
-use super::contents::NoContent;
+use super::{
+    contents::NoContent,
+    naming::{Name, RevisionPrefix},
+};
 use crate::{
     content::{blocks::PatchError, validate::Flaw},
-    domain::target::Target,
+    domain::{
+        target::{BadTarget, Target},
+        text::first_few,
+    },
     k8s::{KubeConfigError, KubeError},
     nats::NatsError,
 };
@@ -39,18 +45,26 @@ pub enum OpsError {
     CannotTell { cluster: String, message: String },
     #[error("the clusters disagree: {}. Choose with --clusters", .0.join(", and "))]
     ClustersDisagree(Vec<String>),
-    #[error("the site's content in {cluster} cannot be read: {cause}")]
-    NoWantedContent { cluster: String, cause: String },
+    #[error("{what} cannot be read: {cause}")]
+    Unreadable { what: String, cause: String },
+    #[error("{0} has no version: it has had no publish, and no stored copy has been found. Check the name")]
+    NoVersions(Target),
+    #[error("{target} has no version {name}, or it is no longer kept. See `decocast status {target} --history`")]
+    NoSuchVersion { target: Target, name: Name },
+    #[error("more than one revision starts like that: {}", first_few(.0.iter().map(RevisionPrefix::to_string)))]
+    AmbiguousRevision(Vec<RevisionPrefix>),
+    #[error("the site's newest content is {found}, and {expected} was expected. Nothing was changed")]
+    Unexpected { expected: String, found: String },
     #[error("{cluster} could not look at the content: {cause}")]
     NotReviewed { cluster: String, cause: String },
-    #[error("no earlier publish of the last 7 days {0}. See `decocast status {1} --history`")]
+    #[error("{1} has no earlier version {0}. See `decocast status {1} --history`")]
     NothingEarlier(&'static str, Target),
     #[error("{0}, so nothing was published. Ops lift a hold with `decocast release`")]
     Held(String),
     #[error(
-        "in {0} a deploy has come since the last publish, or there was none, so there is nothing to change blocks of: publish the whole content"
+        "the Decofile has changed in {0}, and its stored copy has yet to be judged, so nothing was published. If this change is that commit's, give --commit"
     )]
-    NothingToPatch(String),
+    DeployPending(String),
     #[error(
         "sequence {sequence} has no final result in {cluster} yet, so nothing was published: see `decocast status`"
     )]
@@ -65,6 +79,8 @@ pub enum OpsError {
     Diff(#[from] serde_json::Error),
     #[error("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again")]
     ReplaysNotTaken { cluster: String, asked: usize },
+    #[error(transparent)]
+    Target(#[from] BadTarget),
     #[error(transparent)]
     Nats(NatsError),
     #[error(transparent)]

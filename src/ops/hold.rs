@@ -7,11 +7,7 @@ use serde::Serialize;
 use super::{OpsError, check::ask_all, clusters, wanted::lacks_the_site};
 use crate::{
     domain::target::Target,
-    nats::{
-        Connection,
-        stores::events::Events,
-        workers::checks::{Ask, Question},
-    },
+    nats::{Connection, stores::events::Events, workers::checks::Ask},
     wire::proto::{CheckReply, HoldRequest},
 };
 
@@ -49,7 +45,7 @@ pub async fn request(
 ) -> Result<Vec<(String, HoldState)>, OpsError> {
     clusters::choose(connection, &[]).await?;
     Events::new(connection).request_hold(target, request).await?;
-    let replies = ask_all(connection, target, &[], Question { ask: Ask::Wanted, ..Question::default() }, ANSWER_WITHIN).await?;
+    let replies = ask_all(connection, target, &[], Ask::Wanted.into(), ANSWER_WITHIN).await?;
     if replies.iter().all(lacks_the_site) {
         return Err(OpsError::NoSuchSite(target.clone()));
     }

@@ -7,13 +7,14 @@ use tokio::time::Instant;
 use super::{
     OpsError,
     check::Site,
+    contents,
     publish::{Draft, PublishRequest, Published},
-    wanted::Clusters,
+    wanted::{InCluster, WantedByCluster},
 };
 use crate::{
-    content::{blocks, files},
+    content::{self, blocks, files},
+    domain::site::commit,
     nats::stores::events::Storing,
-    wire::proto::WantedSource,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -30,50 +31,65 @@ impl Patch {
     pub async fn publish(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
         let deadline = Instant::now() + site.timeout;
         loop {
-            let (content, newest) = self.build_by(site, deadline).await?;
-            let draft = Draft::new(site, PublishRequest { content: Some(content), ..request.clone() }, |_| ()).await?;
-            match draft.store(Storing::After(newest)).await {
+            let (built, clusters) = self.build_by(site, request.clone(), deadline).await?;
+            let draft = Draft::new(site, built, |_| ()).await?;
+            if let Some(expected) = &request.expected
+                && let Err(error) = expected.check_against(site, &clusters).await
+            {
+                return draft.unless_repeated(error).await;
+            }
+            match draft.store(Storing::After(clusters.agreed()?.wanted.newest_sequence)).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
         }
     }
 
-    pub async fn build(&self, site: Site<'_>) -> Result<String, OpsError> {
-        Ok(self.build_by(site, Instant::now() + site.timeout).await?.0)
+    /// Gives `request` the changed content.
+    pub async fn build(&self, site: Site<'_>, request: PublishRequest) -> Result<PublishRequest, OpsError> {
+        Ok(self.build_by(site, request, Instant::now() + site.timeout).await?.0)
     }
 
-    /// Also gives the sequence of the site's last publish. It builds on what is wanted once that has its result, and
-    /// so never on content that the guard has stopped.
-    async fn build_by(&self, site: Site<'_>, deadline: Instant) -> Result<(String, u64), OpsError> {
-        let clusters = settled(site, deadline).await?;
-        if let Some(deployed) = clusters.each().iter().find(|it| !matches!(it.wanted.source(), WantedSource::Publish)) {
-            return Err(OpsError::NothingToPatch(deployed.cluster.clone()));
-        }
-        let base = clusters.agreed()?;
-        let content = blocks::patch(&base.content(site).await?, &self.set, &self.unset)?;
-        files::check(&content, site.max_content).map_err(OpsError::PatchedContent)?;
-        Ok((content, base.wanted.newest_sequence))
+    /// It builds on what is wanted once nothing is left to be judged, and so never on content that the guard stops.
+    async fn build_by(
+        &self,
+        site: Site<'_>,
+        mut request: PublishRequest,
+        deadline: Instant,
+    ) -> Result<(PublishRequest, WantedByCluster), OpsError> {
+        let clusters = settled(site, request.commit.as_ref().unwrap_or(&request.details.for_commit), deadline).await?;
+        let base = contents::wanted(site, clusters.agreed()?).await?;
+        let changed = blocks::patch(&base, &self.set, &self.unset)?;
+        files::check(&changed, site.max_content).map_err(OpsError::PatchedContent)?;
+        request.details.built_on = content::revision(base.as_bytes());
+        Ok((PublishRequest { content: Some(changed), ..request }, clusters))
     }
 }
 
-/// Waits until every publish so far has its final result in each cluster.
-async fn settled(site: Site<'_>, deadline: Instant) -> Result<Clusters, OpsError> {
+/// Waits until each cluster has a final result for every publish so far, and has judged what its Decofile asks for.
+async fn settled(site: Site<'_>, own_commit: &str, deadline: Instant) -> Result<WantedByCluster, OpsError> {
     let mut pause = SHORTEST_PAUSE;
     loop {
-        let clusters = Clusters::ask(site).await?;
+        let clusters = WantedByCluster::ask(site).await?;
         if let Some(hold) = clusters.hold() {
             return Err(OpsError::Held(hold.message()));
         }
         let newest = clusters.each().iter().map(|it| it.wanted.newest_sequence).max().unwrap_or(0);
-        let behind =
-            clusters.each().iter().find(|it| it.wanted.unfinished_sequence > 0 || it.wanted.newest_sequence < newest);
-        let Some(behind) = behind else { return Ok(clusters) };
-        if Instant::now() >= deadline {
-            let sequence = Some(behind.wanted.unfinished_sequence).filter(|it| *it > 0).unwrap_or(newest);
-            return Err(OpsError::Unfinished { cluster: behind.cluster.clone(), sequence });
+        match clusters.each().iter().find_map(|it| obstacle(it, newest, own_commit)) {
+            None => return Ok(clusters),
+            Some(obstacle) if Instant::now() >= deadline => return Err(obstacle),
+            Some(_) => tokio::time::sleep(pause).await,
         }
-        tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
+}
+
+fn obstacle(InCluster { cluster, wanted, .. }: &InCluster, newest: u64, own_commit: &str) -> Option<OpsError> {
+    if wanted.unfinished_sequence > 0 || wanted.newest_sequence < newest {
+        let sequence = Some(wanted.unfinished_sequence).filter(|it| *it > 0).unwrap_or(newest);
+        return Some(OpsError::Unfinished { cluster: cluster.clone(), sequence });
+    }
+    // A Decofile that has moved to this change's own commit is waiting for this very event.
+    let is_own = !own_commit.is_empty() && commit::same(own_commit, &wanted.pending_commit);
+    (wanted.deploy_is_pending && !is_own).then(|| OpsError::DeployPending(cluster.clone()))
 }

@@ -1,14 +1,16 @@
 //! Publishing content: inline if it fits in a message, and as a gzipped object otherwise.
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use tracing::Span;
 
 use super::{
     OpsError,
     check::Site,
-    clusters,
-    follow::{Follower, Run},
-    wanted::Clusters,
+    clusters, duplicate,
+    expect::Expectation,
+    results::{ResultReader, Run},
+    wanted::WantedByCluster,
 };
 use crate::{
     content,
@@ -30,7 +32,7 @@ use crate::{
     telemetry::trace::Traced,
     wire::{
         Encoding,
-        proto::{Finding, PublishEvent},
+        proto::{self, Finding, PublishEvent},
     },
 };
 
@@ -46,8 +48,10 @@ pub struct PublishRequest {
     pub details: Details,
     /// The trace to continue.
     pub traceparent: Option<String>,
-    /// Whether the caller will follow the results, which takes the right to read them.
-    pub follow: bool,
+    /// What the site's newest content must be for the event to be stored.
+    pub expected: Option<Expectation>,
+    /// Whether the caller will wait for the results, which takes the right to read them.
+    pub will_wait: bool,
 }
 
 pub struct Published {
@@ -60,8 +64,8 @@ pub struct Published {
     pub trace_id: Option<String>,
     /// The clusters that will answer.
     pub clusters: Vec<String>,
-    /// Set if the request asked to follow the results.
-    pub follower: Option<Follower>,
+    /// Set if the caller will wait for the results.
+    pub results: Option<ResultReader>,
 }
 
 /// An event that is ready to be stored. Its object, if it needs one, has been uploaded.
@@ -70,7 +74,8 @@ pub struct Draft<'a> {
     event: PublishEvent,
     revision: Option<String>,
     clusters: Vec<String>,
-    follow: bool,
+    expected: Option<Expectation>,
+    will_wait: bool,
     span: Span,
 }
 
@@ -78,14 +83,14 @@ pub struct Draft<'a> {
 pub struct Review {
     /// Those of all clusters, each once.
     pub findings: Vec<Finding>,
-    pub clusters: Clusters,
+    pub clusters: WantedByCluster,
 }
 
 impl<'a> Draft<'a> {
     /// `uploaded` is told how many more bytes have left, if the content goes as an object.
     pub async fn new(site: Site<'a>, request: PublishRequest, uploaded: impl FnMut(usize)) -> Result<Self, OpsError> {
         let (clusters, span) = (clusters::choose(site.connection, site.clusters).await?, span(site, &request));
-        let PublishRequest { content, commit, id, details, follow, .. } = request;
+        let PublishRequest { content, commit, id, details, expected, will_wait, .. } = request;
         let revision = content.as_ref().map(|content| content::revision(content.as_bytes()));
         let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
         let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
@@ -99,13 +104,13 @@ impl<'a> Draft<'a> {
             let name = upload(site.connection, site.target, content.into(), uploaded).await;
             event.object = Some(name.inspect_err(|error| span.fail("NotPublished", &error.to_string()))?);
         }
-        Ok(Self { site, event, revision, clusters, follow, span })
+        Ok(Self { site, event, revision, clusters, expected, will_wait, span })
     }
 
     /// Asks what the guard would find. Nothing is stored.
     pub async fn review(&self, timeout: std::time::Duration) -> Result<Review, OpsError> {
-        let replies =
-            Site { timeout, ..self.site }.ask(Question { ask: Ask::Wanted, event: Some(&self.event), ..Question::default() }).await?;
+        let question = Question { event: Some(&self.event), ..Ask::Wanted.into() };
+        let replies = Site { timeout, ..self.site }.ask(question).await?;
         let mut findings = Vec::new();
         for reply in &replies {
             if !reply.review_error.is_empty() {
@@ -117,12 +122,47 @@ impl<'a> Draft<'a> {
             let new: Vec<Finding> = reply.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect();
             findings.extend(new);
         }
-        Ok(Review { findings, clusters: Clusters::of(self.site, replies)? })
+        Ok(Review { findings, clusters: WantedByCluster::of(self.site, replies)? })
     }
 
-    pub async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
+    /// Notes that the user has seen the findings against the content that `shown` names, and wants to go on.
+    /// A level that the user has asked for stands.
+    pub fn accept_findings(&mut self, shown: Expectation) {
+        if self.event.guard() == proto::Guard::Unspecified {
+            self.event.set_guard(proto::Guard::Warn);
+        }
+        self.expected.get_or_insert(shown);
+    }
+
+    /// Stores the event, unless the site's newest content is not what the request expects.
+    pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
+        let Some(expected) = &self.expected else { return self.store(Storing::Plainly).await };
+        let deadline = Instant::now() + self.site.timeout;
+        loop {
+            let newest = match expected.check(self.site).await {
+                Ok(newest) => newest,
+                Err(error) => return self.unless_repeated(error).await,
+            };
+            match self.store(Storing::After(newest)).await {
+                Err(OpsError::Overtaken) if Instant::now() < deadline => {}
+                done => return done,
+            }
+        }
+    }
+
+    /// Gives `error`, unless that is an expectation which an earlier publish with this very id may have ended.
+    pub(super) async fn unless_repeated(&self, error: OpsError) -> Result<Published, OpsError> {
+        if matches!(error, OpsError::Unexpected { .. })
+            && let Some(sequence) = duplicate::sequence_of(self.site, &self.event.id).await?
+        {
+            return self.published(Placed { sequence, duplicate: true }, 0).await;
+        }
+        Err(error)
+    }
+
+    pub(super) async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
         let (Site { connection, target, .. }, traceparent) = (self.site, self.span.traceparent());
-        let results_before = if self.follow { Some(Results::new(connection).last_sequence().await?) } else { None };
+        let results_before = if self.will_wait { Results::new(connection).last_sequence().await? } else { 0 };
         let stored =
             Events::new(connection).publish(target, &self.event, &traceparent, storing).await.map_err(|error| {
                 match error {
@@ -131,26 +171,29 @@ impl<'a> Draft<'a> {
                     error => error.into(),
                 }
             });
-        let Placed { sequence, duplicate } =
-            stored.inspect_err(|error| self.span.fail("NotPublished", &error.to_string()))?;
-        self.span.tag("messaging.message.id", sequence.to_string());
+        let placed = stored.inspect_err(|error| self.span.fail("NotPublished", &error.to_string()))?;
+        self.span.tag("messaging.message.id", placed.sequence.to_string());
+        self.published(placed, results_before).await
+    }
 
+    /// `results_before` is how far the result stream had come before the event was stored.
+    async fn published(&self, placed: Placed, results_before: u64) -> Result<Published, OpsError> {
+        let (Site { connection, target, .. }, Placed { sequence, duplicate }) = (self.site, placed);
         let runs = self.clusters.iter().map(|cluster| Run { cluster: cluster.clone(), sequence, replay: 0 });
-        let follower = |after: u64| Follower::new(connection, Some(target.clone()), runs, after);
-        let follower = match results_before {
-            None => None,
+        let reader = |after: u64| ResultReader::new(connection, Some(target.clone()), runs, after);
+        let results = match self.will_wait {
+            false => None,
             // The first publish may have had its results long ago.
-            Some(_) if duplicate => Some(follower(0).not_before(Events::new(connection).created().await?)),
-            Some(before) => Some(follower(before)),
+            true if duplicate => Some(reader(0).not_before(Events::new(connection).created().await?)),
+            true => Some(reader(results_before)),
         };
-        let trace_id = (!duplicate).then(|| trace_id(&traceparent).into());
         Ok(Published {
             sequence,
             duplicate,
             revision: self.revision.clone(),
-            trace_id,
+            trace_id: (!duplicate).then(|| trace_id(&self.span.traceparent()).into()),
             clusters: self.clusters.clone(),
-            follower,
+            results,
         })
     }
 }

@@ -1,101 +1,117 @@
-//! Publishing earlier content again.
+//! Going back to an earlier version.
 
 use super::{
     OpsError,
     check::Site,
-    contents::content_of,
-    history::History,
+    contents::{self, Named},
+    expect::Expectation,
+    naming::{Name, RevisionPrefix, VersionName},
     publish::{Draft, PublishRequest, Published},
-    wanted::{Clusters, InCluster},
+    versions::SiteVersions,
+    wanted::WantedByCluster,
 };
 use crate::{
-    content::diff::Diff,
-    domain::{event::Details, gate::guard::Guard},
+    content::{self, diff::Diff},
+    domain::{event::Details, gate::guard::Guard, versions::version},
     nats::{
         NatsError,
         stores::events::{Events, Storing},
     },
-    wire::proto::{HoldRequest, WantedSource},
+    wire::proto::{HoldRequest, Version},
 };
 
 /// A rollback that has been worked out, and not yet published.
 pub struct Rollback {
-    /// The publish whose content it brings back.
-    pub to: u64,
-    /// Against what the site serves, or why that is not known.
+    /// What it brings back: the name that the user gave, or else the one that the user would give.
+    pub to: VersionName,
+    pub restored: Named,
+    /// The site's newest version, if that is known.
+    pub undone: Option<Version>,
+    /// Against the undone version, or why that cannot be shown.
     pub diff: Result<Diff, OpsError>,
-    pub was_delivered: bool,
-    /// The publish that first brought that content.
-    restores: u64,
-    content: String,
+    /// The newest content that waits. The rollback drops it, and everything older.
+    pub dropped: Option<RevisionPrefix>,
+    /// That the site stays as this plan has found it. `None` if no worker has said how it is.
+    pub shown: Option<Expectation>,
+    is_chosen: bool,
     may_be_held: bool,
 }
 
 impl Rollback {
-    /// Without `to`, it goes back to the content that was delivered before the wanted content first was.
-    pub async fn plan(site: Site<'_>, to: Option<u64>) -> Result<Self, OpsError> {
-        let (history, clusters) = tokio::join!(History::read(site), Clusters::ask(site));
-        let history = history?;
-        let (to, clusters) = match (to, clusters) {
-            (_, Err(error @ OpsError::NoSuchSite(_))) | (None, Err(error)) => return Err(error),
-            // A publish that is named needs no worker, so one cluster that is away does not hold up the others.
-            (Some(to), clusters) => (to, clusters),
-            (None, Ok(clusters)) => (previous(site, &clusters, &history)?, Ok(clusters)),
+    /// Without `to`, it goes back to the first version under the newest that has other content.
+    pub async fn plan(site: Site<'_>, to: Option<&VersionName>) -> Result<Self, OpsError> {
+        // This comes before the list is read, so that a version which the list lacks fails the expectation.
+        let clusters = match WantedByCluster::ask(site.briefly()).await {
+            // A version that is named needs no worker.
+            Err(OpsError::CannotTell { .. }) if to.is_some() => None,
+            clusters => Some(clusters?),
         };
-        let content = content_of(site, to).await?;
-        let restores =
-            history.0.get(&to).and_then(|entries| entries.values().find_map(|entry| entry.restores)).unwrap_or(to);
-        let may_be_held = clusters.as_ref().map_or(true, |clusters| clusters.hold().is_some());
-        let diff = async { Ok(Diff::between(&clusters?.agreed()?.content(site).await?, &content)?) };
-        let was_delivered = history.0.get(&to).is_some_and(|entries| entries.values().any(|entry| entry.was_delivered));
-        Ok(Self { to, diff: diff.await, was_delivered, restores, content, may_be_held })
+        let shown = match &clusters {
+            Some(clusters) => Some(Expectation::of(site, clusters).await?),
+            None => None,
+        };
+        let versions = SiteVersions::read(site).await?;
+        let (name, restored) = match to {
+            Some(to) => (to.clone(), contents::named_in(site, &versions, to).await?),
+            None => previous(site, &versions).await?,
+        };
+        let undone = versions.lists.newest().map(|newest| newest.version.clone());
+        let diff = async {
+            let undone = undone.as_ref().ok_or_else(|| OpsError::NoVersions(site.target.clone()))?;
+            Ok(Diff::between(&contents::of_version(site, undone).await?, &restored.content)?)
+        };
+        let diff = diff.await;
+        let mut waiting = clusters.iter().flat_map(WantedByCluster::each).map(|it| &it.wanted.waiting_revision);
+        let dropped = waiting.find(|revision| !revision.is_empty()).map(|revision| RevisionPrefix::of(revision));
+        let may_be_held = clusters.as_ref().is_none_or(|it| it.hold().is_some() || !it.have_all_answered());
+        Ok(Self { to: name, restored, undone, diff, dropped, shown, is_chosen: to.is_some(), may_be_held })
     }
 
     /// With `hold`, the site is frozen first, so that no publish can come between the two.
     pub async fn publish(self, site: Site<'_>, request: PublishRequest, hold: bool) -> Result<Published, OpsError> {
-        let Details { author, note, .. } = request.details;
-        let note = if note.is_empty() { format!("rollback to {}", self.restores) } else { note };
-        let hold_request = HoldRequest { release: false, author: author.clone(), note: note.clone() };
-        let details =
-            Details { author, note, guard: Some(Guard::Off), restores: Some(self.restores), ..Details::default() };
-        let draft =
-            Draft::new(site, PublishRequest { content: Some(self.content), commit: None, details, ..request }, |_| ())
-                .await?;
-        if hold {
-            Events::new(site.connection).request_hold(site.target, &hold_request).await?;
-        }
+        let details = self.details(request.details);
+        let hold_request = HoldRequest { release: false, author: details.author.clone(), note: details.note.clone() };
+        let expected = request.expected.clone();
+        let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
+        let draft = Draft::new(site, request, |_| ()).await?;
         if hold || self.may_be_held {
+            if let Some(expected) = expected {
+                expected.check(site).await?;
+            }
+            if hold {
+                Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+            }
             match draft.store(Storing::ThroughHold).await {
                 // The admin's rollback waits for the release, like any publish.
                 Err(OpsError::Nats(NatsError::Refused(_))) => {}
                 done => return done,
             }
         }
-        draft.store(Storing::Plainly).await
+        draft.store_if_expected().await
+    }
+
+    fn details(&self, Details { author, note, .. }: Details) -> Details {
+        let rollback = version::Rollback {
+            restores: content::revision(self.restored.content.as_bytes()),
+            undoes: self.undone.as_ref().map(|undone| undone.revision.clone()).unwrap_or_default(),
+            undoes_value: self.undone.as_ref().and_then(|undone| undone.value.parse().ok()),
+            is_chosen: self.is_chosen,
+        };
+        Details {
+            author,
+            note: if note.is_empty() { format!("rollback to {}", self.to) } else { note },
+            // Another Decofile's content was made for other code, so the guard looks at it.
+            guard: self.restored.is_own.then_some(Guard::Off),
+            restores: self.restored.first_sequence,
+            rollback: Some(rollback),
+            ..Details::default()
+        }
     }
 }
 
-fn previous(site: Site<'_>, clusters: &Clusters, history: &History) -> Result<u64, OpsError> {
-    let earlier = |InCluster { cluster, wanted, .. }: &InCluster| {
-        let origin = if wanted.source() == WantedSource::Publish {
-            wanted.restores.unwrap_or(wanted.sequence)
-        } else {
-            u64::MAX
-        };
-        history
-            .delivered_before(cluster, origin, &wanted.revision)
-            .map(|(sequence, entry)| (sequence, entry.revision.as_str()))
-    };
-    let first = earlier(clusters.agreed()?);
-    if clusters.each().iter().any(|it| earlier(it).map(|(_, revision)| revision) != first.map(|(_, revision)| revision))
-    {
-        let describe = |it: &InCluster| match earlier(it) {
-            Some((sequence, _)) => format!("{} would go back to sequence {sequence}", it.cluster),
-            None => format!("{} has nothing to go back to", it.cluster),
-        };
-        return Err(OpsError::ClustersDisagree(clusters.each().iter().map(describe).collect()));
-    }
-    first
-        .map(|(sequence, _)| sequence)
-        .ok_or_else(|| OpsError::NothingEarlier("was delivered with other content", site.target.clone()))
+async fn previous(site: Site<'_>, versions: &SiteVersions) -> Result<(VersionName, Named), OpsError> {
+    versions.check_current()?;
+    let previous = versions.lists.previous().map_err(|why| versions.explain(site, None, why))?;
+    let name = previous.first_sequence().map_or_else(|| previous.version.name(), Name::Sequence);
+    Ok((name.into(), Named::of(site, previous).await?))
 }

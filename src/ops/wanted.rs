@@ -1,10 +1,10 @@
-//! What a site's pods are kept on. Each cluster has its own answer, and most use cases need them to agree.
+//! What a site's pods are kept on. Each cluster has its own answer, and some use cases need them to agree.
 
-use super::{OpsError, check::Site, contents};
+use super::{OpsError, check::Site};
 use crate::{
     domain::event::reason::Reason,
-    nats::workers::checks::{Ask, Question},
-    wire::proto::{CheckReply, Hold, Wanted, WantedSource},
+    nats::workers::checks::Ask,
+    wire::proto::{CheckReply, Hold, Version, Wanted},
 };
 
 /// One cluster that has the site.
@@ -14,76 +14,91 @@ pub struct InCluster {
     pub hold: Option<Hold>,
 }
 
-/// Never empty.
-pub struct Clusters(Vec<InCluster>);
+/// Why a cluster's reply lacks what was asked for.
+#[derive(Clone, Debug)]
+pub struct Silence {
+    pub cluster: String,
+    pub message: String,
+}
+
+/// What the clusters that have a site say about it. At least one has answered.
+pub struct WantedByCluster {
+    answers: Vec<InCluster>,
+    silent: Vec<Silence>,
+}
 
 pub fn lacks_the_site(reply: &CheckReply) -> bool {
     reply.reason.parse() == Ok(Reason::DecofileNotFound)
 }
 
-impl Clusters {
+impl Silence {
+    pub(super) fn of(reply: CheckReply) -> Self {
+        Self { cluster: reply.cluster, message: reply.message }
+    }
+}
+
+impl From<Silence> for OpsError {
+    fn from(Silence { cluster, message }: Silence) -> Self {
+        Self::CannotTell { cluster, message }
+    }
+}
+
+impl WantedByCluster {
     pub async fn ask(site: Site<'_>) -> Result<Self, OpsError> {
-        Self::of(site, site.ask(Question { ask: Ask::Wanted, ..Question::default() }).await?)
+        Self::of(site, site.ask(Ask::Wanted.into()).await?)
     }
 
     pub(super) fn of(site: Site<'_>, replies: Vec<CheckReply>) -> Result<Self, OpsError> {
-        let read = |reply: CheckReply| match reply {
-            CheckReply { cluster, wanted: Some(wanted), hold, .. } => Ok(InCluster { cluster, wanted, hold }),
-            CheckReply { cluster, message, .. } => Err(OpsError::CannotTell { cluster, message }),
-        };
-        let found: Vec<InCluster> =
-            replies.into_iter().filter(|reply| !lacks_the_site(reply)).map(read).collect::<Result<_, _>>()?;
-        if found.is_empty() { Err(OpsError::NoSuchSite(site.target.clone())) } else { Ok(Self(found)) }
+        let (mut answers, mut silent) = (Vec::new(), Vec::new());
+        for reply in replies.into_iter().filter(|reply| !lacks_the_site(reply)) {
+            match reply {
+                CheckReply { cluster, wanted: Some(wanted), hold, .. } => {
+                    answers.push(InCluster { cluster, wanted, hold });
+                }
+                reply => silent.push(Silence::of(reply)),
+            }
+        }
+        if answers.is_empty() {
+            return Err(silent.pop().map_or_else(|| OpsError::NoSuchSite(site.target.clone()), Into::into));
+        }
+        Ok(Self { answers, silent })
     }
 
+    /// The answers of the clusters that gave one.
     pub fn each(&self) -> &[InCluster] {
-        &self.0
+        &self.answers
     }
 
     pub fn hold(&self) -> Option<&Hold> {
-        self.0.iter().find_map(|it| it.hold.as_ref())
+        self.answers.iter().find_map(|it| it.hold.as_ref())
     }
 
-    /// The first cluster's answer, if all the others want the same content.
+    pub fn have_all_answered(&self) -> bool {
+        self.silent.is_empty()
+    }
+
+    /// The answer of a cluster that stands for all, if all have answered and want the same content by value.
+    /// A cluster that has no version yet has no say.
     pub fn agreed(&self) -> Result<&InCluster, OpsError> {
-        let agreed = self.0.first().filter(|first| self.0.iter().all(|it| it.wanted.revision == first.wanted.revision));
-        agreed.ok_or_else(|| {
-            OpsError::ClustersDisagree(
-                self.0.iter().map(|it| format!("{} has {}", it.cluster, describe(&it.wanted))).collect(),
-            )
+        if let Some(silence) = self.silent.first() {
+            return Err(silence.clone().into());
+        }
+        let first = self.answers.iter().min_by_key(|it| it.wanted.version.is_none());
+        first.filter(|_| self.are_equal()).ok_or_else(|| {
+            let describe = |it: &InCluster| format!("{} has {}", it.cluster, describe(&it.wanted));
+            OpsError::ClustersDisagree(self.answers.iter().map(describe).collect())
         })
+    }
+
+    pub(super) fn versions(&self) -> impl Iterator<Item = &Version> {
+        self.answers.iter().filter_map(|it| it.wanted.version.as_ref())
+    }
+
+    pub(super) fn are_equal(&self) -> bool {
+        self.versions().zip(self.versions().skip(1)).all(|(one, next)| one.is_equal_to(next))
     }
 }
 
 pub fn describe(wanted: &Wanted) -> String {
-    match wanted.source() {
-        WantedSource::Publish => format!("sequence {}", wanted.sequence),
-        WantedSource::StoredCopy => "the stored copy".into(),
-        WantedSource::None | WantedSource::Unspecified => "no publish since its last deploy".into(),
-    }
-}
-
-impl InCluster {
-    /// The wanted content. Where there is none, it is what a pod serves, or else the stored copy.
-    pub async fn content(&self, site: Site<'_>) -> Result<String, OpsError> {
-        if self.wanted.source() == WantedSource::Publish
-            && let Ok(Some(content)) = contents::in_event(site, self.wanted.sequence).await
-            && crate::content::revision(content.as_bytes()) == self.wanted.revision
-        {
-            return Ok(content);
-        }
-        self.copied(site, Ask::Content).await
-    }
-
-    pub async fn stored_copy(&self, site: Site<'_>) -> Result<String, OpsError> {
-        self.copied(site, Ask::Stored).await
-    }
-
-    async fn copied(&self, site: Site<'_>, ask: Ask) -> Result<String, OpsError> {
-        let site = Site { clusters: std::slice::from_ref(&self.cluster), ..site };
-        let answers = Clusters::of(site, site.ask(Question { ask, ..Question::default() }).await?)?;
-        let object = &crate::nats::stores::copies::name(site.target, &answers.agreed()?.wanted.revision);
-        let unreadable = |cause: String| OpsError::NoWantedContent { cluster: self.cluster.clone(), cause };
-        contents::copy(site, object).await?.map_err(|cause| unreadable(format!("its copy {cause}")))
-    }
+    wanted.version.as_ref().map_or_else(|| "no version".into(), Version::words)
 }

@@ -12,8 +12,8 @@ use crate::{
     domain::{text::count, time::duration},
     nats::Connection,
     ops::{
-        follow::Answers,
         letters::replay::{Replays, results_so_far},
+        results::Answers,
     },
     wire::proto::{Outcome, ResultEvent},
 };

@@ -21,6 +21,10 @@ use crate::{
         text::{count, first_few},
     },
     nats::{NatsError, stores::changes::ChangeLog},
+    ops::{
+        expect::Expectation,
+        naming::{Name, VersionName},
+    },
     wire::proto::{ChangeRecord, ResultEvent},
 };
 
@@ -31,11 +35,20 @@ const MOST_RECORDED_LETTERS: usize = 1000;
 #[derive(Clone, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
-    Rollback { target: Target, to: u64, hold: bool },
+    Rollback { target: Target, shown: ShownRollback, hold: bool },
     Hold(Target),
     Release(Target),
     Replay { letters: BTreeSet<u64>, force: bool },
     Discard(BTreeSet<u64>),
+}
+
+/// A rollback as its confirmation showed it.
+#[derive(Clone)]
+pub struct ShownRollback {
+    pub to: VersionName,
+    /// The user named `to`. Otherwise it is where a plain rollback led.
+    pub is_chosen: bool,
+    pub expected: Option<Expectation>,
 }
 
 pub struct Change {
@@ -71,6 +84,14 @@ pub fn new_id() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
+/// The console says "publish 41" where the commands say "sequence 41".
+pub fn name_in_words(name: &VersionName) -> String {
+    match name {
+        VersionName { other: None, name: Name::Sequence(sequence) } => format!("publish {sequence}"),
+        name => name.to_string(),
+    }
+}
+
 impl Action {
     pub fn target(&self) -> Option<&Target> {
         match self {
@@ -84,8 +105,13 @@ impl Action {
             format!("{} ({})", count(letters.len(), "letter"), first_few(letters.iter().map(u64::to_string)))
         };
         match self {
-            Self::Rollback { target, to, hold: false } => format!("Roll {target} back to publish {to}"),
-            Self::Rollback { target, to, hold: true } => format!("Roll {target} back to publish {to}, and hold it"),
+            Self::Rollback { target, shown, hold } => {
+                format!(
+                    "Roll {target} back to {}{}",
+                    name_in_words(&shown.to),
+                    if *hold { ", and hold it" } else { "" }
+                )
+            }
             Self::Hold(target) => format!("Hold {target}"),
             Self::Release(target) => format!("Release {target}"),
             Self::Replay { letters, force: false } => format!("Replay {}", listed(letters)),

@@ -2,18 +2,20 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Action, Change};
+use axum::http::StatusCode;
+
+use super::{Action, Change, ShownRollback, name_in_words};
 use crate::{
     console::{Console, refusal::Refusal},
     domain::{event::Details, target::Target, text::count},
     ops::{
-        follow::{Answers, Run},
         hold::{self, HoldState},
         letters::{
             self, Choice, Detail, Letter,
             replay::{Replays, results_so_far},
         },
         publish::PublishRequest,
+        results::{Answers, Run},
         rollback::Rollback,
     },
     wire::proto::{HoldRequest, Outcome, ResultEvent},
@@ -26,7 +28,7 @@ const MOST_LISTED: usize = 200;
 
 pub async fn run(console: &Console, change: &Change) -> Result<(), Refusal> {
     match &change.action {
-        Action::Rollback { target, to, hold } => roll_back(console, change, target, *to, *hold).await,
+        Action::Rollback { target, shown, hold } => roll_back(console, change, target, shown, *hold).await,
         Action::Hold(target) => set_hold(console, change, target, false).await,
         Action::Release(target) => set_hold(console, change, target, true).await,
         Action::Replay { letters, force } => replay(console, change, letters, *force).await,
@@ -40,15 +42,30 @@ pub async fn run(console: &Console, change: &Change) -> Result<(), Refusal> {
     }
 }
 
-async fn roll_back(console: &Console, change: &Change, target: &Target, to: u64, hold: bool) -> Result<(), Refusal> {
+async fn roll_back(
+    console: &Console,
+    change: &Change,
+    target: &Target,
+    shown: &ShownRollback,
+    hold: bool,
+) -> Result<(), Refusal> {
     let site = console.site(target)?;
     let details = Details { author: change.author.clone(), note: change.note.clone(), ..Details::default() };
-    let request = PublishRequest { details, follow: true, ..PublishRequest::default() };
-    let published = Rollback::plan(site, Some(to)).await?.publish(site, request, hold).await?;
+    let request =
+        PublishRequest { details, expected: shown.expected.clone(), will_wait: true, ..PublishRequest::default() };
+    if let Some(expected) = &shown.expected {
+        expected.check(site).await?;
+    }
+    let (plan, to) = (Rollback::plan(site, shown.is_chosen.then_some(&shown.to)).await?, name_in_words(&shown.to));
+    if plan.to != shown.to {
+        let message = format!("a rollback no longer leads to {to}. Nothing was changed");
+        return Err(Refusal::new(StatusCode::CONFLICT, message));
+    }
+    let published = plan.publish(site, request, hold).await?;
     change.progress.lock().steps = published.clusters.len();
-    change.remark(format!("The content of publish {to} is published again, as {}.", published.sequence));
-    match published.follower {
-        Some(follower) => all_answered(&follower.wait(PATIENCE, |result| change.hear(result)).await?),
+    change.remark(format!("The content of {to} is published again, as {}.", published.sequence));
+    match published.results {
+        Some(reader) => all_answered(&reader.wait(PATIENCE, |result| change.hear(result)).await?),
         None => Ok(()),
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     console::{
-        changes::{Action, Change, Progress},
+        changes::{Action, Change, Progress, ShownRollback},
         refusal::Refusal,
     },
     domain::{target::Target, time::Millis},
@@ -32,7 +32,9 @@ pub struct Confirmed {
     action: String,
     note: String,
     target: String,
-    to: u64,
+    to: String,
+    chosen: bool,
+    expect: Option<String>,
     hold: bool,
     letters: String,
     force: bool,
@@ -45,7 +47,12 @@ pub async fn make(visit: Visit, Form(form): Form<Confirmed>) -> Result<Redirect,
         || form.letters.split(' ').map(str::parse).collect::<Result<BTreeSet<u64>, _>>().map_err(|_| malformed());
     let action = match form.action.as_str() {
         _ if form.id.len() != 32 || !form.id.bytes().all(|byte| byte.is_ascii_hexdigit()) => return Err(malformed()),
-        "rollback" => Action::Rollback { target: form.target.parse()?, to: form.to, hold: form.hold },
+        "rollback" => {
+            let to = form.to.parse().map_err(|_| malformed())?;
+            let expected = form.expect.as_deref().map(str::parse).transpose().map_err(|_| malformed())?;
+            let shown = ShownRollback { to, is_chosen: form.chosen, expected };
+            Action::Rollback { target: form.target.parse()?, shown, hold: form.hold }
+        }
         "hold" => Action::Hold(form.target.parse()?),
         "release" => Action::Release(form.target.parse()?),
         "replay" => Action::Replay { letters: numbers()?, force: form.force },

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     console::{access, changes, reads::ShortDiff, refusal::Refusal},
     domain::{target::Target, text::count},
-    ops::{check, letters::Letter, rollback::Rollback},
+    ops::{letters::Letter, naming::VersionName, rollback::Rollback},
     wire::details::LONGEST_NOTE,
 };
 
@@ -88,7 +88,7 @@ fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
 
 #[derive(Deserialize)]
 pub struct RollbackQuery {
-    to: Option<u64>,
+    to: Option<String>,
 }
 
 pub async fn rollback(
@@ -97,19 +97,20 @@ pub async fn rollback(
     Query(RollbackQuery { to }): Query<RollbackQuery>,
 ) -> Result<Markup, Refusal> {
     let target = target_to_change(&visit, site)?;
+    let to: Option<VersionName> = to.map(|to| to.parse()).transpose().map_err(Refusal::bad_request)?;
     let _turn = visit.console.unshared_reads.acquire().await;
-    // A cluster without workers cannot say what it serves, and must not keep the others from going back.
-    let workers = visit.snapshot.workers.iter().flat_map(|clusters| clusters.iter());
-    let alive: Vec<String> = workers.filter(|it| !it.workers.is_empty()).map(|it| it.name.clone()).collect();
-    let plan = Rollback::plan(check::Site { clusters: &alive, ..visit.console.site(&target)? }, to).await?;
+    let plan = Rollback::plan(visit.console.site(&target)?, to.as_ref()).await?;
     let compared = plan.diff.map_err(Refusal::from);
     let lead = html! {
-        "The content of " (publish_link(&target, plan.to))
+        "The content of " (diff::name(&target, &plan.to))
             " is published again, to every pod in every cluster. It lasts until the next publish or deploy."
+        @if let Some(dropped) = &plan.dropped { " The content that waits, " code { (dropped) } ", is dropped." }
     };
     let preview = html! {
         (clusters(&visit, &target, lead))
-        @if !plan.was_delivered {
+        @if !plan.restored.is_own {
+            #held { p.notice.warn { "That content is another Decofile's, so it goes through the guard." } }
+        } @else if !plan.restored.is_version {
             #held { p.notice.warn { "That publish was never delivered, and a rollback does not pass the guard." } }
         }
         section #diff .card {
@@ -125,12 +126,14 @@ pub async fn rollback(
     let fields = html! {
         input type="hidden" name="target" value=(target);
         input type="hidden" name="to" value=(plan.to);
+        input type="hidden" name="chosen" value=(to.is_some());
+        @if let Some(expected) = &plan.shown { input type="hidden" name="expect" value=(expected); }
         label.choice {
             input #and-hold type="checkbox" name="hold" value="true";
                 "Also hold the site, so that no publish undoes this"
         }
     };
-    let title = format!("Roll {target} back to publish {}", plan.to);
+    let title = format!("Roll {target} back to {}", changes::name_in_words(&plan.to));
     Ok(Confirmation {
         title,
         preview,

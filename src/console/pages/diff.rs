@@ -2,8 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::parts::shown;
-use crate::console::reads::{ShortDiff, ShortField};
+use super::parts::{publish_link, shown};
+use crate::{
+    console::reads::{ShortDiff, ShortField},
+    domain::target::Target,
+    ops::naming::{Name, VersionName},
+};
+
+/// One side of a diff: a link if it is one of the site's publishes, and else the name that the commands take.
+pub fn name(target: &Target, name: &VersionName) -> Markup {
+    match name {
+        VersionName { other: None, name: Name::Sequence(sequence) } => publish_link(target, *sequence),
+        name => html! { code { (shown(&name.to_string())) } },
+    }
+}
 
 pub fn render(diff: &ShortDiff) -> Markup {
     let blocks = |class: &str, title: &str, ids: &[String]| {

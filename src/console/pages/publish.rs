@@ -14,7 +14,7 @@ use super::{
 use crate::{
     console::{reads::PublishDiff, refusal::Refusal},
     domain::{target::Target, time::Millis},
-    ops::history::Story,
+    ops::{history::Story, naming::RevisionPrefix},
     wire::proto::ResultEvent,
 };
 
@@ -44,6 +44,8 @@ pub async fn page(
             (facts(&byline(&visit.console.settings, result)))
             @if let Some(earlier) = result.restores {
                 p { "It is a rollback to " (publish_link(&target, earlier)) "." }
+            } @else if let Some(rollback) = &result.rollback {
+                p { "It is a rollback to " code { (shown(&RevisionPrefix::of(&rollback.restores).to_string())) } "." }
             }
             (findings(&result.findings))
         } } }
@@ -96,8 +98,8 @@ fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff) ->
             h2 { "What it changed" }
             span.quiet {
                 @match against {
-                    Some(earlier) => { "Against " (publish_link(target, *earlier)) ": " (diff.summary) },
-                    None => "No earlier publish is kept, so every block shows as new",
+                    Some(earlier) => { "Against " (diff::name(target, &earlier.name().into())) ": " (diff.summary) },
+                    None => "No earlier version is kept, so every block shows as new",
                 }
             }
         }

@@ -15,7 +15,7 @@ use crate::{
     },
     ops::{
         OpsError,
-        follow::{Answers, Follower, Run},
+        results::{Answers, ResultReader, Run},
     },
     wire::proto::{ReplayRequest, ResultEvent},
 };
@@ -124,7 +124,7 @@ impl<'a> Replays<'a> {
     /// Waits for the results, until none has ended for `timeout`. `each` sees them as they come.
     pub async fn wait(&self, timeout: Duration, each: impl FnMut(&ResultEvent)) -> Result<Answers, OpsError> {
         let runs = self.replays.iter().map(Replay::run);
-        let answers = Follower::new(self.connection, None, runs, self.results_before).wait(timeout, each).await?;
+        let answers = ResultReader::new(self.connection, None, runs, self.results_before).wait(timeout, each).await?;
         if answers.unanswered.is_empty() {
             self.wait_until_closed().await?;
         }

@@ -43,7 +43,8 @@ pub struct Answers {
     pub results: BTreeMap<Run, ResultEvent>,
 }
 
-pub struct Follower {
+/// Reads results as they are stored.
+pub struct ResultReader {
     results: Results,
     target: Option<Target>,
     /// The sequence in the result stream up to which there is nothing more to read.
@@ -53,8 +54,8 @@ pub struct Follower {
     answers: Answers,
 }
 
-impl Follower {
-    /// Follows `runs`, which are all of `target` if one is given, from the result stream's sequence `after`.
+impl ResultReader {
+    /// Waits for `runs`, which are all of `target` if one is given, from the result stream's sequence `after`.
     pub(super) fn new(
         connection: &Connection,
         target: Option<Target>,

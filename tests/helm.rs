@@ -62,7 +62,7 @@ async fn deployments(stack: &Stack, namespace: &str) -> Vec<Value> {
     list["items"].as_array().unwrap().clone()
 }
 
-/// Takes out what each tool adds by itself: Helm its release, a checksum and the image's tag, and kustomize a hash.
+/// Takes out what each tool adds by itself: Helm its release and a checksum, and kustomize a hash.
 fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
     fn strip(value: &mut Value) {
         match value {
@@ -73,9 +73,6 @@ fn comparable(objects: Vec<Value>) -> BTreeMap<String, Value> {
                 fields.retain(|name, value| !["labels", "annotations"].contains(&name.as_str()) || *value != json!({}));
             }
             Value::Array(items) => items.iter_mut().for_each(strip),
-            Value::String(text) if *text == concat!("decocast:", env!("CARGO_PKG_VERSION")) => {
-                *text = "decocast".into()
-            }
             _ => {}
         }
     }
@@ -101,6 +98,10 @@ async fn the_chart_and_kustomize_make_the_same_objects() {
         assert_eq!(from_chart.keys().collect::<Vec<_>>(), from_kustomize.keys().collect::<Vec<_>>());
         for (name, object) in &from_chart {
             assert_eq!(object, &from_kustomize[name], "{name}");
+        }
+        for pod in pods(&from_chart.into_values().collect::<Vec<_>>()) {
+            let tag = text(&pod["containers"][0]["image"]).split_once(':').map(|(_, tag)| tag);
+            assert_eq!(tag, Some(env!("CARGO_PKG_VERSION")));
         }
     }
 }

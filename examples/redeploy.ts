@@ -5,6 +5,7 @@
  *
  * Without --apply it only prints what it would do. With it, a revision's hook is called at most once, across
  * restarts and copies: the claim is stored before the call, so a call that fails is reported and not repeated.
+ * SIGTERM ends it at once, unless a call is under way, which it lets finish.
  */
 
 import { parseArgs } from "node:util";
@@ -14,6 +15,8 @@ import { nanos } from "@nats-io/transport-node";
 import { connectToNats, decodeLetter, type Variables } from "../clients/deno/mod.ts";
 
 const HOUR = 3_600_000;
+/** Longer than a call may take, and shorter than the 30 seconds that Kubernetes allows a pod by default. */
+const LONGEST_STOP = 25_000;
 const USAGE = "usage: redeploy.ts --hook URL [--apply] [--max-per-hour 5] [--prefix decocast] [--once]";
 
 interface Settings {
@@ -31,6 +34,16 @@ interface Redeploy {
   decofile: string;
   service: string;
   revision: string;
+}
+
+let hasLetter = false, isStopping = false;
+
+/** A revision that is claimed is never called again, so a stop must not come between the claim and the report. */
+function stop(): void {
+  if (!hasLetter) Deno.exit(0);
+  isStopping = true;
+  report("stopping", {});
+  setTimeout(() => Deno.exit(1), LONGEST_STOP);
 }
 
 function settings(): Settings {
@@ -116,9 +129,10 @@ async function callHook(hook: string, redeploy: Redeploy): Promise<void> {
   report(outcome?.ok ? "called" : "failed", { ...redeploy, status: outcome?.status ?? 0 });
 }
 
-/** Gives the milliseconds that the letter must wait for the cap, or 0 when it is done with. */
+/** Gives the milliseconds after which the letter must come again, or 0 when it is done with. */
 async function act(message: JsMsg, state: KV, { hook, cap }: Settings): Promise<number> {
   for (const redeploy of wanted(message)) {
+    if (isStopping) return 1;
     message.working();
     if (await state.get(key(redeploy))) {
       report("already called", redeploy);
@@ -133,6 +147,10 @@ async function act(message: JsMsg, state: KV, { hook, cap }: Settings): Promise<
   }
   return 0;
 }
+
+// The kernel drops a signal to a container's first process unless that process has a handler.
+Deno.addSignalListener("SIGTERM", stop);
+Deno.addSignalListener("SIGINT", stop);
 
 const chosen: Settings = settings();
 const variables: Variables = Deno.env.toObject();
@@ -157,14 +175,17 @@ const added = await consumers.add(stream, {
   ...state ? shared : { inactive_threshold: nanos(60_000) },
 });
 const consumer = await js.consumers.get(stream, added.name);
-while (true) {
+while (!isStopping) {
   const message = await consumer.next({ expires: chosen.once ? 1000 : 20_000 });
   if (!message && chosen.once) break;
   if (!message) continue;
+  hasLetter = true;
   if (!state) wanted(message).forEach((redeploy) => report("would call", redeploy));
   const wait = state ? await act(message, state, chosen) : 0;
   // Looked at again within a minute, so that raising the cap takes effect.
   if (wait > 0) message.nak(Math.min(wait, 60_000));
   else await message.ackAck();
+  hasLetter = false;
 }
 await nats.drain();
+Deno.exit(0);

@@ -26,6 +26,7 @@ mod patching;
 mod pool;
 mod preflight;
 mod publishing;
+mod redeploy;
 mod replicas;
 mod restores;
 mod routing;

@@ -1,22 +1,33 @@
 """Installs the servers and programs that ./dev needs into .tools, at pinned versions.
 
 A program on PATH is used when its version fits. Everything ends up linked from .tools/bin.
+Nothing here needs root or changes the system.
 """
 
 import asyncio
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 BIN = TOOLS / "bin"
 RATTLER = "py-rattler==0.30.0"
 DEADLINE = 900
+
+# A driver works only with the Chromium of its own version, so both come from PATH or both from Debian.
+BROWSER = {"chromium": "usr/lib/chromium/chromium", "chromedriver": "usr/bin/chromedriver"}
+# Of all that Debian's Chromium depends on, these packages are unpacked. The C library must be this machine's,
+# because it belongs to the loader, and a headless browser needs no graphics drivers.
+BROWSER_PACKAGES = r"chromium|font|zlib|lib(?!c6$|llvm|z3|gl1-mesa|perl)"
+# Without these rules of fontconfig, a family such as sans-serif gets whichever font comes first.
+FONT_RULES = ("30-metric-aliases", "45-latin", "49-sansserif", "60-latin")
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,6 @@ class Tool:
     wanted: str
     conda: str | None = None
     debian: tuple[str, str, str] | None = None  # suite, package, path inside it
-    system: str | None = None  # a package that needs too many others to be unpacked by itself
 
 
 CATALOG = {
@@ -51,9 +61,8 @@ CATALOG = {
     "helm": Tool("helm", ("version", "--short"), r"^v4\.", "4", conda="kubernetes-helm==4.2.0"),
     "node": Tool("node", ("--version",), r"^v[2-9]\d\.", "20 or later", conda="nodejs==22.22.3"),
     "npm": Tool("npm", ("--version",), r"^\d\d\.", "10 or later", conda="nodejs==22.22.3"),
-    "chromium": Tool("chromium", ("--version",), r"Chromium 1([3-9]\d|2[3-9])\.", "123 or later", system="chromium"),
-    "chromedriver": Tool("chromedriver", ("--version",), r"ChromeDriver 1", "of Chromium's version",
-                         system="chromium-driver"),
+    "chromium": Tool("chromium", ("--version",), r"Chromium 1([3-9]\d|2[3-9])\.", "123 or later"),
+    "chromedriver": Tool("chromedriver", ("--version",), r"ChromeDriver 1", "of Chromium's version"),
     "jaeger-all-in-one": Tool("jaeger-all-in-one", ("--help",), r"collector\.zipkin", "1.x", conda="jaeger==1.31.0"),
 }
 
@@ -106,8 +115,8 @@ def from_conda(name: str, tool: Tool, spec: str) -> Path:
     return found[0]
 
 
-def from_debian(name: str, suite: str, package: str, inside: str) -> Path:
-    """Unpacks one package with apt state of our own: no root, and the system stays as it is.
+def private_apt(suite: str) -> list[str]:
+    """An apt-get command with state of our own, in which no package counts as installed.
 
     A stable Debian suite keeps one upstream version, so naming the suite pins it.
     """
@@ -133,43 +142,75 @@ def from_debian(name: str, suite: str, package: str, inside: str) -> Path:
         "Acquire::Languages": "none",
     }.items():
         apt += ["-o", f"{option}={value}"]
+    run(*apt, "update")
+    return apt
+
+
+def unpack(name: str, apt: list[str], packages: list[str]) -> Path:
     target = TOOLS / "debian" / name
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(parents=True)
-    run(*apt, "update")
-    run(*apt, "download", package, cwd=target)
-    run("dpkg", "-x", next(target.glob("*.deb")), target)
+    run(*apt, "download", *packages, cwd=target)
+    for archive in sorted(target.glob("*.deb")):
+        run("dpkg", "-x", archive, target)
+        archive.unlink()
+    return target
+
+
+def from_debian(name: str, suite: str, package: str, inside: str) -> Path:
+    target = unpack(name, private_apt(suite), [package])
     return next(target.glob(inside), target / inside)
 
 
-def from_system(program: str, package: str) -> Path:
-    """The one case that changes the system. It is meant for CI, so it never asks for privileges."""
-    if shutil.which("apt-get") is None or os.geteuid() != 0:
-        raise Unavailable(f"only root can install Debian's package {package}")
-    run("apt-get", "-qq", "update")
-    run("apt-get", "-qq", "install", "--yes", "--no-install-recommends", package, "fonts-liberation")
-    return Path(shutil.which(program) or program)
+def browser_from_debian() -> dict[str, Path]:
+    """Unpacks Chromium and its driver with their libraries and fonts, and gives a script that starts each."""
+    apt = private_apt("bookworm")
+    wanted = ("chromium-driver", "fonts-liberation", "fonts-dejavu-core")
+    plan = run(*apt, "install", "--simulate", "--no-install-recommends", *wanted)
+    packages = [name for name in re.findall(r"^Inst (\S+)", plan, re.MULTILINE) if re.match(BROWSER_PACKAGES, name)]
+    target = unpack("chromium", apt, packages)
+    fonts, share = target / "fonts.conf", escape(str(target / "usr/share"))
+    rules = "".join(f"<include>{share}/fontconfig/conf.avail/{rule}.conf</include>" for rule in FONT_RULES)
+    fonts.write_text(f"<fontconfig><dir>{share}/fonts</dir>{rules}"
+                     '<cachedir prefix="xdg">fontconfig</cachedir></fontconfig>\n')
+    patterns = ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*-linux-*/pulseaudio")
+    libraries = ":".join(str(folder) for pattern in patterns for folder in target.glob(pattern))
+    for program, inside in BROWSER.items():
+        (target / program).write_text(
+            "#!/bin/sh\n"
+            f"export LD_LIBRARY_PATH={shlex.quote(libraries)} FONTCONFIG_FILE={shlex.quote(str(fonts))}\n"
+            f'exec {shlex.quote(str(target / inside))} "$@"\n')
+        (target / program).chmod(0o755)
+    return {program: target / program for program in BROWSER}
+
+
+def install(name: str) -> dict[str, Path]:
+    """Gives the path of each tool that came with this one."""
+    print(f"installing {name}", file=sys.stderr, flush=True)
+    if platform.system() != "Linux":
+        raise Unavailable("automatic installation works on Linux only")
+    tool = CATALOG[name]
+    if tool.conda:
+        return {name: from_conda(name, tool, tool.conda)}
+    if tool.debian:
+        return {name: from_debian(name, *tool.debian)}
+    return browser_from_debian()
 
 
 def provide(name: str) -> None:
-    tool = CATALOG[name]
-    link = BIN / name
-    if link.exists():
+    names = list(BROWSER) if name in BROWSER else [name]
+    if all((BIN / each).exists() for each in names):
         return
-    path: str | Path | None = shutil.which(tool.program)
-    if not fits(tool, path):
-        print(f"installing {name}", file=sys.stderr, flush=True)
-        if platform.system() != "Linux":
-            raise Unavailable("automatic installation works on Linux only")
-        if tool.system:
-            path = from_system(tool.program, tool.system)
-        else:
-            path = from_conda(name, tool, tool.conda) if tool.conda else from_debian(name, *tool.debian)
-        if not fits(tool, path):
-            raise Unavailable(f"{path} does not run here, or is not the version expected")
+    paths = {each: Path(found) for each in names if (found := shutil.which(CATALOG[each].program))}
+    if not all(fits(CATALOG[each], paths.get(each)) for each in names):
+        paths = install(name)
+        for each, path in paths.items():
+            if not fits(CATALOG[each], path):
+                raise Unavailable(f"{path} does not run here, or is not the version expected")
     BIN.mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(path)
+    for each, path in paths.items():
+        (BIN / each).unlink(missing_ok=True)
+        (BIN / each).symlink_to(path)
 
 
 def main(names: list[str]) -> int:

@@ -1,4 +1,4 @@
-//! Twelve kinds of fault, numbered as in docs/guarantees.md.
+//! Twelve kinds of fault, numbered as in docs/guarantees.md. `./dev test` runs them again on the newest NATS.
 
 use futures::StreamExt;
 use rustix::process::Signal;
@@ -10,6 +10,20 @@ const QUICK: &str = "--ack-wait 2s --request-timeout 2s";
 
 fn slow() -> PodSpec {
     PodSpec::behavior(Behavior::Slow(ms(60)))
+}
+
+#[tokio::test]
+async fn the_worker_acknowledges_on_v2_subjects_exactly_when_the_newest_nats_is_chosen() {
+    let (stack, _worker) = Stack::running("").await;
+    let mut acks = stack.client.subscribe("$JS.ACK.>").await.unwrap();
+
+    stack.delivered(stack.publish(&stack.site("acme").await, 1).await).await;
+    stack.at_rest().await;
+
+    let ack = tokio::time::timeout(PATIENCE, acks.next()).await.unwrap().unwrap().subject;
+    // A v2 subject has the domain and the account's hash before the stream.
+    let expected = if std::env::var("TESTBED_NATS").is_ok_and(|choice| choice == "newest") { 4 } else { 2 };
+    assert_eq!(ack.split('.').position(|token| token == PUBLISH), Some(expected), "{ack}");
 }
 
 #[tokio::test]

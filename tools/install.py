@@ -45,6 +45,9 @@ CATALOG = {
                         debian=("trixie", "nats-server", "usr/sbin/nats-server")),
     "nats-server-2.9": Tool("nats-server", ("--version",), r"v2\.9\.", "2.9",
                             debian=("bookworm", "nats-server", "usr/sbin/nats-server")),
+    # No stable suite has so new a NATS, and conda-forge has none, so this version moves.
+    "nats-server-newest": Tool("nats-server", ("--version",), r"v2\.(1[5-9]|[2-9]\d)\.", "2.15 or later",
+                               debian=("forky", "nats-server", "usr/sbin/nats-server")),
     "promtool": Tool("promtool", ("--version",), r"version (2\.[4-9]\d|3\.)", "2.40 or later",
                      debian=("bookworm", "prometheus", "usr/bin/promtool")),
     "libfaketime": Tool("libfaketimeMT.so.1", None, "", "0.9",

@@ -7,6 +7,17 @@ use tempfile::TempDir;
 
 use super::{Process, address, eventually, process::isolated, tool, until};
 
+/// With the value `newest`, this variable puts the newest NATS wherever the usual `nats-server` is asked for.
+pub const CHOICE: &str = "TESTBED_NATS";
+/// Ack subjects that name the domain and the account. NATS has them since 2.14, but 2.15 still leaves them off.
+const V2_ACKS: &str = "feature_flags { js_ack_fc_v2: true }";
+
+pub fn is_newest_chosen() -> bool {
+    let choice = std::env::var(CHOICE).unwrap_or_default();
+    assert!(["", "newest"].contains(&choice.as_str()), "{CHOICE} must be `newest` or unset, not {choice:?}");
+    choice == "newest"
+}
+
 pub struct Nats {
     pub ip: Ipv4Addr,
     pub folder: TempDir,
@@ -27,10 +38,14 @@ impl Nats {
 
     /// Not running yet.
     pub fn prepared(program: &'static str, ip: Ipv4Addr, extra: &str) -> Self {
+        let (program, features) = match program {
+            "nats-server" if is_newest_chosen() => ("nats-server-newest", V2_ACKS),
+            _ => (program, ""),
+        };
         let folder = tempfile::tempdir().unwrap();
         let store = folder.path().join("store");
         let config = format!(
-            "listen: \"{ip}:14222\"\nserver_name: \"n{}\"\njetstream {{ store_dir: {store:?} }}\n{extra}\n",
+            "listen: \"{ip}:14222\"\nserver_name: \"n{}\"\njetstream {{ store_dir: {store:?} }}\n{features}\n{extra}\n",
             ip.to_bits()
         );
         fs::write(folder.path().join("nats.conf"), config).unwrap();

@@ -54,6 +54,7 @@ pub async fn run(Args { duration, seed, faults: fixed }: Args) {
     process::keep_logs_in(&evidence);
     let (mut soak, start, mut tally) = (Soak::start(seed).await, Instant::now(), BTreeMap::new());
 
+    println!("NATS {}", soak.stack.client.server_info().version);
     println!("{:>6} {:>7}  {:<18} faults", "time", "events", "worker RSS, MiB");
     while start.elapsed() < duration {
         let faults = if fixed.is_empty() { soak.choose() } else { fixed.clone() };
@@ -66,7 +67,8 @@ pub async fn run(Args { duration, seed, faults: fixed }: Args) {
                 names.join(", "),
                 evidence.display()
             );
-            eprintln!("To repeat it: ./dev soak 10m --faults {}", names.join(","));
+            let choice = if nats::is_newest_chosen() { format!("{}=newest ", nats::CHOICE) } else { String::new() };
+            eprintln!("To repeat it: {choice}./dev soak 10m --faults {}", names.join(","));
             drop(soak);
             std::panic::resume_unwind(panic);
         }

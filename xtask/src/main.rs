@@ -1,8 +1,9 @@
-//! Runs the testbed for `./dev demo`, `./dev soak`, `./dev bench` and `./dev compat`.
+//! Runs the testbed for `./dev demo`, `./dev soak`, `./dev bench`, `./dev compat` and `./dev install-check`.
 
 mod bench;
 mod compat;
 mod demo;
+mod images;
 mod soak;
 
 use clap::Parser;
@@ -23,6 +24,8 @@ enum Command {
     /// The last release beside this version
     Compat(compat::Args),
     #[command(hide = true)]
+    Images(images::Args),
+    #[command(hide = true)]
     Pods,
     #[command(hide = true)]
     Floor(bench::floor::Args),
@@ -36,6 +39,7 @@ async fn main() {
             Command::Soak(args) => soak::run(args).await,
             Command::Bench(args) => bench::run(args).await,
             Command::Compat(args) => compat::run(args).await,
+            Command::Images(args) => images::run(args).await,
             Command::Pods => bench::pods::serve().await,
             Command::Floor(args) => bench::floor::run(args).await,
         }

@@ -17,7 +17,7 @@ use crate::{
         summary::Summary,
         text::is_unprintable,
     },
-    reload::{detail::detail, question, reply},
+    reload::{detail::detail, reply},
     wire::{
         self,
         event::{Publish, is_plain},
@@ -136,22 +136,19 @@ fn record<T: Stored>(bytes: &Bytes) {
     assert_eq!(stored::encode(&second.value, None), stored::encode(&first.value, None));
 }
 
-/// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body. Or else a whole response.
+/// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body.
 fn answer(input: &[u8]) {
     const TOKEN: &str = "s3cret-0123456789";
-    if let httparse::Status::Complete(Some(revision)) = question::revision_in(input) {
-        assert!(!revision.chars().any(is_unprintable), "{revision:?}");
-    }
     let mut parts = input.splitn(5, |byte| *byte == SEPARATOR);
     let mut response = http::Response::builder().status(parts.next().unwrap_or_default());
     for name in ["retry-after", "content-type", "x-deco-revision"] {
         response = response.header(name, parts.next().unwrap_or_default());
     }
-    let body = http_body_util::Full::from(parts.next().unwrap_or_default().to_vec());
-    let Ok((head, body)) = response.body(body).map(http::Response::into_parts) else { return };
+    let Ok(response) = response.body(parts.next().unwrap_or_default().to_vec()) else { return };
+    let status = response.status().as_u16();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime");
-    let reply = runtime.block_on(reply::read(&head, body));
-    let said = detail(&reply.body, head.status.as_u16(), &Token::Readable(Arc::new(TOKEN.into())));
+    let reply = runtime.block_on(reply::read(response.into()));
+    let said = detail(&reply.body, status, &Token::Readable(Arc::new(TOKEN.into())));
     assert!((0..TOKEN.len() - 7).all(|at| !said.contains(&TOKEN[at..at + 8])), "{said}");
     for shown in [said, reply.revision.unwrap_or_default()] {
         assert!(shown.chars().count() <= 301 && !shown.chars().any(is_unprintable), "{shown:?}");

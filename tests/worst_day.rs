@@ -183,6 +183,19 @@ async fn a_stalled_upload_gives_way_to_content_that_waits_for_memory_and_is_trie
 }
 
 #[tokio::test]
+async fn a_refused_upload_holds_no_memory_although_its_pod_neither_reads_nor_closes() {
+    let stack = Stack::new().await;
+    let worker = stack.worker(LONG_LEASES).await;
+    let site = stack.site("acme").await;
+    let _pod = site.pod_with(PodSpec::behavior(Behavior::RefuseThenFreeze(413))).await;
+
+    let result = stack.dead(stack.publish_object(&site, &sized(1, 24 << 20)).await, "NotificationFailed").await;
+
+    assert_eq!(result["pods"][0]["httpStatus"], 413);
+    worker.until_metric("decocast_content_bytes", Some(0.0)).await;
+}
+
+#[tokio::test]
 async fn the_command_and_the_client_store_large_content_gzipped() {
     let (stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;

@@ -1,25 +1,25 @@
 //! Bounded HTTP exchanges with pods. A token goes to its own pod only: no proxy, no redirect.
 
-mod body;
+mod client;
 pub mod detail;
-pub mod question;
 pub mod reply;
-mod sockets;
+#[cfg(test)]
+mod tests;
+mod upload;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Uri, header};
-use http_body::Body as _;
+use http::{HeaderValue, header};
+use reqwest::{Client, RequestBuilder, Response};
 use secrecy::ExposeSecret;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, timeout, timeout_at},
+};
 use tracing::Span;
 
-use self::{
-    body::Body,
-    reply::{Reply, read},
-    sockets::{Response, Socket, Sockets},
-};
+use self::{reply::Reply, upload::Upload};
 use crate::{
     domain::{
         answer::{Answer, HttpResult},
@@ -36,22 +36,27 @@ const ROUTE: &str = "/.decofile/reload";
 const PROBE: &str = "{}";
 /// `?__d` has the pod name its revision, as it is once the request has been handled.
 const ROUTE_WITH_REVISION: &str = "/.decofile/reload?__d";
-const USER_AGENT: &str = concat!("decocast/", env!("CARGO_PKG_VERSION"));
 const CONTENT_ROUTE: &str = "/.decofile";
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
 const PAGE_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Reloader {
-    sockets: Sockets,
+    http: Client,
+    /// A permit is the right to one connection at a time.
+    sockets: Semaphore,
+    /// The part of the sockets that sweeps may take, so that hung pods in a sweep leave the rest to publishes.
+    sweep_sockets: Semaphore,
     timeout: Duration,
 }
 
 /// A socket to one pod, held for one exchange.
 pub struct PodClient<'a> {
-    socket: Socket<'a>,
+    http: &'a Client,
     pod: &'a Pod,
+    address: SocketAddr,
     timeout: Duration,
+    _socket: SemaphorePermit<'a>,
 }
 
 /// What a pod says about itself.
@@ -76,7 +81,7 @@ pub struct Download {
 
 impl Download {
     pub fn length(&self) -> Option<u64> {
-        self.response.body.size_hint().exact()
+        self.response.content_length()
     }
 
     pub async fn next(&mut self) -> Result<Option<Bytes>, Unread> {
@@ -87,18 +92,30 @@ impl Download {
 impl Reloader {
     /// Keeps at most `sockets` open.
     pub fn new(timeout: Duration, sockets: usize) -> Self {
-        Self { sockets: Sockets::new(timeout, sockets), timeout }
+        // A request can begin before the previous request's task has closed its socket, so each permit stands for two.
+        let permits = (sockets / 2).max(1);
+        Self {
+            http: client::build(timeout),
+            sockets: Semaphore::new(permits),
+            sweep_sockets: Semaphore::new(permits.div_ceil(4)),
+            timeout,
+        }
     }
 
     /// The revision that the pod at `address` names. No token is sent, because a watch's address may be out of date.
     pub async fn sweep(&self, address: SocketAddr) -> Option<String> {
-        let _socket = self.sockets.take_for_sweep(address).await?;
-        timeout(QUESTION_DEADLINE.min(self.timeout), question::ask(address)).await.ok()?
+        let _sweep_socket = self.sweep_sockets.acquire().await.ok()?;
+        let _socket = self.sockets.acquire().await.ok()?;
+        let question = client::send(reload_request(&self.http, address).body(PROBE));
+        let response = timeout(QUESTION_DEADLINE.min(self.timeout), question).await.ok()?.ok()?;
+        reply::revision(&response)
     }
 
     /// Waits for a free socket. Every exchange has a deadline, so this wait ends too. `None` for a pod with no address.
     pub async fn client<'a>(&'a self, pod: &'a Pod) -> Option<PodClient<'a>> {
-        Some(PodClient { socket: self.sockets.take(pod.address.ok()?).await?, pod, timeout: self.timeout })
+        let address = pod.address.ok()?;
+        let _socket = self.sockets.acquire().await.ok()?;
+        Some(PodClient { http: &self.http, pod, address, timeout: self.timeout, _socket })
     }
 }
 
@@ -106,22 +123,25 @@ impl PodClient<'_> {
     /// Gives the pod's refusal, or `None` if it let the probe in.
     pub async fn probe(&self) -> Option<Attempted> {
         let span = self.span("probe");
-        let reply = self.post(Some(&self.pod.token), PROBE.into(), &span).await;
+        let reply = self.post_probe(Some(&self.pod.token), &span).await;
         Some(self.attempted(Answer::of_probe(reply.result, self.pod)?, &reply, &span))
     }
 
     /// It lets go of the content once that is written. One that stalls while memory is short counts as timed out.
     pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
-        let ((body, progress), revision) = (Body::upload(&content), content.revision.clone());
-        drop(content);
-        let reply = tokio::select! {
-            biased;
-            reply = self.post(token, body, &span) => reply,
-            () = progress.must_give_way(is_memory_short) => HttpResult::Timeout.into(),
+        let (upload, revision) = (Upload::new(), content.revision.clone());
+        let sending = async {
+            tokio::select! {
+                biased;
+                response = upload.send(self.post(token, &span), content) => response,
+                () = upload.must_give_way(is_memory_short) => Err(HttpResult::Timeout),
+            }
         };
+        let reply = self.reply_to(sending, &span).await;
+        drop(upload);
         if reply.result == HttpResult::Broken {
-            let probe = self.post(token, PROBE.into(), &span.in_scope(|| self.span("probe"))).await;
+            let probe = self.post_probe(token, &span.in_scope(|| self.span("probe"))).await;
             return self.attempted(Answer::of_broken_upload(probe.result, self.pod), &probe, &span);
         }
         let answer = Answer::of_upload(reply.result, self.pod);
@@ -147,7 +167,7 @@ impl PodClient<'_> {
 
     /// A probe with the token, for `check`.
     pub async fn inspect(&self) -> Inspection {
-        let Reply { result, revision, .. } = self.post(Some(&self.pod.token), PROBE.into(), &self.span("probe")).await;
+        let Reply { result, revision, .. } = self.post_probe(Some(&self.pod.token), &self.span("probe")).await;
         let status = if let HttpResult::Response { status, .. } = result { status } else { 0 };
         Inspection { refusal: Answer::of_probe(result, self.pod), status, revision }
     }
@@ -155,18 +175,18 @@ impl PodClient<'_> {
     /// A probe without the token. A pod names its revision on a 401 too.
     pub async fn ask_revision(&self) -> (HttpResult, Option<String>) {
         let span = self.span("ask");
-        let asked = tokio::time::timeout(QUESTION_DEADLINE, self.post(None, PROBE.into(), &span)).await;
+        let asked = timeout(QUESTION_DEADLINE, self.post_probe(None, &span)).await;
         asked.map_or((HttpResult::Timeout, None), |reply| (reply.result, reply.revision))
     }
 
     /// Asks for the content that the pod has in memory. The body must have arrived within the time-out too.
     pub async fn get_content(&self) -> Result<Download, Unread> {
         let deadline = Instant::now() + self.timeout;
-        let request = request(Method::GET, self.socket.address, Uri::from_static(CONTENT_ROUTE), Body::default());
-        let Ok(Ok(response)) = timeout_at(deadline, self.socket.send(request)).await else {
+        let request = self.http.get(format!("http://{}{CONTENT_ROUTE}", self.address));
+        let Ok(Ok(response)) = timeout_at(deadline, client::send(request)).await else {
             return Err(Unread::ForNow);
         };
-        match response.head.status.as_u16() {
+        match response.status().as_u16() {
             200 => Ok(Download { response, deadline }),
             408 | 429 | 500.. => Err(Unread::ForNow),
             _ => Err(Unread::ForGood),
@@ -175,7 +195,10 @@ impl PodClient<'_> {
 
     /// The status of one of the site's pages, or 0 for no answer. It is asked for without the token.
     pub async fn get_page(&self, path: &str) -> u16 {
-        let Some(target) = page_target(path) else { return 0 };
+        // Without its leading slash, a path such as `@host` would send the request to another host.
+        if !path.starts_with('/') {
+            return 0;
+        }
         let span = tracing::info_span!(
             "request",
             otel.name = "GET page",
@@ -183,33 +206,38 @@ impl PodClient<'_> {
             url.path = path,
             k8s.pod.name = self.pod.name
         );
-        let mut request = request(Method::GET, self.socket.address, target, Body::default());
-        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("text/html"));
-        let response = timeout(PAGE_DEADLINE.min(self.timeout), self.socket.send(request)).await;
-        let status = response.ok().and_then(Result::ok).map_or(0, |response| response.head.status.as_u16());
+        let request = self.http.get(format!("http://{}{path}", self.address)).header(header::ACCEPT, "text/html");
+        let response = timeout(PAGE_DEADLINE.min(self.timeout), client::send(request)).await;
+        let status = response.ok().and_then(Result::ok).map_or(0, |response| response.status().as_u16());
         span.tag("http.response.status_code", i64::from(status));
         status
     }
 
-    async fn post(&self, token: Option<&Token>, body: Body, span: &Span) -> Reply {
-        span.tag("url.full", format!("http://{}{ROUTE_WITH_REVISION}", self.socket.address));
-        let mut request = request(Method::POST, self.socket.address, Uri::from_static(ROUTE_WITH_REVISION), body);
-        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    async fn post_probe(&self, token: Option<&Token>, span: &Span) -> Reply {
+        self.reply_to(client::send(self.post(token, span).body(PROBE)), span).await
+    }
+
+    /// A request to the reload route, still without its body.
+    fn post(&self, token: Option<&Token>, span: &Span) -> RequestBuilder {
+        span.tag("url.full", reload_url(self.address));
+        let mut request = reload_request(self.http, self.address);
         if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
             value.set_sensitive(true);
-            request.headers_mut().insert(header::AUTHORIZATION, value);
+            request = request.header(header::AUTHORIZATION, value);
         }
         if let Some(traceparent) = HeaderValue::try_from(span.traceparent()).ok().filter(|value| !value.is_empty()) {
-            request.headers_mut().insert("traceparent", traceparent);
+            request = request.header("traceparent", traceparent);
         }
-        match timeout(self.timeout, self.socket.send(request)).await.unwrap_or(Err(HttpResult::Timeout)) {
-            Ok(mut response) => {
-                span.tag("http.response.status_code", i64::from(response.head.status.as_u16()));
-                let reply = read(&response.head, &mut response.body).await;
-                self.socket.finish(response);
-                reply
+        request
+    }
+
+    async fn reply_to(&self, sending: impl Future<Output = Result<Response, HttpResult>>, span: &Span) -> Reply {
+        match timeout(self.timeout, sending).await.unwrap_or(Err(HttpResult::Timeout)) {
+            Ok(response) => {
+                span.tag("http.response.status_code", i64::from(response.status().as_u16()));
+                reply::read(response).await
             }
             Err(failure) => failure.into(),
         }
@@ -221,26 +249,18 @@ impl PodClient<'_> {
             otel.name = format!("{kind} {ROUTE}"),
             otel.kind = "client",
             http.request.method = "POST",
-            server.address = %self.socket.address.ip(),
-            server.port = i64::from(self.socket.address.port()),
+            server.address = %self.address.ip(),
+            server.port = i64::from(self.address.port()),
             k8s.pod.name = self.pod.name,
             peer.service = Some(&self.pod.owner.service).filter(|name| !name.is_empty()),
         )
     }
 }
 
-fn request(method: Method, pod: SocketAddr, target: Uri, body: Body) -> Request<Body> {
-    let mut request = Request::new(body);
-    (*request.method_mut(), *request.uri_mut()) = (method, target);
-    let headers = request.headers_mut();
-    headers.extend(HeaderValue::try_from(pod.to_string()).map(|host| (header::HOST, host)));
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-    headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
-    request
+fn reload_url(pod: SocketAddr) -> String {
+    format!("http://{pod}{ROUTE_WITH_REVISION}")
 }
 
-/// The path as a browser would send it.
-fn page_target(path: &str) -> Option<Uri> {
-    let url = reqwest::Url::parse(&format!("http://pod/{}", path.strip_prefix('/')?)).ok()?;
-    Some(url.as_str().parse::<Uri>().ok()?.path_and_query()?.clone().into())
+fn reload_request(http: &Client, pod: SocketAddr) -> RequestBuilder {
+    http.post(reload_url(pod)).header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
 }

@@ -2,14 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::response::Parts;
-use http_body::Body;
-use http_body_util::BodyExt;
+use reqwest::Response;
 
 use crate::domain::{answer::HttpResult, policy::retry_after, text::printable};
 
-pub const REVISION: &str = "x-deco-revision";
+const REVISION: &str = "x-deco-revision";
 const LONGEST_REVISION: usize = 128;
 const MOST_READ: usize = 16 << 10;
 const MOST_QUOTED: usize = 4 << 10;
@@ -30,24 +27,25 @@ impl From<HttpResult> for Reply {
     }
 }
 
-/// From the value of the header [`REVISION`].
-pub fn revision(value: &[u8]) -> Option<String> {
+/// The revision that the pod says it serves.
+pub fn revision(response: &Response) -> Option<String> {
+    let value = response.headers().get(REVISION)?.as_bytes();
     let revision = str::from_utf8(value).ok().filter(|text| !text.is_empty() && text.is_ascii())?;
     Some(printable(revision, LONGEST_REVISION))
 }
 
-/// Reads a little of the body: enough to know a page by its first character, to quote a refusal, and to keep the connection.
-pub async fn read(head: &Parts, mut rest: impl Body<Data = Bytes> + Unpin) -> Reply {
-    let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
+/// Reads a little of the body: enough to know a page by its first character, and to quote a refusal.
+pub async fn read(mut response: Response) -> Reply {
+    let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");
     let retry_after = retry_after(text("retry-after"), SystemTime::now());
-    let revision = head.headers.get(REVISION).and_then(|value| revision(value.as_bytes()));
-    let status = head.status.as_u16();
+    let revision = revision(&response);
+    let status = response.status().as_u16();
     let (mut seen, mut body) = (0, Vec::new());
     let read = async {
-        while let Some(chunk) = rest.frame().await.and_then(|frame| frame.ok()?.into_data().ok()) {
+        while let Ok(Some(chunk)) = response.chunk().await {
             html |= seen == 0 && chunk.trim_ascii_start().starts_with(b"<");
-            seen += Bytes::len(&chunk);
+            seen += chunk.len();
             if status >= 300 {
                 body.extend(chunk.iter().take(MOST_QUOTED - body.len()));
             }

@@ -38,6 +38,8 @@ pub enum Behavior {
     Refuse(u16, String),
     /// The same for uploads alone.
     RefuseUploads(u16),
+    /// Answers this status, unread, and then neither reads nor closes the connection.
+    RefuseThenFreeze(u16),
     /// Reads content, and answers this status and text. `{token}` in it stands for the token that it was sent.
     Explain(u16, String),
     Reset,
@@ -329,6 +331,10 @@ async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()> {
     };
     let refusal = match &behavior {
         Behavior::Frozen => return released.changed().await.ok().and(None),
+        Behavior::RefuseThenFreeze(status) => {
+            respond(socket, *status, "", r#"{"error":"Refused"}"#).await?;
+            return released.changed().await.ok().and(None);
+        }
         Behavior::Reset => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(_) if length > 2 => return socket.set_zero_linger().ok().and(None),
         Behavior::BreakUploads(status) => Some((*status, "")),

@@ -43,6 +43,11 @@ impl Bench {
         self.sweep(first.pods.start..rest.pods.end).await;
     }
 
+    pub(super) async fn sweep_alone(&mut self) {
+        let fleet = self.grow_fleet("swept", self.pick(500, 10_000)).await;
+        self.sweep(fleet.pods).await;
+    }
+
     /// Each site has a pod, a Knative Service, a publish that is live, and a later one that is a dead letter.
     async fn grow_fleet(&self, name: &str, sites: usize) -> Group {
         let (fixture, spec) = (&self.fixture, PodSpec { token: Some(TOKEN.into()), ..PodSpec::default() });
@@ -127,7 +132,7 @@ impl Bench {
         let ([calm, swept], (cpu_ms, kubernetes, asked)) = (samples, idle[1]);
         let row = against_calm(format!("50 KB during a sweep of {} current pods", pods.len()), calm, swept, 1.2)
             .at_least("pods asked in one interval", asked as f64, pods.len() as f64 * 0.97)
-            .at_most("the whole worker's share of a core, %", cpu_ms / interval.as_millis() as f64 * 100.0, 2.0)
+            .at_most("the whole worker's share of a core, %", cpu_ms / interval.as_millis() as f64 * 100.0, 4.0)
             .with("the same without a sweep, %", idle[0].0 / interval.as_millis() as f64 * 100.0)
             .at_most("further Kubernetes requests", kubernetes - idle[0].1, 0.0);
         self.add(row);

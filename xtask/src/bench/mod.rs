@@ -45,6 +45,8 @@ enum Part {
     Disk,
     Scale,
     Fleet,
+    /// The last row of `fleet`, without the rows before it
+    Sweep,
 }
 
 struct Bench {
@@ -137,13 +139,14 @@ impl Bench {
             Part::Disk => self.disk_for_edits().await,
             Part::Scale => self.ten_times_the_sites().await,
             Part::Fleet => self.large_fleet().await,
+            Part::Sweep => self.sweep_alone().await,
         }
     }
 }
 
 pub async fn run(args: Args) {
     let is_wanted = |part: &&Part| match args.only.is_empty() {
-        true => !(args.quick && **part == Part::Scale),
+        true => **part != Part::Sweep && !(args.quick && **part == Part::Scale),
         false => args.only.contains(part),
     };
     let mut rows = Vec::new();

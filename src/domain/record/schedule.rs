@@ -58,8 +58,12 @@ pub struct TargetSchedule {
 enum WatchedDecofile {
     NotListedYet,
     Absent,
-    /// With a fingerprint of its UID and deployment id, which say what its condition is and which its pods are.
-    Present(u64),
+    Present {
+        /// A fingerprint of the UID and the deployment id, which say what the condition is and which the pods are.
+        site: u64,
+        /// See [`Decofile::source`].
+        source: u64,
+    },
 }
 
 impl TargetSchedule {
@@ -107,17 +111,29 @@ impl TargetSchedule {
 
     /// Notes the Decofile as the watch has it. When it comes back, or has other pods, they are compared at once.
     pub fn see_decofile(&mut self, decofile: Option<&Decofile>) {
-        let present = |it: &Decofile| WatchedDecofile::Present(fingerprint([&*it.uid, &it.deployment_id]));
+        let present = |it: &Decofile| WatchedDecofile::Present {
+            site: fingerprint([&*it.uid, &it.deployment_id]),
+            source: it.source(),
+        };
         let seen = decofile.map_or(WatchedDecofile::Absent, present);
-        let has_changed = self.decofile != WatchedDecofile::NotListedYet && self.decofile != seen;
-        self.compare |= has_changed && decofile.is_some() && self.summary.head.is_some() && !self.summary.is_open();
+        let has_changed = match (self.decofile, seen) {
+            (WatchedDecofile::NotListedYet, _) | (_, WatchedDecofile::Absent) => false,
+            // Another source may end a pause of the repairs, in which the target is due only when the pause runs out.
+            (WatchedDecofile::Present { site: before, .. }, WatchedDecofile::Present { site, .. })
+                if site == before =>
+            {
+                self.decofile != seen && self.summary.due_at.is_some()
+            }
+            _ => true,
+        };
+        self.compare |= has_changed && self.summary.head.is_some() && !self.summary.is_open();
         self.decofile = seen;
         self.file_watchers_until = decofile.and_then(|decofile| self.summary.file_watchers_until(decofile));
     }
 
     /// The newest version, if the target has a Decofile.
     pub fn head(&self) -> Option<&HeadSummary> {
-        self.summary.head.as_ref().filter(|_| matches!(self.decofile, WatchedDecofile::Present(_)))
+        self.summary.head.as_ref().filter(|_| matches!(self.decofile, WatchedDecofile::Present { .. }))
     }
 
     /// Whether the pods' file watchers may be about to load other content than the newest version.

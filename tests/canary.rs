@@ -70,9 +70,10 @@ async fn with_no_pod_to_try_the_publish_goes_through_and_says_so() {
 }
 
 #[tokio::test]
-async fn the_first_publish_is_tried_against_what_a_pod_serves() {
+async fn the_first_publish_is_tried_against_the_stored_copy() {
     let (stack, _worker) = Stack::running(QUICK).await;
     let site = stack.site("acme").await;
+    site.store_copy(storefront("one").to_string()).await;
     let pods = site.pods(2, || PodSpec::booting(&storefront("one").to_string())).await;
 
     let bad = answering(storefront("two"), json!({ "/": 500 }));
@@ -99,6 +100,25 @@ async fn a_sweep_leaves_the_canary_alone_and_a_workers_death_does_not_leave_it_o
     stack.at_rest().await;
     assert!(all_have(&pods, &storefront("one")));
     stack.accounts_for([sequence]).await;
+}
+
+#[tokio::test]
+async fn a_deploy_gets_a_canary_at_the_workers_level() {
+    let (stack, _worker) = Stack::running(&format!("{QUICK} --guard canary")).await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let deploy = async |commit: &str, blocks: &serde_json::Value| {
+        site.set_spec(json!({ "source": "github", "github": { "commit": commit } })).await;
+        site.reconcile(blocks.to_string()).await;
+    };
+
+    deploy("c2", &answering(storefront("two"), json!({ "/": 500 }))).await;
+    let condition = site.until_condition("False", "NotificationFailed").await;
+    assert!(text(&condition["message"]).contains("the canary failed"), "{condition}");
+    assert!(all_have(&pods, &storefront("one")) && tried(&pods).1.uploads() == 1);
+
+    deploy("c3", &storefront("three")).await;
+    site.until_condition("True", "NotificationSucceeded").await;
+    assert!(all_have(&pods, &storefront("three")));
 }
 
 #[tokio::test]

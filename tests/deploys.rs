@@ -74,7 +74,11 @@ async fn an_event_without_a_commit_does_not_undo_a_deploy_that_came_while_it_wai
     for sequence in [3, 5, 6] {
         stack.delivered(sequence).await;
     }
-    assert_eq!(sites.iter().map(|(pod, _)| pod.uploads()).collect::<Vec<_>>(), [0, 0, 1, 0, 1, 1]);
+    stack.at_rest().await;
+    assert_eq!(
+        sites.iter().map(|(pod, _)| pod.received().contains(&1)).collect::<Vec<_>>(),
+        [false, false, true, false, true, true]
+    );
 }
 
 #[tokio::test]

@@ -1,74 +1,291 @@
-//! `--follow-decofiles`: changes to a Decofile that no event claims.
+//! What a Decofile's stored copy does to a site: found versions, deploys, and the copies that events claim.
 
-use serde_json::json;
-use testbed::{stack::RESULT, *};
+use serde_json::{Value, json};
+use testbed::{stack::RESULT, storefront::*, *};
 
-/// With an API server of its own, since the worker follows every Decofile that it sees.
-async fn following() -> (Stack, Worker) {
-    let stack = Stack::on(Api::start(false).await, vec![Nats::start().await]).await;
-    let worker = stack.worker("--follow-decofiles --sweep 200ms").await;
-    (stack, worker)
+const FLAGS: &str = "--guard refuse --sweep 200ms";
+/// A change and an event count as one within five seconds, and Kubernetes keeps whole seconds.
+const PAST_THE_SAME_CHANGE: std::time::Duration = std::time::Duration::from_millis(6100);
+
+fn shop(title: &str) -> String {
+    storefront(title).to_string()
+}
+
+fn broken() -> String {
+    without(storefront("broken"), "Header").to_string()
+}
+
+async fn deploy(site: &Site, commit: &str, content: &str) {
+    site.set_commit(commit).await;
+    site.reconcile(content).await;
+}
+
+/// Waits until the workers know what becomes of the stored copy of the present spec.
+async fn until_judged(stack: &Stack, site: &Site) {
+    let generation = site.resource().await["metadata"]["generation"].take();
+    let is_judged = |copy: &Value| copy["spec"][1] == generation && copy["judged"] == true;
+    eventually("the stored copy is judged", async || is_judged(&stack.record(site).await["versions"]["stored_copy"]))
+        .await;
+}
+
+async fn cause(stack: &Stack, site: &Site) -> Value {
+    stack.record(site).await["head"]["version"]["cause"].take()
+}
+
+/// A site on the commit c1 whose stored copy has been found, with one pod that booted from that.
+async fn found_site(stack: &Stack, name: &str) -> (Site, Pod) {
+    let site = stack.site_at(name, "c1").await;
+    site.reconcile(shop("one")).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("one"))).await;
+    until_judged(stack, &site).await;
+    (site, pod)
+}
+
+async fn roll_back(stack: &Stack, site: &Site) {
+    stack.cli(&format!("rollback {} --yes --wait", site.target())).await.exits(0);
 }
 
 #[tokio::test]
-async fn a_change_without_an_event_is_followed_once_its_copy_is_current_and_an_event_still_wins() {
-    let (stack, _worker) = following().await;
-    let site = stack.site_at("acme", "one").await;
-    site.reconcile(content(7)).await;
-    let pod = site.pod().await;
-    stack.delivered(stack.publish_at(&site, "one", 1).await).await;
-    let unpublished = stack.site("unpublished").await;
+async fn a_found_version_is_only_compared_until_a_publish_comes() {
+    let (stack, worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
 
-    site.set_commit("two").await;
-    unpublished.set_spec(json!({ "inline": { "value": { "n.json": 5, "site.json": { "title": "Shop" } } } })).await;
-    unpublished.reconcile(content(5)).await;
-    let witness = unpublished.pod().await;
-    witness.until_serves(content(5)).await;
-    assert_eq!(pod.history(), [1], "the stored copy is still of the first commit");
+    pod.mount(&shop("rolled back before NATS was wiped"));
+    worker.until_metric("decocast_stale_pods", Some(1.0)).await;
+    pod.until_swept(3).await;
+    assert_eq!((pod.uploads(), site.condition().await), (0, Value::Null));
 
-    site.reconcile(content(2)).await;
-    pod.until_serves(content(2)).await;
-    eventually("the condition says so", async || text(&site.condition().await["message"]).contains("commit:two")).await;
-    assert_eq!((unpublished.condition().await["status"].take(), stack.count(RESULT).await), (json!("True"), 1));
-    pod.mount(&content(7));
-    pod.until_has(&content(2)).await;
-
-    stack.delivered(stack.publish_at(&site, "two", 3).await).await;
-    stack.delivered(stack.publish(&unpublished, 6).await).await;
-    assert!(pod.serves(content(3)) && unpublished.is_true_for(&content(6)).await);
+    stack.dead(stack.send(&site, json!({ "content": broken() })).await, "ContentRefused").await;
+    pod.until_has(&shop("one")).await;
 }
 
 #[tokio::test]
-async fn an_events_content_is_wanted_again_when_the_decofile_comes_back_to_its_commit() {
-    let (stack, _worker) = following().await;
-    let site = stack.site_at("acme", "one").await;
-    let pod = site.pod().await;
-    stack.delivered(stack.publish_at(&site, "one", 1).await).await;
-    site.set_commit("two").await;
-    site.reconcile(content(2)).await;
-    pod.until_serves(content(2)).await;
+async fn a_deploy_is_a_version_and_is_what_pods_stay_on_when_the_next_commit_is_refused() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.delivered(stack.send(&site, json!({ "commit": "c1", "content": shop("published") })).await).await;
 
-    site.set_commit("one").await;
-    site.reconcile(content(7)).await;
+    deploy(&site, "c2", &shop("two")).await;
+    pod.until_has(&shop("two")).await;
+    eventually("the condition says so", async || text(&site.condition().await["message"]).contains("commit:c2")).await;
+    assert_eq!((cause(&stack, &site).await, stack.count(RESULT).await), (json!("deploy"), 1));
 
-    pod.until_serves(content(1)).await;
-    assert_eq!(pod.history(), [1, 2, 1]);
+    deploy(&site, "c3", &broken()).await;
+    stack.dead(stack.send(&site, json!({ "commit": "c3", "content": broken() })).await, "ContentRefused").await;
+    let cold = site.pod_with(PodSpec::booting(&broken())).await;
+    cold.until_has(&shop("two")).await;
+    assert!(pod.has(&shop("two")));
 }
 
 #[tokio::test]
-async fn an_invalid_copy_is_not_followed_and_a_followed_one_is_dropped_with_the_flag() {
-    let (stack, worker) = following().await;
-    let (site, empty) = (stack.site_at("acme", "one").await, stack.site_at("empty", "one").await);
-    tokio::join!(site.reconcile(content(1)), empty.reconcile("{}"));
-    let (pod, spared) = (site.pod().await, empty.pod().await);
-    pod.until_serves(content(1)).await;
-    worker.until_logged("is not followed").await;
+async fn a_deploy_that_the_guard_stops_turns_the_condition_false_until_other_content_passes() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let sites = [found_site(&stack, "refused").await, found_site(&stack, "invalid").await];
+
+    for ((site, _), content) in sites.iter().zip([broken(), "{}".into()]) {
+        deploy(site, "c2", &content).await;
+    }
+
+    for (site, _) in &sites {
+        let condition = site.until_condition("False", "NotificationFailed").await;
+        assert!(text(&condition["message"]).contains("the stored copy is not followed"), "{condition}");
+        let cold = site.pod_with(PodSpec::booting(&broken())).await;
+        cold.until_has(&shop("one")).await;
+        stack.at_rest().await;
+        assert_eq!(site.condition().await, condition);
+    }
+    stack.cli(&format!("publish {} --stored --guard warn --wait", sites[0].0.target())).await.exits(0);
+    assert!(sites[0].1.has(&broken()));
+    deploy(&sites[1].0, "c3", &shop("one")).await;
+    for (site, _) in &sites {
+        site.until_condition("True", "NotificationSucceeded").await;
+    }
+}
+
+#[tokio::test]
+async fn a_hold_freezes_a_site_that_has_had_no_publish_and_its_release_delivers_the_deploy() {
+    // With the usual sweep a minute apart, only the quick one can find the pod in time.
+    let (stack, _worker) = Stack::running("--guard refuse --sweep 1m").await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+
+    deploy(&site, "c2", &shop("two")).await;
+    let cold = site.pod_with(PodSpec::booting(&shop("two"))).await;
+    cold.until_has(&shop("one")).await;
     stack.at_rest().await;
+    pod.mount(&shop("two"));
+    pod.until_has(&shop("one")).await;
+
+    stack.cli(&format!("release {}", site.target())).await.exits(0);
+    pod.until_has(&shop("two")).await;
+    cold.until_has(&shop("two")).await;
+}
+
+#[tokio::test]
+async fn the_new_order_delivers_first_and_its_copy_makes_no_second_version() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+
+    stack.delivered(stack.send(&site, json!({ "forCommit": "c2", "content": shop("two") })).await).await;
+    deploy(&site, "c2", &shop("two, as the operator has it")).await;
+
+    until_judged(&stack, &site).await;
+    let generation = site.resource().await["metadata"]["generation"].take();
+    eventually("the condition is of the new spec", async || site.condition().await["observedGeneration"] == generation)
+        .await;
+    assert!(pod.has(&shop("two")) && cause(&stack, &site).await == "publish");
+    stack.dead(stack.send(&site, json!({ "commit": "c2", "forCommit": "c2" })).await, "InvalidEvent").await;
+}
+
+#[tokio::test]
+async fn a_rollback_lasts_through_another_edit_a_new_decofile_and_the_bad_commit_coming_late() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.delivered(stack.send(&site, json!({ "forCommit": "c2", "content": shop("bad") })).await).await;
+    roll_back(&stack, &site).await;
+    let stays = async || {
+        until_judged(&stack, &site).await;
+        pod.mount(&shop("bad"));
+        pod.until_has(&shop("one")).await;
+        assert_eq!(cause(&stack, &site).await, "rollback");
+    };
+
+    deploy(&site, "c2", &shop("bad")).await;
+    stays().await;
+    site.set_spec(json!({ "github": { "path": "elsewhere" } })).await;
+    stays().await;
+    site.delete().await;
+    site.create(json!({ "github": { "commit": "c2" } })).await;
+    site.reconcile(shop("bad")).await;
+    stays().await;
+}
+
+#[tokio::test]
+async fn a_commit_on_top_of_a_rolled_back_one_is_refused_until_some_of_that_is_mended() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    let mut blocks = storefront("bad");
+    blocks["pages-1"]["name"] = "Bad too".into();
+    stack.delivered(stack.send(&site, json!({ "content": blocks })).await).await;
+    stack.cli(&format!("rollback {} --hold --author ana --note typo --yes --wait", site.target())).await.exits(0);
+
+    blocks["Footer"] = json!({ "text": "new" });
+    let on_top = stack.send(&site, json!({ "content": blocks })).await;
+    stack.progress(on_top, "DEFERRED", "Held").await;
+    stack.cli(&format!("release {}", site.target())).await.exits(0);
+
+    let finding = stack.dead(on_top, "ContentRefused").await["findings"][0].take();
+    assert!(
+        finding["kind"] == "RestoresRolledBack" && text(&finding["message"]).contains("by ana (typo)"),
+        "{finding}"
+    );
+    assert!(pod.has(&shop("one")));
+    blocks["Header"]["title"] = "mended".into();
+    stack.delivered(stack.send(&site, json!({ "content": blocks })).await).await;
+}
+
+#[tokio::test]
+async fn an_event_does_not_undo_the_later_deploy_that_created_its_decofile() {
+    let (stack, worker) = Stack::running(FLAGS).await;
     worker.stop().await;
+    let [other, equal] = ["other", "equal"].map(|name| stack.site_without_decofile(name));
+    let older = stack.send(&other, json!({ "content": shop("older") })).await;
+    let same = stack.send(&equal, json!({ "content": shop("one") })).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+    for site in [&other, &equal] {
+        site.create(json!({ "github": { "commit": "c1" } })).await;
+        site.reconcile(shop("one")).await;
+    }
 
-    let _worker = stack.worker("--sweep 200ms").await;
-    pod.mount(&content(7));
+    let _worker = stack.worker(FLAGS).await;
 
-    eventually("it is given up", async || stack.record(&site).await["head"]["stage"] == "Retired").await;
-    assert_eq!((pod.uploads(), spared.uploads()), (1, 0));
+    stack.superseded(older).await;
+    stack.delivered(same).await;
+}
+
+#[tokio::test]
+async fn a_publish_without_a_commit_goes_on_through_its_own_update_of_the_decofile() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    pod.set(Behavior::RefuseUploads(429));
+    let sequence = stack.send(&site, json!({ "content": shop("two") })).await;
+    stack.progress(sequence, "DEFERRED", "RateLimited").await;
+
+    deploy(&site, "c2", &format!("{:#}", storefront("two"))).await;
+    until_judged(&stack, &site).await;
+    pod.set(Behavior::Healthy);
+
+    stack.delivered(sequence).await;
+}
+
+#[tokio::test]
+async fn events_that_come_in_another_order_than_their_commits_end_where_the_decofile_does() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    let third = stack.send(&site, json!({ "commit": "c3", "content": shop("three") })).await;
+    stack.progress(third, "DEFERRED", "CommitMismatch").await;
+    let second = stack.send(&site, json!({ "commit": "c2", "content": shop("two") })).await;
+
+    deploy(&site, "c2", &shop("two")).await;
+    stack.delivered(second).await;
+    stack.superseded(third).await;
+    deploy(&site, "c3", &shop("three")).await;
+
+    pod.until_has(&shop("three")).await;
+}
+
+#[tokio::test]
+async fn without_following_a_deploy_supersedes_what_retries_and_is_only_compared() {
+    let (stack, worker) = Stack::running(&format!("{FLAGS} --follow-decofiles=false")).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    pod.set(Behavior::RefuseUploads(429));
+    let retrying = stack.send(&site, json!({ "content": shop("published") })).await;
+    stack.progress(retrying, "DEFERRED", "RateLimited").await;
+
+    deploy(&site, "c2", &shop("two")).await;
+
+    stack.superseded(retrying).await;
+    worker.until_metric("decocast_stale_pods", Some(1.0)).await;
+    let uploads = pod.uploads();
+    pod.set(Behavior::Healthy);
+    pod.until_swept(4).await;
+    assert!(pod.uploads() == uploads && pod.has(&shop("one")));
+}
+
+#[tokio::test]
+async fn repairs_pause_for_a_commit_that_is_never_stored_only_until_the_decofile_wait_is_over() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 4s")).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.delivered(stack.send(&site, json!({ "content": shop("published") })).await).await;
+
+    site.set_commit("c2").await;
+    let changed = std::time::Instant::now();
+    pod.mount(&shop("two"));
+
+    pod.until_has(&shop("published")).await;
+    assert!(changed.elapsed() > ms(2500), "the pod was left alone first");
+}
+
+#[tokio::test]
+async fn by_default_an_error_body_does_not_replace_a_site_that_has_no_pod() {
+    let stack = Stack::new().await;
+    let _worker = Worker::start(stack.run("").env_remove("DECOCAST_GUARD")).await;
+    let site = stack.site_at("acme", "c1").await;
+    site.reconcile(shop("one")).await;
+
+    let sequence = stack.send(&site, json!({ "content": { "message": "Not Found", "status": "404" } })).await;
+
+    let findings = stack.dead(sequence, "ContentRefused").await["findings"].to_string();
+    assert!(findings.contains("NotBlocks") && findings.contains("MassDeletion"), "{findings}");
+}
+
+#[tokio::test]
+async fn blocks_that_differ_only_in_how_they_are_written_have_not_changed() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, _pod) = found_site(&stack, "acme").await;
+    let respelled = format!("{:#}", storefront("two")).replace("/sale", r"\/s\u0061le");
+
+    let result = stack.delivered(stack.send(&site, json!({ "content": respelled })).await).await;
+
+    assert_eq!(result["changedBlocks"], 1);
 }

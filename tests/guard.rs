@@ -55,7 +55,7 @@ async fn each_kind_of_mistake_is_refused_before_any_pod_is_sent_it_and_only_ops_
 }
 
 #[tokio::test]
-async fn warn_is_the_default_and_delivers_with_the_findings_and_off_looks_at_nothing() {
+async fn warn_delivers_with_the_findings_and_off_looks_at_nothing() {
     let (stack, _worker) = Stack::running("").await;
     let (site, pods) = live_shop(&stack, "acme").await;
     let broken = without(storefront("one"), "Header");
@@ -81,6 +81,7 @@ async fn ordinary_edits_proper_renames_and_old_faults_give_no_finding() {
     let site = stack.site("acme").await;
     let mut blocks = storefront("one");
     blocks["pages-2"]["sections"] = json!([{ "__resolveType": "Long gone" }, { "__resolveType": "resolved" }]);
+    site.store_copy(blocks.to_string()).await;
     let pod = site.pod_with(PodSpec::booting(&blocks.to_string())).await;
     let edits: [fn(&mut Value); 4] = [
         |blocks| blocks["Header"]["title"] = "two".into(),
@@ -96,25 +97,6 @@ async fn ordinary_edits_proper_renames_and_old_faults_give_no_finding() {
     }
 
     assert!(pod.has(&blocks.to_string()));
-}
-
-#[tokio::test]
-async fn a_pod_that_boots_from_a_refused_commit_is_put_back_on_what_was_served() {
-    let (stack, _worker) = Stack::running("--guard refuse").await;
-    let (good, bad) = (storefront("one").to_string(), without(storefront("one"), "Header").to_string());
-    let site = stack.site_at("acme", "two").await;
-    let old = site.pod_with(PodSpec::booting(&good)).await;
-    site.reconcile(&bad).await;
-
-    // Nothing has been published, so the baseline is what the pod serves.
-    stack.dead(stack.send(&site, json!({ "commit": "two" })).await, "ContentRefused").await;
-    let cold = site.pod_with(PodSpec::booting(&bad)).await;
-
-    cold.until_has(&good).await;
-    stack.at_rest().await;
-    assert!(old.has(&good));
-    assert_eq!(site.condition().await["status"], "False");
-    assert_eq!(stack.cli(&format!("get {}", site.target())).await.exits(0).json(), storefront("one"));
 }
 
 #[tokio::test]

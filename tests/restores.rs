@@ -32,10 +32,16 @@ async fn after_a_restore_new_publishes_are_delivered_and_the_backups_events_roll
     stack.superseded(3).await;
     let late = finished.site.pod().await;
     eventually("the restored head is given up", async || {
-        stack.record(&finished.site).await["head"]["stage"] == "Retired"
+        stack.record(&finished.site).await["head"]["upkeep"]["outdated"] == true
     })
     .await;
     assert_eq!((shops.pods().map(|pod| pod.uploads()).collect::<Vec<_>>(), late.uploads()), (before, 0));
+
+    finished.site.reconcile(content(8)).await;
+    let cause = async || stack.record(&finished.site).await["head"]["version"]["cause"].take();
+    eventually("the site starts again from its stored copy", async || cause().await == "found").await;
+    stack.at_rest().await;
+    assert_eq!(late.uploads(), 0);
 
     for (sequence, shop) in (4..).zip(&shops.shops) {
         assert_eq!(stack.publish(&shop.site, 9).await, sequence, "sequences are handed out again");

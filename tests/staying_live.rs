@@ -252,13 +252,16 @@ async fn a_catch_up_time_bounds_repairs_and_the_default_outlasts_it() {
     let (stack, worker) = Stack::running("--catch-up 0s").await;
     let (_site, bounded) = live_site(&stack, "bounded", 1).await;
     worker.stop().await;
-    let _worker = stack.worker(SWEEP).await;
+    let worker = stack.worker(SWEEP).await;
     let (_site, kept) = live_site(&stack, "kept", 1).await;
 
     bounded[0].mount(&content(7));
-    kept[0].until_swept(3).await;
+    kept[0].mount(&content(7));
 
-    assert_eq!(bounded[0].requests().len(), 1);
+    kept[0].until_has(&content(1)).await;
+    bounded[0].until_swept(4).await;
+    worker.until_metric("decocast_stale_pods", Some(1.0)).await;
+    assert_eq!(bounded[0].uploads(), 1);
 }
 
 #[tokio::test]

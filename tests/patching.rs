@@ -3,12 +3,15 @@
 use serde_json::{Value, json};
 use testbed::{roles::*, stack::*, storefront::*, *};
 
-use crate::guard::{all_have, live_shop};
+use crate::{
+    guard::{all_have, live_shop},
+    undo::found_shop,
+};
 
 #[tokio::test]
 async fn changes_that_are_made_at_once_all_land_and_every_event_has_the_whole_site() {
     let stack = with_roles().await;
-    let _worker = stack.worker(&role("worker")).await;
+    let _worker = stack.worker(&format!("--guard refuse {}", role("worker"))).await;
     let (site, pods) = live_shop(&stack, "acme").await;
     stack.file("block.json", "\u{feff}{ \"price\": 1.10 }\r\n");
     let changes =
@@ -41,8 +44,8 @@ async fn a_change_waits_for_the_publish_before_it_and_does_not_build_on_one_that
 }
 
 #[tokio::test]
-async fn a_change_is_refused_when_it_is_wrong_the_site_is_held_or_a_deploy_has_come() {
-    let (stack, _worker) = Stack::running("").await;
+async fn a_change_is_refused_when_it_is_wrong_the_site_is_held_or_something_has_yet_to_be_judged() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
     let (site, pods) = live_shop(&stack, "acme").await;
     stack.file("cut.json", "{\"title\":");
     let refused = async |change: &str, words: &str| {
@@ -59,8 +62,69 @@ async fn a_change_is_refused_when_it_is_wrong_the_site_is_held_or_a_deploy_has_c
     pods[0].set(Behavior::retry_after("30"));
     stack.progress(stack.publish_guarded(&site, "WARN", &storefront("two")).await, "DEFERRED", "RateLimited").await;
     refused("--unset pages-9 --timeout 1s", "no final result").await;
-    site.set_commit("two").await;
-    refused("--unset pages-9", "a deploy has come").await;
 
     assert_eq!(stack.messages(PUBLISH, "decocast.publish.>", 0).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_change_builds_on_what_was_found_or_deployed_and_waits_for_a_deploy_that_is_on_its_way() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let change = async |flags: &str| stack.cli(&format!("publish {} {flags} --wait", site.target())).await;
+
+    change("--unset pages-9").await.exits(0);
+    assert!(all_have(&pods, &without(storefront("zero"), "pages-9")));
+    site.set_commit("one").await;
+    change("--unset pages-8 --timeout 1s").await.exits(2).says("has yet to be judged");
+    site.reconcile(storefront("one").to_string()).await;
+    change("--unset pages-8").await.exits(0);
+
+    assert!(all_have(&pods, &without(storefront("one"), "pages-8")));
+    let events = stack.messages(PUBLISH, "decocast.publish.>", 0).await;
+    let built_on =
+        events.iter().map(|event| serde_json::from_slice::<Value>(&event.payload).unwrap()["builtOn"].take());
+    let bases = ["zero", "one"].map(|title| revision(storefront(title).to_string().as_bytes()));
+    assert_eq!(built_on.collect::<Vec<_>>(), bases);
+}
+
+#[tokio::test]
+async fn a_change_with_a_commit_works_before_and_after_the_decofile_names_that() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let change = async |flags: &str| stack.cli(&format!("publish {} {flags} --wait", site.target())).await.exits(0);
+    let mut expected = storefront("zero");
+
+    site.set_commit("aaaaaaa").await;
+    change("--unset pages-9 --commit aaaaaaa").await;
+    expected = without(expected, "pages-9");
+    assert!(all_have(&pods, &expected));
+
+    expected = without(expected, "pages-8");
+    site.set_commit("bbbbbbb").await;
+    site.reconcile(expected.to_string()).await;
+    change("--unset pages-8 --commit bbbbbbb").await;
+    assert!(all_have(&pods, &expected));
+
+    assert_eq!(
+        change("--unset pages-7 --for-commit ccccccc -o json").await.json()["results"][0]["forCommit"],
+        "ccccccc"
+    );
+    assert!(all_have(&pods, &without(expected, "pages-7")));
+}
+
+#[tokio::test]
+async fn a_change_that_was_built_before_a_rollback_with_a_hold_does_not_bring_the_bad_content_back() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let bad = storefront("bad");
+    stack.delivered(stack.publish_guarded(&site, "REFUSE", &bad).await).await;
+    stack.cli(&format!("rollback {} --hold --yes --wait --author ana", site.target())).await.exits(0);
+
+    let built_on = revision(bad.to_string().as_bytes());
+    let late = stack.send(&site, json!({ "content": without(bad, "pages-9"), "builtOn": built_on })).await;
+    stack.progress(late, "DEFERRED", "Held").await;
+    stack.cli(&format!("release {}", site.target())).await.exits(0);
+
+    assert_eq!(stack.dead(late, "ContentRefused").await["findings"][0]["kind"], "RestoresRolledBack");
+    assert!(all_have(&pods, &storefront("one")));
 }

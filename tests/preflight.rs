@@ -4,7 +4,107 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
-use testbed::{certs::Authority, site::VARIABLE, *};
+use testbed::{certs::Authority, site::VARIABLE, stack::*, storefront::*, *};
+
+use crate::undo::found_shop;
+
+/// Asks the workers of eks as any client would. Each header's name lacks its `Decocast-`.
+pub async fn ask(stack: &Stack, site: &Site, headers: &[(&str, &str)]) -> Value {
+    let mut map = async_nats::HeaderMap::new();
+    headers.iter().for_each(|(name, value)| map.insert(format!("Decocast-{name}"), *value));
+    let request = async_nats::Request::new().headers(map).timeout(Some(PATIENCE));
+    let reply = stack.client.send_request(format!("decocast.check.eks.{}", site.tokens()), request).await.unwrap();
+    serde_json::from_slice(&reply.payload).unwrap()
+}
+
+pub async fn until_wanted(stack: &Stack, site: &Site, content: &str) {
+    let revision = revision(content.as_bytes());
+    let is_wanted = async || ask(stack, site, &[("Ask", "wanted")]).await["wanted"]["revision"] == revision;
+    eventually("the content is wanted", is_wanted).await;
+}
+
+#[tokio::test]
+async fn versions_and_contents_come_in_parts_that_fit_a_message_also_once_the_decofile_is_deleted() {
+    let nats = Nats::configured("nats-server", address(), "max_payload: 64KB").await;
+    let stack = Stack::on(Api::shared().await, vec![nats]).await;
+    let _worker = stack.worker("--guard off").await;
+    let (site, stored) = (stack.site_at("acme", "one").await, sized(0, 3 << 20));
+    site.reconcile(&stored).await;
+    until_wanted(&stack, &site, &stored).await;
+    for n in 1..=20 {
+        stack.delivered(stack.send(&site, json!({ "content": content(n), "note": "🛒".repeat(1000) })).await).await;
+    }
+    let read = async |headers: &[(&str, &str)]| {
+        let (mut whole, mut parts) = (Vec::new(), 0);
+        loop {
+            let offset = whole.len().to_string();
+            let part = ask(&stack, &site, &[headers, &[("Offset", &offset)]].concat()).await["content"].take();
+            let gzip = STANDARD.decode(text(&part["gzip"])).unwrap();
+            assert!(std::io::copy(&mut flate2::read::GzDecoder::new(&*gzip), &mut whole).unwrap() > 0);
+            parts += 1;
+            if part["size"] == whole.len().to_string() {
+                assert_eq!(part["revision"], revision(&whole));
+                return (String::from_utf8(whole).unwrap(), parts > 1);
+            }
+        }
+    };
+
+    assert!(read(&[("Ask", "stored")]).await == (stored.clone(), true));
+    assert_eq!(read(&[("Ask", "content")]).await, (content(20), false));
+    let dry_run = stack.cli(&format!("publish {} --stored --dry-run -o json", site.target())).await.json();
+    assert_eq!(
+        (&dry_run["added"][0], &dry_run["expect"]),
+        (&json!("pages-0"), &json!(revision(content(20).as_bytes())))
+    );
+    site.delete().await;
+
+    assert!(read(&[("Ask", "content"), ("Revision", &revision(stored.as_bytes()))]).await == (stored.clone(), true));
+    let first = ask(&stack, &site, &[("Ask", "versions")]).await["versions"].take();
+    let listed = first["versions"].as_array().unwrap();
+    let before = text(&listed.last().unwrap()["number"]);
+    let rest = ask(&stack, &site, &[("Ask", "versions"), ("Before", before)]).await["versions"].take();
+    let sequences: Vec<&str> =
+        listed.iter().chain(rest["versions"].as_array().unwrap()).map(|version| text(&version["sequence"])).collect();
+    assert_eq!(sequences, (1..=20).rev().map(|n| n.to_string()).chain([String::new()]).collect::<Vec<_>>());
+    assert_eq!((&first["hasMore"], &rest["hasMore"]), (&json!(true), &json!(false)));
+    assert_eq!(stack.cli(&format!("get {} 1", site.target())).await.exits(0).out, content(1));
+    for (header, value, cause) in [
+        ("Revision", "0b1aca79", "64 hex digits"),
+        ("Revision", &"0".repeat(64), "no longer kept"),
+        ("Offset", "-1", "whole number"),
+    ] {
+        let reply = ask(&stack, &site, &[("Ask", "content"), (header, value)]).await;
+        assert!(reply["content"].is_null() && text(&reply["message"]).contains(cause), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_finds_what_the_gate_will_with_no_pod_or_no_version_and_after_a_rollback() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let findings = async |site: &Site, blocks: Value| {
+        stack.file("site.json", blocks.to_string());
+        let words = format!("publish {} site.json -o json", site.target());
+        let foreseen = stack.cli(&format!("{words} --dry-run")).await.exits(1).json()["findings"].take();
+        assert_eq!(stack.cli(&format!("{words} --wait")).await.exits(1).json()["results"][0]["findings"], foreseen);
+        foreseen[0]["kind"].clone()
+    };
+    // Without a change to the Decofile, no worker has had cause to look for this stored copy.
+    let (unseen, (asleep, pods)) = (stack.site("unseen").await, found_shop(&stack, "asleep").await);
+    unseen.store_copy(storefront("zero").to_string()).await;
+    for pod in &pods {
+        pod.delete().await;
+    }
+
+    for site in [&unseen, &asleep] {
+        assert_eq!(findings(site, without(storefront("one"), "site")).await, "SiteAppRemoved");
+    }
+    stack.delivered(stack.publish_guarded(&asleep, "REFUSE", &storefront("bad")).await).await;
+    stack.cli(&format!("rollback {} --yes --wait", asleep.target())).await.exits(0);
+    assert_eq!(findings(&asleep, without(storefront("bad"), "pages-9")).await, "RestoresRolledBack");
+    stack.file("site.json", storefront("mended").to_string());
+    stack.cli(&format!("publish {} site.json --dry-run", asleep.target())).await.exits(0);
+    assert_eq!(stack.count(PUBLISH).await, 5);
+}
 
 #[tokio::test]
 async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
@@ -46,10 +146,10 @@ async fn check_says_hot_swap_only_with_a_token_and_changes_nothing() {
 }
 
 #[tokio::test]
-async fn check_compares_each_pod_with_what_is_wanted_or_else_the_stored_copy_and_only_strict_exits_by_it() {
-    let (stack, _worker) = Stack::running("--catch-up 0s").await;
+async fn check_compares_each_pod_with_the_newest_version_and_only_strict_exits_by_it() {
+    let (stack, _worker) = Stack::running("--catch-up 0s --follow-decofiles=false").await;
     let site = stack.site_at("acme", "one").await;
-    site.reconcile(content(2)).await;
+    site.reconcile(content(0)).await;
     let sent = site.pod().await;
     stack.delivered(stack.publish(&site, 1).await).await;
     let equal = PodSpec::booting(r#"{"site":{"title":"Shop"},"n":1}"#);
@@ -74,6 +174,9 @@ async fn check_compares_each_pod_with_what_is_wanted_or_else_the_stored_copy_and
     assert_eq!(syncs().await, ["SYNC_CURRENT", "SYNC_CURRENT", "SYNC_STALE", "SYNC_UNKNOWN", "SYNC_UNKNOWN"]);
     stack.cli(&format!("{check} --strict")).await.exits(1).says("hot swap").says("stale");
     site.set_commit("two").await;
+    site.reconcile(content(2)).await;
+    until_wanted(&stack, &site, &content(2)).await;
+    stack.cli(&check).await.says("(a deploy) is wanted, and pods are only compared with it");
     assert_eq!(syncs().await, ["SYNC_STALE", "SYNC_STALE", "SYNC_CURRENT", "SYNC_UNKNOWN", "SYNC_UNKNOWN"]);
 }
 

@@ -1,7 +1,12 @@
 //! `decocast publish` and `decocast status`.
 
 use serde_json::{Value, json};
-use testbed::{stack::PUBLISH, *};
+use testbed::{stack::PUBLISH, storefront::*, *};
+
+use crate::{
+    guard::all_have,
+    undo::{deploy, found_shop, rev},
+};
 
 async fn shop() -> (Stack, Worker, Site, Pod) {
     let (stack, worker) = Stack::running("").await;
@@ -229,6 +234,83 @@ async fn until_live_follows_successors_replays_and_pods_that_catch_up() {
     };
     tokio::join!(publish("--until-live"), replay).0.exits(0).says("eks: delivered");
     assert!(pod.serves(content(1)));
+}
+
+#[tokio::test]
+async fn wait_exits_0_only_if_the_publish_or_one_that_took_over_was_delivered() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    stack.file("site.json", storefront("mine").to_string());
+    let publish = async || stack.cli(&format!("publish {} site.json --wait", site.target())).await;
+    let deferred = async |sequence: u64| drop(stack.progress(sequence, "DEFERRED", "RateLimited").await);
+    let later = async || stack.publish_guarded(&site, "REFUSE", &storefront("later")).await;
+
+    pods[0].set(Behavior::status(429));
+    let delivered = async {
+        deferred(1).await;
+        deferred(later().await).await;
+        pods[0].set(Behavior::Healthy);
+    };
+    tokio::join!(publish(), delivered).0.exits(0).says("eks: superseded").says("eks, sequence 2: delivered");
+
+    pods[0].set(Behavior::status(429));
+    let failed = async {
+        deferred(3).await;
+        deferred(later().await).await;
+        pods[0].set(Behavior::status(404));
+    };
+    tokio::join!(publish(), failed).0.exits(1).says("eks, sequence 4: dead-lettered");
+
+    pods[0].set(Behavior::status(429));
+    let rolled_back = async {
+        deferred(5).await;
+        stack.cli(&format!("rollback {} --yes", site.target())).await.exits(0);
+    };
+    tokio::join!(publish(), rolled_back).0.exits(1).says("a deploy or a rollback took over");
+
+    stack.file("site.json", storefront("other").to_string());
+    let deployed = async {
+        deferred(7).await;
+        deploy(&stack, &site, "deployed").await;
+    };
+    tokio::join!(publish(), deployed).0.exits(1).says("a deploy has brought other content");
+}
+
+#[tokio::test]
+async fn nothing_later_makes_a_refused_publish_live_and_a_repeated_id_knows_of_a_deploy() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, _pods) = found_shop(&stack, "acme").await;
+    stack.file("bad.json", without(storefront("bad"), "site").to_string());
+    stack.file("good.json", storefront("good").to_string());
+    let publish = async |file: &str| {
+        stack.cli(&format!("publish {} {file} --id {file} --until-live -o json", site.target())).await
+    };
+
+    let later = async {
+        stack.dead(1, "ContentRefused").await;
+        publish("good.json").await.exits(0);
+    };
+    let refused = tokio::join!(publish("bad.json"), later).0.exits(1).json();
+
+    assert_eq!((&refused["live"], &refused["results"][0]["reason"]), (&json!(false), &json!("ContentRefused")));
+    publish("good.json").await.exits(0);
+    deploy(&stack, &site, "deployed").await;
+    publish("good.json").await.exits(1).says("a deploy has replaced it");
+}
+
+#[tokio::test]
+async fn stored_with_a_lower_level_is_the_way_past_a_deploy_that_the_guard_has_stopped() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let (risky, words) = (without(storefront("one"), "site"), format!("publish {} --stored", site.target()));
+    site.set_commit("one").await;
+    site.reconcile(risky.to_string()).await;
+    site.until_condition("False", "NotificationFailed").await;
+
+    stack.cli(&format!("{words} --dry-run")).await.exits(1).says("- site").says("SiteAppRemoved");
+    stack.cli(&format!("{words} --guard warn --expect {} --wait", rev("zero"))).await.exits(0);
+
+    assert!(all_have(&pods, &risky));
 }
 
 #[tokio::test]

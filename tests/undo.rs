@@ -5,44 +5,223 @@ use std::io::Write;
 use serde_json::{Value, json};
 use testbed::{process::root, roles::*, stack::*, storefront::*, *};
 
-use crate::guard::{all_have, live_shop};
+use crate::{
+    guard::{all_have, live_shop},
+    preflight::{ask, until_wanted},
+};
+
+/// A site on the commit "zero", whose stored copy the workers have found. Its two pods have booted from that.
+pub async fn found_shop(stack: &Stack, name: &str) -> (Site, Vec<Pod>) {
+    let (site, content) = (stack.site_at(name, "zero").await, storefront("zero").to_string());
+    site.reconcile(&content).await;
+    let pods = site.pods(2, || PodSpec::booting(&content)).await;
+    until_wanted(stack, &site, &content).await;
+    (site, pods)
+}
+
+/// Gives the Decofile the commit `title`, with the storefront of that title, and waits until that is wanted.
+pub async fn deploy(stack: &Stack, site: &Site, title: &str) {
+    site.set_commit(title).await;
+    site.reconcile(storefront(title).to_string()).await;
+    until_wanted(stack, site, &storefront(title).to_string()).await;
+}
+
+pub fn rev(title: &str) -> String {
+    format!("rev:{:.8}", revision(storefront(title).to_string().as_bytes()))
+}
+
+async fn publish(stack: &Stack, site: &Site, title: &str) -> u64 {
+    stack.send(site, json!({ "content": storefront(title).to_string() })).await
+}
+
+async fn until_saved(stack: &Stack, site: &Site) {
+    let is_saved = async || stack.record(site).await["versions"]["unsaved"].as_array().is_none_or(Vec::is_empty);
+    eventually("every version is saved", is_saved).await;
+}
 
 #[tokio::test]
-async fn rollbacks_walk_back_through_every_kind_of_publish_and_last_through_a_restart() {
+async fn rollbacks_walk_back_through_every_kind_of_version_and_last_through_a_restart() {
     let stack = with_roles().await;
-    let _worker = stack.worker(&role("worker")).await;
-    let site = stack.site_at("acme", "one").await;
-    let (pods, target) = (site.pods(1, PodSpec::default).await, site.target());
+    let _worker = stack.worker(&format!("--guard refuse {}", role("worker"))).await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let target = site.target();
     let admin = async |words: &str| stack.cli(&format!("{words} {}", role("admin"))).await;
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(storefront("2").to_string().as_bytes()).unwrap();
-    site.reconcile(storefront("1").to_string()).await;
-    stack.delivered(stack.send(&site, json!({ "commit": "one" })).await).await;
-    site.set_commit("two").await;
-    site.reconcile(storefront("3").to_string()).await;
+    gzip.write_all(storefront("1").to_string().as_bytes()).unwrap();
     stack.delivered(stack.publish_object(&site, gzip.finish().unwrap()).await).await;
-    stack.delivered(stack.send(&site, json!({ "content": storefront("3"), "commit": "two" })).await).await;
-    stack.dead(stack.publish_guarded(&site, "REFUSE", &without(storefront("4"), "site")).await, "ContentRefused").await;
+    admin(&format!("diff {target}")).await.exits(0).says("~ title: \"zero\" → \"1\"");
+    deploy(&stack, &site, "deployed").await;
+    stack.delivered(publish(&stack, &site, "2").await).await;
+    stack.dead(stack.send(&site, json!({ "content": without(storefront("3"), "site") })).await, "ContentRefused").await;
 
-    admin(&format!("rollback {target}")).await.exits(2).says("~ title: \"3\" → \"2\"").says("--yes");
-    for title in ["2", "1"] {
-        admin(&format!("rollback {target} --yes --wait")).await.exits(0).says(&format!("content of sequence {title}"));
-        assert!(all_have(&pods, &storefront(title)));
+    admin(&format!("diff {target}")).await.exits(0).says("~ title: \"deployed\" → \"2\"");
+    admin(&format!("rollback {target}")).await.exits(2).says("~ title: \"2\" → \"deployed\"").says("--yes");
+    for (title, name) in [("deployed", rev("deployed")), ("1", "sequence 1".into()), ("zero", rev("zero"))] {
+        admin(&format!("rollback {target} --yes --wait")).await.exits(0).says(&format!("content of {name}"));
+        assert!(all_have(&pods, &storefront(title)), "{title}");
     }
-    admin(&format!("rollback {target} --yes")).await.exits(2).says("no earlier publish");
+    admin(&format!("rollback {target} --yes")).await.exits(2).says("no earlier version");
 
     pods[0].restart().await;
-    pods[0].until_has(&storefront("1").to_string()).await;
-    assert_eq!(admin(&format!("get {target}")).await.exits(0).out, storefront("1").to_string());
-    admin(&format!("diff {target} 1 3")).await.exits(0).says("~ title: \"1\" → \"3\"");
-    // It skips the guard.
-    let forced = admin(&format!("rollback {target} --to 4 --yes --wait -o json")).await.exits(0).json();
+    pods[0].until_has(&storefront("zero").to_string()).await;
+    assert_eq!(admin(&format!("get {target}")).await.exits(0).out, storefront("zero").to_string());
+    admin(&format!("diff {target} 1 {}", rev("deployed"))).await.exits(0).says("~ title: \"1\" → \"deployed\"");
+    // A rollback skips the guard, also to a publish that the guard has refused.
+    let forced = admin(&format!("rollback {target} --to 3 --yes --wait -o json")).await.exits(0).json();
     assert_eq!((&forced["diff"]["removed"], &forced["results"][0]["commit"]), (&json!(["site"]), &json!("")));
 }
 
 #[tokio::test]
+async fn a_rollback_goes_to_other_content_by_value_though_the_bad_content_came_twice_and_the_decofile_followed() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "good").await).await;
+    stack
+        .delivered(stack.send(&site, json!({ "content": storefront("bad").to_string(), "forCommit": "badc0de" })).await)
+        .await;
+    stack.delivered(stack.send(&site, json!({ "content": format!("{:#}", storefront("bad")) })).await).await;
+    site.set_commit("badc0de").await;
+    site.reconcile(format!(" {}", storefront("bad"))).await;
+    let is_read = async || ask(&stack, &site, &[("Ask", "wanted")]).await["wanted"]["storedCopy"] == "STORED_COPY_SAME";
+    eventually("the stored copy has been read", is_read).await;
+
+    stack.cli(&format!("rollback {} --yes --wait", site.target())).await.exits(0).says("content of sequence 1");
+
+    assert!(all_have(&pods, &storefront("good")));
+    stack.cli(&format!("check {}", site.target())).await.says("(a rollback) is wanted; the stored copy differs");
+}
+
+#[tokio::test]
+async fn a_rollback_goes_to_content_that_pods_caught_up_with_after_a_dead_letter() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let tokenless = site.pod_with(PodSpec::tokenless()).await;
+    stack.dead(publish(&stack, &site, "two").await, "MissingReloadToken").await;
+    tokenless.delete().await;
+    stack.delivered(publish(&stack, &site, "three").await).await;
+
+    stack.cli(&format!("rollback {} --yes --wait", site.target())).await.exits(0);
+
+    assert!(all_have(&pods, &storefront("two")));
+}
+
+#[tokio::test]
+async fn versions_outlive_their_events_and_one_that_is_named_is_rolled_back_to_without_a_worker() {
+    let (stack, worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let target = site.target();
+    stack.delivered(stack.publish_object(&site, storefront("one").to_string()).await).await;
+    until_saved(&stack, &site).await;
+    // This is all that a quiet week does.
+    for stream in [PUBLISH, RESULT, "OBJ_decocast-content"] {
+        stack.js(&format!("STREAM.PURGE.{stream}"), Value::Null).await;
+    }
+    let between = jiff::Timestamp::now();
+    stack.delivered(publish(&stack, &site, "two").await).await;
+
+    stack.cli(&format!("diff {target}")).await.exits(0).says("~ title: \"one\" → \"two\"");
+    stack.cli(&format!("rollback {target} --yes --wait")).await.exits(0);
+    assert!(all_have(&pods, &storefront("one")));
+    until_saved(&stack, &site).await;
+    worker.stop().await;
+
+    for name in ["1".into(), rev("one"), format!("at:{between}")] {
+        assert_eq!(stack.cli(&format!("get {target} {name}")).await.exits(0).out, storefront("one").to_string());
+    }
+    stack.cli(&format!("rollback {target} --yes")).await.exits(2).says("no worker of this cluster is running");
+    stack.cli(&format!("rollback {target} --to {} --yes", rev("zero"))).await.exits(0).says("\"one\" → \"zero\"");
+    let _worker = stack.worker("").await;
+    stack.delivered(4).await;
+    assert!(all_have(&pods, &storefront("zero")));
+}
+
+#[tokio::test]
+async fn a_version_of_the_decofile_before_a_redeploy_goes_through_the_guard() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (old, _old_pods) = live_shop(&stack, "old").await;
+    stack.delivered(stack.publish_guarded(&old, "WARN", &without(storefront("two"), "site")).await).await;
+    until_saved(&stack, &old).await;
+    old.delete().await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let rollback = async |to: &str| stack.cli(&format!("rollback {} --to {to} --yes --wait", site.target())).await;
+
+    rollback("1").await.exits(2).says("another site");
+    rollback("old@2").await.exits(1).says("SiteAppRemoved");
+    rollback(&format!("old@{}", rev("one"))).await.exits(0);
+
+    assert!(all_have(&pods, &storefront("one")));
+    stack.cli(&format!("rollback {} --yes --wait", site.target())).await.exits(0);
+    assert!(all_have(&pods, &storefront("zero")));
+}
+
+#[tokio::test]
+async fn publish_rollback_and_release_do_nothing_unless_the_newest_content_is_what_they_expect() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    stack.file("two.json", storefront("two").to_string());
+    let run = async |words: &str, title: &str| {
+        stack.cli(&format!("{} --expect {}", words.replace('_', &site.target()), &rev(title)[4..])).await
+    };
+    for _repeat in 0..2 {
+        run("publish _ two.json --id once --wait", "one").await.exits(0);
+    }
+
+    for words in ["publish _ two.json", "publish _ --unset pages-9", "rollback _ --yes --hold", "release _"] {
+        run(words, "one").await.exits(1).says(&format!("newest content is {}", rev("two")));
+    }
+    assert_eq!(stack.count(PUBLISH).await, 2);
+    run("rollback _ --yes --hold --wait", "two").await.exits(0);
+    let waiting = publish(&stack, &site, "three").await;
+    run("release _", "one").await.exits(1).says("which waits");
+    assert!(all_have(&pods, &storefront("one")));
+    run("release _", "three").await.exits(0);
+    stack.delivered(waiting).await;
+}
+
+#[tokio::test]
+async fn a_confirmation_expects_what_it_showed() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    stack.file("bad.json", without(storefront("bad"), "Header").to_string());
+
+    for (words, title) in [("rollback _", "3"), ("publish _ bad.json", "4"), ("publish _ --unset Header", "5")] {
+        let mut command = stack.command(&words.replace('_', &site.target()));
+        let meanwhile = async { drop(stack.delivered(publish(&stack, &site, title).await).await) };
+        CommandOutput::confirmed_after(&mut command, meanwhile).await.exits(1).says("Nothing was changed");
+        assert!(all_have(&pods, &storefront(title)));
+    }
+    assert_eq!(stack.count(PUBLISH).await, 5);
+}
+
+#[tokio::test]
+async fn the_consoles_rollback_expects_what_its_page_showed() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "one").await).await;
+    let (console, browser) = (stack.console("--allow-changes").await, browser::Browser::start().await);
+    let confirmation = format!("{}/sites/{}/rollback", console.url, site.target());
+
+    browser.open(&format!("{}/sites/{}/publishes/1", console.url, site.target())).await;
+    browser.until_says("#diff", r#"title "zero" "one""#).await;
+    browser.open(&confirmation).await;
+    browser.until_says("#diff", r#"title "one" "zero""#).await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    browser.click("#confirm").await;
+    browser.until_says("main", "Nothing was changed").await;
+    assert!(all_have(&pods, &storefront("two")));
+
+    for title in ["one", "zero"] {
+        browser.open(&confirmation).await;
+        browser.click("#confirm").await;
+        browser.until_says("#state", "done").await;
+        assert!(all_have(&pods, &storefront(title)));
+    }
+}
+
+#[tokio::test]
 async fn the_history_says_who_why_how_much_and_which_publish_is_live() {
-    let (stack, _worker) = Stack::running("").await;
+    let (stack, _worker) = Stack::running("--guard refuse").await;
     let (site, _pods) = live_shop(&stack, "acme").await;
     let event = json!({ "content": storefront("two"), "author": "ana\u{1b}[31m", "note": "é".repeat(2000) });
     stack.delivered(stack.send(&site, event).await).await;
@@ -65,7 +244,7 @@ async fn a_diff_names_the_one_field_that_differs_between_publishes_or_files() {
     let after = before.replacen(r#""Offers \"900\"""#, r#""Sale""#, 1);
     stack.file("before.json", &before);
     stack.file("after.json", &after);
-    stack.cli(&format!("diff {}", site.target())).await.exits(2).says("no earlier publish");
+    stack.cli(&format!("diff {}", site.target())).await.exits(2).says("has no version");
     for content in [&before, &after] {
         stack.delivered(stack.publish_object(&site, content).await).await;
     }
@@ -79,39 +258,51 @@ async fn a_diff_names_the_one_field_that_differs_between_publishes_or_files() {
 }
 
 #[tokio::test]
-async fn content_that_is_no_longer_kept_or_is_another_sites_is_named_as_such() {
-    let (stack, _worker) = Stack::running("").await;
+async fn a_name_that_leads_to_no_content_says_why() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
     let ((site, pods), (_other, _)) = (live_shop(&stack, "acme").await, live_shop(&stack, "other").await);
-    stack.delivered(stack.publish_object(&site, storefront("3").to_string()).await).await;
-    stack.delivered(stack.publish_guarded(&site, "WARN", &storefront("4")).await).await;
-    stack.js("STREAM.MSG.DELETE.DECOCAST_PUBLISH", json!({ "seq": 1 })).await;
+    let refused = without(storefront("3"), "site").to_string();
+    stack.dead(stack.publish_object(&site, &refused).await, "ContentRefused").await;
+    assert_eq!(stack.cli(&format!("get {} 3", site.target())).await.exits(0).out, refused);
     stack.js("STREAM.PURGE.OBJ_decocast-content", Value::Null).await;
-    let target = site.target();
 
-    for words in ["rollback _ --yes", "rollback _ --to 1 --yes", "diff _", "get _ 1", "get _ 3"] {
-        stack.cli(&words.replace('_', &target)).await.exits(2).says("no longer kept");
+    for (words, cause) in [
+        ("get _ 3", "no longer kept"),
+        ("rollback _ --to 99 --yes", "no longer kept"),
+        ("rollback _ --to 2 --yes", "another site"),
+        ("rollback _ --yes", "no earlier version"),
+        ("diff _", "no earlier version"),
+        ("get _ rev:ffff", "has no version rev:ffff"),
+        ("get _ at:2020-01-01T00:00:00Z", "has no version at:2020"),
+        ("get _ nosuch@rev:ffff", "/nosuch has no version"),
+        ("diff _ rev:0b", "4 to 64 hex digits"),
+        ("get _ at:yesterday", "with its offset"),
+        ("get no/such", "no cluster has the Decofile"),
+    ] {
+        stack.cli(&words.replace('_', &site.target())).await.exits(2).says(cause);
     }
-    stack.cli(&format!("rollback {target} --to 2 --yes")).await.exits(2).says("another site");
-    stack.cli("get no/such").await.exits(2).says("no cluster has the Decofile");
-
-    assert!(all_have(&pods, &storefront("4")));
+    assert!(all_have(&pods, &storefront("one")));
 }
 
 #[tokio::test]
-async fn clusters_that_disagree_are_named_and_must_be_chosen_from() {
-    let (stack, _eks) = Stack::running("").await;
+async fn clusters_that_disagree_must_be_chosen_from_and_a_rollback_undoes_what_the_leading_one_has() {
+    let (stack, _eks) = Stack::running("--guard refuse").await;
     let _gke = stack.worker("--cluster gke --condition-type Other").await;
     let (site, file) = (stack.site("acme").await, stack.file("block.json", "{}"));
     let target = site.target();
-    for (title, clusters) in [("one", "eks,gke"), ("two", "gke")] {
+    for (title, clusters) in [("one", "eks,gke"), ("two", "eks,gke"), ("three", "gke")] {
         stack.file("site.json", storefront(title).to_string());
         stack.cli(&format!("publish {target} site.json --clusters {clusters} --wait")).await.exits(0);
     }
 
-    for words in ["get _", "rollback _ --yes", "publish _ site.json --dry-run", "publish _ --set A=block.json"] {
+    for words in ["get _", "publish _ site.json --dry-run", "publish _ --set A=block.json"] {
         let output = stack.cli(&words.replace('_', &target)).await.exits(2);
-        output.says("eks has sequence 1").says("gke has sequence 2").says("--clusters");
+        output.says("eks has sequence 2").says("gke has sequence 3").says("--clusters");
     }
+    stack.cli(&format!("diff {target}")).await.exits(0).says("~ title: \"two\" → \"three\"");
+    stack.cli(&format!("rollback {target} --expect {} --yes", rev("two"))).await.exits(1);
+    stack.cli(&format!("rollback {target} --expect {} --yes --wait", rev("three"))).await.exits(0);
+    assert_eq!(stack.cli(&format!("get {target}")).await.exits(0).json(), storefront("two"));
 
     stack.cli(&format!("publish {target} --set A={} --clusters eks --wait", file.display())).await.exits(0);
     stack.cli(&format!("rollback {target} --clusters gke --yes --wait")).await.exits(0);

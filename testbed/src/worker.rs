@@ -119,6 +119,15 @@ impl Drop for Worker {
     }
 }
 
+/// Gives the end to type on, and the end that a command reads.
+fn open_terminal() -> (std::os::fd::OwnedFd, std::os::fd::OwnedFd) {
+    let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
+    let keyboard = pty::openpt(flags).unwrap();
+    pty::unlockpt(&keyboard).unwrap();
+    let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    (keyboard, terminal)
+}
+
 impl CommandOutput {
     pub async fn of(command: &mut Command, input: &[u8]) -> Self {
         Self::run(command, Stdio::piped(), input).await
@@ -126,12 +135,31 @@ impl CommandOutput {
 
     /// With a terminal for its input, on which `typed` is typed.
     pub async fn on_terminal(command: &mut Command, typed: &str) -> Self {
-        let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
-        let keyboard = pty::openpt(flags).unwrap();
-        pty::unlockpt(&keyboard).unwrap();
-        let terminal = pty::ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        let (keyboard, terminal) = open_terminal();
         rustix::io::write(&keyboard, typed.as_bytes()).unwrap();
         Self::run(command, terminal.into(), b"").await
+    }
+
+    /// With a terminal for its input. Once the command has asked its question, `meanwhile` is run and the answer is yes.
+    pub async fn confirmed_after(command: &mut Command, meanwhile: impl Future<Output = ()>) -> Self {
+        let (keyboard, terminal) = open_terminal();
+        let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
+        let command = command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().unwrap();
+        let converse = async {
+            let mut asked = Vec::new();
+            while !asked.ends_with(b"[y/N] ") {
+                let read = tokio::io::AsyncReadExt::read_buf(child.stderr.as_mut().unwrap(), &mut asked).await.unwrap();
+                assert!(read > 0, "the command did not ask: {}", String::from_utf8_lossy(&asked));
+            }
+            meanwhile.await;
+            rustix::io::write(&keyboard, b"y\n").unwrap();
+            let done = child.wait_with_output().await.unwrap();
+            let [out, err] =
+                [done.stdout, [asked, done.stderr].concat()].map(|bytes| String::from_utf8(bytes).unwrap());
+            Self { code: done.status.code().unwrap_or(-1), out, err }
+        };
+        tokio::time::timeout(PATIENCE * 3, converse).await.expect("the command did not end")
     }
 
     async fn run(command: &mut Command, stdin: Stdio, input: &[u8]) -> Self {

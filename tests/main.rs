@@ -34,4 +34,5 @@ mod status;
 mod staying_live;
 mod traces;
 mod undo;
+mod version_store;
 mod worst_day;

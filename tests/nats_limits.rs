@@ -50,9 +50,25 @@ async fn a_managed_accounts_limits_are_kept_and_the_narrower_guarantee_is_named(
         assert_eq!(stack.cli("status -o json").await.exits(0).json().as_array().unwrap().len(), 30);
         stack.file("large.json", sized(31, 5 << 20));
         stack.cli(&format!("publish {} large.json --wait", shops.shops[0].site.target())).await.exits(0);
+        crate::version_store::until_saved(&stack).await;
         let sizes: Vec<u64> = streams(&stack).await.iter().map(|it| it["max_bytes"].as_u64().unwrap()).collect();
-        assert!(sizes.len() == 6 && sizes.iter().sum::<u64>() <= 100 * MIB, "half of the account at most: {sizes:?}");
+        assert!(sizes.len() == 7 && sizes.iter().sum::<u64>() <= 100 * MIB, "half of the account at most: {sizes:?}");
     }
+}
+
+#[tokio::test]
+async fn an_account_with_no_room_for_the_store_of_versions_does_all_else() {
+    let stack = limited("nats-server", "", "max_streams: 6").await;
+    let worker = stack.worker("").await;
+    let site = stack.site("acme").await;
+    site.reconcile(content(1)).await;
+    let pod = site.pod().await;
+
+    stack.delivered(stack.publish(&site, 2).await).await;
+    worker.until_logged("a version cannot be stored").await;
+
+    assert!(pod.serves(content(2)) && worker.status("/readyz").await == 200);
+    stack.cli("doctor").await.exits(0).says("the store of versions cannot be created");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod config_map;
+pub mod delta;
 pub mod diff;
 pub mod files;
 pub mod gzip;

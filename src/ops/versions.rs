@@ -14,7 +14,7 @@ use super::{
 use crate::{
     nats::{
         NatsError,
-        stores::records::Records,
+        stores::{records::Records, versions::VersionStore},
         workers::checks::{Ask, Checks, Question},
     },
     wire::proto::Version,
@@ -86,7 +86,8 @@ async fn from_workers(site: Site<'_>, cluster: &str) -> Result<Result<Vec<Versio
 async fn from_nats(site: Site<'_>, cluster: &str) -> Result<Vec<Version>, NatsError> {
     // The record comes first, so that a version which is saved meanwhile is in one of the two.
     let record = unless_refused(Records::new(site.connection, cluster).read(site.target).await.map(|read| read.0))?;
-    Ok(record.unwrap_or_default().all_versions(Vec::new()).iter().rev().map(Version::from).collect())
+    let log = unless_refused(VersionStore::new(site.connection).log(cluster, site.target).await)?;
+    Ok(record.unwrap_or_default().all_versions(log).iter().rev().map(Version::from).collect())
 }
 
 /// The admin's role may not read everything that ops may.

@@ -54,6 +54,7 @@ pub struct Readings {
     pub notified: Vec<(Target, bool)>,
     pub stale_pods: u32,
     pub held_targets: usize,
+    pub unsaved_versions: u32,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
     pub storage_refusals: u64,
@@ -177,6 +178,7 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
                 "Sites that ops have frozen.",
                 readings.held_targets.try_into().unwrap_or(i64::MAX),
             ),
+            ("decocast_unsaved_versions", "Versions that are not in the store yet.", readings.unsaved_versions.into()),
             (
                 "decocast_content_bytes",
                 "The part of --memory-budget in use.",

@@ -158,12 +158,13 @@ impl Names {
         format!("{}-letters", self.prefix)
     }
 
-    pub fn wanted_bucket(&self) -> String {
-        format!("{}-wanted", self.prefix)
+    pub fn versions_bucket(&self) -> String {
+        format!("{}-versions", self.prefix)
     }
 
-    pub fn copies_bucket(&self) -> String {
-        format!("{}-copies", self.prefix)
+    /// The buckets `wanted` and `copies` of release 0.2.
+    pub fn old_buckets(&self) -> [String; 2] {
+        ["wanted", "copies"].map(|kind| format!("{}-{kind}", self.prefix))
     }
 
     pub fn state_bucket(&self) -> String {

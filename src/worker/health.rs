@@ -8,6 +8,7 @@ use super::{
     content::Budget,
     readiness::{NotReady, NotReadyReason, Readiness},
     scheduler::Scheduler,
+    versions::SaveQueue,
     watches::DecofileIndex,
 };
 use crate::{nats::Connection, telemetry::metrics::Readings};
@@ -23,6 +24,7 @@ pub struct Running {
     pub connection: Connection,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
+    pub saves: Arc<SaveQueue>,
     pub budget: Arc<Budget>,
 }
 
@@ -38,12 +40,15 @@ impl Health {
         let not_ready =
             NotReadyReason::VARIANTS.iter().map(|reason| (reason.into(), Some(*reason) == current)).collect();
         let readings = Readings { ready: current.is_none(), not_ready, ..Readings::default() };
-        let Some(Running { connection, decofiles, scheduler, budget }) = self.running.get() else { return readings };
+        let Some(Running { connection, decofiles, scheduler, saves, budget }) = self.running.get() else {
+            return readings;
+        };
         Readings {
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
             notified: decofiles.notified().unwrap_or_else(|| scheduler.notified()),
             stale_pods: scheduler.stale_pods(),
             held_targets: scheduler.held_targets(),
+            unsaved_versions: saves.unsaved(),
             content_bytes: budget.in_use(),
             nats_round_trips: connection.round_trips(),
             storage_refusals: connection.storage_refusals(),

@@ -11,6 +11,7 @@
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
 //! | [`follower`] | has each Decofile's stored copy looked at when it may have changed |
+//! | [`versions`] | saves versions in their store, and removes old ones |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |
 //! | [`peers`] | finds the lease owners that have died |
@@ -42,6 +43,7 @@ mod startup;
 mod storage;
 mod sweep;
 mod upkeep;
+mod versions;
 mod watches;
 
 pub use self::{error::WorkerError, run::run, settings::Settings};

@@ -27,6 +27,7 @@ use super::{
     startup,
     sweep::{Share, Sweeper},
     upkeep::NatsUpkeep,
+    versions::{History, Pruner, SaveQueue, Saver},
     watches::{DecofileIndex, PodIndex, Watches},
 };
 use crate::{
@@ -35,7 +36,7 @@ use crate::{
     nats::{
         Connection,
         connection::settings::NatsSettings,
-        stores::{events::Events, letters::Letters, records::Records},
+        stores::{events::Events, letters::Letters, records::Records, versions::VersionStore},
         workers::{clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence},
     },
     reload::Reloader,
@@ -122,7 +123,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         messages: Messages::new(nats, cluster),
         content: content.clone(),
         results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone(), kube_events),
-        letters: LetterWriter::new(nats, settings, decofiles.clone(), cleanups.clone()),
+        letters: LetterWriter::new(nats, settings, content.clone(), decofiles.clone(), cleanups.clone()),
     };
     let own = fastrand::u64(..);
     let drivers = Arc::new(Drivers::new(settings, own, executor, nats.clone(), clock.clone(), shutdown.clone()));
@@ -137,6 +138,22 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         superseded_places: Semaphore::new(SUPERSEDED_AT_ONCE),
     };
     let follows = Arc::<FollowQueue>::default();
+    let (update_share, share) = watch::channel(Share::default());
+    let saves = Arc::new(SaveQueue::new(share.clone()));
+    let pruner = Arc::new(Pruner::new(nats, settings, clock.clone(), share.clone()));
+    let saver = Saver {
+        cluster: cluster.clone(),
+        queue: saves.clone(),
+        records: records.clone(),
+        store: VersionStore::new(nats),
+        history: History::new(nats, cluster),
+        content: content.clone(),
+        pruner: pruner.clone(),
+        decofiles: decofiles.clone(),
+        scheduler: scheduler.clone(),
+        drivers: drivers.clone(),
+        clock: clock.clone(),
+    };
     let watches = Arc::new(Watches {
         scheduler: scheduler.clone(),
         drivers: drivers.clone(),
@@ -144,6 +161,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         pods: pods.clone(),
         postponed,
         follows: follows.clone(),
+        saves: saves.clone(),
         acks: Acks::new(nats),
         cleanups: cleanups.clone(),
     });
@@ -171,7 +189,6 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
 
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));
-    let (update_share, share) = watch::channel(Share::default());
     let announcer = Announcer {
         presence: Presence::new(nats, cluster),
         readiness: readiness.clone(),
@@ -215,11 +232,13 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(watches.clone().follow_pods(kube.clone(), PodKind::Labelled));
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
     components.spawn(janitor.run());
+    components.spawn(saver.run(shutdown.clone()));
+    components.spawn(pruner.run());
     components.extend(sending_kube_events);
     components.spawn(checker.serve(shutdown.draining.clone()));
     let upkeep =
         NatsUpkeep::new(nats, settings, clock.clone(), joined, metrics.clone(), scheduler.clone(), readiness.clone());
     components.spawn(upkeep.run());
     components.spawn(reachability::follow_kubernetes(kube.clone(), readiness.clone()));
-    (components, Running { connection: nats.clone(), decofiles, scheduler, budget })
+    (components, Running { connection: nats.clone(), decofiles, scheduler, saves, budget })
 }

@@ -88,6 +88,9 @@ pub struct Settings {
     #[arg(long, env = "DECOCAST_REPLICAS", default_value = "1", value_name = "N",
           value_parser = clap::value_parser!(u8).range(1..=5))]
     pub replicas: u8,
+    /// How long a version is kept after it was last wanted; a living site's latest 20 are kept at any age
+    #[arg(long, env = "DECOCAST_KEEP_VERSIONS", default_value = "90d", value_name = "DURATION", value_parser = duration)]
+    pub keep_versions: Duration,
     /// The most that the streams which this worker creates may hold together [default: no limit, unless the account requires one]
     #[arg(long, env = "DECOCAST_MAX_STORAGE", value_name = "SIZE", value_parser = max_storage)]
     pub max_storage: Option<ByteSize>,

@@ -8,7 +8,11 @@ use super::readiness::{Need, NotReady, Readiness};
 use crate::{
     nats::{
         Connection, NatsError,
-        setup::{account::Account, layout::Store, survey::Survey},
+        setup::{
+            account::Account,
+            layout::Store,
+            survey::{StreamState, Survey},
+        },
         workers::clock::ServerTime,
     },
     telemetry::metrics::Metrics,
@@ -44,6 +48,10 @@ impl StorageWatch {
             let account =
                 Account::read(&self.connection, survey.of(Store::Publish).map_or(1, |it| it.replicas)).await?;
             self.metrics.set_storage("account", account.storage, account.used());
+            // The store of versions is not in the survey, because it need not exist.
+            if let Some(versions) = StreamState::read(&self.connection, Store::Versions).await? {
+                self.metrics.set_storage(Store::Versions.into(), versions.bytes, versions.used);
+            }
         }
         Ok(())
     }

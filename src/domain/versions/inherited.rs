@@ -13,6 +13,21 @@ pub struct Inherited {
     pub kept_by: Vec<Standing>,
 }
 
+/// Release 0.2 kept no bytes of a head that was equal by value to the stored copy, and sent that copy in its place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EqualCopy {
+    /// The head's.
+    pub revision: String,
+    /// While the stored copy is the one that was compared.
+    pub standing: Standing,
+}
+
+impl EqualCopy {
+    pub fn stands_in_for(&self, revision: &str, decofile: &Decofile) -> bool {
+        self.revision == revision && self.standing.holds_for(decofile) && !decofile.stored_commit_lags()
+    }
+}
+
 /// A state of the Decofile.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {

@@ -7,7 +7,9 @@
 //! [`claims`]. What is stopped or held makes no version, and so changes nothing.
 
 pub mod claims;
+pub mod history;
 pub mod inherited;
+pub mod retention;
 pub mod stack;
 pub mod stored_copy;
 pub mod version;
@@ -18,7 +20,7 @@ mod tests;
 
 use self::{
     claims::{Claims, Fate},
-    inherited::Inherited,
+    inherited::{EqualCopy, Inherited},
     stack::Placement,
     stored_copy::StoredCopy,
     version::{ContentAddress, Version},
@@ -54,6 +56,8 @@ pub struct Versions {
     pub inherited: Option<Inherited>,
     /// The publishes from before the record was migrated have yet to be saved as versions.
     pub lacks_history: bool,
+    /// Set until the history is saved, which takes in the content of the migrated version.
+    pub equal_copy: Option<EqualCopy>,
 }
 
 /// The newest event that has passed the gate. It supersedes every older event.

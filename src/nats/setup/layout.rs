@@ -23,9 +23,8 @@ pub enum Store {
     Results,
     Dead,
     Publish,
-    /// This and the next are created when they are first needed, so that an account with no room for them can do all else.
-    Wanted,
-    Copies,
+    /// This one is created when it is first needed, so that an account with no room for it can do all else.
+    Versions,
 }
 
 impl Store {
@@ -40,8 +39,9 @@ impl Store {
     pub(in crate::nats) fn percent(self) -> u64 {
         match self {
             Self::Publish | Self::Content => 30,
-            Self::Results | Self::Wanted => 10,
-            Self::State | Self::Dead | Self::Letters | Self::Copies => 5,
+            Self::Versions => 15,
+            Self::Results => 10,
+            Self::State | Self::Dead | Self::Letters => 5,
         }
     }
 
@@ -62,8 +62,7 @@ impl Store {
             },
             Self::Content => objects(&names.content_bucket(), 8),
             Self::Letters => objects(&names.letters_bucket(), 31),
-            Self::Wanted => objects(&names.wanted_bucket(), 0),
-            Self::Copies => objects(&names.copies_bucket(), 8),
+            Self::Versions => objects(&names.versions_bucket(), 0),
             Self::Results => messages(names.result_stream(), &["result"], 7),
             Self::Dead => messages(names.dead_stream(), &["dead"], 30),
             Self::Publish => messages(names.publish_stream(), &["publish", "replay"], 7),

@@ -45,7 +45,7 @@ impl Role {
 
     /// Sample subjects, for this `cluster` and `target`.
     pub fn permissions(self, names: &Names, cluster: &str, target: &Target) -> Vec<Permission> {
-        use Store::{Content, Copies, Dead, Letters, Publish, Results, State, Wanted};
+        use Store::{Content, Dead, Letters, Publish, Results, State, Versions};
         let api = |operation: &str, stores: &[Store], rest: &str| -> Vec<String> {
             stores.iter().map(|store| format!("$JS.API.{operation}.{}{rest}", store.stream(names))).collect()
         };
@@ -64,35 +64,34 @@ impl Role {
 
         let required = match self {
             Self::Admin => {
-                vec![listing, read(&[Publish, Results, Content]), api("STREAM.MSG.GET", &[Copies], ""), publishing]
+                vec![listing, read(&[Publish, Results, Content]), publishing]
             }
             Self::Ops => vec![
                 listing,
                 surveying,
-                read(&Store::REQUIRED),
+                read(Store::VARIANTS),
                 api("CONSUMER.INFO", &[Publish], &consumer),
-                consume(&[Results, Dead, Content]),
+                consume(&[Results, Dead, Content, Versions]),
                 publishing,
                 vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
                 closing,
-                api("STREAM.PURGE", &[State, Wanted], ""),
+                api("STREAM.PURGE", &[State, Versions], ""),
                 api("CONSUMER.DELETE", &[Publish], &consumer),
             ],
             Self::Worker => vec![
                 listing,
                 surveying,
-                read(&Store::REQUIRED),
+                read(Store::VARIANTS),
                 api("CONSUMER.INFO", &[Publish], &consumer),
-                consume(&Store::REQUIRED),
+                consume(Store::VARIANTS),
                 vec![format!("$JS.ACK.{}{consumer}.1.1.1.1.0", Publish.stream(names))],
                 vec![names.result(cluster, target), names.dead(cluster, Reason::InvalidEvent, target)],
                 vec![format!("$KV.{}.target.{cluster}.{}", names.state_bucket(), target.tokens())],
                 upload(names.letters_bucket()),
-                upload(names.wanted_bucket()),
-                upload(names.copies_bucket()),
+                upload(names.versions_bucket()),
                 closing,
-                api("STREAM.PURGE", &[Wanted], ""),
-                api("STREAM.MSG.DELETE", &[State], ""),
+                api("STREAM.PURGE", &[Versions], ""),
+                api("STREAM.MSG.DELETE", &[State, Versions], ""),
             ],
         };
         // Ops may make the streams themselves, and then a worker need not be allowed to.

@@ -38,7 +38,7 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
         flaws.push(StreamFlaw { stream: found.name.clone(), problem: problem.into(), fix: fix.into(), is_fatal });
     };
     let recreate = "Delete it so that a worker creates it, or give decocast another --prefix";
-    let is_bucket_of_objects = matches!(store, Store::Content | Store::Letters | Store::Wanted | Store::Copies);
+    let is_bucket_of_objects = matches!(store, Store::Content | Store::Letters);
 
     if found.retention != RetentionPolicy::Limits {
         let policy = if found.retention == RetentionPolicy::Interest { "interest" } else { "workqueue" };
@@ -56,6 +56,9 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
     }
     if is_bucket_of_objects && !found.allow_rollup {
         add(true, "lacks allow_rollup_hdrs, so no upload can finish", "Turn allow_rollup_hdrs on");
+    }
+    if store == Store::Versions && found.max_messages_per_subject > 0 {
+        add(true, "has max_msgs_per_subject, which drops versions from their logs", "Remove that limit");
     }
     for wanted in store.config(names, None).subjects {
         if !found.subjects.iter().any(|taken| takes_some_of(taken, &wanted)) {
@@ -78,7 +81,7 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
             "Remove that limit",
         );
     }
-    if found.deny_delete && matches!(store, Store::State | Store::Dead) {
+    if found.deny_delete && matches!(store, Store::State | Store::Dead | Store::Versions) {
         add(false, "has deny_delete, so nothing in it can be closed or cleaned up", recreate);
     }
     if store == Store::State && found.max_messages_per_subject != 1 {
@@ -86,6 +89,9 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
     }
     if store == Store::State && !found.max_age.is_zero() {
         add(false, "has a max_age, after which sites are no longer kept live", "Remove that limit");
+    }
+    if store == Store::Versions && !found.max_age.is_zero() {
+        add(false, "has a max_age, which also drops content that is wanted", "Remove that limit: see --keep-versions");
     }
     let stored_once = match store {
         Store::Publish => Some("a publish with an id"),
@@ -137,7 +143,7 @@ mod tests {
     #[test]
     fn each_flaw_names_its_setting_and_only_those_that_lose_or_stop_everything_are_fatal() {
         type Edit = fn(&mut Config);
-        let cases: [(Store, Edit, &str, bool); 14] = [
+        let cases: [(Store, Edit, &str, bool); 16] = [
             (Store::Dead, |it| it.retention = RetentionPolicy::Interest, "retention interest", true),
             (Store::Publish, |it| it.retention = RetentionPolicy::WorkQueue, "retention workqueue", true),
             (Store::Results, |it| it.sealed = true, "sealed", true),
@@ -151,6 +157,8 @@ mod tests {
             (Store::Dead, |it| it.deny_delete = true, "deny_delete", false),
             (Store::State, |it| it.max_messages_per_subject = 5, "history", false),
             (Store::State, |it| it.max_age = Duration::from_secs(60), "max_age", false),
+            (Store::Versions, |it| it.max_messages_per_subject = 1, "max_msgs_per_subject", true),
+            (Store::Versions, |it| it.max_age = Duration::from_secs(60), "max_age", false),
             (Store::Results, |it| it.duplicate_window = Duration::from_secs(120), "duplicate_window of 2m", false),
         ];
         let names = Names::new("decocast");

@@ -7,16 +7,16 @@
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
-//! | [`wanted::WantedCopies`] | copies of wanted content whose events have expired |
-//! | [`copies::Copies`] | copies of content that no event carries |
+//! | [`versions::VersionStore`] | each target's contents, and each cluster's log of its versions |
+//! | [`old_buckets::OldBuckets`] | content that release 0.2 kept |
 
 pub mod changes;
-pub mod copies;
 pub(super) mod epoch;
 pub mod events;
 pub mod letters;
 pub mod objects;
+pub mod old_buckets;
 pub mod records;
 pub mod results;
 pub(super) mod state;
-pub mod wanted;
+pub mod versions;

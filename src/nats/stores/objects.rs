@@ -89,10 +89,6 @@ impl Object {
         self.metadata[UNPACKED_SIZE].as_str().and_then(|size| size.parse().ok()).unwrap_or(0).max(self.size)
     }
 
-    pub(in crate::nats) fn is_younger_than(&self, age: std::time::Duration) -> bool {
-        self.mtime.parse::<jiff::Timestamp>().is_ok_and(|written| written > jiff::Timestamp::now() - age)
-    }
-
     fn matches(&self, size: u64, digest: Digest) -> bool {
         // Clients differ in the base64 alphabet and padding that they use.
         let given = self.digest.get("SHA-256=".len()..).unwrap_or("").replace('+', "-").replace('/', "_");
@@ -151,27 +147,6 @@ impl Objects {
         let object = Object { name: name.into(), bucket: self.bucket.clone(), nuid, ..Object::default() };
         let connection = self.stream.connection.clone();
         Upload { connection, object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
-    }
-
-    /// Like [`Self::upload`], for a name that is used again and again. It removes what was there, finished or not.
-    pub(in crate::nats) async fn upload_in_place(&self, name: &str) -> Result<Upload, NatsError> {
-        let mut upload = self.upload(name);
-        upload.object.nuid = hex::encode(&crate::content::sha256(name.as_bytes()).as_ref()[..16]);
-        self.stream.purge(&upload.object.chunk_subject()).await?;
-        Ok(upload)
-    }
-
-    /// Removes the objects whose names start with `prefix`.
-    pub(in crate::nats) async fn delete_under(&self, prefix: &str) -> Result<(), NatsError> {
-        let (records, mut after) = (format!("$O.{}.M.>", self.bucket), 0);
-        while let Some(record) = self.stream.next_on(&records, after).await? {
-            after = record.sequence;
-            let object: Object = serde_json::from_slice(&record.payload).unwrap_or_default();
-            if object.name.starts_with(prefix) {
-                self.delete(&object.name).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Reads a whole object of at most `limit` bytes into memory. It takes no consumer, which the admin may not create.

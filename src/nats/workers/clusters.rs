@@ -20,7 +20,7 @@ use crate::{
             epoch::{self, WRITE_ATTEMPTS},
             records::Records,
             state::StateBucket,
-            wanted::WantedCopies,
+            versions::VersionStore,
         },
     },
 };
@@ -217,9 +217,9 @@ impl Clusters {
         self.stream.delete_consumer(&self.consumer_name(cluster)).await
     }
 
-    /// Removes a cluster's consumer and state. Its results and dead letters stay.
+    /// Removes a cluster's consumer, state and logs of versions. Its results and dead letters stay.
     pub async fn retire(&self, cluster: &str) -> Result<(), NatsError> {
-        WantedCopies::new(&self.stream.connection, cluster).purge().await?;
+        VersionStore::new(&self.stream.connection).purge_logs(cluster).await?;
         Records::new(&self.stream.connection, cluster).purge().await?;
         ServerTime::new(&self.stream.connection, cluster).purge().await?;
         self.state.stream.purge(&self.state.subject(&checkpoint_key(cluster))).await?;

@@ -18,7 +18,10 @@ use super::{
 use crate::{
     content,
     domain::target::Target,
-    nats::workers::checks::{Ask, Question},
+    nats::{
+        stores::versions::VersionStore,
+        workers::checks::{Ask, Question},
+    },
     wire::proto::Version,
 };
 
@@ -80,6 +83,10 @@ async fn own(site: Site<'_>, versions: &SiteVersions, name: &Name) -> Result<Nam
 /// that has yet to be saved, and only a worker serves a user who may read neither.
 pub async fn of_version(site: Site<'_>, version: &Version) -> Result<String, OpsError> {
     let is_its_own = |text: &String| content::revision(text.as_bytes()) == version.revision;
+    let saved = VersionStore::new(site.connection).read(site.target, &version.revision, site.max_content).await;
+    if let Some(text) = saved.ok().and_then(|bytes| String::from_utf8(bytes.into()).ok()) {
+        return Ok(text);
+    }
     if let Some(sequence) = version.sequence
         && let Some(text) = of_publish(site, sequence).await.ok().map(|(text, _)| text).filter(is_its_own)
     {

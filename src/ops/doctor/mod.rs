@@ -3,6 +3,7 @@
 mod kubernetes;
 mod permissions;
 mod streams;
+mod versions;
 mod workers;
 
 use serde::Serialize;
@@ -50,6 +51,7 @@ pub enum Area {
     Streams,
     Storage,
     Workers,
+    Versions,
     Kubernetes,
 }
 
@@ -122,8 +124,12 @@ async fn check_nats(connection: &Connection, request: &Request, report: &mut Rep
     report.checks.extend(streams.suitability(connection).await);
     report.checks.extend(streams.storage(connection).await);
     let (clusters, checks) = workers::check(connection).await;
-    report.clusters = clusters;
     report.checks.extend(checks);
+    let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
+    if !names.is_empty() {
+        report.checks.extend(versions::check(connection, &names).await);
+    }
+    report.clusters = clusters;
 }
 
 /// What keeps publishes from going live, or soon will, as far as NATS shows it. It asks for no more than `status` may.

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use strum::VariantArray;
 
-use super::{Area, Check};
+use super::{Area, Check, CheckStatus};
 use crate::{
     domain::text::count,
     nats::{
@@ -21,6 +21,7 @@ use crate::{
 /// The same as in the alerts.
 const FILLING: f64 = 0.8;
 const FULL: f64 = 0.98;
+const MORE_STREAMS: &str = "Raise the account's max_streams: decocast needs 7";
 const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastStorageFull in docs/runbook.md";
 
 pub struct Streams {
@@ -59,9 +60,14 @@ impl Streams {
     pub async fn suitability(&self, connection: &Connection) -> Vec<Check> {
         let missing: Vec<Store> = self.missing.iter().map(|(store, _)| *store).collect();
         let overlap = topology::overlap_with_missing(connection, &missing).await;
+        let versions = Store::Versions.stream(connection.names());
         let describe = |StreamFlaw { stream, problem, fix, is_fatal }: &StreamFlaw| {
             let message = format!("the stream {stream} {problem}");
-            if *is_fatal { Area::Streams.failed(message, fix) } else { Area::Streams.warning(message, fix) }
+            if *is_fatal && *stream != versions {
+                Area::Streams.failed(message, fix)
+            } else {
+                Area::Streams.warning(message, fix)
+            }
         };
         let mut checks: Vec<Check> = self.survey.flaws().chain(&overlap).map(describe).collect();
         if self.survey.of(Store::State).is_some_and(|state| state.replicas > 1)
@@ -77,7 +83,15 @@ impl Streams {
         self.survey
             .0
             .iter()
-            .filter_map(|stream| fullness(&format!("the stream {}", stream.name), stream.used?))
+            .filter_map(|stream| {
+                let check = fullness(&format!("the stream {}", stream.name), stream.used?)?;
+                // Publishes go live without the store of versions.
+                Some(if stream.store == Store::Versions {
+                    Check { status: CheckStatus::Warning, ..check }
+                } else {
+                    check
+                })
+            })
             .collect()
     }
 
@@ -98,10 +112,19 @@ impl Streams {
             ));
         }
         match Account::read(connection, self.survey.of(Store::Publish).map_or(1, |stream| stream.replicas)).await {
-            Ok(account) => checks.extend(account_limits(&account, self.missing.len() as u64)),
+            Ok(account) => {
+                checks.extend(account_limits(&account, self.missing.len() as u64));
+                checks.extend(self.room_for_versions(&account));
+            }
             Err(error) => checks.push(Area::Storage.unanswered(&error)),
         }
         checks
+    }
+
+    fn room_for_versions(&self, account: &Account) -> Option<Check> {
+        let most = account.max_streams().filter(|most| account.streams >= *most)?;
+        let message = format!("the account has all of its {most} streams, so the store of versions cannot be created");
+        self.survey.of(Store::Versions).is_none().then(|| Area::Storage.warning(message, MORE_STREAMS))
     }
 }
 
@@ -124,7 +147,7 @@ fn account_limits(account: &Account, missing_streams: u64) -> Vec<Check> {
     if let Some(most) = account.max_streams().filter(|most| account.streams + missing_streams > *most) {
         let message =
             format!("the account has {} of {most} streams, and {missing_streams} are missing", account.streams);
-        checks.push(Area::Storage.failed(message, "Raise the account's max_streams: decocast needs 8"));
+        checks.push(Area::Storage.failed(message, MORE_STREAMS));
     }
     if let Some(most) = account.max_consumers().filter(|most| account.consumers + SPARE_CONSUMERS > *most) {
         let message =

@@ -31,7 +31,7 @@ use crate::domain::{
     versions::{
         LastEvent, Versions,
         claims::Fate,
-        inherited::{Inherited, Standing},
+        inherited::{EqualCopy, Inherited, Standing},
         version::{Rollback, Version, VersionCause},
     },
 };
@@ -50,6 +50,8 @@ struct EarlierHead {
     paused_until: Option<i64>,
     #[serde(default)]
     result_begun: bool,
+    /// Where the content was once its event had expired.
+    kept: Option<String>,
     /// Set if the head was a stored copy.
     followed: Option<Followed>,
     #[serde(default)]
@@ -158,11 +160,13 @@ fn migrate_head(earlier: EarlierHead, hold_spares: Option<Rank>, record: &mut Re
     };
     let is_tied = version.publish.is_some() && event.is_tied();
     let last_event = |rank| LastEvent { rank, stored_at: event.published_at, is_tied, made_version: true };
+    let equal_copy = inherited.own.clone().filter(|_| earlier.kept.as_deref() == Some("stored"));
     record.versions = Versions {
         last_event: last_rank(event.rank).map(last_event),
         unsaved: vec![version.clone()],
         inherited: Some(inherited),
         lacks_history: true,
+        equal_copy: equal_copy.map(|standing| EqualCopy { revision: version.revision.clone(), standing }),
         ..Versions::default()
     };
     let stopped = gate.stopped.as_ref().and_then(|stopped| stopped.change.event()).map(Arc::as_ref);

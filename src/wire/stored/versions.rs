@@ -16,7 +16,7 @@ use crate::domain::{
     versions::{
         LastEvent, Undone, Versions,
         claims::{Claim, Claims, Fate},
-        inherited::{Inherited, Standing},
+        inherited::{EqualCopy, Inherited, Standing},
         stored_copy::StoredCopy,
         version::{ContentAddress, Publication, Rollback, Version},
     },
@@ -79,6 +79,8 @@ pub struct StoredVersions {
     inherited: Option<StoredInherited>,
     #[serde(skip_serializing_if = "is_default")]
     lacks_history: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    equal_copy: Option<(String, StoredStanding)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -261,6 +263,7 @@ impl From<&Versions> for StoredVersions {
             unsaved: versions.unsaved.iter().map(Version::to_format).collect(),
             inherited: versions.inherited.as_ref().map(inherited),
             lacks_history: versions.lacks_history,
+            equal_copy: versions.equal_copy.as_ref().map(|it| (it.revision.clone(), standing(&it.standing))),
         }
     }
 }
@@ -327,6 +330,7 @@ impl TryFrom<StoredVersions> for Versions {
             unsaved: stored.unsaved.into_iter().map(Version::from_format).collect::<Result<_, _>>()?,
             inherited: stored.inherited.map(inherited),
             lacks_history: stored.lacks_history,
+            equal_copy: stored.equal_copy.map(|(revision, it)| EqualCopy { revision, standing: standing(it) }),
         })
     }
 }

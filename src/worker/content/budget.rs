@@ -121,13 +121,22 @@ impl Budget {
         Arc::strong_count(&self.waiting) > 1 || *self.short_until.lock() > Instant::now()
     }
 
+    /// The most that large contents can hold together.
+    pub fn capacity(&self) -> u64 {
+        self.large.largest
+    }
+
+    /// For a task that holds a reservation already, and so must not wait for another.
+    pub fn reserve_now(&self, bytes: u64) -> Option<Reservation> {
+        let small = (bytes <= self.small.largest).then(|| self.small.take_now(bytes)).flatten();
+        small.or_else(|| self.large.take_now(bytes))
+    }
+
     pub async fn reserve(&self, bytes: u64) -> Result<Reservation, NoMemory> {
-        let is_small = bytes <= self.small.largest;
-        if let Some(reservation) =
-            is_small.then(|| self.small.take_now(bytes)).flatten().or_else(|| self.large.take_now(bytes))
-        {
+        if let Some(reservation) = self.reserve_now(bytes) {
             return Ok(reservation);
         }
+        let is_small = bytes <= self.small.largest;
         let _waiting = self.waiting.clone();
         *self.short_until.lock() = Instant::now() + SHORT_FOR;
         if is_small {
@@ -154,15 +163,21 @@ impl Budget {
 }
 
 impl Reservation {
-    /// Ties the reservation to bytes that are in memory already.
-    pub fn hold(self, bytes: Bytes) -> Bytes {
+    /// Ties the reservation to bytes that are in memory already, and gives back what they do not take.
+    pub fn hold(mut self, bytes: Bytes) -> Bytes {
         struct Held(Bytes, #[expect(dead_code, reason = "held until dropped")] Reservation);
         impl AsRef<[u8]> for Held {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
+        self.shrink_to(bytes.len() as u64);
         Bytes::from_owner(Held(bytes, self))
+    }
+
+    fn shrink_to(&mut self, bytes: u64) {
+        let spare = self.permit.num_permits().saturating_sub(self.pool.units(bytes) as usize);
+        drop(self.permit.split(spare));
     }
 
     /// It never waits, because two that waited while holding a reservation could wait for each other.
@@ -175,8 +190,7 @@ impl Reservation {
 
 impl Buffer {
     pub fn finish(mut self) -> Bytes {
-        let Reservation { pool, permit } = &mut self.reservation;
-        drop(permit.split(permit.num_permits().saturating_sub(pool.units(self.length as u64) as usize)));
+        self.reservation.shrink_to(self.length as u64);
         Bytes::from_owner(self)
     }
 }

@@ -1,10 +1,11 @@
 //! Fetching and validating an event's content, within the memory budget.
 
 mod budget;
-mod copies;
 mod messages;
 mod objects;
 mod pods;
+mod restored;
+mod saving;
 mod stored_copy;
 mod versions;
 
@@ -15,10 +16,11 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-pub use self::{budget::Budget, messages::Messages, objects::ContentObjects};
+pub use self::{budget::Budget, messages::Messages, objects::ContentObjects, saving::NotSaved};
 use self::{
     budget::{NoMemory, Overflow},
     stored_copy::StoredCopies,
+    versions::VersionContents,
 };
 use super::Settings;
 use crate::{
@@ -29,14 +31,15 @@ use crate::{
         validate::{DEEPEST, Flaw, validate, validate_json},
     },
     domain::{
-        event::{Content, Message, Source, reason::Reason},
+        event::{Content, Message, ObjectCopy, Source, reason::Reason},
         machine::effect::NoContent,
         record::sync::ValueHash,
         site::decofile::Decofile,
         target::Target,
+        versions::version::ContentAddress,
     },
     k8s::Kube,
-    nats::{Connection, stores::copies::Copies},
+    nats::Connection,
     telemetry::trace::Traced,
 };
 
@@ -54,7 +57,7 @@ pub struct Fetcher {
     messages: Messages,
     objects: ContentObjects,
     stored: StoredCopies,
-    copies: Copies,
+    versions: VersionContents,
     hashers: Semaphore,
 }
 
@@ -97,15 +100,14 @@ impl From<Flaw> for FetchError {
 
 impl Fetcher {
     pub fn new(connection: &Connection, kube: Kube, budget: Arc<Budget>, settings: &Settings) -> Self {
-        let (objects, stored) =
-            (ContentObjects::new(connection, &settings.cluster), StoredCopies::new(kube, settings.request_timeout));
+        let (objects, stored) = (ContentObjects::new(connection), StoredCopies::new(kube, settings.request_timeout));
         Self {
             budget,
             max_content: settings.max_content.0,
             messages: Messages::new(connection, &settings.cluster),
             objects,
             stored,
-            copies: Copies::new(connection),
+            versions: VersionContents::new(connection, &settings.cluster),
             hashers: Semaphore::new(HASHERS_AT_ONCE),
         }
     }
@@ -118,6 +120,11 @@ impl Fetcher {
         source: &Source,
         decofile: Option<&Decofile>,
     ) -> Result<Arc<Content>, NoContent> {
+        if let Some(ObjectCopy::Version(revision)) = &message.object_copy {
+            return self
+                .version_content(target, &ContentAddress { revision: revision.clone(), event: None }, None)
+                .await;
+        }
         match (source, decofile) {
             (Source::Inline(bytes), _) => self.read_valid(|_| self.hold_inline(bytes)).await,
             (Source::Object(name), _) => {
@@ -163,10 +170,7 @@ impl Fetcher {
         validate: Validate,
     ) -> Result<Arc<Content>, NoContent> {
         let work = async {
-            let fetched = match read(0).await {
-                Err(FetchError::Outgrown) => read(self.max_content).await?,
-                first => first?,
-            };
+            let fetched = self.read_whole(read).await?;
             if fetched.bytes.len() <= QUICK_TO_CHECK {
                 let (bytes, revision) = check(fetched, validate)?;
                 let inventory = Arc::new(inventory(&bytes).unwrap_or_default());
@@ -183,12 +187,7 @@ impl Fetcher {
             Ok(Arc::new(Content { bytes, revision, inventory: Arc::new(inventory) }))
         };
         let span = tracing::info_span!("fetch content");
-        let done = match tokio::time::timeout(DEADLINE, work.instrument(span.clone())).await {
-            Ok(Ok(content)) => Ok(content),
-            Ok(Err(FetchError::NoContent(why))) => Err(why),
-            Ok(Err(FetchError::Outgrown)) => Err(NoContent::NoMemory),
-            Err(_) => Err(NoContent::unavailable("reading the content took too long")),
-        };
+        let done = within_deadline(work.instrument(span.clone())).await;
         match &done {
             Ok(content) => span.tag("decocast.content_bytes", content.bytes.len() as i64),
             Err(NoContent::Invalid(flaw)) => span.fail(Reason::InvalidEvent.as_str(), flaw),
@@ -197,6 +196,17 @@ impl Fetcher {
             Err(NoContent::NoMemory | NoContent::Outdated) => {}
         }
         done
+    }
+
+    /// Reads again with the largest reservation, if the content outgrows the first.
+    async fn read_whole<T, F: Future<Output = Result<T, FetchError>>>(
+        &self,
+        read: impl Fn(u64) -> F,
+    ) -> Result<T, FetchError> {
+        match read(0).await {
+            Err(FetchError::Outgrown) => read(self.max_content).await,
+            first => first,
+        }
     }
 
     async fn hold_inline(&self, bytes: &Bytes) -> Result<Fetched, FetchError> {
@@ -216,6 +226,15 @@ impl Fetcher {
             Some(Overflow::Budget) => FetchError::Outgrown,
             None => FetchError::unavailable(otherwise),
         }
+    }
+}
+
+async fn within_deadline<T>(work: impl Future<Output = Result<T, FetchError>>) -> Result<T, NoContent> {
+    match tokio::time::timeout(DEADLINE, work).await {
+        Ok(Ok(done)) => Ok(done),
+        Ok(Err(FetchError::NoContent(why))) => Err(why),
+        Ok(Err(FetchError::Outgrown)) => Err(NoContent::NoMemory),
+        Err(_) => Err(NoContent::unavailable("reading the content took too long")),
     }
 }
 

@@ -9,7 +9,6 @@ use crate::{
         stores::{
             letters::Letters,
             objects::{ObjectError, Objects},
-            wanted::WantedCopies,
         },
     },
 };
@@ -20,24 +19,19 @@ const CORRUPT_GZIP: &str = "the object starts as gzip, and is corrupt or cut sho
 pub struct ContentObjects {
     uploads: Objects,
     letter_copies: Objects,
-    pub(super) wanted: WantedCopies,
 }
 
 impl ContentObjects {
-    pub fn new(connection: &Connection, cluster: &str) -> Self {
-        Self {
-            uploads: Objects::content(connection),
-            letter_copies: Letters::new(connection).copies,
-            wanted: WantedCopies::new(connection, cluster),
-        }
+    pub fn new(connection: &Connection) -> Self {
+        Self { uploads: Objects::content(connection), letter_copies: Letters::new(connection).copies }
     }
 
     /// Where the object is that `message` calls `name`. A replay uses its letter's copy, since the original expires.
+    /// The content of an event that was kept for a hold is no object, and is not found here.
     pub fn locate<'a>(&'a self, message: &'a Message, name: &'a str) -> (&'a Objects, &'a str) {
         match &message.object_copy {
             Some(ObjectCopy::Letter(copy)) => (&self.letter_copies, copy),
-            Some(ObjectCopy::Version(copy)) => (&self.wanted.bucket, copy),
-            None => (&self.uploads, name),
+            Some(ObjectCopy::Version(_)) | None => (&self.uploads, name),
         }
     }
 }

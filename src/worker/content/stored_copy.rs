@@ -60,7 +60,12 @@ impl Fetcher {
     }
 
     /// Reserves `least` bytes or more before reading.
-    async fn read_stored(&self, target: &Target, decofile: &Decofile, least: u64) -> Result<Fetched, FetchError> {
+    pub(super) async fn read_stored(
+        &self,
+        target: &Target,
+        decofile: &Decofile,
+        least: u64,
+    ) -> Result<Fetched, FetchError> {
         match &decofile.storage {
             Storage::ConfigMap { name } => self.read_config_map(target.namespace(), name, least).await,
             Storage::Url { url: Some(url), sha256: Some(sha256) } => self.read_url(url, sha256, least).await,

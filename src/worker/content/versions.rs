@@ -1,21 +1,79 @@
-//! The contents of a site's versions.
+//! Finding the content of a version, wherever it is.
 
 use std::sync::Arc;
 
-use super::Fetcher;
+use bytes::Bytes;
+use futures::TryFutureExt;
+use tokio::sync::Semaphore;
+
+use super::{FetchError, Fetched, Fetcher, QUICK_TO_CHECK, blocking, check, within_deadline};
 use crate::{
     domain::{
         event::{Content, Source},
         machine::effect::NoContent,
         site::decofile::Decofile,
         target::Target,
-        versions::{
-            Undone,
-            version::{ContentAddress, Version},
-        },
+        versions::version::{ContentAddress, Version},
     },
-    nats::NatsError,
+    nats::{
+        Connection, NatsError,
+        stores::{objects::ObjectError, old_buckets::OldBuckets, records::Records, versions::VersionStore},
+    },
 };
+
+/// Each holds a thread, and zstd's tables outside the budget.
+const PACKERS_AT_ONCE: usize = 2;
+
+/// The places that only versions are in.
+pub struct VersionContents {
+    pub(super) cluster: String,
+    pub(super) store: VersionStore,
+    old_buckets: OldBuckets,
+    records: Records,
+    pub(super) packers: Semaphore,
+    /// Held by the one task that may wait for memory while it holds content.
+    pub(super) comparing: Semaphore,
+}
+
+impl VersionContents {
+    pub fn new(connection: &Connection, cluster: &str) -> Self {
+        Self {
+            cluster: cluster.into(),
+            store: VersionStore::new(connection),
+            old_buckets: OldBuckets::new(connection, cluster),
+            records: Records::new(connection, cluster),
+            packers: Semaphore::new(PACKERS_AT_ONCE),
+            comparing: Semaphore::new(1),
+        }
+    }
+}
+
+impl From<NatsError> for FetchError {
+    fn from(error: NatsError) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+/// What has come of looking in one place after another.
+#[derive(Default)]
+struct Search {
+    /// Why a place could not be looked in. The content is then not known to be gone.
+    failure: Option<NoContent>,
+}
+
+impl Search {
+    fn found(&mut self, looked: Result<Option<Bytes>, FetchError>) -> Result<Option<Bytes>, FetchError> {
+        match looked {
+            Err(FetchError::NoContent(NoContent::Missing(_))) => Ok(None),
+            // A worker with a higher --max-content may be able to read what is invalid here.
+            Err(FetchError::NoContent(failure @ (NoContent::Unavailable(_) | NoContent::Invalid(_)))) => {
+                self.failure.get_or_insert(failure);
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+}
 
 impl Fetcher {
     /// The one search for a version's content. With the Decofile, its stored copy is among the places.
@@ -25,46 +83,114 @@ impl Fetcher {
         address: &ContentAddress,
         decofile: Option<&Decofile>,
     ) -> Result<Arc<Content>, NoContent> {
-        let is_it = |found: &Result<Arc<Content>, NoContent>| match found {
-            Ok(content) => content.revision == address.revision,
-            Err(no_content) => matches!(no_content, NoContent::NoMemory | NoContent::Unavailable(_)),
-        };
-        if let Some((sequence, stored_at)) = address.event
-            && let Some(message) = (self.messages.in_stream(target, sequence, stored_at).await)
-                .map_err(|error| NoContent::unavailable(error.to_string()))?
-            && let Some(source) = message.source.as_ref().ok().filter(|source| **source != Source::Stored)
-            && let Some(found) = Some(self.fetch(target, &message, source, None).await).filter(is_it)
-        {
-            return found;
-        }
-        if let Some(found) = Some(self.saved_copy(target, &address.revision).await).filter(is_it) {
-            return found;
-        }
-        if let Some(decofile) = decofile
-            && let Some(found) = Some(self.stored_copy(target, decofile).await).filter(is_it)
-        {
-            return found;
-        }
-        Err(NoContent::Missing("the content is no longer kept".into()))
+        let read =
+            |least| self.search(target, address, decofile, least).map_ok(|bytes| Fetched { bytes, digest: None });
+        let mut content = self.read_valid(read).await?;
+        // A stand-in goes out under the version's revision, so that pods which take it are known to be current.
+        Arc::make_mut(&mut content).revision.clone_from(&address.revision);
+        Ok(content)
     }
 
-    pub async fn save_content(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
-        self.save_copy(target, content).await.map(drop)
+    /// Like [`Self::version_content`], for a caller that does not look into the content, and so need not pay for that.
+    pub async fn version_bytes(
+        &self,
+        target: &Target,
+        address: &ContentAddress,
+        decofile: Option<&Decofile>,
+    ) -> Result<Bytes, NoContent> {
+        within_deadline(self.read_whole(|least| self.search(target, address, decofile, least))).await
     }
 
     /// The versions that this cluster has saved for the target, oldest first.
-    pub async fn version_log(&self, _target: &Target) -> Result<Vec<Version>, NatsError> {
-        Ok(Vec::new())
+    pub async fn version_log(&self, target: &Target) -> Result<Vec<Version>, NatsError> {
+        self.versions.store.log(&self.versions.cluster, target).await
     }
 
-    /// The newest of the `rollbacks` whose every change `content` still has, and `baseline` has not.
-    pub async fn find_restored(
+    /// What one place held is dropped before the next is looked in, so the search never waits for its own memory.
+    async fn search(
         &self,
-        _target: &Target,
-        _content: &Content,
-        _rollbacks: Vec<Undone>,
-        _baseline: Option<&ContentAddress>,
-    ) -> Result<Option<Undone>, NoContent> {
-        Ok(None)
+        target: &Target,
+        address: &ContentAddress,
+        decofile: Option<&Decofile>,
+        least: u64,
+    ) -> Result<Bytes, FetchError> {
+        let (mut search, revision) = (Search::default(), address.revision.as_str());
+        if let Some(bytes) = search.found(self.in_event(target, address, least).await)? {
+            return Ok(bytes);
+        }
+        if let Some(bytes) = search.found(self.in_store(target, revision).await)? {
+            return Ok(bytes);
+        }
+        for (bucket, name) in self.versions.old_buckets.places(target, revision) {
+            let read = async { with_revision(self.read_object((bucket, &name), &name, least).await?, revision).await };
+            if let Some(bytes) = search.found(read.await)? {
+                return Ok(bytes);
+            }
+        }
+        if let Some(decofile) = decofile
+            && let Some(bytes) = search.found(self.in_stored_copy(target, revision, decofile, least).await)?
+        {
+            return Ok(bytes);
+        }
+        Err(search.failure.map_or_else(|| FetchError::missing("the content is no longer kept"), FetchError::NoContent))
     }
+
+    async fn in_event(
+        &self,
+        target: &Target,
+        address: &ContentAddress,
+        least: u64,
+    ) -> Result<Option<Bytes>, FetchError> {
+        let Some((sequence, stored_at)) = address.event else { return Ok(None) };
+        let Some(message) = self.messages.in_stream(target, sequence, stored_at).await? else { return Ok(None) };
+        let fetched = match &message.source {
+            Ok(Source::Inline(bytes)) => self.hold_inline(bytes).await?,
+            Ok(Source::Object(name)) => self.read_object(self.objects.locate(&message, name), name, least).await?,
+            Ok(Source::Stored) | Err(_) => return Ok(None),
+        };
+        with_revision(fetched, &address.revision).await
+    }
+
+    async fn in_store(&self, target: &Target, revision: &str) -> Result<Option<Bytes>, FetchError> {
+        let absent = |error: ObjectError| match error {
+            ObjectError::Nats(error) => Err(error.into()),
+            ObjectError::Missing | ObjectError::Incomplete | ObjectError::Corrupt => Ok(None),
+        };
+        let chain = match self.versions.store.find(target, revision).await {
+            Ok(chain) => chain,
+            Err(error) => return absent(error),
+        };
+        self.within_limit(chain.largest())?;
+        let reservation = self.budget.reserve(chain.memory_to_unpack()).await?;
+        self.versions.store.unpack(target, &chain).await.map_or_else(absent, |bytes| Ok(Some(reservation.hold(bytes))))
+    }
+
+    async fn in_stored_copy(
+        &self,
+        target: &Target,
+        revision: &str,
+        decofile: &Decofile,
+        least: u64,
+    ) -> Result<Option<Bytes>, FetchError> {
+        let (bytes, own) = identify(self.read_stored(target, decofile, least).await?).await?;
+        if own == revision {
+            return Ok(Some(bytes));
+        }
+        let (record, _) = self.versions.records.read(target).await?;
+        let equal_copy = record.and_then(|record| record.versions.equal_copy);
+        Ok(equal_copy.is_some_and(|copy| copy.stands_in_for(revision, decofile)).then_some(bytes))
+    }
+}
+
+async fn with_revision(fetched: Fetched, revision: &str) -> Result<Option<Bytes>, FetchError> {
+    let (bytes, own) = identify(fetched).await?;
+    Ok((own == revision).then_some(bytes))
+}
+
+/// Gives the content and its revision. Content with a version's revision was found valid when it became that version.
+async fn identify(fetched: Fetched) -> Result<(Bytes, String), FetchError> {
+    if fetched.bytes.len() <= QUICK_TO_CHECK {
+        return check(fetched, |_| Ok(()));
+    }
+    blocking(move || check(fetched, |_| Ok(()))).await
 }

@@ -105,7 +105,10 @@ impl Janitor {
             self.scheduler.record_removed(target, if version.exists() { version.sequence } else { u64::MAX });
             return Ok(());
         };
-        if !record.is_removable() || self.kube.decofile(target).await?.is_some() {
+        // An unsaved version is waited for only while NATS may still have its event.
+        let now = self.clock.now().server;
+        let awaits_saver = record.versions.unsaved.iter().any(|version| now.since(version.at) < LONGEST_PENDING);
+        if !record.is_removable() || awaits_saver || self.kube.decofile(target).await?.is_some() {
             return Ok(());
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {

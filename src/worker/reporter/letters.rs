@@ -7,9 +7,10 @@ use tracing::Instrument;
 use super::send_span;
 use crate::{
     domain::{
-        event::{Message, Source, order::Rank},
-        machine::effect::EventResult,
+        event::{Message, ObjectCopy, Source, order::Rank},
+        machine::effect::{EventResult, NoContent},
         target::Target,
+        versions::version::ContentAddress,
     },
     nats::{
         Connection, NatsError,
@@ -23,7 +24,7 @@ use crate::{
     wire::{Encoding, names::Names, proto::DeadLetter},
     worker::{
         Settings,
-        content::ContentObjects,
+        content::{ContentObjects, Fetcher},
         janitor::{CleanupQueue, Suspicion},
         watches::DecofileIndex,
     },
@@ -36,6 +37,7 @@ pub struct LetterWriter {
     names: Names,
     letters: Letters,
     objects: ContentObjects,
+    content: Arc<Fetcher>,
     decofiles: Arc<DecofileIndex>,
     cleanups: Arc<CleanupQueue>,
 }
@@ -44,6 +46,7 @@ impl LetterWriter {
     pub fn new(
         connection: &Connection,
         settings: &Settings,
+        content: Arc<Fetcher>,
         decofiles: Arc<DecofileIndex>,
         cleanups: Arc<CleanupQueue>,
     ) -> Self {
@@ -53,7 +56,8 @@ impl LetterWriter {
             max_content: settings.max_content.0,
             names: connection.names().clone(),
             letters: Letters::new(connection),
-            objects: ContentObjects::new(connection, &settings.cluster),
+            objects: ContentObjects::new(connection),
+            content,
             decofiles,
             cleanups,
         }
@@ -69,7 +73,7 @@ impl LetterWriter {
         let store = async {
             let mut letter = DeadLetter::new(&self.names, &self.cluster, target, result, message);
             if let Some(message) = message {
-                letter.content_object = self.copy_object(result.event.rank, message).await?.unwrap_or_default();
+                letter.content_object = self.copy_object(target, result.event.rank, message).await?.unwrap_or_default();
             }
             self.letters.store(target, result.report.reason, letter, self.encoding, &span.traceparent()).await
         };
@@ -77,10 +81,13 @@ impl LetterWriter {
     }
 
     /// Copies the event's object, which expires long before the letter does. Gives the copy's name, if there is one.
-    async fn copy_object(&self, rank: Rank, message: &Message) -> Result<Option<String>, NatsError> {
+    async fn copy_object(&self, target: &Target, rank: Rank, message: &Message) -> Result<Option<String>, NatsError> {
         let Ok(Source::Object(name)) = &message.source else { return Ok(None) };
         let ((bucket, name), copy) = (self.objects.locate(message, name), copy_name(&self.cluster, rank, "content"));
         let copied = async {
+            if let Some(ObjectCopy::Version(revision)) = &message.object_copy {
+                return self.copy_version(target, revision, &copy).await;
+            }
             let (original, earlier_copy) = tokio::join!(bucket.find(name), self.letters.copies.find(&copy));
             match original {
                 _ if earlier_copy.is_ok() => Ok(true),
@@ -96,6 +103,23 @@ impl LetterWriter {
             Err(ObjectError::Nats(error)) if !matches!(error, NatsError::Api(_) | NatsError::Full { .. }) => Err(error),
             Err(_) => Ok(None),
         }
+    }
+
+    /// An event that was kept for a hold has its content in the store of versions, which keeps it no longer than the hold.
+    async fn copy_version(&self, target: &Target, revision: &str, copy: &str) -> Result<bool, ObjectError> {
+        if self.letters.copies.find(copy).await.is_ok() {
+            return Ok(true);
+        }
+        let address = ContentAddress { revision: revision.into(), event: None };
+        let content = match self.content.version_bytes(target, &address, None).await {
+            Ok(content) => content,
+            Err(NoContent::Missing(_) | NoContent::Invalid(_)) => return Ok(false),
+            Err(_) => return Err(NatsError::Interrupted("the store of versions".into()).into()),
+        };
+        let mut upload = self.letters.copies.upload(copy);
+        upload.write(content).await?;
+        upload.finish().await?;
+        Ok(true)
     }
 
     /// The Decofile may have been deleted before its letter was stored, and then no watch would tell the janitor.

@@ -18,6 +18,7 @@ use super::{
     intake::{Postponed, Wake},
     janitor::{CleanupQueue, Suspicion},
     scheduler::Scheduler,
+    versions::SaveQueue,
 };
 use crate::{
     domain::target::Target,
@@ -41,6 +42,7 @@ pub struct Watches {
     pub pods: Arc<PodIndex>,
     pub postponed: Arc<Postponed>,
     pub follows: Arc<FollowQueue>,
+    pub saves: Arc<SaveQueue>,
     pub acks: Acks,
     pub cleanups: Arc<CleanupQueue>,
 }
@@ -72,6 +74,7 @@ impl Watches {
 
     fn record_changed(&self, RecordChange { target, sequence, summary }: RecordChange) {
         self.drivers.record_changed(&target, sequence);
+        self.saves.record_changed(&target, summary.as_ref().map_or(0, |summary| summary.unsaved));
         let Some(summary) = summary else {
             self.follows.listed(&target);
             return self.scheduler.record_removed(&target, sequence);

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use testbed::{
-    process::root,
+    process::{isolated, root},
     roles::{role, with_roles},
     *,
 };
@@ -45,6 +45,48 @@ async fn the_client_publishes_waits_and_checks_as_the_admin_in_both_encodings() 
             .collect();
         assert_eq!(as_object, [false, true, true, false, false, false, false, false]);
     }
+}
+
+#[tokio::test]
+async fn the_client_chooses_versions_by_the_same_table_of_cases_as_the_command() {
+    let mut deno = isolated(tool("deno"));
+    deno.args(["run", "--node-modules-dir=manual", "--allow-env", "--allow-read", "tests/deno/cases.ts"]);
+    let cache = tempfile::tempdir().unwrap();
+    deno.current_dir(root()).env("DENO_DIR", cache.path()).env("DENO_NO_UPDATE_CHECK", "1");
+    CommandOutput::of(&mut deno, b"").await.exits(0);
+}
+
+#[tokio::test]
+async fn the_client_reads_and_undoes_versions_across_deploys_in_two_clusters_with_an_encoding_each() {
+    let stack = with_roles().await;
+    let (site, _bare) = (stack.site_at("acme", "1111111").await, stack.site("bare").await);
+    site.reconcile(storefront("found").to_string()).await;
+    let pod = site.pod().await;
+    let eks = stack.worker(&role("worker")).await;
+    let gke =
+        stack.worker(&format!("--cluster gke --condition-type Other --encoding protobuf {}", role("worker"))).await;
+    let step = async |name: &str| {
+        let mut script = stack.deno(root(), &format!("tests/deno/versions.ts {name} {}", stack.namespace));
+        CommandOutput::of(&mut script, b"").await.exits(0);
+    };
+
+    step("first").await;
+    assert!(pod.has(&storefront("found").to_string()));
+
+    site.set_commit("2222222").await;
+    site.reconcile(storefront("deployed").to_string()).await;
+    step("afterADeploy").await;
+    pod.until_has(&storefront("deployed").to_string()).await;
+
+    site.set_commit("3333333").await;
+    step("beforeTheOperator").await;
+
+    site.delete().await;
+    stack.site_at("next", "4444444").await.reconcile(storefront("next").to_string()).await;
+    step("afterARedeploy").await;
+
+    drop((eks, gke));
+    step("withoutWorkers").await;
 }
 
 #[tokio::test]

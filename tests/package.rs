@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testbed::{
     process::{isolated, root},
     roles::{role, with_roles},
@@ -85,29 +85,61 @@ async fn the_packed_client_has_types_and_runs_under_plain_node() {
     assert_eq!(jsr["version"], env!("CARGO_PKG_VERSION"));
 }
 
+/// The code blocks of the publishing guide that are in `language`.
+fn examples(language: &str) -> Vec<String> {
+    let guide = fs::read_to_string(root().join("docs/publishing.md")).unwrap();
+    guide.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split_once("```").unwrap().0.into()).collect()
+}
+
 #[tokio::test]
-async fn the_first_example_of_the_publishing_guide_works_as_it_stands() {
+async fn the_programs_of_the_publishing_guide_work_as_they_stand() {
     let stack = with_roles().await;
-    let _worker = stack.worker(&role("worker")).await;
     let (good, bad) = (stack.site_at("good", "1111111").await, stack.site_at("bad", "1111111").await);
+    good.reconcile(storefront("before").to_string()).await;
+    let _worker = stack.worker(&role("worker")).await;
     let (pod, _tokenless) = (good.pod().await, bad.pod_with(PodSpec::tokenless()).await);
     let (_proxy, api) = stack.api.open_proxy().await;
     install(&stack).await;
-    let guide = fs::read_to_string(root().join("docs/publishing.md")).unwrap();
-    stack.file("app/publish.ts", guide.split_once("```ts\n").unwrap().1.split_once("```").unwrap().0);
-    stack.file("app/decofile.json", content(1));
-    let publish = async |site: &Site| {
-        let mut command = stack
-            .deno(&stack.folder.path().join("app"), &format!("publish.ts {} 9f2c1ab decofile.json", site.target()));
+    let [publish, undo] = examples("ts").try_into().unwrap();
+    stack.file("app/publish.ts", publish);
+    stack.file("app/undo.ts", undo);
+    stack.file("app/sale.json", storefront("sale").to_string());
+    stack.file("app/broken.json", without(storefront("sale"), "Header").to_string());
+    let program = async |site: &Site, words: &str| {
+        let mut command = stack.deno(&stack.folder.path().join("app"), &words.replace('_', &site.target()));
         command
             .env("NATS_URL", admin_url(&stack))
             .env("DECOCAST_NATS_INBOX_PREFIX", "_ADMIN")
-            .env("KUBERNETES_API", &api);
+            .env("KUBERNETES_APIS", json!({ "eks": api }).to_string());
         CommandOutput::of(&mut command, b"").await.exits(0)
     };
+    let commit = async || good.resource().await["spec"]["github"]["commit"].take();
 
-    publish(&good).await.says("Your change is live.\neks: delivered to 1 pod");
+    program(&good, "publish.ts _ 9f2c1ab sale.json").await.says(&examples("text")[0]);
+    assert!(pod.has(&storefront("sale").to_string()) && commit().await == "9f2c1ab");
 
-    assert!(pod.serves(content(1)) && good.resource().await["spec"]["github"]["commit"] == "9f2c1ab");
-    publish(&bad).await.says("needs a full deploy");
+    program(&good, "publish.ts _ bad0bad broken.json").await.says("Your change is not live.");
+    assert_eq!(commit().await, "9f2c1ab");
+    program(&bad, "publish.ts _ 9f2c1ab sale.json").await.says("needs a full deploy");
+
+    program(&good, "undo.ts _").await.says("the changes to Header.\nThe site is back on rev:");
+    assert!(pod.has(&storefront("before").to_string()));
+}
+
+#[tokio::test]
+async fn the_commands_of_the_publishing_guide_work_as_they_stand() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site_at("acme", "1111111").await;
+    site.reconcile(r#"{"home":{"title":"stored"}}"#).await;
+    let pod = site.pod().await;
+    stack.file(".deco/blocks/home.json", r#"{"title":"folder"}"#);
+    stack.file("decofile.json", r#"{"home":{"title":"file"}}"#);
+    let commands = examples("sh").into_iter().find(|example| example.starts_with("decocast")).unwrap();
+    let script = commands.replace("sites-acme/k3x9f2", &site.target());
+    stack.file("guide.sh", format!("decocast() {{ \"$BINARY\" \"$@\"; }}\n{script}"));
+
+    let mut shell = stack.command_of("/bin/sh".as_ref(), "-e guide.sh");
+    CommandOutput::of(shell.env("BINARY", env!("CARGO_BIN_EXE_decocast")), b"").await.exits(0);
+
+    assert!(pod.has(r#"{"home":{"title":"folder"}}"#));
 }

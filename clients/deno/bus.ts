@@ -60,6 +60,11 @@ export class Bus {
     return await (await this.#manager()).streams.getMessage(this.#name("PUBLISH"), { seq: sequence });
   }
 
+  /** The target's first publish that is stored after the sequence `after`. */
+  nextEvent(target: string, after: number): Promise<StoredMsg | null> {
+    return this.#next(this.#name("PUBLISH"), this.subject("publish", target), after);
+  }
+
   /** The target's first result, from any cluster, that is stored after the place `after`. */
   nextResult(target: string, after: number): Promise<StoredMsg | null> {
     return this.#next(this.#name("RESULT"), this.subject("result.*", target), after);
@@ -97,8 +102,8 @@ export class Bus {
   }
 
   /** Gives nothing if the object is gone, in part or whole. */
-  async download(store: "content" | "copies", name: string): Promise<Uint8Array | undefined> {
-    const bucket = `${this.prefix}-${store}`;
+  async download(name: string): Promise<Uint8Array | undefined> {
+    const bucket = `${this.prefix}-content`;
     const object = await (await new Objm(this.#js).open(bucket, false)).info(name);
     if (!object || object.deleted || object.size > this.maxContent) return undefined;
     const bytes = new Uint8Array(object.size);

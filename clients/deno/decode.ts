@@ -1,10 +1,10 @@
 /** Reads what workers write, as JSON or as protobuf, into the JSON form. */
 
-import { BinaryReader } from "@bufbuild/protobuf/wire";
+import { base64Encode, BinaryReader } from "@bufbuild/protobuf/wire";
 import type { StoredMsg } from "@nats-io/jetstream";
-import type { CheckReply, DeadLetter, ResultEvent } from "./types.ts";
+import type { CheckReply, DeadLetter, ResultEvent, RollbackRevisions } from "./types.ts";
 
-type Kind = "string" | "uint32" | "uint64" | "bool" | "time" | string[] | Schema;
+type Kind = "string" | "uint32" | "uint64" | "bool" | "bytes" | "time" | string[] | Schema;
 type Field = [name: string, kind: Kind, form?: "optional" | "repeated"];
 type Schema = { [number: number]: Field };
 
@@ -21,6 +21,30 @@ const POD: Schema = {
 };
 
 const FINDING: Schema = { 1: ["kind", "string"], 2: ["block", "string"], 3: ["message", "string"] };
+
+const ROLLBACK: Schema = {
+  1: ["restores", "string"],
+  2: ["undoes", "string"],
+  3: ["undoesValue", "string"],
+  4: ["chosen", "bool"],
+};
+
+const VERSION: Schema = {
+  1: ["number", "uint64"],
+  2: ["below", "uint64"],
+  3: ["cause", named("VERSION_CAUSE", "FOUND", "PUBLISH", "DEPLOY", "ROLLBACK")],
+  4: ["time", "time"],
+  5: ["revision", "string"],
+  6: ["value", "string"],
+  7: ["sequence", "uint64", "optional"],
+  8: ["epoch", "uint64"],
+  9: ["id", "string"],
+  10: ["commit", "string"],
+  11: ["author", "string"],
+  12: ["note", "string"],
+  13: ["changedBlocks", "uint32", "optional"],
+  14: ["rollback", ROLLBACK, "optional"],
+};
 
 const RESULT: Schema = {
   1: ["id", "string"],
@@ -48,17 +72,30 @@ const RESULT: Schema = {
   23: ["restores", "uint64", "optional"],
   24: ["changedBlocks", "uint32", "optional"],
   25: ["deadLetter", "uint64", "optional"],
+  26: ["forCommit", "string"],
+  27: ["rollback", ROLLBACK, "optional"],
 };
 
 const WANTED: Schema = {
-  1: ["source", named("WANTED_SOURCE", "NONE", "PUBLISH", "STORED_COPY", "BASELINE")],
+  1: ["source", named("WANTED_SOURCE", "NONE", "PUBLISH", "STORED_COPY")],
   2: ["sequence", "uint64"],
   3: ["revision", "string"],
   4: ["restores", "uint64", "optional"],
-  5: ["object", "string"],
-  6: ["objectError", "string"],
   7: ["newestSequence", "uint64"],
   8: ["unfinishedSequence", "uint64"],
+  9: ["waitingRevision", "string"],
+  10: ["deployIsPending", "bool"],
+  11: ["version", VERSION, "optional"],
+  12: ["isSent", "bool"],
+  13: ["storedCopy", named("STORED_COPY", "SAME", "DIFFERS")],
+  14: ["pendingCommit", "string"],
+};
+
+const PART: Schema = {
+  1: ["revision", "string"],
+  2: ["size", "uint64"],
+  3: ["offset", "uint64"],
+  4: ["gzip", "bytes"],
 };
 
 const CHECK: Schema = {
@@ -78,10 +115,18 @@ const CHECK: Schema = {
   8: ["reviewError", "string"],
   9: ["hold", { 1: ["author", "string"], 2: ["note", "string"], 3: ["since", "time", "optional"] }, "optional"],
   10: ["wanted", WANTED, "optional"],
+  12: ["versions", { 1: ["versions", VERSION, "repeated"], 2: ["hasMore", "bool"] }, "optional"],
+  13: ["content", PART, "optional"],
 };
 
-/** The part of an event that says where its content is. */
-const SOURCE: Schema = { 3: ["content", "string", "optional"], 4: ["object", "string", "optional"] };
+const EVENT: Schema = {
+  1: ["id", "string"],
+  3: ["content", "string", "optional"],
+  4: ["object", "string", "optional"],
+  5: ["clusters", "string", "repeated"],
+  10: ["restores", "uint64", "optional"],
+  12: ["rollback", ROLLBACK, "optional"],
+};
 
 const LETTER: Schema = {
   1: ["result", RESULT, "optional"],
@@ -99,9 +144,24 @@ export const decodeResult = (message: Encoded): ResultEvent => decode(message, R
 export const decodeCheck = (message: Encoded): CheckReply => decode(message, CHECK) as CheckReply;
 export const decodeLetter = (message: Encoded): DeadLetter => decode(message, LETTER) as DeadLetter;
 
-/** In JSON, `content` may be the blocks themselves. */
-export function decodeSource(event: StoredMsg): { content?: unknown; object?: unknown } {
-  return decode(encoded(event), SOURCE) as object;
+/** The fields of a PublishEvent that the client reads back. Any publisher may have written them. */
+export interface EventFields {
+  id?: string;
+  /** In JSON, this may be the blocks themselves. */
+  content?: unknown;
+  object?: unknown;
+  clusters?: string[];
+  restores?: string;
+  rollback?: Pick<RollbackRevisions, "restores"> & Partial<RollbackRevisions>;
+}
+
+/** Gives nothing for a message that is no event. */
+export function decodeEvent(message: StoredMsg): EventFields | undefined {
+  try {
+    return decode(encoded(message), EVENT) as EventFields;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Gives nothing for a message that is no result. */
@@ -145,6 +205,7 @@ function value(reader: BinaryReader, kind: Kind): unknown {
   if (Array.isArray(kind)) return kind[reader.int32()] ?? kind[0];
   if (typeof kind === "object") return fields(reader.bytes(), kind);
   if (kind === "uint64") return reader.uint64().toString();
+  if (kind === "bytes") return base64Encode(reader.bytes());
   if (kind !== "time") return reader[kind]();
   const { seconds, nanos } = fields(reader.bytes(), { 1: ["seconds", "uint64"], 2: ["nanos", "uint32"] });
   return new Date(Number(seconds) * 1000 + Number(nanos) / 1e6).toISOString();

@@ -4,15 +4,16 @@ import { randomBytes } from "node:crypto";
 import { headers, type MsgHdrs } from "@nats-io/transport-node";
 import { type Bus, tokens } from "./bus.ts";
 import { type Content, revisionOf, toText } from "./content.ts";
+import type { Expecting } from "./expect.ts";
 import type { Published } from "./liveness.ts";
 import { store } from "./store.ts";
-import { DecocastError } from "./types.ts";
+import { DecocastError, type RollbackRevisions } from "./types.ts";
 
 /** As the workers' `--guard`. */
 export type Guard = "off" | "warn" | "refuse" | "canary";
 
 /** What may be said about any publish. */
-export interface Details {
+export interface Details extends Expecting {
   /** Within 24 hours, the same id is published once. */
   id?: string;
   /** Who publishes, and why. Results and the history echo both. */
@@ -27,6 +28,8 @@ export interface Details {
 export interface GuardedDetails extends Details {
   /** Delivery waits until the Decofile names this commit. */
   commit?: string;
+  /** The commit that the Decofile will be given once this is delivered. Delivery does not wait for it. */
+  forCommit?: string;
   /** Without it, the workers' own level applies. The name that the event has for it will do too. */
   guard?: Guard | `GUARD_${Uppercase<Guard>}`;
   /** The pages that a canary tries. Without them, it tries `/` and the pages that change. */
@@ -35,6 +38,13 @@ export interface GuardedDetails extends Details {
 
 /** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
 export type Publish = ({ content: Content; stored?: false } | { content?: undefined; stored: true }) & GuardedDetails;
+
+/** The fields of an event that say what it was made from. */
+export interface Lineage {
+  restores?: string;
+  rollback?: RollbackRevisions;
+  builtOn?: string;
+}
 
 const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/;
 const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
@@ -48,26 +58,33 @@ export class Draft {
   readonly #content: ReturnType<typeof toText> | undefined;
   readonly #trace: string;
 
-  /** `restores` is set for a rollback. Nothing is sent yet. */
-  constructor(bus: Bus, target: string, publish: Publish, restores?: string) {
+  /** Nothing is sent yet. */
+  constructor(bus: Bus, target: string, publish: Publish, lineage: Lineage = {}) {
     tokens(target);
-    const { id = "", commit = "", clusters = [], traceparent = "", author, note, guard, guardPaths } = publish;
-    if (![id, commit].every((text) => isPlain(text, 256))) {
+    const { id = "", commit = "", forCommit = "", clusters = [], traceparent = "", author, note, guard, guardPaths } =
+      publish;
+    if (![id, commit, forCommit].every((text) => isPlain(text, 256))) {
       throw new DecocastError("InvalidArgument", "an id or commit has at most 256 bytes, and no control characters");
     }
+    if (commit && forCommit) throw new DecocastError("InvalidArgument", "give commit or forCommit, and not both");
     if ((publish.content === undefined) !== (publish.stored === true)) {
       throw new DecocastError("InvalidArgument", "give either content or stored: true");
     }
     if (guardPaths && (guardPaths.length > 10 || !guardPaths.every(isPagePath))) {
       throw new DecocastError("InvalidArgument", "give at most 10 guardPaths, each like /sale and within 512 bytes");
     }
-    const fields = { id, commit, clusters, author, note, guard: guard && guardName(guard), guardPaths, restores };
+    const fields = { id, commit, forCommit, clusters, author, note, guard: guard && guardName(guard), guardPaths };
     this.#bus = bus;
     this.#target = target;
-    this.#fields = fields;
+    this.#fields = { ...fields, ...lineage };
     this.#content = publish.content === undefined ? undefined : toText(publish.content, bus.maxContent);
     // Without a trace to continue, each cluster would start its own.
     this.#trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
+  }
+
+  /** The stored copy has none. */
+  revision(): string | undefined {
+    return this.#content && revisionOf(this.#content.bytes);
   }
 
   /** The event, to go with the headers `head`. Content that does not fit is uploaded. */
@@ -100,7 +117,7 @@ export class Draft {
       target,
       sequence: String(ack.seq),
       duplicate,
-      ...(this.#content && { revision: revisionOf(this.#content.bytes) }),
+      ...(this.#content && { revision: this.revision() }),
       ...(!duplicate && { traceId: this.#trace.split("-")[1] }),
       clusters,
       resultsAfter: duplicate ? 0 : results.state.last_seq,

@@ -15,8 +15,19 @@ export function noWorker(cause?: unknown): DecocastError {
   });
 }
 
+export function disagreement(views: string[]): DecocastError {
+  return new DecocastError("ClustersDisagree", `the clusters disagree (${views.join("; ")}): name some in clusters`);
+}
+
+/** Another publish was stored after the one that this event had to follow. */
+export class Overtaken extends DecocastError {
+  constructor() {
+    super("Conflict", "other publishes kept coming between");
+  }
+}
+
 export function notStored(code: number, description: string): DecocastError {
-  if (OVERTAKEN.includes(code)) return new DecocastError("Conflict", "other publishes kept coming between");
+  if (OVERTAKEN.includes(code)) return new Overtaken();
   const why = NO_ROOM.includes(code) ? "NATS storage is full" : "NATS did not store the event";
   return new DecocastError("Unavailable", `${why}: ${description}`);
 }

@@ -20,21 +20,30 @@ export interface Published {
 
 export interface Liveness {
   /**
-   * Every cluster delivered this very content, as the publish itself or as a replay of it. For an id that was used
-   * before, it is false if that publish had other content, or a later one has replaced it.
+   * Every cluster delivered the publish, a replay of it, or a later publish that took over from it. A deploy or a
+   * rollback that took over does not count. For an id that was used before, it is false if that publish had other
+   * content, or a later one has replaced it.
    */
   live: boolean;
-  /** The latest from each cluster. */
+  /** The publish's own latest result from each cluster. */
   results: ResultEvent[];
-  /** Clusters without a final result when the time ran out. The publish still stands. */
+  /** Clusters where it, or the publish that took over, had no final result when the time ran out. It still stands. */
   unanswered: string[];
 }
 
 const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED"];
 
+/** Content that was stopped for these reasons is not made live by whatever takes over from it. */
+const STOPPED: string[] = ["InvalidEvent", "ContentRefused", "CanaryFailed"];
+
+type Fate = "live" | "lost" | "open";
+
 export class Heard {
   readonly #published: Published;
-  readonly #latest: Map<string, ResultEvent> = new Map();
+  /** The latest result of the publish and of each later one, by cluster and sequence. */
+  readonly #latest: Map<string, Map<string, ResultEvent>> = new Map();
+  /** The clusters that have stopped the publish's content. */
+  readonly #stoppedIn: Set<string> = new Set();
   #replaced = false;
 
   constructor(published: Published) {
@@ -43,15 +52,16 @@ export class Heard {
 
   /** Says whether the result is news about this publish. */
   add(result: ResultEvent): boolean {
-    const { sequence, clusters } = this.#published, known = this.#latest.get(result.cluster);
-    if (!clusters.includes(result.cluster)) return false;
-    if (BigInt(result.sequence) > BigInt(sequence)) {
-      this.#replaced ||= result.outcome === "OUTCOME_DELIVERED" || result.pods.length > 0;
-    }
-    const isNews = result.sequence === sequence &&
-      (!known || result.replay > known.replay || (result.replay === known.replay && !FINAL.includes(known.outcome)));
-    if (isNews) this.#latest.set(result.cluster, result);
-    return isNews;
+    const { sequence, clusters } = this.#published, isOwn = result.sequence === sequence;
+    if (!clusters.includes(result.cluster) || BigInt(result.sequence) < BigInt(sequence)) return false;
+    if (!isOwn) this.#replaced ||= result.outcome === "OUTCOME_DELIVERED" || result.pods.length > 0;
+    if (isOwn && STOPPED.includes(result.reason)) this.#stoppedIn.add(result.cluster);
+    const inCluster = this.#latest.get(result.cluster) ?? new Map<string, ResultEvent>();
+    const known = inCluster.get(result.sequence);
+    const isNews = !known || result.replay > known.replay ||
+      (result.replay === known.replay && !FINAL.includes(known.outcome));
+    if (isNews) this.#latest.set(result.cluster, inCluster.set(result.sequence, result));
+    return isNews && isOwn;
   }
 
   isComplete(): boolean {
@@ -59,16 +69,30 @@ export class Heard {
   }
 
   liveness(): Liveness {
-    const { duplicate, revision } = this.#published, results = [...this.#latest.values()];
-    const delivered = (result: ResultEvent): boolean =>
-      result.outcome === "OUTCOME_DELIVERED" && !(duplicate && revision !== undefined && result.revision !== revision);
-    const live = this.isComplete() && results.every(delivered) && !(duplicate && this.#replaced);
+    const { duplicate, revision, sequence, clusters } = this.#published;
+    const results = [...this.#latest.values()].flatMap((inCluster) => inCluster.get(sequence) ?? []);
+    const isOther = (result: ResultEvent): boolean => revision !== undefined && result.revision !== revision;
+    const isStaleRepeat = duplicate && (this.#replaced || results.some(isOther));
+    const live = !isStaleRepeat && clusters.every((cluster) => this.#fate(cluster) === "live");
     return { live, results, unanswered: this.#unanswered() };
   }
 
   #unanswered(): string[] {
-    return this.#published.clusters.filter((cluster) =>
-      !FINAL.includes(this.#latest.get(cluster)?.outcome ?? "OUTCOME_UNSPECIFIED")
-    );
+    return this.#published.clusters.filter((cluster) => this.#fate(cluster) === "open");
+  }
+
+  /** Follows the publishes that took over from each other. */
+  #fate(cluster: string): Fate {
+    const own = this.#published.sequence, revision = this.#latest.get(cluster)?.get(own)?.revision;
+    for (let sequence = own;;) {
+      const result = this.#latest.get(cluster)?.get(sequence);
+      // Unlike a later publish, a rollback to other content does not carry the publish's changes on.
+      if (sequence !== own && result?.rollback && result.rollback.restores !== revision) return "lost";
+      if (!result || !FINAL.includes(result.outcome)) return "open";
+      if (result.outcome === "OUTCOME_DELIVERED") return "live";
+      const next = result.outcome === "OUTCOME_SUPERSEDED" ? result.supersededBy : undefined;
+      if (next === undefined || BigInt(next) <= BigInt(sequence) || this.#stoppedIn.has(cluster)) return "lost";
+      sequence = next;
+    }
   }
 }

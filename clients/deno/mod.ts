@@ -3,7 +3,7 @@
  *
  * ```ts
  * const decocast = await Decocast.connect();
- * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42", guard: "refuse" });
+ * const published = await decocast.publish("sites-acme/k3x9f2", { content: blocks, id: "pub-42", forCommit: sha });
  * const { live, results } = await decocast.waitUntilLive(published);
  * ```
  * @module
@@ -13,13 +13,14 @@ import type { ConnectionOptions, NatsConnection } from "@nats-io/transport-node"
 import { Bus, checkTokens, type Options } from "./bus.ts";
 import { connectToNats, setting, type Variables } from "./connect.ts";
 import type { Blocks } from "./content.ts";
-import type { Sequence } from "./contents.ts";
 import { between, type Diff } from "./diff.ts";
 import { Draft, type Publish } from "./draft.ts";
 import { explained } from "./errors.ts";
-import { history, type HistoryEntry } from "./history.ts";
+import { history, type HistoryEntry, type HistoryOptions } from "./history.ts";
 import type { Liveness, Published } from "./liveness.ts";
+import type { Sequence } from "./names.ts";
 import { type Patch, patch } from "./patch.ts";
+import { publish } from "./publish.ts";
 import { type Rollback, rollback, type RolledBack } from "./rollback.ts";
 import { blocksOf, type Side, sides } from "./sides.ts";
 import { type Reach, type Review, Site } from "./site.ts";
@@ -29,12 +30,13 @@ import { type WaitOptions, waitUntilLive } from "./wait.ts";
 export type { Options } from "./bus.ts";
 export { connectToNats, type Variables } from "./connect.ts";
 export type { Blocks, Content } from "./content.ts";
-export type { Sequence } from "./contents.ts";
 export { decodeLetter, decodeResult } from "./decode.ts";
 export type { ChangedField, Diff } from "./diff.ts";
 export type { Details, Guard, GuardedDetails, Publish } from "./draft.ts";
-export type { HistoryEntry, PastPublish } from "./history.ts";
+export type { Expecting } from "./expect.ts";
+export type { Cause, HistoryEntry, HistoryOptions, PastPublish } from "./history.ts";
 export type { Liveness, Published } from "./liveness.ts";
+export type { Sequence } from "./names.ts";
 export type { Patch } from "./patch.ts";
 export type { Rollback, RolledBack } from "./rollback.ts";
 export type { Side } from "./sides.ts";
@@ -70,8 +72,8 @@ export class Decocast {
   }
 
   /** Stores a publish. It resolves once NATS has it. */
-  publish(target: string, publish: Publish): Promise<Published> {
-    return explained(() => new Draft(this.#bus, target, publish).store());
+  publish(target: string, what: Publish & Reach): Promise<Published> {
+    return this.#about(target, what, (site) => publish(site, what));
   }
 
   /** Waits for each cluster's final result. It reads the stored results, so it cannot miss an early one. */
@@ -89,28 +91,28 @@ export class Decocast {
     return this.#about(target, publish, (site) => site.review(new Draft(this.#bus, target, publish)));
   }
 
-  /** A publish's blocks. Without a `sequence`, those that the site's pods are kept on. */
+  /** The blocks of a version, of a publish or of the `"stored"` copy. By default, those that pods are kept on. */
   get(target: string, sequence?: Sequence, reach: Reach = {}): Promise<Blocks> {
     return this.#about(target, reach, (site) => blocksOf(site, sequence ?? "wanted"));
   }
 
-  /** The site's publishes that have a result, the newest first. */
-  history(target: string, reach: Reach = {}): Promise<HistoryEntry[]> {
-    return this.#about(target, reach, history);
+  /** The site's versions, and the publishes that made none, the newest first. */
+  history(target: string, options: HistoryOptions = {}): Promise<HistoryEntry[]> {
+    return this.#about(target, options, (site) => history(site, options));
   }
 
-  /** By default, the latest publish against the one before it. */
+  /** By default, the newest version against the one before it. */
   diff(target: string, from?: Side, to?: Side, reach: Reach = {}): Promise<Diff> {
     return this.#about(target, reach, async (site) => between(...await sides(site, from, to)));
   }
 
-  /** Changes some blocks of the newest published content, and loses no change that is made meanwhile. */
+  /** Changes some blocks of the wanted content, and loses no change that is made meanwhile. */
   patch(target: string, change: Patch): Promise<Published> {
     const reach = { clusters: change.clusters, timeoutMs: change.timeoutMs ?? 120_000 };
     return this.#about(target, reach, (site) => patch(site, change));
   }
 
-  /** Publishes earlier content again, past the guard. It lasts until the next publish or deploy. */
+  /** Goes back to an earlier version, past the guard. It lasts until the next publish or deploy. */
   rollback(target: string, options: Rollback = {}): Promise<RolledBack> {
     return this.#about(target, options, (site) => rollback(site, options));
   }

@@ -1,43 +1,63 @@
 /** Changes some blocks. The whole content is built here, so no partial event is ever stored. */
 
-import type { Blocks } from "./content.ts";
+import { isDeepStrictEqual } from "node:util";
+import { type Blocks, revisionOf } from "./content.ts";
 import { wantedContent } from "./contents.ts";
 import { Draft, type GuardedDetails } from "./draft.ts";
+import { contentOfEvent, type StoredEvent } from "./events.ts";
+import { type Build, checkExpected, storeOnto } from "./expect.ts";
 import type { Published } from "./liveness.ts";
-import { agreed, type InCluster, type Site } from "./site.ts";
-import { DecocastError, type Hold, type WantedSource } from "./types.ts";
-import { pause } from "./wait.ts";
+import { once } from "./repeats.ts";
+import type { InCluster, Site } from "./site.ts";
+import { DecocastError, type Hold } from "./types.ts";
 
 export interface Patch extends GuardedDetails {
   /** Blocks to add or replace, by id. */
   set?: Blocks;
   /** The ids of blocks to remove. */
   unset?: string[];
-  /** How long earlier publishes may take to finish: two minutes unless given. */
+  /** How long earlier publishes and deploys may take to finish: two minutes unless given. */
   timeoutMs?: number;
 }
 
-/** Anything else means that a deploy has come since the last publish. */
-const PATCHABLE: WantedSource[] = ["WANTED_SOURCE_PUBLISH", "WANTED_SOURCE_BASELINE"];
-
 /** Stores the changed content unless another publish has come between, and else builds it again. */
-export async function patch(site: Site, { set = {}, unset = [], ...details }: Patch): Promise<Published> {
+export function patch(site: Site, { set = {}, unset = [], ...details }: Patch): Promise<Published> {
   check(set, unset);
-  const start = performance.now();
-  while (true) {
-    const base = await settled(site, start);
-    const blocks = new Map(Object.entries(JSON.parse(await wantedContent(site, base))));
-    const absent = unset.find((id) => !blocks.has(id));
+
+  const build: Build = async (replies) => {
+    const waitsFor = obstacle(replies, details.commit || details.forCommit);
+    if (waitsFor) return { waitsFor };
+    if (details.expect !== undefined) await checkExpected(site, replies, details.expect);
+    const text = await baseOf(site, replies), base: Blocks = JSON.parse(text);
+    const absent = unset.find((id) => !Object.hasOwn(base, id));
     if (absent !== undefined) throw invalid(`there is no block ${JSON.stringify(absent)} to remove`);
-    unset.forEach((id) => blocks.delete(id));
-    const content = Object.fromEntries([...blocks, ...Object.entries(set)]);
-    try {
-      return await new Draft(site.bus, site.target, { ...details, content }).store(base.wanted.newestSequence);
-    } catch (error) {
-      const wasOvertaken = error instanceof DecocastError && error.code === "Conflict";
-      if (!wasOvertaken || performance.now() - start >= site.timeoutMs) throw error;
-    }
+    const content = patched(base, set, unset);
+    return new Draft(site.bus, site.target, { ...details, content }, { builtOn: revisionOf(text) });
+  };
+
+  // The same patch leaves the first call's content as it is. Another one gives another revision, which is never live.
+  const recall = async (first: Published, event: StoredEvent): Promise<Published> => {
+    const text = await contentOfEvent(site, event), blocks: Blocks = JSON.parse(text);
+    const again = JSON.stringify(patched(blocks, set, unset));
+    return { ...first, revision: revisionOf(isDeepStrictEqual(JSON.parse(again), blocks) ? text : again) };
+  };
+
+  return once(site, details.id, () => storeOnto(site, build), recall);
+}
+
+async function baseOf(site: Site, replies: InCluster[]): Promise<string> {
+  try {
+    return await wantedContent(site, replies);
+  } catch (cause) {
+    const isEmpty = cause instanceof DecocastError && cause.code === "NoContent";
+    if (!isEmpty || replies.some(({ wanted }) => wanted.version)) throw cause;
+    const why = "the site has no version and no stored copy, so there is nothing to patch: publish the whole content";
+    throw new DecocastError("Conflict", why, { cause });
   }
+}
+
+function patched(base: Blocks, set: Blocks, unset: string[]): Blocks {
+  return Object.fromEntries([...Object.entries(base).filter(([id]) => !unset.includes(id)), ...Object.entries(set)]);
 }
 
 function check(set: Blocks, unset: string[]): void {
@@ -48,32 +68,27 @@ function check(set: Blocks, unset: string[]): void {
   if (empty !== undefined) throw invalid(`the block ${JSON.stringify(empty)} is undefined: to remove it, use unset`);
 }
 
-/**
- * Waits until every publish so far has its final result in each cluster. What is wanted then is never content that
- * the guard has stopped.
- */
-async function settled(site: Site, start: number): Promise<InCluster> {
-  while (true) {
-    const replies = await site.wanted(), hold = replies.find((reply) => reply.hold)?.hold;
-    if (hold) throw held(hold);
-    const newest = Math.max(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
-    const behind = replies.find(({ wanted }) =>
-      wanted.unfinishedSequence !== "0" || Number(wanted.newestSequence) < newest
-    );
-    if (!behind) return patchable(replies);
-    const waited = performance.now() - start;
-    if (waited >= site.timeoutMs) {
-      throw new DecocastError("Conflict", `an earlier publish has no final result in ${behind.cluster} yet`);
-    }
-    await pause(waited);
-  }
+/** What has yet to be judged may become wanted, and a patch of what is wanted now would undo it. */
+function obstacle(replies: InCluster[], ownCommit = ""): string | undefined {
+  const hold = replies.find((reply) => reply.hold)?.hold;
+  if (hold) throw held(hold);
+  const newest = Math.max(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
+  const behind = replies.find(({ wanted }) =>
+    wanted.unfinishedSequence !== "0" || Number(wanted.newestSequence) < newest
+  );
+  if (behind) return `an earlier publish has no final result in ${behind.cluster} yet`;
+  // A Decofile that has moved to this change's own commit is waiting for this very event.
+  const deploying = replies.find(({ wanted }) =>
+    wanted.deployIsPending && !isSameCommit(ownCommit, wanted.pendingCommit)
+  );
+  return deploying && `the Decofile has changed in ${deploying.cluster}, and its workers have yet to judge that`;
 }
 
-function patchable(replies: InCluster[]): InCluster {
-  const deployed = replies.find(({ wanted }) => !PATCHABLE.includes(wanted.source));
-  if (!deployed) return agreed(replies);
-  const why = `${deployed.cluster} has had no publish since the site's last deploy`;
-  throw new DecocastError("Conflict", `${why}, so there is nothing to patch: publish the whole content`);
+/** As the workers compare them: a SHA of 7 digits or more matches by its start, and in any case. */
+function isSameCommit(one: string, other: string): boolean {
+  if (![one, other].every((commit) => /^[0-9a-f]{7,}$/i.test(commit))) return one !== "" && one === other;
+  const length = Math.min(one.length, other.length);
+  return one.slice(0, length).toLowerCase() === other.slice(0, length).toLowerCase();
 }
 
 function held({ author, note }: Hold): DecocastError {

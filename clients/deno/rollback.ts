@@ -1,54 +1,83 @@
 /** Publishes earlier content again. */
 
-import { contentOf, type Sequence } from "./contents.ts";
+import { revisionOf } from "./content.ts";
+import { find } from "./contents.ts";
 import { type Details, Draft } from "./draft.ts";
-import { type PastPublish, pastPublishes } from "./history.ts";
+import type { StoredEvent } from "./events.ts";
+import { storeExpecting } from "./expect.ts";
 import type { Published } from "./liveness.ts";
-import { agreed, disagreement, type InCluster, type Site } from "./site.ts";
-import { DecocastError } from "./types.ts";
+import { nameOf, type Sequence } from "./names.ts";
+import { once } from "./repeats.ts";
+import type { Site } from "./site.ts";
+import { DecocastError, type Version } from "./types.ts";
 
 export interface Rollback extends Details {
-  /** Without it, the site goes back to what was delivered before its content first was. */
+  /** Without it, the site goes back to the version under the newest that has other content. */
   to?: Sequence;
   /** How long the workers have to answer: 30 seconds unless given. */
   timeoutMs?: number;
 }
 
 export interface RolledBack extends Published {
-  /** The publish whose content it brings back. */
+  /** What it brings back: the sequence of the publish that brought that content, or `rev:…` if none did. */
   to: string;
+  /** The revision that it takes away. It is empty if no worker could tell. */
+  undoes: string;
 }
 
-export async function rollback(site: Site, { to: named, ...details }: Rollback): Promise<RolledBack> {
-  const publishes = await pastPublishes(site);
-  // A publish that is named needs no worker, so one cluster that is away does not hold up the others.
-  const to = named === undefined ? previous(await site.wanted(), publishes) : String(named);
-  const restores = publishes.find(({ sequence }) => sequence === to)?.restores ?? to;
-  const content = await contentOf(site, to), note = details.note || `rollback to ${restores}`;
-  const draft = new Draft(site.bus, site.target, { ...details, content, note, commit: "", guard: "off" }, restores);
-  return { ...await draft.store(), to };
+interface Plan {
+  content: string;
+  /** The sequence of the publish that brought the content to this site. */
+  origin?: string;
+  undone?: Version;
+  isOther: boolean;
 }
 
-function previous(replies: InCluster[], publishes: PastPublish[]): string {
-  agreed(replies);
-  const earlier = replies.map((reply) => deliveredBefore(reply, publishes));
-  if (earlier.some((other) => other?.revision !== earlier[0]?.revision)) {
-    throw disagreement(replies.map(({ cluster }, index) => {
-      const sequence = earlier[index]?.sequence;
-      return sequence ? `${cluster} would go back to sequence ${sequence}` : `${cluster} has nothing to go back to`;
-    }));
+export function rollback(site: Site, options: Rollback): Promise<RolledBack> {
+  return once(site, options.id, () => store(site, options), recall);
+}
+
+async function store(
+  site: Site,
+  { to: named, id, author, note, clusters, traceparent, expect }: Rollback,
+): Promise<RolledBack> {
+  const { content, origin, undone, isOther } = await (named === undefined ? stepBack(site) : backTo(site, named));
+  const restores = revisionOf(content), undoes = undone?.revision ?? "";
+  note ||= `rollback to ${isOther ? named : nameOf(origin, restores.slice(0, 12))}`;
+  // Another Decofile's content was made for other code, so the guard looks at it.
+  const guard = isOther ? undefined : "off";
+  const draft = new Draft(site.bus, site.target, { id, author, note, clusters, traceparent, content, guard }, {
+    restores: origin,
+    rollback: { restores, undoes, undoesValue: undone?.value ?? "", chosen: named !== undefined },
+  });
+  const published = await (expect === undefined ? draft.store() : storeExpecting(site, draft, expect));
+  return { ...published, to: nameOf(origin, restores), undoes };
+}
+
+/** Every cluster must answer, since the one that is away may be the one that leads. */
+async function stepBack(site: Site): Promise<Plan> {
+  const { versions, unanswered } = await site.versions();
+  if (unanswered.length > 0) throw unanswered[0];
+  const { restores, undoes } = versions.stepBack();
+  const content = await site.content(restores.cluster, restores.revision);
+  return { content, origin: versions.origin(restores), undone: undoes, isOther: false };
+}
+
+/** A cluster that is away does not hold up the others. */
+async function backTo(site: Site, name: Sequence): Promise<Plan> {
+  const [{ read, origin, isOther }, { versions }] = await Promise.all([find(site, name), site.versions()]);
+  return { content: await read(), origin: isOther ? undefined : origin, undone: versions.newest(), isOther };
+}
+
+function recall(first: Published, { rollback, restores }: StoredEvent): RolledBack {
+  if (!rollback) {
+    const why = `this id was used for sequence ${first.sequence}, which is no rollback`;
+    throw new DecocastError("InvalidArgument", `${why}; nothing was published`);
   }
-  if (!earlier[0]) throw new DecocastError("NoContent", "no earlier publish was delivered with other content");
-  return earlier[0].sequence;
-}
-
-function deliveredBefore(
-  { cluster, wanted }: InCluster,
-  publishes: PastPublish[],
-): { sequence: string; revision: string } | undefined {
-  const origin = wanted.source === "WANTED_SOURCE_PUBLISH" ? Number(wanted.restores ?? wanted.sequence) : Infinity;
-  return publishes
-    .filter(({ sequence, deliveredIn }) => Number(sequence) < origin && deliveredIn.includes(cluster))
-    .flatMap(({ results }) => results)
-    .find((result) => result.cluster === cluster && result.revision !== wanted.revision);
+  return {
+    ...first,
+    revision: rollback.restores,
+    to: nameOf(restores, rollback.restores),
+    undoes: rollback.undoes ?? "",
+  };
 }

@@ -1,31 +1,44 @@
 /** Finds the two contents that a diff compares. */
 
 import { type Blocks, type Content, toText } from "./content.ts";
-import { contentOf, type Sequence, wantedContent } from "./contents.ts";
-import { pastPublishes } from "./history.ts";
-import { agreed, type Site } from "./site.ts";
+import { find, newest, wantedContent } from "./contents.ts";
+import { between } from "./diff.ts";
+import { disagreement } from "./errors.ts";
+import type { Sequence } from "./names.ts";
+import type { Site } from "./site.ts";
 import { DecocastError } from "./types.ts";
 
-/** A publish, the content that the site's pods are kept on, or content of your own. */
-export type Side = Sequence | "wanted" | { content: Content };
+/** A version or publish, the content that the site's pods are kept on, its stored copy, or content of your own. */
+export type Side = Sequence | "wanted" | "stored" | { content: Content };
 
-/** Without `to`, it is the latest publish that had content. Without `from`, it is the one before that. */
+/** Without `to`, it is the newest version. Without `from`, it is what came before `to`. */
 export async function sides(site: Site, from: Side | undefined, to: Side | undefined): Promise<[Blocks, Blocks]> {
-  if (from === undefined || to === undefined) {
-    const valid = (await pastPublishes(site)).filter(({ results }) => results.some((result) => result.revision));
-    to ??= valid[0]?.sequence;
-    // Content that was never published comes after every publish.
-    const place = Number(to) || Infinity;
-    from ??= valid.find(({ sequence }) => Number(sequence) < place)?.sequence;
+  if (from !== undefined) {
+    return await Promise.all([blocksOf(site, from), to === undefined ? newestBlocks(site) : blocksOf(site, to)]);
   }
-  if (from === undefined || to === undefined) {
-    throw new DecocastError("NoContent", `${site.target} has no two publishes to compare`);
-  }
-  return await Promise.all([blocksOf(site, from), blocksOf(site, to)]);
+  // Content that was never published comes after every version.
+  if (typeof to === "object" || to === "stored") return await Promise.all([newestBlocks(site), blocksOf(site, to)]);
+  const after = await (to === undefined || to === "wanted" ? newest(site) : find(site, to)), before = after.baseline();
+  if (!before) throw new DecocastError("NoContent", `${site.target} has no earlier version to compare with`);
+  return await Promise.all([before.read().then(JSON.parse), after.read().then(JSON.parse)]);
 }
 
 export async function blocksOf(site: Site, side: Side): Promise<Blocks> {
   if (typeof side === "object") return JSON.parse(toText(side.content, site.bus.maxContent).text);
-  if (side === "wanted") return JSON.parse(await wantedContent(site, agreed(await site.wanted())));
-  return JSON.parse(await contentOf(site, side));
+  if (side === "wanted") return JSON.parse(await wantedContent(site, await site.wanted()));
+  if (side === "stored") return await storedBlocks(site);
+  return JSON.parse(await (await find(site, side)).read());
+}
+
+async function newestBlocks(site: Site): Promise<Blocks> {
+  return JSON.parse(await (await newest(site)).read());
+}
+
+/** Each cluster has a stored copy of its own. */
+async function storedBlocks(site: Site): Promise<Blocks> {
+  const clusters = (await site.wanted()).map(({ cluster }) => cluster);
+  const copies: Blocks[] = await Promise.all(clusters.map((cluster) => site.storedCopy(cluster).then(JSON.parse)));
+  const odd = copies.findIndex((copy) => Object.values(between(copies[0], copy)).some((list) => list.length > 0));
+  if (odd >= 0) throw disagreement([`${clusters[0]} and ${clusters[odd]} have different stored copies`]);
+  return copies[0];
 }

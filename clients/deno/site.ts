@@ -1,11 +1,15 @@
 /** Asks each cluster's workers about one site. */
 
+import { Buffer } from "node:buffer";
+import { gunzipSync } from "node:zlib";
 import { headers, type MsgHdrs } from "@nats-io/transport-node";
 import { type Bus, tokens } from "./bus.ts";
+import { revisionOf } from "./content.ts";
 import { decodeCheck } from "./decode.ts";
 import type { Draft } from "./draft.ts";
-import { explained } from "./errors.ts";
-import { type CheckReply, DecocastError, type Finding, type Hold, type Wanted } from "./types.ts";
+import { disagreement, explained } from "./errors.ts";
+import { type CheckReply, DecocastError, type Finding, type Hold, type Version, type Wanted } from "./types.ts";
+import { areEqual, Versions } from "./versions.ts";
 
 export interface Reach {
   /** Only these clusters. */
@@ -24,11 +28,18 @@ export interface Review {
   hold?: Hold;
 }
 
+export interface Listing {
+  versions: Versions;
+  /** An error for each cluster that could not list its versions. */
+  unanswered: DecocastError[];
+}
+
 export class Site {
   readonly bus: Bus;
   readonly target: string;
   readonly clusters: string[];
   readonly timeoutMs: number;
+  #listing: Promise<Listing> | undefined;
 
   constructor(bus: Bus, target: string, { clusters = [], timeoutMs = 30_000 }: Reach) {
     tokens(target);
@@ -38,30 +49,38 @@ export class Site {
     this.timeoutMs = timeoutMs;
   }
 
+  /** Another Decofile of the same namespace. */
+  sibling(name: string): Site {
+    return new Site(this.bus, `${this.target.split("/")[0]}/${name}`, this);
+  }
+
   check(): Promise<CheckReply[]> {
-    return this.#ask(this.clusters, headers());
+    return this.#askAll(headers());
   }
 
   /** What each cluster keeps the site's pods on. There is at least one. */
   async wanted(): Promise<InCluster[]> {
-    return this.#withSite(await this.#ask(this.clusters, asking("wanted")));
+    return this.#withSite(await this.#askAll(asking("wanted")));
   }
 
-  /** The same, without the clusters that cannot tell. */
-  async wantedWhereKnown(): Promise<InCluster[]> {
-    const replies = await this.#ask(this.clusters, asking("wanted"));
-    return replies.filter((reply): reply is InCluster => reply.wanted !== undefined);
+  /** Every cluster's versions. They are read once, so that one call of the client sees one list. */
+  versions(): Promise<Listing> {
+    return this.#listing ??= this.listAgain();
   }
 
-  /** Has one cluster's worker put the wanted content in an object. */
-  async copyWanted(cluster: string): Promise<Wanted> {
-    return this.#withSite(await this.#ask([cluster], asking("content")))[0].wanted;
+  /** The JSON text of the version with this revision. */
+  content(cluster: string, revision: string): Promise<string> {
+    return this.#download(cluster, `the version ${revision.slice(0, 12)}`, "content", revision);
+  }
+
+  storedCopy(cluster: string): Promise<string> {
+    return this.#download(cluster, "the stored copy", "stored");
   }
 
   async review(draft: Draft): Promise<Review> {
     const head = asking("wanted");
     head.set("Content-Type", "application/json");
-    const replies = this.#withSite(await this.#ask(this.clusters, head, await draft.payload(head)));
+    const replies = this.#withSite(await this.#askAll(head, await draft.payload(head)));
     const failed = replies.find((reply) => reply.reviewError);
     if (failed) {
       throw new DecocastError("Unavailable", `${failed.cluster} could not look at the content: ${failed.reviewError}`);
@@ -70,25 +89,80 @@ export class Site {
     return { findings: [...new Map(found.map((it) => [JSON.stringify(it), it])).values()], ...hold && { hold } };
   }
 
-  async #ask(clusters: string[], head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply[]> {
-    const ask = async (cluster: string): Promise<CheckReply> => {
-      const subject = this.bus.subject(`check.${cluster}`, this.target);
-      const options = { timeout: this.timeoutMs, ...head.keys().length > 0 && { headers: head } };
-      try {
-        const reply = await explained(() => this.bus.nats.request(subject, payload, options));
-        return decodeCheck({ data: reply.data, contentType: reply.headers?.get("Content-Type") });
-      } catch (error) {
-        if (error instanceof DecocastError && error.code === "Refused") throw error;
-        const message = "no worker answered";
-        return { cluster, verdict: "VERDICT_UNKNOWN", reason: "NoAnswer", message, revisions: [], pods: [] };
-      }
-    };
-    return await Promise.all((await this.bus.clusters(clusters)).map(ask));
+  async listAgain(): Promise<Listing> {
+    const clusters = await this.bus.clusters(this.clusters);
+    const replies = await Promise.all(clusters.map((cluster) => this.#allPages(cluster)));
+    const lists = replies.map((
+      { versions },
+      index,
+    ): [string, Version[]] => [clusters[index], versions?.versions ?? []]);
+    // A Decofile that has been deleted keeps its versions.
+    if (lists.every(([, list]) => list.length === 0) && replies.every(lacksSite)) throw this.#noSuchSite();
+    const failed = replies.filter((reply) => !reply.versions && !lacksSite(reply));
+    const unanswered = failed.map(({ cluster, message }) =>
+      new DecocastError("Unavailable", `${cluster} cannot list the versions of ${this.target}: ${message}`)
+    );
+    return { versions: new Versions(lists), unanswered };
+  }
+
+  /** The last page's reply, with the versions of every page. */
+  async #allPages(cluster: string): Promise<CheckReply> {
+    const versions: Version[] = [];
+    while (true) {
+      const before = versions.at(-1)?.number;
+      const reply = await this.#ask(cluster, asking("versions", { "Decocast-Before": before }));
+      if (!reply.versions) return reply;
+      const older = reply.versions.versions.filter(({ number }) => !before || BigInt(number) < BigInt(before));
+      older.forEach((version) => versions.push(version));
+      if (!reply.versions.hasMore || older.length === 0) return { ...reply, versions: { versions, hasMore: false } };
+    }
+  }
+
+  /** Content comes in parts, each of which fits one message. */
+  async #download(cluster: string, what: string, ask: "content" | "stored", revision?: string): Promise<string> {
+    const fail = (code: "NoContent" | "Unavailable", why: string): DecocastError =>
+      new DecocastError(code, `${cluster} cannot give ${what} of ${this.target}: ${why}`);
+    const parts: Uint8Array[] = [], limit = this.bus.maxContent;
+    for (let offset = 0;;) {
+      const head = asking(ask, { "Decocast-Revision": revision, "Decocast-Offset": String(offset) });
+      const { content, reason, message } = await this.#ask(cluster, head);
+      if (!content) throw fail(reason === "NoAnswer" ? "Unavailable" : "NoContent", message);
+      if (Number(content.size) > limit) throw fail("NoContent", `it is larger than maxContent (${limit} bytes)`);
+      const part = gunzipSync(Buffer.from(content.gzip, "base64"), { maxOutputLength: limit });
+      parts.push(part);
+      offset += part.length;
+      if (part.length > 0 && offset < Number(content.size)) continue;
+      const bytes = Buffer.concat(parts);
+      if (revisionOf(bytes) === (revision ?? content.revision)) return new TextDecoder().decode(bytes);
+      throw fail("Unavailable", "it changed while it was read, or came damaged");
+    }
+  }
+
+  async #askAll(head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply[]> {
+    const clusters = await this.bus.clusters(this.clusters);
+    return await Promise.all(clusters.map((cluster) => this.#ask(cluster, head, payload)));
+  }
+
+  async #ask(cluster: string, head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply> {
+    const subject = this.bus.subject(`check.${cluster}`, this.target);
+    const options = { timeout: this.timeoutMs, ...head.keys().length > 0 && { headers: head } };
+    try {
+      const reply = await explained(() => this.bus.nats.request(subject, payload, options));
+      return decodeCheck({ data: reply.data, contentType: reply.headers?.get("Content-Type") });
+    } catch (error) {
+      if (error instanceof DecocastError && error.code === "Refused") throw error;
+      const message = "no worker answered";
+      return { cluster, verdict: "VERDICT_UNKNOWN", reason: "NoAnswer", message, revisions: [], pods: [] };
+    }
+  }
+
+  #noSuchSite(): DecocastError {
+    return new DecocastError("NoSuchSite", `no cluster has a Decofile ${this.target}`);
   }
 
   #withSite(replies: CheckReply[]): InCluster[] {
-    const found = replies.filter((reply) => reply.reason !== "DecofileNotFound");
-    if (found.length === 0) throw new DecocastError("NoSuchSite", `no cluster has a Decofile ${this.target}`);
+    const found = replies.filter((reply) => !lacksSite(reply));
+    if (found.length === 0) throw this.#noSuchSite();
     return found.map(({ wanted, ...reply }): InCluster => {
       if (wanted) return { ...reply, wanted };
       const { cluster, message } = reply;
@@ -97,25 +171,28 @@ export class Site {
   }
 }
 
-/** The first cluster's reply, if all want the same content. */
+/** A reply that stands for all, if all want content that is equal by value. A cluster without a version has no say. */
 export function agreed(replies: InCluster[]): InCluster {
-  if (replies.every(({ wanted }) => wanted.revision === replies[0].wanted.revision)) return replies[0];
-  throw disagreement(replies.map(({ cluster, wanted }) => `${cluster} has ${describe(wanted)}`));
+  const reply = replies.find(({ wanted }) => wanted.version) ?? replies[0], first = reply.wanted.version;
+  if (replies.every(({ wanted: { version } }) => !version || !first || areEqual(version, first))) return reply;
+  throw disagreement(replies.map(({ cluster, wanted }) => `${cluster} has ${describe(wanted.version)}`));
 }
 
-export function disagreement(views: string[]): DecocastError {
-  return new DecocastError("ClustersDisagree", `the clusters disagree (${views.join("; ")}): name some in clusters`);
+function describe(version: Version | undefined): string {
+  if (!version) return "no version yet";
+  return version.sequence ? `sequence ${version.sequence}` : `rev:${version.revision.slice(0, 12)}`;
 }
 
-function describe({ source, sequence }: Wanted): string {
-  if (source === "WANTED_SOURCE_PUBLISH") return `sequence ${sequence}`;
-  if (source === "WANTED_SOURCE_STORED_COPY") return "the stored copy";
-  if (source === "WANTED_SOURCE_BASELINE") return "what it served before a publish was stopped";
-  return "no publish since its last deploy";
+function lacksSite({ reason }: CheckReply): boolean {
+  return reason === "DecofileNotFound";
 }
 
-function asking(what: "wanted" | "content"): MsgHdrs {
+function asking(
+  what: "wanted" | "versions" | "content" | "stored",
+  details: Record<string, string | undefined> = {},
+): MsgHdrs {
   const head = headers();
   head.set("Decocast-Ask", what);
+  for (const [name, value] of Object.entries(details)) if (value !== undefined) head.set(name, value);
   return head;
 }

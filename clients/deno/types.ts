@@ -54,17 +54,20 @@ export interface ResultEvent {
   author?: string;
   note?: string;
   findings?: Finding[];
-  /** For a rollback, the publish that first brought this content. */
+  /** For a rollback, the publish that first brought this content, if one did. */
   restores?: string;
   /** Absent when the guard had nothing to compare with. */
   changedBlocks?: number;
   /** The number of the letter that it was dead-lettered as. */
   deadLetter?: string;
+  forCommit?: string;
+  /** Set if the event is a rollback. */
+  rollback?: RollbackRevisions;
 }
 
 /** Something that is wrong with the new content, and was not wrong before. */
 export interface Finding {
-  /** `DanglingReference`, `SiteAppRemoved`, `MassDeletion` or `NotBlocks`. */
+  /** `DanglingReference`, `SiteAppRemoved`, `MassDeletion`, `NotBlocks` or `RestoresRolledBack`. */
   kind: string;
   /** Empty when it is about the whole site. */
   block: string;
@@ -77,12 +80,49 @@ export interface Hold {
   since?: string;
 }
 
+/** What a rollback brings back and takes away. */
+export interface RollbackRevisions {
+  restores: string;
+  /** Empty when the publisher could not tell what was wanted. */
+  undoes: string;
+  undoesValue: string;
+  /** The publisher named what to restore. */
+  chosen: boolean;
+}
+
+export type VersionCause =
+  | "VERSION_CAUSE_UNSPECIFIED"
+  | "VERSION_CAUSE_FOUND"
+  | "VERSION_CAUSE_PUBLISH"
+  | "VERSION_CAUSE_DEPLOY"
+  | "VERSION_CAUSE_ROLLBACK";
+
+/** Content that a site has been meant to serve, in one cluster. `version.proto` explains each field. */
+export interface Version {
+  number: string;
+  below: string;
+  cause: VersionCause;
+  time: string;
+  revision: string;
+  value: string;
+  sequence?: string;
+  epoch: string;
+  id: string;
+  commit: string;
+  author: string;
+  note: string;
+  changedBlocks?: number;
+  rollback?: RollbackRevisions;
+}
+
 export type WantedSource =
   | "WANTED_SOURCE_UNSPECIFIED"
   | "WANTED_SOURCE_NONE"
   | "WANTED_SOURCE_PUBLISH"
-  | "WANTED_SOURCE_STORED_COPY"
-  | "WANTED_SOURCE_BASELINE";
+  | "WANTED_SOURCE_STORED_COPY";
+
+/** The Decofile's stored copy, which new pods boot from, against the wanted content. */
+export type StoredCopy = "STORED_COPY_UNSPECIFIED" | "STORED_COPY_SAME" | "STORED_COPY_DIFFERS";
 
 /** The content that a site's pods are kept on. `check.proto` explains each field. */
 export interface Wanted {
@@ -90,10 +130,14 @@ export interface Wanted {
   sequence: string;
   revision: string;
   restores?: string;
-  object: string;
-  objectError: string;
   newestSequence: string;
   unfinishedSequence: string;
+  waitingRevision: string;
+  deployIsPending: boolean;
+  version?: Version;
+  isSent: boolean;
+  storedCopy: StoredCopy;
+  pendingCommit: string;
 }
 
 export interface CheckReply {
@@ -107,6 +151,9 @@ export interface CheckReply {
   reviewError?: string;
   hold?: Hold;
   wanted?: Wanted;
+  versions?: { versions: Version[]; hasMore: boolean };
+  /** `gzip` is in base64. */
+  content?: { revision: string; size: string; offset: string; gzip: string };
 }
 
 /** The part of a dead letter that says what failed and what to redeploy. */

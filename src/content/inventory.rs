@@ -1,4 +1,4 @@
-//! One pass over a decofile, for what the guard needs. It builds no tree, since every publish pays for it.
+//! One pass over a decofile, for its value hash and what the guard needs. It builds no tree, since every publish pays for it.
 
 use std::{
     borrow::Cow,
@@ -261,6 +261,7 @@ mod tests {
             let found = inventory(text.as_bytes()).unwrap();
             let parsed: serde_json::Map<String, Value> = serde_json::from_str(&text).unwrap();
             prop_assert_eq!(found.blocks.len(), parsed.values().filter(|value| !value.is_null()).count());
+            prop_assert_eq!(Some(found.value), crate::content::value::hash(Value::from(parsed).to_string().as_bytes()));
             prop_assert_eq!(found.findings(Some(&found.outline())), []);
         }
     }

@@ -12,7 +12,6 @@ const { Header: _header, ...headless } = one;
 const ended = async (publishing) => (await decocast.waitUntilLive(await publishing)).results[0];
 const titleOf = async (sequence) => (await decocast.get(site, sequence)).Header.title;
 
-await assert.rejects(decocast.patch(site, { set: { A: {} } }), { code: "Conflict", message: /whole content/ });
 await assert.rejects(decocast.rollback(site), { code: "NoContent" });
 await assert.rejects(decocast.get(`${namespace}/none`), { code: "NoSuchSite" });
 const stored = await ended(decocast.publish(site, { stored: true }));
@@ -40,7 +39,7 @@ assert.deepEqual([diff.added.toSorted(), diff.removed], [ids, ["pages-9"]]);
 assert.deepEqual(diff.changed[0].fields.map((field) => field.path), ["path", "sections[0]"]);
 assert.deepEqual(await decocast.diff(site), { ...diff, added: [] });
 
-const history = await decocast.history(site);
+const history = (await decocast.history(site)).filter(({ cause }) => cause !== "found");
 assert.deepEqual(history.map((entry) => entry.liveIn.length), [1, 0, 0, 0, 0, 0, 0, 0]);
 assert.deepEqual([history[0].sequence, history.at(-2).author], [patched.sequence, "ana"]);
 assert.equal(history.at(-3).results[0].findings.length, 10);

@@ -36,7 +36,7 @@ pub struct Finding {
     pub message: String,
 }
 
-/// Checksums of a block's id, and of its text without white space.
+/// Checksums of a block's id, and of its value, however that is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockSums {
     pub id: u32,

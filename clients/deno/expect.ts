@@ -1,0 +1,66 @@
+/** Stores an event only if the site has not changed since it was looked at. */
+
+import type { Draft } from "./draft.ts";
+import { Overtaken } from "./errors.ts";
+import type { Published } from "./liveness.ts";
+import { parsePrefix } from "./names.ts";
+import type { InCluster, Site } from "./site.ts";
+import { DecocastError } from "./types.ts";
+import { areEqual } from "./versions.ts";
+import { pause } from "./wait.ts";
+
+export interface Expecting {
+  /**
+   * A revision, or its start. If the site's newest content, wanted or waiting, is another, nothing is published and
+   * the call fails with `Conflict`.
+   */
+  expect?: string;
+}
+
+/** Makes an event from the clusters' replies, or says why it is too early for that. */
+export type Build = (replies: InCluster[]) => Promise<Draft | { waitsFor: string }>;
+
+/** Stores what `build` makes. If it must wait, or another publish comes between, the clusters are asked again. */
+export async function storeOnto(site: Site, build: Build): Promise<Published> {
+  const start = performance.now();
+  while (true) {
+    const replies = await site.wanted();
+    const built = await build(replies);
+    // If one cluster answered before a publish that another has seen, NATS refuses the event.
+    const lastSeen = Math.min(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
+    try {
+      if ("store" in built) return await built.store(String(lastSeen));
+    } catch (error) {
+      if (!(error instanceof Overtaken)) throw error;
+    }
+    const obstacle = "store" in built ? "other publishes kept coming between" : built.waitsFor;
+    const waited = performance.now() - start;
+    if (waited >= site.timeoutMs) throw new DecocastError("Conflict", `${obstacle}; nothing was published`);
+    await pause(waited);
+  }
+}
+
+/** Stores the draft, if the site's newest content is the expected one. */
+export function storeExpecting(site: Site, draft: Draft, expect: string): Promise<Published> {
+  return storeOnto(site, (replies) => checkExpected(site, replies, expect).then(() => draft));
+}
+
+/** What waits in any cluster is newer than what is wanted. A cluster that trails does not spoil an expectation. */
+export async function checkExpected(site: Site, replies: InCluster[], expect: string): Promise<void> {
+  const prefix = parsePrefix(String(expect).replace(/^rev:/, ""));
+  if (!prefix) throw new DecocastError("InvalidArgument", "expect is a revision, or its first 4 digits or more");
+  const fits = (revision: string): boolean => revision.startsWith(prefix);
+  const waiting = replies.flatMap(({ wanted }) => wanted.waitingRevision || []);
+  const newest = waiting.length > 0 ? waiting : await leadingRevisions(site, replies);
+  if (waiting.length > 0 ? waiting.every(fits) : newest.some(fits)) return;
+  const found = newest.find((revision) => !fits(revision))?.slice(0, 12) ?? "none";
+  const why = `the site's newest content is ${found}${waiting.length > 0 ? ", which waits" : ""}`;
+  throw new DecocastError("Conflict", `${why}, and ${prefix.slice(0, 12)} was expected; nothing was published`);
+}
+
+/** What the leading cluster wants, under each revision that a cluster has for that value. */
+async function leadingRevisions(site: Site, replies: InCluster[]): Promise<string[]> {
+  const tops = replies.flatMap(({ wanted }) => wanted.version ?? []);
+  const leading = tops.every((top) => areEqual(top, tops[0])) ? tops[0] : (await site.listAgain()).versions.newest();
+  return tops.filter((top) => leading && areEqual(top, leading)).map(({ revision }) => revision);
+}

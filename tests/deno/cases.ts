@@ -1,0 +1,94 @@
+// Run by tests/client.rs. It holds the client's choices to the table that the command is held to. It needs no server.
+
+import assert from "node:assert/strict";
+import { merge } from "../../clients/deno/history.ts";
+import { Heard } from "../../clients/deno/liveness.ts";
+import { parseName } from "../../clients/deno/names.ts";
+import { Versions } from "../../clients/deno/versions.ts";
+
+const table = JSON.parse(Deno.readTextFileSync(new URL("../cases/versions.json", import.meta.url)));
+const CODES = {
+  invalid: "InvalidArgument",
+  ambiguous: "InvalidArgument",
+  disagree: "ClustersDisagree",
+  notFound: "NoContent",
+  nothingEarlier: "NoContent",
+};
+const place = (version) => version ? { cluster: version.cluster, number: version.number } : null;
+const found = (version) => {
+  if (version) return version;
+  throw Object.assign(new Error("no such version"), { code: "NoContent" });
+};
+
+// Each kind of case takes its inputs, and gives what the other fields of the case must be.
+const KINDS = {
+  names: ({ text }) => {
+    const name = parseName(text);
+    return { text, ...name, ...name.at && { at: name.at.toISOString().replace(".000", "") } };
+  },
+  find: ({ name }, versions) => ({ name, version: place(found(versions.find(parseName(name)))) }),
+  baselines: ({ name }, versions) => {
+    const selector = name && parseName(name), version = found(selector ? versions.find(selector) : versions.newest());
+    return { ...name && { name }, version: place(version), baseline: place(versions.baseline(selector)) };
+  },
+  baselinesOfPublishes: ({ sequence, publishedAt }, versions) => {
+    return { sequence, publishedAt, baseline: place(versions.baselineOfPublish(sequence, new Date(publishedAt))) };
+  },
+  rollbacks: ({ to }, versions) => {
+    const { restores, undoes } = to
+      ? { restores: found(versions.find(parseName(to))), undoes: versions.newest() }
+      : versions.stepBack();
+    const sequence = versions.origin(restores) ?? null;
+    return { ...to && { to }, restores: place(restores), undoes: place(undoes), sequence };
+  },
+};
+
+assert.deepEqual(Object.keys(table).toSorted(), ["about", "sites", ...Object.keys(KINDS)].toSorted());
+for (const [kind, run] of Object.entries(KINDS)) {
+  assert.ok(table[kind].length > 0);
+  for (const row of table[kind]) {
+    const { about: _about, site, error, ...expected } = row, label = `${kind}: ${JSON.stringify(row)}`;
+    // The order in which clusters answer must not matter.
+    const versions = site && new Versions(Object.entries(table.sites[site]).reverse());
+    if (error) assert.throws(() => run(expected, versions), { code: CODES[error] }, label);
+    else assert.deepEqual(run(expected, versions), expected, label);
+  }
+}
+assert.throws(() => parseName("at:2026-02-30T00:00:00Z"), { code: "InvalidArgument" });
+
+// The fate of publish 1, by the results that follow it.
+const result = (sequence, outcome, more = {}) => {
+  return { cluster: "eks", sequence: String(sequence), outcome: `OUTCOME_${outcome}`, replay: 0, pods: [], ...more };
+};
+const superseded = (sequence, by, more) => result(sequence, "SUPERSEDED", { supersededBy: by && String(by), ...more });
+const refused = (sequence) => result(sequence, "DEAD_LETTERED", { reason: "ContentRefused" });
+for (
+  const [about, results, fate] of [
+    ["it is delivered", [result(1, "DELIVERED"), refused(2)], "live"],
+    ["later ones take over", [superseded(1, 2), superseded(2, 3), result(3, "DELIVERED")], "live"],
+    ["the later one is reported first", [result(2, "DELIVERED"), superseded(1, 2)], "live"],
+    ["the later one still retries", [superseded(1, 2), result(2, "RETRYING")], "open"],
+    ["the later one fails", [superseded(1, 2), result(2, "DEAD_LETTERED"), result(3, "DELIVERED")], "lost"],
+    ["a deploy takes over", [superseded(1), result(2, "DELIVERED")], "lost"],
+    ["a rollback takes over", [superseded(1, 2), result(2, "DELIVERED", { rollback: { restores: "0b1a" } })], "lost"],
+    ["it is refused", [refused(1), result(2, "DELIVERED")], "lost"],
+    [
+      "it is refused, and replayed too late",
+      [refused(1), result(2, "DELIVERED"), superseded(1, 2, { replay: 1 })],
+      "lost",
+    ],
+    ["it is refused, and forced", [refused(1), result(1, "DELIVERED", { replay: 1 })], "live"],
+  ]
+) {
+  const heard = new Heard({ sequence: "1", duplicate: false, clusters: ["eks"] });
+  results.forEach((it) => heard.add(it));
+  const { live, unanswered } = heard.liveness();
+  assert.equal(live ? "live" : unanswered.length > 0 ? "open" : "lost", fate, about);
+}
+
+// Each version is one entry of the history, however many clusters have it.
+const historyOf = (site) =>
+  merge(new Versions(Object.entries(table.sites[site])).lists(), [])
+    .map(({ sequence, cause, liveIn }) => `${sequence.slice(0, 8)} ${cause} ${liveIn}`.trim());
+assert.deepEqual(historyOf("a deploy between"), ["44 publish eks", "rev:c3c3 deploy", "41 publish", "rev:0b1a found"]);
+assert.deepEqual(historyOf("eks trails"), ["43 publish gke", "41 publish eks", "rev:0b1a found"]);

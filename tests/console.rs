@@ -37,6 +37,10 @@ async fn the_api_answers_as_the_commands_do() {
     let console = stack.console("--allow-changes").await;
     let (pod, _other) = (dead_letter(&stack, "acme").await, dead_letter(&stack, "other").await);
     stack.delivered(stack.publish(&stack.site("fine").await, 1).await).await;
+    let (_bare, found) = (stack.site("bare").await, stack.site("found").await);
+    found.reconcile(content(1)).await;
+    eventually("the copy is found", async || !stack.record(&found).await["head"].is_null()).await;
+    crate::version_store::until_saved(&stack).await;
     let target = format!("{}/acme", stack.namespace);
     let agree = async || {
         stack.at_rest().await;
@@ -45,6 +49,8 @@ async fn the_api_answers_as_the_commands_do() {
             ("/sites?failing&cluster=eks".into(), "status --failing --cluster eks".into()),
             ("/sites?namespace=none".into(), "status -n none".into()),
             (format!("/sites/{target}"), format!("status {target} --history")),
+            (format!("/sites/{target}?since=1h&author=ana"), format!("status {target} --history --author ana")),
+            (format!("/sites/{}", found.target()), format!("status {} --history", found.target())),
             ("/letters".into(), "dlq list".into()),
             (
                 format!("/letters?target={target}&since=1h&reason=NotificationFailed"),
@@ -68,6 +74,8 @@ async fn the_api_answers_as_the_commands_do() {
     assert!(pod.serves(content(1)) && stack.count(DEAD).await == 0);
     stack.cli(&format!("hold {target}")).await.exits(0);
     agree().await;
+    found.delete().await;
+    eventually("the deleted site is gone", async || api(&console, "GET /sites", 200).await[4].is_null()).await;
 
     for (line, status, words) in [
         ("POST /letters/2/discard", 404, "letter 2 is not open"),
@@ -75,6 +83,7 @@ async fn the_api_answers_as_the_commands_do() {
         ("GET /letters?reason=Nope", 400, "choose from"),
         ("GET /letters?resaon=InvalidEvent", 400, "resaon"),
         ("GET /sites/A/b", 400, "does not name a Decofile"),
+        ("GET /sites/a/b?since=soon", 400, "since"),
         ("GET /letters/1/replay", 405, "does not take"),
         ("POST /sites", 405, "does not take"),
         ("GET /nothing", 404, "nothing at this address"),
@@ -175,6 +184,7 @@ async fn beyond_loopback_it_needs_a_token_or_a_proxy_and_then_everything_does() 
         "/letters/1",
         &site,
         &format!("{site}/publishes/1"),
+        &format!("{site}/versions/eks/1"),
         &format!("{site}/rollback"),
         "/api/v1/letters/1",
         "/api/v1/events",
@@ -210,6 +220,7 @@ async fn beyond_loopback_it_needs_a_token_or_a_proxy_and_then_everything_does() 
 async fn fifty_tabs_cost_nats_what_one_does() {
     let (stack, _worker) = Stack::running("").await;
     let _pod = dead_letter(&stack, "acme").await;
+    crate::version_store::until_saved(&stack).await;
     stack.at_rest().await;
     let (console, site) = (stack.console("").await, format!("/sites/{}/acme", stack.namespace));
     let mut heard = stack.client.subscribe("$JS.API.>").await.unwrap();
@@ -228,7 +239,7 @@ async fn fifty_tabs_cost_nats_what_one_does() {
             request.subject.starts_with("$JS.API.CONSUMER.CREATE.DECOCAST_RESULT") && request.subject.ends_with("acme"),
         );
     }
-    assert_eq!(cursors, 3, "the history, the story and the diff each read the site's results once");
+    assert_eq!(cursors, 2, "the history and the story each read the site's results once");
 }
 
 #[tokio::test]
@@ -247,7 +258,7 @@ async fn it_starts_without_nats_and_shows_nothing_of_a_server_that_was_wiped() {
     stack.nats[0].wipe();
     stack.nats[0].resume().await;
     worker.until_ready().await;
-    eventually("the fleet is empty", async || call(&console, "GET /api/v1/sites", &[], "").await == (200, "[]".into()))
-        .await;
+    let is_forgotten = async || call(&console, "GET /api/v1/sites", &[], "").await.1.contains(r#""state":"no_version""#);
+    eventually("the site's past is forgotten", is_forgotten).await;
     assert!(call(&console, "GET /letters", &[], "").await.1.contains("No dead letter is open"));
 }

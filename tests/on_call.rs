@@ -27,8 +27,8 @@ async fn status_is_narrowed_to_failures_a_cluster_or_a_namespace_and_has_a_histo
 
     let rows = async |words: &str, code: i32| stack.cli(&format!("status {words} -o json")).await.exits(code).json();
     assert_eq!(column(&rows("--failing", 1).await, "decofile"), ["bad"]);
-    assert_eq!(column(&rows("--cluster gke", 0).await, "decofile"), ["fine"]);
-    assert_eq!(column(&rows(&format!("-n {}", stack.namespace), 1).await, "cluster"), ["eks", "eks", "gke"]);
+    assert_eq!(column(&rows("--cluster gke", 0).await, "decofile"), ["bad", "fine"]);
+    assert_eq!(column(&rows(&format!("-n {}", stack.namespace), 1).await, "cluster"), ["eks", "gke", "eks", "gke"]);
     assert_eq!(rows("-n elsewhere", 0).await, json!([]));
     stack.cli("status --cluster gek").await.exits(2).says("choose from eks, gke");
     let history = rows("--history --cluster eks", 1).await;
@@ -47,7 +47,7 @@ async fn a_watch_shows_each_change_also_one_that_has_no_result_and_outlasts_nats
         let latest = || watch.log().lines().rev().find_map(|line| serde_json::from_str::<Value>(line).ok());
         eventually(&format!("{field} is {value}"), async || latest().is_some_and(|rows| rows[0][field] == value)).await;
     };
-    shows("state", Value::Null).await;
+    shows("state", json!("no_version")).await;
     let held = site.pod_with(PodSpec::behavior(Behavior::Hold)).await;
     stack.publish(&site, 1).await;
     shows("pendingSequence", json!("1")).await;

@@ -7,7 +7,7 @@ use testbed::{
     content, eventually, fleet,
     roles::{role, with_roles},
     stack::DEAD,
-    storefront::storefront,
+    storefront::{storefront, without},
     text,
 };
 
@@ -27,16 +27,20 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
     stack.worker("--cluster gke").await.stop().await;
     let console = stack.console("--allow-changes --trace-url http://jaeger.example").await;
     let (browser, sites) = (visit(&console, "/").await, format!("/sites/{}", stack.namespace));
-    browser.until_says("#sites td:first-child", "failing failing failing stale pending held live live").await;
-    browser.until_says("#cluster-eks", "1 worker alive 3 failing 1 stale 1 pending 1 held 2 live").await;
+    browser.until_says("#sites td:first-child", "failing failing failing stale pending held live live stored copy differs live").await;
+    browser.until_says("#cluster-eks", "1 worker alive 3 failing 1 stale 1 pending 1 held 3 live").await;
     browser.until_says("#cluster-gke", "no worker alive").await;
-    browser.until_says("#publishes", "10 delivered 0 superseded 3 dead-lettered").await;
+    browser.until_says("#publishes", "11 delivered 0 superseded 3 dead-lettered").await;
 
+    let history = stack.cli(&format!("status {}/flowers --history -o json", stack.namespace)).await.json();
+    let deploy = format!("{sites}/flowers/versions/eks/{}", text(&history[1]["version"]["number"]));
     let pages = [
-        ("fleet", "/".into(), "4 of 8 sites need attention"),
+        ("fleet", "/".into(), "4 of 9 sites need attention"),
         ("site", format!("{sites}/shoes"), "stale"),
         ("held", format!("{sites}/garden"), "Frozen for Black Friday"),
         ("history", format!("{sites}/books"), "DanglingReference"),
+        ("versions", format!("{sites}/flowers"), "differs, and new pods boot from it"),
+        ("version", deploy, r#"title "Welcome" "Spring is here""#),
         ("publish", format!("{sites}/bakery/publishes/2"), r#"title "Welcome" "Summer sale""#),
         ("refused", format!("{sites}/jewels/publishes/12"), "Unknown section: Hero.tsx"),
         ("letters", "/letters".into(), "/bikes-site (revision bikes-site-00001)"),
@@ -75,7 +79,7 @@ async fn the_fleet_follows_results_in_place_is_searched_by_keyboard_and_says_whe
     let (mut stack, _worker) = Stack::running("").await;
     let console = stack.console("").await;
     let browser = visit(&console, "/").await;
-    browser.until_says("#sites", "Nothing has been published").await;
+    browser.until_says("#sites", "There is no Decofile").await;
     for index in 0..105 {
         stack.publish(&stack.site(&format!("shop{index:03}")).await, 1).await;
     }
@@ -183,6 +187,48 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
     browser.open(&console.url).await;
     assert_eq!(browser.text("h1").await, "Sign in");
     assert!(!console.log().contains("Violation"), "{}", console.log());
+}
+
+#[tokio::test]
+async fn a_deploy_and_a_found_version_have_a_diff_and_a_way_back_and_a_held_site_stays_under_failing() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let [found, deployed] = ["Welcome", "Summer sale"].map(|title| storefront(title).to_string());
+    let (site, _bare) = (stack.site_at("acme", "one").await, stack.site("bare").await);
+    let pod = site.pod_with(PodSpec::booting(&found)).await;
+    site.reconcile(&found).await;
+    let console = stack.console("--allow-changes").await;
+    let browser = visit(&console, "/").await;
+    browser.until_says("#sites td:first-child", "live idle").await;
+    site.set_commit("two").await;
+    site.reconcile(&deployed).await;
+    browser.until_says("#sites", "It is on the content of its last deploy").await;
+
+    browser.click("#sites [href*='/versions/']").await;
+    browser.until_says("#diff", r#"Changed Header title "Welcome" "Summer sale""#).await;
+    browser.click(".crumbs a:last-child").await;
+    browser.click("#history tbody tr:last-child [href*='/versions/']").await;
+    browser.until_says("#about", "It was the stored copy when the site had no version").await;
+    browser.click("#rollback").await;
+    browser.click("#confirm").await;
+    browser.until_says("#state", "done").await;
+    assert!(pod.has(&found));
+    browser.click("#back").await;
+    browser.until_says("#cluster-eks", "live stored copy differs").await;
+    browser.click("#history tbody tr:nth-child(2) [href*='/rollback?']").await;
+    browser.until_says("#diff", r#"title "Welcome" "Summer sale""#).await;
+
+    browser.open(&format!("{}/?state=failing", console.url)).await;
+    site.set_commit("three").await;
+    site.reconcile(without(storefront("Broken"), "Header").to_string()).await;
+    browser.until_says("#sites tbody code:last-child", "--stored --guard warn").await;
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+    stack.progress(stack.send(&site, json!({ "content": deployed })).await, "DEFERRED", "Held").await;
+    browser.until_says("#sites tbody", "#3").await;
+    browser.until_says("#sites td:first-child", "failing held").await;
+
+    browser.open(&format!("{}/sites/{}/versions/eks/1", console.url, site.target())).await;
+    browser.until_says("main", "The site has no such version").await;
+    assert!(browser.errors().await.is_empty());
 }
 
 #[tokio::test]

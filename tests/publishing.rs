@@ -368,7 +368,7 @@ async fn without_nats_or_a_worker_the_error_names_the_fix() {
 async fn status_shows_the_newest_publish_of_each_target_and_when_it_tries_next() {
     let (stack, worker, site, pod) = shop().await;
     let calm = stack.site("calm").await;
-    stack.cli(&format!("status {}", site.target())).await.exits(2).says("No results");
+    stack.cli(&format!("status {}", site.target())).await.exits(0).says("no version");
     stack.delivered(stack.publish(&site, 1).await).await;
     stack.delivered(stack.publish(&calm, 1).await).await;
     stack.cli("status").await.exits(0).says("calm");

@@ -31,7 +31,7 @@ use crate::{
             replay::{Replays, results_so_far},
         },
         results::Answers,
-        status::{Row, Scope, status},
+        status::{HistoryFilter, Row, Scope, status},
     },
     wire::names::token,
 };
@@ -88,11 +88,21 @@ async fn sites(State(console): Shared, Query(query): Query<SitesQuery>) -> Resul
     Ok(Json(snapshot.rows.iter().filter(is_wanted).collect::<Vec<_>>()).into_response())
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HistoryQuery {
+    since: Option<String>,
+    author: Option<String>,
+}
+
 async fn site(
     State(console): Shared,
     Path((namespace, name)): Path<(String, String)>,
+    Query(HistoryQuery { since, author }): Query<HistoryQuery>,
 ) -> Result<Json<Vec<Row>>, Refusal> {
-    let (scope, _turn) = (Scope::history_of(&Target::new(&namespace, &name)?), console.unshared_reads.acquire().await);
+    let filter = HistoryFilter { since: parsed("since", since, letters::since)?, author };
+    let scope = Scope::history_of(&Target::new(&namespace, &name)?, filter);
+    let _turn = console.unshared_reads.acquire().await;
     Ok(Json(status(console.connection()?, scope).await?.rows))
 }
 

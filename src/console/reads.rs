@@ -14,10 +14,10 @@ use crate::{
     ops::{
         OpsError,
         check::{Site, check},
-        diff::{Sides, of_publish},
+        diff::{Sides, of_publish, of_version},
         history::{Story, story},
         letters::{Choice, Detail, Letter, select},
-        status::{Row, Scope, status},
+        status::{HistoryFilter, Row, Scope, status},
     },
     wire::proto::{ChangeRecord, CheckReply, Version},
 };
@@ -35,6 +35,8 @@ pub struct Reads {
     checks: Cache<Target, Vec<CheckReply>>,
     stories: Cache<(Target, u64), Story>,
     diffs: Cache<(Target, u64), PublishDiff>,
+    /// By target, cluster and the version's number.
+    version_diffs: Cache<(Target, String, u64), PublishDiff>,
     letters: Cache<u64, Letter>,
     changes: Cache<(), Vec<(Millis, ChangeRecord)>>,
 }
@@ -47,6 +49,7 @@ impl Default for Reads {
             checks: Cache::new(seconds(10)),
             stories: Cache::new(seconds(60)),
             diffs: Cache::new(seconds(600)),
+            version_diffs: Cache::new(seconds(600)),
             letters: Cache::new(seconds(60)),
             changes: Cache::new(seconds(5)),
         }
@@ -57,6 +60,15 @@ pub struct PublishDiff {
     /// `None` when no earlier version is kept, and so every block is new.
     pub against: Option<Version>,
     pub diff: ShortDiff,
+}
+
+impl PublishDiff {
+    async fn of(Sides { baseline, content: after }: Sides) -> Result<Self, Refusal> {
+        let (against, before) = baseline.map_or((None, "{}".into()), |(version, content)| (Some(version), content));
+        let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
+        let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
+        Ok(Self { against, diff: diff.map_err(OpsError::from)? })
+    }
 }
 
 /// A diff cut down to what a page shows, so that no content stays in memory.
@@ -98,7 +110,7 @@ impl Console {
     }
 
     pub(super) async fn history(self: &Arc<Self>, target: &Target) -> Cached<Vec<Row>> {
-        let (console, scope) = (self.clone(), Scope::history_of(target));
+        let (console, scope) = (self.clone(), Scope::history_of(target, HistoryFilter::default()));
         let load = async move {
             let mut rows = status(console.connection()?, scope).await?.rows;
             rows.iter_mut().for_each(|row| row.result.pods = Vec::new());
@@ -121,14 +133,17 @@ impl Console {
 
     pub(super) async fn diff(self: &Arc<Self>, target: &Target, sequence: u64) -> Cached<PublishDiff> {
         let (console, asked) = (self.clone(), target.clone());
-        let load = async move {
-            let Sides { baseline, content: after } = of_publish(console.site(&asked)?, sequence).await?;
-            let (against, before) = baseline.map_or((None, "{}".into()), |(version, content)| (Some(version), content));
-            let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
-            let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
-            Ok(PublishDiff { against, diff: diff.map_err(OpsError::from)? })
-        };
+        let load = async move { PublishDiff::of(of_publish(console.site(&asked)?, sequence).await?).await };
         self.reads.diffs.get((target.clone(), sequence), 0, load).await
+    }
+
+    pub(super) async fn version_diff(self: &Arc<Self>, target: &Target, cluster: &str, number: u64) -> Cached<PublishDiff> {
+        let (console, asked, clusters) = (self.clone(), target.clone(), [cluster.to_owned()]);
+        let load = async move {
+            let sides = of_version(Site { clusters: &clusters, ..console.site(&asked)? }, number).await?;
+            PublishDiff::of(sides.ok_or_else(Refusal::no_such_version)?).await
+        };
+        self.reads.version_diffs.get((target.clone(), cluster.into(), number), 0, load).await
     }
 
     /// With its pods, and without its event.

@@ -40,6 +40,10 @@ impl Refusal {
         Self::unavailable("NATS is away. The console keeps trying: check the server, and --nats or NATS_URL")
     }
 
+    pub fn no_such_version() -> Self {
+        Self::not_found("the site has no such version: it is no longer kept, or never was")
+    }
+
     pub fn letter_is_not_open(number: u64) -> Self {
         Self::not_found(format!(
             "letter {number} is not open: it has been replayed, discarded or overtaken, or never was"
@@ -73,7 +77,7 @@ impl From<OpsError> for Refusal {
                 format!("the cluster {cluster} cannot say what the site serves: {message}")
             }
             OpsError::ClustersDisagree(each) => {
-                format!("the clusters disagree: {}. Choose a publish in the site's history", each.join(", and "))
+                format!("the clusters disagree: {}. Choose a version in the site's history", each.join(", and "))
             }
             other => other.to_string(),
         };

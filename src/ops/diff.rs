@@ -35,3 +35,15 @@ pub async fn of_publish(site: Site<'_>, sequence: u64) -> Result<Sides, OpsError
     };
     Ok(Sides { baseline, content })
 }
+
+/// What the version with this number changed. Numbers are one cluster's own, so `site` names one cluster.
+pub async fn of_version(site: Site<'_>, number: u64) -> Result<Option<Sides>, OpsError> {
+    let versions = SiteVersions::read(site).await?;
+    let mut from_there = versions.lists.0.values().flatten().skip_while(|version| version.number != number);
+    let (Some(version), before) = (from_there.next(), from_there.next()) else { return Ok(None) };
+    let baseline = match before {
+        Some(before) => Some((before.clone(), contents::of_version(site, before).await?)),
+        None => None,
+    };
+    Ok(Some(Sides { baseline, content: contents::of_version(site, version).await? }))
+}

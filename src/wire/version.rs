@@ -57,3 +57,15 @@ impl From<proto::Rollback> for Rollback {
         Self { restores, undoes, undoes_value: undoes_value.parse().ok(), is_chosen }
     }
 }
+
+impl proto::VersionCause {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Found => "found",
+            Self::Publish => "publish",
+            Self::Deploy => "deploy",
+            Self::Rollback => "rollback",
+            Self::Unspecified => "version",
+        }
+    }
+}

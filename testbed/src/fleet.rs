@@ -46,6 +46,17 @@ pub async fn in_every_state(stack: &Stack) -> Vec<Pod> {
     stack.store(&format!("decocast.replay.~hold.{}", garden.tokens()), &[("Decocast-Request", "hold")], hold).await;
     stack.progress(publish(garden, "Winter tools", "editor", "For next week").await, "DEFERRED", "Held").await;
 
+    let (flowers, welcome) = (stack.site_at("flowers", "4be19c0d7a21").await, storefront("Welcome").to_string());
+    flowers.deploy(&PodSpec::default(), true).await;
+    pods.extend(flowers.pods(2, || PodSpec::booting(&welcome)).await);
+    flowers.reconcile(&welcome).await;
+    eventually("the stored copy is found", async || !stack.record(&flowers).await["head"].is_null()).await;
+    let spring = storefront("Spring is here").to_string();
+    flowers.set_commit("9f2c1ab55e03").await;
+    flowers.reconcile(&spring).await;
+    eventually("the deploy is live", async || flowers.condition().await["status"] == "True").await;
+    stack.delivered(publish(&flowers, "Roses, half price", "editor", "One day only").await).await;
+
     pods.push(shoes.pod_with(PodSpec::behavior(Behavior::Ignore)).await);
     eventually("a pod is stale", async || shoes.condition().await["status"] == "False").await;
     pods

@@ -10,7 +10,7 @@ use super::{
     diff,
     layout::{Section, Visit},
     letters::{self, Filter},
-    parts::{PAGE_SIZE, number, publish_link, sentence, shown, site_path},
+    parts::{PAGE_SIZE, number, subject_link, sentence, shown, site_path},
     standing::{badges, explanation},
 };
 use crate::{
@@ -74,11 +74,11 @@ fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
         section.card {
             p { (lead) }
             @if !rows.is_empty() { table {
-                thead { tr { th { "Cluster" } th { "Now" } th { "Last publish" } th.wide { "What happened" } } }
+                thead { tr { th { "Cluster" } th { "Now" } th { "Latest" } th.wide { "What happened" } } }
                 tbody { @for row in rows { tr {
                     td.name { (shown(&row.result.cluster)) }
                     td.nowrap { (badges(row)) }
-                    td.nowrap { @if row.result.sequence > 0 { (publish_link(target, row.result.sequence)) } }
+                    td.nowrap { (subject_link(target, row)) }
                     td.wide { (explanation(row)) }
                 } } }
             } }

@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{
     chart::charts,
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, number, paged, publish_link, sentence, shown, site_link, with_query},
+    parts::{Tone, ago, badge, empty, number, paged, sentence, shown, site_link, subject_link, with_query},
     standing::{Standing, badges, explanation},
 };
 use crate::{
@@ -34,7 +34,7 @@ impl Filter {
         with_query("/", &[("q", &self.q), ("cluster", &self.cluster), ("state", state), ("page", page)])
     }
 
-    /// Every word must be in the site's name, or in its last publish's reason, author, commit or id.
+    /// Every word must be in the site's name, or in its row's reason, author, commit or id.
     fn matching<'a>(&self, rows: &'a [Row]) -> Vec<&'a Row> {
         let words: Vec<String> = self.q.split_whitespace().take(10).map(str::to_lowercase).collect();
         let has_words = |Row { result: it, .. }: &Row| {
@@ -62,7 +62,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
     // Among sites in trouble the latest is the likeliest to matter. The others keep their places while one reads.
     listed.sort_by_cached_key(|row| {
         let standing = Standing::of(row);
-        (standing, Reverse(row.result.published_at.filter(|_| standing <= Standing::Stale).map(Millis::from)))
+        (standing, Reverse(row.time.filter(|_| standing <= Standing::Stale).map(Millis::from)))
     });
     let (shown_rows, pages) = paged(&listed, filter.page, |page| filter.address(&filter.state, page));
     let periods = visit.console.feed.activity.lock().last_day(ops::now());
@@ -79,11 +79,8 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
                 } @else if !rows.is_empty() {
                     (empty("No site matches", html! { "Change the search, or " a href="/" { "show all sites" } "." }))
                 } @else if visit.snapshot.read_at.is_some() {
-                    (empty("Nothing has been published in the last 7 days", html! {
-                        "A site appears here with its first publish. Try " code {
-                            "decocast publish NS/NAME .deco/blocks"
-                        }
-                        "."
+                    (empty("There is no Decofile", html! {
+                        "A site appears here once its cluster has a Decofile for it, and a running worker."
                     }))
                 } @else {
                     (empty("The fleet has not been read yet", html! {
@@ -190,7 +187,7 @@ fn search(filter: &Filter, clusters: &BTreeSet<&str>) -> Markup {
 fn table(rows: &[&Row]) -> Markup {
     html! {
         table {
-            thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Publish" } th.wide { "What happened" } } }
+            thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Latest" } th.wide { "What happened" } } }
             tbody { @for row in rows {
                 @let (target, result) = (row.target(), &row.result);
                 tr id={ (target) "@" (result.cluster) } {
@@ -198,9 +195,7 @@ fn table(rows: &[&Row]) -> Markup {
                     td.name { (site_link(&target)) }
                     td.nowrap { (shown(&result.cluster)) }
                     td.nowrap {
-                        @if let Some(at) = result.published_at {
-                            (publish_link(&target, result.sequence)) " " span.quiet { (ago(at)) }
-                        }
+                        (subject_link(&target, row)) @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
                     }
                     td.wide.quiet[Standing::of(row) >= Standing::Live] { (explanation(row)) }
                 }

@@ -6,6 +6,7 @@ mod chart;
 mod confirm;
 mod diff;
 mod fleet;
+mod history;
 mod layout;
 mod letter;
 mod letters;
@@ -14,6 +15,7 @@ mod publish;
 mod sign_in;
 mod site;
 mod standing;
+mod version;
 
 use std::sync::Arc;
 
@@ -35,6 +37,7 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/", get(fleet::page))
         .route("/sites/{namespace}/{name}", get(site::page))
         .route("/sites/{namespace}/{name}/publishes/{sequence}", get(publish::page))
+        .route("/sites/{namespace}/{name}/versions/{cluster}/{number}", get(version::page))
         .route("/sites/{namespace}/{name}/rollback", get(confirm::rollback))
         .route("/sites/{namespace}/{name}/hold", get(confirm::hold))
         .route("/sites/{namespace}/{name}/release", get(confirm::release))

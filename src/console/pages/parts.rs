@@ -11,8 +11,8 @@ use crate::{
         text::printable,
         time::{Millis, rough},
     },
-    ops,
-    wire::proto::{Finding, Outcome, PodState, ResultEvent},
+    ops::{self, status::Row},
+    wire::proto::{Finding, Outcome, PodState, ResultEvent, Version},
 };
 
 pub const PAGE_SIZE: usize = 100;
@@ -95,6 +95,32 @@ pub fn site_link(target: &Target) -> Markup {
 
 pub fn publish_link(target: &Target, sequence: u64) -> Markup {
     html! { a href={ (site_path(target)) "/publishes/" (sequence) } { "#" (sequence) } }
+}
+
+/// A version by its cause, with the sequence or the revision that names it.
+pub fn version_link(target: &Target, cluster: &str, version: &Version) -> Markup {
+    html! {
+        a href={ (site_path(target)) "/versions/" (cluster) "/" (version.number) } {
+            (version.cause().words()) " "
+            @match version.sequence {
+                Some(sequence) => { "#" (sequence) },
+                None => code { (shown(&version.revision.chars().take(8).collect::<String>())) },
+            }
+        }
+    }
+}
+
+/// What a row is about: a publish whose results can be shown, or else a version.
+pub fn subject_link(target: &Target, row: &Row) -> Markup {
+    match &row.version {
+        _ if row.has_result() => publish_link(target, row.result.sequence),
+        Some(version) => version_link(target, &row.result.cluster, version),
+        None => html! {},
+    }
+}
+
+pub fn rollback_path(target: &Target, name: &str) -> String {
+    with_query(&format!("{}/rollback", site_path(target)), &[("to", name)])
 }
 
 pub fn letter_link(number: u64) -> Markup {

@@ -92,7 +92,7 @@ fn step(visit: &Visit, target: &Target, at: Millis, result: &ResultEvent) -> Mar
     }
 }
 
-fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff) -> Markup {
+pub(super) fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff) -> Markup {
     html! {
         .toolbar {
             h2 { "What it changed" }

@@ -7,25 +7,24 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
+    history,
     layout::{Section, Visit},
     parts::{
-        Tone, ago, badge, empty, facts, findings, outcome_badge, paged, publish_link, sentence, short, shown,
-        site_path, trace_link, when_read, with_query,
+        Tone, ago, badge, facts, publish_link, sentence, short, shown, site_path, version_link, when_read, with_query,
     },
     standing::{badges, explanation},
 };
 use crate::{
     console::{cache::Cached, refusal::Refusal},
-    domain::{target::Target, text::count},
+    domain::target::Target,
     ops::{
         status::Row,
-        wanted::{describe, lacks_the_site},
+        wanted::lacks_the_site,
     },
-    wire::proto::{CheckReply, Outcome, Sync, Verdict, WantedSource},
+    wire::proto::{CheckReply, StoredCopy, Sync, Verdict},
 };
 
 const MOST_PODS: usize = 200;
-const FINDINGS_SHOWN: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -43,21 +42,23 @@ pub async fn page(
     let is_own = |row: &&Row| row.result.namespace == namespace && row.result.decofile == name;
     let rows: Vec<&Row> = visit.snapshot.rows.iter().filter(is_own).collect();
     let replies: &[CheckReply] = check.iter().flatten().next().map_or(&[], |replies| replies);
-    if rows.is_empty() && !replies.is_empty() && replies.iter().all(lacks_the_site) {
+    let is_gone = rows.is_empty() && !replies.is_empty() && replies.iter().all(lacks_the_site);
+    if is_gone && history.as_ref().is_some_and(|read| read.as_ref().is_ok_and(|rows| rows.is_empty())) {
         return Err(Refusal::not_found(format!(
-            "no cluster has the Decofile {target}, or a result for it: check the name"
+            "no cluster has the Decofile {target}, or a version of it: check the name"
         )));
     }
     let having = replies.iter().filter(|reply| !lacks_the_site(reply)).map(|reply| reply.cluster.as_str());
     let clusters: BTreeSet<&str> = rows.iter().map(|row| row.result.cluster.as_str()).chain(having).collect();
-    let (hold, path) = (rows.iter().find_map(|row| row.hold.as_ref()), site_path(&target));
+    let (hold, path) = (rows.iter().find_map(|row| row.now.hold.as_ref()), site_path(&target));
+    let may_change = visit.may_change() && !is_gone;
     let body = html! {
         p.crumbs {
             a href="/" { "Fleet" } " / " a href=(with_query("/", &[("q", &format!("{namespace}/"))])) { (namespace) }
         }
         .heading {
             h1 { (name) }
-            @if visit.may_change() { .actions {
+            @if may_change { .actions {
                 a #rollback .button href={ (path) "/rollback" } { "Roll back…" }
                 @if hold.is_some() { a #release .button.primary href={ (path) "/release" } { "Release…" } }
                 @else { a #hold .button href={ (path) "/hold" } { "Hold…" } }
@@ -73,11 +74,12 @@ pub async fn page(
             @for name in &clusters {
                 (cluster(&target, name, rows.iter().copied().find(|row| row.result.cluster == *name), &check))
             }
+            @if is_gone { p.notice.warn { "No cluster has this Decofile any more. Its history is kept." } }
             @if clusters.is_empty() { (when_read(&check, "the pods", |_| html! {})) }
         }
         section #history .card {
-            .toolbar { h2 { "History" } span.quiet { "The last 7 days" } }
-            (when_read(&history, "the history", |rows| history_table(&visit, &target, rows, paging.page)))
+            .toolbar { h2 { "History" } span.quiet { "Every version, and the last 7 days' other publishes" } }
+            (when_read(&history, "the history", |rows| history::table(&visit, &target, rows, paging.page, may_change)))
         }
     };
     Ok(visit.live_page(&target.to_string(), Section::Fleet, body))
@@ -101,14 +103,23 @@ fn checked(target: &Target, reply: &CheckReply) -> Markup {
     let wanted = reply.wanted.as_ref();
     let source = html! {
         @if let Some(wanted) = wanted {
-            @if wanted.source() == WantedSource::Publish {
-                "publish " (publish_link(target, wanted.sequence))
-            } @else { (describe(wanted)) }
-            @if let Some(earlier) = wanted.restores { ", a rollback to " (publish_link(target, earlier)) }
+            @match &wanted.version {
+                Some(version) => {
+                    (version_link(target, &reply.cluster, version))
+                    @if let Some(earlier) = wanted.restores { ", back to " (publish_link(target, earlier)) }
+                    @if !wanted.is_sent { ". Pods are only compared with it." }
+                },
+                None => "no version yet",
+            }
         }
     };
     let revision =
         html! { @if let Some(wanted) = wanted.filter(|it| !it.revision.is_empty()) { (short(&wanted.revision)) } };
+    let stored_copy = match wanted.map(|wanted| wanted.stored_copy()) {
+        Some(StoredCopy::Differs) => html! { "differs, and new pods boot from it" },
+        Some(StoredCopy::Same) => html! { "the same" },
+        Some(StoredCopy::Unspecified) | None => html! {},
+    };
     let next = match reply.verdict() {
         Verdict::HotSwap => "can be swapped in",
         Verdict::FullDeploy => "needs a full deploy",
@@ -122,7 +133,7 @@ fn checked(target: &Target, reply: &CheckReply) -> Markup {
         Sync::Unknown | Sync::Unspecified => Tone::Plain,
     };
     html! {
-        (facts(&[("Wanted", source), ("Revision", revision), ("The next publish", html! {
+        (facts(&[("Wanted", source), ("Revision", revision), ("Stored copy", stored_copy), ("The next publish", html! {
             (next) ": " (shown(&reply.message))
         })]))
         @if !pods.is_empty() {
@@ -141,68 +152,6 @@ fn checked(target: &Target, reply: &CheckReply) -> Markup {
             @if pods.len() > MOST_PODS {
                 p.quiet { (pods.len() - MOST_PODS) " more pods are not listed. Those that are not current come first." }
             }
-        }
-    }
-}
-
-fn history_table(visit: &Visit, target: &Target, rows: &[Row], page: usize) -> Markup {
-    let rows: Vec<&Row> = rows.iter().filter(|row| row.result.sequence > 0).collect();
-    // One line for each publish or replay, with its outcome in every cluster.
-    let runs: Vec<&[&Row]> = rows.chunk_by(|one, other| one.result.rank() == other.result.rank()).collect();
-    if runs.is_empty() {
-        return empty(
-            "No publish has a result",
-            html! { "Publish with " code { "decocast publish " (target) " .deco/blocks" } "." },
-        );
-    }
-    let (runs, pages) = paged(&runs, page, |page| with_query(&site_path(target), &[("page", page)]));
-    html! {
-        table {
-            thead {
-                tr {
-                    th { "Publish" } th { "Outcome" } th { "Author" } th.wide { "Change" }
-                    th { "Trace" } @if visit.may_change() { th { span.unseen { "Actions" } } }
-                }
-            }
-            tbody { @for run in runs { (history_line(visit, target, run)) } }
-        }
-        (pages)
-    }
-}
-
-fn history_line(visit: &Visit, target: &Target, run: &[&Row]) -> Markup {
-    let Some(Row { result, .. }) = run.iter().max_by_key(|row| row.result.findings.len()) else { return html! {} };
-    let is_live = run.iter().any(|row| row.live);
-    let was_delivered = run.iter().any(|row| row.result.outcome() == Outcome::Delivered);
-    html! {
-        tr id={ "publish-" (result.rank()) } {
-            td.nowrap {
-                (publish_link(target, result.sequence)) @if result.replay > 0 { " replay " (result.replay) }
-                @if let Some(at) = result.published_at { " " span.quiet { (ago(at)) } }
-                @if is_live { " " span.tag { "wanted" } }
-            }
-            td.nowrap { @for Row { result, .. } in run { .line {
-                (outcome_badge(result.outcome())) " " (shown(&result.cluster))
-                @if !matches!(result.outcome(), Outcome::Delivered | Outcome::Superseded) {
-                    " " span.quiet { (shown(&result.reason)) }
-                }
-            } } }
-            td.author { (shown(&result.author)) }
-            td.wide {
-                (shown(&result.note))
-                @if let Some(blocks) = result.changed_blocks {
-                    @if !result.note.is_empty() { " · " }
-                    span.quiet.nowrap { (count(blocks as usize, "block")) " changed" }
-                }
-                (findings(result.findings.get(..FINDINGS_SHOWN).unwrap_or(&result.findings)))
-                @if result.findings.len() > FINDINGS_SHOWN {
-                    span.quiet { "and " (count(result.findings.len() - FINDINGS_SHOWN, "more finding")) }
-                }
-            }
-            td.nowrap { (trace_link(&visit.console.settings, &result.trace_id)) }
-            @if visit.may_change() { td.nowrap { @if was_delivered && !is_live {
-                a href={ (site_path(target)) "/rollback?to=" (result.sequence) } { "Roll back to this…" }
-            } } }
         }
     }
 }

@@ -5,7 +5,8 @@ use maud::{Markup, html};
 use super::parts::{Tone, ago, badge, letter_link, sentence};
 use crate::{
     domain::text::count,
-    ops::status::{Row, present::State},
+    ops::status::{Row, State, StoredCopy},
+    wire::proto::{Outcome, VersionCause},
 };
 
 /// Trouble comes first.
@@ -17,17 +18,17 @@ pub enum Standing {
     Pending,
     Held,
     Live,
-    /// Its last publish was superseded by a deploy, or discarded.
+    /// The site has no version, or its last publish was discarded or superseded.
     Idle,
 }
 
 impl Standing {
     pub fn of(row: &Row) -> Self {
-        match row.state {
+        match row.now.state {
             Some(State::Failing) => Self::Failing,
             Some(State::Stale) => Self::Stale,
-            _ if row.hold.is_some() => Self::Held,
-            _ if row.pending_sequence.is_some() => Self::Pending,
+            _ if row.now.hold.is_some() => Self::Held,
+            _ if row.now.pending_sequence.is_some() => Self::Pending,
             Some(State::Waiting) => Self::Pending,
             Some(State::Live) => Self::Live,
             _ => Self::Idle,
@@ -36,7 +37,7 @@ impl Standing {
 
     /// A site that is held and in trouble counts under both.
     pub fn includes(self, row: &Row) -> bool {
-        self == Self::of(row) || (self == Self::Held && row.hold.is_some())
+        self == Self::of(row) || (self == Self::Held && row.now.hold.is_some())
     }
 
     pub fn word(self) -> &'static str {
@@ -59,23 +60,47 @@ pub fn badges(row: &Row) -> Markup {
     let standing = Standing::of(row);
     html! {
         (badge(standing.tone(), standing.word()))
-        @if row.hold.is_some() && standing != Standing::Held { " " (badge(Tone::Held, "held")) }
+        @if row.now.hold.is_some() && standing != Standing::Held { " " (badge(Tone::Held, "held")) }
+        @if row.now.stored_copy == Some(StoredCopy::Differs) { " " span.tag { "stored copy differs" } }
     }
 }
 
 pub fn explanation(row: &Row) -> Markup {
+    let now = &row.now;
     html! {
-        @match (Standing::of(row), &row.trouble, &row.hold) {
-            (Standing::Stale, Some(trouble), _) => (sentence(trouble)),
-            (Standing::Held, _, Some(hold)) => (sentence(&hold.message())),
-            _ if row.state == Some(State::Discarded) => "Its dead letter was discarded.",
-            (Standing::Pending, ..) if row.pending_sequence.is_some() => {},
-            _ => (sentence(&row.result.message)),
-        }
-        @if let (Some(sequence), Some(since)) = (&row.pending_sequence, row.pending_since) {
+        @if let Some(gist) = gist(row) { (with_code(&sentence(&gist))) }
+        @if let (Some(sequence), Some(since)) = (&now.pending_sequence, now.pending_since) {
             " Publish " (sequence) ", from " (ago(since)) ", has no result yet."
         }
-        @if let Some(at) = row.repaired_at { " " (count(row.repairs as usize, "repair")) ", the last " (ago(at)) "." }
-        @if let Some(number) = row.letter { " See " (letter_link(number)) "." }
+        @if let Some(deploy) = now.pending_deploy.as_ref().filter(|_| now.state != Some(State::Stale) || now.stale_pods > 0) {
+            " " (sentence(&format!("{} is waiting", deploy.words())))
+        }
+        @if let Some(at) = now.repaired_at { " " (count(now.repairs as usize, "repair")) ", the last " (ago(at)) "." }
+        @if let Some(number) = now.letter { " See " (letter_link(number)) "." }
+        @if let Some(warning) = row.unsaved_warning() { " " (with_code(&sentence(&warning))) }
     }
+}
+
+/// The one thing to say first, unless that is what is pending.
+fn gist(row: &Row) -> Option<String> {
+    let (now, standing) = (&row.now, Standing::of(row));
+    let is_pending = now.pending_sequence.is_some() || now.pending_deploy.is_some();
+    let cause = row.version.as_ref().map(|version| version.cause());
+    Some(match (&now.trouble, &now.hold, now.state) {
+        (Some(trouble), ..) => trouble.clone(),
+        (_, Some(hold), _) if standing == Standing::Held => hold.message(),
+        (.., Some(State::Discarded)) => "its dead letter was discarded".into(),
+        (.., Some(State::NoVersion)) => "it has had no publish, and no stored copy has been read".into(),
+        _ if standing == Standing::Pending && is_pending && row.result.outcome() != Outcome::Deferred => return None,
+        _ if row.has_result() => row.result.message.clone(),
+        (.., Some(State::Waiting)) => "its pods have yet to be looked at".into(),
+        _ if cause == Some(VersionCause::Found) => "it is on the stored copy that was found".into(),
+        _ if cause == Some(VersionCause::Deploy) => "it is on the content of its last deploy".into(),
+        _ => "it is on the content of its last publish".into(),
+    })
+}
+
+/// Shows what `text` has between backticks as code.
+fn with_code(text: &str) -> Markup {
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }

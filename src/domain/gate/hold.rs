@@ -80,7 +80,11 @@ pub struct Holds {
 
 impl Hold {
     pub fn is_on(&self, decofile: &Decofile) -> bool {
-        self.deployment_id.is_empty() || self.deployment_id == decofile.deployment_id
+        self.is_on_deployment(&decofile.deployment_id)
+    }
+
+    pub fn is_on_deployment(&self, deployment_id: &str) -> bool {
+        self.deployment_id.is_empty() || self.deployment_id == deployment_id
     }
 
     pub fn message(&self) -> String {

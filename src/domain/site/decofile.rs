@@ -79,6 +79,11 @@ impl DecofileIdentity {
     }
 }
 
+/// The [`Decofile::source`] of any Decofile whose stored copy is made from `commit`.
+pub fn source_of_commit(commit: &str) -> u64 {
+    fingerprint([commit])
+}
+
 impl Decofile {
     /// The commit that the stored copy is made from. An inline source has none.
     pub fn github_commit(&self) -> Option<&str> {

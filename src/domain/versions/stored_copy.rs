@@ -112,6 +112,14 @@ impl Versions {
         !is_read || self.waiting_deploy().is_some()
     }
 
+    /// Whether a spec with this [`Decofile::source`] and commit is no news: the newest version was made under it
+    /// (`at_version`), or its copy has been read, or an event claims it.
+    pub fn has_met_source(&self, at_version: Option<u64>, source: u64, commit: Option<&str>) -> bool {
+        at_version.is_none_or(|at_version| at_version == source)
+            || self.stored_copy.as_ref().is_some_and(|copy| copy.source == source)
+            || commit.is_some_and(|commit| self.claims.name(commit))
+    }
+
     /// Notes that the stored copy has passed the gate, while `top` was the newest version.
     pub fn accept_deploy(&mut self, top: Option<&Version>) {
         self.claims.give_way_to_decofile(top, None);

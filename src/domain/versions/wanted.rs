@@ -75,9 +75,6 @@ pub fn pause_ends_at(head: &Head, record: &Record, decofile: &Decofile, policy: 
     if let Some(copy) = versions.waiting_deploy() {
         return Some(copy.due_at() + policy.decofile_wait);
     }
-    let source = decofile.source();
-    let is_judged = head.source.is_none_or(|at_version| at_version == source)
-        || versions.stored_copy.as_ref().is_some_and(|copy| copy.source == source)
-        || decofile.github_commit().is_some_and(|commit| versions.claims.name(commit));
+    let is_judged = versions.has_met_source(head.source, decofile.source(), decofile.github_commit());
     decofile.changed_at().filter(|_| !is_judged).map(|at| at + policy.decofile_wait)
 }

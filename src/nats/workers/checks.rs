@@ -202,6 +202,7 @@ fn shorten(reply: &mut CheckReply) -> bool {
         return is_shorter;
     }
     if let Some(page) = &mut reply.sites {
+        halve(&mut page.specs);
         return halve(&mut page.targets);
     }
     // Pods in trouble are the last to go, since exit statuses are chosen by them.

@@ -24,6 +24,21 @@ pub struct Index {
 pub struct Entry {
     is_final: bool,
     pub sequence: u64,
+    was_tried: bool,
+}
+
+/// Whether a publish with this outcome says how the site is. One that only waits, or has given way, does not.
+pub fn was_tried(outcome: Outcome) -> bool {
+    matches!(outcome, Outcome::Delivered | Outcome::Retrying | Outcome::DeadLettered)
+}
+
+impl Index {
+    /// Keeps what the present needs: the newest run, and the newest that was tried.
+    fn trim(&mut self) {
+        let newest = self.runs.keys().next_back().copied();
+        let tried = self.runs.iter().rev().find(|(_, entry)| entry.was_tried).map(|(rank, _)| *rank);
+        self.runs.retain(|rank, _| [newest, tried].contains(&Some(*rank)));
+    }
 }
 
 #[derive(Default)]
@@ -77,12 +92,12 @@ impl Indexes {
         }
         let (outcome, index) = (message.outcome(), self.by_place.entry(place.clone()).or_default());
         let entry = index.runs.entry(rank).or_default();
-        *entry = Entry { is_final: outcome.is_final(), sequence: message.sequence }.max(*entry);
+        *entry = Entry { is_final: outcome.is_final(), sequence: message.sequence, was_tried: was_tried(outcome) }.max(*entry);
         if outcome == Outcome::Delivered {
             index.last_delivered = index.last_delivered.max(Some(rank));
         }
-        if !scope.history && index.runs.len() > 1 {
-            index.runs.pop_first();
+        if scope.history.is_none() {
+            index.trim();
         }
         Some(place)
     }

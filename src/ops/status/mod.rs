@@ -1,20 +1,27 @@
-//! What became of each target's publishes, and how it stands now.
+//! How each Decofile stands in each cluster now, and the versions and publishes that led there.
+//!
+//! A [`Tracker`] reads the facts: the workers' lists of Decofiles, the records, the results, the letters and the
+//! backlog. [`present`] and [`history`] make rows of them, and do no I/O.
 
 mod backlog;
+mod decofiles;
+mod history;
 mod index;
-pub mod present;
+mod logs;
+mod present;
 mod reader;
+mod recorded;
+mod row;
 mod tracker;
 
-use serde::Serialize;
-
-use self::present::State;
-pub use self::tracker::Tracker;
+pub use self::{
+    row::{PendingDeploy, Row, State, StoredCopy},
+    tracker::Tracker,
+};
 use super::OpsError;
 use crate::{
-    domain::target::Target,
+    domain::{target::Target, time::Millis},
     nats::Connection,
-    wire::proto::{Hold, Outcome, ResultEvent},
 };
 
 const READS_AT_ONCE: usize = 32;
@@ -28,8 +35,15 @@ pub struct Scope {
     pub target: Option<Target>,
     pub namespace: Option<String>,
     pub cluster: Option<String>,
-    /// Every publish, and not only the newest.
-    pub history: bool,
+    /// With this, there is a row for each version and publish, and not only for the present.
+    pub history: Option<HistoryFilter>,
+}
+
+/// Which rows of a history are shown. `None` stands for any.
+#[derive(Clone, Default, PartialEq)]
+pub struct HistoryFilter {
+    pub since: Option<Millis>,
+    pub author: Option<String>,
 }
 
 #[derive(Default)]
@@ -38,32 +52,8 @@ pub struct Status {
     pub rows: Vec<Row>,
     /// The results that were left out, by their sequence in the result stream, and why.
     pub unreadable: Vec<(u64, String)>,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Row {
-    /// For a site that has only a pending event, this names the site and has no outcome.
-    #[serde(flatten)]
-    pub result: ResultEvent,
-    /// The sequence of the newest publish that was delivered there.
-    pub last_delivered: Option<String>,
-    /// Only the newest row of each target and cluster has this, and what follows.
-    pub state: Option<State>,
-    /// Why the state is stale.
-    pub trouble: Option<String>,
-    /// The number of the publish's dead letter, while that is open.
-    pub letter: Option<u64>,
-    pub stale_pods: u32,
-    /// Of the content that is wanted now.
-    pub repairs: u32,
-    pub repaired_at: Option<jiff::Timestamp>,
-    /// A newer publish that has no result there yet.
-    pub pending_sequence: Option<String>,
-    pub pending_since: Option<jiff::Timestamp>,
-    pub hold: Option<Hold>,
-    /// This is the publish that the pods are kept on. Any row of a history may say so.
-    pub live: bool,
+    /// The clusters whose workers have not listed their Decofiles. Their rows are those of their records.
+    pub unlisted: Vec<String>,
 }
 
 pub async fn status(connection: &Connection, scope: Scope) -> Result<Status, OpsError> {
@@ -73,33 +63,27 @@ pub async fn status(connection: &Connection, scope: Scope) -> Result<Status, Ops
 }
 
 impl Scope {
-    pub fn history_of(target: &Target) -> Self {
-        Self { target: Some(target.clone()), history: true, ..Self::default() }
+    pub fn history_of(target: &Target, filter: HistoryFilter) -> Self {
+        Self { target: Some(target.clone()), history: Some(filter), ..Self::default() }
     }
 
     pub fn includes(&self, (target, cluster): &Place) -> bool {
+        self.includes_target(target) && self.includes_cluster(cluster)
+    }
+
+    fn includes_target(&self, target: &Target) -> bool {
         self.target.as_ref().is_none_or(|only| only == target)
             && self.namespace.as_ref().is_none_or(|only| only == target.namespace())
-            && self.cluster.as_ref().is_none_or(|only| only == cluster)
+    }
+
+    fn includes_cluster(&self, cluster: &str) -> bool {
+        self.cluster.as_ref().is_none_or(|only| only == cluster)
     }
 }
 
-impl Row {
-    pub fn target(&self) -> Target {
-        Target::lossy(&format!("{}.{}", self.result.namespace, self.result.decofile))
-    }
-
-    /// Whether on-call should look at it. In a history, so is each publish that was dead-lettered.
-    pub fn is_failing(&self) -> bool {
-        match self.state {
-            Some(state) => matches!(state, State::Failing | State::Stale),
-            None => self.result.outcome() == Outcome::DeadLettered,
-        }
-    }
-
-    fn without_result((target, cluster): &Place, state: State) -> Self {
-        let (namespace, decofile) = (target.namespace().into(), target.name().into());
-        let result = ResultEvent { cluster: cluster.clone(), namespace, decofile, ..ResultEvent::default() };
-        Self { result, state: Some(state), ..Self::default() }
+impl HistoryFilter {
+    fn includes(&self, row: &Row) -> bool {
+        self.since.is_none_or(|since| row.time.is_some_and(|time| Millis::from(time) >= since))
+            && self.author.as_ref().is_none_or(|author| *author == row.result.author)
     }
 }

@@ -1,7 +1,6 @@
 //! Keeping a status current. After the first reading, only what has changed is read again.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -11,12 +10,17 @@ use tokio::time::Instant;
 
 use super::{
     Place, READS_AT_ONCE, Row, Scope, Status,
-    backlog::{Backlog, Unfinished},
+    backlog::Backlog,
+    decofiles::Decofiles,
+    history,
     index::Indexes,
-    present::State,
-    reader::{OpenLetters, Read, Reader},
+    logs::Logs,
+    present::Facts,
+    reader::{self, Read},
+    row::State,
 };
 use crate::{
+    domain::{event::order::Order, time::Millis},
     nats::{
         Connection, NatsError,
         stores::{
@@ -25,13 +29,17 @@ use crate::{
             results::Results,
         },
     },
-    ops::OpsError,
+    ops::{self, OpsError},
 };
 
 /// What is left over is taken in by the next update.
 const MOST_RECORD_CHANGES: usize = 2000;
-/// A record's removal and a waiting event's next attempt go unannounced, so troubled sites are read this often anyway.
+/// Nothing announces a record's removal, a waiting event's next attempt, or that a deploy or a save is now overdue. So
+/// sites that are not calm are read this often anyway.
 const REREAD_TROUBLED: Duration = Duration::from_secs(30);
+
+/// The number of each event's open letter.
+type OpenLetters = BTreeMap<Place, BTreeMap<Order, u64>>;
 
 pub struct Tracker {
     connection: Connection,
@@ -44,7 +52,9 @@ struct Known {
     /// The number of the NATS connection on which it was read.
     connection: u64,
     backlog: Backlog,
+    decofiles: Decofiles,
     indexes: Indexes,
+    logs: Logs,
     changed_records: ChangedRecords,
     letters: OpenLetters,
     letters_version: Option<(u64, u64)>,
@@ -63,24 +73,23 @@ impl Tracker {
         let (is_first, mut known) = match self.known.take() {
             Some(known) if known.connection == connection.number() => (false, known),
             outdated => {
-                changed.extend(
-                    outdated.into_iter().flat_map(|it| it.places.into_keys().chain(it.backlog.publishes.into_keys())),
-                );
+                changed.extend(outdated.iter().flat_map(Known::all_places));
                 (true, Known::nothing(connection).await?)
             }
         };
         // Read in this order, an event that ends meanwhile is still found: as pending, or by its result and its letter.
         let before = known.backlog.clone();
         known.backlog.update(connection, scope).await?;
-        known.indexes.update(&Results::new(connection), scope, &mut changed).await?;
-        known.update_letters(connection, scope, &mut changed).await?;
-        if is_first {
-            changed.extend(known.places_with_records(connection, scope).await?);
-        } else {
-            known.note_changed_records(&mut changed).await?;
-        }
-        changed.retain(|place| scope.includes(place));
-        known.read(connection, scope, &changed).await?;
+        let (mut decofiles, clusters) = (std::mem::take(&mut known.decofiles), known.backlog.floors.keys().cloned().collect());
+        let (read, relisted) = tokio::join!(
+            known.read_changes(connection, scope, is_first, &mut changed),
+            decofiles.update(connection, clusters, scope)
+        );
+        read?;
+        known.decofiles = decofiles;
+        changed.extend(relisted.places);
+        // Whether a cluster's workers answer at all bears on each of its rows.
+        changed.extend(known.places.keys().filter(|(_, cluster)| relisted.switched.contains(cluster)).cloned());
         if known.backlog != before {
             changed.extend(known.backlog.differences(&before));
         }
@@ -91,14 +100,15 @@ impl Tracker {
     /// As of the last update that succeeded, and empty after one that failed.
     pub fn status(&self) -> Status {
         let Some(known) = &self.known else { return Status::default() };
-        let places: BTreeSet<&Place> = known.places.keys().chain(known.backlog.publishes.keys()).collect();
-        let mut rows: Vec<Row> = places.into_iter().flat_map(|place| known.rows(place)).collect();
-        if self.scope.history {
-            rows.sort_by_key(|row| Reverse(row.result.rank()));
-        }
+        let (places, nothing, now) = (known.all_places(), Read::default(), ops::now());
+        let facts = places.iter().map(|place| known.facts(place, &nothing, now));
+        let rows: Vec<Row> = match &self.scope.history {
+            Some(filter) => history::rows(facts.map(|facts| (facts, known.logs.by_place.get(facts.place))), filter),
+            None => facts.filter_map(Facts::row).collect(),
+        };
         let foreign = known.indexes.foreign.iter().map(|sequence| (*sequence, "no worker wrote it".into()));
         let unreadable = foreign.chain(known.places.values().flat_map(|read| read.unreadable.clone())).collect();
-        Status { rows, unreadable }
+        Status { rows, unreadable, unlisted: known.decofiles.unlisted_clusters() }
     }
 }
 
@@ -107,13 +117,39 @@ impl Known {
         Ok(Self {
             connection: connection.number(),
             backlog: Backlog::default(),
+            decofiles: Decofiles::default(),
             indexes: Indexes::default(),
+            logs: Logs::default(),
             changed_records: ChangedRecords::from_now(connection).await?,
             letters: OpenLetters::new(),
             letters_version: None,
             places: BTreeMap::new(),
             troubled_read_at: Instant::now(),
         })
+    }
+
+    /// Adds the places whose results, letters, records or logs have changed to `changed`, and reads them again.
+    async fn read_changes(
+        &mut self,
+        connection: &Connection,
+        scope: &Scope,
+        is_first: bool,
+        changed: &mut BTreeSet<Place>,
+    ) -> Result<(), NatsError> {
+        self.indexes.update(&Results::new(connection), scope, changed).await?;
+        self.update_letters(connection, scope, changed).await?;
+        if is_first {
+            changed.extend(self.places_with_records(connection, scope).await?);
+        } else {
+            self.note_changed_records(changed).await?;
+        }
+        changed.retain(|place| scope.includes(place));
+        self.read(connection, changed).await?;
+        // The logs come after the records, so that a version which is saved meanwhile is in one of the two.
+        if scope.history.is_some() {
+            self.logs.update(connection, scope, changed).await?;
+        }
+        Ok(())
     }
 
     async fn update_letters(
@@ -140,10 +176,9 @@ impl Known {
         Ok(())
     }
 
-    /// A site that is held may have no result.
     async fn places_with_records(&self, connection: &Connection, scope: &Scope) -> Result<Vec<Place>, NatsError> {
         let mut places = Vec::new();
-        for cluster in self.backlog.floors.keys() {
+        for cluster in self.backlog.floors.keys().filter(|cluster| scope.includes_cluster(cluster)) {
             let targets = match &scope.target {
                 Some(target) => vec![target.clone()],
                 None => Records::new(connection, cluster).targets().await?,
@@ -159,25 +194,23 @@ impl Known {
             changed.insert(place);
         }
         if self.troubled_read_at.elapsed() > REREAD_TROUBLED {
-            let is_calm = |read: &Read| {
-                read.holds.hold.is_none() && read.rows.last().is_none_or(|row| row.state == Some(State::Live))
+            let (nothing, now) = (Read::default(), ops::now());
+            let is_calm = |place: &&Place| {
+                let facts = self.facts(place, &nothing, now);
+                let is_saved = facts.read.record.as_ref().is_none_or(|record| record.versions.unsaved.is_empty());
+                is_saved && facts.standing().is_none_or(|it| it.hold.is_none() && it.state == Some(State::Live))
             };
-            changed.extend(self.places.iter().filter(|(_, read)| !is_calm(read)).map(|(place, _)| place.clone()));
+            changed.extend(self.places.keys().filter(|place| !is_calm(place)).cloned());
             self.troubled_read_at = Instant::now();
         }
         Ok(())
     }
 
-    async fn read(
-        &mut self,
-        connection: &Connection,
-        scope: &Scope,
-        changed: &BTreeSet<Place>,
-    ) -> Result<(), NatsError> {
-        let (reader, indexes) =
-            (&Reader { connection, letters: &self.letters, history: scope.history }, &self.indexes.by_place);
-        let read =
-            |place: Place| async move { reader.read(&place, indexes.get(&place)).await.map(|read| (place, read)) };
+    async fn read(&mut self, connection: &Connection, changed: &BTreeSet<Place>) -> Result<(), NatsError> {
+        let indexes = &self.indexes.by_place;
+        let read = |place: Place| async move {
+            reader::read(connection, &place, indexes.get(&place)).await.map(|read| (place, read))
+        };
         let mut reads = stream::iter(changed.clone()).map(read).buffer_unordered(READS_AT_ONCE);
         while let Some((place, read)) = reads.try_next().await? {
             self.places.insert(place, read);
@@ -185,25 +218,22 @@ impl Known {
         Ok(())
     }
 
-    /// Adds what the publish stream says to what was read of a place.
-    fn rows(&self, place: &Place) -> Vec<Row> {
-        let nothing = Read::default();
-        let (read, pending) = (self.places.get(place).unwrap_or(&nothing), self.backlog.publishes.get(place));
-        let (mut rows, hold) = (read.rows.clone(), read.holds.in_force(self.backlog.hold_request(place), None));
-        if rows.last().is_none_or(|row| row.state.is_none()) && (pending.is_some() || hold.is_some()) {
-            rows.push(Row::without_result(place, if pending.is_some() { State::Waiting } else { State::Held }));
+    /// Every place that may have a row.
+    fn all_places(&self) -> BTreeSet<Place> {
+        let read = self.places.keys().chain(self.backlog.publishes.keys()).chain(self.logs.by_place.keys());
+        read.cloned().chain(self.decofiles.places()).collect()
+    }
+
+    /// `nothing` stands in for a place that has neither a record nor a result.
+    fn facts<'a>(&'a self, place: &'a Place, nothing: &'a Read, now: Millis) -> Facts<'a> {
+        Facts {
+            place,
+            listed: self.decofiles.get(place),
+            read: self.places.get(place).unwrap_or(nothing),
+            letters: self.letters.get(place),
+            unfinished: self.backlog.publishes.get(place).copied(),
+            hold_request: self.backlog.hold_request(place),
+            now,
         }
-        if let Some(newest) = rows.last_mut().filter(|row| row.state.is_some()) {
-            let answered = newest
-                .result
-                .published_at
-                .map(|at| Unfinished { published_at: at.into(), sequence: newest.result.sequence });
-            if let Some(Unfinished { published_at, sequence }) = pending.filter(|it| Some(**it) > answered) {
-                (newest.pending_sequence, newest.pending_since) =
-                    (Some(sequence.to_string()), Some((*published_at).into()));
-            }
-            newest.hold = hold.map(Into::into);
-        }
-        rows
     }
 }

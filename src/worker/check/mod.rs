@@ -45,7 +45,7 @@ use crate::{
     reload::{Inspection, Reloader},
     wire::{
         Encoding,
-        proto::{self, CheckReply, PodCheck, RevisionCheck, SitePage, Verdict},
+        proto::{self, CheckReply, PodCheck, RevisionCheck, SitePage, SiteSpec, Verdict},
     },
 };
 
@@ -53,8 +53,8 @@ const AT_ONCE: usize = 16;
 /// The asker is waiting, so a hung pod gets less time than in a delivery.
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 const MOST_PODS: usize = 1000;
-/// It fits the smallest `max_payload` in common use.
-const PAGE_BYTES: usize = 60_000;
+/// A page that does not fit one message is cut when it is sent.
+const SITES_PER_PAGE: usize = 1000;
 
 pub struct Checker {
     cluster: String,
@@ -177,14 +177,17 @@ impl Checker {
     }
 
     fn sites_after(&self, after: Option<&Target>) -> Option<SitePage> {
-        let mut bytes = 0;
-        let fits = |name: &String| {
-            bytes += name.len() + ",\"\"".len();
-            bytes <= PAGE_BYTES
+        let describe = |target: &Target, decofile: &Decofile| {
+            let commit = decofile.github_commit().filter(|_| decofile.storage != Storage::Podless);
+            let spec = SiteSpec {
+                deployment_id: decofile.deployment_id.clone(),
+                commit: commit.unwrap_or("").into(),
+                changed_at: commit.and(decofile.changed_at()).map(Into::into),
+            };
+            (target.to_string(), spec)
         };
-        Some(SitePage {
-            targets: self.decofiles.targets_after(after)?.iter().map(Target::to_string).take_while(fits).collect(),
-        })
+        let (targets, specs) = self.decofiles.page_after(after, SITES_PER_PAGE, describe)?.into_iter().unzip();
+        Some(SitePage { targets, specs })
     }
 
     /// Without `known`, which is what NATS has about the site, no pod can be compared.

@@ -117,12 +117,21 @@ impl DecofileIndex {
         self.state.lock().entries.keys().cloned().collect()
     }
 
-    /// The targets that sort after `after`, in order. `None` until the first listing is complete.
-    pub fn targets_after(&self, after: Option<&Target>) -> Option<Vec<Target>> {
+    /// Describes the first `most` Decofiles that sort after `after`, in order. `None` until the first listing is complete.
+    pub fn page_after<T>(
+        &self,
+        after: Option<&Target>,
+        most: usize,
+        describe: impl Fn(&Target, &Decofile) -> T,
+    ) -> Option<Vec<T>> {
         let state = self.state.lock();
-        let mut later: Vec<&Target> = state.entries.keys().filter(|target| Some(*target) > after).collect();
-        later.sort_unstable();
-        state.listed.then(|| later.into_iter().cloned().collect())
+        let mut later: Vec<_> = state.entries.iter().filter(|(target, _)| Some(*target) > after).collect();
+        if later.len() > most {
+            later.select_nth_unstable_by_key(most, |(target, _)| *target);
+            later.truncate(most);
+        }
+        later.sort_unstable_by_key(|(target, _)| *target);
+        state.listed.then(|| later.into_iter().map(|(target, entry)| describe(target, &entry.decofile)).collect())
     }
 
     pub fn has(&self, target: &Target, uid: &str) -> bool {

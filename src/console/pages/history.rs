@@ -1,0 +1,125 @@
+//! A site's history: its versions, and the publishes that made none.
+
+use std::collections::HashMap;
+
+use maud::{Markup, html};
+
+use super::{
+    layout::Visit,
+    parts::{
+        Tone, ago, badge, empty, findings, outcome_badge, paged, rollback_path, short, shown, site_path, subject_link,
+        trace_link, with_query,
+    },
+};
+use crate::{
+    domain::{event::order::Rank, target::Target, text::count},
+    ops::status::Row,
+    wire::proto::{Outcome, VersionCause},
+};
+
+const FINDINGS_SHOWN: usize = 3;
+
+/// What makes rows of different clusters one line.
+#[derive(PartialEq, Eq, Hash)]
+enum Subject<'a> {
+    Run(Rank),
+    /// A stored copy, by its revision.
+    Copy(VersionCause, &'a str),
+}
+
+pub fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_change: bool) -> Markup {
+    let lines = lines(rows);
+    if lines.is_empty() {
+        return empty(
+            "The site has no version yet",
+            html! { "Publish with " code { "decocast publish " (target) " .deco/blocks" } "." },
+        );
+    }
+    let (lines, pages) = paged(&lines, page, |page| with_query(&site_path(target), &[("page", page)]));
+    html! {
+        table {
+            thead {
+                tr {
+                    th { "What" } th { "Outcome" } th { "Author" } th.wide { "Change" }
+                    th { "Trace" } @if may_change { th { span.unseen { "Actions" } } }
+                }
+            }
+            tbody { @for rows in lines { (line(visit, target, rows, may_change)) } }
+        }
+        (pages)
+    }
+}
+
+/// One line for each publish, replay or stored copy, with its row from every cluster.
+fn lines(rows: &[Row]) -> Vec<Vec<&Row>> {
+    let (mut lines, mut latest) = (Vec::<Vec<&Row>>::new(), HashMap::<Subject<'_>, usize>::new());
+    for row in rows.iter().filter(|row| row.name.is_some()) {
+        let subject = match &row.version {
+            Some(version) if version.sequence.is_none() => Subject::Copy(version.cause(), &version.revision),
+            _ => Subject::Run(row.result.rank()),
+        };
+        // The same content can be deployed twice in one cluster, and is then two lines.
+        let has_room = |line: &&mut Vec<&Row>| line.iter().all(|other| other.result.cluster != row.result.cluster);
+        match latest.get(&subject).and_then(|index| lines.get_mut(*index)).filter(has_room) {
+            Some(line) => line.push(row),
+            None => {
+                latest.insert(subject, lines.len());
+                lines.push(vec![row]);
+            }
+        }
+    }
+    lines.iter_mut().for_each(|line| line.sort_by(|one, other| one.result.cluster.cmp(&other.result.cluster)));
+    lines
+}
+
+fn line(visit: &Visit, target: &Target, rows: &[&Row], may_change: bool) -> Markup {
+    let Some(row) = rows.iter().rev().max_by_key(|row| (row.has_result(), row.result.findings.len())) else {
+        return html! {};
+    };
+    let (result, version) = (&row.result, rows.iter().find_map(|row| row.version.as_ref()));
+    let id = match version.filter(|version| version.sequence.is_none()) {
+        Some(version) => format!("version-{}", version.number),
+        None => format!("publish-{}", result.rank()),
+    };
+    let is_live = rows.iter().any(|row| row.live);
+    let way_back = row.name.as_ref().filter(|_| version.is_some() && !is_live);
+    html! {
+        tr id=(id) {
+            td.nowrap {
+                @if row.has_result() { (if result.rollback.is_some() { "rollback " } else { "publish " }) }
+                (subject_link(target, row)) @if result.replay > 0 { " replay " (result.replay) }
+                @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
+                @if is_live { " " span.tag { "wanted" } }
+            }
+            td.nowrap { @for row in rows { .line { (outcome(row)) } } }
+            td.author { (shown(&result.author)) }
+            td.wide {
+                @let has_commit = result.note.is_empty() && !result.commit.is_empty();
+                @if has_commit { "commit " (short(&result.commit)) } @else { (shown(&result.note)) }
+                @if let Some(blocks) = result.changed_blocks {
+                    @if has_commit || !result.note.is_empty() { " · " }
+                    span.quiet.nowrap { (count(blocks as usize, "block")) " changed" }
+                }
+                (findings(result.findings.get(..FINDINGS_SHOWN).unwrap_or(&result.findings)))
+                @if result.findings.len() > FINDINGS_SHOWN {
+                    span.quiet { "and " (count(result.findings.len() - FINDINGS_SHOWN, "more finding")) }
+                }
+            }
+            td.nowrap { (trace_link(&visit.console.settings, &result.trace_id)) }
+            @if may_change { td.nowrap { @if let Some(name) = way_back {
+                a href=(rollback_path(target, name)) { "Roll back to this…" }
+            } } }
+        }
+    }
+}
+
+fn outcome(row: &Row) -> Markup {
+    let result = &row.result;
+    html! {
+        @if row.has_result() { (outcome_badge(result.outcome())) } @else { (badge(Tone::Plain, "accepted")) }
+        " " (shown(&result.cluster))
+        @if row.has_result() && !matches!(result.outcome(), Outcome::Delivered | Outcome::Superseded) {
+            " " span.quiet { (shown(&result.reason)) }
+        }
+    }
+}

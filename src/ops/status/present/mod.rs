@@ -1,0 +1,258 @@
+//! How one target stands in one cluster now. The record says what is wanted, and the results what became of publishes.
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Place,
+    backlog::Unfinished,
+    decofiles::Listed,
+    index::was_tried,
+    reader::Read,
+    recorded::{Newest, Pods},
+    row::{Now, PendingDeploy, Row, State, StoppedDeploy, StoredCopy, deploy_words},
+};
+use crate::{
+    domain::{
+        event::{order::Order, reason::Reason},
+        gate::hold::{Hold, HoldRequest},
+        site::decofile::source_of_commit,
+        time::Millis,
+    },
+    wire::proto::{Outcome, ResultEvent, SiteSpec},
+};
+
+/// The operator's copy can come two minutes after the spec. A deploy that takes longer than this is stuck.
+const DEPLOYED_WITHIN: Duration = Duration::from_secs(300);
+
+/// All that is known about one place.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub place: &'a Place,
+    pub listed: Listed<'a>,
+    pub read: &'a Read,
+    /// The number of each event's open letter.
+    pub letters: Option<&'a BTreeMap<Order, u64>>,
+    /// The newest publish that the cluster has not acknowledged. It may have a result already.
+    pub unfinished: Option<Unfinished>,
+    pub hold_request: Option<&'a HoldRequest>,
+    pub now: Millis,
+}
+
+impl<'a> Facts<'a> {
+    /// `None` where there is no Decofile, and no publish that needs one.
+    pub fn row(self) -> Option<Row> {
+        let now = self.standing()?;
+        let newest = self.newest();
+        let mut row = match (self.latest_news(), self.settled()) {
+            (Some(result), _) => Row::of_result(result.clone()),
+            (None, Some(settled)) => Row::of_version(self.place, &settled.version),
+            (None, None) => Row::blank(self.place),
+        };
+        let is_about_newest = |newest: &&Newest| !row.has_result() || newest.order() == Some(row.result.rank().order);
+        if let Some(settled) = self.settled().filter(is_about_newest) {
+            (row.time, row.live) = (Some(settled.version.at.into()), settled.has_arrived);
+            if now.state == Some(State::Live) {
+                show_as_delivered(&mut row.result, &settled.pods);
+            }
+        }
+        let last_delivered = self.last_delivered();
+        Some(Row { version: newest.map(|newest| (&newest.version).into()), last_delivered, now, ..row })
+    }
+
+    /// `None` as for [`Self::row`].
+    pub fn standing(self) -> Option<Now> {
+        let (failure, pending, hold) = (self.failure(), self.pending_publish(), self.hold());
+        let has_decofile = match self.listed {
+            Listed::Present(_) => true,
+            Listed::Absent => false,
+            Listed::Unknown => self.read.record.is_some() || hold.is_some(),
+        };
+        let is_open = self.read.results.last().is_some_and(|result| !result.is_final());
+        if !(has_decofile || is_open || failure.is_some() || pending.is_some()) {
+            return None;
+        }
+        let (record, newest) = (self.read.record.as_deref(), self.newest());
+        let differs = record.zip(newest).and_then(|(record, it)| record.versions.stored_copy_differs(&it.version));
+        let mut now = Now {
+            // The letter of a publish whose pods have caught up is no failure, and is open all the same.
+            letter: failure.or(self.read.results.last()).and_then(|result| self.letter_of(result)),
+            stale_pods: if let Some(Pods::Lack { stale, .. }) = self.pods() { *stale } else { 0 },
+            repairs: newest.map_or(0, |newest| newest.repairs),
+            repaired_at: newest.and_then(|newest| newest.repaired_at).map(Into::into),
+            pending_sequence: pending.map(|publish| publish.sequence.to_string()),
+            pending_since: pending.map(|publish| publish.published_at.into()),
+            pending_deploy: self.pending_deploy(),
+            stopped_deploy: record.and_then(|record| record.stopped_deploy.clone()),
+            stored_copy: differs.map(|differs| if differs { StoredCopy::Differs } else { StoredCopy::Same }),
+            unsaved_versions: record.map_or(0, |record| record.overdue_versions(self.now)),
+            hold: hold.map(Into::into),
+            ..Now::default()
+        };
+        let (failing, stale) = (self.why_failing(&now), self.why_stale(&now));
+        now.state = Some(if failure.is_some() || failing.is_some() {
+            State::Failing
+        } else if stale.is_some() {
+            State::Stale
+        } else {
+            self.calm_state(&now)
+        });
+        Some(Now { trouble: failing.or(stale), ..now })
+    }
+
+    pub fn newest(self) -> Option<&'a Newest> {
+        self.read.record.as_ref()?.newest.as_ref()
+    }
+
+    /// The sequence of the newest publish that has reached the pods, also if its result says otherwise or has expired.
+    pub fn last_delivered(self) -> Option<String> {
+        let arrived = self.newest().filter(|newest| newest.has_arrived).and_then(Newest::order);
+        arrived.max(self.read.last_delivered.map(|rank| rank.order)).map(|order| order.sequence.to_string())
+    }
+
+    /// The newest version, unless its event is still being delivered.
+    fn settled(self) -> Option<&'a Newest> {
+        self.newest().filter(|newest| newest.pods != Pods::BeingDelivered)
+    }
+
+    fn pods(self) -> Option<&'a Pods> {
+        self.newest().map(|newest| &newest.pods)
+    }
+
+    fn letter_of(self, result: &ResultEvent) -> Option<u64> {
+        self.letters?.get(&result.rank().order).copied()
+    }
+
+    /// The newest publish's result, unless the newest version is later news than that.
+    fn latest_news(self) -> Option<&'a ResultEvent> {
+        let result = self.read.results.last()?;
+        let Some(settled) = self.settled() else { return Some(result) };
+        let order = Some(result.rank().order);
+        let is_later = match settled.order() {
+            Some(made_by) => order > Some(made_by),
+            None => result.finished_at.map(Millis::from) >= Some(settled.version.at),
+        };
+        let is_news = match result.outcome() {
+            _ if settled.order() == order || !result.is_final() => true,
+            Outcome::DeadLettered => is_later || self.letter_of(result).is_some(),
+            _ => false,
+        };
+        is_news.then_some(result)
+    }
+
+    /// The result of the last publish that was tried, if that is being retried or has an open letter. A newer publish
+    /// that only waits, as under a hold, has mended nothing.
+    fn failure(self) -> Option<&'a ResultEvent> {
+        let tried = self.read.results.iter().rev().find(|result| was_tried(result.outcome()))?;
+        let is_failing = match tried.outcome() {
+            Outcome::Retrying => true,
+            Outcome::DeadLettered => self.letter_of(tried).is_some() && !self.has_caught_up_with(tried),
+            _ => false,
+        };
+        is_failing.then_some(tried)
+    }
+
+    fn has_caught_up_with(self, result: &ResultEvent) -> bool {
+        self.newest().is_some_and(|it| it.order() == Some(result.rank().order) && matches!(it.pods, Pods::CaughtUp(_)))
+    }
+
+    /// A failure that the row's own result does not show.
+    fn why_failing(self, now: &Now) -> Option<String> {
+        if let Some(stopped) = &now.stopped_deploy {
+            return Some(self.stopped_message(stopped));
+        }
+        let earlier = self.failure().filter(|failure| Some(failure.rank()) != self.latest_news().map(|it| it.rank()))?;
+        Some(format!("sequence {} has failed with {}: {}", earlier.sequence, earlier.reason, earlier.message))
+    }
+
+    fn stopped_message(self, StoppedDeploy { commit, reason, message, .. }: &StoppedDeploy) -> String {
+        let (target, cluster) = self.place;
+        let way_past = if reason.parse() == Ok(Reason::InvalidEvent) {
+            "Mend the content, and deploy or publish that".into()
+        } else {
+            format!("If it is meant, run `decocast publish {target} --stored --guard warn --clusters {cluster}`")
+        };
+        format!("{} was stopped: {}. {way_past}", deploy_words(commit), message.trim_end_matches('.'))
+    }
+
+    fn why_stale(self, now: &Now) -> Option<String> {
+        if let Some(Pods::Lack { why, .. }) = self.pods() {
+            return Some(why.clone());
+        }
+        // A hold is meant to keep a deploy waiting.
+        let deploy = now.pending_deploy.as_ref().filter(|_| now.hold.is_none())?;
+        let cause = match deploy.revision.as_str() {
+            "" => "the operator has not stored its content, or no worker can read that",
+            _ => "the workers have not judged it",
+        };
+        (self.now.since(deploy.since.into()) > DEPLOYED_WITHIN)
+            .then(|| format!("{} has not reached the pods, because {cause}", deploy.words()))
+    }
+
+    fn calm_state(self, now: &Now) -> State {
+        let is_deploying = now.pending_deploy.is_some() || self.pods() == Some(&Pods::BeingCompared);
+        match self.latest_news() {
+            _ if is_deploying => State::Waiting,
+            Some(result) if result.is_final() && self.has_caught_up_with(result) => State::Live,
+            Some(result) => match result.outcome() {
+                Outcome::Delivered => State::Live,
+                Outcome::DeadLettered => State::Discarded,
+                Outcome::Superseded => State::Superseded,
+                Outcome::Deferred | Outcome::Retrying | Outcome::Unspecified => State::Waiting,
+            },
+            None if self.settled().is_none() && (now.pending_sequence.is_some() || self.newest().is_some()) => {
+                State::Waiting
+            }
+            None if now.hold.is_some() => State::Held,
+            None if self.settled().is_some() => State::Live,
+            None => State::NoVersion,
+        }
+    }
+
+    fn pending_publish(self) -> Option<Unfinished> {
+        let last = self.read.results.last();
+        let answered =
+            last.and_then(|it| Some(Unfinished { published_at: it.published_at?.into(), sequence: it.sequence }));
+        self.unfinished.filter(|unfinished| Some(*unfinished) > answered)
+    }
+
+    fn spec(self) -> Option<&'a SiteSpec> {
+        if let Listed::Present(spec) = self.listed { spec } else { None }
+    }
+
+    fn hold(self) -> Option<Hold> {
+        let mut holds = self.read.record.as_ref().map(|record| record.holds.clone()).unwrap_or_default();
+        // The record forgets a hold that a new deployment id has ended only when it is next written.
+        holds.hold.take_if(|hold| self.spec().is_some_and(|spec| !hold.is_on_deployment(&spec.deployment_id)));
+        holds.in_force(self.hold_request, None)
+    }
+
+    fn pending_deploy(self) -> Option<PendingDeploy> {
+        let (versions, newest) = (&self.read.record.as_ref()?.versions, self.newest()?);
+        let is_unread = |spec: &&SiteSpec| {
+            let commit = spec.commit.as_str();
+            !commit.is_empty() && !versions.has_met_source(newest.source, source_of_commit(commit), Some(commit))
+        };
+        if let Some(spec) = self.spec().filter(is_unread) {
+            let since = spec.changed_at.map_or(newest.version.at, Millis::from).into();
+            return Some(PendingDeploy { commit: spec.commit.clone(), revision: String::new(), since });
+        }
+        let copy = versions.waiting_deploy()?;
+        // A deploy that a hold has kept waiting is not late when it is released.
+        let released_at = self.read.record.as_ref()?.holds.applied.map(|place| place.at).filter(|_| self.hold().is_none());
+        let since = copy.noticed_at.max(released_at.unwrap_or_default()).into();
+        Some(PendingDeploy { commit: copy.commit.clone(), revision: copy.revision.clone(), since })
+    }
+}
+
+/// Programs that go by the outcome must see neither a past failure nor none at all, where the site is live.
+fn show_as_delivered(result: &mut ResultEvent, pods: &Pods) {
+    if let (Outcome::DeadLettered | Outcome::Superseded, Pods::CaughtUp(message)) = (result.outcome(), pods) {
+        let message = format!("caught up after {}: {message}", result.reason);
+        let (reason, earlier) = (Reason::NotificationSucceeded.to_string(), std::mem::take(result));
+        *result = ResultEvent { reason, message, pods: Vec::new(), pods_omitted: 0, dead_letter: None, ..earlier };
+    }
+    result.set_outcome(Outcome::Delivered);
+}

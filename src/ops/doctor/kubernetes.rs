@@ -50,7 +50,7 @@ async fn cluster(kube: &Kube, role: Option<Role>) -> Result<Vec<Check>, KubeErro
             None => AREA.ok("this account can run `decocast audit`"),
             Some(lacking) => AREA.warning(
                 format!("`decocast audit` fails: this account may not {lacking}"),
-                "Bind the ClusterRole decocast-audit",
+                "Bind the ClusterRole decocast-audit, or the one that `helm get notes` names",
             ),
         },
         _ => match lacking(kube, &WORKER_RIGHTS).await? {

@@ -3,7 +3,7 @@
 //! Workers append without regard for each other, so a version can be in the log twice, or out of order. Readers sort
 //! by number, and the later of two entries with one number counts. An empty message says that the target was gone.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
@@ -43,6 +43,29 @@ impl VersionStore {
         };
         empty_if_missing(read.await)?;
         Ok(versions.into_values().collect())
+    }
+
+    /// The sequence of the store's newest message, or 0.
+    pub async fn last_sequence(&self) -> Result<u64, NatsError> {
+        empty_if_missing(self.stream.info().await.map(|info| info.state.last_sequence))
+    }
+
+    /// Gives `add` each version that any cluster has saved at these sequences, with its target and its cluster.
+    pub async fn read_all_logs(
+        &self,
+        only: Option<&Target>,
+        sequences: RangeInclusive<u64>,
+        mut add: impl FnMut((Target, String), Version),
+    ) -> Result<(), NatsError> {
+        let filter = only.map_or_else(|| format!("{}*.*.{LOG}.*", self.start), |target| self.subject(target, LOG, "*"));
+        let query = Query { batch: BATCH, after: Some(sequences.start().saturating_sub(1)), ..Query::messages(filter) };
+        let mut entries = Cursor::open(&self.stream, query).await?;
+        while let Some(entry) = entries.next_through(*sequences.end()).await? {
+            if let (Some((target, _, cluster)), Some(version)) = (self.address(&entry.subject), version_in(&entry)?) {
+                add((target, cluster.into()), version);
+            }
+        }
+        Ok(())
     }
 
     /// `cluster` may be `*`.

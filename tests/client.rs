@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use testbed::{
     process::{isolated, root},
     roles::{role, with_roles},
+    storefront::storefront,
     *,
 };
 

@@ -258,7 +258,8 @@ async fn it_starts_without_nats_and_shows_nothing_of_a_server_that_was_wiped() {
     stack.nats[0].wipe();
     stack.nats[0].resume().await;
     worker.until_ready().await;
-    let is_forgotten = async || call(&console, "GET /api/v1/sites", &[], "").await.1.contains(r#""state":"no_version""#);
+    let is_forgotten =
+        async || call(&console, "GET /api/v1/sites", &[], "").await.1.contains(r#""state":"no_version""#);
     eventually("the site's past is forgotten", is_forgotten).await;
     assert!(call(&console, "GET /letters", &[], "").await.1.contains("No dead letter is open"));
 }

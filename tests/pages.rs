@@ -27,7 +27,12 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
     stack.worker("--cluster gke").await.stop().await;
     let console = stack.console("--allow-changes --trace-url http://jaeger.example").await;
     let (browser, sites) = (visit(&console, "/").await, format!("/sites/{}", stack.namespace));
-    browser.until_says("#sites td:first-child", "failing failing failing stale pending held live live stored copy differs live").await;
+    browser
+        .until_says(
+            "#sites td:first-child",
+            "failing failing failing stale pending held live live stored copy differs live",
+        )
+        .await;
     browser.until_says("#cluster-eks", "1 worker alive 3 failing 1 stale 1 pending 1 held 3 live").await;
     browser.until_says("#cluster-gke", "no worker alive").await;
     browser.until_says("#publishes", "11 delivered 0 superseded 3 dead-lettered").await;

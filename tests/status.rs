@@ -205,7 +205,8 @@ async fn stale_pods_are_listed_while_the_site_is_held_or_only_watched_and_after_
     let _stale = (held.pod_with(PodSpec::tokenless()).await, quiet.pod_with(PodSpec::tokenless()).await);
     let other = watched.pod_with(PodSpec::booting(&content(2))).await;
 
-    until_rows(&stack, "--failing", "decofile state stalePods", &["held stale 1", "quiet stale 1", "watched stale 1"]).await;
+    until_rows(&stack, "--failing", "decofile state stalePods", &["held stale 1", "quiet stale 1", "watched stale 1"])
+        .await;
     stack.cli("status --failing").await.exits(1).says("the site is held");
     stack.cli(&format!("status {}", watched.target())).await.exits(1).says("Nothing is repaired before");
     assert_eq!(other.uploads(), 0);
@@ -223,7 +224,11 @@ async fn a_publish_that_waits_under_a_hold_does_not_hide_the_failure_before_it()
     }
 
     assert_eq!(brief(&rows(&stack, "--failing", 1).await, "state sequence reason letter"), ["failing 4 Held 1"]);
-    stack.cli(&format!("status {}", site.target())).await.exits(1).says("sequence 1 has failed with MissingReloadToken");
+    stack
+        .cli(&format!("status {}", site.target()))
+        .await
+        .exits(1)
+        .says("sequence 1 has failed with MissingReloadToken");
 }
 
 #[tokio::test]
@@ -271,7 +276,10 @@ async fn versions_that_cannot_be_stored_are_shown_until_they_are() {
 
     until_rows(&stack, "", "state unsavedVersions", &["live 1"]).await;
     stack.cli("status").await.exits(0).says("1 version could not be stored");
-    assert_eq!(brief(&rows(&stack, "--history", 0).await, "version/cause"), ["VERSION_CAUSE_PUBLISH", "VERSION_CAUSE_FOUND"]);
+    assert_eq!(
+        brief(&rows(&stack, "--history", 0).await, "version/cause"),
+        ["VERSION_CAUSE_PUBLISH", "VERSION_CAUSE_FOUND"]
+    );
     stack.configure("OBJ_decocast-versions", json!({ "max_msg_size": -1 })).await;
     until_rows(&stack, "", "state unsavedVersions", &["live 0"]).await;
 }

@@ -137,7 +137,12 @@ impl Console {
         self.reads.diffs.get((target.clone(), sequence), 0, load).await
     }
 
-    pub(super) async fn version_diff(self: &Arc<Self>, target: &Target, cluster: &str, number: u64) -> Cached<PublishDiff> {
+    pub(super) async fn version_diff(
+        self: &Arc<Self>,
+        target: &Target,
+        cluster: &str,
+        number: u64,
+    ) -> Cached<PublishDiff> {
         let (console, asked, clusters) = (self.clone(), target.clone(), [cluster.to_owned()]);
         let load = async move {
             let sides = of_version(Site { clusters: &clusters, ..console.site(&asked)? }, number).await?;

@@ -23,10 +23,7 @@ use crate::{
         letters,
         status::{HistoryFilter, Row, Scope, State, Status, Tracker},
     },
-    wire::{
-        names::token,
-        proto::ResultEvent,
-    },
+    wire::{names::token, proto::ResultEvent},
 };
 
 #[derive(Debug, clap::Args)]
@@ -120,7 +117,9 @@ impl Args {
             _ if self.failing => "Nothing is failing or stale.".into(),
             _ if self.may_hide_rows() => "No version or publish matches.".into(),
             _ if self.history => "There is no version, and no publish in the last 7 days.".into(),
-            Some(target) => format!("There is no Decofile {target}. With --history, a deleted one's versions are shown."),
+            Some(target) => {
+                format!("There is no Decofile {target}. With --history, a deleted one's versions are shown.")
+            }
             None => "There is no Decofile.".into(),
         }
     }
@@ -189,7 +188,10 @@ fn explain(out: &Output, row: &Row, history: bool) {
     let (cluster, now) = (&row.result.cluster, &row.now);
     if let Some(trouble) = &now.trouble {
         out.line("");
-        out.line(&format!("{cluster}: {}: {trouble}", if now.state == Some(State::Stale) { "not live" } else { "failing" }));
+        out.line(&format!(
+            "{cluster}: {}: {trouble}",
+            if now.state == Some(State::Stale) { "not live" } else { "failing" }
+        ));
     }
     if row.is_unsettled() && !history {
         out.line("");

@@ -10,7 +10,7 @@ use super::{
     diff,
     layout::{Section, Visit},
     letters::{self, Filter},
-    parts::{PAGE_SIZE, number, subject_link, sentence, shown, site_path},
+    parts::{PAGE_SIZE, number, sentence, shown, site_path, subject_link},
     standing::{badges, explanation},
 };
 use crate::{

@@ -17,10 +17,7 @@ use super::{
 use crate::{
     console::{cache::Cached, refusal::Refusal},
     domain::target::Target,
-    ops::{
-        status::Row,
-        wanted::lacks_the_site,
-    },
+    ops::{status::Row, wanted::lacks_the_site},
     wire::proto::{CheckReply, StoredCopy, Sync, Verdict},
 };
 

@@ -22,7 +22,8 @@ pub async fn page(
     let (target, cluster) = (Target::new(&namespace, &name)?, token(&cluster).map_err(Refusal::bad_request)?);
     let (history, compared) =
         tokio::join!(visit.console.history(&target), visit.console.version_diff(&target, &cluster, number));
-    let is_it = |row: &&Row| row.result.cluster == cluster && row.version.as_ref().is_some_and(|it| it.number == number);
+    let is_it =
+        |row: &&Row| row.result.cluster == cluster && row.version.as_ref().is_some_and(|it| it.number == number);
     let row = history.iter().flatten().find_map(|rows| rows.iter().find(is_it));
     if let (Some(Ok(_)), None, Some(Err(refusal))) = (&history, row, &compared) {
         return Err(refusal.clone());

@@ -128,7 +128,8 @@ impl Listing {
             }
             pages += 1;
         };
-        let rest = if is_whole { REST_PER_PAGE * pages.saturating_sub(1) } else { begun.elapsed() * REST_PER_TIME_TAKEN };
+        let rest =
+            if is_whole { REST_PER_PAGE * pages.saturating_sub(1) } else { begun.elapsed() * REST_PER_TIME_TAKEN };
         Self { specs: is_whole.then_some(specs), fresh_until: Instant::now() + rest }
     }
 }

@@ -92,7 +92,8 @@ impl Indexes {
         }
         let (outcome, index) = (message.outcome(), self.by_place.entry(place.clone()).or_default());
         let entry = index.runs.entry(rank).or_default();
-        *entry = Entry { is_final: outcome.is_final(), sequence: message.sequence, was_tried: was_tried(outcome) }.max(*entry);
+        *entry = Entry { is_final: outcome.is_final(), sequence: message.sequence, was_tried: was_tried(outcome) }
+            .max(*entry);
         if outcome == Outcome::Delivered {
             index.last_delivered = index.last_delivered.max(Some(rank));
         }

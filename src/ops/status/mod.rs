@@ -15,7 +15,7 @@ mod row;
 mod tracker;
 
 pub use self::{
-    row::{PendingDeploy, Row, State, StoredCopy},
+    row::{Row, State, StoredCopy},
     tracker::Tracker,
 };
 use super::OpsError;

@@ -22,7 +22,11 @@ pub struct Read {
     pub unreadable: Vec<(u64, String)>,
 }
 
-pub async fn read(connection: &Connection, (target, cluster): &Place, index: Option<&Index>) -> Result<Read, NatsError> {
+pub async fn read(
+    connection: &Connection,
+    (target, cluster): &Place,
+    index: Option<&Index>,
+) -> Result<Read, NatsError> {
     let records = token(cluster).ok().map(|cluster| Records::new(connection, &cluster));
     let record = match &records {
         Some(records) => match records.read(target).await {

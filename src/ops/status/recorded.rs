@@ -43,7 +43,10 @@ pub enum Pods {
     BeingDelivered,
     /// No event made the version, and the pods have yet to be compared with it.
     BeingCompared,
-    Lack { stale: u32, why: String },
+    Lack {
+        stale: u32,
+        why: String,
+    },
     /// Every serving pod has been found to have the version since its result. This is the message about that.
     CaughtUp(String),
     /// Nothing has been learned since the result.
@@ -112,7 +115,9 @@ impl Pods {
 fn other_content(pods: u32, is_only_watched: bool) -> String {
     let pods = count(pods as usize, "pod");
     if is_only_watched {
-        format!("other content than the stored copy is on {pods}. Nothing is repaired before the next publish or deploy")
+        format!(
+            "other content than the stored copy is on {pods}. Nothing is repaired before the next publish or deploy"
+        )
     } else {
         format!("other content than is wanted is on {pods}")
     }

@@ -80,7 +80,8 @@ impl Tracker {
         // Read in this order, an event that ends meanwhile is still found: as pending, or by its result and its letter.
         let before = known.backlog.clone();
         known.backlog.update(connection, scope).await?;
-        let (mut decofiles, clusters) = (std::mem::take(&mut known.decofiles), known.backlog.floors.keys().cloned().collect());
+        let (mut decofiles, clusters) =
+            (std::mem::take(&mut known.decofiles), known.backlog.floors.keys().cloned().collect());
         let (read, relisted) = tokio::join!(
             known.read_changes(connection, scope, is_first, &mut changed),
             decofiles.update(connection, clusters, scope)

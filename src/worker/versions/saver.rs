@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, stream::FuturesUnordered};
 
 use super::{Pruner, SaveQueue, history::History, queue::Lane};
 use crate::{
@@ -75,10 +75,19 @@ struct Turn<'a> {
 impl Saver {
     /// What is unsaved when the worker drains stays in the records, for the other workers.
     pub async fn run(self, shutdown: Shutdown) {
-        let due = stream::repeat(()).then(|()| self.queue.next());
-        shutdown.draining.run_until_cancelled(due.for_each_concurrent(AT_ONCE, |due| self.take_turn(due))).await;
+        shutdown.draining.run_until_cancelled(self.take_turns()).await;
         // The worker takes a component that ends for a fault.
         std::future::pending().await
+    }
+
+    async fn take_turns(&self) {
+        let mut turns = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                due = self.queue.next(), if turns.len() < AT_ONCE => turns.push(self.take_turn(due)),
+                Some(()) = turns.next() => {}
+            }
+        }
     }
 
     async fn take_turn(&self, (target, lane): (Target, Lane)) {

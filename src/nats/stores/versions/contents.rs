@@ -87,11 +87,6 @@ impl FrameHeader {
 }
 
 impl Chain {
-    /// The bytes of the content.
-    pub fn size(&self) -> u64 {
-        self.0.first().map_or(0, |frame| frame.header.size)
-    }
-
     /// The bytes of the largest content or frame that unpacking meets.
     pub fn largest(&self) -> u64 {
         self.0.iter().map(|frame| frame.header.size.max(frame.header.packed / 2)).max().unwrap_or(0)

@@ -163,7 +163,8 @@ impl<'a> Facts<'a> {
         if let Some(stopped) = &now.stopped_deploy {
             return Some(self.stopped_message(stopped));
         }
-        let earlier = self.failure().filter(|failure| Some(failure.rank()) != self.latest_news().map(|it| it.rank()))?;
+        let earlier =
+            self.failure().filter(|failure| Some(failure.rank()) != self.latest_news().map(|it| it.rank()))?;
         Some(format!("sequence {} has failed with {}: {}", earlier.sequence, earlier.reason, earlier.message))
     }
 
@@ -241,7 +242,8 @@ impl<'a> Facts<'a> {
         }
         let copy = versions.waiting_deploy()?;
         // A deploy that a hold has kept waiting is not late when it is released.
-        let released_at = self.read.record.as_ref()?.holds.applied.map(|place| place.at).filter(|_| self.hold().is_none());
+        let released_at =
+            self.read.record.as_ref()?.holds.applied.map(|place| place.at).filter(|_| self.hold().is_none());
         let since = copy.noticed_at.max(released_at.unwrap_or_default()).into();
         Some(PendingDeploy { commit: copy.commit.clone(), revision: copy.revision.clone(), since })
     }

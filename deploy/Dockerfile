@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t decocast .
+# From the repository's root: docker build -f deploy/Dockerfile -t decocast:0.3.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

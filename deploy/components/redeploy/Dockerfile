@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/components/redeploy/Dockerfile -t decocast-redeploy .
+# From the repository's root: docker build -f deploy/components/redeploy/Dockerfile -t decocast-redeploy:0.3.0 .
 FROM denoland/deno:2.8.0
 WORKDIR /app
 COPY deno.json deno.lock ./

@@ -6,6 +6,7 @@ resources:
   - rbac.yaml
   - worker.yaml
 # An overlay sets its own values with `behavior: merge`. Any DECOCAST_* or OTEL_* variable can go here.
+# Add DECOCAST_FOLLOW_DECOFILES=false for as long as the operator notifies pods.
 configMapGenerator:
   - name: decocast
     literals:

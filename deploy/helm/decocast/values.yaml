@@ -35,7 +35,8 @@ nats:
     cert: ""
     key: ""
 
-# Any other DECOCAST_* or OTEL_* variable.
+# Any other DECOCAST_* or OTEL_* variable, such as DECOCAST_GUARD (refuse) or DECOCAST_KEEP_VERSIONS (90d).
+# Set DECOCAST_FOLLOW_DECOFILES to false for as long as the operator notifies pods.
 env: {}
 
 # The most content that a worker holds at once. The memory limit must be 256 MiB or more above it.

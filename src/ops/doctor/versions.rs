@@ -21,7 +21,7 @@ use crate::{
 const OVERDUE: Duration = Duration::from_secs(60);
 const READS_AT_ONCE: usize = 32;
 const FIX: &str = "A worker's log says why. It needs the permissions in deploy/nats-permissions.conf, and room for \
-                   the store of versions: see Versions in docs/nats.md";
+                   the bucket: see The store of versions in docs/nats.md";
 
 /// A cluster's targets that have versions to store.
 #[derive(Default)]

@@ -20,7 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// The new content, the restored, and the undone with its base.
 const CONTENTS_AT_ONCE: u64 = 4;
 const TOO_LITTLE_MEMORY: &str =
-    "--memory-budget must be five times the content, to compare that with what was rolled back";
+    "--memory-budget must be four times the content, to compare that with what was rolled back";
 
 impl Fetcher {
     /// The newest of the `rollbacks` whose every change `content` still has, and `baseline` has not.

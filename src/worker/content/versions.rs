@@ -83,8 +83,8 @@ impl Fetcher {
         address: &ContentAddress,
         decofile: Option<&Decofile>,
     ) -> Result<Arc<Content>, NoContent> {
-        let read =
-            |least| self.search(target, address, decofile, least).map_ok(|bytes| Fetched { bytes, digest: None });
+        let search = |least| Box::pin(self.search(target, address, decofile, least));
+        let read = |least| search(least).map_ok(|bytes| Fetched { bytes, digest: None });
         let mut content = self.read_valid(read).await?;
         // A stand-in goes out under the version's revision, so that pods which take it are known to be current.
         Arc::make_mut(&mut content).revision.clone_from(&address.revision);
@@ -98,7 +98,7 @@ impl Fetcher {
         address: &ContentAddress,
         decofile: Option<&Decofile>,
     ) -> Result<Bytes, NoContent> {
-        within_deadline(self.read_whole(|least| self.search(target, address, decofile, least))).await
+        within_deadline(self.read_whole(|least| Box::pin(self.search(target, address, decofile, least)))).await
     }
 
     /// The versions that this cluster has saved for the target, oldest first.
@@ -107,6 +107,8 @@ impl Fetcher {
     }
 
     /// What one place held is dropped before the next is looked in, so the search never waits for its own memory.
+    ///
+    /// The future is large, so callers box it. Nested in theirs, it overflows a thread's stack in a debug build.
     async fn search(
         &self,
         target: &Target,

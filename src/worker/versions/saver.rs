@@ -91,9 +91,10 @@ impl Saver {
     }
 
     async fn take_turn(&self, (target, lane): (Target, Lane)) {
+        let save = Box::pin(self.save(&target));
         let saved = match lane {
-            Lane::Urgent => self.save(&target).await,
-            Lane::Own | Lane::Rest => self.drivers.pacer.in_turn(self.save(&target)).await,
+            Lane::Urgent => save.await,
+            Lane::Own | Lane::Rest => self.drivers.pacer.in_turn(save).await,
         };
         self.pruner.look_at_room(0);
         let Err(error) = saved else { return self.queue.saved(&target) };
@@ -175,7 +176,7 @@ impl Saver {
     /// False if the content is gone for good.
     async fn save_content(&self, turn: &Turn<'_>, address: &ContentAddress) -> Result<bool, SaveError> {
         let previous = turn.last.as_ref().map(|version| version.revision.as_str());
-        match self.content.find_and_save(turn.target, address, turn.decofile.as_ref(), previous).await {
+        match Box::pin(self.content.find_and_save(turn.target, address, turn.decofile.as_ref(), previous)).await {
             Ok(()) => Ok(true),
             Err(NotSaved::NoContent(no_content)) => unless_gone(no_content).map(|()| false),
             Err(NotSaved::Nats { error, bytes }) => {

@@ -116,7 +116,10 @@ impl VersionLists {
         if let Name::Revision(prefix) = name {
             self.check_unique(prefix)?;
         }
-        let found: Vec<Listed<'_>> = self.in_each(Some(name)).collect();
+        let mut found: Vec<Listed<'_>> = self.in_each(Some(name)).collect();
+        // A recreated stream hands its sequences out again, and a cluster may not have come to the later use yet.
+        let epoch = found.iter().map(|it| it.version.epoch).max();
+        found.retain(|it| !matches!(name, Name::Sequence(_)) || Some(it.version.epoch) == epoch);
         let first = *found.first().ok_or(NoChoice::NotFound)?;
         if found.iter().all(|other| other.version.is_equal_to(first.version)) {
             return Ok(first);

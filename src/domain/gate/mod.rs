@@ -117,6 +117,10 @@ impl Gate {
     /// The stored copy has passed or been replaced, which ends what the gate had about it.
     pub fn forget_deploy(&mut self) {
         self.stopped.take_if(|stopped| stopped.change.event().is_none());
+        self.forget_deploys_canary();
+    }
+
+    pub fn forget_deploys_canary(&mut self) {
         self.canary.take_if(|canary| canary.change.event().is_none());
     }
 }

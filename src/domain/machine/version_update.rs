@@ -157,8 +157,11 @@ fn see(Sight { decofile, copy, condition_is_old, .. }: &Sight, record: &mut Reco
     record.versions.see(decofile, copy, now);
     let value = |versions: &Versions| versions.stored_copy.as_ref().map(|copy| copy.value);
     let has_changed = value(&before).is_some_and(|before| Some(before) != value(&record.versions));
-    if has_changed {
-        record.gate.forget_deploy();
+    match record.versions.waiting_deploy() {
+        _ if !has_changed => {}
+        // The condition goes on saying that a deploy was stopped, until the next one has been judged.
+        Some(_) => record.gate.forget_deploys_canary(),
+        None => record.gate.forget_deploy(),
     }
     // What was seen may end a pause of the repairs, and pods may have loaded a new copy.
     let needs_owner = has_changed || *condition_is_old || record.due_at.is_some() || record.lease.is_some();

@@ -233,10 +233,12 @@ fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str
     }
     // Pods come and go all day, and each write costs the operator a reconcile.
     let observed = observed_condition(condition_type, &serving.decofile.conditions);
+    // A newer generation in the condition would say that pods have a commit which a hold keeps from them.
+    let is_held = record.gate.holds.is_on(&serving.decofile);
     let is_true_already = is_success
         && head.upkeep.was_live
         && record.notified == Some(true)
-        && observed.is_some_and(|it| it.generation == Some(serving.decofile.generation));
+        && observed.is_some_and(|it| is_held || it.generation == Some(serving.decofile.generation));
     let condition = if is_true_already { None } else { report.condition };
     Some(Report { condition, after_result: Some((judged.reason, judged.message)), ..report })
 }

@@ -133,7 +133,13 @@ impl Versions {
         } else if details.built_on.is_empty() {
             self.undone.clear();
         }
-        self.note(event, Fate::Settled(now), now);
+        if made_version {
+            self.note(event, Fate::Settled(now), now);
+        } else {
+            // The Decofile may yet come to the content that the other clusters have restored, and that is a deploy.
+            self.claims.withdraw(event.rank.order);
+            self.settle_stored_copy();
+        }
     }
 
     /// Notes that `event` delivers the newest version again.

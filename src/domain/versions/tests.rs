@@ -169,6 +169,13 @@ fn a_copy_shares_its_events_fate_until_the_decofile_has_reached_it_and_left() {
 }
 
 #[test]
+fn a_rollback_that_makes_no_version_leaves_the_restored_content_to_a_deploy() {
+    let mut story = Story::new();
+    assert!(!story.roll_back(2, Some(3)));
+    assert!(story.move_to(2));
+}
+
+#[test]
 fn a_claim_that_the_decofile_never_reaches_ends_a_day_after_the_result() {
     for (seconds, is_deploy) in [(86_000, false), (87_000, true)] {
         let mut story = Story::new();

@@ -121,10 +121,12 @@ async fn a_change_that_was_built_before_a_rollback_with_a_hold_does_not_bring_th
     stack.cli(&format!("rollback {} --hold --yes --wait --author ana", site.target())).await.exits(0);
 
     let built_on = revision(bad.to_string().as_bytes());
-    let late = stack.send(&site, json!({ "content": without(bad, "pages-9"), "builtOn": built_on })).await;
+    let changed = json!({ "content": storefront("worse").to_string(), "builtOn": built_on, "guard": "GUARD_OFF" });
+    let late = stack.send(&site, changed).await;
     stack.progress(late, "DEFERRED", "Held").await;
     stack.cli(&format!("release {}", site.target())).await.exits(0);
 
-    assert_eq!(stack.dead(late, "ContentRefused").await["findings"][0]["kind"], "RestoresRolledBack");
+    let finding = stack.dead(late, "ContentRefused").await["findings"][0].take();
+    assert!(finding["kind"] == "RestoresRolledBack" && text(&finding["message"]).contains("by ana"), "{finding}");
     assert!(all_have(&pods, &storefront("one")));
 }

@@ -166,16 +166,22 @@ impl Inventory {
 
 /// Adds the finding that the content still has all that `rollback` took back, in its place by gravity.
 pub fn add_restored(findings: &mut Vec<Finding>, rollback: &Undone) {
-    let by =
-        if rollback.author.is_empty() { String::new() } else { format!(" by {}", printable(&rollback.author, 128)) };
-    let why = if rollback.note.is_empty() { String::new() } else { format!(" ({})", printable(&rollback.note, 200)) };
-    let message = format!(
-        "the content still has every change of revision {:.8}, which was rolled back{by}{why}",
-        printable(&rollback.undone.revision, 64)
-    );
+    let finding = about_rollback("the content still has every change of", rollback);
     let place = findings.partition_point(|finding| finding.kind != FindingKind::DanglingReference);
-    findings.insert(place, Finding { kind: FindingKind::RestoresRolledBack, block: String::new(), message });
+    findings.insert(place, finding);
     findings.truncate(MOST_FINDINGS);
+}
+
+/// The finding that a change of some blocks took all other blocks from what `rollback` has since taken back.
+pub fn built_on_undone(rollback: &Undone) -> Finding {
+    about_rollback("the change was built on", rollback)
+}
+
+fn about_rollback(relation: &str, Undone { undone, author, note, .. }: &Undone) -> Finding {
+    let by = if author.is_empty() { String::new() } else { format!(" by {}", printable(author, 128)) };
+    let why = if note.is_empty() { String::new() } else { format!(" ({})", printable(note, 200)) };
+    let message = format!("{relation} revision {:.8}, which was rolled back{by}{why}", printable(&undone.revision, 64));
+    Finding { kind: FindingKind::RestoresRolledBack, block: String::new(), message }
 }
 
 /// One line about some findings.

@@ -16,7 +16,7 @@ use crate::domain::{
     gate::{
         Change, Stopped,
         canary::{Canary, CanaryStage, CanaryVerdict},
-        findings::{Finding, Outline, add_restored, summary},
+        findings::{Finding, Outline, add_restored, built_on_undone, summary},
         guard::Guard,
     },
     record::Record,
@@ -150,6 +150,12 @@ impl Guarding {
     fn compare(mut self: Box<Self>, cx: &mut Context) -> Transition {
         let (inventory, baseline) = (&self.content.inventory, self.baseline.as_deref());
         self.review.changed_blocks = baseline.and_then(|baseline| inventory.changed_blocks(baseline));
+        let (record, event) = (&self.record, self.change.event().filter(|event| !event.details.is_forced));
+        // The publisher chose the level without knowing of the rollback, so no level lets such a change through.
+        if let Some(rollback) = event.and_then(|it| record.versions.rollback_of_base(it, record.newest_version())) {
+            self.review.findings = vec![built_on_undone(rollback)];
+            return self.refuse(cx);
+        }
         if self.level == Guard::Off {
             return self.done(Guarded::Pass);
         }
@@ -172,8 +178,7 @@ impl Guarding {
             return self.stop(stopped.reason, stopped.message.clone(), cx);
         }
         if !self.review.findings.is_empty() {
-            let message = format!("the guard refused the content. {}", summary(&self.review.findings));
-            return self.stop(Reason::ContentRefused, message, cx);
+            return self.refuse(cx);
         }
         match record.gate.canary_for(&self.change) {
             _ if self.level < Guard::Canary => self.done(Guarded::Pass),
@@ -216,6 +221,11 @@ impl Guarding {
     fn pass(mut self: Box<Self>, remark: &str) -> Transition {
         self.review.remark = remark.into();
         self.done(Guarded::Pass)
+    }
+
+    fn refuse(self: Box<Self>, cx: &mut Context) -> Transition {
+        let message = format!("the guard refused the content. {}", summary(&self.review.findings));
+        self.stop(Reason::ContentRefused, message, cx)
     }
 
     fn stop(self: Box<Self>, reason: Reason, message: String, cx: &mut Context) -> Transition {

@@ -101,6 +101,14 @@ impl Versions {
         self.deployed_at > Some(event.published_at + SAME_CHANGE) && !is_equal
     }
 
+    /// The rollback that took away the content on which `event` changes some blocks, unless that content is back.
+    pub fn rollback_of_base(&self, event: &Event, top: Option<&Version>) -> Option<&Undone> {
+        let base = &event.details.built_on;
+        // A replay of the newest version brings nothing back.
+        let is_back = top.is_some_and(|top| top.revision == *base || top.revision == event.revision);
+        self.undone.iter().rfind(|rollback| rollback.undone.revision == *base && !is_back)
+    }
+
     /// Gives `version` its number and its place on the stack whose top is `top`, and lists it to be saved.
     pub fn add(&mut self, version: Version, placement: Placement, top: Option<&Version>, now: Millis) -> Version {
         let number = u64::try_from(now.0).unwrap_or(0).max(top.map_or(0, |top| top.number).saturating_add(1));

@@ -161,6 +161,24 @@ async fn a_rollback_lasts_through_another_edit_a_new_decofile_and_the_bad_commit
 }
 
 #[tokio::test]
+async fn a_rollback_lasts_though_its_decofile_is_away_for_longer_than_the_decofile_wait() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 1s --ack-wait 2s")).await;
+    let ((site, pod), (witness, _pod)) = (found_site(&stack, "acme").await, found_site(&stack, "witness").await);
+    deploy(&site, "c2", &shop("bad")).await;
+    pod.until_has(&shop("bad")).await;
+    roll_back(&stack, &site).await;
+    crate::version_store::until_saved(&stack).await;
+
+    site.delete().await;
+    witness.delete().await;
+    eventually("the janitor has come by", async || stack.record(&witness).await.is_null()).await;
+    site.create(json!({ "github": { "commit": "c2" } })).await;
+    site.reconcile(shop("bad")).await;
+
+    site.pod_with(PodSpec::booting(&shop("bad"))).await.until_has(&shop("one")).await;
+}
+
+#[tokio::test]
 async fn a_commit_on_top_of_a_rolled_back_one_is_refused_until_some_of_that_is_mended() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let (site, pod) = found_site(&stack, "acme").await;

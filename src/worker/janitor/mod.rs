@@ -108,7 +108,8 @@ impl Janitor {
         // An unsaved version is waited for only while NATS may still have its event.
         let now = self.clock.now().server;
         let awaits_saver = record.versions.unsaved.iter().any(|version| now.since(version.at) < LONGEST_PENDING);
-        if !record.is_removable() || awaits_saver || self.kube.decofile(target).await?.is_some() {
+        let is_needed = !record.is_removable() || awaits_saver || record.overrides_stored_copy(now);
+        if is_needed || self.kube.decofile(target).await?.is_some() {
             return Ok(());
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {

@@ -42,6 +42,7 @@ async fn after_a_restore_new_publishes_are_delivered_and_the_backups_events_roll
     eventually("the site starts again from its stored copy", async || cause().await == "found").await;
     stack.at_rest().await;
     assert_eq!(late.uploads(), 0);
+    stack.cli(&format!("rollback {} --yes", finished.site.target())).await.exits(2);
 
     for (sequence, shop) in (4..).zip(&shops.shops) {
         assert_eq!(stack.publish(&shop.site, 9).await, sequence, "sequences are handed out again");

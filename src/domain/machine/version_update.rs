@@ -174,14 +174,17 @@ fn find(Sight { decofile, copy, .. }: &Sight, head: &Head, record: &mut Record, 
     let versions = &mut record.versions;
     // An earlier release's head was outdated by a deploy, and a restored record by events that it knows nothing of.
     let deployed_at = if versions.inherited.is_some() { decofile.changed_at() } else { decofile.created_at };
-    if record.head.is_some() && versions.inherited.is_none() {
+    let is_restored = record.head.is_some() && versions.inherited.is_none();
+    // What lay between a restored record's versions and the found one is unknown, so a rollback must not go there.
+    let placement = if is_restored { Placement::Above(None) } else { Placement::OnTop };
+    if is_restored {
         (versions.last_event, versions.undone, versions.claims) = Default::default();
     }
     (versions.stored_copy, versions.deployed_at) = (None, deployed_at);
     versions.see(decofile, copy.clone().map(|copy| StoredCopy { is_judged: true, ..copy }), now);
     record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
     record.gate.stopped = None;
-    record.replace_head(head.clone(), Placement::OnTop, now);
+    record.replace_head(head.clone(), placement, now);
     record.versions.is_only_watched = true;
 }
 

@@ -1,8 +1,9 @@
 //! Turning the publishes from before a record was migrated into the versions under its first one.
 
 use super::{
+    Undone,
     stack::{Placement, stack},
-    version::{Version, VersionCause},
+    version::{Publication, Version, VersionCause},
 };
 use crate::domain::record::Record;
 
@@ -47,6 +48,14 @@ impl Record {
             }
             version.below = version.below.or_else(|| below(version, earlier));
         }
+        // The earlier release did not remember what its rollback undid, and the guard must until other content comes.
+        if let ([own], Some(undone)) = (self.versions.unsaved.as_slice(), earlier.last())
+            && let Some(Publication { author, note, rollback: Some(_), .. }) = own.publish.clone()
+            && self.versions.undone.is_empty()
+            && !own.has_content(&undone.revision, undone.value)
+        {
+            self.versions.undone.push(Undone { restored: own.address(), undone: undone.address(), author, note });
+        }
     }
 }
 
@@ -74,6 +83,17 @@ mod tests {
         let delivered = delivered.map(|(sequence, stored_at)| publish(sequence, stored_at, "a"));
         let earlier = earlier_versions(delivered.into(), &migrated(publish(4, 50, "a")));
         assert_eq!(earlier.iter().map(|version| version.number).collect::<Vec<_>>(), [10, 48, 49]);
+    }
+
+    #[test]
+    fn the_guard_learns_what_a_migrated_rollback_undid() {
+        let mut rollback = publish(3, 50, "good");
+        rollback.publish.as_mut().unwrap().rollback = Some(Default::default());
+        for (own, expected) in [(rollback, &["bad"][..]), (publish(3, 50, "good"), &[])] {
+            let mut record = migrated(own);
+            record.link_to_history(&[publish(1, 10, "good"), publish(2, 20, "bad")], &[]);
+            assert_eq!(record.versions.undone.iter().map(|it| &it.undone.revision).collect::<Vec<_>>(), expected);
+        }
     }
 
     #[test]

@@ -35,7 +35,7 @@ impl History {
         let read = self.results.read_all(target, |message| {
             // Results of an earlier publish stream may carry the same sequences.
             let result = message.result().ok().filter(|_| message.time >= created);
-            let result = result.filter(|it| it.cluster == self.cluster && it.outcome() == Outcome::Delivered);
+            let result = result.filter(|it| it.cluster == self.cluster && was_wanted(it));
             delivered.extend(result.and_then(|result| Some((result.rank().order, version_of(result)?))));
             if delivered.len() > MOST_KEPT {
                 delivered.pop_first();
@@ -44,6 +44,11 @@ impl History {
         read.await?;
         Ok(delivered.into_values().collect())
     }
+}
+
+/// A publish that failed on some pods was wanted all the same, and they may have caught up with it.
+fn was_wanted(result: &ResultEvent) -> bool {
+    result.outcome() == Outcome::Delivered || (result.outcome() == Outcome::DeadLettered && !result.pods.is_empty())
 }
 
 fn version_of(result: ResultEvent) -> Option<Version> {

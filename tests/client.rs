@@ -63,9 +63,9 @@ async fn the_client_reads_and_undoes_versions_across_deploys_in_two_clusters_wit
     let (site, _bare) = (stack.site_at("acme", "1111111").await, stack.site("bare").await);
     site.reconcile(storefront("found").to_string()).await;
     let pod = site.pod().await;
-    let eks = stack.worker(&role("worker")).await;
-    let gke =
-        stack.worker(&format!("--cluster gke --condition-type Other --encoding protobuf {}", role("worker"))).await;
+    let flags = format!("--guard refuse {}", role("worker"));
+    let eks = stack.worker(&flags).await;
+    let gke = stack.worker(&format!("--cluster gke --condition-type Other --encoding protobuf {flags}")).await;
     let step = async |name: &str| {
         let mut script = stack.deno(root(), &format!("tests/deno/versions.ts {name} {}", stack.namespace));
         CommandOutput::of(&mut script, b"").await.exits(0);

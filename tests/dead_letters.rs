@@ -99,14 +99,18 @@ async fn a_replay_after_a_newer_publish_or_another_commit_touches_no_pod_and_say
     stack.dead(stack.publish(&newer, 2).await, "MissingReloadToken").await;
     let (moved, second) = site_with_dead_letter(&stack, "moved", plain()).await;
     moved.set_commit("two").await;
+    moved.reconcile(content(7)).await;
+    crate::following::until_judged(&stack, &moved).await;
     stack.dead(stack.send(&moved, json!({ "content": content(2), "commit": "three" })).await, "CommitMismatch").await;
     stack.at_rest().await;
+    let requests = || (first.requests().len(), second.requests().len());
+    let before = requests();
 
     stack.cli("dlq replay 1 --wait").await.exits(0).says("superseded").says("sequence 2, has taken over");
-    stack.cli("dlq replay 3 --wait").await.exits(0).says("superseded").says("the Decofile has changed");
+    stack.cli("dlq replay 3 --wait").await.exits(0).says("superseded").says("a deploy has brought other content");
     stack.cli("dlq replay 4 --wait").await.exits(1).says("CommitMismatch").says("commit is two, not three");
 
-    assert_eq!((first.requests().len(), second.requests().len()), (2, 1));
+    assert_eq!(requests(), before);
     assert_eq!(numbers(&stack, "list").await, [2, 5], "the Decofile may still catch up with the last");
 
     second.delete().await;

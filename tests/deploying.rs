@@ -79,9 +79,10 @@ async fn the_manifests_apply_and_their_worker_delivers_with_no_more_rights_than_
     site.deploy(&PodSpec::default(), true).await;
     let served = site.pod().await;
 
-    stack.delivered(stack.publish(&site, 1).await).await;
+    let shop = storefront::storefront("Shop").to_string();
+    stack.delivered(stack.publish_object(&site, &shop).await).await;
 
-    assert!(served.serves(content(1)));
+    assert!(served.serves(shop));
     for probe in ["livenessProbe", "readinessProbe"] {
         assert_eq!(worker.status(text(&container[probe]["httpGet"]["path"])).await, 200);
     }
@@ -198,9 +199,10 @@ async fn the_compose_file_is_valid_and_its_commands_deliver_a_publish() {
 
     let mut publish = process::isolated(worker::binary());
     publish.args(["publish", "sites-demo/shop", "-", "--wait", "-o", "json"]).env("NATS_URL", format!("{ip}:4222"));
-    let published = CommandOutput::of(&mut publish, content(1).as_bytes()).await.exits(0).json();
+    let shop = storefront::storefront("Shop").to_string();
+    let published = CommandOutput::of(&mut publish, shop.as_bytes()).await.exits(0).json();
 
-    assert_eq!(get(&site).await.unwrap().1, content(1));
+    assert_eq!(get(&site).await.unwrap().1, shop);
     let _console = Process::spawn(&mut native("console", worker::binary()));
     let token = fs::read_to_string(folder.path().join("console-token")).unwrap();
     let listed = async || {

@@ -43,8 +43,13 @@ async fn an_event_without_a_commit_does_not_undo_a_deploy_that_came_while_it_wai
     let mut sites = Vec::new();
     for name in ["letter", "other", "equal", "lagging", "copyless", "undeployed"] {
         let site = stack.site_at(name, "one").await;
+        if !["copyless", "undeployed"].contains(&name) {
+            site.reconcile(content(0)).await;
+            crate::following::until_judged(&stack, &site).await;
+        }
         sites.push((site.pod().await, site));
     }
+    stack.at_rest().await;
     proxy.fail("", KubeFault::Status(500));
     stack.dead(stack.publish(&sites[0].1, 1).await, "KubernetesUnavailable").await;
     worker.stop().await;

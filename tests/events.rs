@@ -351,6 +351,7 @@ async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     {
         stack.progress(stack.send(site, event).await, "DEFERRED", "RateLimited").await;
     }
+    crate::version_store::until_saved(&stack).await;
     worker.stop().await;
 
     stored.store_copy(content(2)).await;
@@ -360,11 +361,10 @@ async fn a_retry_never_sends_other_content_than_the_event_took_over_with() {
     shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
     let _worker = stack.worker("").await;
 
-    stack.superseded(1).await;
-    for (sequence, cause) in [(2, "has been replaced"), (3, "no longer holds")] {
-        assert!(text(&stack.progress(sequence, "RETRYING", "ContentUnavailable").await["message"]).contains(cause));
+    for sequence in 1..=3 {
+        stack.delivered(sequence).await;
     }
-    assert!(shops.pods().all(|pod| pod.received().is_empty()));
+    assert!(shops.pods().all(|pod| pod.received() == [1]));
 }
 
 #[tokio::test]

@@ -512,6 +512,8 @@ async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recre
     for change in ["commit", "generation", "deleted", "recreated"] {
         let site = stack.site_without_decofile(change);
         site.create(json!({ "github": { "commit": "one" } })).await;
+        site.reconcile(content(0)).await;
+        crate::following::until_judged(&stack, &site).await;
         let pod = site.pod_with(PodSpec::behavior(Behavior::status(429))).await;
         let commit = if change == "generation" { "" } else { "one" };
         let sequence = stack.send(&site, json!({ "commit": commit, "content": content(1) })).await;
@@ -524,11 +526,16 @@ async fn fault_12_retries_stop_when_the_decofile_moves_on_is_deleted_or_is_recre
         if change == "recreated" {
             site.create(json!({ "github": { "commit": "two" } })).await;
         }
+        if change != "deleted" {
+            site.reconcile(content(2)).await;
+        }
 
         assert!(stack.superseded(sequence).await["supersededBy"].is_null(), "{change}");
+        pod.set(Behavior::Healthy);
         let late = site.pod().await;
         stack.past_late_pods(&witness, &content(1)).await;
-        assert_eq!((pod.uploads(), late.uploads()), (1, 0), "{change}");
+        assert!(!pod.received().contains(&1) && !late.received().contains(&1), "{change}");
+        tokio::join!(pod.delete(), late.delete());
     }
 }
 

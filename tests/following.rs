@@ -21,7 +21,7 @@ async fn deploy(site: &Site, commit: &str, content: &str) {
 }
 
 /// Waits until the workers know what becomes of the stored copy of the present spec.
-async fn until_judged(stack: &Stack, site: &Site) {
+pub async fn until_judged(stack: &Stack, site: &Site) {
     let generation = site.resource().await["metadata"]["generation"].take();
     let is_judged = |copy: &Value| copy["spec"][1] == generation && copy["judged"] == true;
     eventually("the stored copy is judged", async || is_judged(&stack.record(site).await["versions"]["stored_copy"]))
@@ -86,6 +86,7 @@ async fn a_deploy_that_the_guard_stops_turns_the_condition_false_until_other_con
         deploy(site, "c2", &content).await;
     }
 
+    let mut colds = Vec::new();
     for (site, _) in &sites {
         let condition = site.until_condition("False", "NotificationFailed").await;
         assert!(text(&condition["message"]).contains("the stored copy is not followed"), "{condition}");
@@ -93,6 +94,7 @@ async fn a_deploy_that_the_guard_stops_turns_the_condition_false_until_other_con
         cold.until_has(&shop("one")).await;
         stack.at_rest().await;
         assert_eq!(site.condition().await, condition);
+        colds.push(cold);
     }
     stack.cli(&format!("publish {} --stored --guard warn --wait", sites[0].0.target())).await.exits(0);
     assert!(sites[0].1.has(&broken()));

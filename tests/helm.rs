@@ -188,8 +188,9 @@ async fn the_chart_installs_and_its_worker_delivers_with_the_settings_and_the_ro
     let _worker = Worker::start(&mut in_pod(&args.join(" "))).await;
     let site = stack.site("acme").await;
     let served = site.pod().await;
-    stack.delivered(stack.publish(&site, 1).await).await;
-    assert!(served.serves(content(1)));
+    let shop = storefront::storefront("Shop").to_string();
+    stack.delivered(stack.publish_object(&site, &shop).await).await;
+    assert!(served.serves(shop));
     let doctor = installed.out.split_once("-- decocast ").unwrap().1;
     CommandOutput::of(&mut in_pod(doctor), b"").await.exits(0).says("0 failures and 0 warnings");
 

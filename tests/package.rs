@@ -97,7 +97,7 @@ async fn the_programs_of_the_publishing_guide_work_as_they_stand() {
     let stack = with_roles().await;
     let (good, bad) = (stack.site_at("good", "1111111").await, stack.site_at("bad", "1111111").await);
     good.reconcile(storefront("before").to_string()).await;
-    let _worker = stack.worker(&role("worker")).await;
+    let _worker = stack.worker(&format!("--guard refuse {}", role("worker"))).await;
     let (pod, _tokenless) = (good.pod().await, bad.pod_with(PodSpec::tokenless()).await);
     let (_proxy, api) = stack.api.open_proxy().await;
     install(&stack).await;

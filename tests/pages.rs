@@ -227,8 +227,9 @@ async fn a_deploy_and_a_found_version_have_a_diff_and_a_way_back_and_a_held_site
     site.reconcile(without(storefront("Broken"), "Header").to_string()).await;
     browser.until_says("#sites tbody code:last-child", "--stored --guard warn").await;
     stack.cli(&format!("hold {}", site.target())).await.exits(0);
-    stack.progress(stack.send(&site, json!({ "content": deployed })).await, "DEFERRED", "Held").await;
-    browser.until_says("#sites tbody", "#3").await;
+    let held = stack.send(&site, json!({ "content": deployed })).await;
+    stack.progress(held, "DEFERRED", "Held").await;
+    browser.until_says("#sites tbody", &format!("#{held}")).await;
     browser.until_says("#sites td:first-child", "failing held").await;
 
     browser.open(&format!("{}/sites/{}/versions/eks/1", console.url, site.target())).await;

@@ -185,7 +185,7 @@ async fn watches_that_have_expired_list_again_and_find_what_they_missed() {
 }
 
 #[tokio::test]
-async fn catch_up_ends_with_its_time_and_when_the_decofile_moves_on() {
+async fn catch_up_ends_with_its_time_and_pauses_when_the_decofile_moves_on() {
     let (stack, worker) = Stack::running("--catch-up 0s").await;
     let sites = [stack.site("expired").await, stack.site("moved").await, stack.site("witness").await];
     stack.delivered(stack.publish(&sites[0], 1).await).await;
@@ -197,13 +197,9 @@ async fn catch_up_ends_with_its_time_and_when_the_decofile_moves_on() {
     sites[1].set_spec(json!({ "inline": { "value": { "other": {} } } })).await;
 
     let pods = [sites[0].pod().await, sites[1].pod().await];
-    eventually("it has moved on", async || {
-        stack.state(&format!("target.eks.{}", sites[1].tokens())).await[0]["head"]["stage"] == "Retired"
-    })
-    .await;
 
     stack.past_late_pods(&sites[2], &content(1)).await;
-    assert!(pods.iter().all(|pod| pod.requests().is_empty()));
+    assert!(pods.iter().all(|pod| pod.uploads() == 0));
 }
 
 #[tokio::test]
@@ -329,7 +325,7 @@ async fn a_later_releases_fields_survive_a_publish_and_its_stages_make_the_event
         let mut record = stack.state("target.>").await.remove(0);
         edit(&mut record);
         let subject = format!("$KV.decocast-state.target.eks.{}", site.tokens());
-        stack.store(&subject, &[], json!({ "version": 1, "value": record }).to_string()).await;
+        stack.store(&subject, &[], json!({ "version": 3, "value": record }).to_string()).await;
     };
     stack.delivered(stack.publish(&site, 1).await).await;
     stack.at_rest().await;

@@ -128,7 +128,7 @@ async fn stale_pods_and_repairs_show() {
 
 #[tokio::test]
 async fn every_decofile_has_a_row_and_a_deleted_one_has_only_its_history() {
-    let (stack, worker) = Stack::running("").await;
+    let (stack, worker) = Stack::running("--decofile-wait 1s --ack-wait 2s").await;
     let (_bare, _found) = (stack.site("bare").await, found(&stack, "found", &content(1)).await);
     let deleted = stack.site("deleted").await;
     stack.delivered(stack.publish(&deleted, 2).await).await;
@@ -322,7 +322,7 @@ async fn a_history_has_each_version_and_each_publish_that_made_none_under_a_name
     for (name, content) in names.iter().zip([&published, &deployed, &refused, &published, &first]) {
         assert!(table.out.lines().any(|line| line.starts_with(&format!("{name} "))), "{}", table.out);
         stack.file("expected.json", content);
-        stack.cli(&format!("diff {target} {name} expected.json")).await.exits(0).says("no difference");
+        stack.cli(&format!("diff {target} {name} expected.json")).await.exits(0).says("no block differs");
     }
 
     stack.js(&format!("STREAM.PURGE.{RESULT}"), json!({})).await;

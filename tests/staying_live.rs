@@ -63,6 +63,9 @@ async fn a_sweep_that_finds_nothing_costs_no_lookup_and_no_write_and_one_worker_
         pods.push(site.pod_with(spec).await);
     }
     pods[2].until_serves(content(1)).await;
+    site.reconcile(content(1)).await;
+    crate::following::until_judged(&stack, &site).await;
+    crate::version_store::until_saved(&stack).await;
     pods[0].until_swept(4).await;
     stack.at_rest().await;
     let written = async || stack.messages(STATE, "$KV.decocast-state.target.>", 0).await[0].sequence;

@@ -51,6 +51,7 @@ async fn a_newest_event_that_is_invalid_or_refused_leaves_the_one_before_it_live
     let mut cases = Vec::new();
     for (index, (event, reason)) in newest.into_iter().enumerate() {
         let site = stack.site(&format!("shop{index}")).await;
+        site.reconcile(storefront("Old").to_string()).await;
         let (pod, mut good) = (site.pod_with(PodSpec::booting(&storefront("Old").to_string())).await, 0);
         for edit in 0..10 {
             good = stack.publish_guarded(&site, "REFUSE", &storefront(&format!("Edit {edit}"))).await;

@@ -371,7 +371,9 @@ impl Stack {
         let resting = async || {
             let backlog = self.backlog("eks").await;
             let mut busy = self.state("target.eks.>").await;
-            busy.retain(|record| !record["lease"].is_null() || !record["due_at"].is_null());
+            // A pause of the repairs makes a target due only minutes later, which no test waits for.
+            let soon = (jiff::Timestamp::now() + PATIENCE).as_millisecond();
+            busy.retain(|record| !record["lease"].is_null() || record["due_at"].as_i64().is_some_and(|at| at < soon));
             if start.elapsed() > PATIENCE - ms(2000) {
                 let consumer = self.js(&format!("CONSUMER.INFO.{PUBLISH}.decocast-eks"), Value::Null).await;
                 let next = self.results_of(consumer["ack_floor"]["stream_seq"].as_u64().unwrap_or(0) + 1).await;

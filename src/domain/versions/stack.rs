@@ -42,9 +42,10 @@ pub fn place_rollback(event: &Event, stack: &[&Version]) -> Option<Placement> {
     let Some(rollback) = event.details.rollback.as_ref().filter(|rollback| !rollback.is_chosen) else {
         return Some(stack.iter().find(is_restored).map_or(Placement::OnTop, above));
     };
-    match stack.iter().position(|version| version.has_content(&rollback.undoes, rollback.undoes_value)) {
-        // A cluster that skipped the restored content gets it in place of the undone content.
-        Some(undone) => stack.iter().skip(undone).find(is_restored).or(stack.get(undone)).map(above),
-        None => stack.first().filter(is_restored).map(above),
-    }
+    let undone = stack.iter().position(|version| version.has_content(&rollback.undoes, rollback.undoes_value));
+    let (later, from_undone) = stack.split_at(undone.unwrap_or(stack.len()));
+    // A cluster that skipped the restored content gets it in place of the undone content. But a version from before the
+    // restored one is not what the rollback undoes, even if the two are equal.
+    let skipped = from_undone.first().filter(|_| !later.iter().any(|version| is_restored(&version)));
+    from_undone.iter().find(is_restored).or(skipped).or(stack.first().filter(is_restored)).map(above)
 }

@@ -157,6 +157,17 @@ fn a_publish_is_pushed_unless_it_is_equal_to_the_top_and_a_rollback_pops() {
 }
 
 #[test]
+fn a_rollback_does_not_undo_an_equal_version_from_before_the_one_that_it_restores() {
+    for (restores, makes_version) in [(3, true), (2, false)] {
+        let mut story = Story::new();
+        [2, 3].into_iter().for_each(|content| story.publish(content));
+
+        assert_eq!(story.roll_back(restores, Some(1)), makes_version);
+        assert_eq!(story.live(), [1, 2, 3]);
+    }
+}
+
+#[test]
 fn a_copy_shares_its_events_fate_until_the_decofile_has_reached_it_and_left() {
     let mut story = Story::new();
     story.publish(2);

@@ -53,6 +53,10 @@ impl Claim {
         !self.commit.is_empty() && commit::same(&self.commit, commit)
     }
 
+    fn names_another_than(&self, commit: &str) -> bool {
+        commit::matches(Some(commit).filter(|commit| !commit.is_empty()), &self.commit) == Some(false)
+    }
+
     fn covers(&self, copy: &StoredCopy) -> bool {
         self.names(&copy.commit) || self.value == Some(copy.value)
     }
@@ -131,11 +135,13 @@ impl Claims {
         }
     }
 
-    /// Notes which claims `copy` has reached, and ends those that it has left.
-    pub(super) fn see_copy(&mut self, copy: &StoredCopy) {
+    /// Notes which claims `copy` has reached, and ends those that it has left. `is_new` says that its value has just come.
+    pub(super) fn see_copy(&mut self, copy: &StoredCopy, is_new: bool) {
         self.0.retain_mut(|claim| {
             if claim.covers(copy) {
-                claim.reached.get_or_insert(copy.spec);
+                // A revert is equal to the copy that a trailing Decofile still has, and its own commit has yet to come.
+                let is_still_to_come = !is_new && claim.names_another_than(&copy.commit);
+                claim.reached = claim.reached.or((!is_still_to_come).then_some(copy.spec));
                 return true;
             }
             !claim.reached.is_some_and(|reached| reached.is_at_or_before(copy.spec))

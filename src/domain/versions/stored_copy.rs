@@ -89,6 +89,7 @@ impl Versions {
             }
             None => {}
         }
+        self.claims.see_copy(&copy, self.stored_copy.as_ref().is_some_and(|seen| seen.value != copy.value));
         self.stored_copy = Some(copy);
         self.settle_stored_copy();
     }
@@ -96,7 +97,7 @@ impl Versions {
     /// Works out what the claims and the last event mean for the stored copy.
     pub(super) fn settle_stored_copy(&mut self) {
         let Some(copy) = &mut self.stored_copy else { return };
-        self.claims.see_copy(copy);
+        self.claims.see_copy(copy, false);
         let is_superseded = self.last_event.is_some_and(|last| last.stored_at > copy.changed_at + SAME_CHANGE);
         copy.is_judged |= is_superseded || self.claims.have_settled(copy);
     }

@@ -187,6 +187,19 @@ fn a_rollback_that_makes_no_version_leaves_the_restored_content_to_a_deploy() {
 }
 
 #[test]
+fn a_revert_claims_its_commit_although_a_trailing_decofile_began_on_equal_content() {
+    let mut story = Story::new();
+    story.publish(2);
+    let revert = Event { value: Some(ValueHash(1)), ..story.next(3) };
+    story.accept(revert, Placement::OnTop);
+    story.publish(4);
+
+    assert!(!story.move_to(2));
+    story.set_spec(3);
+    assert!(!story.store(1));
+}
+
+#[test]
 fn a_claim_that_the_decofile_never_reaches_ends_a_day_after_the_result() {
     for (seconds, is_deploy) in [(86_000, false), (87_000, true)] {
         let mut story = Story::new();

@@ -20,8 +20,6 @@ pub struct Plan {
     pub inspect: Vec<(usize, Option<RevisionKey>)>,
     /// A retry is due, and the pods must be listed again first, because addresses are reused.
     pub needs_lookup: bool,
-    /// Some pod needs the head, and may only be compared.
-    pub holds_back: bool,
     /// When the next retry is due.
     pub wake_at: Option<Millis>,
 }
@@ -52,7 +50,7 @@ pub fn plan(
         let access = access(pod, pod_progress);
         match need {
             _ if access == Access::None => {}
-            Need::Content if access == Access::Compare => plan.holds_back = true,
+            Need::Content if access == Access::Compare => {}
             _ if due > now => plan.wake_at = earliest(plan.wake_at, Some(due)),
             _ if due > listed_at => plan.needs_lookup = true,
             Need::Question => plan.inspect.push((index, None)),

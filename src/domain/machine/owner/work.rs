@@ -212,8 +212,9 @@ impl Work {
             plan(&serving.head, serving.snapshot.listed_pods(), &record.progress, access, serving.snapshot.begun, now);
         let is_known =
             |(_, revision): &(usize, Option<RevisionKey>)| revision.is_some_and(|it| record.values.get(it).is_some());
+        // A pause holds back the condition as well as the repairs, so the target is due even if no pod is stale.
         let pause_ends_at = match serving.wanted {
-            Wanted::Compared(Unsent::Paused { until }) if plan.holds_back => Some(until),
+            Wanted::Compared(Unsent::Paused { until }) => Some(until),
             _ => None,
         };
         self.listing_is_old |= plan.needs_lookup;

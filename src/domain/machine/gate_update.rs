@@ -72,11 +72,8 @@ impl GateUpdate {
             }
             Self::ConcludeCanary { change, verdict, until, unchanged } => {
                 let canary = gate.canary.as_mut().filter(|canary| canary.change.is_same_as(change));
-                let accepted = match verdict {
-                    CanaryVerdict::Accepted { pod, .. } if canary.is_some() => pod,
-                    _ => &None,
-                };
-                gate.unproven.retain(|pod| ![unchanged, accepted].iter().any(|uid| uid.as_ref() == Some(&pod.uid)));
+                // A pod on which the content has passed stays unproven, since the content may yet fail to become a version.
+                gate.unproven.retain(|pod| unchanged.as_ref() != Some(&pod.uid));
                 if let Some(canary) = canary.filter(|canary| !matches!(canary.stage, CanaryStage::Concluded(_))) {
                     (canary.stage, canary.until) = (CanaryStage::Concluded(verdict.clone()), *until);
                 }

@@ -205,7 +205,10 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         Standing::Ends(_) => record.versions.note(event, Fate::GaveUp(now), now),
     }
     record.gate.holds.waiting.retain(|held| held.rank != event.rank || standing == Standing::Waits);
-    if was_only_watched && !record.versions.is_only_watched {
+    let has_ended = matches!(standing, Standing::Ends(_));
+    let canary =
+        record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));
+    if canary.is_some() || (was_only_watched && !record.versions.is_only_watched) {
         record.wake_owner(now);
     }
 }

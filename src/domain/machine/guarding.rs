@@ -209,6 +209,12 @@ impl Guarding {
             CanaryStage::Requested | CanaryStage::Sent(_) => self.done(Guarded::Later(DURING_OWN_CANARY)),
             CanaryStage::Concluded(CanaryVerdict::Accepted { remark, .. }) => self.pass(&remark),
             CanaryStage::Concluded(CanaryVerdict::Failed(message)) => self.stop(Reason::CanaryFailed, message, cx),
+            // Any write of the record has a waiting deploy looked at again, so the canary stays until a retry is due.
+            CanaryStage::Concluded(CanaryVerdict::Blocked(blocker))
+                if self.change.event().is_none() && cx.now.server < canary.until =>
+            {
+                self.done(Guarded::Blocked(blocker))
+            }
             CanaryStage::Concluded(CanaryVerdict::Blocked(blocker)) => {
                 self.update(forget, Guarded::Blocked(blocker), cx)
             }

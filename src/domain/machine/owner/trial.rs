@@ -29,6 +29,8 @@ use crate::domain::{
 const AFTER_GOOD_ANSWERS: Duration = Duration::from_millis(100);
 const AFTER_A_BAD_ANSWER: Duration = Duration::from_millis(400);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// Nothing counts a deploy's tries, so a canary that decided nothing always waits as an event's third try would.
+const DEPLOY_BACKOFF_STEPS: u32 = 2;
 
 #[derive(Default)]
 pub struct Trials {
@@ -374,8 +376,15 @@ impl Trials {
             self.accepted.clone_from(pod);
         }
         cx.notice(Notice::CanaryConcluded(change.event().cloned(), verdict.clone()));
-        // Long enough for the event to come back after its worker has died too.
-        let until = cx.now.server + cx.config.ack_wait * 3 + Duration::from_secs(10);
+        let lasts = match (&change, &verdict) {
+            (Change::Deploy(_), CanaryVerdict::Blocked(blocker)) => {
+                let jitter = cx.jitter();
+                blocker.delay(DEPLOY_BACKOFF_STEPS, &cx.config.policy, jitter)
+            }
+            // Long enough for the event to come back after its worker has died too.
+            _ => cx.config.ack_wait * 3 + Duration::from_secs(10),
+        };
+        let until = cx.now.server + lasts;
         self.update_gate(GateUpdate::ConcludeCanary { change, verdict, until, unchanged }, cx);
     }
 

@@ -27,9 +27,11 @@ pub enum VersionUpdate {
         letter_is_safe: Option<Rank>,
         /// The Decofile as it was when the event was admitted.
         decofile: Arc<Decofile>,
+        /// The record that the event was judged by. See [`needs_new_judgement`].
+        judged_by: Arc<Record>,
     },
     /// Accepts a rollback of content that this cluster never had. That supersedes what waits, and makes no version.
-    DropWaiting(Arc<Event>),
+    DropWaiting { event: Arc<Event>, judged_by: Arc<Record> },
     /// Takes in a Decofile and, if it is current, its stored copy.
     See(Box<Sight>),
     /// Makes the stored copy that was seen the first version, or the first after an outdated one.
@@ -63,9 +65,11 @@ pub enum Standing {
 impl VersionUpdate {
     pub fn apply(&self, record: &mut Record, now: Millis) -> Applied {
         match self {
-            Self::TakeOver { head, placement, lease, letter_is_safe, decofile } => {
-                let Some(event) = head.event.as_ref().filter(|event| may_take_over(event, record, *letter_is_safe))
-                else {
+            Self::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by } => {
+                let may_pass = |event: &&Arc<Event>| {
+                    may_take_over(event, record, *letter_is_safe) && !needs_new_judgement(event, judged_by, record)
+                };
+                let Some(event) = head.event.as_ref().filter(may_pass) else {
                     return Applied::default();
                 };
                 let (displaced, top) = (displaced(record), record.newest_version().cloned());
@@ -81,7 +85,7 @@ impl VersionUpdate {
                 let leased = lease.and_then(|lease| record.take_lease(lease, None)).map(Box::new);
                 Applied { took_over: true, displaced, leased }
             }
-            Self::DropWaiting(event) => {
+            Self::DropWaiting { event, judged_by } if !needs_new_judgement(event, judged_by, record) => {
                 let is_newest = record.versions.supersede(event, record.head.as_ref()).is_none();
                 if is_newest && record.versions.last_rank() != Some(event.rank) {
                     record.versions.accept(event, None, false, now);
@@ -115,7 +119,7 @@ impl VersionUpdate {
                 record.gate.forget_deploy();
                 Applied { took_over: true, displaced, leased: None }
             }
-            Self::See(_) | Self::Found(..) => Applied::default(),
+            Self::DropWaiting { .. } | Self::See(_) | Self::Found(..) => Applied::default(),
         }
     }
 }
@@ -131,6 +135,16 @@ fn may_take_over(event: &Event, record: &Record, letter_is_safe: Option<Rank>) -
     let is_newest =
         record.versions.supersede(event, record.head.as_ref()).is_none() && record.head_of(event.rank).is_none();
     is_newest && (may_be_replaced(record) || record.head.as_ref().and_then(Head::rank) == letter_is_safe)
+}
+
+/// Whether `record` has changed since it was `judged_by` in a way that may change what becomes of `event`.
+///
+/// An older publish that has passed meanwhile does not count for another publish, or a burst would never end.
+pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -> bool {
+    let (before, now) = (&judged_by.versions, &record.versions);
+    let has_other_stack = event.details.rollback.is_some() && judged_by.head_id() != record.head_id();
+    let has_new_rollback = now.undone.iter().any(|rollback| !before.undone.contains(rollback));
+    has_other_stack || has_new_rollback || before.deployed_at != now.deployed_at
 }
 
 /// A head's dead letter must be completed first, or it would be lost with the head.

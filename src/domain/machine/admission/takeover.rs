@@ -1,6 +1,6 @@
 //! Making an event the newest version, and ending the one that it replaces.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Candidate, Ending, Qualified, State, Transition, redelivered_head};
 use crate::domain::{
@@ -11,7 +11,7 @@ use crate::domain::{
         finish::Finish,
         owner::{Handover, NewLease},
         update::{Applied, Update},
-        version_update::VersionUpdate,
+        version_update::{VersionUpdate, needs_new_judgement},
     },
     record::{
         Record,
@@ -44,6 +44,7 @@ pub struct Admitted {
     head: Box<Head>,
     placement: Placement,
     qualified: Qualified,
+    judged_by: Arc<Record>,
 }
 
 pub struct OldHead {
@@ -64,7 +65,7 @@ impl TakeOver {
         let (event, since) = (candidate.event.clone(), candidate.pending.since);
         let head = Head::of_event(event, &qualified.decofile, since, cx.now.server, &cx.config.policy);
         let head = Box::new(Head { outline: Some(Arc::new(qualified.content.inventory.outline())), ..head });
-        Self::write(Admitted { head, placement, qualified }, None, cx)
+        Self::write(Admitted { head, placement, qualified, judged_by: candidate.record.clone() }, None, cx)
     }
 
     fn roll_back(qualified: Qualified, log: Vec<Version>, candidate: &Candidate, cx: &mut Context) -> Transition {
@@ -72,7 +73,8 @@ impl TakeOver {
         match place_rollback(&candidate.event, &stack(&versions)) {
             Some(placement) => Self::place(qualified, placement, candidate, cx),
             None => {
-                cx.update_record(Update::Version(Box::new(VersionUpdate::DropWaiting(candidate.shared_event()))));
+                let (event, judged_by) = (candidate.shared_event(), candidate.record.clone());
+                cx.update_record(Update::Version(Box::new(VersionUpdate::DropWaiting { event, judged_by })));
                 Self::DroppingWaiting.into()
             }
         }
@@ -92,9 +94,12 @@ impl TakeOver {
                 other => return Err(other.err().unwrap_or(Failure::WrongResponse)),
             },
             Self::DroppingWaiting => {
-                let (record, _) = response?.updated()?;
+                let (record, applied) = response?.updated()?;
                 let message = "this cluster never had the content to undo, so only what waited was dropped";
                 let superseded = record.versions.supersede(&candidate.event, record.head.as_ref());
+                if !applied.took_over && superseded.is_none() {
+                    return Ok(Transition::Done(Disposition::Redeliver(Duration::ZERO)));
+                }
                 Ending::finish(
                     superseded.unwrap_or(EventReport::ended(Reason::NotificationSucceeded, message)),
                     candidate,
@@ -146,7 +151,8 @@ impl TakeOver {
         let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
         let (head, placement, decofile) =
             (admitted.head.clone(), admitted.placement, admitted.qualified.decofile.clone());
-        let update = VersionUpdate::TakeOver { head, placement, lease, letter_is_safe, decofile };
+        let judged_by = admitted.judged_by.clone();
+        let update = VersionUpdate::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by };
         cx.update_record(Update::Version(Box::new(update)));
         Self::Writing { admitted, begun: cx.now.local }.into()
     }
@@ -171,7 +177,7 @@ impl TakeOver {
         Transition::TookOver(Box::new(Handover { rank, content, snapshot, lease }), Box::new(then))
     }
 
-    /// The event is the head already or is superseded, or the record's head must be dead-lettered first.
+    /// The event is the head already, is superseded or must be judged again, or the record's head must be dead-lettered first.
     fn held_back(
         admitted: Admitted,
         record: &Record,
@@ -183,6 +189,9 @@ impl TakeOver {
         }
         if let Some(superseded) = record.versions.supersede(&candidate.event, record.head.as_ref()) {
             return Ok(candidate.reject(superseded, cx));
+        }
+        if needs_new_judgement(&candidate.event, &admitted.judged_by, record) {
+            return Ok(Transition::Done(Disposition::Redeliver(Duration::ZERO)));
         }
         let Some(Head { stage: Stage::DeadLetterPending(report), event: Some(event), .. }) = &record.head else {
             return Err(Failure::WrongResponse);

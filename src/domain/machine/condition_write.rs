@@ -60,7 +60,7 @@ impl ConditionWrite {
             Response::Decofile(Err(blocker)) | Response::Patch(Err(blocker)) => {
                 Step::Done(WriteOutcome::Blocked(blocker))
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

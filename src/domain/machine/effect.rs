@@ -358,12 +358,24 @@ pub enum Failure {
     WrongResponse,
 }
 
+impl Failure {
+    /// A step of the machine was resumed with a response that it had not asked for, which is a bug. A worker tries
+    /// again, and many steps hide the failure. So unit tests and the simulation stop here.
+    #[track_caller]
+    pub(super) fn wrong_response() -> Self {
+        if cfg!(test) {
+            panic!("the step at {} got a response that it had not asked for", std::panic::Location::caller());
+        }
+        Self::WrongResponse
+    }
+}
+
 impl Response {
     /// For a step that expects the answer to an update of the record.
     pub(super) fn updated(self) -> Result<(Arc<Record>, Applied), Failure> {
         match self {
             Self::Updated(Updated { record, applied, .. }) => Ok((record, applied)),
-            _ => Err(Failure::WrongResponse),
+            _ => Err(Failure::wrong_response()),
         }
     }
 }

@@ -86,7 +86,7 @@ impl Finish {
             (State::WithdrawingLetter, Response::Done) => self.after_result(),
             (State::ClosingReplayedLetter, Response::Done) => self.acknowledge(),
             (State::Acknowledging, Response::Done) => return Ok(Step::Done(())),
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         };
         cx.request(request);
         Ok(Step::Next(Self { state, ..self }))

@@ -128,7 +128,7 @@ impl Guarding {
                     outcome => self.done(outcome),
                 }
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

@@ -56,7 +56,7 @@ impl Lookups {
                 Ok(Arc::new(Snapshot { decofile, pods, begun, finished: now.local }))
             }
             Ok(Response::Site(Err(blocker))) => Err(blocker),
-            _ => Err(Blocker::new(Reason::KubernetesUnavailable, Failure::WrongResponse.to_string())),
+            _ => Err(Blocker::new(Reason::KubernetesUnavailable, Failure::wrong_response().to_string())),
         };
         requests.ready.extend(askers.into_iter().map(|asker| (asker, Ok(Response::Lookup(lookup.clone())))));
         self.run(now, requests);

@@ -88,7 +88,7 @@ impl RecordCache {
             }
             (_, response) => {
                 self.known = None;
-                self.answer_first(Err(response.err().unwrap_or(Failure::WrongResponse)), requests);
+                self.answer_first(Err(response.err().unwrap_or_else(Failure::wrong_response)), requests);
             }
         }
         self.run(now, requests);

@@ -72,7 +72,7 @@ impl Ending {
                 Step::Next(finish) => Self::Finishing(finish).into(),
                 Step::Done(()) => candidate.clean_up(Disposition::Nothing, cx),
             },
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

@@ -65,7 +65,7 @@ impl ApplyingRequest {
                     cx,
                 )))
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

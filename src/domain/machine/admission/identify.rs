@@ -97,7 +97,7 @@ impl Identify {
                     None => Qualify::start(candidate, cx),
                 });
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         };
         Ok(Transition::To(State::Identifying(next)))
     }

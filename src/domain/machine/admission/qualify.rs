@@ -109,7 +109,7 @@ impl Qualify {
             (Awaiting::Content(snapshot), Response::Content(content)) => {
                 guard(content, snapshot.clone(), candidate, cx)
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 
@@ -159,7 +159,7 @@ impl Qualify {
         let snapshot = match self.lookup.take() {
             Some(Ok(snapshot)) => snapshot,
             Some(Err(blocker)) => return candidate.reject(blocker, cx),
-            None => return Transition::Done(Disposition::Failed(Failure::WrongResponse)),
+            None => return Transition::Done(Disposition::Failed(Failure::wrong_response())),
         };
         candidate.snapshot = Some(snapshot.clone());
         let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
@@ -195,7 +195,7 @@ fn guard(
     cx: &mut Context,
 ) -> Transition {
     let Some(decofile) = snapshot.decofile.clone() else {
-        return Transition::Done(Disposition::Failed(Failure::WrongResponse));
+        return Transition::Done(Disposition::Failed(Failure::wrong_response()));
     };
     match content {
         Ok(content) => {

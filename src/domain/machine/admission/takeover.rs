@@ -91,7 +91,7 @@ impl TakeOver {
                 Ok(Response::Versions(log)) => Self::roll_back(qualified, log, candidate, cx),
                 // A store that may not be read must not keep bad content on the pods.
                 Err(Failure::NatsRefuses(_)) => Self::roll_back(qualified, Vec::new(), candidate, cx),
-                other => return Err(other.err().unwrap_or(Failure::WrongResponse)),
+                other => return Err(other.err().unwrap_or_else(Failure::wrong_response)),
             },
             Self::DroppingWaiting => {
                 let (record, applied) = response?.updated()?;
@@ -136,7 +136,7 @@ impl TakeOver {
                     cx.request(Request::ReadPending(old.event.rank));
                     Self::PostponingOldHead { admitted, old }.into()
                 }
-                _ => return Err(Failure::WrongResponse),
+                _ => return Err(Failure::wrong_response()),
             },
             Self::Superseding(finish) => match response.and_then(|response| finish.resume(response, cx)) {
                 Ok(Step::Next(finish)) => Self::Superseding(finish).into(),
@@ -194,7 +194,7 @@ impl TakeOver {
             return Ok(Transition::Done(Disposition::Redeliver(Duration::ZERO)));
         }
         let Some(Head { stage: Stage::DeadLetterPending(report), event: Some(event), .. }) = &record.head else {
-            return Err(Failure::WrongResponse);
+            return Err(Failure::wrong_response());
         };
         let old = OldHead { event: event.clone(), report: report.clone() };
         let finish = Finish::start(event.clone(), EventReport::clone(report), None, cx);

@@ -70,7 +70,7 @@ impl Waiting {
                 let delay = retry_at.since(cx.now.server).max(Duration::from_millis(1));
                 Transition::Done(Disposition::Postpone { rank: candidate.event.rank, delay, reason: report.reason })
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

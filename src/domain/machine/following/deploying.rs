@@ -67,7 +67,7 @@ impl Deploying {
             },
             (Awaiting::Guard(guarding), Ok(response), _) => self.after_guard_step(guarding.resume(response, cx)?, cx),
             (Awaiting::Stopped, Ok(_), _) => Step::Done(Followed::Settled),
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 

@@ -136,7 +136,7 @@ impl Following {
                     None => Step::Done(Followed::Settled),
                 }
             }
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         })
     }
 }

@@ -66,7 +66,7 @@ impl ClosingLetters {
             }
             (State::Closing(search), Response::Done) => list(search, cx),
             (State::Forgetting, _) => return Ok(Step::Done(())),
-            _ => return Err(Failure::WrongResponse),
+            _ => return Err(Failure::wrong_response()),
         };
         Ok(Step::Next(Self { state, ..self }))
     }

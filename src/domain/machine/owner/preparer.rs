@@ -121,7 +121,7 @@ impl Preparer {
                 return None;
             }
             Ok(Response::Content(Err(no_content))) => no_content,
-            other => NoContent::unavailable(other.err().unwrap_or(Failure::WrongResponse).to_string()),
+            other => NoContent::unavailable(other.err().unwrap_or_else(Failure::wrong_response).to_string()),
         };
         let obstacle =
             if matches!(no_content, NoContent::Missing(_)) { Obstacle::ContentGone } else { Obstacle::Blocked };

@@ -168,7 +168,7 @@ impl Reporting {
 
     /// Only a report with an event gets as far as a result.
     fn event(&self) -> Result<Arc<Event>, Failure> {
-        self.report.event.clone().ok_or(Failure::WrongResponse)
+        self.report.event.clone().ok_or_else(Failure::wrong_response)
     }
 
     fn finish(&self, result: EventReport, cx: &mut Context) -> Result<Transition, Failure> {

@@ -20,6 +20,7 @@
 //!
 //! [`machine`] puts the rest together.
 
+pub mod cleanup;
 pub mod event;
 pub mod gate;
 pub mod machine;

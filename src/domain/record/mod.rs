@@ -12,7 +12,7 @@ pub mod summary;
 pub mod sync;
 pub mod unconfirmed;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
@@ -34,8 +34,6 @@ use crate::domain::versions::{Versions, stack::Placement, version::Version};
 
 /// A record must fit one message, however many pods fail.
 const MOST_DETAILS: usize = 32;
-/// Each redeploy deletes a Decofile, and every worker watches every record, so none is kept for ever.
-const OVERRIDE_OUTLIVES_DECOFILE: Duration = Duration::from_secs(7 * 86_400);
 /// Without a catch-up time, the record need not say which pods are owed the head after it.
 const NEVER: Millis = Millis(i64::MAX);
 
@@ -109,18 +107,6 @@ impl Record {
         if let Some(head) = self.head.as_mut().filter(|head| head.version.number == saved.number) {
             head.version.learn_from(saved);
         }
-    }
-
-    /// Whether the record may be removed, once its Decofile is gone.
-    pub fn is_removable(&self) -> bool {
-        self.lease.is_none() && self.head.as_ref().is_none_or(Head::has_result)
-    }
-
-    /// Whether a Decofile that is made again would undo a recent rollback, refusal or change, were the record gone.
-    pub fn overrides_stored_copy(&self, now: Millis) -> bool {
-        let (Some(wanted), Some(copy)) = (self.newest_version(), &self.versions.stored_copy) else { return false };
-        self.versions.stored_copy_differs(wanted) == Some(true)
-            && now.since(wanted.at.max(copy.noticed_at)) < OVERRIDE_OUTLIVES_DECOFILE
     }
 
     pub fn stale_pods(&self) -> usize {

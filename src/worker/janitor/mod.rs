@@ -10,7 +10,7 @@ use self::queue::Cleanup;
 pub use self::queue::{CleanupQueue, Suspicion};
 use super::{scheduler::Scheduler, watches::DecofileIndex};
 use crate::{
-    domain::target::Target,
+    domain::{cleanup, target::Target},
     k8s::{Kube, KubeError},
     nats::{
         NatsError,
@@ -23,8 +23,6 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// A pending event is rewritten on each try, so one this old is about an event that NATS has dropped.
-const LONGEST_PENDING: Duration = Duration::from_secs(8 * 86_400);
 
 pub struct Janitor {
     pub cluster: String,
@@ -74,7 +72,8 @@ impl Janitor {
                 self.queue.check_letters(&target, Suspicion::Replaced);
             }
         }
-        Ok(self.records.erase_old_pending(self.clock.now().server, LONGEST_PENDING).await?)
+        // A pending event is rewritten on each try, so an entry this old is about an event that NATS has dropped.
+        Ok(self.records.erase_old_pending(self.clock.now().server, cleanup::LONGEST_EVENT_LIFE).await?)
     }
 
     async fn close_letters(&self, target: &Target, suspicion: Suspicion) -> Result<(), CleanupError> {
@@ -82,14 +81,9 @@ impl Janitor {
         while let Some(letter) = self.letters.next_closable(&self.cluster, target, after).await? {
             after = letter.sequence;
             let live = self.kube.decofile(target).await?;
-            // One that has been created again with the letter's commit still stands for it.
             let commit = letter.letter().ok().and_then(|letter| letter.result).unwrap_or_default().commit;
-            let is_gone = match letter.letter_decofile_uid() {
-                Some(uid) => live.is_none_or(|live| live.uid != uid && live.names(&commit) != Some(true)),
-                // Its event never found a Decofile. One may yet come, unless we have seen one come and go.
-                None => suspicion == Suspicion::Deleted && live.is_none(),
-            };
-            if is_gone {
+            let was_deleted = suspicion == Suspicion::Deleted;
+            if cleanup::is_orphaned(letter.letter_decofile_uid(), &commit, live.as_ref(), was_deleted) {
                 self.letters.close(&letter).await?;
                 tracing::info!(%target, letter = after, "closed a dead letter, because its Decofile was deleted");
             }
@@ -105,11 +99,7 @@ impl Janitor {
             self.scheduler.record_removed(target, if version.exists() { version.sequence } else { u64::MAX });
             return Ok(());
         };
-        // An unsaved version is waited for only while NATS may still have its event.
-        let now = self.clock.now().server;
-        let awaits_saver = record.versions.unsaved.iter().any(|version| now.since(version.at) < LONGEST_PENDING);
-        let is_needed = !record.is_removable() || awaits_saver || record.overrides_stored_copy(now);
-        if is_needed || self.kube.decofile(target).await?.is_some() {
+        if !cleanup::is_removable(&record, self.clock.now().server) || self.kube.decofile(target).await?.is_some() {
             return Ok(());
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {

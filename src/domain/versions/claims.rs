@@ -78,10 +78,14 @@ impl Claim {
 }
 
 impl Claims {
-    pub(super) fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
+    /// `copy` is the stored copy as it was last read.
+    pub(super) fn note(&mut self, event: &Event, fate: Fate, copy: Option<&StoredCopy>, now: Millis) {
         let order = event.rank.order;
         let commit = Some(event.any_commit()).filter(|commit| !commit::is_branch(commit)).unwrap_or("").to_owned();
         let reached = event.decofile_identity.spec().filter(|_| event.is_tied() && !commit.is_empty());
+        let has_left = |(reached, copy): (Spec, &StoredCopy)| {
+            reached.is_at_or_before(copy.spec) && !commit::same(&commit, &copy.commit)
+        };
         match self.0.binary_search_by_key(&order, |claim| claim.order).map(|index| self.0.get_mut(index)) {
             Ok(None) => {}
             Ok(Some(claim)) => {
@@ -92,6 +96,8 @@ impl Claims {
                 }
             }
             Err(_) if commit.is_empty() && event.value.is_none() => {}
+            // An event that goes on waiting under a hold must not take up again a claim that has ended.
+            Err(_) if reached.zip(copy).is_some_and(has_left) => {}
             Err(index) => self.0.insert(index, Claim { order, commit, value: event.value, reached, fate }),
         }
         self.drop_expired(now);

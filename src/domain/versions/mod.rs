@@ -172,7 +172,7 @@ impl Versions {
     /// Notes how `event` stands, so that the stored copies which it claims share its fate.
     pub fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
         self.is_only_watched = false;
-        self.claims.note(event, fate, now);
+        self.claims.note(event, fate, self.stored_copy.as_ref(), now);
         self.settle_stored_copy();
     }
 
@@ -180,7 +180,7 @@ impl Versions {
     pub fn note_superseded(&mut self, event: &Event, now: Millis) {
         // Where the Decofile's own order has put other content first, that order also decides what comes next.
         if self.last_event.is_some_and(|last| last.rank.order > event.rank.order && !last.is_tied) {
-            self.claims.note(event, Fate::Settled(now), now);
+            self.claims.note(event, Fate::Settled(now), self.stored_copy.as_ref(), now);
         } else {
             self.claims.withdraw(event.rank.order);
         }

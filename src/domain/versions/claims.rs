@@ -123,6 +123,8 @@ impl Claims {
 
     /// The event with this order has superseded every older one.
     pub(super) fn settle_older_than(&mut self, order: Order, now: Millis) {
+        // Settling starts a claim's day anew, which must not bring back a claim whose day is over.
+        self.drop_expired(now);
         for claim in self.0.iter_mut().filter(|claim| claim.order < order && !claim.is_settled()) {
             claim.fate = Fate::Settled(now);
         }

@@ -239,6 +239,16 @@ fn an_event_that_gave_up_leaves_its_copy_to_be_judged_unless_a_rollback_has_come
 }
 
 #[test]
+fn a_later_publish_does_not_bring_back_a_claim_whose_day_is_over() {
+    let mut story = Story::new();
+    let event = story.next_waiting(2);
+    story.versions.note(&event, Fate::GaveUp(story.now), story.now);
+    story.wait(87_000);
+    story.publish(3);
+    assert!(story.move_to(2));
+}
+
+#[test]
 fn the_decofiles_order_decides_between_events_that_name_their_commits() {
     let mut story = Story::new();
     let (for_three, for_two) = (story.next_waiting(3), story.next_waiting(2));

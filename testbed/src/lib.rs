@@ -59,21 +59,21 @@ pub fn content(n: u64) -> String {
     format!(r#"{{"n":{n},"site":{{"title":"Shop"}}}}"#)
 }
 
-/// The same, grown to `size` bytes with blocks like a storefront's.
+/// Numbered content of `size` bytes, with blocks like a storefront's. No top-level value is one that the guard refuses.
 pub fn sized(n: u64, size: usize) -> String {
-    let mut text = format!(r#"{{"n":{n}"#);
+    let mut text = format!(r#"{{"n":[{n}]"#);
     for block in 0.. {
         let next = format!(
             r#","pages-{block}":{{"__resolveType":"site/sections/Shelf.tsx","title":"Offers \"{block}\"","props":{{"count":12,"sort":"price:asc","images":[{{"src":"/assets/{:016x}/banner-desktop.webp","width":1440,"preload":false}}]}}}}"#,
             (block as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
         );
-        if text.len() + next.len() + 10 > size {
+        if text.len() + next.len() + 12 > size {
             break;
         }
         text += &next;
     }
-    let padding = "x".repeat(size.saturating_sub(text.len() + 10));
-    text + &format!(r#","pad":"{padding}"}}"#)
+    let padding = "x".repeat(size.saturating_sub(text.len() + 12));
+    text + &format!(r#","pad":["{padding}"]}}"#)
 }
 
 pub fn revision(content: &[u8]) -> String {

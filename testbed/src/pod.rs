@@ -160,7 +160,7 @@ impl Swap {
     fn from(start: &[u8], crc: &flate2::Crc) -> Self {
         let start = String::from_utf8_lossy(start);
         let after = |marker: &str, end: char| start.split_once(marker)?.1.split(end).next().map(str::to_owned);
-        let n = after(r#""decofile":{"n":"#, ',').and_then(|n| n.parse().ok()).unwrap_or(0);
+        let n = after(r#""decofile":{"n":"#, ',').and_then(|n| n.trim_matches(['[', ']']).parse().ok()).unwrap_or(0);
         Self { n, revision: after(r#""timestamp":""#, '"').unwrap_or_default(), checksum: crc.sum() }
     }
 }

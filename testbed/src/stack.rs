@@ -151,6 +151,11 @@ impl Stack {
         Worker::start(&mut self.run(flags)).await
     }
 
+    /// A worker with the product's default guard, where [`Self::worker`] only warns.
+    pub async fn guarding_worker(&self, flags: &str) -> Worker {
+        Worker::start(self.run(flags).env_remove("DECOCAST_GUARD")).await
+    }
+
     /// `decocast console`. Its `url` is that of its pages.
     pub async fn console(&self, flags: &str) -> Worker {
         Worker::start(self.command(&format!("console {flags}")).env("USER", "ops")).await
@@ -344,6 +349,12 @@ impl Stack {
     /// A site's record in eks, or null.
     pub async fn record(&self, site: &Site) -> Value {
         self.state(&format!("target.eks.{}", site.tokens())).await.pop().unwrap_or_default()
+    }
+
+    /// Waits until no record in eks has a version that is not in the store.
+    pub async fn until_versions_are_saved(&self) {
+        let is_saved = |record: &Value| record["versions"].is_object() && record["versions"]["unsaved"].is_null();
+        eventually("every version is saved", async || self.state("target.eks.>").await.iter().all(is_saved)).await;
     }
 
     /// Waits until this many workers have a consumer by which they divide the sweep.

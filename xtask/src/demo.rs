@@ -1,4 +1,4 @@
-//! Publishes, the on-call loop for one that fails, the repair of a stale pod, and bad content stopped and undone.
+//! Publishes, the on-call loop for one that fails, the repair of a stale pod, versions, and bad content stopped and undone.
 
 use serde_json::{Value, json};
 use testbed::{fleet, jaeger::Jaeger, storefront::*, *};
@@ -13,10 +13,11 @@ impl Demo {
         self.jaeger.iter().flat_map(|jaeger| jaeger.variables(false)).collect()
     }
 
-    async fn shows(&self, words: &str, code: i32) {
+    async fn shows(&self, words: &str, code: i32) -> CommandOutput {
         println!("\n$ decocast {words}");
         let output = CommandOutput::of(self.stack.command(words).envs(self.tracing()), b"").await.exits(code);
         print!("{}{}", output.out, output.err);
+        output
     }
 
     async fn outcome(&self, site: &Site, reason: &str) {
@@ -31,26 +32,45 @@ impl Demo {
 
 /// Gives the pods of the site that it makes.
 async fn bad_content(demo: &Demo) -> Vec<Pod> {
-    let (site, good) = (demo.stack.site("store").await, storefront("Summer sale"));
-    let (pods, target) = (site.pods(3, PodSpec::default).await, site.target());
+    let (site, good) = (demo.stack.site_at("store", "5d0e7a1").await, storefront("Summer sale"));
+    let (deployed, target) = (good.to_string(), site.target());
+    let pods = site.pods(3, || PodSpec::booting(&deployed)).await;
     let publish = async |blocks: &Value, flags: &str, code: i32| {
         demo.stack.file("site.json", blocks.to_string());
-        demo.shows(&format!("publish {target} site.json --author editor {flags} --wait"), code).await;
+        demo.shows(&format!("publish {target} site.json --author editor {flags}"), code).await
     };
 
-    println!("\n== 6. An editor deletes the header that every page uses, and the guard refuses it");
-    publish(&good, "--guard refuse", 0).await;
-    publish(&without(good.clone(), "Header"), "--guard refuse", 1).await;
+    println!("\n== 6. A site is deployed. Its stored copy becomes its first version, and no pod is written to");
+    site.reconcile(&deployed).await;
+    eventually("the stored copy is found", async || !demo.stack.record(&site).await["head"].is_null()).await;
+    demo.stack.at_rest().await;
+    demo.shows(&format!("status {target}"), 0).await.says("found");
+    assert!(pods.iter().all(|pod| pod.uploads() == 0));
 
-    println!("\n== 7. A change that looks fine breaks a page. One pod tries it, and gets the earlier content back");
-    publish(&answering(good.clone(), json!({ "/": 500 })), "--guard canary", 1).await;
-    assert!(pods.iter().all(|pod| pod.has(&good.to_string())));
+    println!("\n== 7. Its very first publish has a wrong headline. Ops see what changed, and roll it back");
+    let wrong = storefront("Everything is free");
+    publish(&wrong, "--wait", 0).await;
+    demo.shows(&format!("diff {target}"), 0).await.says(r#""Summer sale" → "Everything is free""#);
+    demo.shows(&format!("rollback {target} --author ops --note wrong-headline --yes --wait"), 0).await;
+    assert!(pods.iter().all(|pod| pod.serves(&deployed)));
 
-    println!("\n== 8. A wrong headline goes live. Ops see who changed what, roll it back and freeze the site");
-    publish(&storefront("Everything is free"), "--guard refuse", 0).await;
-    demo.shows(&format!("status {target} --history"), 0).await;
-    demo.shows(&format!("rollback {target} --hold --author ops --note wrong-headline --yes --wait"), 0).await;
-    assert!(pods.iter().all(|pod| pod.has(&good.to_string())));
+    println!(
+        "\n== 8. The guard refuses an error page, a header that is gone, and an edit on top of the wrong headline"
+    );
+    publish(&json!({ "message": "Not Found", "status": "404" }), "--wait", 1).await.says("NotBlocks");
+    publish(&without(good.clone(), "Header"), "--wait", 1).await.says("DanglingReference");
+    let mut edited = wrong;
+    edited["Footer"] = json!({ "__resolveType": "site/sections/Footer.tsx" });
+    publish(&edited, "--wait", 1).await.says("RestoresRolledBack");
+
+    println!("\n== 9. A change that looks fine breaks a page. One pod tries it, and gets the earlier content back");
+    publish(&answering(good, json!({ "/": 500 })), "--guard canary --wait", 1).await.says("CanaryFailed");
+    assert!(pods.iter().all(|pod| pod.serves(&deployed)));
+
+    println!("\n== 10. Ops freeze the site. Its history has each version, and each publish that made none");
+    demo.shows(&format!("hold {target} --author ops --note Black-Friday"), 0).await;
+    // The exit status is 1 for as long as the newest publish has an open dead letter.
+    demo.shows(&format!("status {target} --history"), 1).await;
     pods
 }
 
@@ -58,7 +78,7 @@ pub async fn run(keep: bool) {
     println!("Starting NATS, etcd, kube-apiserver{} and a worker on loopback…", if keep { ", Jaeger" } else { "" });
     let demo = Demo { stack: Stack::new().await, jaeger: if keep { Some(Jaeger::start().await) } else { None } };
     let stack = &demo.stack;
-    let worker = Worker::start(stack.run("--sweep 1s").envs(demo.tracing())).await;
+    let worker = Worker::start(stack.run("--sweep 1s").env_remove("DECOCAST_GUARD").envs(demo.tracing())).await;
     let headline = |title: &str| drop(stack.file("blocks/home.json", format!(r#"{{ "title": "{title}" }}"#)));
     let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
     shop.deploy(&PodSpec::default(), true).await;

@@ -21,6 +21,7 @@ pub enum Fault {
     PodHangs,
     PodLandsLate,
     PodRestarts,
+    /// The spec changes, and the operator stores the same content again. That makes no version.
     DecofileMovesOn,
     /// Before the round.
     WipeNats,
@@ -94,7 +95,7 @@ impl Rig {
         self.more_publishes(shops).await;
         match fault {
             Fault::KillWorker | Fault::RollWorker => {
-                let old = std::mem::replace(&mut self.workers[worker], stack.worker(&self.flags).await);
+                let old = std::mem::replace(&mut self.workers[worker], stack.guarding_worker(&self.flags).await);
                 if fault == Fault::RollWorker {
                     old.stop().await;
                 }
@@ -144,7 +145,8 @@ impl Rig {
             Fault::PodRestarts => pod.restart().await,
             Fault::WipeNats | Fault::RestoreNats | Fault::FileWatcher | Fault::ColdStart => {}
             Fault::DecofileMovesOn => {
-                shop.site.set_spec(json!({ "inline": { "value": { "deploy": self.random.u32(..) } } })).await
+                shop.site.set_spec(json!({ "github": { "path": self.random.u32(..).to_string() } })).await;
+                shop.site.reconcile(content(0)).await;
             }
         }
     }

@@ -6,7 +6,8 @@ use testbed::*;
 use super::MIB;
 
 pub async fn stays_within_the_budget() {
-    let (stack, worker) = Stack::running("--log-level info").await;
+    let stack = Stack::new().await;
+    let worker = stack.guarding_worker("--log-level info").await;
     let mut sites = Vec::new();
     for n in 0..50 {
         let site = stack.site(&format!("large{n}")).await;
@@ -27,6 +28,7 @@ pub async fn stays_within_the_budget() {
         stack.delivered(sequence).await;
     }
     assert!(sites.iter().all(|(pods, .., swap)| pods.iter().all(|pod| pod.log(|log| log.swaps == [swap.clone()]))));
+    stack.until_versions_are_saved().await;
     let peak = worker.memory("VmHWM") / MIB;
     println!("50 sites published 20 MB at once: the worker peaked at {peak} MiB, and may take 512 + 128");
     assert!(peak <= 512 + 128);

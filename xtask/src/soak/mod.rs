@@ -2,6 +2,7 @@
 
 mod faults;
 mod memory;
+mod versions;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -16,7 +17,10 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use testbed::{stack::is_final, *};
 
-use self::faults::{Fault, Rig, UNDER_LOAD};
+use self::{
+    faults::{Fault, Rig, UNDER_LOAD},
+    versions::Versions,
+};
 
 const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --sweep 1s --log-level info";
 const MIB: u64 = 1 << 20;
@@ -37,6 +41,7 @@ struct Soak {
     stack: Stack,
     shops: Shops,
     rig: Rig,
+    nats_url: String,
     /// For the faults that come before and after the load. Adding one of those leaves what a seed does under load.
     second_random: fastrand::Rng,
     /// The sequences that have had a final result.
@@ -88,14 +93,27 @@ impl Soak {
     async fn start(seed: u64) -> Self {
         let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
         let proxy = KubeProxy::start(&stack).await;
-        let flags = format!("{FLAGS} --nats {} {}", stack.nats_url(), proxy.flag());
+        let nats_url = stack.nats_url();
+        let flags = format!("{FLAGS} --nats {nats_url} {}", proxy.flag());
         let (random, nats) = (fastrand::Rng::with_seed(seed), std::mem::take(&mut stack.nats));
         let mut rig = Rig { random, nats, proxy, flags, workers: Vec::new() };
         for _ in 0..3 {
-            rig.workers.push(stack.worker(&rig.flags).await);
+            rig.workers.push(stack.guarding_worker(&rig.flags).await);
         }
         let shops = Shops::open(&stack, 8, 3, || PodSpec::behavior(Behavior::Slow(ms(20)))).await;
-        Self { stack, shops, rig, second_random: fastrand::Rng::with_seed(!seed), finished: HashSet::new(), events: 0 }
+        // The pods have booted from this copy. It has a top-level number, so the guard finds no new fault in later ones.
+        for shop in &shops.shops {
+            shop.site.reconcile(content(0)).await;
+        }
+        Self {
+            stack,
+            shops,
+            rig,
+            nats_url,
+            second_random: fastrand::Rng::with_seed(!seed),
+            finished: HashSet::new(),
+            events: 0,
+        }
     }
 
     fn choose(&mut self) -> Vec<Fault> {
@@ -116,6 +134,10 @@ impl Soak {
             rig.start_nats(stack).await;
             stack.forget_results().await;
             self.finished.clear();
+            // The other half of the wipes have publishes race the finding of the stored copies.
+            if self.second_random.bool() {
+                rig.past_nats(Versions { stack, shops, nats: &self.nats_url }.are_only_watched()).await;
+            }
         }
         let all = async {
             for fault in faults {
@@ -124,9 +146,6 @@ impl Soak {
             rig.more_publishes(shops).await;
         };
         shops.during(stack, ms(150), all).await;
-        if faults.contains(&Fault::DecofileMovesOn) {
-            shops.round(stack).await;
-        }
         rig.past_nats(shops.converge()).await;
         for fault in faults.iter().filter(|fault| matches!(fault, Fault::FileWatcher | Fault::ColdStart)) {
             let pod = self.second_random.choice(shops.pods().collect::<Vec<_>>()).unwrap();
@@ -143,10 +162,11 @@ impl Soak {
         self.shops.forget();
     }
 
-    /// What the backup still had open must send nothing, and the next publishes must go through.
+    /// What the backup still had open must send nothing, nor must its versions, and the next publishes must go through.
     async fn restore(&mut self) {
         self.rig.restart_nats(&self.stack, Nats::restore).await;
         self.rig.past_nats(self.stack.at_rest()).await;
+        self.versions().are_only_watched().await;
         self.shops.serve_the_newest().await;
         self.events += self.shops.published();
         self.shops.forget();
@@ -156,9 +176,14 @@ impl Soak {
         self.judge(0).await;
     }
 
+    fn versions(&self) -> Versions<'_> {
+        Versions { stack: &self.stack, shops: &self.shops, nats: &self.nats_url }
+    }
+
     async fn judge(&mut self, abandoned: usize) {
         self.shops.converge().await;
         self.shops.verify(&self.stack, abandoned).await;
+        self.versions().are_saved().await;
         for result in self.stack.take_results().await.iter().filter(|result| is_final(result)) {
             assert!(self.finished.insert(result["sequence"].clone()), "a second final result: {result}");
             assert_ne!(result["outcome"], "OUTCOME_DEAD_LETTERED", "{result}");

@@ -55,14 +55,14 @@ pub(super) fn against_calm(work: String, calm: Vec<f64>, troubled: Vec<f64>, mos
 }
 
 impl Bench {
-    fn span(&self, full: usize) -> Duration {
+    pub(super) fn span(&self, full: usize) -> Duration {
         Duration::from_secs(self.pick(4, full) as u64)
     }
 
-    /// Ends the trouble with a new publish, since retries may be far off by now.
+    /// Ends the trouble with a new publish, since retries may be far off by now. The guard refuses a much smaller one.
     async fn heal(&self, group: &Group) {
         self.fixture.pods.set(group.pods.clone(), PodKind::Prompt).await;
-        let event = self.fixture.event(Contender::Worker, 1000).await;
+        let event = self.fixture.event(Contender::Worker, 10_000).await;
         self.fixture.store(Contender::Worker, group.sites.iter(), &event).await;
         self.fixture.until_drained().await;
     }

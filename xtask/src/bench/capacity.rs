@@ -31,9 +31,11 @@ impl Bench {
 
     pub(super) async fn one_large_site(&mut self, hundred: &Group) {
         let ten = self.fixture.group("ten", 1, 10, PodKind::Prompt).await;
+        // The guard would refuse 4 MB after 40 MB as a mass deletion, so each size has a site of its own.
+        let larger = self.fixture.group("larger", 1, 10, PodKind::Prompt).await;
         let thousand = self.fixture.group("thousand", 1, 1000, PodKind::Prompt).await;
         let mut row = Row::new("peak memory for one publish, on a new worker", &[]);
-        for (group, megabytes) in [(&ten, 4), (&thousand, 4), (&ten, 40)] {
+        for (group, megabytes) in [(&ten, 4), (&thousand, 4), (&larger, 40)] {
             let worker = self.fixture.worker("").await;
             self.fixture.deliver(Contender::Worker, group, megabytes * MB).await;
             let peak = worker.memory("VmHWM") as f64 / MB as f64;
@@ -42,6 +44,8 @@ impl Bench {
                 peak,
                 40.0 + 2.0 * megabytes as f64,
             );
+            self.fixture.stack.until_versions_are_saved().await;
+            row = row.with("the same once its version is saved, MB", worker.memory("VmHWM") as f64 / MB as f64);
             worker.stop().await;
         }
         self.add(row);
@@ -53,7 +57,7 @@ impl Bench {
             ];
             self.tenfold("pods, 100 to 1,000, at 4 MB", "pod", pods);
             let content =
-                [self.cpu(&worker, &ten, 4 * MB, 50).await / 4.0, self.cpu(&worker, &ten, 40 * MB, 8).await / 40.0];
+                [self.cpu(&worker, &ten, 4 * MB, 50).await / 4.0, self.cpu(&worker, &larger, 40 * MB, 8).await / 40.0];
             self.tenfold("content, 4 to 40 MB, to 10 pods", "MB", content);
             worker.stop().await;
         }

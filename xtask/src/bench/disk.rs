@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
 use testbed::{CommandOutput, process};
 
-use super::{Bench, MB, pods::PodKind, report::Row};
+use super::{Bench, MB, catalogue::catalogue, pods::PodKind, report::Row};
 
 impl Bench {
     pub(super) async fn disk_for_edits(&mut self) {
@@ -44,23 +43,6 @@ impl Bench {
         }
         self.add(row);
     }
-}
-
-/// Blocks with enough text of their own that gzip shrinks them about four times, as it does real sites.
-fn catalogue(size: usize) -> Value {
-    let mut random = fastrand::Rng::with_seed(1);
-    let words: Vec<String> = (0..2000).map(|n| (0..3 + n % 7).map(|_| random.lowercase()).collect()).collect();
-    let (mut blocks, mut length) = (serde_json::Map::new(), 0);
-    while length < size {
-        let text: Vec<&str> = (0..16).map(|_| words[random.usize(..words.len())].as_str()).collect();
-        let image =
-            json!({ "src": format!("/assets/{:016x}/banner.webp", random.u64(..)), "width": 1440, "preload": false });
-        let props = json!({ "count": 12, "sort": "price:asc", "images": [image] });
-        let block = json!({ "__resolveType": "site/sections/Shelf.tsx", "title": text.join(" "), "props": props });
-        length += block.to_string().len() + r#""pages-1000":,"#.len();
-        blocks.insert(format!("pages-{}", blocks.len()), block);
-    }
-    blocks.into()
 }
 
 fn size_of(path: &Path) -> u64 {

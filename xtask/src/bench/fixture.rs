@@ -2,7 +2,7 @@
 
 use std::{
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
 };
 
 use futures::{StreamExt, stream};
@@ -11,10 +11,14 @@ use testbed::{pod::Swap, stack::is_final, *};
 
 use super::pods::{PodKind, Pods, Received, TOKEN};
 
+pub const VERSIONS: &str = "OBJ_decocast-versions";
+
 pub struct Fixture {
     pub stack: Stack,
     pub pods: Pods,
     published: AtomicU64,
+    /// How many sites the groups have.
+    sites: AtomicUsize,
 }
 
 /// Sites that are alike, and the numbers of their pods.
@@ -62,12 +66,18 @@ impl Group {
 impl Fixture {
     pub async fn new() -> Self {
         let stack = Stack::on(Api::start(true).await, vec![Nats::start().await]).await;
-        Self { stack, pods: Pods::spawn(), published: 0.into() }
+        Self { stack, pods: Pods::spawn(), published: 0.into(), sites: 0.into() }
     }
 
-    /// At default settings, but for `flags`. It returns once the worker has caught up with its watches.
+    /// At default settings, but for `flags`. It returns once every site has a version, and the worker is idle.
     pub async fn worker(&self, flags: &str) -> Worker {
         let worker = Worker::start(&mut self.stack.command(&format!("run --cluster eks {flags}"))).await;
+        let mut recorded = self.recorded().await;
+        while recorded < self.sites.load(Ordering::Relaxed) {
+            tokio::time::sleep(ms(500)).await;
+            let more = async || Some(self.recorded().await).filter(|now| *now > recorded);
+            recorded = until("more sites are recorded", more).await;
+        }
         let calm = async || {
             let before = worker.cpu_seconds();
             tokio::time::sleep(ms(400)).await;
@@ -76,6 +86,13 @@ impl Fixture {
         };
         eventually("the worker is idle", calm).await;
         worker
+    }
+
+    /// How many sites have a version in the store.
+    pub async fn recorded(&self) -> usize {
+        // With an offset past the end, the server counts the subjects and lists none.
+        let logs = json!({ "subjects_filter": "$O.decocast-versions.C.*.*.log.eks", "offset": 1 << 30 });
+        self.stack.js(&format!("STREAM.INFO.{VERSIONS}"), logs).await["total"].as_u64().unwrap_or(0) as usize
     }
 
     pub async fn baseline(&self, contender: Contender, flags: &str) -> Process {
@@ -89,14 +106,28 @@ impl Fixture {
         process
     }
 
-    /// Each site has a namespace of its own, as in production.
+    /// Each site has a namespace of its own and a stored copy, as in production. Its pods have booted from that copy.
     pub async fn group(&self, name: &str, sites: usize, each: usize, kind: PodKind) -> Group {
+        self.group_storing(name, sites, each, kind, |_| content(0)).await
+    }
+
+    /// The same, with the stored copy that `stored` gives for each site's index. The pods have not booted from it.
+    pub async fn group_storing(
+        &self,
+        name: &str,
+        sites: usize,
+        each: usize,
+        kind: PodKind,
+        stored: impl Fn(usize) -> String,
+    ) -> Group {
+        self.sites.fetch_add(sites, Ordering::Relaxed);
         let (pods, addresses) = self.pods.start(sites * each).await;
         self.pods.set(pods.clone(), kind).await;
         let spec = PodSpec { token: (kind != PodKind::Tokenless).then(|| TOKEN.into()), ..PodSpec::default() };
         let create = async |index: usize| {
             let site = Site { namespace: format!("sites-{name}-{index}"), ..self.stack.site_without_decofile(name) };
             site.api.create("/api/v1/namespaces", &json!({ "metadata": { "name": site.namespace } })).await;
+            site.store_copy(stored(index)).await;
             site.create(json!({})).await;
             site
         };

@@ -13,7 +13,7 @@ use super::{
 
 impl Bench {
     /// Two workers take turns on the same pods. Neither sweeps, since each would undo the other's publishes.
-    pub(super) async fn cost_of_warn(&mut self) {
+    pub(super) async fn cost_of_the_guard(&mut self) {
         let works = [
             ("50 KB to 3 pods", 1, 3, 50_000, self.pick(60, 500)),
             ("4 MB to 100 prompt pods", 1, 100, 4 * MB, self.pick(7, 60)),
@@ -27,7 +27,7 @@ impl Bench {
         let _workers = [self.fixture.worker("--sweep 0").await, self.fixture.worker(off).await];
         for ((work, _, _, size, rounds), group) in works.into_iter().zip(&groups) {
             let timings = self.race([(Contender::Worker, group), (Contender::Unguarded, group)], size, rounds).await;
-            let row = Row::new(format!("{work}, with the guard on warn and off"), &timings);
+            let row = Row::new(format!("{work}, with the guard on refuse and off"), &timings);
             self.add(row.at_most("times that with the guard off", timings[0].median / timings[1].median, 1.05));
         }
     }

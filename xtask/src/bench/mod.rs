@@ -2,6 +2,7 @@
 
 mod bystander;
 mod capacity;
+mod catalogue;
 mod disk;
 mod fixture;
 mod fleet;
@@ -11,6 +12,9 @@ mod latency;
 pub mod pods;
 mod recovery;
 mod report;
+mod versions;
+
+use std::{path::PathBuf, time::Instant};
 
 use clap::ValueEnum;
 use testbed::Worker;
@@ -27,12 +31,16 @@ pub struct Args {
     /// Only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
+    /// Also measure the versions of this folder of blocks
+    #[arg(long, value_name = "FOLDER")]
+    blocks: Option<PathBuf>,
     #[arg(short, long, default_value = "text", value_parser = ["text", "json"])]
     output: String,
 }
 
-/// Each has servers of its own, so that none is slowed by what another has left.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+/// Each has servers of its own, so that none is slowed by what another has left. Those after `Fleet` repeat rows of
+/// the others, and run only when they are asked for.
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
 enum Part {
     Latency,
     Guard,
@@ -43,10 +51,28 @@ enum Part {
     Stalled,
     Busy,
     Disk,
+    Versions,
+    DayOne,
     Scale,
     Fleet,
     /// The last row of `fleet`, without the rows before it
     Sweep,
+    /// One row of `guard`
+    Canary,
+    /// One row of `guard`
+    Diff,
+    /// One row of `sites`
+    Throughput,
+    /// One row of `sites`
+    Workers,
+    /// One row of `sites`
+    Deferred,
+    /// One row of `recovery`
+    ColdStart,
+    /// One row of `recovery`
+    DeadWorker,
+    /// Two rows of `recovery`
+    Backlog,
 }
 
 struct Bench {
@@ -111,7 +137,7 @@ impl Bench {
             }
             Part::Guard => {
                 let hundred = hundred().await;
-                self.cost_of_warn().await;
+                self.cost_of_the_guard().await;
                 self.canary(&hundred).await;
                 self.diff().await;
             }
@@ -137,24 +163,36 @@ impl Bench {
             Part::Stalled => self.beside_stalled_sites().await,
             Part::Busy => self.beside_a_busy_site().await,
             Part::Disk => self.disk_for_edits().await,
+            Part::Versions => self.room_for_versions().await,
+            Part::DayOne => self.day_one().await,
             Part::Scale => self.ten_times_the_sites().await,
             Part::Fleet => self.large_fleet().await,
             Part::Sweep => self.sweep_alone().await,
+            Part::Canary => self.canary(&hundred().await).await,
+            Part::Diff => self.diff().await,
+            Part::Throughput => self.throughput(&many().await).await,
+            Part::Workers => self.more_workers(&many().await).await,
+            Part::Deferred => self.beside_deferred_sites(&many().await).await,
+            Part::ColdStart => self.cold_start().await,
+            Part::DeadWorker => self.dead_worker().await,
+            Part::Backlog => self.return_to_a_backlog().await,
         }
     }
 }
 
 pub async fn run(args: Args) {
     let is_wanted = |part: &&Part| match args.only.is_empty() {
-        true => **part != Part::Sweep && !(args.quick && **part == Part::Scale),
+        true => **part <= Part::Fleet && !(args.quick && **part == Part::Scale),
         false => args.only.contains(part),
     };
     let mut rows = Vec::new();
     for part in Part::value_variants().iter().filter(is_wanted) {
+        let start = Instant::now();
         let mut bench = Bench { fixture: Fixture::new().await, args: args.clone(), rows };
         bench.run(*part).await;
         bench.fixture.stack.api.stop();
         rows = bench.rows;
+        eprintln!("({} took {:.0?})\n", part.to_possible_value().unwrap().get_name(), start.elapsed());
     }
     if args.output == "json" {
         println!("{:#}", serde_json::json!(rows));

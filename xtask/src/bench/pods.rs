@@ -28,6 +28,7 @@ pub enum PodKind {
 enum Instruction {
     Start(usize),
     Set(Range<usize>, PodKind),
+    Boot(usize, String),
     Inspect(Range<usize>),
 }
 
@@ -66,6 +67,10 @@ impl Pods {
         self.ask(Instruction::Set(pods, kind)).await
     }
 
+    pub async fn boot(&self, pod: usize, file: String) {
+        self.ask(Instruction::Boot(pod, file)).await
+    }
+
     pub async fn inspect(&self, pods: Range<usize>) -> Vec<Received> {
         self.ask(Instruction::Inspect(pods)).await
     }
@@ -93,6 +98,7 @@ pub async fn serve() {
                 };
                 json!(servers[pods].iter().for_each(|server| server.set(behavior.clone())))
             }
+            Instruction::Boot(pod, file) => json!(servers[pod].boot(Some(&file))),
             Instruction::Inspect(pods) => {
                 json!(servers[pods].iter().map(|server| server.log(received)).collect::<Vec<_>>())
             }

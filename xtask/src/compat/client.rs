@@ -23,7 +23,7 @@ pub async fn check(release: &Args) {
 }
 
 /// Saves `program` in the release's tree, where `@deco/decocast` is the release's client, to be run as the admin.
-fn as_admin(stack: &Stack, tree: &Path, program: &str, arguments: &str) -> Command {
+pub fn as_admin(stack: &Stack, tree: &Path, program: &str, arguments: &str) -> Command {
     fs::write(tree.join("example.ts"), program).unwrap();
     let mut command = stack.deno(tree, &format!("example.ts {arguments}"));
     command.env("NATS_URL", stack.nats_url().replace("://", "://admin:admin@"));

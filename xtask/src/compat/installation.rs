@@ -71,6 +71,30 @@ impl Installation {
         eventually("NATS has loaded the new permissions", async || connect().await.is_ok()).await;
     }
 
+    /// The last step of an upgrade, which `doctor` asks for once the workers have saved what those buckets had.
+    pub async fn delete_old_buckets(&self) {
+        let asks_for_it = async || self.new_cli("doctor").await.out.contains("every record is migrated and saved");
+        eventually("doctor says that the old buckets can go", asks_for_it).await;
+        for bucket in ["wanted", "copies"] {
+            self.stack.js(&format!("STREAM.DELETE.OBJ_decocast-{bucket}"), Value::Null).await;
+        }
+    }
+
+    /// The cause of each of the site's versions, with the sequence where it has one, oldest first.
+    pub async fn versions(&self, site: &Site) -> Vec<(String, Option<u64>)> {
+        let history = self.new_cli(&format!("status {} --history -o json", site.target())).await.json();
+        let versions = history.as_array().unwrap().iter().rev().map(|row| &row["version"]).filter(|it| !it.is_null());
+        let cause = |version: &Value| text(&version["cause"]).trim_start_matches("VERSION_CAUSE_").to_lowercase();
+        versions.map(|version| (cause(version), text(&version["sequence"]).parse().ok())).collect()
+    }
+
+    /// Removes the shop's publishes from NATS, as a quiet week would.
+    pub async fn expire_publishes(&self, shop: &Shop) {
+        let filter = json!({ "filter": format!("decocast.publish.{}", shop.site.tokens()) });
+        let answer = self.stack.js(&format!("STREAM.PURGE.{}", stack::PUBLISH), filter).await;
+        assert!(answer["purged"].as_u64() > Some(0), "{answer}");
+    }
+
     pub async fn old_worker(&self, flags: &str) -> Worker {
         self.worker(&self.released, flags).await
     }
@@ -79,8 +103,10 @@ impl Installation {
         self.worker(&worker::binary(), flags).await
     }
 
+    /// Each build has its own default guard.
     async fn worker(&self, program: &Path, flags: &str) -> Worker {
-        Worker::start(&mut self.stack.run_of(program, &format!("{FLAGS} {flags} {}", role("worker")))).await
+        let mut command = self.stack.run_of(program, &format!("{FLAGS} {flags} {}", role("worker")));
+        Worker::start(command.env_remove("DECOCAST_GUARD")).await
     }
 
     /// Runs the release's command as ops.

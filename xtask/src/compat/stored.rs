@@ -12,7 +12,10 @@ pub async fn check(release: &Args) {
     let installation = Installation::new(release).await;
     let mut old = installation.old_worker("").await;
     let delivered = Delivered::leave(&installation).await;
-    let rolled_back = RolledBack::leave(&installation).await;
+    let copied = Copied::leave(&installation).await;
+    let unpublished = Unpublished::leave(&installation).await;
+    let rolled_back = RolledBack::leave(&installation, "rolled-back", false).await;
+    let rolled_back_and_held = RolledBack::leave(&installation, "rolled-back-and-held", true).await;
     let held = Held::leave(&installation).await;
     let refused = Refused::leave(&installation).await;
     let failed = Failed::leave(&installation).await;
@@ -22,17 +25,21 @@ pub async fn check(release: &Args) {
     old.kill();
     let unseen = installation.shop("unseen").await;
     let while_away = installation.publish(&unseen, "one").await;
+    let published = installation.stack.messages(stack::PUBLISH, "decocast.publish.>", 0).await;
     let new = installation.new_worker("").await;
 
     installation.stack.delivered(while_away).await;
     unseen.assert_titled("one");
     waiting.carry_on(&installation).await;
+    installation.delete_old_buckets().await;
     delivered.carry_on(&installation).await;
+    copied.carry_on(&installation).await;
+    unpublished.carry_on(&installation).await;
     rolled_back.carry_on(&installation).await;
+    rolled_back_and_held.carry_on(&installation).await;
     held.carry_on(&installation).await;
     refused.carry_on(&installation).await;
     failed.carry_on(&installation).await;
-    let published = installation.stack.messages(stack::PUBLISH, "decocast.publish.>", 0).await;
     installation.stack.accounts_for(published.iter().map(|event| event.sequence)).await;
     assert_no_complaint(&new);
     installation.remove().await;
@@ -41,19 +48,23 @@ pub async fn check(release: &Args) {
 /// A site with two publishes, which both went well.
 struct Delivered {
     shop: Shop,
-    first: u64,
+    sequences: [u64; 2],
 }
 
 impl Delivered {
     async fn leave(installation: &Installation) -> Self {
         let shop = installation.shop("delivered").await;
-        let first = installation.deliver(&shop, "one").await;
-        installation.deliver(&shop, "two").await;
-        Self { shop, first }
+        let sequences = [installation.deliver(&shop, "one").await, installation.deliver(&shop, "two").await];
+        Self { shop, sequences }
     }
 
     async fn carry_on(&self, installation: &Installation) {
-        let (Self { shop, first }, target) = (self, self.shop.site.target());
+        let (Self { shop, sequences: sequences @ [first, _] }, target) = (self, self.shop.site.target());
+        assert_eq!(
+            installation.versions(&shop.site).await,
+            sequences.map(|sequence| ("publish".into(), Some(sequence)))
+        );
+        installation.expire_publishes(shop).await;
         shop.until_a_cold_start_gets("two").await;
         installation.new_cli(&format!("status {target} --history")).await.exits(0).says("ana");
         assert_eq!(installation.new_cli(&format!("get {target}")).await.exits(0).json(), blocks("two"));
@@ -64,28 +75,89 @@ impl Delivered {
     }
 }
 
-/// A site whose Decofile still names the commit that was rolled back.
-struct RolledBack(Shop);
+/// A site whose earlier publish was of a stored copy that the operator has replaced. Only an old bucket has its content.
+struct Copied {
+    shop: Shop,
+    sequence: u64,
+}
 
-impl RolledBack {
+impl Copied {
     async fn leave(installation: &Installation) -> Self {
-        let (shop, bad) = (installation.shop("rolled-back").await, blocks("bad").to_string());
-        installation.deliver(&shop, "good").await;
-        shop.site.set_commit("bad").await;
-        shop.site.reconcile(&bad).await;
-        let stack = &installation.stack;
-        stack.delivered(stack.send(&shop.site, json!({ "content": bad, "commit": "bad" })).await).await;
-        installation.old_cli(&format!("rollback {} --yes --wait", shop.site.target())).await.exits(0);
+        let (stack, shop) = (&installation.stack, installation.shop("copied").await);
+        let sequence = stack.send(&shop.site, json!({})).await;
+        stack.delivered(sequence).await;
+        installation.old_cli(&format!("get {} {sequence}", shop.site.target())).await.exits(0);
+        commit_and_deliver(installation, &shop, "later").await;
+        Self { shop, sequence }
+    }
+
+    async fn carry_on(&self, installation: &Installation) {
+        let (Self { shop, sequence }, target) = (self, self.shop.site.target());
+        assert_eq!(installation.new_cli(&format!("get {target} {sequence}")).await.exits(0).json(), blocks("stored"));
+        installation.new_cli(&format!("rollback {target} --yes --wait")).await.exits(0);
+        shop.assert_titled("stored");
+    }
+}
+
+/// A site of which the release knows nothing, and whose pod has other content than its stored copy.
+struct Unpublished(Shop);
+
+impl Unpublished {
+    async fn leave(installation: &Installation) -> Self {
+        let shop = installation.shop("unpublished").await;
+        shop.pod.mount(&blocks("by hand").to_string());
         Self(shop)
     }
 
     async fn carry_on(&self, installation: &Installation) {
-        let Self(shop) = self;
+        let (Self(shop), status) = (self, format!("status {} -o json", self.0.site.target()));
+        eventually("the pod is called stale", async || installation.new_cli(&status).await.json()[0]["stalePods"] == 1)
+            .await;
+        assert_eq!(installation.versions(&shop.site).await, [("found".into(), None)]);
+        assert_eq!(shop.pod.uploads(), 0);
+    }
+}
+
+/// A site whose Decofile still names the commit that was rolled back.
+struct RolledBack {
+    shop: Shop,
+    is_held: bool,
+}
+
+impl RolledBack {
+    async fn leave(installation: &Installation, name: &str, is_held: bool) -> Self {
+        let (shop, hold) = (installation.shop(name).await, if is_held { "--hold" } else { "" });
+        installation.deliver(&shop, "good").await;
+        commit_and_deliver(installation, &shop, "bad").await;
+        installation.old_cli(&format!("rollback {} {hold} --yes --wait", shop.site.target())).await.exits(0);
+        Self { shop, is_held }
+    }
+
+    async fn carry_on(&self, installation: &Installation) {
+        let (Self { shop, is_held }, target) = (self, self.shop.site.target());
         shop.until_a_cold_start_gets("good").await;
-        shop.assert_titled("good");
+        let status = installation.new_cli(&format!("status {target} -o json")).await.json()[0].take();
+        assert_eq!(status["hold"].is_object(), *is_held, "{status:#}");
+        assert!(status["storedCopy"] == "differs" && status["pendingDeploy"].is_null(), "{status:#}");
+        if *is_held {
+            installation.new_cli(&format!("release {target}")).await.exits(0);
+        }
         installation.deliver(shop, "mended").await;
         shop.assert_titled("mended");
+        let causes: Vec<String> = installation.versions(&shop.site).await.into_iter().map(|(cause, _)| cause).collect();
+        assert_eq!(causes, ["publish", "publish", "rollback", "publish"]);
+        installation.new_cli(&format!("rollback {target} --yes --wait")).await.exits(0);
+        shop.assert_titled("good");
     }
+}
+
+/// As the admin publishes under the release: first the Decofile, and then an event for its commit.
+async fn commit_and_deliver(installation: &Installation, shop: &Shop, title: &str) {
+    let (stack, content) = (&installation.stack, blocks(title).to_string());
+    let commit = &revision(content.as_bytes())[..40];
+    shop.site.set_commit(commit).await;
+    shop.site.reconcile(&content).await;
+    stack.delivered(stack.send(&shop.site, json!({ "content": content, "commit": commit })).await).await;
 }
 
 /// A frozen site, with two publishes that wait for its release.

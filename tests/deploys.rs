@@ -67,6 +67,7 @@ async fn an_event_without_a_commit_does_not_undo_a_deploy_that_came_while_it_wai
         sites[index].1.reconcile(stored).await;
     }
     sites[3].1.store_copy(content(1)).await;
+    sites[4].1.set_status(json!({ "githubCommit": "two" })).await;
 
     let _worker = stack.worker("").await;
 

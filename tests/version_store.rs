@@ -219,14 +219,16 @@ async fn a_version_whose_content_is_lost_holds_up_no_other() {
 
 /// Replaces a site's record with what release 0.2 stored for the same head. `edit` adds to the record's value.
 async fn downgrade(stack: &Stack, site: &Site, edit: impl FnOnce(&mut Value)) {
-    let event = stack.record(site).await["head"]["event"].take();
+    let mut current = stack.record(site).await;
+    let event = current["head"]["event"].take();
     let head = json!({
         "event": event, "stage": "Finished", "give_up_at": 0, "catch_up_until": i64::MAX, "setbacks": 0,
         "upkeep": { "was_live": true },
     });
-    let mut record = json!({ "head": head });
+    let mut record = json!({ "head": head, "census": current["census"] });
     edit(&mut record);
-    let summary = json!({ "version": 1, "value": { "rank": event["rank"], "open": false } }).to_string();
+    let summary = json!({ "rank": event["rank"], "open": false, "census": current["census"] });
+    let summary = json!({ "version": 1, "value": summary }).to_string();
     let subject = format!("$KV.decocast-state.target.eks.{}", site.tokens());
     stack
         .store(&subject, &[("Decocast-Summary", &summary)], json!({ "version": 1, "value": record }).to_string())

@@ -49,7 +49,8 @@ export class Versions {
     }
     const fitting = this.#fitting(selector);
     // A recreated stream hands its sequences out again, and a cluster may not have come to the later use yet.
-    const isOutdated = (one: Version): boolean => fitting.some((other) => BigInt(other.epoch) > BigInt(one.epoch));
+    const isOutdated = (one: Version): boolean =>
+      fitting.some(({ epoch }) => byOrder({ epoch }, { epoch: one.epoch }) > 0);
     const found = "sequence" in selector ? fitting.filter((version) => !isOutdated(version)) : fitting;
     if (found.every((version) => areEqual(version, found[0]))) return found[0];
     throw disagreement(found.map(({ cluster, revision }) => `${cluster} has ${revision.slice(0, 12)} for that name`));

@@ -16,10 +16,11 @@ fn tried(pods: &[Pod]) -> (&Pod, &Pod) {
 async fn a_page_that_breaks_fails_the_canary_and_its_pod_gets_the_earlier_content_back() {
     let stack = with_roles().await;
     let _worker = stack.worker(&format!("{QUICK} --request-timeout 1s {}", role("worker"))).await;
-    for (name, status, said) in [("fails", 500, "answers 500"), ("hangs", 0, "gives no answer")] {
+    let loaders =
+        [("fails", reference("site/loaders/gone.ts"), "answers 500"), ("hangs", endless_search(), "gives no answer")];
+    for (name, loader, said) in loaders {
         let (site, pods) = live_shop(&stack, name).await;
-        let mut bad = answering(storefront("one"), json!({ "/sale": status }));
-        bad["pages-1"]["name"] = "Sale".into();
+        let bad = with_section(storefront("one"), "pages-1", shelf(loader));
 
         let result = stack.dead(stack.publish_guarded(&site, "CANARY", &bad).await, "CanaryFailed").await;
 
@@ -42,19 +43,18 @@ async fn a_page_that_breaks_fails_the_canary_and_its_pod_gets_the_earlier_conten
 async fn a_page_that_was_broken_already_a_429_a_404_and_a_redirect_fail_nothing() {
     let (stack, _worker) = Stack::running(QUICK).await;
     let (site, pods) = live_shop(&stack, "acme").await;
-    let before = answering(storefront("one"), json!({ "/broken": 503 }));
+    let before = with_section(with_missing_loader(storefront("one"), "pages-2"), "pages-3", shelf(products("all")));
     stack.delivered(stack.publish_guarded(&site, "WARN", &before).await).await;
-    let statuses =
-        json!({ "/broken": 500, "/busy": 429, "/gone": 404, "/moved?a=b": 302, "/": 500, "/elsewhere": 500 });
-    let after = answering(storefront("two"), statuses);
+    pods.iter().for_each(|pod| pod.set_upstream(Upstream::RefusesOneIn(1, 429)));
+    let after = with(with_missing_loader(before, "pages-0"), "moved", redirect("/p4", "/"));
     stack.file("site.json", after.to_string());
-    let paths = ["/broken", "/busy", "/gone", "/moved?a=b"].map(|path| format!("--guard-path {path}")).join(" ");
+    let paths = ["/p2", "/p3", "/gone", "/p4?a=b"].map(|path| format!("--guard-path {path}")).join(" ");
 
     let published = stack.cli(&format!("publish {} site.json --guard canary {paths} --wait", site.target())).await;
 
     published.exits(0).says("passed with 2 pages");
     assert!(all_have(&pods, &after));
-    assert!(!tried(&pods).0.pages().iter().any(|path| ["/", "/elsewhere"].contains(&path.as_str())));
+    assert!(!tried(&pods).0.pages().iter().any(|path| path == "/"));
     stack.cli(&format!("publish {} site.json --guard-path http://a/", site.target())).await.exits(2).says("like /sale");
 }
 
@@ -76,7 +76,7 @@ async fn the_first_publish_is_tried_against_the_stored_copy() {
     site.store_copy(storefront("one").to_string()).await;
     let pods = site.pods(2, || PodSpec::booting(&storefront("one").to_string())).await;
 
-    let bad = answering(storefront("two"), json!({ "/": 500 }));
+    let bad = with_missing_loader(storefront("two"), "pages-0");
     stack.dead(stack.publish_guarded(&site, "CANARY", &bad).await, "CanaryFailed").await;
 
     assert!(all_have(&pods, &storefront("one")));
@@ -87,7 +87,7 @@ async fn a_sweep_leaves_the_canary_alone_and_a_workers_death_does_not_leave_it_o
     let (stack, mut worker) = Stack::running("--canary-settle 1m --sweep 100ms --ack-wait 2s").await;
     let (site, pods) = live_shop(&stack, "acme").await;
     let (_witness, swept) = live_shop(&stack, "other").await;
-    let bad = answering(storefront("two"), json!({ "/": 500 }));
+    let bad = with_missing_loader(storefront("two"), "pages-0");
     let sequence = stack.publish_guarded(&site, "CANARY", &bad).await;
     eventually("a pod has the content", async || pods.iter().any(|pod| pod.has(&bad.to_string()))).await;
 
@@ -111,7 +111,7 @@ async fn a_deploy_gets_a_canary_at_the_workers_level() {
         site.reconcile(blocks.to_string()).await;
     };
 
-    deploy("c2", &answering(storefront("two"), json!({ "/": 500 }))).await;
+    deploy("c2", &with_missing_loader(storefront("two"), "pages-0")).await;
     let condition = site.until_condition("False", "NotificationFailed").await;
     assert!(text(&condition["message"]).contains("the canary failed"), "{condition}");
     assert!(all_have(&pods, &storefront("one")) && tried(&pods).1.uploads() == 1);

@@ -30,6 +30,7 @@ mod redeploy;
 mod replicas;
 mod restores;
 mod routing;
+mod stand_in;
 mod status;
 mod staying_live;
 mod traces;

@@ -35,7 +35,7 @@ async fn changes_that_are_made_at_once_all_land_and_every_event_has_the_whole_si
 async fn a_change_waits_for_the_publish_before_it_and_does_not_build_on_one_that_is_stopped() {
     let (stack, _worker) = Stack::running("--canary-settle 2s").await;
     let (site, pods) = live_shop(&stack, "acme").await;
-    let failing = stack.publish_guarded(&site, "CANARY", &answering(storefront("two"), json!({ "/": 500 }))).await;
+    let failing = stack.publish_guarded(&site, "CANARY", &with_missing_loader(storefront("two"), "pages-0")).await;
 
     stack.cli(&format!("publish {} --unset pages-9 --wait", site.target())).await.exits(0);
 

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use self::{
     api::Api,
     nats::Nats,
-    pod::{Behavior, Server},
+    pod::{Behavior, Server, Upstream},
     process::{Process, address, tool},
     proxy::{KubeFault, KubeProxy, NatsProxy},
     shops::Shops,

@@ -9,6 +9,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Api, Behavior, SECRET, Server, address, text, until};
 
@@ -27,6 +28,7 @@ pub struct Pod {
     pub path: String,
     pub server: Server,
     api: Api,
+    _kubelet: AbortOnDropHandle<()>,
 }
 
 /// How a pod differs from a healthy one.
@@ -183,7 +185,17 @@ impl Site {
         .await;
         server.boot(spec.file.as_deref());
         let (name, path) = self.register(server.address, &spec).await;
-        Pod { name, path, server, api: self.api.clone() }
+        let (api, status, restarts) = (self.api.clone(), format!("{path}/status"), AtomicU32::new(1));
+        let kubelet = server.supervise(move || {
+            let (api, status) = (api.clone(), status.clone());
+            let containers = [started(restarts.fetch_add(1, Ordering::Relaxed))];
+            let patch = json!({ "status": { "containerStatuses": containers } });
+            // The Pod may have been deleted meanwhile, so the answer does not matter.
+            async move {
+                api.call(reqwest::Method::PATCH, &status, Some(&patch)).await;
+            }
+        });
+        Pod { name, path, server, api: self.api.clone(), _kubelet: kubelet }
     }
 
     /// Creates the Pod for a server at `address`, and gives its name and path.

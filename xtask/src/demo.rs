@@ -64,7 +64,7 @@ async fn bad_content(demo: &Demo) -> Vec<Pod> {
     publish(&edited, "--wait", 1).await.says("RestoresRolledBack");
 
     println!("\n== 9. A change that looks fine breaks a page. One pod tries it, and gets the earlier content back");
-    publish(&answering(good, json!({ "/": 500 })), "--guard canary --wait", 1).await.says("CanaryFailed");
+    publish(&with_missing_loader(good, "pages-0"), "--guard canary --wait", 1).await.says("CanaryFailed");
     assert!(pods.iter().all(|pod| pod.serves(&deployed)));
 
     println!("\n== 10. Ops freeze the site. Its history has each version, and each publish that made none");

@@ -134,9 +134,9 @@ impl Versions {
         self.last_event = Some(LastEvent { rank: event.rank, stored_at: event.published_at, is_tied, made_version });
         if details.rollback.is_some() {
             self.remember_rollback(event, top.filter(|_| made_version));
-            // A rollback drops what waits, and that includes a deploy.
+            // A rollback drops what waits, and that includes a deploy, unless the deploy came while the rollback waited.
             if let Some(copy) = &mut self.stored_copy {
-                copy.is_judged = true;
+                copy.is_judged |= copy.changed_at <= event.published_at + SAME_CHANGE;
             }
         } else if details.built_on.is_empty() {
             self.undone.clear();

@@ -249,6 +249,22 @@ fn a_later_publish_does_not_bring_back_a_claim_whose_day_is_over() {
 }
 
 #[test]
+fn a_rollback_from_a_backlog_drops_no_deploy_that_came_after_it() {
+    for (seconds, is_dropped) in [(4, true), (5, false)] {
+        let mut story = Story::new();
+        story.publish(2);
+        let details = Arc::new(Details { rollback: Some(Rollback::default()), ..Details::default() });
+        let rollback = Event { details, ..story.next(1) };
+        story.wait(seconds);
+        assert!(story.move_to(3));
+
+        story.accept(rollback, Placement::Above(None));
+
+        assert_eq!(story.versions.waiting_deploy().is_none(), is_dropped);
+    }
+}
+
+#[test]
 fn the_decofiles_order_decides_between_events_that_name_their_commits() {
     let mut story = Story::new();
     let (for_three, for_two) = (story.next_waiting(3), story.next_waiting(2));

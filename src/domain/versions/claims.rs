@@ -61,6 +61,15 @@ impl Claim {
         self.names(&copy.commit) || self.value == Some(copy.value)
     }
 
+    /// A claim that ends before its event has settled stays as an empty one, or the event's next try would take it up again.
+    fn end(&mut self) {
+        (self.commit, self.value, self.reached) = (String::new(), None, None);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.commit.is_empty() && self.value.is_none()
+    }
+
     fn is_in_force(&self) -> bool {
         !matches!(self.fate, Fate::GaveUp(_))
     }
@@ -78,26 +87,22 @@ impl Claim {
 }
 
 impl Claims {
-    /// `copy` is the stored copy as it was last read.
-    pub(super) fn note(&mut self, event: &Event, fate: Fate, copy: Option<&StoredCopy>, now: Millis) {
+    pub(super) fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
         let order = event.rank.order;
         let commit = Some(event.any_commit()).filter(|commit| !commit::is_branch(commit)).unwrap_or("").to_owned();
         let reached = event.decofile_identity.spec().filter(|_| event.is_tied() && !commit.is_empty());
-        let has_left = |(reached, copy): (Spec, &StoredCopy)| {
-            reached.is_at_or_before(copy.spec) && !commit::same(&commit, &copy.commit)
-        };
         match self.0.binary_search_by_key(&order, |claim| claim.order).map(|index| self.0.get_mut(index)) {
             Ok(None) => {}
             Ok(Some(claim)) => {
-                (claim.value, claim.reached) = (event.value.or(claim.value), claim.reached.or(reached));
+                if !claim.has_ended() {
+                    (claim.value, claim.reached) = (event.value.or(claim.value), claim.reached.or(reached));
+                }
                 // A replay that waits or gives up must not set free what the guard has refused.
                 if !claim.is_settled() {
                     claim.fate = fate;
                 }
             }
             Err(_) if commit.is_empty() && event.value.is_none() => {}
-            // An event that goes on waiting under a hold must not take up again a claim that has ended.
-            Err(_) if reached.zip(copy).is_some_and(has_left) => {}
             Err(index) => self.0.insert(index, Claim { order, commit, value: event.value, reached, fate }),
         }
         self.drop_expired(now);
@@ -152,7 +157,11 @@ impl Claims {
                 claim.reached = claim.reached.or((!is_still_to_come).then_some(copy.spec));
                 return true;
             }
-            !claim.reached.is_some_and(|reached| reached.is_at_or_before(copy.spec))
+            let is_left = claim.reached.is_some_and(|reached| reached.is_at_or_before(copy.spec));
+            if is_left {
+                claim.end();
+            }
+            !(is_left && claim.is_settled())
         });
     }
 

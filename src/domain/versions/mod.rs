@@ -142,6 +142,10 @@ impl Versions {
             self.undone.clear();
         }
         if made_version {
+            // An equal copy has nothing left to bring, even if the event's claim has ended.
+            if let Some(copy) = &mut self.stored_copy {
+                copy.is_judged |= Some(copy.value) == event.value;
+            }
             self.note(event, Fate::Settled(now), now);
         } else {
             // The Decofile may yet come to the content that the other clusters have restored, and that is a deploy.
@@ -172,7 +176,7 @@ impl Versions {
     /// Notes how `event` stands, so that the stored copies which it claims share its fate.
     pub fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
         self.is_only_watched = false;
-        self.claims.note(event, fate, self.stored_copy.as_ref(), now);
+        self.claims.note(event, fate, now);
         self.settle_stored_copy();
     }
 
@@ -180,7 +184,7 @@ impl Versions {
     pub fn note_superseded(&mut self, event: &Event, now: Millis) {
         // Where the Decofile's own order has put other content first, that order also decides what comes next.
         if self.last_event.is_some_and(|last| last.rank.order > event.rank.order && !last.is_tied) {
-            self.claims.note(event, Fate::Settled(now), self.stored_copy.as_ref(), now);
+            self.claims.note(event, Fate::Settled(now), now);
         } else {
             self.claims.withdraw(event.rank.order);
         }

@@ -201,17 +201,21 @@ fn a_revert_claims_its_commit_although_a_trailing_decofile_began_on_equal_conten
 
 #[test]
 fn an_event_that_still_waits_does_not_claim_again_once_the_decofile_has_left_it() {
-    let mut story = Story::new();
-    story.set_spec(2);
-    let held = Event { decofile_identity: story.decofile.identity("c2"), ..story.next_waiting(2) };
-    assert!(!story.store(2));
-    assert!(story.move_to(3));
-    story.set_spec(4);
-    assert!(story.store(2), "the claim has ended");
+    for commit_that_brings_it_back in [2, 4] {
+        let mut story = Story::new();
+        story.set_spec(2);
+        let held = Event { decofile_identity: story.decofile.identity("c2"), ..story.next_waiting(2) };
+        assert!(!story.store(2));
+        assert!(story.move_to(3));
+        story.set_spec(commit_that_brings_it_back);
+        assert!(story.store(2), "the claim has ended");
 
-    story.versions.note(&held, Fate::Open, story.now);
+        story.versions.note(&held, Fate::Open, story.now);
+        assert!(story.versions.waiting_deploy().is_some());
 
-    assert!(story.versions.waiting_deploy().is_some());
+        story.accept(held, Placement::OnTop);
+        assert!(story.versions.waiting_deploy().is_none(), "the event has brought the copy's content");
+    }
 }
 
 #[test]

@@ -53,6 +53,23 @@ impl Mark {
         let head = last.map(|(order, _)| order).max(observed.and_then(|observed| observed.head)).unwrap_or_default();
         Self { order, published_at, head, overrides: None }
     }
+
+    /// What the condition names when it is written for an event that has not taken over.
+    fn not_taken_over(self, observed: Option<ObservedCondition>) -> Self {
+        match observed {
+            // NATS has been restored, and has lost the head. Only that head's own order and time tell the events that
+            // came back with the backup from those that were published after it.
+            Some(ObservedCondition {
+                order: Some(order), head: Some(head), published_at: Some(published_at), ..
+            }) if head >= self.order && published_at < self.published_at => {
+                Self { order, published_at, head, overrides: None }
+            }
+            _ => {
+                let just_before = Order { sequence: self.order.sequence.saturating_sub(1), ..self.order };
+                Self { head: observed.and_then(|it| it.head).unwrap_or_default().min(just_before), ..self }
+            }
+        }
+    }
 }
 
 impl About {
@@ -99,7 +116,7 @@ impl Condition {
             "type": kind,
             "status": status,
             "reason": self.reason.as_str(),
-            "message": self.message(about, observed.and_then(|observed| observed.head)),
+            "message": self.message(about, observed),
             "observedGeneration": decofile.generation,
             "lastTransitionTime": since,
         });
@@ -112,18 +129,15 @@ impl Condition {
     }
 
     /// Clients match on `commit:` or `timestamp:`.
-    fn message(&self, About { commit, revision, mark }: &About, observed_head: Option<Order>) -> String {
-        let order = mark.order;
+    fn message(&self, About { commit, revision, mark }: &About, observed: Option<ObservedCondition>) -> String {
         let content = match (commit.as_str(), revision.as_str()) {
             ("", "") => String::new(),
             ("", revision) => format!("timestamp:{revision} "),
             (commit, _) => format!("commit:{commit} "),
         };
-        // A head that was lost in a restore must go on outranking what came before this event, and no more.
-        let just_before = Order { sequence: order.sequence.saturating_sub(1), ..order };
-        let head = if self.took_over { mark.head } else { observed_head.unwrap_or_default().min(just_before) };
+        let Mark { order, published_at, head, .. } = if self.took_over { *mark } else { mark.not_taken_over(observed) };
         let head = if head == order { String::new() } else { format!("head:{head} ") };
-        let published = jiff::Timestamp::from(mark.published_at);
+        let published = jiff::Timestamp::from(published_at);
         format!("{}; {content}published:{published} {head}order:{order}", self.summary)
     }
 }

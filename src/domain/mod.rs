@@ -26,7 +26,7 @@ pub mod gate;
 pub mod machine;
 pub mod policy;
 pub mod record;
-#[cfg(any())]
+#[cfg(test)]
 mod simulation;
 pub mod site;
 pub mod target;

@@ -1,75 +1,63 @@
-//! The guarantees of `docs/guarantees.md`, as checks on the models. None of them looks inside a machine.
+//! The guarantees of `docs/guarantees.md`, as checks on the models. What is wanted comes from [`super::model`].
 
 use super::{
+    contents::value_of,
+    judge::Check,
+    model::{Cause, Ending, PROMPTLY, Sending, Value, Version},
     nats::name,
-    pods::{Behavior, PODS, Stamp, stamp, value_of},
+    pods::{Behavior, PODS, SimPod, Stamp, stamp},
     workers::Call,
-    world::{Happening, RETENTION, World},
+    world::{Happening, World},
 };
 use crate::domain::{
     event::{
         Event,
-        order::{Order, Rank},
+        order::Rank,
         reason::{Outcome, Reason},
     },
-    machine::effect::EventResult,
-    record::head::{Head, Stage},
-    site::{condition::ObservedCondition, decofile::SAME_CHANGE},
+    machine::effect::{EventResult, Trace},
+    site::condition::ObservedCondition,
 };
 
-/// After a fault, leases and deliveries may take this long to run out.
-const RECOVERY: u64 = 100_000;
 /// A pod may take this long to finish what it was doing before its behaviour changed.
 const POD_RECOVERY: u64 = 30_000;
-/// With nothing in the way, a publish reaches a pod within this long.
-const PROMPTLY: u64 = 1000;
+/// A pod whose file watcher loads a stored copy that is not wanted is repaired within this long.
+pub const FILE_WATCHER_REPAIR: u64 = 5000;
+/// The content of the publish that ends each scenario.
+pub const LAST_CONTENT: Value = 9;
 
 /// What the scenario has done so far that excuses a delay or a False condition.
 #[derive(Default)]
 pub struct Expectations {
-    /// When a worker, NATS or Kubernetes was last disturbed. That may be in the future.
-    disturbed_until: Option<u64>,
-    /// Something has failed in another way than with a 429.
+    /// Something has failed in another way than with a 429, or the guard may have had something to stop.
     pub real_failure: bool,
-    /// A followed copy has been the head, and its condition names an event that pods need not have.
-    has_followed: bool,
-    /// NATS has lost something that it had stored.
-    pub has_lost_data: bool,
-    /// There has been a hold or a strict guard, either of which may delay a publish.
-    pub has_guarded: bool,
-    pub has_forced: bool,
-    /// The stored copy has had bad content, which pods may have booted from.
-    pub has_bad_files: bool,
     pub was_deleted: bool,
-    /// Every event that has been the head.
-    pub heads: Vec<Event>,
-}
-
-impl Expectations {
-    pub fn disturb(&mut self, until: u64) {
-        self.disturbed_until = self.disturbed_until.max(Some(until));
-    }
-
-    fn calm_since(&self, time: u64) -> bool {
-        self.disturbed_until.is_none_or(|until| until + RECOVERY < time)
-    }
+    pub decofile_changed_at: u64,
+    pub files_loaded: u32,
 }
 
 impl World {
     /// After a loss, only what the condition names is sure to outrank the events that come back.
     pub fn expect_losses(&mut self) {
-        self.expectations.has_lost_data = true;
         let named = self.kubernetes.condition().filter(|it| it.head == it.order);
         let named = named.and_then(|it| Some((it.published_at?, it.order?.sequence)));
-        self.pods.iter_mut().for_each(|pod| pod.newest_sent = pod.newest_sent.min(named));
+        for pod in &mut self.pods {
+            (pod.newest_sent, pod.newest_version) = (pod.newest_sent.min(named), 0);
+        }
     }
 
-    fn stamp_of(&self, order: Order) -> Stamp {
-        (self.nats.events[order.sequence as usize - 1].time, order.sequence)
+    fn has_lost_data(&self) -> bool {
+        self.model.lost_data_at.is_some()
     }
 
-    fn head(&self) -> Option<Head> {
-        self.nats.record.as_ref()?.1.head.clone()
+    fn stamp_of(&self, sequence: u64) -> Stamp {
+        (self.nats.events[sequence as usize - 1].time, sequence)
+    }
+
+    /// The newest version, if the site has a Decofile and its pods must be sent that version.
+    fn sent_version(&self) -> Option<Version> {
+        let top = self.model.history.live.top().filter(|_| self.kubernetes.decofile.is_some())?;
+        (self.model.sending(top, self.now) == Sending::Must).then_some(*top)
     }
 }
 
@@ -77,24 +65,33 @@ impl World {
 impl World {
     pub fn check_acknowledged(&mut self, rank: Rank) {
         let has_result = self.nats.final_result(rank).is_some();
-        self.require(has_result, || format!("{} is acknowledged before it has a final result", name(rank)));
+        self.judge.require(Check::ResultComesBeforeAck, has_result, || name(rank));
     }
 
     pub fn check_final_result(&mut self, result: &EventResult) {
-        let rank = result.event.rank;
-        match result.report.outcome() {
-            Outcome::DeadLettered => {
-                let has_letter = self.nats.letters.iter().any(|letter| letter.result.event.rank == rank);
-                self.require(has_letter, || format!("{} is reported as dead-lettered, and has no letter", name(rank)));
-            }
-            Outcome::Delivered => self.check_success(rank.order, "the result"),
-            _ => {}
+        let (rank, reason) = (result.event.rank, result.report.reason);
+        let ending = match (result.report.outcome(), reason) {
+            (Outcome::Delivered, _) => Ending::Delivered,
+            (Outcome::Superseded, _) => Ending::Superseded,
+            (_, Reason::ContentRefused) => Ending::Refused,
+            (_, Reason::CanaryFailed) => Ending::CanaryFailed,
+            _ => Ending::GaveUp,
+        };
+        self.model.event_ends(rank.order.sequence, ending, self.now, &mut self.judge);
+        if result.report.outcome() == Outcome::DeadLettered {
+            let has_letter = self.nats.letters.iter().any(|letter| letter.result.event.rank == rank);
+            self.judge.require(Check::LetterComesBeforeResult, has_letter, || name(rank));
+        } else if ending == Ending::Delivered
+            && self.model.version_made_by(rank.order.sequence).is_some_and(|it| self.model.lost_data_at < Some(it.at))
+        {
+            self.check_success(rank.order.sequence, "the result");
         }
     }
 
     /// The stream keeps only the first final result, but a plain subscriber hears them all.
     pub fn check_repeated_result(&mut self, rank: Rank, first: Outcome, again: Outcome) {
-        self.require(first == again || self.expectations.disturbed_until.is_some(), || {
+        let is_excused = self.model.was_disturbed() || self.expectations.was_deleted;
+        self.judge.require(Check::RepeatedResultIsTheSame, first == again || is_excused, || {
             format!("{} is announced as {}, and then as {}", name(rank), first.label(), again.label())
         });
     }
@@ -104,194 +101,294 @@ impl World {
         let rank = self.nats.letters[number as usize - 1].result.event.rank;
         let taken_back = self.nats.final_result(rank).is_some_and(|it| it.report.outcome() != Outcome::DeadLettered);
         let replayed = self.nats.final_result(rank.next_replay()).is_some();
-        let overtaken =
-            self.pods.iter().any(|pod| pod.confirmed.last() >= Some(&self.stamp_of(rank.order)) || pod.since > 0);
-        self.require(taken_back || replayed || overtaken, || {
+        let own = self.stamp_of(rank.order.sequence);
+        let overtaken = self.pods.iter().any(|pod| pod.confirmed.last() >= Some(&own) || pod.since > 0);
+        self.judge.require(Check::ClosedLetterLosesNothing, taken_back || replayed || overtaken, || {
             format!("letter {number} is closed, and its event is lost")
         });
     }
 
-    pub fn check_at_rest(&mut self) {
-        for index in 0..self.nats.events.len() {
-            let (acked, rank) = (self.nats.events[index].acked, self.nats.events[index].rank);
-            self.require(acked, || format!("{} is never acknowledged", name(rank)));
+    /// The janitor closes a letter only if the site has been without a Decofile since the letter's event was stored.
+    pub fn check_orphaned_letter(&mut self, number: u64) {
+        let rank = self.nats.letters[number as usize - 1].result.event.rank;
+        let stored_at = self.nats.events[rank.order.sequence as usize - 1].stored_at;
+        self.judge.require(Check::JanitorClosesOnlyOrphans, self.model.lacked_decofile_since(stored_at), || name(rank));
+    }
+
+    /// A record must not take with it a version that is not in the store.
+    pub fn check_removal(&mut self) {
+        let unlogged = self.model.history.versions.iter().find(|it| !self.nats.versions.log.contains_key(&it.number));
+        if !self.has_lost_data() {
+            self.judge.require(Check::RemovalLosesNothing, unlogged.is_none(), || format!("it loses {unlogged:?}"));
+            let overrides = self.model.overrides_stored_copy(self.now);
+            self.judge
+                .require(Check::RemovalUndoesNothing, !overrides, || "the stored copy is not what is wanted".into());
         }
-        let stray =
-            self.nats.letters.iter().filter(|letter| letter.open).map(|letter| letter.result.event.rank).find(|rank| {
-                self.nats.final_result(*rank).is_none_or(|result| result.report.outcome() != Outcome::DeadLettered)
-            });
-        self.require(stray.is_none() || self.expectations.has_lost_data, || {
-            format!("{} has an open letter, and did not end as one", name(stray.unwrap()))
-        });
+    }
+
+    pub fn check_at_rest(&mut self) {
+        let has_lost_data = self.has_lost_data();
+        for event in &self.nats.events {
+            // The record carries on the event that outlives its message under a hold.
+            let is_carried_on = event.has_expired(self.now)
+                && (has_lost_data || event.hold_request().is_some() || self.nats.final_result(event.rank).is_some());
+            self.judge.require(Check::EveryEventEnds, event.acked || is_carried_on, || name(event.rank));
+        }
+        for letter in self.nats.letters.iter().filter(|letter| letter.open && !has_lost_data) {
+            let rank = letter.result.event.rank;
+            let outcome = self.nats.final_result(rank).map(|result| result.report.outcome());
+            self.judge.require(Check::OpenLetterHasItsResult, outcome == Some(Outcome::DeadLettered), || name(rank));
+        }
         let busy =
             self.nats.record.as_ref().is_some_and(|(_, record)| record.lease.is_some() || record.due_at.is_some());
-        self.require(!busy && self.workers.iter().all(|worker| worker.is_idle()), || {
-            "the target is left leased or due".into()
-        });
+        let is_idle = !busy && self.workers.iter().all(|worker| worker.is_idle());
+        self.judge.require(Check::WorkersComeToRest, is_idle, || "the target is left leased or due".into());
+        self.model.judge_at_rest(self.now, &mut self.judge);
+        self.check_store();
         self.check_pods_ended_on_the_newest();
+    }
+
+    fn check_store(&mut self) {
+        let (store, history) = (&self.nats.versions, &self.model.history);
+        for version in history.versions.iter().filter(|version| self.model.lost_data_at < Some(version.at)) {
+            let logged = store.log.get(&version.number).filter(|logged| logged.below == version.below);
+            self.judge.require(Check::EveryVersionIsLogged, logged.is_some(), || format!("{version:?}"));
+            // The operator may replace a stored copy that could not be saved at once.
+            if matches!(version.cause, Cause::Event(_)) || !self.model.was_disturbed() {
+                let is_saved = logged.is_some_and(|logged| store.contents.contains(&logged.revision));
+                self.judge.require(Check::EveryContentIsSaved, is_saved, || format!("{version:?}"));
+            }
+        }
     }
 }
 
-/// Guarantee 2: the newest wins.
+/// Guarantees 2 and 7: the newest wins, and stopped content stays off the pods.
 impl World {
-    /// An event that no commit ties to the Decofile must not undo a deploy that came while it waited.
-    pub fn check_new_head(&mut self, event: &Event) {
-        self.expectations.has_followed |= event.rank.is_followed();
-        self.expectations.heads.push(event.clone());
-        self.check_hold_stops(event);
-        let Some(decofile) = self.kubernetes.decofile.as_deref().filter(|_| !event.rank.is_followed()) else { return };
-        let is_older = decofile.names(&event.commit).is_none()
-            && decofile.generation > 1
-            && decofile.spec_changed_at > Some(event.published_at + SAME_CHANGE)
-            && !event.decofile_identity.moved_on(&event.commit, Some(decofile));
-        let is_equal = value_of(&event.revision).0 == u128::from(self.kubernetes.stored_copy);
-        self.require(!is_older || is_equal, || format!("{} undoes a later deploy", name(event.rank)));
+    /// A worker that has been cut off may still ask a pod a question beside the next owner's upload.
+    pub fn check_request(&mut self, index: usize, call: Call, is_upload: bool) {
+        let mut in_flight = std::mem::take(&mut self.pods[index].in_flight);
+        in_flight.retain(|(other, _)| self.is_awaited(*other));
+        let collides = |(other, uploads): &(Call, bool)| other.worker == call.worker || (is_upload && *uploads);
+        self.judge
+            .require(Check::OneRequestInFlight, !in_flight.iter().any(collides), || format!("pod {index} has two"));
+        in_flight.push((call, is_upload));
+        self.pods[index].in_flight = in_flight;
     }
 
-    /// `event` is that of the content, and `None` for a request that changes nothing.
-    pub fn check_request(&mut self, index: usize, call: Call, event: Option<&Event>) {
-        let other = self.pods[index].in_flight.replace(call).filter(|other| self.is_awaited(*other));
-        self.require(other.is_none(), || "a pod has two requests in flight".into());
-        event.into_iter().for_each(|event| self.check_guard_lets_through(event));
-        // The way back from a canary is the one exception.
-        let was_head = |event: &&Event| self.expectations.heads.iter().any(|head| head.rank == event.rank);
-        let order = event.filter(was_head).filter(|event| !event.rank.is_followed()).map(stamp);
-        if order.is_some() {
-            self.require(order >= self.pods[index].newest_sent, || "a pod is sent older content after newer".into());
-            self.pods[index].newest_sent = order;
+    /// `event` is the one that the content is sent for, if there is one.
+    pub fn check_upload(&mut self, index: usize, trace: &Trace, event: Option<&Event>, revision: &str) {
+        let (sequence, now) = (event.map(|event| event.rank.order.sequence), self.now);
+        let is_trial = self.model.may_be_on_trial(sequence, value_of(revision));
+        let version = self.model.recently_wanted(sequence, value_of(revision), now).copied();
+        self.judge.require(Check::OnlyVersionsAreSent, is_trial || version.is_some(), || revision.into());
+        // The way back from a canary is the one exception to the order.
+        // An event whose version NATS has lost may be on trial again.
+        let is_tried = |version: &Version| is_trial && (event.is_none() || Some(version.at) <= self.model.lost_data_at);
+        let Some(version) = version.filter(|version| !is_tried(version)) else { return };
+        let pod = &mut self.pods[index];
+        self.judge.require(Check::NoOlderVersionIsSent, version.number >= pod.newest_version, || revision.into());
+        pod.newest_version = version.number;
+        if let Some(sent) = event.map(stamp) {
+            self.judge.require(Check::NoOlderEventIsSent, Some(sent) >= pod.newest_sent, || revision.into());
+            pod.newest_sent = Some(sent);
+        }
+        let is_way_back = self.model.has_had_canary();
+        self.judge.require(
+            Check::WatchedVersionIsNotSent,
+            is_way_back || self.model.sending(&version, now) != Sending::MustNot,
+            || format!("{version:?} is to be compared only"),
+        );
+        if matches!(trace, Trace::Repair(_)) && !is_way_back {
+            let is_paused = self.model.must_pause(&version, now);
+            self.judge.require(Check::RepairsPause, !is_paused, || format!("pod {index} is repaired"));
         }
     }
 
-    /// A pod that has confirmed the head must still serve it, whatever reached it late, and without a sweep.
+    /// A pod that has confirmed the newest version must still serve it, whatever reached it late, and without a sweep.
     pub fn check_pods_ended_on_the_newest(&mut self) {
-        let Some(head) = self.head().filter(|_| !self.expectations.has_lost_data) else { return };
-        let event = &head.event;
-        if event.decofile_identity.moved_on(&event.commit, self.kubernetes.decofile.as_deref())
-            || self.deployed_since(event.published_at)
-        {
-            return;
-        }
-        let delivered = self.nats.final_result(event.rank).is_some_and(|it| it.report.outcome() == Outcome::Delivered);
-        for pod in 0..PODS {
-            let (serves, untroubled) = (self.pods[pod].serves.clone(), self.pods[pod].refused < Some(stamp(event)));
-            if delivered && untroubled && !self.pods[pod].loaded_file {
-                self.require(value_of(&serves) == value_of(&event.revision), || {
-                    format!("a pod ends on {serves}, after {} was delivered", name(event.rank))
+        let Some(top) = self.sent_version().filter(|_| !self.has_lost_data()) else { return };
+        for (index, pod) in self.pods.iter().enumerate() {
+            let check = match top.cause {
+                Cause::Event(sequence) => {
+                    let endings = self.model.publish(sequence).map_or(&[][..], |publish| &publish.endings);
+                    let is_delivered = endings.last().is_some_and(|(_, ending)| *ending == Ending::Delivered);
+                    let is_untroubled = pod.refused < Some(self.stamp_of(sequence)) && !pod.loaded_file;
+                    (is_delivered && is_untroubled).then_some(Check::DeliveryLasts)
+                }
+                Cause::Deploy => {
+                    let is_untroubled = !pod.has_misbehaved && pod.loaded_at < top.at;
+                    is_untroubled.then_some(Check::DeployReachesPods)
+                }
+                Cause::Found => None,
+            };
+            if let Some(check) = check {
+                self.judge.require(check, pod.value() == top.content, || {
+                    format!("pod {index} ends on {}, and not on {top:?}", pod.serves)
                 });
             }
         }
     }
 
+    pub fn check_no_pod_is_left_unproven(&mut self) {
+        // Without the record or the Decofile, nobody knows of a canary's pod.
+        if self.has_lost_data() || self.expectations.was_deleted || !self.model.has_had_canary() {
+            return;
+        }
+        for pod in self.pods.iter().filter(|pod| !pod.loaded_file) {
+            let was_accepted = self.model.history.versions.iter().any(|version| version.content == pod.value());
+            self.judge.require(Check::NoPodIsLeftUnproven, was_accepted, || format!("a pod serves {}", pod.serves));
+        }
+    }
+
     pub fn check_last_publish_is_live(&mut self) {
         let Some(rank) = self.nats.events.last().map(|event| event.rank) else { return };
-        let delivered = self.nats.final_result(rank).is_some_and(|it| it.report.outcome() == Outcome::Delivered);
-        self.require(delivered, || "the last publish is not delivered".into());
-        let served = self.pods.iter().all(|pod| pod.serves == "content 9");
-        self.require(served, || "a pod does not end on the last publish".into());
+        let outcome = self.nats.final_result(rank).map(|it| it.report.outcome());
+        let served: Vec<Value> = self.pods.iter().map(SimPod::value).collect();
         let condition = self.kubernetes.condition().map(|it| (it.notified, it.order));
-        self.require(condition == Some((true, Some(rank.order))), || {
-            "the condition does not end on the last publish".into()
-        });
+        let is_live = outcome == Some(Outcome::Delivered)
+            && served == [LAST_CONTENT; PODS]
+            && condition == Some((true, Some(rank.order)));
+        self.judge.require(Check::LastPublishIsLive, is_live, || format!("{outcome:?}, {served:?}, {condition:?}"));
     }
 }
 
 /// Guarantee 3: trouble stays local.
 impl World {
     /// While only pods misbehave, a publish must reach the healthy ones at once.
-    pub fn expect_prompt_delivery(&mut self, rank: Rank, commit: Option<u8>) {
-        if commit.is_none() && self.kubernetes.decofile.is_some() {
-            self.after(PROMPTLY, Happening::CheckPrompt { rank, since: self.now });
+    pub fn expect_prompt_delivery(&mut self, sequence: u64) {
+        if self.kubernetes.decofile.is_some() && self.model.must_pass_at_once(sequence) {
+            self.after(PROMPTLY, Happening::CheckPrompt { sequence, since: self.now });
         }
     }
 
-    pub fn check_prompt_delivery(&mut self, rank: Rank, since: u64) {
-        let is_healthy = |pod: &&super::pods::SimPod| {
+    pub fn check_prompt_delivery(&mut self, sequence: u64, since: u64) {
+        let is_healthy = |pod: &&SimPod| {
             pod.behavior == Behavior::Healthy && (pod.changed_at == 0 || pod.changed_at + POD_RECOVERY < since)
         };
         // Pods that hang can take up the whole of --fanout.
         let troubled = PODS - self.pods.iter().filter(is_healthy).count();
-        if self.expectations.calm_since(since) && !self.expectations.has_guarded && troubled < self.config.fanout {
-            let reached =
-                self.pods.iter().filter(is_healthy).all(|pod| pod.newest_sent >= Some(self.stamp_of(rank.order)));
-            self.require(reached, || format!("a healthy pod is kept waiting for {}", name(rank)));
+        let is_calm = self.model.known_at(since) <= self.now && self.expectations.decofile_changed_at < since;
+        if is_calm && troubled < self.config.fanout && self.model.must_pass_at_once(sequence) {
+            let sent = Some(self.stamp_of(sequence));
+            let reached = self.pods.iter().filter(is_healthy).all(|pod| pod.newest_sent >= sent);
+            self.judge.require(Check::HealthyPodsDoNotWait, reached, || format!("event {sequence} is late"));
         }
     }
 }
 
 /// Guarantee 4: the status is true.
 impl World {
-    pub fn check_condition(&mut self, before: Option<ObservedCondition>) {
-        let Some(ObservedCondition { notified, order: Some(order), .. }) = self.kubernetes.condition() else { return };
+    pub fn check_condition(&mut self, before: Option<ObservedCondition>, is_about_event: bool) {
+        let Some(ObservedCondition { notified, order: Some(order), published_at, .. }) = self.kubernetes.condition()
+        else {
+            return;
+        };
+        // A restored NATS hands out sequences again, so only the times tell which of two events that took over is newer.
         let is_later =
-            before.and_then(|it| it.published_at) < self.kubernetes.condition().and_then(|it| it.published_at);
-        self.require(
-            before.and_then(|it| it.order) <= Some(order) || (self.expectations.has_lost_data && is_later),
-            || "the condition goes back to an older event".into(),
-        );
-        if notified && !self.expectations.has_followed {
-            self.check_success(order, "the condition");
-        } else if !notified {
-            self.require(self.expectations.real_failure, || {
-                format!("the condition is False, and nothing failed but {}", Reason::RateLimited)
-            });
+            self.has_lost_data() && before.is_some_and(|it| it.published_at < published_at || it.head != it.order);
+        let is_in_order = before.and_then(|it| it.order) <= Some(order) || is_later;
+        self.judge.require(Check::ConditionKeepsItsOrder, is_in_order, || format!("it names {order} after {before:?}"));
+        if !notified {
+            let has_cause = self.expectations.real_failure;
+            self.judge.require(Check::FalseConditionHasACause, has_cause, || "nothing failed but with a 429".into());
+        } else if is_about_event {
+            self.check_success(order.sequence, "the condition");
+        } else {
+            let versions = || self.model.history.versions.iter().filter(|it| !matches!(it.cause, Cause::Event(_)));
+            let has_it = |pod: &SimPod, version: &Version| {
+                pod.since > 0
+                    || self.is_past_catch_up(pod, version.at)
+                    || pod.confirmed_values.contains(&version.content)
+            };
+            // No pod is owed a version that was only watched for the whole of `--catch-up`.
+            let is_owed_to_none = |version: &Version| {
+                version.cause == Cause::Found && self.model.flags.catch_up.is_some_and(|it| self.now >= version.at + it)
+            };
+            let is_confirmed =
+                versions().any(|version| is_owed_to_none(version) || self.pods.iter().all(|pod| has_it(pod, version)));
+            self.judge.require(Check::DeploysSuccessIsConfirmed, is_confirmed, || "the condition is True".into());
         }
     }
 
+    /// Whether `--catch-up` is over for content that is as old as `since`, and the pod has started again meanwhile.
+    fn is_past_catch_up(&self, pod: &SimPod, since: u64) -> bool {
+        self.model.flags.catch_up.is_some_and(|catch_up| self.now >= since + catch_up && pod.loaded_at > since)
+    }
+
     /// Every pod that existed when the event was published must have confirmed it.
-    fn check_success(&mut self, order: Order, claimant: &str) {
-        let published = self.nats.events[order.sequence as usize - 1].stored_at;
-        let confirmed =
-            self.pods.iter().all(|pod| pod.since >= published.max(1) || pod.confirmed.contains(&self.stamp_of(order)));
-        self.require(confirmed, || {
-            format!("{claimant} claims event {} for a pod that never confirmed it", order.sequence)
+    fn check_success(&mut self, sequence: u64, claimant: &str) {
+        let (published, stamp) = (self.nats.events[sequence as usize - 1].stored_at, self.stamp_of(sequence));
+        let is_excused = |pod: &SimPod| pod.since >= published.max(1) || self.is_past_catch_up(pod, published);
+        let confirmed = self.pods.iter().all(|pod| is_excused(pod) || pod.confirmed.contains(&stamp));
+        self.judge.require(Check::SuccessIsConfirmed, confirmed, || {
+            format!("{claimant} claims event {sequence} for a pod that never confirmed it")
         });
     }
 }
 
 /// Guarantee 6: it stays live.
 impl World {
-    /// The head, if the Decofile stands for it. One that is marked obsolete counts too, unless its event had expired
-    /// while it was not wanted.
-    fn wanted(&self) -> Option<Head> {
-        let (head, decofile) = (self.head()?, self.kubernetes.decofile.as_deref()?);
-        let is_outranked = self.kubernetes.condition().and_then(|it| it.successor_of(&head.event)).is_some();
-        let may_be_gone =
-            self.expectations.has_lost_data || self.deployed_since(RETENTION.keep_at(head.event.published_at));
-        (self.nats.record.as_ref()?.1.wants_head(decofile)
-            && !is_outranked
-            && !(head.stage == Stage::Obsolete && may_be_gone))
-            .then_some(head)
+    /// The version that pods must be kept on. A version that NATS has lost, or may have outdated, is not known for sure.
+    fn kept_version(&self) -> Option<Version> {
+        let top = self.sent_version().filter(|top| self.model.lost_data_at < Some(top.at))?;
+        let saved = self.nats.versions.log.get(&top.number).map(|logged| &logged.revision);
+        saved.is_some_and(|revision| self.nats.versions.contents.contains(revision)).then_some(top)
     }
 
-    /// Whether the condition is True, unless it is about a newer event that never took over, or a later commit.
-    fn condition_about(&self, head: &Head) -> Option<bool> {
+    /// Whether the condition is True, unless it is about an event or a deploy that came later and made no version.
+    fn condition_about(&self, top: &Version) -> Option<bool> {
         let condition = self.kubernetes.condition();
-        let is_about_another = condition.is_some_and(|it| {
-            it.order > Some(head.event.rank.order) && (it.order != head.event.overrides || it.head != it.order)
-        });
-        let is_only_pinned = self.kubernetes.decofile.as_deref().is_some_and(|decofile| !head.is_wanted_by(decofile));
-        (!is_about_another && !is_only_pinned).then(|| condition.is_some_and(|it| it.notified))
+        let named = condition.filter(|it| it.head != it.order).and_then(|it| it.order).map(|order| order.sequence);
+        let is_about_event = named.is_some_and(|sequence| self.model.may_have_failed_after(sequence, top))
+            || (self.has_lost_data() && (named.is_some() || self.kubernetes.condition_is_an_admissions));
+        let is_about_copy = self.kubernetes.condition_message().starts_with("the stored copy is not followed")
+            && self.kubernetes.file != top.content;
+        (!is_about_event && !is_about_copy).then(|| condition.is_some_and(|it| it.notified))
     }
 
     pub fn check_condition_admits_stale_pods(&mut self) {
-        let Some(head) = self.wanted() else { return };
-        let refuses = |pod: &&super::pods::SimPod| matches!(pod.behavior, Behavior::Tokenless | Behavior::Ignores);
-        let is_stale =
-            self.pods.iter().filter(refuses).any(|pod| value_of(&pod.serves) != value_of(&head.event.revision));
-        self.require(!is_stale || self.condition_about(&head) != Some(true), || {
-            "the condition stays True for content that a pod lacks".into()
-        });
+        let Some(top) = self.kept_version() else { return };
+        let refuses = |pod: &&SimPod| matches!(pod.behavior, Behavior::Tokenless | Behavior::Ignores);
+        if self.pods.iter().filter(refuses).any(|pod| pod.value() != top.content) {
+            let is_admitted = self.condition_about(&top) != Some(true);
+            self.judge.require(Check::ConditionAdmitsStalePods, is_admitted, || format!("a pod lacks {top:?}"));
+        }
     }
 
     pub fn check_pods_serve_what_is_wanted(&mut self) {
-        let Some(head) = self.wanted() else { return };
-        let stale =
-            self.pods.iter().map(|pod| pod.serves.clone()).find(|it| value_of(it) != value_of(&head.event.revision));
-        self.require(stale.is_none(), || {
-            format!("a pod stays on {}, and {} is wanted", stale.unwrap(), head.event.revision)
-        });
-        self.require(self.condition_about(&head) != Some(false), || {
-            "the condition is not True, and every pod has the content".into()
-        });
+        let Some(top) = self.kept_version() else { return };
+        for pod in &self.pods {
+            self.judge.require(Check::PodsServeWhatIsWanted, pod.value() == top.content, || {
+                format!("a pod stays on {}, and {top:?} is wanted", pod.serves)
+            });
+        }
+        if let Some(is_true) = self.condition_about(&top) {
+            self.judge.require(Check::ConditionEndsTrue, is_true, || format!("every pod has {top:?}"));
+        }
+    }
+
+    /// The pod's file watcher has just loaded the stored copy.
+    pub fn expect_quick_repair(&mut self, pod: usize) {
+        // A third repair that is undone counts as another writer's doing, and waits.
+        let is_first = self.expectations.files_loaded == 1 && !self.model.has_failing_pods;
+        let Some(top) = self.kept_version().filter(|top| is_first && top.content != self.pods[pod].value()) else {
+            return;
+        };
+        if self.model.must_watch_files(self.now) {
+            self.after(FILE_WATCHER_REPAIR, Happening::CheckRepaired { pod, version: top.number, since: self.now });
+        }
+    }
+
+    pub fn check_quick_repair(&mut self, pod: usize, version: u64, since: u64) {
+        let is_undisturbed = self.model.is_calm(since, self.now)
+            && self.expectations.decofile_changed_at < since
+            && self.pods[pod].loaded_at == since
+            && !self.model.has_failing_pods
+            && !self.model.has_had_canary()
+            && self.model.must_watch_files(self.now);
+        if let Some(top) = self.kept_version().filter(|top| is_undisturbed && top.number == version) {
+            let is_repaired = self.pods[pod].value() == top.content;
+            self.judge.require(Check::FileWatchersAreRepairedSoon, is_repaired, || format!("pod {pod} lacks {top:?}"));
+        }
     }
 }

@@ -1,13 +1,19 @@
-//! A model of the API server: one Decofile under an optimistic lock, its pods, and outages.
+//! A model of the API server and the operator: one Decofile under an optimistic lock, its stored copy, its pods, and outages.
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{workers::WorkerEvent, world::World};
+use super::{
+    chores::Chore,
+    contents::{Writer, content, revision},
+    model::{DecofileState, Value},
+    publishers::sha,
+    scenario::Source,
+    workers::WorkerEvent,
+    world::{Happening, World},
+};
 use crate::domain::{
     event::{Content, blocker::Blocker, reason::Reason},
-    machine::effect::{LiveSite, NoContent, Patch},
+    machine::effect::{LiveSite, NoContent, Patch, Trace},
     site::{
         Candidates, SitePods,
         condition::{ObservedCondition, observed_condition},
@@ -26,33 +32,39 @@ pub enum Outage {
 
 pub struct Kubernetes {
     pub decofile: Option<Arc<Decofile>>,
-    /// The number of its content. The operator is prompt.
-    pub stored_copy: u8,
-    changed_at: Option<Millis>,
+    /// Counts the changes of the Decofile, those of its condition aside.
+    pub changes: u64,
+    /// The condition was last written for an event that had not become a version.
+    pub condition_is_an_admissions: bool,
+    /// What the spec names, or last named.
+    source: Source,
+    /// What the ConfigMap was made from. The ConfigMap is deleted with its Decofile.
+    stored: Option<Source>,
+    /// What a pod boots from, or loads: the last content that the ConfigMap had.
+    pub file: Value,
+    /// The times of the model's [`DecofileState`].
+    created_at: u64,
+    pub edited_at: u64,
+    deployed_at: u64,
     /// With the time at which it ends.
     outage: Option<(Outage, u64)>,
 }
 
-fn new_decofile(uid: u64) -> Decofile {
-    Decofile {
-        uid: uid.to_string(),
-        generation: 1,
-        resource_version: uid.to_string(),
-        deployment_id: "site".into(),
-        commit: None,
-        stored_commit: None,
-        stored_at: None,
-        is_inline: false,
-        created_at: None,
-        spec_changed_at: None,
-        storage: Storage::ConfigMap { name: String::new() },
-        conditions: Vec::new(),
-    }
-}
-
 impl Kubernetes {
     pub fn new() -> Self {
-        Self { decofile: Some(Arc::new(new_decofile(0))), stored_copy: 0, changed_at: None, outage: None }
+        let (source, outage) = (Source::Commit(0), None);
+        Self {
+            decofile: None,
+            changes: 0,
+            condition_is_an_admissions: false,
+            source,
+            stored: None,
+            file: 0,
+            created_at: 0,
+            edited_at: 0,
+            deployed_at: 0,
+            outage,
+        }
     }
 
     pub fn end_outage(&mut self) {
@@ -62,49 +74,115 @@ impl Kubernetes {
     pub fn condition(&self) -> Option<ObservedCondition> {
         observed_condition("Ours", &self.decofile.as_ref()?.conditions)
     }
+
+    pub fn condition_message(&self) -> &str {
+        let condition = self.decofile.as_ref().and_then(|decofile| decofile.conditions.first());
+        condition.and_then(|condition| condition["message"].as_str()).unwrap_or("")
+    }
+
+    fn current_copy(&self) -> Option<Value> {
+        let is_current = |stored: &Source| match self.source {
+            Source::Commit(_) => *stored == self.source,
+            Source::Inline(content) => stored.content() == content,
+        };
+        self.stored.filter(is_current).map(Source::content)
+    }
 }
 
 impl World {
     pub fn begin_outage(&mut self, outage: Outage, seconds: u64) {
         let until = self.now + seconds * 1000;
-        self.expectations.disturb(until);
+        self.model.disturb(self.now, until);
         self.expectations.real_failure |= outage != Outage::Throttled;
         self.kubernetes.outage = Some((outage, until));
     }
 
-    pub fn deploy(&mut self, commit: Option<u8>) {
-        self.kubernetes.stored_copy = commit.unwrap_or((self.kubernetes.stored_copy + 1) % 3);
-        let (id, commit) = (self.new_id(), commit.map(|n| format!("commit{n}")));
-        let decofile = match self.kubernetes.decofile.as_deref() {
-            Some(old) => {
-                Decofile { generation: old.generation + 1, resource_version: id.to_string(), commit, ..old.clone() }
-            }
-            None => Decofile { commit, created_at: Some(self.server_time()), ..new_decofile(id) },
-        };
-        let (stored_commit, spec_changed_at) = (decofile.commit.clone(), Some(self.server_time()));
-        self.change_decofile(Some(Decofile { stored_commit, spec_changed_at, ..decofile }));
+    /// Kubernetes keeps its times in whole seconds.
+    fn this_second(&self) -> (u64, Option<Millis>) {
+        let second = self.now / 1000 * 1000;
+        (second, Some(Millis(self.clock_offset / 1000 * 1000 + second as i64)))
     }
 
-    /// The operator stores other content, and the spec stays as it is.
-    pub fn store_copy(&mut self, content: u8) {
-        self.kubernetes.stored_copy = content;
-        self.expectations.has_bad_files = true;
-        self.expectations.real_failure = true;
+    pub fn deploy(&mut self, source: Source, lag: u64) {
+        if self.kubernetes.decofile.is_some() && self.kubernetes.source == source {
+            return;
+        }
+        (self.kubernetes.source, self.kubernetes.deployed_at) = (source, self.this_second().0);
+        let old = self.kubernetes.decofile.as_deref().cloned().unwrap_or_else(|| self.empty_decofile());
+        self.write_spec(Decofile { commit: source.commit().map(sha), is_inline: source.commit().is_none(), ..old });
+        match lag {
+            0 => self.operator_stores(source),
+            _ => self.after(lag * 1000, Happening::OperatorStores(source)),
+        }
     }
 
-    pub fn deployed_since(&self, time: Millis) -> bool {
-        self.kubernetes.changed_at >= Some(time)
+    fn empty_decofile(&mut self) -> Decofile {
+        self.kubernetes.created_at = self.this_second().0;
+        Decofile {
+            uid: self.new_id().to_string(),
+            generation: 0,
+            resource_version: String::new(),
+            deployment_id: "site".into(),
+            commit: None,
+            stored_commit: None,
+            stored_at: None,
+            is_inline: false,
+            created_at: self.this_second().1,
+            spec_changed_at: None,
+            storage: Storage::ConfigMap { name: String::new() },
+            conditions: Vec::new(),
+        }
+    }
+
+    pub fn edit_spec(&mut self) {
+        if let Some(old) = self.kubernetes.decofile.as_deref().cloned() {
+            self.write_spec(old);
+        }
+    }
+
+    fn write_spec(&mut self, decofile: Decofile) {
+        let (edited_at, spec_changed_at) = self.this_second();
+        self.kubernetes.edited_at = edited_at;
+        self.change_decofile(Some(Decofile { generation: decofile.generation + 1, spec_changed_at, ..decofile }));
+    }
+
+    /// The operator drops its work if the spec has come to name another source meanwhile.
+    pub fn operator_stores(&mut self, source: Source) {
+        let kubernetes = &mut self.kubernetes;
+        let is_needed = kubernetes.source == source && kubernetes.stored != Some(source);
+        let Some(old) = kubernetes.decofile.as_deref().filter(|_| is_needed).cloned() else { return };
+        (kubernetes.stored, kubernetes.file) = (Some(source), source.content());
+        self.tell(|| format!("the operator stores {source:?}"));
+        let stored_at = Some(self.new_id().to_string());
+        self.change_decofile(Some(Decofile { stored_commit: source.commit().map(sha), stored_at, ..old }));
     }
 
     pub fn delete_decofile(&mut self) {
-        self.expectations.was_deleted = true;
-        self.change_decofile(None);
+        if self.kubernetes.decofile.is_some() {
+            (self.expectations.was_deleted, self.kubernetes.stored) = (true, None);
+            self.change_decofile(None);
+            if self.model.lost_data_at.is_some() {
+                // The condition was the last place that knew the order of what NATS had lost.
+                self.expect_losses();
+            }
+            self.broadcast(|| WorkerEvent::Chore(Chore::ReadLetter { after: 0, was_deleted: true }));
+        }
+    }
+
+    pub fn remake_decofile(&mut self, lag: u64) {
+        self.delete_decofile();
+        self.deploy(self.kubernetes.source, lag);
     }
 
     fn change_decofile(&mut self, decofile: Option<Decofile>) {
-        self.expectations.disturb(self.now);
-        self.kubernetes.changed_at = Some(self.server_time());
-        self.kubernetes.decofile = decofile.map(Arc::new);
+        let resource_version = self.new_id().to_string();
+        self.kubernetes.decofile = decofile.map(|decofile| Arc::new(Decofile { resource_version, ..decofile }));
+        let Kubernetes { created_at, edited_at, deployed_at, source, .. } = self.kubernetes;
+        let (commit, copy) = (source.commit(), self.kubernetes.current_copy());
+        let state = DecofileState { created_at, edited_at, deployed_at, commit, copy };
+        self.model.decofile_is(self.now, self.kubernetes.decofile.is_some().then_some(state));
+        self.kubernetes.changes += 1;
+        self.expectations.decofile_changed_at = self.now;
         self.broadcast(|| WorkerEvent::DecofileSeen);
     }
 
@@ -129,9 +207,14 @@ impl World {
         self.reach(None).map(|()| self.kubernetes.decofile.clone())
     }
 
-    pub fn read_stored_copy(&self) -> Result<Arc<Content>, NoContent> {
+    /// `read` is the Decofile as the worker knows it. The worker checks an inline source's copy against the live spec.
+    pub fn read_stored_copy(&self, read: &Decofile) -> Result<Arc<Content>, NoContent> {
         self.reach(None).map_err(NoContent::Unavailable)?;
-        Ok(Arc::new(Content { revision: format!("stored {}", self.kubernetes.stored_copy), ..Content::default() }))
+        let stored = self.kubernetes.stored.ok_or(NoContent::Missing("there is no ConfigMap".into()))?;
+        if read.is_inline && self.kubernetes.source != Source::Inline(stored.content()) {
+            return Err(NoContent::Outdated);
+        }
+        Ok(content(revision(Writer::Operator, stored.content())))
     }
 
     pub fn read_site(&self) -> Result<LiveSite, Blocker> {
@@ -146,8 +229,9 @@ impl World {
     pub fn write_conditions(
         &mut self,
         worker: usize,
+        trace: &Trace,
         read: &Decofile,
-        conditions: Vec<Value>,
+        conditions: Vec<serde_json::Value>,
     ) -> Result<Patch, Blocker> {
         self.reach(Some(Outage::WritesFail))?;
         if self.kubernetes.decofile.as_ref().is_none_or(|live| live.resource_version != read.resource_version) {
@@ -158,7 +242,8 @@ impl World {
         });
         let (before, resource_version) = (self.kubernetes.condition(), self.new_id().to_string());
         self.kubernetes.decofile = Some(Arc::new(Decofile { conditions, resource_version, ..read.clone() }));
-        self.check_condition(before);
+        self.kubernetes.condition_is_an_admissions = matches!(trace, Trace::Job(_));
+        self.check_condition(before, matches!(trace, Trace::Head(Some(_))));
         Ok(Patch::Written)
     }
 }

@@ -3,41 +3,35 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    scenario::Fault,
+    contents::{VersionStore, content, value_of},
+    model::{self, Cause},
+    scenario::{Fault, Store},
     workers::{WORKERS, WorkerEvent},
     world::{ACK_WAIT, Happening, RETENTION, World, millis},
 };
 use crate::domain::{
     event::{
-        AckAddress, Content, Details, Event, Message, Origin, Source,
+        AckAddress, Content, Details, Event, Message, ObjectCopy, Origin, Source,
         order::{Order, Rank},
         pending::PendingEvent,
         reason::Reason,
     },
-    gate::{
-        guard::Guard,
-        hold::{HoldRequest, Place},
-    },
+    gate::hold::{HoldRequest, Place},
     machine::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
         input::{Delivery, OpsRequest, ReplayRequest},
     },
     record::{KeyState, Record, summary::Summary},
     time::Millis,
+    versions::version::{Version, VersionCause},
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Payload {
-    Publish { content: u8, commit: Option<u8>, readable_from: u64, guard: Option<Guard>, by_ops: bool },
+    Publish { revision: String, commit: String, readable_from: u64 },
     Invalid,
     Replay { letter: u64, expected_rank: Rank, force: bool },
     Hold { release: bool },
-}
-
-impl Payload {
-    pub fn publish(content: u8, commit: Option<u8>, guard: Option<Guard>) -> Self {
-        Self::Publish { content, commit, readable_from: 0, guard, by_ops: false }
-    }
 }
 
 #[derive(Clone)]
@@ -73,14 +67,16 @@ pub struct Nats {
     /// The final results.
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
-    kept: Option<Arc<Content>>,
-    /// By revision.
-    copies: BTreeMap<String, Arc<Content>>,
-    /// Whether it is the dead-letter stream that is full and not the result stream, and until when.
-    pub full: Option<(bool, u64)>,
+    pub versions: VersionStore,
+    /// The part that takes nothing, and until when.
+    pub full: Option<(Store, u64)>,
 }
 
 impl StoredEvent {
+    pub fn has_expired(&self, now: u64) -> bool {
+        now >= self.stored_at + millis(RETENTION.0)
+    }
+
     pub fn hold_request(&self) -> Option<HoldRequest> {
         let Payload::Hold { release } = self.payload else { return None };
         let place = Place { at: self.time, sequence: self.rank.order.sequence };
@@ -95,13 +91,24 @@ impl Nats {
         open.into_iter().rev().nth(back).map(|(letter, number)| (number, letter.result.event.rank))
     }
 
+    /// The number and the event of the first open letter after the number `after`. Only ops close an invalid event's.
+    pub fn next_closable_letter(&self, after: u64) -> Option<(u64, &Event)> {
+        let is_closable = |letter: &StoredLetter| letter.open && letter.result.report.reason != Reason::InvalidEvent;
+        let next = self.letters.iter().zip(1..).find(|(letter, number)| *number > after && is_closable(letter));
+        next.map(|(letter, number)| (number, &*letter.result.event))
+    }
+
     pub fn has_no_room_for(&self, request: &Request, now: u64) -> bool {
-        let is_letter = match request {
-            Request::StoreLetter { .. } => true,
-            Request::PublishResult { .. } => false,
-            _ => return false,
-        };
-        self.full.is_some_and(|(letters, until)| letters == is_letter && now < until)
+        match request {
+            Request::StoreLetter { .. } => self.is_full(Store::Letters, now),
+            Request::PublishResult { .. } => self.is_full(Store::Results, now),
+            Request::SaveContent(_) => self.is_full(Store::Versions, now),
+            _ => false,
+        }
+    }
+
+    pub fn is_full(&self, store: Store, now: u64) -> bool {
+        self.full.is_some_and(|(full, until)| full == store && now < until)
     }
 
     pub fn final_result(&self, rank: Rank) -> Option<&Arc<EventResult>> {
@@ -109,28 +116,30 @@ impl Nats {
     }
 }
 
+fn as_the_model_knows(version: &Version, at: u64) -> model::Version {
+    let cause = match (version.cause, &version.publish) {
+        (_, Some(publish)) => Cause::Event(publish.order.sequence),
+        (VersionCause::Found, None) => Cause::Found,
+        (_, None) => Cause::Deploy,
+    };
+    model::Version { number: version.number, below: version.below, cause, content: value_of(&version.revision), at }
+}
+
 pub fn name(rank: Rank) -> String {
     match rank.replay {
-        _ if rank.is_followed() => "the Decofile".into(),
         0 => format!("event {}", rank.order.sequence),
         replay => format!("replay {replay} of event {}", rank.order.sequence),
     }
 }
 
 impl World {
-    pub fn store_event(&mut self, payload: Payload) -> Rank {
+    pub fn store_event(&mut self, payload: Payload, details: Details) -> Rank {
         let sequence = self.nats.events.len() as u64 + 1;
         let own_rank = Rank { order: Order { epoch: 1, sequence }, replay: 0 };
         let (rank, source) = match payload {
             Payload::Publish { .. } => (own_rank, Ok(Source::Object(sequence.to_string()))),
             Payload::Invalid | Payload::Hold { .. } => (own_rank, Err("it is noise".into())),
             Payload::Replay { expected_rank, .. } => (expected_rank, Err("it is no publish".into())),
-        };
-        let details = match payload {
-            Payload::Publish { guard, by_ops, .. } => {
-                Details { guard, passes_hold: by_ops, restores: by_ops.then_some(1), ..Details::default() }
-            }
-            _ => Details::default(),
         };
         let message = Message {
             subject: String::new(),
@@ -163,7 +172,8 @@ impl World {
 
     pub fn deliver(&mut self, sequence: u64) {
         let index = sequence as usize - 1;
-        if self.nats.events[index].acked || self.nats.events[index].deliver_at != self.now {
+        let stored = &self.nats.events[index];
+        if stored.acked || stored.deliver_at != self.now || stored.has_expired(self.now) {
             return;
         }
         if self.is_being_worked_on(sequence) {
@@ -185,7 +195,7 @@ impl World {
         };
         let mut request = None;
         match stored.payload {
-            Payload::Publish { commit, .. } => event.commit = commit.map(|n| format!("commit{n}")).unwrap_or_default(),
+            Payload::Publish { ref commit, .. } => event.commit.clone_from(commit),
             Payload::Replay { letter, expected_rank, force } => {
                 request = Some(OpsRequest::Replay(ReplayRequest { letter, expected_rank: Some(expected_rank), force }))
             }
@@ -220,7 +230,7 @@ impl World {
                     .for_each(|rank| self.check_acknowledged(rank));
             }
             Disposition::Redeliver(delay) | Disposition::Postpone { delay, .. } => delay,
-            Disposition::Failed(_) => Duration::from_secs(1),
+            Disposition::Blocked(_) | Disposition::Failed(_) => Duration::from_secs(1),
         };
         self.deliver_in(sequence, millis(delay).max(1));
     }
@@ -237,9 +247,10 @@ impl World {
     }
 
     pub fn replace_consumer(&mut self) {
-        self.expectations.disturb(self.now);
+        self.model.disturb(self.now, self.now);
         self.nats.consumer += 1;
-        let oldest = self.nats.events.iter().position(|event| !event.acked).unwrap_or(self.nats.events.len());
+        let oldest = self.nats.events.iter().position(|event| !event.acked && !event.has_expired(self.now));
+        let oldest = oldest.unwrap_or(self.nats.events.len());
         for index in oldest..self.nats.events.len() {
             self.nats.events[index].acked = false;
             self.nats.events[index].deliveries += 1;
@@ -260,8 +271,7 @@ impl World {
                 Response::Written(None)
             }
             Request::WriteRecord(record, _) => {
-                self.store_record(worker, next_sequence, &record);
-                Response::Written(Some(version(Some(next_sequence))))
+                Response::Written(Some(version(Some(self.store_record(worker, &record)))))
             }
             Request::ReadPending(rank) => {
                 let (sequence, pending) = nats.pending.get(&rank).cloned().unzip();
@@ -279,46 +289,21 @@ impl World {
                 Response::Done
             }
             Request::ReadLatestHold => {
-                let requests = || nats.events.iter().rev().filter_map(StoredEvent::hold_request);
+                let kept = || nats.events.iter().rev().filter(|event| !event.has_expired(self.now));
+                let requests = || kept().filter_map(StoredEvent::hold_request);
                 let repeats = requests().take_while(|it| !it.release).skip(1).last().map(|it| it.place);
                 Response::HoldRequest(requests().next().map(|latest| HoldRequest { repeats, ..latest }))
             }
-            Request::Copy(content) => {
-                nats.copies.insert(content.revision.clone(), content);
+            Request::SaveContent(content) => {
+                nats.versions.contents.insert(content.revision.clone());
                 Response::Done
             }
-            Request::FetchCopy(revision) => Response::Content(
-                nats.copies.get(&revision).cloned().ok_or(NoContent::Missing("there is no copy".into())),
-            ),
-            // The model's objects never expire, so the event's own serves as the held one.
-            Request::KeepHeld(_) => Response::Done,
+            Request::ReadVersions => Response::Versions(nats.versions.log.values().cloned().collect()),
             Request::Redeliver(address) => {
                 self.answer_consumer(&address.subject, Disposition::Redeliver(Duration::ZERO));
                 Response::Done
             }
-            Request::FindMessage(event) => {
-                let stored = nats.events.get((event.rank.order.sequence as usize).wrapping_sub(1));
-                let in_letter = event.letter.is_some_and(|number| nats.letters[number as usize - 1].open);
-                let is_held = |it: &&StoredEvent| {
-                    it.time == event.published_at
-                        && (in_letter
-                            || matches!(event.origin, Origin::Held { .. })
-                            || self.now < it.stored_at + millis(RETENTION.0))
-                };
-                Response::Message(stored.filter(is_held).map(|stored| stored.message.clone()))
-            }
-            Request::Keep(content) => {
-                nats.kept = Some(content);
-                Response::Done
-            }
-            Request::DiscardKept => {
-                nats.kept = None;
-                Response::Done
-            }
-            Request::FetchKept => {
-                Response::Content(nats.kept.clone().ok_or(NoContent::Missing("nothing is kept".into())))
-            }
-            Request::FetchContent { source, .. } => Response::Content(self.fetch(&source)),
+            Request::FindMessage(event) => Response::Message(self.find_message(&event)),
             Request::PublishResult { result, letter } => {
                 let letter = letter
                     .filter(|it| it.is_earlier)
@@ -339,24 +324,52 @@ impl World {
         }
     }
 
-    fn store_record(&mut self, worker: usize, sequence: u64, record: &Record) {
-        let (summary, old) =
-            (Summary::of(record), self.nats.record.replace((sequence, record.clone())).unwrap_or_default().1);
-        if let Some(rank) = record.rank().filter(|rank| old.rank() != Some(*rank)) {
-            self.tell(|| format!("worker {worker} makes {} the head", name(rank)));
-            record.head.iter().for_each(|head| self.check_new_head(&head.event));
+    /// Gives the record's new sequence.
+    pub fn store_record(&mut self, worker: usize, record: &Record) -> u64 {
+        let (sequence, summary) = (self.new_id(), Summary::of(record));
+        let old = self.nats.record.replace((sequence, record.clone())).unwrap_or_default().1;
+        let number = |record: &Record| record.head.as_ref().map(|head| head.version.number);
+        if let Some(head) = record.head.as_ref().filter(|_| number(record) != number(&old)) {
+            let version = as_the_model_knows(&head.version, self.now);
+            self.tell(|| format!("worker {worker} makes {version:?}"));
+            self.model.version_is_made(version, &mut self.judge);
         }
         if old.lease.is_some() && record.lease.is_none() {
             self.tell(|| format!("worker {worker} releases the lease"));
         }
+        // A worker's schedule learns of its own write before the watch brings that.
+        self.schedule_record(worker, sequence, summary.clone());
         self.broadcast(|| WorkerEvent::RecordSeen(sequence, summary.clone()));
+        sequence
     }
 
-    fn fetch(&self, source: &Source) -> Result<Arc<Content>, NoContent> {
-        let Source::Object(sequence) = source else { unreachable!("every publish has an object") };
-        match self.nats.events[sequence.parse::<usize>().unwrap() - 1].payload {
-            Payload::Publish { content, readable_from, .. } if readable_from <= self.now => {
-                Ok(Arc::new(Content { revision: format!("content {content}"), ..Content::default() }))
+    pub fn message_in_stream(&self, sequence: u64, time: Millis) -> Option<&StoredEvent> {
+        let stored = self.nats.events.get((sequence as usize).checked_sub(1)?)?;
+        (stored.time == time && !stored.has_expired(self.now)).then_some(stored)
+    }
+
+    fn find_message(&self, event: &Event) -> Option<Arc<Message>> {
+        let sequence = event.rank.order.sequence;
+        if let Origin::Held { .. } = event.origin {
+            return Some(Arc::new(Message {
+                subject: String::new(),
+                content_type: String::new(),
+                payload: Default::default(),
+                source: Ok(Source::Object(sequence.to_string())),
+                object_copy: Some(ObjectCopy::Version(event.revision.clone())),
+                details: event.details.clone(),
+            }));
+        }
+        let letter = event.letter.map(|number| &self.nats.letters[number as usize - 1]).filter(|letter| letter.open);
+        let in_stream = || self.message_in_stream(sequence, event.published_at).map(|stored| stored.message.clone());
+        letter.and_then(|letter| letter.message.clone()).or_else(in_stream)
+    }
+
+    /// An object outlasts every message that names it, since a letter has a copy of its own.
+    pub fn object_of(&self, sequence: u64) -> Result<Arc<Content>, NoContent> {
+        match &self.nats.events[sequence as usize - 1].payload {
+            Payload::Publish { revision, readable_from, .. } if *readable_from <= self.now => {
+                Ok(content(revision.clone()))
             }
             _ => Err(NoContent::unavailable("the object cannot be read")),
         }
@@ -405,10 +418,7 @@ impl World {
                 })),
             }),
             Request::NextLetter { after } => {
-                let closable =
-                    |letter: &StoredLetter| letter.open && letter.result.report.reason != Reason::InvalidEvent;
-                let next = letters.iter().zip(1..).find(|(letter, number)| *number > after && closable(letter));
-                Response::NextLetter(next.map(|(letter, number)| (number, Some(letter.result.event.rank))))
+                Response::NextLetter(self.nats.next_closable_letter(after).map(|(number, it)| (number, Some(it.rank))))
             }
             Request::CloseLetter(number) => {
                 if std::mem::take(&mut letters[number as usize - 1].open) {

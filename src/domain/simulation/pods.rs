@@ -6,6 +6,8 @@ use std::{
 };
 
 use super::{
+    contents::{Writer, hash_of, revision, value_of},
+    model::{BREAKS_PAGES, Value},
     nats::name,
     workers::{Call, WorkerEvent},
     world::{Happening, POLICY, World, millis},
@@ -13,7 +15,7 @@ use super::{
 use crate::domain::{
     event::Event,
     machine::effect::{PodResponse, Response, Trace, Unread},
-    record::sync::{Named, RevisionKey, ValueHash},
+    record::sync::{Named, RevisionKey},
     site::{
         answer::{Answer, HttpResult},
         pod::{Pod, Token, tests},
@@ -22,6 +24,7 @@ use crate::domain::{
 };
 
 pub const PODS: usize = 3;
+const BETWEEN_QUICK_SWEEPS: u64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Behavior {
@@ -47,11 +50,6 @@ pub fn stamp(event: &Event) -> Stamp {
     (event.published_at, event.rank.order.sequence)
 }
 
-/// Contents are told apart by a number, which ends each revision that they go by.
-pub fn value_of(revision: &str) -> ValueHash {
-    ValueHash(revision.rsplit_once(' ').unwrap().1.parse().unwrap())
-}
-
 pub struct SimPod {
     uid: u64,
     container_start: u64,
@@ -64,14 +62,22 @@ pub struct SimPod {
     pub serves: String,
     /// Something other than a worker has put that there.
     pub loaded_file: bool,
+    /// When it last booted or loaded a file.
+    pub loaded_at: u64,
+    pub has_misbehaved: bool,
     pub newest_sent: Option<Stamp>,
+    /// The number of the newest version that it was sent.
+    pub newest_version: u64,
     /// The events that it has answered with a 200, or had the content of when it was asked.
     pub confirmed: BTreeSet<Stamp>,
+    /// The contents that it has confirmed in those ways, with or without an event.
+    pub confirmed_values: BTreeSet<Value>,
     /// The newest event that it has refused or left unanswered since it last confirmed one.
     pub refused: Option<Stamp>,
     /// It has given an answer that is not retried until its container starts again.
     pub refused_for_good: bool,
-    pub in_flight: Option<Call>,
+    /// Each request that may be unanswered, and whether it is an upload.
+    pub in_flight: Vec<(Call, bool)>,
     uploads: BTreeMap<u64, Upload>,
 }
 
@@ -90,15 +96,27 @@ impl SimPod {
             behavior: Behavior::Healthy,
             changed_at: now,
             since: now,
-            serves: "file 0".into(),
+            serves: revision(Writer::Pod, 0),
             loaded_file: true,
+            loaded_at: now,
+            has_misbehaved: false,
             newest_sent: None,
+            newest_version: 0,
+            confirmed_values: BTreeSet::new(),
             confirmed: BTreeSet::new(),
             refused: None,
             refused_for_good: false,
-            in_flight: None,
+            in_flight: Vec::new(),
             uploads: BTreeMap::new(),
         }
+    }
+
+    pub fn value(&self) -> Value {
+        value_of(&self.serves)
+    }
+
+    fn load(&mut self, content: Value, now: u64) {
+        (self.serves, self.loaded_file, self.loaded_at) = (revision(Writer::Pod, content), true, now);
     }
 
     pub fn listed(&self) -> Pod {
@@ -132,9 +150,9 @@ fn answered(answer: Answer) -> PodResponse {
     PodResponse::Answered(answer, String::new())
 }
 
-fn event_of(trace: &Trace) -> &Event {
+fn event_of(trace: &Trace) -> Option<&Event> {
     let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the owner calls pods") };
-    event
+    event.as_deref()
 }
 
 impl World {
@@ -143,21 +161,30 @@ impl World {
             !matches!(behavior, Behavior::Healthy | Behavior::Slow | Behavior::Status(429));
         let pod = &mut self.pods[index];
         if pod.behavior != behavior {
+            (pod.has_misbehaved, self.model.has_failing_pods, self.model.has_odd_pods) = (true, true, true);
             (pod.behavior, pod.changed_at) = (behavior, self.now);
         }
     }
 
-    /// Its file watcher loads this content over whatever it has.
-    pub fn load_file(&mut self, index: usize, content: u8) {
+    /// Its file watcher loads this content, or else the stored copy, over whatever it has.
+    pub fn load_file(&mut self, index: usize, content: Option<Value>) {
         // If it happens often enough, the condition says that there is another writer.
-        self.expectations.real_failure = true;
-        (self.pods[index].serves, self.pods[index].loaded_file) = (format!("file {content}"), true);
+        (self.expectations.real_failure, self.model.has_odd_pods) = (true, true);
+        self.expectations.files_loaded += 1;
+        self.pods[index].load(content.unwrap_or(self.kubernetes.file), self.now);
+        // The quick sweeps find nothing at any other time, so only the one after a load is played.
+        self.after(BETWEEN_QUICK_SWEEPS, Happening::QuickSweep);
+        if content.is_none() {
+            self.expect_quick_repair(index);
+        }
     }
 
     pub fn restart_pod(&mut self, index: usize) {
         let (container_start, pod) = (self.new_id().wrapping_mul(0x9e37_79b9_7f4a_7c15), &mut self.pods[index]);
         (pod.container_start, pod.changed_at, pod.refused_for_good) = (container_start, self.now, false);
-        (pod.serves, pod.loaded_file) = (format!("file {}", self.kubernetes.stored_copy), true);
+        pod.load(self.kubernetes.file, self.now);
+        self.model.has_odd_pods = true;
+        self.expectations.real_failure |= self.model.has_had_canary();
         pod.uploads.clear();
         self.announce_pods();
     }
@@ -169,7 +196,7 @@ impl World {
 
     pub fn replace_pod(&mut self, index: usize) {
         // Requests to the old pod are refused from now on.
-        self.expectations.real_failure = true;
+        (self.expectations.real_failure, self.model.has_failing_pods) = (true, true);
         self.pods[index] = SimPod::new(self.new_id(), self.now);
         self.restart_pod(index);
     }
@@ -191,7 +218,7 @@ impl World {
             return self.respond(call, 0, Ok(Response::Pod(PodResponse::NotSent)));
         }
         let (index, event) = (self.index_of(listed), event_of(trace));
-        index.into_iter().for_each(|index| self.check_request(index, call, None));
+        index.into_iter().for_each(|index| self.check_request(index, call, false));
         let pod = index.map(|index| &mut self.pods[index]);
         let (result, answers_in) = match pod.as_ref().map(|pod| pod.behavior) {
             None => (HttpResult::Refused, 1),
@@ -200,9 +227,10 @@ impl World {
             Some(_) => (status(401), 1),
         };
         let named = pod.and_then(|pod| {
-            let (named, value) = (pod.names_revision()?, value_of(&pod.serves));
-            pod.confirmed.extend((value == value_of(&event.revision)).then(|| stamp(event)));
-            Some((named, value))
+            let (named, value) = (pod.names_revision()?, pod.value());
+            pod.confirmed.extend(event.filter(|event| value == value_of(&event.revision)).map(stamp));
+            pod.confirmed_values.insert(value);
+            Some((named, hash_of(value)))
         });
         let response = match revision {
             Some(revision) => {
@@ -234,21 +262,28 @@ impl World {
             Some(Behavior::Hang) => (HttpResult::Timeout, timeout, None),
             Some(Behavior::AppliesLate) => (HttpResult::Timeout, timeout, Some(timeout * 3 / 2)),
         };
-        let what = revision.map_or("a probe".into(), |revision| format!("{revision} of {}", name(event.rank)));
-        self.tell(|| format!("worker {} sends {} {what}, to end in {result:?}", call.worker, listed.name));
+        self.tell(|| {
+            let (what, whose) =
+                (revision.unwrap_or("a probe"), event.map_or("the Decofile".into(), |it| name(it.rank)));
+            format!("worker {} sends {} {what} of {whose}, to end in {result:?}", call.worker, listed.name)
+        });
         let named = if applies_in.is_some() { revision } else { index.map(|index| self.pods[index].serves.as_str()) };
         let answer = match revision {
             Some(revision) => Some(Answer::of_upload(result, listed).checked_against(revision, named)),
             None => Answer::of_probe(result, listed),
         };
         if let Some(index) = index {
-            self.check_request(index, call, revision.and(Some(event)));
+            self.check_request(index, call, revision.is_some());
+            if let Some(revision) = revision {
+                self.check_upload(index, trace, event, revision);
+            }
             let (id, pod) = (self.new_id(), &mut self.pods[index]);
             if let Some(Answer { cause, .. }) = answer {
-                pod.refused = cause.map(|_| stamp(event));
+                pod.refused = cause.and(event.map(stamp).max(pod.refused));
                 pod.refused_for_good |= cause.is_some_and(|cause| !cause.is_transient());
                 let has_it = result == status(200) && (applies_in.is_some() || Some(pod.serves.as_str()) == revision);
-                pod.confirmed.extend(has_it.then(|| stamp(event)));
+                pod.confirmed.extend(event.filter(|_| has_it).map(stamp));
+                pod.confirmed_values.extend(revision.filter(|_| has_it).map(value_of));
             }
             if let (Some(revision), Some(delay)) = (revision, applies_in) {
                 pod.uploads.insert(id, Upload { call, revision: revision.into(), applies_at: self.now + delay });
@@ -256,6 +291,19 @@ impl World {
             }
         }
         self.respond(call, answers_in, Ok(Response::Pod(answer.map_or(PodResponse::ProbeAccepted, answered))));
+    }
+
+    pub fn fetch_pages(&mut self, call: Call, listed: &Pod, pages: usize) {
+        let (status, answers_in) = match self.index_of(listed).map(|index| &self.pods[index]) {
+            None => (0, 1),
+            Some(pod) => match pod.behavior {
+                Behavior::Hang => (0, millis(POLICY.request_timeout)),
+                Behavior::Status(status) => (status, 1),
+                _ => (if pod.value() == BREAKS_PAGES { 500 } else { 200 }, 10),
+            },
+        };
+        self.tell(|| format!("worker {} fetches the pages of {}: {status}", call.worker, listed.name));
+        self.respond(call, answers_in, Ok(Response::Pages(vec![status; pages])));
     }
 
     /// The guarantees cover a request that takes effect up to a time-out after it was abandoned, and no later one.

@@ -3,8 +3,6 @@
 use std::{io, sync::Arc};
 
 use super::{
-    guard::inventory_of,
-    pods::value_of,
     scenario::Fault,
     workers::{Call, WorkerEvent},
     world::{Happening, World},
@@ -15,20 +13,14 @@ use crate::domain::{
 };
 
 /// How long a worker waits for an answer that never comes.
-const DEADLINE: u64 = 5000;
+pub const DEADLINE: u64 = 5000;
 
 impl World {
     pub fn send(&mut self, call: Call, trace: Trace, request: Request) {
         if let Request::OpenSpan { .. } = request {
             return self.respond(call, 0, Ok(Response::Traceparent("trace".into())));
         }
-        self.effects_run += 1;
-        let (worker, fault) = (call.worker, self.next_fault());
-        if let Some(fault) = fault {
-            self.expectations.disturb(self.now);
-            self.expectations.real_failure |= matches!(fault, Fault::LoseAnswer | Fault::LoseRequest);
-            self.tell(|| format!("** {fault:?} strikes worker {worker}"));
-        }
+        let (worker, fault) = (call.worker, self.draw_fault(call.worker));
         match (fault, request) {
             (Some(Fault::Freeze { .. } | Fault::CutOff { .. }), request) => {
                 self.tell_worker(worker, 0, WorkerEvent::Send(call, trace, request))
@@ -43,32 +35,42 @@ impl World {
                 self.inspect_pod(call, &trace, &pod, Some(revision), not_after)
             }
             (_, Request::FetchPages { pod, paths }) => self.fetch_pages(call, &pod, paths.len()),
-            (_, Request::FetchPodContent(pod)) => self.respond(call, 2, Ok(Response::Content(self.pod_content(&pod)))),
-            (_, Request::TakeInventory(content)) => {
-                self.respond(call, 1, Ok(Response::Inventory(Arc::new(inventory_of(&content.revision)))))
-            }
             (_, request) if self.nats.has_no_room_for(&request, self.now) => {
                 self.respond(call, 1, unanswered(&request))
             }
             (Some(Fault::LoseRequest), request) => self.respond(call, DEADLINE, unanswered(&request)),
             (Some(Fault::LoseAnswer), request) => {
                 self.respond(call, DEADLINE, unanswered(&request));
-                self.serve(call, request);
+                self.serve(call, &trace, request);
             }
-            (Some(Fault::Delay { millis }), request) => self.after(millis, Happening::Arrive(call, request)),
-            (_, request) => self.arrive(call, request),
+            (Some(Fault::Delay { millis }), request) => self.after(millis, Happening::Arrive(call, trace, request)),
+            (_, request) => self.arrive(call, &trace, request),
         }
         fault.into_iter().for_each(|fault| self.strike(worker, fault));
     }
 
-    fn next_fault(&mut self) -> Option<Fault> {
+    /// Counts one more effect of this worker, and gives the fault that strikes it, if any does.
+    pub fn draw_fault(&mut self, worker: usize) -> Option<Fault> {
+        self.effects_run += 1;
         let due = self.armed.iter().position(|(after, _)| *after == 0).map(|index| self.armed.remove(index).1);
         self.armed.iter_mut().for_each(|(after, _)| *after = after.saturating_sub(1));
+        if let Some(fault) = due {
+            let lasts = match fault {
+                Fault::Freeze { seconds } | Fault::CutOff { seconds } => seconds * 1000,
+                Fault::Delay { millis } | Fault::Stop { millis } => millis,
+                _ => 0,
+            };
+            self.model.disturb(self.now, self.now + lasts);
+            let is_loss = matches!(fault, Fault::LoseAnswer | Fault::LoseRequest);
+            self.expectations.real_failure |= is_loss;
+            self.model.may_have_lost_content |= is_loss;
+            self.tell(|| format!("** {fault:?} strikes worker {worker}"));
+        }
         due
     }
 
-    pub fn arrive(&mut self, call: Call, request: Request) {
-        let response = self.serve(call, request);
+    pub fn arrive(&mut self, call: Call, trace: &Trace, request: Request) {
+        let response = self.serve(call, trace, request);
         self.respond(call, 1, Ok(response));
     }
 
@@ -76,15 +78,20 @@ impl World {
         self.tell_worker(call.worker, delay, WorkerEvent::Respond(call, response));
     }
 
-    fn serve(&mut self, call: Call, request: Request) -> Response {
+    fn serve(&mut self, call: Call, trace: &Trace, request: Request) -> Response {
         match request {
             Request::ReadSite => Response::Site(self.read_site()),
             Request::ReadDecofile => Response::Decofile(self.read_decofile()),
-            Request::FetchStoredCopy(_) => Response::Content(self.read_stored_copy()),
-            Request::HashStoredCopy(_) => Response::Value(self.read_stored_copy().map(|copy| value_of(&copy.revision))),
-            Request::HashContent(content) => Response::Value(Ok(value_of(&content.revision))),
+            Request::FetchStoredCopy(decofile) => Response::Content(self.read_stored_copy(&decofile)),
+            Request::FetchContent { message, source, .. } => Response::Content(self.fetch_content(&message, &source)),
+            Request::FetchVersion(address, decofile) => {
+                Response::Content(self.fetch_version(&address, decofile.as_deref()))
+            }
+            Request::FindRestored { content, rollbacks, baseline } => {
+                Response::Restored(Ok(self.find_restored(&content, rollbacks, baseline)))
+            }
             Request::WriteConditions { read, conditions, .. } => {
-                Response::Patch(self.write_conditions(call.worker, &read, conditions))
+                Response::Patch(self.write_conditions(call.worker, trace, &read, conditions))
             }
             request => self.serve_nats(call.worker, request),
         }
@@ -98,10 +105,8 @@ fn unanswered(request: &Request) -> Result<Response, Failure> {
         Request::ReadSite => Ok(Response::Site(Err(blocker))),
         Request::ReadDecofile => Ok(Response::Decofile(Err(blocker))),
         Request::WriteConditions { .. } => Ok(Response::Patch(Err(blocker))),
-        Request::HashStoredCopy(_) | Request::HashContent(_) => {
-            Ok(Response::Value(Err(NoContent::unavailable("no answer"))))
-        }
-        Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchKept | Request::FetchCopy(_) => {
+        Request::FindRestored { .. } => Ok(Response::Restored(Err(NoContent::unavailable("no answer")))),
+        Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchVersion(..) => {
             Ok(Response::Content(Err(NoContent::unavailable("no answer"))))
         }
         _ => Err(Failure::Nats(Arc::new(io::Error::from(io::ErrorKind::TimedOut)))),

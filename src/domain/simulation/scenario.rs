@@ -1,47 +1,51 @@
 //! What can happen in a scenario.
 
-use proptest::{prelude::*, sample::select};
-
 use super::{
-    guard::{BREAKS_PAGES, HAS_FINDING},
     kubernetes::Outage,
+    model::{Level, Tie, Value},
     pods::Behavior,
 };
-use crate::domain::gate::guard::Guard;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
     Wait {
         millis: u64,
     },
+    /// So much time passes that NATS drops every message that it has now.
+    Expire,
+    /// Two days pass, unless the site is held.
+    WaitTwoDays,
     Publish {
-        content: u8,
-        commit: Option<u8>,
+        content: Value,
+        tie: Tie,
     },
     PublishGuarded {
-        content: u8,
-        commit: Option<u8>,
-        guard: Guard,
+        content: Value,
+        tie: Tie,
+        guard: Level,
     },
-    /// Ops publish through any hold, past the guard.
+    /// `publish --set`, which comes to this content.
+    Patch {
+        content: Value,
+    },
+    PublishInvalid,
+    /// The event's object cannot be read for this long.
+    PublishUnavailable {
+        content: Value,
+        tie: Tie,
+        seconds: u64,
+    },
+    /// `to` counts back from the newest version. Only a rollback by ops passes a hold.
     RollBack {
-        content: u8,
+        to: Option<usize>,
+        by_ops: bool,
+    },
+    /// A plain rollback that was worked out from another cluster, which is ahead of this one.
+    RollBackAhead {
+        undoes: Value,
     },
     Hold,
     Release,
-    /// Workers that start on the target from now on have this `--guard`.
-    GuardCopies {
-        guard: Guard,
-    },
-    StoreCopy {
-        content: u8,
-    },
-    PublishInvalid,
-    /// Its object cannot be read for this long.
-    PublishUnavailable {
-        content: u8,
-        seconds: u64,
-    },
     /// Asks for the replay of an open letter, counted from the newest.
     Replay {
         letter: usize,
@@ -50,41 +54,50 @@ pub enum Action {
     Force {
         letter: usize,
     },
-    /// The Decofile changes, and is created if it is missing.
+    /// The spec names a new source, and the operator stores its content `lag` seconds later. A missing Decofile is created.
     Deploy {
-        commit: Option<u8>,
+        source: Source,
+        lag: u64,
     },
+    /// The second half of the admin's order: the Decofile gets the last publish's `forCommit`, if that was delivered.
+    DeployIfDelivered {
+        lag: u64,
+    },
+    /// A field of the spec changes that has nothing to do with the content.
+    EditSpec,
     DeleteDecofile,
+    /// The Decofile is deleted if it exists, and is made again with the same source.
+    RemakeDecofile {
+        lag: u64,
+    },
     SetPod {
         pod: usize,
         behavior: Behavior,
     },
-    /// The pod's file watcher loads this content.
+    /// The pod's file watcher loads the stored copy, or else an older file with this content.
     LoadFile {
         pod: usize,
-        content: u8,
+        content: Option<Value>,
     },
-    Sweep,
-    /// A worker finds that no event has claimed the Decofile's last change.
-    Follow,
-    BackUp,
-    /// NATS goes back to the last backup, if there is one.
-    Restore,
-    LoseRecord,
-    /// It boots from the stored copy.
+    /// The pod boots from the stored copy.
     RestartPod {
         pod: usize,
     },
     ReplacePod {
         pod: usize,
     },
+    Sweep,
+    BackUp,
+    /// NATS goes back to the last backup, if there is one.
+    Restore,
+    LoseRecord,
     Kubernetes {
         outage: Outage,
         seconds: u64,
     },
-    /// The dead-letter stream, or else the result stream, takes nothing for this long.
-    FillStream {
-        letters: bool,
+    /// This part of NATS takes nothing for this long.
+    Fill {
+        store: Store,
         seconds: u64,
     },
     /// The consumer is deleted, and its replacement starts again at the oldest unacknowledged event.
@@ -94,6 +107,36 @@ pub enum Action {
         after: u32,
         fault: Fault,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// A commit has the content of its last digit, so commits 1 and 11 are equal by value.
+    Commit(u8),
+    Inline(Value),
+}
+
+impl Source {
+    pub fn content(self) -> Value {
+        match self {
+            Self::Commit(commit) => commit % 10,
+            Self::Inline(content) => content,
+        }
+    }
+
+    pub fn commit(self) -> Option<u8> {
+        match self {
+            Self::Commit(commit) => Some(commit),
+            Self::Inline(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Store {
+    Results,
+    Letters,
+    Versions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,6 +164,7 @@ pub enum Fault {
     Reconnect,
 }
 
+/// The crash comes first.
 pub const EVERY_FAULT: [Fault; 9] = [
     Fault::Crash,
     Fault::LoseAnswer,
@@ -133,129 +177,31 @@ pub const EVERY_FAULT: [Fault; 9] = [
     Fault::Reconnect,
 ];
 
-/// Between them these reach every kind of effect.
-pub fn typical() -> Vec<Vec<Action>> {
-    use Action::*;
-    let publish = |content| Publish { content, commit: None };
-    let wait = |seconds: u64| Wait { millis: seconds * 1000 };
-    let pod = |behavior| SetPod { pod: 0, behavior };
-    vec![
-        vec![publish(0), Wait { millis: 10 }, publish(1), wait(1), publish(2), wait(1), RestartPod { pod: 1 }, wait(1)],
-        vec![pod(Behavior::Tokenless), publish(0), wait(1), ReplacePod { pod: 0 }, Replay { letter: 0 }, wait(1)],
-        vec![pod(Behavior::Status(404)), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(1)],
-        vec![
-            pod(Behavior::Tokenless),
-            FillStream { letters: true, seconds: 5 },
-            publish(0),
-            wait(1),
-            publish(1),
-            wait(1),
-        ],
-        vec![publish(1), wait(1), LoadFile { pod: 0, content: 2 }, LoadFile { pod: 1, content: 1 }, Sweep, wait(1)],
-        vec![publish(2), wait(1), Deploy { commit: Some(1) }, Follow, wait(1)],
-        vec![
-            Deploy { commit: Some(0) },
-            Publish { content: 2, commit: Some(0) },
-            wait(1),
-            Deploy { commit: Some(1) },
-            RestartPod { pod: 1 },
-            wait(1),
-            Deploy { commit: Some(0) },
-            wait(2000),
-        ],
-        vec![
-            Kubernetes { outage: Outage::Down, seconds: 8 },
-            publish(1),
-            wait(7),
-            Deploy { commit: Some(1) },
-            wait(20),
-        ],
-        vec![pod(Behavior::AppliesLate), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(40)],
-        vec![pod(Behavior::Slow), publish(0), wait(1), pod(Behavior::Healthy), publish(1), wait(10)],
-        vec![
-            DeleteDecofile,
-            publish(0),
-            wait(40),
-            Deploy { commit: None },
-            Replay { letter: 0 },
-            PublishInvalid,
-            wait(1),
-        ],
-        vec![
-            pod(Behavior::Status(429)),
-            publish(0),
-            wait(1),
-            Deploy { commit: Some(0) },
-            wait(1),
-            ReplaceConsumer,
-            wait(1),
-        ],
-    ]
+pub const fn wait(seconds: u64) -> Action {
+    Action::Wait { millis: seconds * 1000 }
 }
 
-pub fn any() -> impl Strategy<Value = Vec<Action>> {
-    let with_guards = prop_oneof![4 => action(), 1 => guard_action()];
-    prop_oneof![prop::collection::vec(action(), 0..40), prop::collection::vec(with_guards, 0..40)]
+pub const fn publish(content: Value) -> Action {
+    Action::Publish { content, tie: Tie::Untied }
 }
 
-fn guard_action() -> impl Strategy<Value = Action> {
-    let (content, commit) = (select(vec![0, 1, 2, HAS_FINDING, BREAKS_PAGES]), prop::option::weighted(0.3, 0..2u8));
-    let strict = || select(vec![Guard::Refuse, Guard::Canary, Guard::Canary]);
-    prop_oneof![
-     12 => (content, commit, strict()).prop_map(|(content, commit, guard)| Action::PublishGuarded { content, commit, guard }),
-     6 => select(vec![Action::Hold, Action::Release]),
-     2 => (0..3u8).prop_map(|content| Action::RollBack { content }),
-     1 => Just(Action::Force { letter: 0 }),
-     1 => strict().prop_map(|guard| Action::GuardCopies { guard }),
-     1 => select(vec![HAS_FINDING, BREAKS_PAGES]).prop_map(|content| Action::StoreCopy { content }),
-    ]
+/// The Decofile gets this commit, and the operator is prompt.
+pub const fn deploy(commit: u8) -> Action {
+    Action::Deploy { source: Source::Commit(commit), lag: 0 }
 }
 
-fn action() -> impl Strategy<Value = Action> {
-    let (content, pod) = (|| 0..3u8, || 0..super::pods::PODS);
-    let commit = || prop::option::weighted(0.4, 0..2u8);
-    let behaviors = [
-        Behavior::Healthy,
-        Behavior::Healthy,
-        Behavior::Slow,
-        Behavior::Hang,
-        Behavior::AppliesLate,
-        Behavior::BreaksThenApplies,
-        Behavior::Ignores,
-        Behavior::Tokenless,
-    ];
-    let behavior =
-        prop_oneof![2 => select(behaviors.to_vec()), 1 => select(vec![429, 500, 404]).prop_map(Behavior::Status)];
-    let outage = select(vec![Outage::Down, Outage::Throttled, Outage::PodsForbidden, Outage::WritesFail]);
-    prop_oneof![
-        12 => prop_oneof![0..50u64, 0..3000u64, 0..40_000u64, 0..150_000u64].prop_map(|millis| Action::Wait { millis }),
-        10 => (content(), commit()).prop_map(|(content, commit)| Action::Publish { content, commit }),
-        1 => Just(Action::PublishInvalid),
-        1 => (content(), 0..200u64).prop_map(|(content, seconds)| Action::PublishUnavailable { content, seconds }),
-        2 => (0..2usize).prop_map(|letter| Action::Replay { letter }),
-        3 => prop::option::weighted(0.6, 0..2u8).prop_map(|commit| Action::Deploy { commit }),
-        1 => prop_oneof![Just(Action::DeleteDecofile), Just(Action::ReplaceConsumer)],
-        6 => (pod(), behavior).prop_map(|(pod, behavior)| Action::SetPod { pod, behavior }),
-        3 => (pod(), content()).prop_map(|(pod, content)| Action::LoadFile { pod, content }),
-        3 => Just(Action::Sweep),
-        1 => Just(Action::Follow),
-        2 => select(vec![Action::BackUp, Action::BackUp, Action::Restore, Action::LoseRecord]),
-        1 => pod().prop_map(|pod| Action::RestartPod { pod }),
-        1 => pod().prop_map(|pod| Action::ReplacePod { pod }),
-        2 => (outage, 0..150u64).prop_map(|(outage, seconds)| Action::Kubernetes { outage, seconds }),
-        1 => (prop::bool::ANY, 0..150u64).prop_map(|(letters, seconds)| Action::FillStream { letters, seconds }),
-        8 => (0..30u32, fault()).prop_map(|(after, fault)| Action::Arm { after, fault }),
-    ]
+/// The Decofile gets this commit, and the operator takes `lag` seconds to store it.
+pub const fn lagging(commit: u8, lag: u64) -> Action {
+    Action::Deploy { source: Source::Commit(commit), lag }
 }
 
-fn fault() -> impl Strategy<Value = Fault> {
-    prop_oneof![
-        3 => Just(Fault::Crash),
-        3 => Just(Fault::LoseAnswer),
-        1 => Just(Fault::LoseRequest),
-        2 => (0..4500u64).prop_map(|millis| Fault::Delay { millis }),
-        2 => (1..70u64).prop_map(|seconds| Fault::Freeze { seconds }),
-        2 => prop_oneof![Just(0), 0..25_000u64].prop_map(|millis| Fault::Stop { millis }),
-        1 => Just(Fault::Reconnect), 2 => (1..30u64).prop_map(|seconds| Fault::CutOff { seconds }),
-    ]
+/// Publishes the commit's content, to wait for the Decofile.
+pub const fn publish_commit(commit: u8) -> Action {
+    Action::Publish { content: commit % 10, tie: Tie::Commit(commit) }
 }
+
+pub const fn publish_for_commit(commit: u8) -> Action {
+    Action::Publish { content: commit % 10, tie: Tie::ForCommit(commit) }
+}
+
+pub const ROLL_BACK: Action = Action::RollBack { to: None, by_ops: true };

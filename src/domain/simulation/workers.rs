@@ -7,17 +7,20 @@ use std::{
 };
 
 use super::{
+    chores::Chore,
+    follower::{AFTER_A_CHANGE, Look},
     scenario::Fault,
-    world::{Happening, RETENTION, World, millis},
+    world::{Happening, World, millis},
 };
 use crate::domain::{
-    event::order::Rank,
+    event::{order::Rank, reason::Reason},
     machine::{
         Config, Effect, Input, Machine,
         effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
         input::{Delivery, JobId},
     },
     record::{
+        head::HeadId,
         schedule::{Due, TargetSchedule},
         summary::Summary,
     },
@@ -38,11 +41,13 @@ pub enum WorkerEvent {
     Send(Call, Trace, Request),
     Respond(Call, Result<Response, Failure>),
     RecordSeen(u64, Summary),
+    RecordRemoved(u64),
     DecofileSeen,
     PodsSeen(u64),
-    /// The sum of what the pods named, for the head of this rank.
-    Swept(Option<Rank>, u64),
-    Follow,
+    /// The sum of what the pods named, for the head with this id.
+    Swept(HeadId, u64),
+    FollowTimer,
+    Chore(Chore),
     /// Another worker may be gone.
     RollCall,
     Timer,
@@ -58,9 +63,16 @@ pub struct Call {
 }
 
 enum Job {
-    Delivery { sequence: u64, ack: String },
+    Delivery { sequence: u64, ack: String, since: u64 },
     Claim(Due),
-    Follow,
+    Follow(Look),
+}
+
+/// An event that the worker has sent back to wait, and asks for early when its wait is over.
+struct Postponed {
+    ack: String,
+    due: u64,
+    reason: Reason,
 }
 
 pub struct Worker {
@@ -77,8 +89,17 @@ pub struct Worker {
     jobs: BTreeMap<JobId, Job>,
     /// With the sequence of the record that it is based on.
     pub schedule: Option<(u64, TargetSchedule)>,
+    /// That sequence and the number of the Decofile's changes, when the schedule was last shown the Decofile.
+    shown_to_schedule: Option<(u64, u64)>,
     watched_pods: Option<u64>,
     timer: Option<u64>,
+    postponed: BTreeMap<Rank, Postponed>,
+    /// The follower's timer.
+    pub look: Option<(u64, Look)>,
+    /// The saver has a timer.
+    pub will_save: bool,
+    /// The janitor has a timer.
+    pub will_clean: bool,
 }
 
 impl Worker {
@@ -95,8 +116,13 @@ impl Worker {
             awaited: BTreeSet::new(),
             jobs: BTreeMap::new(),
             schedule: None,
+            shown_to_schedule: None,
             watched_pods: None,
             timer: None,
+            postponed: BTreeMap::new(),
+            look: None,
+            will_save: false,
+            will_clean: false,
         }
     }
 
@@ -130,12 +156,16 @@ impl World {
         (0..WORKERS).find(|worker| self.is_running(*worker) && !self.workers[*worker].draining)
     }
 
-    pub fn sweep(&mut self) {
+    /// A quick sweep is made only for a site whose file watchers may load a stored copy that is not wanted.
+    pub fn sweep(&mut self, is_quick: bool) {
         let Some(worker) = self.any_running_worker() else { return };
         let Some((_, schedule)) = &self.workers[worker].schedule else { return };
+        if is_quick && !schedule.is_swept_often(self.server_time()) {
+            return;
+        }
         let Some(wanted) = schedule.to_sweep(Duration::ZERO, self.worker_time(worker)) else { return };
         let sum = self.pods.iter().map(|pod| pod.swept(&wanted.revision)).fold(0, u64::wrapping_add);
-        self.tell_worker(worker, 2, WorkerEvent::Swept(schedule.summary.rank, sum));
+        self.tell_worker(worker, 2, WorkerEvent::Swept(wanted.id, sum));
     }
 
     /// It is connected again shortly after it wakes.
@@ -171,9 +201,9 @@ impl World {
         let worker = &mut self.workers[index];
         match event {
             WorkerEvent::Delivered { sequence, mut delivery } => {
-                delivery.watched_head = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.rank);
-                let job =
-                    self.start_job(index, Job::Delivery { sequence, ack: delivery.event.ack_address.subject.clone() });
+                delivery.watched_head = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.last_event);
+                let ack = delivery.event.ack_address.subject.clone();
+                let job = self.start_job(index, Job::Delivery { sequence, ack, since: self.now });
                 self.step(index, Input::Delivery(job, delivery));
             }
             WorkerEvent::Send(call, trace, request) => {
@@ -187,26 +217,43 @@ impl World {
                 }
             }
             WorkerEvent::RecordSeen(sequence, summary) => {
+                let (last_event, has_deploy) = (summary.last_event, summary.follow_at.is_some());
                 self.schedule_record(index, sequence, summary);
                 self.step_if_running(index, Input::RecordChanged(sequence));
+                if let Some(delay) = has_deploy.then(|| self.follow_in(index)).flatten() {
+                    self.follow_after(index, delay, Look::default());
+                }
+                self.wake_postponed(index, |rank, _| last_event > Some(rank));
+                self.plan_chores(index);
+            }
+            WorkerEvent::RecordRemoved(sequence) => {
+                worker.schedule.take_if(|(known, _)| *known <= sequence);
+                self.step_if_running(index, Input::RecordChanged(sequence));
+                self.follow_after(index, AFTER_A_CHANGE, Look::default());
             }
             WorkerEvent::DecofileSeen => {
                 worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.decofile_changed());
                 self.step_if_running(index, Input::SiteChanged);
+                self.follow_after(index, AFTER_A_CHANGE, Look::default());
+                self.wake_postponed(index, |_, reason| reason.waits_for_decofile());
+                self.plan_chores(index);
             }
             WorkerEvent::PodsSeen(sum) => {
                 worker.watched_pods = Some(sum);
                 self.step_if_running(index, Input::SiteChanged);
             }
-            WorkerEvent::Swept(rank, sum) => {
+            WorkerEvent::Swept(head, sum) => {
                 if let Some((_, schedule)) = &mut worker.schedule {
-                    schedule.swept(rank, sum);
+                    schedule.swept(head, sum);
                 }
             }
-            WorkerEvent::Follow => {
-                let job = self.start_job(index, Job::Follow);
-                self.step(index, Input::Follow(job));
+            WorkerEvent::FollowTimer => {
+                if let Some(look) = self.due_look(index) {
+                    let job = self.start_job(index, Job::Follow(look));
+                    self.step(index, Input::Follow(job));
+                }
             }
+            WorkerEvent::Chore(chore) => self.do_chore(index, chore),
             WorkerEvent::RollCall => {}
             WorkerEvent::Timer if worker.timer != Some(self.now) && worker.frozen_until != self.now => return,
             WorkerEvent::Timer => {
@@ -221,6 +268,25 @@ impl World {
         self.settle(index);
     }
 
+    fn wake_postponed(&mut self, index: usize, is_over: impl Fn(Rank, Reason) -> bool) {
+        let woken: Vec<_> =
+            self.workers[index].postponed.extract_if(.., |rank, it| is_over(*rank, it.reason)).collect();
+        for (_, Postponed { ack, due, .. }) in woken {
+            if due > self.now {
+                self.answer_consumer(&ack, Disposition::Redeliver(Duration::ZERO));
+            }
+        }
+    }
+
+    /// `since` is when the event was delivered. What the event waits for may have come after that.
+    fn postpone(&mut self, index: usize, rank: Rank, postponed: Postponed, since: u64) {
+        let worker = &mut self.workers[index];
+        let last_event = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.last_event);
+        let has_changed = postponed.reason.waits_for_decofile() && self.expectations.decofile_changed_at >= since;
+        worker.postponed.insert(rank, postponed);
+        self.wake_postponed(index, |other, _| other == rank && (has_changed || last_event > Some(rank)));
+    }
+
     pub fn schedule_record(&mut self, index: usize, sequence: u64, summary: Summary) {
         let now = self.worker_time(index).local;
         match &mut self.workers[index].schedule {
@@ -229,7 +295,10 @@ impl World {
                 *known = sequence;
                 schedule.record_changed(summary, now);
             }
-            none => *none = Some((sequence, TargetSchedule::new(summary, now))),
+            none => {
+                *none = Some((sequence, TargetSchedule::new(summary, now)));
+                self.workers[index].shown_to_schedule = None;
+            }
         }
     }
 
@@ -245,10 +314,13 @@ impl World {
         }
         let mut claim_at = None;
         if !worker.draining
-            && let Some((_, schedule)) = &mut worker.schedule
+            && let Some((sequence, schedule)) = &mut worker.schedule
         {
-            schedule.see_decofile(self.kubernetes.decofile.as_deref());
-            schedule.see_retention(Some(RETENTION));
+            // The schedule hashes the Decofile, which is too slow to repeat after every event.
+            let state = (*sequence, self.kubernetes.changes);
+            if worker.shown_to_schedule.replace(state) != Some(state) {
+                schedule.see_decofile(self.kubernetes.decofile.as_deref());
+            }
             self.gone.iter().for_each(|gone| schedule.worker_is_gone(*gone));
             claim_at = schedule.claim_at(worker.watched_pods, now);
             if claim_at.is_some_and(|at| at <= now.local) {
@@ -312,6 +384,11 @@ impl World {
                 self.tell(|| format!("worker {index} has the lease"));
             }
             Effect::JobDone(job, disposition) => match (worker.jobs.remove(&job), disposition) {
+                (Some(Job::Delivery { ack, since, .. }), Disposition::Postpone { rank, delay, reason }) => {
+                    self.answer_consumer(&ack, Disposition::Redeliver(delay));
+                    self.postpone(index, rank, Postponed { ack, due: self.now + millis(delay), reason }, since);
+                }
+                (Some(Job::Follow(look)), disposition) => self.followed(index, look, disposition),
                 (Some(Job::Delivery { ack, .. }), disposition) => self.answer_consumer(&ack, disposition),
                 (Some(Job::Claim(due)), Disposition::Failed(_)) => {
                     worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.claim_failed(due))
@@ -320,6 +397,14 @@ impl World {
                 _ => {}
             },
             Effect::Notice(Notice::LeaseAbandoned) => self.tell(|| format!("worker {index} gives up its lease")),
+            Effect::Notice(Notice::NotFollowed(why)) => {
+                self.tell(|| format!("worker {index} stops the stored copy: {why}"))
+            }
+            Effect::Notice(Notice::LetterStored { decofile_uid }) => {
+                if self.kubernetes.decofile.as_ref().is_none_or(|live| live.uid != decofile_uid) {
+                    self.tell_worker(index, 1, WorkerEvent::Chore(Chore::ReadLetter { after: 0, was_deleted: false }));
+                }
+            }
             Effect::Notice(_) | Effect::OnlyWaiting | Effect::LeaseEnded => {}
         }
     }
@@ -371,6 +456,7 @@ impl World {
         }
         self.workers[index] = Worker::started(self.workers[index].life + 1, self.now);
         self.tell_worker(index, WATCH_DELAY, WorkerEvent::PodsSeen(self.site_pods().checksum.sum));
+        self.follow_after(index, AFTER_A_CHANGE, Look::default());
         if let Some((sequence, record)) = &self.nats.record {
             self.tell_worker(index, WATCH_DELAY, WorkerEvent::RecordSeen(*sequence, Summary::of(record)));
         }

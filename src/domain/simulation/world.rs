@@ -2,22 +2,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
 };
 
 use super::{
-    checks::Expectations,
+    checks::{Expectations, LAST_CONTENT},
+    judge::{Check, Judge},
     kubernetes::Kubernetes,
+    model::{Flags, HAS_FINDING, History, Kind, Level, Model, Publish, Tie},
     nats::{Nats, Payload},
     pods::{Behavior, PODS, SimPod},
-    scenario::{Action, Fault},
+    publishers::guard,
+    scenario::{Action, Fault, Source, Store, publish, wait},
     workers::{Call, WORKERS, Worker, WorkerEvent},
 };
 use crate::domain::{
-    event::{order::Rank, retention::Retention},
-    gate::guard::Guard,
-    machine::{Config, effect::Request},
+    event::{Details, retention::Retention},
+    machine::{
+        Config,
+        effect::{Request, Trace},
+    },
     policy::{Policy, tests},
     time::Millis,
 };
@@ -29,7 +35,7 @@ pub const POLICY: Policy = Policy {
     decofile_wait: Duration::from_secs(30),
     ..tests::POLICY
 };
-pub const RETENTION: Retention = Retention(Duration::from_secs(2100));
+pub const RETENTION: Retention = Retention(Duration::from_secs(1400));
 pub const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Once the faults have stopped, everything must be at rest within this much time and this many happenings.
 const RESTING_MILLIS: u64 = 86_400_000;
@@ -47,7 +53,7 @@ pub enum Happening {
         event: WorkerEvent,
     },
     /// A request that was delayed reaches NATS or Kubernetes. Not even its worker's death calls it back.
-    Arrive(Call, Request),
+    Arrive(Call, Trace, Request),
     Restart {
         worker: usize,
     },
@@ -61,9 +67,18 @@ pub enum Happening {
     },
     /// See [`World::expect_prompt_delivery`].
     CheckPrompt {
-        rank: Rank,
+        sequence: u64,
         since: u64,
     },
+    /// See [`World::expect_quick_repair`].
+    CheckRepaired {
+        pod: usize,
+        version: u64,
+        since: u64,
+    },
+    OperatorStores(Source),
+    /// The next of the sweeps that come every two seconds while the stored copy differs.
+    QuickSweep,
 }
 
 pub struct World {
@@ -71,39 +86,41 @@ pub struct World {
     pub now: u64,
     /// What the clock of NATS showed at the start.
     pub clock_offset: i64,
-    agenda: BTreeMap<(u64, u64), Happening>,
+    agenda: BTreeMap<(u64, u64), Box<Happening>>,
     last_id: u64,
     pub config: Arc<Config>,
     pub workers: Vec<Worker>,
     /// The workers whose connection NATS has lost.
     pub gone: BTreeSet<u64>,
     pub nats: Nats,
-    backup: Option<Nats>,
+    backup: Option<(Nats, History)>,
     pub kubernetes: Kubernetes,
     pub pods: Vec<SimPod>,
     /// Each with the number of requests still to pass before it.
     pub armed: Vec<(u32, Fault)>,
     pub effects_run: u32,
     pub expectations: Expectations,
-    pub story: Option<Vec<String>>,
-    pub violation: Option<String>,
+    pub model: Model,
+    pub judge: Judge,
+    story: Option<Vec<String>>,
 }
 
 impl World {
-    pub fn new(tell: bool) -> Self {
-        Self {
+    /// The workers have only just started, beside a Decofile of commit 0 and pods that have booted from it.
+    pub fn new(flags: Flags, tell: bool) -> Self {
+        let catch_up = flags.catch_up.map_or(Duration::MAX, Duration::from_millis);
+        let mut world = Self {
             now: 0,
             clock_offset: 1_000_000,
             agenda: BTreeMap::new(),
             last_id: PODS as u64,
             config: Arc::new(Config {
                 worker: 0,
-                policy: POLICY,
+                policy: Policy { follow_decofiles: flags.follow_decofiles, catch_up, ..POLICY },
                 ack_wait: ACK_WAIT,
                 fanout: 2,
                 condition_type: "Ours".into(),
-                follow_decofiles: true,
-                guard: Guard::Warn,
+                guard: guard(flags.guard),
                 canary_settle: Duration::from_secs(1),
             }),
             workers: (0..WORKERS).map(|_| Worker::started(0, 0)).collect(),
@@ -116,8 +133,12 @@ impl World {
             effects_run: 0,
             expectations: Expectations::default(),
             story: tell.then(Vec::new),
-            violation: None,
-        }
+            model: Model::new(flags, millis(POLICY.decofile_wait), millis(RETENTION.0)),
+            judge: Judge::default(),
+        };
+        world.deploy(Source::Commit(0), 0);
+        world.announce_pods();
+        world
     }
 
     pub fn server_time(&self) -> Millis {
@@ -132,35 +153,34 @@ impl World {
     /// What is due at the same time happens in the order in which it was put here.
     pub fn after(&mut self, delay: u64, happening: Happening) {
         let id = self.new_id();
-        self.agenda.insert((self.now + delay, id), happening);
+        self.agenda.insert((self.now + delay, id), Box::new(happening));
     }
 
     pub fn tell(&mut self, line: impl FnOnce() -> String) {
         if let Some(story) = &mut self.story
-            && self.violation.is_none()
+            && self.judge.violation.is_none()
         {
             story.push(format!("{:>9.3}s  {}", self.now as f64 / 1000.0, line()));
         }
     }
 
-    /// Keeps the first thing that went wrong.
-    pub fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
-        if !holds && self.violation.is_none() {
-            self.violation = Some(otherwise());
-        }
+    /// The story, and the check that ended it.
+    pub fn account(&self) -> String {
+        let verdict = self.judge.violation.as_ref().map(|(check, detail)| format!("{check:?} fails: {detail}"));
+        let (verdict, story) = (verdict.unwrap_or_default(), self.story.as_deref().unwrap_or_default().join("\n"));
+        format!("{verdict}\n\n{story}\n\n{verdict}")
     }
 
     pub fn play(&mut self, actions: &[Action]) {
         self.act_out(actions);
         self.end_faults();
-        self.act(Action::Wait { millis: 400_000 });
+        self.act(wait(400));
         self.check_pods_ended_on_the_newest();
         // Pods still misbehave, and the condition must own up to it.
-        self.act(Action::Sweep);
-        self.act(Action::Wait { millis: 60_000 });
+        self.act_out(&[Action::Sweep, wait(60)]);
         self.check_condition_admits_stale_pods();
         self.mend_pods();
-        if self.expectations.has_guarded {
+        if self.model.present_hold().is_some() {
             self.act(Action::Release);
         }
         self.come_to_rest();
@@ -171,94 +191,101 @@ impl World {
         self.check_no_pod_is_left_unproven();
         // Whatever has happened, the next publish goes through.
         if self.kubernetes.decofile.is_none() {
-            self.act(Action::Deploy { commit: None });
+            self.act_out(&[Action::RemakeDecofile { lag: 0 }, wait(10)]);
         }
-        self.act(Action::Publish { content: 9, commit: None });
+        self.act(publish(LAST_CONTENT));
         self.come_to_rest();
         self.check_at_rest();
         self.check_last_publish_is_live();
     }
 
     pub fn act_out(&mut self, actions: &[Action]) {
-        self.announce_pods();
         actions.iter().for_each(|action| self.act(*action));
     }
 
     pub fn act(&mut self, action: Action) {
+        if self.judge.violation.is_some() {
+            return;
+        }
         if !matches!(action, Action::Wait { .. } | Action::Arm { .. }) {
             self.tell(|| format!("** {action:?}"));
         }
         match action {
-            Action::Wait { millis } => {
-                let until = self.now + millis;
-                self.run_until(until);
-                self.now = until;
+            Action::Wait { millis } => self.wait(millis),
+            Action::Expire => self.wait(millis(RETENTION.0) + 1000),
+            // An event under a hold comes back every minute, which would make the run slow.
+            Action::WaitTwoDays if self.model.present_hold().is_some() || self.model.has_failing_pods => {}
+            Action::WaitTwoDays => self.wait(2 * RESTING_MILLIS),
+            Action::Publish { content, tie } => {
+                self.expectations.real_failure |= content >= HAS_FINDING;
+                let rank = self.publish(self.draft(content, tie));
+                self.expect_prompt_delivery(rank.order.sequence);
             }
-            Action::Publish { content, commit } => {
-                let rank = self.store_event(Payload::publish(content, commit, None));
-                self.expect_prompt_delivery(rank, commit);
+            Action::PublishGuarded { content, tie, guard } => {
+                self.expectations.real_failure |= content >= HAS_FINDING || guard == Level::Canary;
+                self.publish(Publish { level: guard, ..self.draft(content, tie) });
             }
-            Action::PublishGuarded { content, commit, guard } => {
-                (self.expectations.real_failure, self.expectations.has_guarded) = (true, true);
-                self.store_event(Payload::publish(content, commit, Some(guard)));
-            }
-            Action::RollBack { content } => drop(self.store_event(Payload::Publish {
-                content,
-                commit: None,
-                readable_from: 0,
-                guard: Some(Guard::Off),
-                by_ops: true,
-            })),
-            Action::Hold | Action::Release => {
-                self.expectations.has_guarded = true;
-                self.store_event(Payload::Hold { release: matches!(action, Action::Release) });
-            }
-            Action::GuardCopies { guard } => {
-                (self.expectations.real_failure, self.expectations.has_guarded) = (true, true);
-                self.config =
-                    Arc::new(Config { guard, condition_type: self.config.condition_type.clone(), ..*self.config });
-            }
-            Action::StoreCopy { content } => self.store_copy(content),
-            Action::PublishInvalid => drop(self.store_event(Payload::Invalid)),
-            Action::PublishUnavailable { content, seconds } => {
-                self.expectations.real_failure = true;
-                self.store_event(Payload::Publish {
-                    content,
-                    commit: None,
-                    readable_from: self.now + seconds * 1000,
-                    guard: None,
-                    by_ops: false,
-                });
-            }
-            Action::Replay { letter } | Action::Force { letter } => {
-                let force = matches!(action, Action::Force { .. });
-                self.expectations.has_forced |= force;
-                if let Some((letter, rank)) = self.nats.open_letter(letter) {
-                    self.store_event(Payload::Replay { letter, expected_rank: rank.next_replay(), force });
+            Action::Patch { content } => {
+                self.expectations.real_failure |= content >= HAS_FINDING;
+                if let Some(built_on) = self.model.history.live.top().map(|top| top.number) {
+                    self.publish(Publish { kind: Kind::Patch { built_on }, ..self.draft(content, Tie::Untied) });
                 }
             }
-            Action::Deploy { commit } => self.deploy(commit),
+            Action::PublishInvalid => {
+                self.store_event(Payload::Invalid, Details::default());
+            }
+            Action::PublishUnavailable { content, tie, seconds } => {
+                self.expectations.real_failure = true;
+                self.publish(Publish { readable_from: self.now + seconds * 1000, ..self.draft(content, tie) });
+            }
+            Action::RollBack { to, by_ops } => self.roll_back(to, by_ops),
+            Action::RollBackAhead { undoes } => self.roll_back_ahead(undoes),
+            Action::Hold => self.hold(false),
+            Action::Release => self.hold(true),
+            Action::Replay { letter } => self.replay(letter, false),
+            Action::Force { letter } => self.replay(letter, true),
+            Action::Deploy { source, lag } => {
+                self.expectations.real_failure |= source.content() >= HAS_FINDING;
+                self.deploy(source, lag);
+            }
+            Action::DeployIfDelivered { lag } => self.deploy_if_delivered(lag),
+            Action::EditSpec => self.edit_spec(),
             Action::DeleteDecofile => self.delete_decofile(),
+            Action::RemakeDecofile { lag } => self.remake_decofile(lag),
             Action::SetPod { pod, behavior } => self.set_behavior(pod, behavior),
             Action::LoadFile { pod, content } => self.load_file(pod, content),
-            Action::Sweep => self.sweep(),
-            Action::Follow => self
-                .any_running_worker()
-                .into_iter()
-                .for_each(|worker| self.tell_worker(worker, 1, WorkerEvent::Follow)),
-            Action::BackUp => self.backup = Some(self.nats.clone()),
-            Action::Restore => self.backup.clone().into_iter().for_each(|backup| self.restore(backup)),
+            Action::RestartPod { pod } => self.restart_pod(pod),
+            Action::ReplacePod { pod } => self.replace_pod(pod),
+            Action::Sweep => self.sweep(false),
+            Action::BackUp => self.backup = Some((self.nats.clone(), self.model.history.clone())),
+            Action::Restore => {
+                if let Some((nats, history)) = self.backup.clone() {
+                    self.model.is_restored(history, self.now);
+                    self.restore(nats);
+                }
+            }
             Action::LoseRecord => {
+                self.model.record_is_lost(self.now);
                 self.nats.record = None;
                 self.restore(self.nats.clone());
             }
-            Action::RestartPod { pod } => self.restart_pod(pod),
-            Action::ReplacePod { pod } => self.replace_pod(pod),
             Action::Kubernetes { outage, seconds } => self.begin_outage(outage, seconds),
-            Action::FillStream { letters, seconds } => self.nats.full = Some((letters, self.now + seconds * 1000)),
+            Action::Fill { store, seconds } => {
+                self.nats.full = Some((store, self.now + seconds * 1000));
+                self.model.disturb(self.now, self.now + seconds * 1000);
+                // A version whose content is lost can be neither repaired towards, nor given back to a canary's pod.
+                self.expectations.real_failure |= store == Store::Versions;
+                self.model.may_have_lost_content |= store == Store::Versions;
+            }
             Action::ReplaceConsumer => self.replace_consumer(),
             Action::Arm { after, fault } => self.armed.push((after, fault)),
         }
+    }
+
+    fn wait(&mut self, millis: u64) {
+        let until = self.now + millis;
+        self.run_until(until);
+        self.now = until;
     }
 
     pub fn end_faults(&mut self) {
@@ -281,32 +308,43 @@ impl World {
     /// Drops what was on its way to NATS or from it.
     pub fn forget_requests(&mut self) {
         self.agenda.retain(|_, happening| {
-            !matches!(happening, Happening::Arrive(..) | Happening::Deliver { .. } | Happening::CheckPrompt { .. })
+            !matches!(**happening, Happening::Arrive(..) | Happening::Deliver { .. } | Happening::CheckPrompt { .. })
         });
     }
 
     fn come_to_rest(&mut self) {
         self.run_until(self.now + RESTING_MILLIS);
-        self.require(self.agenda.is_empty(), || "the workers do not come to rest".into());
+        self.judge.require(Check::WorkersComeToRest, self.agenda.is_empty(), || "they still work after a day".into());
     }
 
+    /// A panic in the machine ends the run as a failed check does, so that its story is told.
     fn run_until(&mut self, end: u64) {
+        let panic = catch_unwind(AssertUnwindSafe(|| self.run_happenings(end))).err();
+        self.judge.require(Check::NoInvariantBreaks, panic.is_none(), || {
+            panic.and_then(|panic| panic.downcast::<String>().ok()).map_or("a panic".into(), |message| *message)
+        });
+    }
+
+    fn run_happenings(&mut self, end: u64) {
         for _ in 0..MOST_HAPPENINGS {
             let Some(first) = self.agenda.first_entry().filter(|first| first.key().0 <= end) else { return };
-            if self.violation.is_some() {
+            if self.judge.violation.is_some() {
                 return;
             }
             let ((time, _), happening) = first.remove_entry();
             self.now = time;
-            match happening {
+            match *happening {
                 Happening::Worker { worker, life, event } => self.worker_event(worker, life, event),
-                Happening::Arrive(call, request) => self.arrive(call, request),
+                Happening::Arrive(call, trace, request) => self.arrive(call, &trace, request),
                 Happening::Restart { worker } => self.restart_worker(worker),
                 Happening::Deliver { sequence } => self.deliver(sequence),
                 Happening::PodApplies { pod, upload } => self.pod_applies(pod, upload),
-                Happening::CheckPrompt { rank, since } => self.check_prompt_delivery(rank, since),
+                Happening::CheckPrompt { sequence, since } => self.check_prompt_delivery(sequence, since),
+                Happening::CheckRepaired { pod, version, since } => self.check_quick_repair(pod, version, since),
+                Happening::OperatorStores(source) => self.operator_stores(source),
+                Happening::QuickSweep => self.sweep(true),
             }
         }
-        self.require(false, || "the workers are in a busy loop".into());
+        self.judge.require(Check::WorkersComeToRest, false, || "they are in a busy loop".into());
     }
 }

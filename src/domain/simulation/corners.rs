@@ -1,0 +1,56 @@
+//! Corners that random scenarios seldom reach. The model judges them.
+
+use super::{
+    assert_holds,
+    model::{Flags, Level, Tie},
+    pods::{Behavior, PODS},
+    scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
+};
+
+#[test]
+fn a_decofile_that_is_made_again_gets_its_condition_after_a_pause() {
+    let inline = Action::Deploy { source: Source::Inline(1), lag: 0 };
+    assert_holds(Flags::DEFAULT, &[inline, publish(1), wait(10), Action::RemakeDecofile { lag: 120 }]);
+}
+
+#[test]
+fn a_canarys_pod_goes_back_if_content_that_passed_makes_no_version() {
+    let flags = Flags { guard: Level::Canary, follow_decofiles: false, catch_up: None };
+    let [lagging, next] = [(1, 120), (2, 0)].map(|(commit, lag)| lagging(commit, lag));
+    assert_holds(flags, &[wait(1), lagging, publish_commit(1), Action::Wait { millis: 500 }, next]);
+}
+
+#[test]
+fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
+    let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
+    assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);
+}
+
+#[test]
+fn a_rollback_and_a_publish_are_each_judged_by_the_other_however_close_they_come() {
+    for gap in (0..15).map(|millis| Action::Wait { millis }) {
+        assert_holds(Flags::DEFAULT, &[wait(1), Action::RollBackAhead { undoes: 1 }, gap, publish(1)]);
+        assert_holds(Flags::DEFAULT, &[wait(1), publish(2), gap, Action::RollBackAhead { undoes: 3 }]);
+    }
+}
+
+#[test]
+fn a_deploys_canary_leaves_a_pod_alone_that_answers_429() {
+    let flags = Flags { guard: Level::Canary, ..Flags::DEFAULT };
+    let busy = (0..PODS).map(|pod| Action::SetPod { pod, behavior: Behavior::Status(429) });
+    assert_holds(flags, &[wait(1), deploy(1)].into_iter().chain(busy).collect::<Vec<_>>());
+}
+
+#[test]
+fn the_guarantees_hold_with_a_second_publish_at_each_moment_of_the_first() {
+    for millis in 0..100 {
+        assert_holds(Flags::DEFAULT, &[publish(1), Action::Wait { millis }, publish(2), wait(1)]);
+    }
+}
+
+#[test]
+fn an_event_that_waits_after_a_restore_lets_none_of_the_backups_events_through() {
+    let restored = [wait(1), publish(1), Action::BackUp, publish(2), wait(1), Action::Restore];
+    let waits = Action::PublishUnavailable { content: 3, tie: Tie::Untied, seconds: 30 };
+    assert_holds(Flags::DEFAULT, &[&restored[..], &[waits]].concat());
+}

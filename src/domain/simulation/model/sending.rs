@@ -1,0 +1,115 @@
+//! Whether pods are sent a version, or only compared with it.
+
+use super::{Cause, Ending, HAS_FINDING, Level, Model, Publish, Time, Value, Version, claims::names, decofile::Period};
+
+/// For this long after the spec changes, the pods' file watchers may load the stored copy.
+const FILE_WATCHERS: Time = 300_000;
+/// By this long after a stored copy came, the copy has been judged, and repairs no longer pause for it.
+const JUDGED: Time = 8000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sending {
+    Must,
+    /// The answer depends on what the workers have had time to see.
+    May,
+    MustNot,
+}
+
+impl Model {
+    pub fn sending(&self, version: &Version, now: Time) -> Sending {
+        let by_cause = match version.cause {
+            Cause::Event(_) => Sending::Must,
+            Cause::Deploy if self.flags.follow_decofiles => Sending::Must,
+            Cause::Deploy => Sending::MustNot,
+            Cause::Found => self.sending_found(version),
+        };
+        match self.flags.catch_up.map(|catch_up| version.at + catch_up) {
+            None => by_cause,
+            Some(_) if by_cause == Sending::MustNot => by_cause,
+            // A pod that was there in time is owed the version for as long as trouble keeps it from the pod.
+            Some(_) if self.has_failing_pods || self.was_disturbed() => Sending::May,
+            Some(end) if self.known_at(end) < now && !self.may_be_open(version, now) => Sending::MustNot,
+            Some(_) => Sending::May,
+        }
+    }
+
+    /// An event that has no result yet is still being delivered, and `--catch-up` does not cut that short.
+    fn may_be_open(&self, version: &Version, now: Time) -> bool {
+        let Cause::Event(sequence) = version.cause else { return false };
+        self.publish(sequence).is_none_or(|publish| {
+            publish.endings.len() <= publish.replays.len()
+                || publish.endings.last().is_some_and(|(at, _)| now <= self.known_at(*at))
+        })
+    }
+
+    /// A `found` version is watched first: it is sent only once the stored copy has changed or a publish has come.
+    fn sending_found(&self, found: &Version) -> Sending {
+        let later = || self.periods().filter(|period| period.from >= found.at || self.may_be_read(period, found.at));
+        let is_other = |period: &Period| period.copy().is_some_and(|copy| copy != found.content);
+        let was_stopped = |publish: &Publish| {
+            publish.at > found.at && publish.endings.iter().any(|(_, ending)| *ending == Ending::Refused)
+        };
+        let has_changed = later().any(|it| it.from > found.at && is_other(&it) && self.was_seen(&it, 0));
+        if has_changed || self.history.publishes.iter().any(was_stopped) {
+            Sending::Must
+        } else if later().any(|period| is_other(&period)) || !self.history.publishes.is_empty() {
+            Sending::May
+        } else {
+            Sending::MustNot
+        }
+    }
+
+    /// The version with this content that a worker may still take for the newest. `sequence` is that of its event.
+    pub fn recently_wanted(&self, sequence: Option<u64>, content: Value, now: Time) -> Option<&Version> {
+        let versions = &self.history.versions;
+        let is_it = |version: &Version| match version.cause {
+            Cause::Event(own) => Some(own) == sequence,
+            Cause::Found | Cause::Deploy => sequence.is_none() && version.content == content,
+        };
+        let index = versions.iter().rposition(is_it)?;
+        versions.get(index + 1).is_none_or(|next| self.known_at(next.at) >= now).then(|| &versions[index])
+    }
+
+    /// Whether a canary may try this content. `sequence` is that of its event.
+    pub fn may_be_on_trial(&self, sequence: Option<u64>, content: Value) -> bool {
+        let is_asked_for = match sequence {
+            Some(sequence) => self.publish(sequence).is_some_and(|publish| publish.level == Level::Canary),
+            None => {
+                let is_a_copy = self.periods().any(|period| period.copy() == Some(content));
+                is_a_copy && self.flags.guard == Level::Canary && self.flags.follow_decofiles
+            }
+        };
+        let was_accepted = self.history.versions.iter().any(|version| version.content == content);
+        is_asked_for && (content != HAS_FINDING || was_accepted)
+    }
+
+    pub fn has_had_canary(&self) -> bool {
+        self.flags.guard == Level::Canary || self.history.publishes.iter().any(|it| it.level == Level::Canary)
+    }
+
+    /// Whether the site must be swept every few seconds now, and repaired without a pause.
+    pub fn must_watch_files(&self, now: Time) -> bool {
+        let Some(period) = self.periods().last() else { return false };
+        let Some(state) = period.state.filter(|state| state.copy.is_some()) else { return false };
+        let is_held = self.certain_hold().is_some_and(|hold| self.known_at(hold.at) <= now);
+        let is_judged = period.from + JUDGED <= now && self.history.holds.is_empty() && !self.was_disturbed();
+        state.edited_at > state.created_at && now < state.edited_at + FILE_WATCHERS && (is_held || is_judged)
+    }
+
+    /// Whether repairs must pause now, since the spec names a commit that nobody has judged yet.
+    pub fn must_pause(&self, version: &Version, now: Time) -> bool {
+        let Some(period) = self.periods().last() else { return false };
+        let Some(state) = period.state.filter(|state| state.commit.is_some() && state.copy.is_none()) else {
+            return false;
+        };
+        let is_known_commit = self.periods().any(|it| it.from < state.deployed_at && it.commit() == state.commit)
+            || self.history.publishes.iter().any(|publish| names(publish, &period));
+        self.known_at(state.deployed_at) < now
+            && now < state.deployed_at + self.decofile_wait
+            && !is_known_commit
+            && !self.may_be_open(version, now)
+            && self.lost_data_at.is_none()
+            && !self.may_be_held(state.deployed_at, now)
+            && self.history.versions.iter().all(|version| version.at < state.deployed_at)
+    }
+}

@@ -67,7 +67,7 @@ export interface ResultEvent {
 
 /** Something that is wrong with the new content, and was not wrong before. */
 export interface Finding {
-  /** `DanglingReference`, `SiteAppRemoved`, `MassDeletion`, `NotBlocks` or `RestoresRolledBack`. */
+  /** `DanglingReference`, `SiteAppRemoved`, `MassDeletion`, `PagesLost`, `NotBlocks` or `RestoresRolledBack`. */
   kind: string;
   /** Empty when it is about the whole site. */
   block: string;

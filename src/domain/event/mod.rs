@@ -14,10 +14,7 @@ use bytes::Bytes;
 
 use super::{
     event::order::{Order, Rank},
-    gate::{
-        findings::{Finding, Inventory},
-        guard::Guard,
-    },
+    gate::{findings::Finding, guard::Guard, outline::Inventory},
     site::decofile::DecofileIdentity,
     time::Millis,
 };

@@ -4,26 +4,24 @@ use std::collections::HashSet;
 
 use strum::{Display, EnumString};
 
+use super::outline::{BlockSums, Fault, Inventory, Outline, Page, path_sum};
 use crate::domain::{
-    record::sync::ValueHash,
     text::{count, first_few, printable},
     versions::Undone,
 };
 
 /// The most findings that an event carries.
 pub const MOST_FINDINGS: usize = 100;
-/// An outline is stored with each head, so a larger site's has only a sample of its blocks.
-const MOST_BLOCKS: usize = 1024;
-const SAMPLE: usize = 256;
-const MOST_FAULTS: usize = 1024;
 const FEWEST_FOR_MASS_DELETION: usize = 10;
-const MOST_CHANGED_PAGES: usize = 4;
+const FEWEST_FOR_LOST_PATHS: usize = 6;
 
+/// Findings are listed in this order, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString, strum::VariantArray)]
 pub enum FindingKind {
     NotBlocks,
     SiteAppRemoved,
     MassDeletion,
+    PagesLost,
     RestoresRolledBack,
     DanglingReference,
 }
@@ -36,132 +34,101 @@ pub struct Finding {
     pub message: String,
 }
 
-/// Checksums of a block's id, and of its value, however that is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BlockSums {
-    pub id: u32,
-    pub text: u32,
-}
-
-/// A reference to a block that is not there, or a top-level value that is no block.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    /// A checksum of the id that is missing, or of the value's key. The same fault has the same in any content.
-    pub key: u32,
-    pub block: String,
-    /// `None` when `block` is itself no block.
-    pub missing: Option<String>,
-}
-
-/// What one pass over some content has found. Its names are printable and cut short.
-#[derive(Clone, Debug, Default)]
-pub struct Inventory {
-    /// Of the whole content.
-    pub value: ValueHash,
-    /// By the id's checksum.
-    pub blocks: Vec<BlockSums>,
-    pub faults: Vec<Fault>,
-    pub has_site_app: bool,
-    /// The pages whose path is no pattern.
-    pub pages: Vec<(BlockSums, String)>,
-}
-
-/// Enough of an inventory to judge the next content by, without reading this one again.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outline {
-    pub block_count: usize,
-    /// All of them, or those with the lowest checksums.
-    pub blocks: Vec<BlockSums>,
-    /// The faults' keys, likewise.
-    pub faults: Vec<u32>,
-    pub has_site_app: bool,
-}
-
-impl Outline {
-    fn had(&self, fault: &Fault) -> bool {
-        // What is beyond a full list may have been there, and a false alarm is the worse mistake.
-        let is_unknown = self.faults.len() >= MOST_FAULTS && self.faults.last() < Some(&fault.key);
-        is_unknown || self.faults.binary_search(&fault.key).is_ok()
-    }
-}
-
 impl Inventory {
-    pub fn outline(&self) -> Outline {
-        let mut faults: Vec<u32> = self.faults.iter().map(|fault| fault.key).collect();
-        faults.sort_unstable();
-        faults.dedup();
-        faults.truncate(MOST_FAULTS);
-        let kept = if self.blocks.len() <= MOST_BLOCKS { MOST_BLOCKS } else { SAMPLE };
-        let blocks = self.blocks.iter().take(kept).copied().collect();
-        Outline { block_count: self.blocks.len(), blocks, faults, has_site_app: self.has_site_app }
-    }
-
-    fn block(&self, id: u32) -> Option<&BlockSums> {
-        self.blocks.get(self.blocks.binary_search_by_key(&id, |block| block.id).ok()?)
-    }
-
     /// Without a baseline, only `NotBlocks` can be told from an old fault.
     pub fn findings(&self, baseline: Option<&Outline>) -> Vec<Finding> {
-        let is_new = |fault: &&Fault| baseline.map_or(fault.missing.is_none(), |baseline| !baseline.had(fault));
-        let (dangling, scalars): (Vec<&Fault>, Vec<&Fault>) =
-            self.faults.iter().filter(is_new).partition(|fault| fault.missing.is_some());
-        let about = |kind, block: &str, message: String| Finding { kind, block: block.into(), message };
-        let mut findings = Vec::new();
-        if let Some(Fault { block, .. }) = scalars.first() {
-            let keys = first_few(scalars.iter().map(|fault| format!("\"{}\"", fault.block)));
-            let message = format!(
-                "the top level has a string, number or boolean under {keys}: this may be one block, an error or another file"
-            );
-            findings.push(about(FindingKind::NotBlocks, block, message));
-        }
-        if baseline.is_some_and(|baseline| baseline.has_site_app && !self.has_site_app) {
-            findings.push(about(
-                FindingKind::SiteAppRemoved,
-                "",
-                "the site app is gone, so every page would answer 412".into(),
-            ));
-        }
-        if let Some((lost, before)) = baseline.and_then(|baseline| self.mass_deletion(baseline)) {
-            findings.push(about(
-                FindingKind::MassDeletion,
-                "",
-                format!("{lost} of {} are gone", count(before, "block")),
-            ));
-        }
-        findings.extend(dangling.iter().take(MOST_FINDINGS - findings.len()).map(
-            |Fault { block, missing, .. }| {
-                let message =
-                    format!("\"{block}\" refers to \"{}\", which is not there", missing.as_deref().unwrap_or(""));
-                about(FindingKind::DanglingReference, block, message)
-            },
-        ));
-        findings
+        let faults = match baseline {
+            Some(baseline) => self.new_faults(baseline),
+            None => self.faults.iter().filter(|fault| fault.missing.is_none()).collect(),
+        };
+        let (dangling, scalars): (Vec<&Fault>, Vec<&Fault>) = faults.iter().partition(|fault| fault.missing.is_some());
+        let of_site = baseline.into_iter().flat_map(|baseline| {
+            [
+                (FindingKind::SiteAppRemoved, self.site_app_removed(baseline)),
+                (FindingKind::MassDeletion, self.mass_deletion(baseline)),
+                (FindingKind::PagesLost, self.home_lost(baseline).or_else(|| self.paths_lost(baseline))),
+            ]
+        });
+        let of_site =
+            of_site.filter_map(|(kind, message)| Some(Finding { kind, block: String::new(), message: message? }));
+        let dangling = dangling.into_iter().map(dangling_reference);
+        not_blocks(&scalars).into_iter().chain(of_site).chain(dangling).take(MOST_FINDINGS).collect()
     }
 
-    /// How many blocks are lost, of how many. For a sample, the first is an estimate.
-    fn mass_deletion(&self, baseline: &Outline) -> Option<(usize, usize)> {
+    /// A block that is only renamed keeps its old faults.
+    fn new_faults(&self, baseline: &Outline) -> Vec<&Fault> {
+        if self.faults.is_empty() {
+            return Vec::new();
+        }
+        let gone: Vec<&BlockSums> = baseline.blocks.iter().filter(|block| self.block(block.id).is_none()).collect();
+        let is_old = |fault: &Fault| {
+            let earlier_names = gone.iter().filter(|block| block.text == fault.block_sums.text).map(|block| block.id);
+            earlier_names.chain([fault.block_sums.id]).any(|id| baseline.faults.may_have(fault.key_in(id)))
+        };
+        self.faults.iter().filter(|fault| !is_old(fault)).collect()
+    }
+
+    fn site_app_removed(&self, baseline: &Outline) -> Option<String> {
+        (baseline.has_site_app && !self.has_site_app)
+            .then(|| "the site app is gone, so every page would answer 412".into())
+    }
+
+    /// For a baseline that has only a sample of its blocks, the number that are lost is an estimate.
+    fn mass_deletion(&self, baseline: &Outline) -> Option<String> {
         let before = baseline.block_count;
         let lost_of_listed = baseline.blocks.iter().filter(|block| self.block(block.id).is_none()).count();
         let estimate = lost_of_listed.saturating_mul(before).checked_div(baseline.blocks.len())?;
         let lost = estimate.max(before.saturating_sub(self.blocks.len()));
-        (before >= FEWEST_FOR_MASS_DELETION && lost * 2 > before).then_some((lost, before))
+        (before >= FEWEST_FOR_MASS_DELETION && lost * 2 > before)
+            .then(|| format!("{lost} of {} are gone", count(before, "block")))
     }
 
-    /// How many blocks were added, removed or written differently. `None` if the baseline has only a sample.
-    pub fn changed_blocks(&self, baseline: &Outline) -> Option<u32> {
-        let unchanged = baseline.blocks.iter().filter(|block| self.block(block.id) == Some(block)).count();
-        let removed = baseline.blocks.iter().filter(|block| self.block(block.id).is_none()).count();
-        let changed = self.blocks.len().saturating_sub(unchanged) + removed;
-        u32::try_from(changed).ok().filter(|_| baseline.blocks.len() == baseline.block_count)
+    fn home_lost(&self, baseline: &Outline) -> Option<String> {
+        if self.home_redirects_to_itself() && !baseline.home_redirects_to_itself {
+            return Some("the home page would redirect to itself".into());
+        }
+        let home = baseline.home?;
+        // Most sites have a page for `/*`, and that page is no home page unless it was before.
+        let is_home = |page: &Page| {
+            page.has_sections
+                && page.matches_root()
+                && (page.path == "/" || page.block.id == home.block || path_sum(&page.path) == home.path)
+        };
+        if self.pages.iter().any(is_home) || self.redirects.iter().any(|redirect| redirect.from == "/") {
+            return None;
+        }
+        Some(match self.pages.iter().find(|page| page.block.id == home.block) {
+            Some(page) if page.matches_root() => "the home page has no sections left".into(),
+            Some(page) => format!("the home page has moved to {}, and no page has taken its place", page.path),
+            None => "the home page is gone".into(),
+        })
     }
 
-    /// The pages for a canary to try when the publisher names none.
-    pub fn pages_to_try(&self, baseline: &Outline) -> Vec<String> {
-        let mut seen = HashSet::from(["/"]);
-        let changed =
-            self.pages.iter().filter(|(sums, path)| baseline.blocks.binary_search(sums).is_err() && seen.insert(path));
-        ["/".to_owned()].into_iter().chain(changed.take(MOST_CHANGED_PAGES).map(|(_, path)| path.clone())).collect()
+    /// A path that a redirect has taken over is not lost.
+    fn paths_lost(&self, baseline: &Outline) -> Option<String> {
+        let before = &baseline.paths.0;
+        if before.len() < FEWEST_FOR_LOST_PATHS || self.routes == baseline.routes {
+            return None;
+        }
+        let paths = self.pages.iter().map(|page| &page.path).chain(self.redirects.iter().map(|it| &it.from));
+        let kept: HashSet<u32> = paths.map(|path| path_sum(path)).collect();
+        let lost = before.iter().filter(|path| !kept.contains(path)).count();
+        (lost * 2 > before.len()).then(|| format!("{lost} of {} have no page any more", count(before.len(), "path")))
     }
+}
+
+fn not_blocks(scalars: &[&Fault]) -> Option<Finding> {
+    let block = scalars.first()?.block.clone();
+    let keys = first_few(scalars.iter().map(|fault| format!("\"{}\"", fault.block)));
+    let message = format!(
+        "the top level has a string, number or boolean under {keys}: this may be one block, an error or another file"
+    );
+    Some(Finding { kind: FindingKind::NotBlocks, block, message })
+}
+
+fn dangling_reference(Fault { block, missing, .. }: &Fault) -> Finding {
+    let message = format!("\"{block}\" refers to \"{}\", which is not there", missing.as_deref().unwrap_or(""));
+    Finding { kind: FindingKind::DanglingReference, block: block.clone(), message }
 }
 
 /// Adds the finding that the content still has all that `rollback` took back, in its place by gravity.

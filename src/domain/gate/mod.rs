@@ -6,6 +6,7 @@ pub mod canary;
 pub mod findings;
 pub mod guard;
 pub mod hold;
+pub mod outline;
 
 use std::sync::Arc;
 

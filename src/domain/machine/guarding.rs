@@ -16,8 +16,9 @@ use crate::domain::{
     gate::{
         Change, Stopped,
         canary::{Canary, CanaryStage, CanaryVerdict},
-        findings::{Finding, Outline, add_restored, built_on_undone, summary},
+        findings::{Finding, add_restored, built_on_undone, summary},
         guard::Guard,
+        outline::Outline,
     },
     record::Record,
     site::decofile::Decofile,

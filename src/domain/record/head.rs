@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sync::RevisionKey;
 use crate::domain::{
     event::{Event, order::Rank, reason::Reason, report::EventReport},
-    gate::findings::Outline,
+    gate::outline::Outline,
     policy::Policy,
     site::{condition::Mark, decofile::Decofile},
     time::Millis,

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::{is_default, versions::StoredRollback};
 use crate::domain::{
     event::Details,
-    gate::findings::{BlockSums, Finding, Outline},
+    gate::{
+        findings::Finding,
+        outline::{BlockSums, Home, Outline, Routes, Sums},
+    },
 };
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +53,18 @@ pub struct StoredOutline {
     blocks: String,
     faults: String,
     site_app: bool,
+    pages: StoredPages,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPages {
+    apps: u32,
+    routes: u32,
+    paths: String,
+    /// The checksums of its block's id and of its path.
+    home: Option<(u32, u32)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    home_loops: bool,
 }
 
 impl From<&Details> for StoredDetails {
@@ -142,8 +157,15 @@ impl From<&Outline> for StoredOutline {
         Self {
             block_count: outline.block_count,
             blocks: pack(outline.blocks.iter().flat_map(|block| [block.id, block.text])),
-            faults: pack(outline.faults.iter().copied()),
+            faults: pack(outline.faults.0.iter().copied()),
             site_app: outline.has_site_app,
+            pages: StoredPages {
+                apps: outline.apps,
+                routes: outline.routes.0,
+                paths: pack(outline.paths.0.iter().copied()),
+                home: outline.home.map(|home| (home.block, home.path)),
+                home_loops: outline.home_redirects_to_itself,
+            },
         }
     }
 }
@@ -152,7 +174,17 @@ impl StoredOutline {
     /// One that is damaged counts as none, and is then made again from the content.
     pub fn read(self) -> Option<Arc<Outline>> {
         let blocks = unpack(&self.blocks)?.as_chunks().0.iter().map(|&[id, text]| BlockSums { id, text }).collect();
-        let faults = unpack(&self.faults)?;
-        Some(Arc::new(Outline { block_count: self.block_count, blocks, faults, has_site_app: self.site_app }))
+        let pages = self.pages;
+        Some(Arc::new(Outline {
+            block_count: self.block_count,
+            blocks,
+            faults: Sums(unpack(&self.faults)?),
+            has_site_app: self.site_app,
+            apps: pages.apps,
+            routes: Routes(pages.routes),
+            paths: Sums(unpack(&pages.paths)?),
+            home: pages.home.map(|(block, path)| Home { block, path }),
+            home_redirects_to_itself: pages.home_loops,
+        }))
     }
 }

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use super::{wanted::Site, why};
 use crate::{
     domain::{
-        gate::findings::{Finding, Outline, add_restored},
+        gate::{
+            findings::{Finding, add_restored},
+            outline::Outline,
+        },
         machine::effect::NoContent,
         record::head::Head,
         site::decofile::Storage,

@@ -1,0 +1,223 @@
+//! One pass over a decofile, for its value hash and what the guard needs. It builds no tree, since every publish pays for it.
+
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
+
+use flate2::Crc;
+
+use super::value::{Node, characters, walk};
+use crate::domain::{
+    gate::outline::{BlockSums, Fault, Inventory, Page, Redirect},
+    text::printable,
+};
+
+const LONGEST_NAME: usize = 128;
+/// A path that is cut to this length is too long for a canary to ask for.
+const LONGEST_PATH: usize = 520;
+/// Bounds on what is collected, far above what any real site has.
+const MOST_REFERENCES: usize = 100_000;
+const MOST_FAULTS: usize = 10_000;
+const MOST_PAGES: usize = 10_000;
+
+type Text<'a> = Cow<'a, [u8]>;
+
+/// One top-level member.
+#[derive(Default)]
+struct Block<'a> {
+    id: Text<'a>,
+    /// A checksum of its value.
+    value: u32,
+    /// The first byte of its value.
+    kind: u8,
+    resolve_type: Option<Text<'a>>,
+    path: Option<Text<'a>>,
+    has_sections: bool,
+    /// Set once the member that is being read has `variants`, and true if one of them has a list that is not empty.
+    has_variant_with_items: Option<bool>,
+    /// Each `__resolveType` in it that is neither a module nor built in.
+    references: Vec<Text<'a>>,
+    /// The depth and the text of the last `from` and `to`, until the object that has them ends.
+    from_and_to: [Option<(usize, Text<'a>)>; 2],
+    redirects: Vec<[Text<'a>; 2]>,
+    /// A checksum of its redirects and of its list of routes.
+    routes: u32,
+}
+
+/// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
+pub fn inventory(json: &[u8]) -> Option<Inventory> {
+    let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());
+    let is_object = json.trim_ascii_start().starts_with(b"{");
+    let (mut open, mut references_left) = (Block::default(), MOST_REFERENCES);
+    let value = walk(json, |node| {
+        if node.depth > 1 || !is_object {
+            return open.note(node, &mut references_left);
+        }
+        let block = std::mem::take(&mut open).closed_by(node);
+        let id = checksum(b'b', &block.id);
+        // Of two members with one key, JavaScript keeps the last. Only the few that matter later are kept whole.
+        inventory.blocks.push(BlockSums { id, text: if block.kind == b'n' { 0 } else { block.value | 1 } });
+        if block.is_notable() {
+            notable.insert(id, (inventory.blocks.len(), block));
+        } else if !notable.is_empty() {
+            notable.remove(&id);
+        }
+    })?;
+    inventory.value = value;
+    let mut notable: Vec<(usize, Block<'_>)> = notable.into_values().collect();
+    notable.sort_unstable_by_key(|(position, _)| *position);
+    let notable: Vec<(BlockSums, Block<'_>)> = notable
+        .into_iter()
+        .filter_map(|(position, block)| Some((*inventory.blocks.get(position - 1)?, block)))
+        .collect();
+
+    inventory.blocks.reverse();
+    inventory.blocks.sort_by_key(|block| block.id);
+    inventory.blocks.dedup_by_key(|block| block.id);
+    // The runtime finds no block under a key whose value is null.
+    inventory.blocks.retain(|block| block.text != 0);
+    notable.into_iter().for_each(|(sums, block)| block.add_to(&mut inventory, sums));
+    inventory.used_by.sort_unstable();
+    Some(inventory)
+}
+
+impl<'a> Block<'a> {
+    /// Takes in a node that is inside this block.
+    fn note(&mut self, node: Node<'a>, references_left: &mut usize) {
+        let string = || if node.text.starts_with(b"\"") { characters(node.text) } else { None };
+        let is_own_member = node.depth == 2;
+        self.note_redirect(&node, references_left);
+        match node.key.as_deref() {
+            Some(b"path") if is_own_member => self.path = string(),
+            Some(b"routes") if is_own_member => self.routes = self.routes.wrapping_add(short(node.hash)),
+            Some(b"sections") if is_own_member => {
+                let is_chosen_later = node.text.starts_with(b"{") && self.has_variant_with_items != Some(false);
+                self.has_sections = has_items(node.text) || is_chosen_later;
+            }
+            // A page's sections may be a flag, as `sections.variants[].value`.
+            Some(b"variants") if node.depth == 3 => {
+                self.has_variant_with_items.get_or_insert(false);
+            }
+            Some(b"value") if node.depth == 5 && (has_items(node.text) || node.text.starts_with(b"{")) => {
+                self.has_variant_with_items = Some(true);
+            }
+            Some(b"from") => self.from_and_to[0] = string().map(|text| (node.depth, text)),
+            Some(b"to") => self.from_and_to[1] = string().map(|text| (node.depth, text)),
+            Some(b"__resolveType") => {
+                let Some(id) = string() else { return };
+                let is_module = [&b".ts"[..], b".tsx", b".js"].iter().any(|ending| id.ends_with(ending));
+                if !is_module && *id != *b"resolved" && *references_left > 0 {
+                    *references_left -= 1;
+                    self.references.push(id.clone());
+                }
+                if is_own_member {
+                    self.resolve_type = Some(id);
+                }
+            }
+            _ => {}
+        }
+        if is_own_member {
+            self.has_variant_with_items = None;
+        }
+    }
+
+    /// A redirect is an object with a `from` that is a path, and a `to`. Its own node comes after those two.
+    fn note_redirect(&mut self, node: &Node<'a>, references_left: &mut usize) {
+        let [from, to] = self.from_and_to.each_mut().map(|member| member.take_if(|(depth, _)| *depth > node.depth));
+        if let (Some((_, from)), Some((_, to))) = (from, to)
+            && from.starts_with(b"/")
+        {
+            self.routes = self.routes.wrapping_add(short(node.hash));
+            if *references_left > 0 {
+                *references_left -= 1;
+                self.redirects.push([from, to]);
+            }
+        }
+    }
+
+    /// The block's own node comes after every node inside the block.
+    fn closed_by(self, node: Node<'a>) -> Self {
+        let kind = node.text.first().copied().unwrap_or_default();
+        Self { value: short(node.hash), id: node.key.unwrap_or_default(), kind, ..self }
+    }
+
+    fn is_scalar(&self) -> bool {
+        !matches!(self.kind, b'{' | b'[' | b'n')
+    }
+
+    fn is_app(&self) -> bool {
+        let module = self.resolve_type.as_deref().unwrap_or_default();
+        module.starts_with(b"apps/") || memchr::memmem::find(module, b"/apps/").is_some()
+    }
+
+    fn is_notable(&self) -> bool {
+        self.is_scalar() || self.is_app() || self.path.is_some() || self.routes != 0 || !self.references.is_empty()
+    }
+
+    fn add_to(self, inventory: &mut Inventory, sums: BlockSums) {
+        if self.is_app() {
+            inventory.has_site_app |= self.resolve_type.as_ref().is_some_and(|it| it.ends_with(b"apps/site.ts"));
+            inventory.apps = inventory.apps.wrapping_add(sums.id.rotate_left(7) ^ sums.text);
+        }
+        self.add_references_to(inventory, sums);
+        self.add_routes_to(inventory, sums);
+    }
+
+    fn add_references_to(&self, inventory: &mut Inventory, sums: BlockSums) {
+        let name = |text: &[u8]| printable(&String::from_utf8_lossy(start_of(text, LONGEST_NAME)), LONGEST_NAME);
+        let fault = || Fault { block: name(&self.id), block_sums: sums, ..Fault::default() };
+        let mut seen = HashSet::new();
+        for id in self.references.iter().filter(|id| seen.insert(*id)) {
+            let used = checksum(b'b', id);
+            if inventory.block(used).is_some() {
+                inventory.used_by.push((used, sums.id));
+            } else if inventory.faults.len() < MOST_FAULTS {
+                inventory.faults.push(Fault { missing: Some(name(id)), missing_sum: checksum(b'r', id), ..fault() });
+            }
+        }
+        if self.is_scalar() && inventory.faults.len() < MOST_FAULTS {
+            inventory.faults.push(fault());
+        }
+    }
+
+    fn add_routes_to(&self, inventory: &mut Inventory, sums: BlockSums) {
+        let shown =
+            |path: &[u8]| printable(&String::from_utf8_lossy(start_of(path.trim_ascii(), LONGEST_PATH)), LONGEST_PATH);
+        let path = self.path.as_deref().map(<[u8]>::trim_ascii).filter(|path| matches!(path, [b'/' | b'*', ..]));
+        let own_route = path.map_or(0, |path| sums.id.rotate_left(7) ^ checksum(b'p', path));
+        inventory.routes.0 = inventory.routes.0.wrapping_add(self.routes).wrapping_add(own_route);
+        if let Some(path) = path.filter(|_| inventory.pages.len() < MOST_PAGES) {
+            inventory.pages.push(Page { block: sums, path: shown(path), has_sections: self.has_sections });
+        }
+        for [from, to] in self.redirects.iter().take(MOST_PAGES - inventory.redirects.len()) {
+            let is_to_itself = from.trim_ascii() == to.trim_ascii();
+            inventory.redirects.push(Redirect { from: shown(from), is_to_itself });
+        }
+    }
+}
+
+/// Enough of `text` for more than this many characters, so that showing a huge id many times takes no time.
+fn start_of(text: &[u8], characters: usize) -> &[u8] {
+    text.get(..(characters + 1) * 4).unwrap_or(text)
+}
+
+fn has_items(value: &[u8]) -> bool {
+    value.strip_prefix(b"[").is_some_and(|rest| !rest.trim_ascii_start().starts_with(b"]"))
+}
+
+fn short(hash: u128) -> u32 {
+    (hash >> 96) as u32
+}
+
+/// It is stored, so it must never change. `kind` keeps different uses of one text apart.
+fn checksum(kind: u8, text: &[u8]) -> u32 {
+    let mut sum = Crc::new();
+    sum.update(&[kind]);
+    sum.update(text);
+    // A CRC keeps the pattern of similar ids, and a sample by lowest checksum must not.
+    (u64::from(sum.sum()).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+}
+
+#[cfg(test)]
+mod tests;

@@ -78,6 +78,7 @@ fn content(input: &[u8]) {
         let (hash, found) = (value::hash(text.as_bytes()), inventory(text.as_bytes()).expect("it has an inventory"));
         assert!(hash.is_some());
         found.findings(Some(&found.outline()));
+        crate::content::file_revision::file_revision(text.as_bytes());
         if let Ok(unchanged) = blocks::patch(text, &[], &[]) {
             assert_eq!(value::hash(unchanged.as_bytes()), hash);
         }

@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod config_map;
 pub mod delta;
 pub mod diff;
+pub mod file_revision;
 pub mod files;
 pub mod gzip;
 pub mod inventory;

@@ -157,6 +157,8 @@ pub enum Request {
     FetchStoredCopy(Arc<Decofile>),
     /// `Content`: a version's, from wherever it is. With the Decofile, the stored copy is among those places.
     FetchVersion(ContentAddress, Option<Arc<Decofile>>),
+    /// `FileRevision`: what a pod names that has loaded this content from a file.
+    HashAsFile(ContentAddress, Arc<Decofile>),
     /// `Done`: puts the content in the store of versions.
     SaveContent(Arc<Content>),
     /// `Versions`: the target's log in that store, oldest first.
@@ -212,6 +214,8 @@ pub enum Response {
     Patch(Result<Patch, Blocker>),
     Message(Option<Arc<Message>>),
     Content(Result<Arc<Content>, NoContent>),
+    /// `None` if the content cannot be read, or cannot be hashed in that way.
+    FileRevision(Option<RevisionKey>),
     Versions(Vec<Version>),
     Restored(Result<Option<Undone>, NoContent>),
     Pod(PodResponse),

@@ -77,6 +77,8 @@ pub struct Head {
     pub source: Option<u64>,
     /// What the guard compares the next content with. An earlier release's head has none.
     pub outline: Option<Arc<Outline>>,
+    /// What a pod names that has loaded the version from a file, once a pod has named another revision than ours.
+    pub file_revision: Option<RevisionKey>,
     pub stage: Stage,
     /// The owner has set out to publish the final result, so a worker that replaces the head must not publish another.
     pub result_begun: bool,
@@ -124,6 +126,7 @@ impl Head {
             mark,
             source: Some(decofile.source()),
             outline: None,
+            file_revision: None,
             stage: Stage::Finished,
             result_begun: false,
             give_up_at: now + policy.give_up_after,

@@ -48,6 +48,8 @@ pub struct StoredHead {
     upkeep: StoredUpkeep,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     outline: Option<StoredOutline>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    file_revision: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -192,6 +194,7 @@ impl From<&Head> for StoredHead {
             result_begun: head.result_begun,
             upkeep: (&head.upkeep).into(),
             outline: head.outline.as_deref().map(Into::into),
+            file_revision: head.file_revision.map(|key| key.0),
         }
     }
 }
@@ -213,6 +216,7 @@ impl TryFrom<StoredHead> for Head {
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
             outline: stored.outline.and_then(StoredOutline::read),
+            file_revision: stored.file_revision.map(RevisionKey),
             upkeep: stored.upkeep.into(),
         })
     }

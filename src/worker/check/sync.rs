@@ -48,7 +48,8 @@ impl Comparer {
         if others.is_empty() {
             return None;
         }
-        let wanted = self.wanted_value(site).await?;
+        let (wanted, file_revision) = self.wanted(site).await?;
+        found.extend(file_revision.filter(|it| others.remove(it).is_some()).map(|it| (it, Sync::Current)));
         let reads: Vec<_> = others
             .into_iter()
             .map(|(revision, pod)| self.read(pod, revision, site.record.values.get(revision)))
@@ -62,13 +63,20 @@ impl Comparer {
         Some(())
     }
 
-    async fn wanted_value(&self, site: &Site<'_>) -> Option<ValueHash> {
-        let content = match site.head().map(|head| &head.version) {
-            Some(version) if version.value.is_some() => return version.value,
-            Some(version) => self.fetcher.version_content(site.target, &version.address(), Some(site.decofile)).await,
-            None => self.fetcher.stored_copy(site.target, site.decofile).await,
+    /// The value of the wanted content, and what a pod names that has loaded it from a file.
+    async fn wanted(&self, site: &Site<'_>) -> Option<(ValueHash, Option<RevisionKey>)> {
+        let value = site.head().and_then(|head| head.version.value);
+        let content = match (site.head(), value) {
+            (Some(head), Some(value)) if head.file_revision.is_some() => return Some((value, head.file_revision)),
+            (Some(head), _) => {
+                self.fetcher.version_content(site.target, &head.version.address(), Some(site.decofile)).await
+            }
+            (None, _) => self.fetcher.stored_copy(site.target, site.decofile).await,
         };
-        Some(content.ok()?.value())
+        match content {
+            Ok(content) => Some((content.value(), self.fetcher.hash_as_file(content.bytes.clone()).await)),
+            Err(_) => Some((value?, None)),
+        }
     }
 
     async fn read(

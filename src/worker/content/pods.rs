@@ -2,16 +2,38 @@
 
 use std::io::Write;
 
+use bytes::Bytes;
+
 use super::{FetchError, Fetched, Fetcher};
 use crate::{
+    content::file_revision::file_revision,
     domain::{
         machine::effect::{NoContent, Unread},
         record::sync::{RevisionKey, ValueHash},
+        site::decofile::Decofile,
+        target::Target,
+        versions::version::ContentAddress,
     },
     reload::PodClient,
 };
 
 impl Fetcher {
+    /// What a pod names that has loaded this content from a file.
+    pub async fn file_revision(
+        &self,
+        target: &Target,
+        address: &ContentAddress,
+        decofile: &Decofile,
+    ) -> Option<RevisionKey> {
+        self.hash_as_file(self.version_bytes(target, address, Some(decofile)).await.ok()?).await
+    }
+
+    pub async fn hash_as_file(&self, content: Bytes) -> Option<RevisionKey> {
+        let _turn = self.hashers.acquire().await;
+        let named = tokio::task::spawn_blocking(move || file_revision(&content)).await.ok()??;
+        Some(RevisionKey::of(&named))
+    }
+
     /// The value of the pod's content, if the pod still has `revision` once that has been read.
     pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<ValueHash, Unread> {
         let value = self.read_json(|least| self.read_pod(pod, least)).await.map(|content| content.value());

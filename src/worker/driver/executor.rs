@@ -104,6 +104,9 @@ impl Executor {
             Request::FetchVersion(address, decofile) => boxed(async move {
                 Ok(Response::Content(self.content.version_content(&target, &address, decofile.as_deref()).await))
             }),
+            Request::HashAsFile(address, decofile) => boxed(async move {
+                Ok(Response::FileRevision(self.content.file_revision(&target, &address, &decofile).await))
+            }),
             Request::SaveContent(content) => {
                 boxed(async move { self.content.save_content(&target, &content).await.map(done) })
             }

@@ -1,5 +1,8 @@
 //! Finding out what pods serve: asking for their revisions, and comparing other revisions with the head by value.
 //!
+//! A pod that has loaded the head from a file names a hash of it, and that is looked at first. The pod's own content
+//! would not do, since loaders write into it.
+//!
 //! A pod that is found stale is left without a confirmation, and so is sent the head like any other.
 
 use std::collections::BTreeMap;
@@ -12,7 +15,7 @@ use crate::domain::{
         effect::{Failure, Notice, PodResponse, Request, RequestId, Response, Unread},
     },
     record::{
-        head::Head,
+        head::{Head, HeadId},
         progress::Sent,
         sync::{Named, RevisionKey, Sync},
     },
@@ -22,6 +25,8 @@ use crate::domain::{
 #[derive(Default)]
 pub struct Comparer {
     inspections: BTreeMap<RequestId, Inspection>,
+    /// The head whose file revision this owner has asked for, and the request until it is answered.
+    hashed: Option<(HeadId, Option<RequestId>)>,
 }
 
 /// A request that changes nothing on its pod.
@@ -34,11 +39,27 @@ struct Inspection {
 
 impl Comparer {
     pub fn awaits(&self, id: RequestId) -> bool {
-        self.inspections.contains_key(&id)
+        self.inspections.contains_key(&id) || self.hashed.is_some_and(|(_, request)| request == Some(id))
+    }
+
+    pub fn is_hashing(&self) -> bool {
+        self.hashed.is_some_and(|(_, request)| request.is_some())
+    }
+
+    /// Whether a pod's revision may yet turn out to be the file revision of `head`.
+    fn lacks_file_revision(&self, head: &Head) -> bool {
+        head.file_revision.is_none() && self.hashed != Some((head.id(), None))
     }
 
     pub fn advance(&mut self, work: &mut Work, cx: &mut Context) {
-        let Some(serving) = &mut work.serving else { return };
+        let (Some(serving), Some(head)) = (&mut work.serving, &work.record.head) else { return };
+        if self.lacks_file_revision(head) {
+            serving.to_inspect.retain(|(_, revision)| revision.is_none());
+            if serving.has_undecided && !self.is_hashing() {
+                let request = Request::HashAsFile(head.version.address(), serving.decofile.clone());
+                self.hashed = Some((head.id(), Some(cx.acting_as(Task::Owner, serving.trace()).request(request))));
+            }
+        }
         let (listed, in_flight) = (serving.snapshot.finished, &mut work.in_flight);
         while in_flight.busy.len() < cx.config.fanout
             && let Some(&(index, revision)) = serving.to_inspect.front()
@@ -74,7 +95,9 @@ impl Comparer {
     }
 
     pub fn resume(&mut self, id: RequestId, response: Result<Response, Failure>, work: &mut Work, cx: &mut Context) {
-        let Some(Inspection { pod, revision, sent }) = self.inspections.remove(&id) else { return };
+        let Some(Inspection { pod, revision, sent }) = self.inspections.remove(&id) else {
+            return self.note_file_revision(response, work);
+        };
         work.in_flight.busy.remove(&pod.uid);
         let pods = work.record.progress.len();
         let head = work.record.head.as_ref().filter(|head| head.content_id() == sent.content);
@@ -104,21 +127,33 @@ impl Comparer {
             }
         }
     }
-}
 
-/// Decides on each pod whose value is known, once the head's value is.
-pub fn conclude(work: &mut Work, cx: &mut Context) {
-    let (Some(serving), Some(head)) = (&work.serving, &work.record.head) else { return };
-    let Some(wanted) = head.version.value.filter(|_| head.id() == serving.head.id()) else { return };
-    for pod in serving.snapshot.listed_pods() {
-        let Some(progress) = work.record.progress.get_mut(&pod.uid) else { continue };
-        let Some(value) = progress.sync.undecided(head.content_id()).and_then(|it| work.record.values.get(it)) else {
-            continue;
-        };
-        let (before, sync) = (progress.last, if value == wanted { Sync::Current } else { Sync::Stale });
-        progress.conclude(sync, head, cx.now.server, &cx.config.policy);
-        if progress.last != before && progress.last.is_some_and(|last| last.answer.cause == Some(Cause::Overwritten)) {
-            cx.notice(Notice::AnotherWriter { event: head.event.clone(), pod: pod.name.clone() });
+    fn note_file_revision(&mut self, response: Result<Response, Failure>, work: &mut Work) {
+        let Some((id, request)) = &mut self.hashed else { return };
+        *request = None;
+        if let (Some(head), Ok(Response::FileRevision(revision))) = (work.record.head_at(*id), response) {
+            head.file_revision = revision;
+        }
+    }
+
+    /// Decides on each pod that names the head's file revision, or whose value is known once the head's value is.
+    pub fn conclude(&self, work: &mut Work, cx: &mut Context) {
+        let (Some(serving), Some(head)) = (&work.serving, &work.record.head) else { return };
+        for pod in serving.snapshot.listed_pods().iter().filter(|_| head.id() == serving.head.id()) {
+            let Some(progress) = work.record.progress.get_mut(&pod.uid) else { continue };
+            let Some(named) = progress.sync.undecided(head.content_id()) else { continue };
+            let sync = match (work.record.values.get(named), head.version.value) {
+                _ if head.file_revision == Some(named) => Sync::Current,
+                (Some(value), Some(wanted)) if value == wanted => Sync::Current,
+                (Some(_), Some(_)) if !self.lacks_file_revision(head) => Sync::Stale,
+                _ => continue,
+            };
+            let before = progress.last;
+            progress.conclude(sync, head, cx.now.server, &cx.config.policy);
+            let is_overwritten = progress.last.is_some_and(|last| last.answer.cause == Some(Cause::Overwritten));
+            if progress.last != before && is_overwritten {
+                cx.notice(Notice::AnotherWriter { event: head.event.clone(), pod: pod.name.clone() });
+            }
         }
     }
 }

@@ -235,7 +235,7 @@ impl Owner {
         }
         let plans = work.is_time_to_plan(cx.now.local);
         if plans {
-            comparer::conclude(work, cx);
+            self.comparer.conclude(work, cx);
             work.plan(|uid| self.trials.is_trying(uid), cx);
         }
         if plans || work.has_dead_letter_pending() {
@@ -257,7 +257,10 @@ impl Owner {
 
     /// Whether anything is under way but requests to pods.
     fn is_working(&self) -> bool {
-        self.preparer.is_reading() || self.reporter.is_running() || self.trials.is_running()
+        self.preparer.is_reading()
+            || self.comparer.is_hashing()
+            || self.reporter.is_running()
+            || self.trials.is_running()
     }
 
     fn only_waits_from(&self) -> Option<Uptime> {

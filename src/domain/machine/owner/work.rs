@@ -57,6 +57,8 @@ pub struct Serving {
     pub due: VecDeque<usize>,
     /// See [`crate::domain::record::plan::Plan::inspect`].
     pub to_inspect: VecDeque<(usize, Option<RevisionKey>)>,
+    /// A pod has named another revision than the head's, and has not been compared yet.
+    pub has_undecided: bool,
     /// A pod's value is known, and waits for that of a head which an earlier release made.
     pub needs_value: bool,
     /// The fingerprint of the last report on these pods.
@@ -94,6 +96,7 @@ impl Serving {
             wanted,
             due: VecDeque::new(),
             to_inspect: VecDeque::new(),
+            has_undecided: false,
             needs_value: false,
             reported: None,
             next_retry: None,
@@ -218,6 +221,7 @@ impl Work {
             _ => None,
         };
         self.listing_is_old |= plan.needs_lookup;
+        serving.has_undecided = plan.inspect.iter().any(|(_, revision)| revision.is_some());
         serving.needs_value =
             record.newest_version().is_some_and(|it| it.value.is_none()) && plan.inspect.iter().any(is_known);
         serving.to_inspect = plan.inspect.into_iter().filter(|it| !is_known(it)).collect();

@@ -19,7 +19,7 @@ use super::{
     time::Millis,
 };
 use crate::domain::{
-    record::sync::ValueHash,
+    record::{routes::second_revision, sync::ValueHash},
     site::decofile::Decofile,
     versions::version::{ContentAddress, Rollback},
 };
@@ -169,5 +169,10 @@ pub struct Content {
 impl Content {
     pub fn value(&self) -> ValueHash {
         self.inventory.value
+    }
+
+    /// See [`crate::domain::record::routes`].
+    pub fn under_second_revision(&self) -> Arc<Self> {
+        Arc::new(Self { revision: second_revision(&self.revision), ..self.clone() })
     }
 }

@@ -21,7 +21,7 @@ use crate::domain::{
     gate::{canary::CanaryVerdict, hold::HoldRequest},
     record::{
         KeyState, Record,
-        sync::{RevisionKey, ValueHash},
+        sync::{PodContent, RevisionKey},
     },
     site::{
         SitePods,
@@ -313,7 +313,7 @@ pub enum PodResponse {
     /// To an upload. To a probe, it is a refusal or silence. With it is what a failing pod said.
     Answered(Answer, String),
     Revision(Option<RevisionKey>),
-    Value(Result<ValueHash, Unread>),
+    Value(Result<PodContent, Unread>),
 }
 
 /// Why a pod's content could not be read.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::sync::RevisionKey;
 use crate::domain::{
     event::{Event, order::Rank, reason::Reason, report::EventReport},
-    gate::outline::Outline,
+    gate::outline::{Outline, Routes},
     policy::Policy,
     site::{condition::Mark, decofile::Decofile},
     time::Millis,
@@ -77,6 +77,8 @@ pub struct Head {
     pub source: Option<u64>,
     /// What the guard compares the next content with. An earlier release's head has none.
     pub outline: Option<Arc<Outline>>,
+    /// Those of the version before, which a pod is taken to have had unless more is known.
+    pub routes_before: Option<Routes>,
     /// What a pod names that has loaded the version from a file, once a pod has named another revision than ours.
     pub file_revision: Option<RevisionKey>,
     pub stage: Stage,
@@ -126,6 +128,7 @@ impl Head {
             mark,
             source: Some(decofile.source()),
             outline: None,
+            routes_before: None,
             file_revision: None,
             stage: Stage::Finished,
             result_begun: false,
@@ -145,6 +148,15 @@ impl Head {
 
     pub fn content_id(&self) -> ContentId {
         self.rank().map_or_else(|| ContentId::Revision(RevisionKey::of(&self.version.revision)), ContentId::Event)
+    }
+
+    /// `None` for an earlier release's head.
+    pub fn routes(&self) -> Option<Routes> {
+        self.outline.as_ref().map(|outline| outline.routes)
+    }
+
+    pub fn changes_routes(&self) -> bool {
+        self.routes().zip(self.routes_before).is_some_and(|(own, before)| own != before && own != Routes::NONE)
     }
 
     pub fn rank(&self) -> Option<Rank> {

@@ -7,6 +7,7 @@ pub mod head;
 pub mod lease;
 pub mod plan;
 pub mod progress;
+pub mod routes;
 pub mod schedule;
 pub mod summary;
 pub mod sync;
@@ -19,7 +20,7 @@ use bytes::Bytes;
 use self::head::HeadId;
 use super::{
     event::order::Rank,
-    gate::Gate,
+    gate::{Gate, outline::Routes},
     record::{
         head::Head,
         lease::{Lease, ObservedLease},
@@ -131,6 +132,10 @@ impl Record {
         let is_replayed = |old: &&Head| {
             head.event.as_ref().is_some_and(|event| old.is_of(event) && old.version.revision == event.revision)
         };
+        head.routes_before = self
+            .head
+            .as_ref()
+            .and_then(|old| if is_replayed(&old) { old.routes_before } else { old.routes().or(Some(Routes::UNKNOWN)) });
         head.version = match self.head.as_ref().filter(is_replayed) {
             Some(old) => Version { value: head.version.value, ..old.version.clone() },
             None => self.versions.add(head.version, placement, self.head.as_ref().map(|old| &old.version), now),

@@ -5,6 +5,7 @@
 
 use super::{
     head::{ContentId, Head},
+    routes::PodRoutes,
     sync::{Comparison, Named, PodSync, RevisionKey, Sync},
     unconfirmed::UnconfirmedSend,
 };
@@ -12,7 +13,7 @@ use crate::domain::{
     event::reason::{Cause, PodState},
     policy::{Policy, QUICK_PAUSES},
     site::{answer::Answer, pod::Pod},
-    time::Millis,
+    time::{Millis, earliest},
 };
 
 /// A request, as it was begun.
@@ -54,6 +55,7 @@ pub struct PodProgress {
     pub sync: PodSync,
     /// The pod was there within the catch-up time and has not confirmed the head, so it is sent that even afterwards.
     pub is_owed: bool,
+    pub routes: PodRoutes,
 }
 
 /// What a pod needs next.
@@ -76,6 +78,7 @@ impl PodProgress {
             unconfirmed: None,
             sync: PodSync::default(),
             is_owed: false,
+            routes: PodRoutes::default(),
         }
     }
 
@@ -128,7 +131,40 @@ impl PodProgress {
         }
         let may_have_it =
             head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(content).is_none();
-        Some((if may_have_it { Need::Question } else { Need::Content }, self.due_at(pod, head, now)?))
+        let second_at = self.routes.second_at.filter(|_| self.has_confirmed(head));
+        let due_at = earliest(self.due_at(pod, head, now), second_at)?;
+        Some((if may_have_it { Need::Question } else { Need::Content }, due_at))
+    }
+
+    /// Whether a pod that is due for `head` has it, and lacks only its second revision.
+    pub fn needs_only_second(&self, pod: &Pod, head: &Head, now: Millis) -> bool {
+        self.has_confirmed(head) && self.due_at(pod, head, now).is_none_or(|at| at > now)
+    }
+
+    /// Whether `head` goes to the pod under its second revision. Under the first, the pod may have cached old routes.
+    pub fn gets_second(&self, head: &Head) -> bool {
+        self.has_confirmed(head) && (self.routes.second_at.is_some() || head.changes_routes())
+    }
+
+    /// Notes the answer to a second revision that nothing else needed.
+    pub fn record_second(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy) {
+        if answer.abandoned {
+            UnconfirmedSend::add(&mut self.unconfirmed, UnconfirmedSend::about(&sent.revision));
+            self.confirm(&sent.revision, Millis(0), now + policy.request_timeout);
+        }
+        match answer.cause {
+            _ if sent.container_start != self.container_start => {}
+            Some(_) => self.routes.second_failed(policy, now),
+            None => {
+                self.routes.second_confirmed();
+                self.note_named_revision(answer);
+            }
+        }
+    }
+
+    fn note_named_revision(&mut self, answer: Answer) {
+        self.sync.named = if answer.named_revision { Named::Wanted } else { Named::Nothing };
+        self.sync.comparison = None;
     }
 
     /// When the pod is next to be sent `head`.
@@ -212,7 +248,7 @@ impl PodProgress {
         sync.to_ask = false;
         if answer.cause.is_none() {
             sync.repairs.repaired_at = sync.is_stale(sent.content).then_some(now);
-            (sync.named, sync.comparison) = (if answer.named_revision { Named::Wanted } else { Named::Nothing }, None);
+            self.note_named_revision(answer);
         } else if sync.named == Named::Wanted || sync.comparison_with(sent.content).is_none() {
             // So the next sweep finds something new in whatever it names.
             sync.named = Named::Nothing;
@@ -246,6 +282,10 @@ impl PodProgress {
     pub fn conclude(&mut self, sync: Sync, head: &Head, now: Millis, policy: &Policy) {
         let content = head.content_id();
         self.sync.comparison = (self.sync.named != Named::Wanted).then_some(Comparison { content, sync: Some(sync) });
+        if let Some(routes) = head.routes().filter(|_| sync == Sync::Current) {
+            // A pod that names our revision was sent it, perhaps by an owner that died before it could note that.
+            self.routes.see(routes, head.routes_before.filter(|_| self.sync.named == Named::Wanted), now);
+        }
         let attempt = |cause: Option<Cause>, retry_at: Option<Millis>| Attempt {
             content,
             answer: Answer { cause, ..Answer::default() },

@@ -5,8 +5,8 @@
 
 use std::{fmt, num::ParseIntError, str::FromStr, time::Duration};
 
-use super::head::ContentId;
-use crate::domain::{fingerprint, time::Millis};
+use super::{head::ContentId, routes::first_revision};
+use crate::domain::{fingerprint, gate::outline::Routes, time::Millis};
 
 /// The most revisions whose values a record remembers.
 const MOST_STORED: usize = 16;
@@ -37,8 +37,9 @@ impl FromStr for ValueHash {
 pub struct RevisionKey(pub u64);
 
 impl RevisionKey {
+    /// A second revision has the key of its first.
     pub fn of(revision: &str) -> Self {
-        Self(fingerprint([revision]))
+        Self(fingerprint([first_revision(revision)]))
     }
 }
 
@@ -142,24 +143,31 @@ impl RepairHistory {
     }
 }
 
+/// What has been learned by reading a pod's content.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PodContent {
+    pub value: ValueHash,
+    pub routes: Routes,
+}
+
 /// The values of the revisions that a target's pods have named lately, so that each is fetched once.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct KnownValues(pub Vec<(RevisionKey, ValueHash)>);
+pub struct KnownValues(pub Vec<(RevisionKey, PodContent)>);
 
 impl KnownValues {
-    pub fn get(&self, revision: RevisionKey) -> Option<ValueHash> {
+    pub fn get(&self, revision: RevisionKey) -> Option<PodContent> {
         self.0.iter().find(|(key, _)| *key == revision).map(|(_, value)| *value)
     }
 
     /// There is room for each of the site's `pods` to have a revision of its own, as those that boot from a URL may.
-    pub fn insert(&mut self, revision: RevisionKey, value: ValueHash, pods: usize) {
+    pub fn insert(&mut self, revision: RevisionKey, value: PodContent, pods: usize) {
         self.0.retain(|(key, _)| *key != revision);
         self.0.insert(0, (revision, value));
         self.0.truncate(MOST_STORED + pods);
     }
 
     /// The part that is worth storing. A pod's own verdict is stored with the pod.
-    pub fn latest(&self) -> impl Iterator<Item = &(RevisionKey, ValueHash)> {
+    pub fn latest(&self) -> impl Iterator<Item = &(RevisionKey, PodContent)> {
         self.0.iter().take(MOST_STORED)
     }
 }

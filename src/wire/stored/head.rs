@@ -18,6 +18,7 @@ use crate::domain::{
         AckAddress, Event, Origin,
         order::{Order, Rank},
     },
+    gate::outline::Routes,
     record::{
         head::{ContentId, Head, Stage},
         sync::RevisionKey,
@@ -48,6 +49,8 @@ pub struct StoredHead {
     upkeep: StoredUpkeep,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     outline: Option<StoredOutline>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    routes_before: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     file_revision: Option<u64>,
 }
@@ -194,6 +197,7 @@ impl From<&Head> for StoredHead {
             result_begun: head.result_begun,
             upkeep: (&head.upkeep).into(),
             outline: head.outline.as_deref().map(Into::into),
+            routes_before: head.routes_before.map(|routes| routes.0),
             file_revision: head.file_revision.map(|key| key.0),
         }
     }
@@ -216,6 +220,7 @@ impl TryFrom<StoredHead> for Head {
             paused_until: stored.paused_until.map(Millis),
             result_begun: stored.result_begun,
             outline: stored.outline.and_then(StoredOutline::read),
+            routes_before: stored.routes_before.map(Routes),
             file_revision: stored.file_revision.map(RevisionKey),
             upkeep: stored.upkeep.into(),
         })

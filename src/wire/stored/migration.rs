@@ -179,6 +179,7 @@ fn migrate_head(earlier: EarlierHead, hold_spares: Option<Rank>, record: &mut Re
         event: is_an_events(event.rank).then(|| Arc::new(event)),
         source: None,
         outline: None,
+        routes_before: None,
         file_revision: None,
         stage,
         result_begun: earlier.result_begun,

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Unreadable, cause::StoredCause, head::StoredContentId, is_default, sync::StoredSync};
 use crate::domain::{
+    gate::outline::Routes,
     record::{
         progress::{Attempt, PodProgress},
+        routes::PodRoutes,
         unconfirmed::UnconfirmedSend,
     },
     site::answer::Answer,
@@ -26,6 +28,11 @@ pub struct StoredProgress {
     sync: StoredSync,
     #[serde(default, skip_serializing_if = "is_default")]
     owed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    routes: u32,
+    /// When the second revision is due, and how often it has failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    second: Option<(i64, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +78,8 @@ impl From<&PodProgress> for StoredProgress {
             doubt: progress.unconfirmed.as_ref().map(Into::into),
             sync: (&progress.sync).into(),
             owed: progress.is_owed,
+            routes: progress.routes.last.unwrap_or(Routes::NONE).0,
+            second: progress.routes.second_at.map(|at| (at.0, progress.routes.failures)),
         }
     }
 }
@@ -97,6 +106,11 @@ impl TryFrom<StoredProgress> for PodProgress {
             unconfirmed: stored.doubt.map(Into::into),
             sync: stored.sync.into(),
             is_owed: stored.owed,
+            routes: PodRoutes {
+                last: Some(Routes(stored.routes)).filter(|routes| *routes != Routes::NONE),
+                second_at: stored.second.map(|(at, _)| Millis(at)),
+                failures: stored.second.map_or(0, |(_, failures)| failures),
+            },
         })
     }
 }

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{head::StoredContentId, is_default};
 use crate::domain::{
+    gate::outline::Routes,
     record::{
         head::Upkeep,
-        sync::{Comparison, KnownValues, Named, PodSync, RepairHistory, RevisionKey, Sync, ValueHash},
+        sync::{Comparison, KnownValues, Named, PodContent, PodSync, RepairHistory, RevisionKey, Sync, ValueHash},
     },
     time::Millis,
 };
@@ -16,7 +17,11 @@ use crate::domain::{
 pub struct StoredValue(#[serde(with = "hex")] [u8; 16]);
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct StoredValues(Vec<(u64, StoredValue)>);
+pub struct StoredValues(Vec<StoredPodContent>);
+
+/// A revision's key, its value and its routes. Earlier formats have no routes.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredPodContent(u64, StoredValue, #[serde(default)] u32);
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,13 +77,16 @@ impl From<StoredValue> for ValueHash {
 
 impl From<&KnownValues> for StoredValues {
     fn from(values: &KnownValues) -> Self {
-        Self(values.latest().map(|(key, value)| (key.0, (*value).into())).collect())
+        Self(values.latest().map(|(key, it)| StoredPodContent(key.0, it.value.into(), it.routes.0)).collect())
     }
 }
 
 impl From<StoredValues> for KnownValues {
     fn from(stored: StoredValues) -> Self {
-        Self(stored.0.into_iter().map(|(key, value)| (RevisionKey(key), value.into())).collect())
+        let known = |StoredPodContent(key, value, routes): StoredPodContent| {
+            (RevisionKey(key), PodContent { value: value.into(), routes: Routes(routes) })
+        };
+        Self(stored.0.into_iter().map(known).collect())
     }
 }
 

@@ -52,7 +52,7 @@ impl Comparer {
         found.extend(file_revision.filter(|it| others.remove(it).is_some()).map(|it| (it, Sync::Current)));
         let reads: Vec<_> = others
             .into_iter()
-            .map(|(revision, pod)| self.read(pod, revision, site.record.values.get(revision)))
+            .map(|(revision, pod)| self.read(pod, revision, site.record.values.get(revision).map(|it| it.value)))
             .collect();
         let mut reads = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
         while let Some(read) = reads.next().await {
@@ -87,7 +87,7 @@ impl Comparer {
     ) -> Option<(RevisionKey, ValueHash)> {
         let value = match known {
             Some(value) => value,
-            None => self.fetcher.hash_pod_content(&self.reloader.client(pod).await?, revision).await.ok()?,
+            None => self.fetcher.hash_pod_content(&self.reloader.client(pod).await?, revision).await.ok()?.value,
         };
         Some((revision, value))
     }

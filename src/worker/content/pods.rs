@@ -9,7 +9,7 @@ use crate::{
     content::file_revision::file_revision,
     domain::{
         machine::effect::{NoContent, Unread},
-        record::sync::{RevisionKey, ValueHash},
+        record::sync::{PodContent, RevisionKey},
         site::decofile::Decofile,
         target::Target,
         versions::version::ContentAddress,
@@ -35,8 +35,9 @@ impl Fetcher {
     }
 
     /// The value of the pod's content, if the pod still has `revision` once that has been read.
-    pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<ValueHash, Unread> {
-        let value = self.read_json(|least| self.read_pod(pod, least)).await.map(|content| content.value());
+    pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<PodContent, Unread> {
+        let value = self.read_json(|least| self.read_pod(pod, least)).await;
+        let value = value.map(|content| PodContent { value: content.value(), routes: content.inventory.routes });
         let value = value.map_err(|no_content| match no_content {
             NoContent::Invalid(_) | NoContent::Missing(_) => Unread::ForGood,
             NoContent::Unavailable(_) | NoContent::Outdated | NoContent::NoMemory => Unread::ForNow,

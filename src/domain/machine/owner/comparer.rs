@@ -144,8 +144,11 @@ impl Comparer {
             let Some(named) = progress.sync.undecided(head.content_id()) else { continue };
             let sync = match (work.record.values.get(named), head.version.value) {
                 _ if head.file_revision == Some(named) => Sync::Current,
-                (Some(value), Some(wanted)) if value == wanted => Sync::Current,
-                (Some(_), Some(_)) if !self.lacks_file_revision(head) => Sync::Stale,
+                (Some(own), Some(wanted)) if own.value == wanted => Sync::Current,
+                (Some(own), Some(_)) if !self.lacks_file_revision(head) => {
+                    progress.routes.see(own.routes, None, cx.now.server);
+                    Sync::Stale
+                }
                 _ => continue,
             };
             let before = progress.last;

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::domain::{
     event::{Content, Event},
+    gate::outline::Routes,
     machine::{
         context::{Context, Task},
         effect::{Failure, Notice, PodResponse, Request, RequestId, Response, Trace},
@@ -31,8 +32,18 @@ struct PodRequest {
     /// Set only while a probe goes first. An upload holds its content by itself, until that is written.
     content: Option<Arc<Content>>,
     sent: Sent,
-    is_repair: bool,
+    purpose: Purpose,
+    /// The content's routes, and those that the pod is taken to have had. `None` under the second revision.
+    routes: Option<(Routes, Option<Routes>)>,
     begun: Uptime,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Delivery,
+    Repair,
+    /// The pod has the content, and lacks only its second revision.
+    SecondRevision,
 }
 
 impl Sender {
@@ -59,22 +70,34 @@ impl Sender {
                 continue;
             };
             let sent = serving.sent_to(pod, cx.now.server);
-            let is_repair = work.record.progress.get(&pod.uid).is_some_and(|it| it.sync.is_stale(sent.content));
+            let progress = work.record.progress.get(&pod.uid);
+            let purpose = match progress {
+                Some(it) if it.sync.is_stale(sent.content) => Purpose::Repair,
+                Some(it) if it.needs_only_second(pod, &serving.head, cx.now.server) => Purpose::SecondRevision,
+                _ => Purpose::Delivery,
+            };
+            let (content, routes) = match progress.is_some_and(|it| it.gets_second(&serving.head)) {
+                true => (content.under_second_revision(), None),
+                false => (content.clone(), Some((content.inventory.routes, serving.head.routes_before))),
+            };
             let not_after = work.lease.uploads_until().min(listed + ADDRESS_LIFE * 2);
             let (request, content) = match pod.token {
-                Token::Readable(_) => (Request::Upload { pod: pod.clone(), content: content.clone(), not_after }, None),
+                Token::Readable(_) => (Request::Upload { pod: pod.clone(), content, not_after }, None),
                 // Such a pod will most likely refuse us, and two bytes show that as well as megabytes.
-                Token::Missing | Token::Unreadable => {
-                    (Request::Probe { pod: pod.clone(), not_after }, Some(content.clone()))
-                }
+                Token::Missing | Token::Unreadable => (Request::Probe { pod: pod.clone(), not_after }, Some(content)),
             };
             let (pod, event, begun) = (pod.clone(), serving.head.event.clone(), cx.now.local);
-            self.send(PodRequest { pod, event, content, sent, is_repair, begun }, request, &mut work.in_flight, cx);
+            self.send(
+                PodRequest { pod, event, content, sent, purpose, routes, begun },
+                request,
+                &mut work.in_flight,
+                cx,
+            );
         }
     }
 
     fn send(&mut self, pod_request: PodRequest, request: Request, in_flight: &mut InFlight, cx: &mut Context) {
-        let trace = if pod_request.is_repair { Trace::Repair } else { Trace::Head };
+        let trace = if pod_request.purpose == Purpose::Repair { Trace::Repair } else { Trace::Head };
         let id = cx.acting_as(Task::Owner, trace(pod_request.event.clone())).request(request);
         UnconfirmedSend::add(&mut in_flight.all_sent, UnconfirmedSend::about(&pod_request.sent.revision));
         in_flight.begin(&pod_request.pod, cx.now.local);
@@ -108,12 +131,21 @@ impl Sender {
 }
 
 fn note_answer(request: PodRequest, answer: Answer, detail: String, work: &mut Work, cx: &mut Context) {
-    let (PodRequest { pod, event, sent, is_repair, .. }, jitter) = (request, cx.jitter());
+    let (PodRequest { pod, event, sent, purpose, routes, .. }, jitter) = (request, cx.jitter());
+    let (now, policy) = (cx.now.server, &cx.config.policy);
     if let Some(progress) = work.record.progress.get_mut(&pod.uid) {
-        progress.record_answer(&sent, answer, cx.now.server, &cx.config.policy, jitter);
+        if purpose == Purpose::SecondRevision {
+            return progress.record_second(&sent, answer, now, policy);
+        }
+        progress.record_answer(&sent, answer, now, policy, jitter);
+        match routes {
+            _ if answer.cause.is_some() || sent.container_start != progress.container_start => {}
+            Some((routes, likely_before)) => progress.routes.swapped(routes, likely_before, now),
+            None => progress.routes.second_confirmed(),
+        }
     }
     work.record.set_detail(&pod.uid, &detail);
-    if !is_repair {
+    if purpose != Purpose::Repair {
         return;
     }
     if let Some(head) =

@@ -52,9 +52,8 @@ async fn a_page_that_was_broken_already_a_429_a_404_and_a_redirect_fail_nothing(
 
     let published = stack.cli(&format!("publish {} site.json --guard canary {paths} --wait", site.target())).await;
 
-    published.exits(0).says("passed with 2 pages");
+    published.exits(0).says("passed with 1 page");
     assert!(all_have(&pods, &after));
-    assert!(!tried(&pods).0.pages().iter().any(|path| path == "/"));
     stack.cli(&format!("publish {} site.json --guard-path http://a/", site.target())).await.exits(2).says("like /sale");
 }
 

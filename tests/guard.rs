@@ -29,8 +29,11 @@ async fn each_kind_of_mistake_is_refused_before_any_pod_is_sent_it_and_only_ops_
     let (good, ops) = (storefront("one"), role("ops"));
     let mistakes = [
         (without(good.clone(), "site"), vec!["SiteAppRemoved"]),
-        (json!({ "site": good["site"], "Header": good["Header"] }), vec!["MassDeletion"]),
-        (json!({ "error": "Not Found", "status": 404 }), vec!["NotBlocks", "SiteAppRemoved", "MassDeletion"]),
+        (json!({ "site": good["site"], "Header": good["Header"] }), vec!["MassDeletion", "PagesLost"]),
+        (
+            json!({ "error": "Not Found", "status": 404 }),
+            vec!["NotBlocks", "SiteAppRemoved", "MassDeletion", "PagesLost"],
+        ),
         (without(good.clone(), "Header"), vec!["DanglingReference"]),
     ];
 
@@ -85,7 +88,7 @@ async fn ordinary_edits_proper_renames_and_old_faults_give_no_finding() {
     let pod = site.pod_with(PodSpec::booting(&blocks.to_string())).await;
     let edits: [fn(&mut Value); 4] = [
         |blocks| blocks["Header"]["title"] = "two".into(),
-        |blocks| blocks["pages-3"]["sections"] = json!([{ "__resolveType": "Long gone" }]),
+        |blocks| blocks["pages-2"]["name"] = "Edited, with its old fault".into(),
         |blocks| *blocks = serde_json::from_str(&blocks.to_string().replace("\"Header\"", "\"Cabeçalho 2\"")).unwrap(),
         |blocks| *blocks = without(blocks.take(), "pages-9"),
     ];

@@ -95,7 +95,7 @@ async fn a_cold_start_is_sent_nothing_if_it_has_the_content_and_each_revision_is
     futures::future::join_all(stale.iter().chain([&wiped]).map(|pod| pod.until_serves(content(1)))).await;
     stack.at_rest().await;
     let reads = |pods: &[Pod]| pods.iter().map(|pod| pod.inspections().1).sum::<usize>();
-    assert_eq!((reads(&equal), reads(&stale)), (1, 1));
+    assert_eq!((reads(&equal), reads(&stale)), (0, 1));
     assert!(equal.iter().all(|pod| pod.uploads() == 0 && pod.inspections().0 > 0));
 }
 

@@ -10,7 +10,7 @@ import { store } from "./store.ts";
 import { DecocastError, type RollbackRevisions } from "./types.ts";
 
 /** As the workers' `--guard`. */
-export type Guard = "off" | "warn" | "refuse" | "canary";
+export type Guard = "off" | "warn" | "refuse" | "auto" | "canary";
 
 /** What may be said about any publish. */
 export interface Details extends Expecting {
@@ -34,6 +34,8 @@ export interface GuardedDetails extends Details {
   guard?: Guard | `GUARD_${Uppercase<Guard>}`;
   /** The pages that a canary tries. Without them, it tries `/` and the pages that change. */
   guardPaths?: string[];
+  /** The `Host` that a canary's requests name, such as the shop's domain. Without it, they name the pod's address. */
+  guardHost?: string;
 }
 
 /** Give `content`, or `stored: true` to deliver the copy that the Decofile has stored. */
@@ -61,8 +63,8 @@ export class Draft {
   /** Nothing is sent yet. */
   constructor(bus: Bus, target: string, publish: Publish, lineage: Lineage = {}) {
     tokens(target);
-    const { id = "", commit = "", forCommit = "", clusters = [], traceparent = "", author, note, guard, guardPaths } =
-      publish;
+    const { id = "", commit = "", forCommit = "", clusters = [], traceparent = "", author, note } = publish;
+    const { guard, guardPaths, guardHost } = publish;
     if (![id, commit, forCommit].every((text) => isPlain(text, 256))) {
       throw new DecocastError("InvalidArgument", "an id or commit has at most 256 bytes, and no control characters");
     }
@@ -73,7 +75,11 @@ export class Draft {
     if (guardPaths && (guardPaths.length > 10 || !guardPaths.every(isPagePath))) {
       throw new DecocastError("InvalidArgument", "give at most 10 guardPaths, each like /sale and within 512 bytes");
     }
-    const fields = { id, commit, forCommit, clusters, author, note, guard: guard && guardName(guard), guardPaths };
+    if (guardHost && !/^[\w.:-]{1,255}$/.test(guardHost)) {
+      throw new DecocastError("InvalidArgument", "guardHost is a host name in ASCII, like www.acme.example");
+    }
+    const guarding = { guard: guard && guardName(guard), guardPaths, guardHost };
+    const fields = { id, commit, forCommit, clusters, author, note, ...guarding };
     this.#bus = bus;
     this.#target = target;
     this.#fields = { ...fields, ...lineage };
@@ -138,8 +144,8 @@ function isPagePath(path: string): boolean {
 }
 
 function guardName(guard: string): string {
-  const level = /^(?:GUARD_)?(OFF|WARN|REFUSE|CANARY)$/.exec(guard.toUpperCase())?.[1];
-  if (!level) throw new DecocastError("InvalidArgument", "the guard is off, warn, refuse or canary");
+  const level = /^(?:GUARD_)?(OFF|WARN|REFUSE|AUTO|CANARY)$/.exec(guard.toUpperCase())?.[1];
+  if (!level) throw new DecocastError("InvalidArgument", "the guard is off, warn, refuse, auto or canary");
   return `GUARD_${level}`;
 }
 

@@ -34,7 +34,7 @@ export interface Liveness {
 const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED"];
 
 /** Content that was stopped for these reasons is not made live by whatever takes over from it. */
-const STOPPED: string[] = ["InvalidEvent", "ContentRefused", "CanaryFailed"];
+const STOPPED: string[] = ["InvalidEvent", "ContentRefused", "CanaryFailed", "CanaryUndecided"];
 
 type Fate = "live" | "lost" | "open";
 

@@ -13,7 +13,7 @@ pub enum CommandError {
     #[error(transparent)]
     File(FileError),
     #[error("{0}")]
-    GuardPath(String),
+    Canary(String),
     #[error("--set and --unset name the block \"{0}\" twice")]
     BlockTwice(String),
     #[error("say which letters: their numbers, --reason, --target, --cluster, --since or --all")]

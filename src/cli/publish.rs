@@ -17,7 +17,7 @@ use crate::{
     content::{self, diff::Diff, files},
     domain::{
         event::Details,
-        gate::guard::{Guard, check_paths},
+        gate::guard::{Guard, check_host, check_paths},
         target::Target,
         text::count,
         versions::version::Rollback,
@@ -79,6 +79,9 @@ pub struct Args {
     /// A page for the canary to try; may be repeated [default: / and the pages that change]
     #[arg(long, value_name = "PATH")]
     guard_path: Vec<String>,
+    /// The Host that the canary's requests name, such as the shop's domain [default: the pod's address]
+    #[arg(long, value_name = "HOST")]
+    guard_host: Option<String>,
     /// Show the diff and the findings, and publish nothing; exit 1 with findings
     #[arg(long)]
     dry_run: bool,
@@ -110,14 +113,15 @@ fn block_file(text: &str) -> Result<(String, PathBuf), &'static str> {
 
 pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult {
     let limit = args.reach.max_content.0;
-    check_paths(&args.guard_path).map_err(CommandError::GuardPath)?;
+    let (guard_paths, guard_host) = (args.guard_path, args.guard_host.unwrap_or_default());
+    check_paths(&guard_paths).and_then(|()| check_host(&guard_host)).map_err(CommandError::Canary)?;
     // A bad file is reported also when NATS is away.
     let mut content = args.path.map(|path| files::read(&path, limit)).transpose()?;
     let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
     let site = args.reach.site(&connection, &args.target);
     let for_commit = args.for_commit.unwrap_or_default();
-    let mut details = Details { guard: args.guard, guard_paths: args.guard_path, for_commit, ..args.byline.into() };
+    let mut details = Details { guard: args.guard, guard_paths, guard_host, for_commit, ..args.byline.into() };
     if let Some(name) = &args.from {
         let named = contents::named(site, name).await?;
         let restores = content::revision(named.content.as_bytes());

@@ -166,7 +166,7 @@ impl Heard {
 }
 
 fn is_refusal(result: &ResultEvent) -> bool {
-    matches!(result.reason.parse(), Ok(Reason::ContentRefused | Reason::CanaryFailed | Reason::InvalidEvent))
+    result.reason.parse().is_ok_and(|reason: Reason| reason.is_the_guards() || reason == Reason::InvalidEvent)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod detail;
+mod page;
 pub mod reply;
 #[cfg(test)]
 mod tests;
@@ -40,7 +41,6 @@ const ROUTE_WITH_REVISION: &str = "/.decofile/reload?__d";
 const CONTENT_ROUTE: &str = "/.decofile";
 /// Two bytes each way take no time, and a slow answer holds up a sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
-const PAGE_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Reloader {
     http: Client,
@@ -192,26 +192,6 @@ impl PodClient<'_> {
             408 | 429 | 500.. => Err(Unread::ForNow),
             _ => Err(Unread::ForGood),
         }
-    }
-
-    /// The status of one of the site's pages, or 0 for no answer. It is asked for without the token.
-    pub async fn get_page(&self, path: &str) -> u16 {
-        // Without its leading slash, a path such as `@host` would send the request to another host.
-        if !path.starts_with('/') {
-            return 0;
-        }
-        let span = tracing::info_span!(
-            "request",
-            otel.name = "GET page",
-            otel.kind = "client",
-            url.path = path,
-            k8s.pod.name = self.pod.name
-        );
-        let request = self.http.get(format!("http://{}{path}", self.address)).header(header::ACCEPT, "text/html");
-        let response = timeout(PAGE_DEADLINE.min(self.timeout), client::send(request)).await;
-        let status = response.ok().and_then(Result::ok).map_or(0, |response| response.status().as_u16());
-        span.tag("http.response.status_code", i64::from(status));
-        status
     }
 
     async fn post_probe(&self, token: Option<&Token>, span: &Span) -> Reply {

@@ -9,7 +9,10 @@ use tokio::{
 };
 
 use super::*;
-use crate::domain::event::reason::Cause;
+use crate::domain::{
+    event::reason::Cause,
+    gate::pages::{Device, PageAnswer, View},
+};
 
 /// More than the kernel buffers for a pod that does not read.
 const LARGE: usize = 32 << 20;
@@ -143,23 +146,26 @@ async fn a_pages_path_is_sent_as_a_browser_would_and_cannot_name_another_host() 
     let ((listener, pod), reloader) = (listening_pod().await, Reloader::new(PATIENCE, 2));
     let (other_listener, _) = listening_pod().await;
     let (client, other) = (reloader.client(&pod).await.unwrap(), other_listener.local_addr().unwrap());
-    for (path, target) in
-        [("/café x?a=b#c".into(), "/caf%C3%A9%20x?a=b".into()), (format!("//{other}"), format!("//{other}"))]
-    {
+    let view = |path: String| View { path, device: Device::Desktop };
+    for (page, target) in [
+        (view("/café x?a=b#c".into()), "/caf%C3%A9%20x?a=b&".into()),
+        (view(format!("//{other}")), format!("//{other}?")),
+    ] {
         let answer = async {
             let (mut socket, head) = accept_head(&listener).await;
             socket.write_all(b"HTTP/1.1 204 X\r\n\r\n").await.unwrap();
             head
         };
 
-        let (status, head) = tokio::join!(client.get_page(&path), answer);
+        let (answered, head) = tokio::join!(client.get_page(&page, ""), answer);
 
-        assert!(status == 204 && head.starts_with(&format!("GET {target} HTTP/1.1\r\n")), "{status} {head}");
+        assert_eq!(answered, PageAnswer::Response(204, Default::default()));
+        assert!(head.starts_with(&format!("GET {target}__decoFBT=0 HTTP/1.1\r\n")), "{head}");
     }
-    let with_host = format!("@{other}/");
+    let with_host = view(format!("@{other}/"));
     tokio::select! {
         biased;
         _ = other_listener.accept() => panic!("another host was asked"),
-        status = client.get_page(&with_host) => assert_eq!(status, 0),
+        answered = client.get_page(&with_host, "") => assert_eq!(answered, PageAnswer::Silence),
     }
 }

@@ -8,14 +8,14 @@ use super::{
 };
 use crate::domain::{
     event::Details,
-    gate::guard::{Guard, check_paths},
+    gate::guard::{Guard, check_host, check_paths},
 };
 
 /// In characters. What is longer is cut, since no publish should fail for its note.
 pub const LONGEST_AUTHOR: usize = 256;
 pub const LONGEST_NOTE: usize = 1000;
 
-const NO_SUCH_GUARD: &str = "the event's guard is not GUARD_OFF, GUARD_WARN, GUARD_REFUSE or GUARD_CANARY";
+const NO_SUCH_GUARD: &str = "the event's guard is not GUARD_OFF, GUARD_WARN, GUARD_REFUSE, GUARD_AUTO or GUARD_CANARY";
 
 pub fn cut(text: &str, most: usize) -> String {
     text.chars().take(most).collect()
@@ -24,13 +24,13 @@ pub fn cut(text: &str, most: usize) -> String {
 /// Also says why the event is invalid, if one of these fields makes it so.
 pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
     let guard = proto::Guard::try_from(event.guard).map_err(|_| NO_SUCH_GUARD.to_owned());
-    let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths)).and_then(|()| check_names(event));
+    let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths));
+    let is_valid = is_valid.and_then(|()| check_host(&event.guard_host)).and_then(|()| check_names(event));
     let rollback = event.rollback.clone().or(event.restores.map(|_| proto::Rollback::default()));
     let details = Details {
         author: cut(&event.author, LONGEST_AUTHOR),
         note: cut(&event.note, LONGEST_NOTE),
         guard: guard.ok().and_then(proto::Guard::known),
-        guard_paths: if is_valid.is_ok() { event.guard_paths.clone() } else { Vec::new() },
         restores: event.restores,
         ..Details::default()
     };
@@ -38,7 +38,8 @@ pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
         return (details, is_valid);
     }
     let (for_commit, built_on) = (event.for_commit.clone(), event.built_on.clone());
-    (Details { for_commit, built_on, rollback: rollback.map(Into::into), ..details }, is_valid)
+    let (guard_paths, guard_host) = (event.guard_paths.clone(), event.guard_host.clone());
+    (Details { guard_paths, guard_host, for_commit, built_on, rollback: rollback.map(Into::into), ..details }, is_valid)
 }
 
 /// Says what is wrong with the commit and the revisions that the event names, if anything.
@@ -76,6 +77,7 @@ impl proto::Guard {
             Self::Off => Some(Guard::Off),
             Self::Warn => Some(Guard::Warn),
             Self::Refuse => Some(Guard::Refuse),
+            Self::Auto => Some(Guard::Auto),
             Self::Canary => Some(Guard::Canary),
         }
     }
@@ -88,6 +90,7 @@ impl From<&Details> for PublishEvent {
             Some(Guard::Off) => proto::Guard::Off,
             Some(Guard::Warn) => proto::Guard::Warn,
             Some(Guard::Refuse) => proto::Guard::Refuse,
+            Some(Guard::Auto) => proto::Guard::Auto,
             Some(Guard::Canary) => proto::Guard::Canary,
         };
         Self {
@@ -95,6 +98,7 @@ impl From<&Details> for PublishEvent {
             note: details.note.clone(),
             guard: guard.into(),
             guard_paths: details.guard_paths.clone(),
+            guard_host: details.guard_host.clone(),
             restores: details.restores,
             for_commit: details.for_commit.clone(),
             rollback: details.rollback.clone().map(Into::into),

@@ -57,6 +57,8 @@ struct Json<'a> {
     guard: Value,
     #[serde(alias = "guard_paths")]
     guard_paths: Option<Vec<String>>,
+    #[serde(alias = "guard_host")]
+    guard_host: Option<String>,
     #[serde(default)]
     restores: Option<NumberDeserialize<u64>>,
     #[serde(alias = "for_commit")]
@@ -164,6 +166,7 @@ fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
         note: text(json.note),
         guard: details::guard_in_json(&json.guard),
         guard_paths: json.guard_paths.unwrap_or_default(),
+        guard_host: json.guard_host.unwrap_or_default(),
         restores: json.restores.map(|number| number.0),
         for_commit: json.for_commit.unwrap_or_default(),
         rollback: json.rollback,

@@ -58,7 +58,7 @@ pub struct Settings {
           require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
     pub follow_decofiles: bool,
     /// How strictly content is checked, for a deploy and for an event that does not say
-    #[arg(long, env = "DECOCAST_GUARD", default_value = "refuse", value_name = "LEVEL")]
+    #[arg(long, env = "DECOCAST_GUARD", default_value = "auto", value_name = "LEVEL")]
     pub guard: Guard,
     /// How long a canary's pod gets between the new content and its pages being fetched
     #[arg(long, env = "DECOCAST_CANARY_SETTLE", default_value = "1s", value_name = "DURATION", value_parser = duration_or_zero)]

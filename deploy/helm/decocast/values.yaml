@@ -35,7 +35,7 @@ nats:
     cert: ""
     key: ""
 
-# Any other DECOCAST_* or OTEL_* variable, such as DECOCAST_GUARD (refuse) or DECOCAST_KEEP_VERSIONS (90d).
+# Any other DECOCAST_* or OTEL_* variable, such as DECOCAST_GUARD (auto) or DECOCAST_KEEP_VERSIONS (90d).
 # Set DECOCAST_FOLLOW_DECOFILES to false for as long as the operator notifies pods.
 env: {}
 

@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::domain::gate::trial_plan::TrialPlan;
 use crate::domain::seeded;
 
 fn of(content: &Value) -> Inventory {
@@ -123,14 +124,44 @@ fn keys_and_ids_are_read_as_javascript_reads_them() {
 }
 
 #[test]
-fn changed_blocks_and_pages_do_not_depend_on_white_space() {
+fn changed_blocks_do_not_depend_on_white_space() {
     let (baseline, mut new) = (of(&site()).outline(), site());
     new["page 2"]["title"] = "Sale".into();
     new["pattern"] = json!({ "path": "/:slug/p" });
     new["elsewhere"] = json!({ "path": "//other.example/" });
     new.as_object_mut().unwrap().remove("old");
     let new = inventory(format!("{new:#}").as_bytes()).unwrap();
-    assert_eq!((new.changed_blocks(&baseline), new.pages_to_try(&baseline)), (Some(4), vec!["/".into(), "/p2".into()]));
+    assert_eq!(new.changed_blocks(&baseline), Some(4));
+}
+
+#[test]
+fn a_canary_tries_the_pages_that_change_and_names_those_that_it_cannot() {
+    let page = |path: &str, uses: &str| json!({ "path": path, "sections": [{ "__resolveType": uses }] });
+    let before = json!({
+        "loader": { "count": 1 }, "shelf": { "products": { "__resolveType": "loader" } }, "banner": {},
+        "home": page("/*", "banner"), "a": page("/a", "shelf"), "b": page("/b", "banner"), "c": page("/c", "banner"),
+        "product": page("/:slug/p", "shelf"),
+    });
+    let plan = |changes: serde_json::Value, guard_paths: &[String]| {
+        let mut after = before.clone();
+        after.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let plan = TrialPlan::new(&of(&after), &of(&before).outline(), guard_paths, "");
+        (plan.paths.join(" "), plan.added.join(" "), plan.untried, plan.needs_second_revision)
+    };
+    let expect = |paths: &str, added: &str, untried: &str, second| (paths.into(), added.into(), untried.into(), second);
+
+    assert_eq!(plan(json!({ "loader": { "count": 2 } }), &[]), expect("/ /a", "", "/:slug/p", false));
+    assert_eq!(plan(json!({ "c": page("/c", "shelf") }), &["/b".into()]), expect("/b", "", "/c", false));
+    assert_eq!(plan(json!({ "home": page("/", "banner") }), &[]), expect("/", "", "", true));
+    assert_eq!(plan(json!({ "d": page("/d ", "banner") }), &[]), expect("/ /d", "/d", "", true));
+    assert_eq!(
+        plan(json!({ "d": page("//other.example/", "banner") }), &[]),
+        expect("/", "", "//other.example/", true)
+    );
+    assert_eq!(plan(json!({ "app": { "__resolveType": "site/apps/vtex.ts" } }), &[]), expect("/", "", "", true));
+    assert_eq!(plan(json!({ "r": { "redirect": { "from": "/b", "to": "/b" } } }), &[]), expect("/ /b", "", "", true));
+    let many = (1..=6).map(|n| (format!("n{n}"), page(&format!("/n{n}"), "banner"))).collect();
+    assert_eq!(plan(many, &[]), expect("/ /n1 /n2 /n3 /n4", "/n1 /n2 /n3 /n4", "/n5, /n6", true));
 }
 
 #[test]

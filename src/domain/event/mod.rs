@@ -55,6 +55,7 @@ pub struct Details {
     /// `None` leaves it to the worker.
     pub guard: Option<Guard>,
     pub guard_paths: Vec<String>,
+    pub guard_host: String,
     /// The commit that the Decofile will be given once the event is delivered.
     pub for_commit: String,
     pub rollback: Option<Rollback>,

@@ -17,6 +17,7 @@ pub enum Reason {
     NotificationFailed,
     ContentRefused,
     CanaryFailed,
+    CanaryUndecided,
     Held,
 }
 
@@ -32,6 +33,7 @@ impl Reason {
             Self::KubernetesUnavailable
             | Self::DecofileNotFound
             | Self::ContentUnavailable
+            | Self::CanaryUndecided
             | Self::NotificationFailed => Some(Outcome::Retrying),
             Self::NotificationSucceeded
             | Self::Superseded
@@ -40,6 +42,11 @@ impl Reason {
             | Self::ContentRefused
             | Self::CanaryFailed => None,
         }
+    }
+
+    /// Whether an event that ends for this reason was kept from the pods by the guard.
+    pub fn is_the_guards(self) -> bool {
+        matches!(self, Self::ContentRefused | Self::CanaryFailed | Self::CanaryUndecided)
     }
 
     /// Whether it is a change to the Decofile that would end the wait.

@@ -89,7 +89,8 @@ impl EventReport {
             Reason::KubernetesUnavailable
             | Reason::ContentUnavailable
             | Reason::ContentRefused
-            | Reason::CanaryFailed => Reason::NotificationFailed,
+            | Reason::CanaryFailed
+            | Reason::CanaryUndecided => Reason::NotificationFailed,
             Reason::RateLimited
             | Reason::Superseded
             | Reason::InvalidEvent

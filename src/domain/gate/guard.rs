@@ -2,6 +2,7 @@
 
 const MOST_PATHS: usize = 10;
 const LONGEST_PATH: usize = 512;
+const LONGEST_HOST: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -9,6 +10,7 @@ pub enum Guard {
     Off,
     Warn,
     Refuse,
+    Auto,
     Canary,
 }
 
@@ -28,5 +30,14 @@ pub fn check_paths(paths: &[String]) -> Result<(), String> {
     match paths.iter().all(|path| is_page_path(path)) {
         true => Ok(()),
         false => Err(format!("a guard path starts with one / and has at most {LONGEST_PATH} bytes, like /sale")),
+    }
+}
+
+/// Says what is wrong with the host that a publisher has given, if anything. An empty host is none.
+pub fn check_host(host: &str) -> Result<(), String> {
+    let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
+    match is_plain && host.len() <= LONGEST_HOST {
+        true => Ok(()),
+        false => Err("the guard host is a host name in ASCII, with no scheme or path, like www.acme.example".into()),
     }
 }

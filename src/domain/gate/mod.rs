@@ -7,11 +7,13 @@ pub mod findings;
 pub mod guard;
 pub mod hold;
 pub mod outline;
+pub mod pages;
+pub mod trial_plan;
 
 use std::sync::Arc;
 
 use self::{
-    canary::{Canary, UnprovenPod},
+    canary::{Canary, Tried, UnprovenPod},
     hold::Holds,
 };
 use crate::domain::{
@@ -26,6 +28,8 @@ pub struct Gate {
     pub holds: Holds,
     pub stopped: Option<Stopped>,
     pub canary: Option<Canary>,
+    /// The contents whose trials have begun and have decided nothing yet, the latest last.
+    pub tried: Vec<Tried>,
     /// Canary pods that have yet to get the newest version back.
     pub unproven: Vec<UnprovenPod>,
 }
@@ -95,6 +99,11 @@ impl Gate {
         self.canary.as_ref().filter(|canary| canary.change.is_same_as(change))
     }
 
+    /// A replay goes on where its original's trials ended.
+    pub fn tried_for(&self, change: &Change) -> Option<&Tried> {
+        self.tried.iter().find(|tried| tried.content.has_content_of(change.content_id()))
+    }
+
     pub fn stopped_deploy(&self) -> Option<(&Deploy, &str)> {
         match &self.stopped {
             Some(Stopped { change: Change::Deploy(deploy), message, .. }) => Some((deploy, message)),
@@ -108,6 +117,7 @@ impl Gate {
         match change {
             Change::Publish(event) => {
                 self.canary.take_if(|canary| !canary.change.is_newer_publish_than(change));
+                self.tried.retain(|tried| matches!(tried.content, ContentId::Event(rank) if rank > event.rank));
                 self.holds.waiting.retain(|held| held.rank > event.rank);
                 self.holds.kept.take_if(|kept| kept.rank == event.rank);
             }
@@ -123,5 +133,6 @@ impl Gate {
 
     pub fn forget_deploys_canary(&mut self) {
         self.canary.take_if(|canary| canary.change.event().is_none());
+        self.tried.retain(|tried| matches!(tried.content, ContentId::Event(_)));
     }
 }

@@ -18,7 +18,11 @@ use crate::domain::{
         reason::{Outcome, Reason},
         report::EventReport,
     },
-    gate::{canary::CanaryVerdict, hold::HoldRequest},
+    gate::{
+        canary::CanaryVerdict,
+        hold::HoldRequest,
+        pages::{PageAnswer, View},
+    },
     record::{
         KeyState, Record,
         sync::{PodContent, RevisionKey},
@@ -175,8 +179,8 @@ pub enum Request {
     AskRevision { pod: Pod, not_after: Uptime },
     /// `Pod`: the value of what it serves, if that is still this revision.
     HashPodContent { pod: Pod, revision: RevisionKey, not_after: Uptime },
-    /// `Pages`
-    FetchPages { pod: Pod, paths: Vec<String> },
+    /// `Pages`. An empty `host` stands for the pod's address.
+    FetchPages { pod: Pod, host: String, views: Vec<View> },
 
     /// `Placed`
     PublishResult { result: Arc<EventResult>, letter: Option<OwnLetter> },
@@ -219,8 +223,8 @@ pub enum Response {
     Versions(Vec<Version>),
     Restored(Result<Option<Undone>, NoContent>),
     Pod(PodResponse),
-    /// The status of each, or 0 for no answer.
-    Pages(Vec<u16>),
+    /// One answer for each view.
+    Pages(Vec<PageAnswer>),
     HoldRequest(Option<HoldRequest>),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {

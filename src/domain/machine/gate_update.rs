@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use super::version_update::{Standing, note_event};
 use crate::domain::{
-    event::{Event, order::Rank},
+    event::{Event, order::Rank, reason::Reason},
     gate::{
-        Change, Stopped,
-        canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
+        Change, Gate, Stopped,
+        canary::{Canary, CanaryStage, CanaryVerdict, Tried, UnprovenPod},
         hold::HoldRequest,
+        pages::Check,
     },
     record::{Record, unconfirmed::UnconfirmedSend},
     site::decofile::Decofile,
     time::Millis,
 };
+
+/// A site rarely has more than one content whose canary is undecided, and each takes room in its record.
+const MOST_TRIED: usize = 4;
 
 #[derive(Debug)]
 pub enum GateUpdate {
@@ -31,14 +35,19 @@ pub enum GateUpdate {
     CanarySent {
         change: Change,
         pod: UnprovenPod,
+        checks: Vec<Check>,
         lease_id: u64,
     },
-    /// `unchanged` is a pod that has turned out not to have the content.
+    /// The pod with this UID has turned out not to have the content, so the canary needs another.
+    CanaryNotSent {
+        change: Change,
+        uid: String,
+    },
     ConcludeCanary {
         change: Change,
         verdict: CanaryVerdict,
         until: Millis,
-        unchanged: Option<String>,
+        pod_died: bool,
     },
     /// Removes the canary if it is still as it was seen.
     ForgetCanary(Box<Canary>),
@@ -58,24 +67,20 @@ impl GateUpdate {
             }
             Self::Stop(stopped) => stop(stopped, record, now),
             Self::BeginCanary(canary) => begin_canary(canary, record, now),
-            Self::CanarySent { change, pod, lease_id } => {
-                if record.is_owned_by(*lease_id)
-                    && let Some(canary) = &mut record.gate.canary
-                    && canary.change.is_same_as(change)
-                    && canary.stage == CanaryStage::Requested
-                {
-                    canary.stage = CanaryStage::Sent(pod.uid.clone());
-                    record.gate.unproven.retain(|other| other.uid != pod.uid);
-                    record.gate.unproven.push(pod.clone());
+            Self::CanarySent { change, pod, checks, lease_id } => {
+                if record.is_owned_by(*lease_id) && note_sent(change, pod, checks, &mut record.gate, now) {
                     UnconfirmedSend::add(&mut record.sending, UnconfirmedSend::about(&change.address().revision));
                 }
             }
-            Self::ConcludeCanary { change, verdict, until, unchanged } => {
-                let canary = gate.canary.as_mut().filter(|canary| canary.change.is_same_as(change));
-                // A pod on which the content has passed stays unproven, since the content may yet fail to become a version.
-                gate.unproven.retain(|pod| unchanged.as_ref() != Some(&pod.uid));
-                if let Some(canary) = canary.filter(|canary| !matches!(canary.stage, CanaryStage::Concluded(_))) {
+            Self::CanaryNotSent { change, uid } => note_not_sent(change, uid, gate),
+            // A pod on which the content has passed stays unproven, since the content may yet fail to become a version.
+            Self::ConcludeCanary { change, verdict, until, pod_died } => {
+                let is_open = |it: &&mut Canary| !matches!(it.stage, CanaryStage::Concluded(_));
+                if let Some(canary) = own_canary(change, &mut gate.canary).filter(is_open) {
                     (canary.stage, canary.until) = (CanaryStage::Concluded(verdict.clone()), *until);
+                    if let Some(tried) = own_tried(change, &mut gate.tried).filter(|_| *pod_died) {
+                        tried.deaths = tried.deaths.saturating_add(1);
+                    }
                 }
             }
             Self::ForgetCanary(seen) => {
@@ -88,6 +93,49 @@ impl GateUpdate {
     }
 }
 
+fn own_canary<'a>(change: &Change, canary: &'a mut Option<Canary>) -> Option<&'a mut Canary> {
+    canary.as_mut().filter(|canary| canary.change.is_same_as(change))
+}
+
+fn own_tried<'a>(change: &Change, tried: &'a mut [Tried]) -> Option<&'a mut Tried> {
+    tried.iter_mut().find(|tried| tried.content.has_content_of(change.content_id()))
+}
+
+/// False if the canary no longer waits for a pod.
+fn note_sent(change: &Change, pod: &UnprovenPod, checks: &[Check], gate: &mut Gate, now: Millis) -> bool {
+    let Some(canary) = own_canary(change, &mut gate.canary).filter(|it| it.stage == CanaryStage::Requested) else {
+        return false;
+    };
+    canary.stage = CanaryStage::Sent(pod.uid.clone());
+    gate.unproven.retain(|other| other.uid != pod.uid);
+    gate.unproven.push(pod.clone());
+    match own_tried(change, &mut gate.tried) {
+        Some(tried) => tried.sends = tried.sends.saturating_add(1),
+        None => {
+            gate.tried.drain(..gate.tried.len().saturating_sub(MOST_TRIED - 1));
+            gate.tried.push(Tried {
+                content: change.content_id(),
+                checks: checks.into(),
+                sends: 1,
+                deaths: 0,
+                since: now,
+            });
+        }
+    }
+    true
+}
+
+fn note_not_sent(change: &Change, uid: &str, gate: &mut Gate) {
+    let was_sent = |canary: &&mut Canary| matches!(&canary.stage, CanaryStage::Sent(own) if own == uid);
+    let Some(canary) = own_canary(change, &mut gate.canary).filter(was_sent) else { return };
+    canary.stage = CanaryStage::Requested;
+    gate.unproven.retain(|pod| pod.uid != uid);
+    if let Some(tried) = own_tried(change, &mut gate.tried) {
+        tried.sends = tried.sends.saturating_sub(1);
+    }
+    gate.tried.retain(|tried| tried.sends > 0);
+}
+
 /// Whether `change` could still become the newest version.
 fn is_waiting(change: &Change, record: &Record) -> bool {
     match change {
@@ -98,6 +146,10 @@ fn is_waiting(change: &Change, record: &Record) -> bool {
 
 fn stop(stopped: &Stopped, record: &mut Record, now: Millis) {
     record.gate.canary.take_if(|canary| canary.change.is_same_as(&stopped.change));
+    // The replay of a failed canary starts afresh, since ops may know that the page failed for another reason.
+    if stopped.reason == Reason::CanaryFailed {
+        record.gate.tried.retain(|tried| !tried.content.has_content_of(stopped.change.content_id()));
+    }
     if !is_waiting(&stopped.change, record) {
         return;
     }
@@ -124,10 +176,14 @@ fn begin_canary(canary: &Canary, record: &mut Record, now: Millis) {
         CanaryStage::Sent(_) => false,
         CanaryStage::Concluded(_) => other.until <= now,
     };
-    if record.gate.canary.as_ref().is_none_or(gives_way) {
+    if record.gate.canary.as_ref().is_none_or(gives_way) && !is_stopped_by_hold(canary, &record.gate) {
         record.gate.canary = Some(canary.clone());
         record.wake_owner(now);
     }
+}
+
+fn is_stopped_by_hold(canary: &Canary, gate: &Gate) -> bool {
+    gate.holds.hold.is_some() && !canary.change.event().is_some_and(|event| event.details.passes_hold)
 }
 
 fn apply_request(record: &mut Record, request: &HoldRequest, decofile: Option<&Decofile>, now: Millis) {
@@ -138,8 +194,9 @@ fn apply_request(record: &mut Record, request: &HoldRequest, decofile: Option<&D
         return;
     }
     (holds.hold, holds.applied) = (holds.in_force(Some(request), decofile), Some(request.place));
-    // A hold ends any pause of the repairs.
+    // A hold ends any pause of the repairs, and any trial.
     if holds.hold.is_some() {
+        record.gate.canary = record.gate.canary.take().filter(|canary| !is_stopped_by_hold(canary, &record.gate));
         record.wake_owner(now);
     }
 }

@@ -15,10 +15,11 @@ use crate::domain::{
     event::{Content, blocker::Blocker, reason::Reason},
     gate::{
         Change, Stopped,
-        canary::{Canary, CanaryStage, CanaryVerdict},
+        canary::{Canary, CanaryStage, CanaryVerdict, NO_BASELINE},
         findings::{Finding, add_restored, built_on_undone, summary},
         guard::Guard,
         outline::Outline,
+        trial_plan::TrialPlan,
     },
     record::Record,
     site::decofile::Decofile,
@@ -81,7 +82,8 @@ impl Guarding {
         let is_wanted = head.is_some_and(|head| head.version.has_content(&content.revision, Some(content.value())));
         let level = if is_wanted { level.min(Guard::Refuse) } else { level };
         let baseline = head.and_then(|head| head.outline.clone());
-        let begins_canary = level == Guard::Canary && record.gate.canary_for(&change).is_none();
+        let begins_canary = needs_canary(level, &change, &content, baseline.as_deref(), &record)
+            && record.gate.canary_for(&change).is_none();
         let needs_content = begins_canary || (baseline.is_none() && level > Guard::Off);
         let fetch =
             head.filter(|_| needs_content).map(|head| Request::FetchVersion(head.version.address(), Some(decofile)));
@@ -182,7 +184,9 @@ impl Guarding {
             return self.refuse(cx);
         }
         match record.gate.canary_for(&self.change) {
-            _ if self.level < Guard::Canary => self.done(Guarded::Pass),
+            _ if !needs_canary(self.level, &self.change, &self.content, self.baseline.as_deref(), &record) => {
+                self.done(Guarded::Pass)
+            }
             Some(canary) => self.follow_canary(canary, cx),
             None => self.begin_canary(cx),
         }
@@ -190,13 +194,15 @@ impl Guarding {
 
     fn begin_canary(self: Box<Self>, cx: &mut Context) -> Transition {
         let Some(baseline) = self.baseline.as_ref().filter(|_| !self.baseline_is_gone) else {
-            return self.pass("no canary was tried: there is no earlier content that a pod could be given back");
+            return match self.record.gate.pass_untried(&self.change, NO_BASELINE) {
+                Ok(remark) => self.pass(&remark),
+                Err(blocker) => self.blocked(blocker, None, cx),
+            };
         };
-        let named = self.change.event().map(|event| event.details.guard_paths.clone());
-        let paths = named.filter(|paths| !paths.is_empty());
-        let paths = paths.unwrap_or_else(|| self.content.inventory.pages_to_try(baseline));
+        let details = self.change.event().map(|event| event.details.clone()).unwrap_or_default();
+        let plan = TrialPlan::new(&self.content.inventory, baseline, &details.guard_paths, &details.guard_host);
         let until = cx.now.server + CANARY_STARTS_WITHIN;
-        let canary = Canary { change: self.change.clone(), paths, stage: CanaryStage::Requested, until };
+        let canary = Canary { change: self.change.clone(), plan, stage: CanaryStage::Requested, until };
         self.update(GateUpdate::BeginCanary(canary), Guarded::Later(DURING_OWN_CANARY), cx)
     }
 
@@ -205,7 +211,7 @@ impl Guarding {
         match canary.stage.clone() {
             CanaryStage::Requested if canary.until <= cx.now.server => {
                 let blocker = Blocker::new(Reason::NotificationFailed, "no worker has been able to start the canary");
-                self.update(forget, Guarded::Blocked(blocker), cx)
+                self.blocked(blocker, Some(forget), cx)
             }
             CanaryStage::Requested | CanaryStage::Sent(_) => self.done(Guarded::Later(DURING_OWN_CANARY)),
             CanaryStage::Concluded(CanaryVerdict::Accepted { remark, .. }) => self.pass(&remark),
@@ -214,14 +220,24 @@ impl Guarding {
             CanaryStage::Concluded(CanaryVerdict::Blocked(blocker))
                 if self.change.event().is_none() && cx.now.server < canary.until =>
             {
-                self.done(Guarded::Blocked(blocker))
+                self.blocked(blocker, None, cx)
             }
-            CanaryStage::Concluded(CanaryVerdict::Blocked(blocker)) => {
-                self.update(forget, Guarded::Blocked(blocker), cx)
-            }
+            CanaryStage::Concluded(CanaryVerdict::Blocked(blocker)) => self.blocked(blocker, Some(forget), cx),
             CanaryStage::Concluded(CanaryVerdict::Interrupted) => {
                 self.update(forget, Guarded::Later(Duration::ZERO), cx)
             }
+        }
+    }
+
+    /// An event counts its own time to give up. A deploy's is counted from its first trial.
+    fn blocked(self: Box<Self>, blocker: Blocker, update: Option<GateUpdate>, cx: &mut Context) -> Transition {
+        let tried = self.record.gate.tried_for(&self.change).filter(|_| self.change.event().is_none());
+        if tried.is_some_and(|tried| tried.since + cx.config.policy.give_up_after <= cx.now.server) {
+            return self.stop(Reason::CanaryUndecided, blocker.message, cx);
+        }
+        match update {
+            Some(update) => self.update(update, Guarded::Blocked(blocker), cx),
+            None => self.done(Guarded::Blocked(blocker)),
         }
     }
 
@@ -253,4 +269,12 @@ impl Guarding {
     fn done(self, outcome: Guarded) -> Transition {
         Step::Done((self.review, outcome))
     }
+}
+
+/// A change of an app's block is the kind that takes every page down. And once a pod has been sent some content, only a
+/// whole trial accepts that, whatever has become of the baseline.
+fn needs_canary(level: Guard, change: &Change, content: &Content, baseline: Option<&Outline>, record: &Record) -> bool {
+    let apps_before = baseline.map_or(0, |baseline| baseline.apps);
+    let is_risky = content.inventory.apps != apps_before || record.gate.tried_for(change).is_some();
+    level == Guard::Canary || (level == Guard::Auto && is_risky)
 }

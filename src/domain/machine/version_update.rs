@@ -144,7 +144,8 @@ pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -
     let (before, now) = (&judged_by.versions, &record.versions);
     let has_other_stack = event.details.rollback.is_some() && judged_by.head_id() != record.head_id();
     let has_new_rollback = now.undone.iter().any(|rollback| !before.undone.contains(rollback));
-    has_other_stack || has_new_rollback || before.deployed_at != now.deployed_at
+    let has_new_hold = judged_by.gate.holds.hold.is_none() && record.gate.holds.hold.is_some();
+    has_other_stack || has_new_rollback || has_new_hold || before.deployed_at != now.deployed_at
 }
 
 /// A head's dead letter must be completed first, or it would be lost with the head.
@@ -213,9 +214,7 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         Standing::Waits | Standing::WaitsForDecofile if record.versions.last_rank() > Some(event.rank) => return,
         Standing::Waits | Standing::WaitsForDecofile => record.versions.note(event, Fate::Open, now),
         Standing::Ends(Reason::Superseded) => record.versions.note_superseded(event, now),
-        Standing::Ends(Reason::ContentRefused | Reason::CanaryFailed) => {
-            record.versions.note(event, Fate::Settled(now), now);
-        }
+        Standing::Ends(reason) if reason.is_the_guards() => record.versions.note(event, Fate::Settled(now), now),
         Standing::Ends(_) => record.versions.note(event, Fate::GaveUp(now), now),
     }
     record.gate.holds.waiting.retain(|held| held.rank != event.rank || standing == Standing::Waits);

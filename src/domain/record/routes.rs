@@ -45,6 +45,11 @@ impl PodRoutes {
         self.see(routes, likely_before, now);
     }
 
+    /// Whether the pod may have stale routes, and is about to be sent what mends them.
+    pub fn awaits_second(&self) -> bool {
+        self.second_at.is_some() && self.failures == 0
+    }
+
     pub fn second_confirmed(&mut self) {
         (self.second_at, self.failures) = (None, 0);
     }

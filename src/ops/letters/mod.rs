@@ -175,6 +175,10 @@ impl Letter {
                 let first = "Mend the content and publish again, which closes this letter. Or, if the content is as it should be";
                 return Advice { first, replay: true, force: true };
             }
+            Ok(Reason::CanaryUndecided) => {
+                let first = "Find out why the canary's pages or pods fail. Once they work, or if the content is as it should be";
+                return Advice { first, replay: true, force: true };
+            }
             Ok(Reason::MissingReloadToken) => "Redeploy the site: only new pods can get a token. Then",
             Ok(Reason::DecofileNotFound) => "Check the name, and that the Decofile has reached this cluster. Then",
             Ok(Reason::CommitMismatch) => "Once the Decofile names the event's commit",

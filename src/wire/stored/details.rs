@@ -26,6 +26,8 @@ pub struct StoredDetails {
     #[serde(skip_serializing_if = "is_default")]
     guard_paths: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
+    guard_host: String,
+    #[serde(skip_serializing_if = "is_default")]
     for_commit: String,
     #[serde(skip_serializing_if = "is_default")]
     rollback: Option<StoredRollback>,
@@ -74,6 +76,7 @@ impl From<&Details> for StoredDetails {
             note,
             guard,
             guard_paths,
+            guard_host,
             for_commit,
             rollback,
             built_on,
@@ -91,6 +94,7 @@ impl From<&Details> for StoredDetails {
             note,
             guard,
             guard_paths,
+            guard_host,
             for_commit,
             rollback: rollback.map(Into::into),
             built_on,
@@ -111,6 +115,7 @@ impl From<StoredDetails> for Arc<Details> {
             note,
             guard,
             guard_paths,
+            guard_host,
             for_commit,
             rollback,
             built_on,
@@ -131,6 +136,7 @@ impl From<StoredDetails> for Arc<Details> {
             note,
             guard,
             guard_paths,
+            guard_host,
             for_commit,
             rollback: rollback.map(Into::into),
             built_on,

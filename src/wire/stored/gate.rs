@@ -9,6 +9,8 @@ use super::{
     Unreadable,
     head::{StoredEvent, StoredMark},
     hold::StoredHolds,
+    is_default,
+    tried::StoredTried,
     word,
 };
 use crate::domain::{
@@ -16,6 +18,7 @@ use crate::domain::{
     gate::{
         Change, Deploy, Gate, Stopped,
         canary::{Canary, CanaryStage, CanaryVerdict, UnprovenPod},
+        trial_plan::TrialPlan,
     },
     time::Millis,
 };
@@ -27,6 +30,8 @@ pub struct StoredGate {
     holds: StoredHolds,
     stopped: Option<StoredStopped>,
     canary: Option<StoredCanary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tried: Vec<StoredTried>,
     /// Each pod's UID and container start.
     unproven: Vec<(String, u64)>,
 }
@@ -44,6 +49,14 @@ struct StoredCanary {
     #[serde(flatten)]
     change: StoredChange,
     paths: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    added: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    host: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    untried: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    needs_second_revision: bool,
     stage: StoredCanaryStage,
     until: i64,
 }
@@ -81,16 +94,16 @@ impl From<&Gate> for StoredGate {
             reason: it.reason.to_string(),
             message: it.message.clone(),
         };
-        let canary = |it: &Canary| StoredCanary {
-            change: (&it.change).into(),
-            paths: it.paths.clone(),
-            stage: it.stage.clone().into(),
-            until: it.until.0,
+        let canary = |it: &Canary| {
+            let TrialPlan { paths, added, host, untried, needs_second_revision } = it.plan.clone();
+            let (change, stage, until) = ((&it.change).into(), it.stage.clone().into(), it.until.0);
+            StoredCanary { change, paths, added, host, untried, needs_second_revision, stage, until }
         };
         Self {
             holds: (&gate.holds).into(),
             stopped: gate.stopped.as_ref().map(stopped),
             canary: gate.canary.as_ref().map(canary),
+            tried: gate.tried.iter().map(Into::into).collect(),
             unproven: gate.unproven.iter().map(|pod| (pod.uid.clone(), pod.container_start)).collect(),
         }
     }
@@ -103,13 +116,16 @@ impl TryFrom<StoredGate> for Gate {
         let stopped = |StoredStopped { change, reason, message }: StoredStopped| {
             word("reason", &reason).map(|reason| Stopped { change: change.into(), reason, message })
         };
-        let canary = |StoredCanary { change, paths, stage, until }: StoredCanary| {
-            stage.try_into().map(|stage| Canary { change: change.into(), paths, stage, until: Millis(until) })
+        let canary = |stored: StoredCanary| {
+            let StoredCanary { change, paths, added, host, untried, needs_second_revision, stage, until } = stored;
+            let plan = TrialPlan { paths, added, host, untried, needs_second_revision };
+            stage.try_into().map(|stage| Canary { change: change.into(), plan, stage, until: Millis(until) })
         };
         Ok(Self {
             holds: stored.holds.into(),
             stopped: stored.stopped.map(stopped).transpose()?,
             canary: stored.canary.map(canary).transpose()?,
+            tried: stored.tried.into_iter().map(Into::into).collect(),
             unproven: stored
                 .unproven
                 .into_iter()

@@ -25,6 +25,7 @@ mod record;
 mod report;
 mod summary;
 mod sync;
+mod tried;
 mod unknown_fields;
 mod versions;
 

@@ -132,8 +132,8 @@ impl Executor {
             Request::HashPodContent { pod, revision, not_after } => boxed(async move {
                 Ok(Response::Pod(self.pods.hash_content(&self.content, &pod, revision, not_after).await))
             }),
-            Request::FetchPages { pod, paths } => {
-                boxed(async move { Ok(Response::Pages(self.pods.fetch_pages(&pod, &paths).await)) })
+            Request::FetchPages { pod, host, views } => {
+                boxed(async move { Ok(Response::Pages(self.pods.fetch_pages(&pod, &host, &views).await)) })
             }
             Request::PublishResult { result, letter } => {
                 boxed(async move { self.results.publish(&target, &result, letter).await.map(placed) })

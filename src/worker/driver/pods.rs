@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::{
     domain::{
         event::{Content, reason::PodState},
+        gate::pages::{PageAnswer, View},
         machine::effect::PodResponse,
         record::sync::RevisionKey,
         site::{answer::Answer, pod::Pod},
@@ -57,9 +58,9 @@ impl PodCaller {
         PodResponse::Value(content.hash_pod_content(&client, revision).await)
     }
 
-    pub async fn fetch_pages(&self, pod: &Pod, paths: &[String]) -> Vec<u16> {
-        let fetch = async |path: &String| Some(self.reloader.client(pod).await?.get_page(path).await);
-        futures::future::join_all(paths.iter().map(fetch)).await.into_iter().map(Option::unwrap_or_default).collect()
+    pub async fn fetch_pages(&self, pod: &Pod, host: &str, views: &[View]) -> Vec<PageAnswer> {
+        let fetch = async |view: &View| Some(self.reloader.client(pod).await?.get_page(view, host).await);
+        futures::future::join_all(views.iter().map(fetch)).await.into_iter().map(Option::unwrap_or_default).collect()
     }
 
     pub fn count_repair(&self, answer: Answer) {

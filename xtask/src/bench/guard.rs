@@ -27,7 +27,7 @@ impl Bench {
         let _workers = [self.fixture.worker("--sweep 0").await, self.fixture.worker(off).await];
         for ((work, _, _, size, rounds), group) in works.into_iter().zip(&groups) {
             let timings = self.race([(Contender::Worker, group), (Contender::Unguarded, group)], size, rounds).await;
-            let row = Row::new(format!("{work}, with the guard on refuse and off"), &timings);
+            let row = Row::new(format!("{work}, with the guard on auto and off"), &timings);
             self.add(row.at_most("times that with the guard off", timings[0].median / timings[1].median, 1.05));
         }
     }

@@ -33,10 +33,11 @@ impl Held {
     /// The hold that stops this event, if one does. `decofile` is `None` if it could not be read.
     pub(super) fn by(candidate: &Candidate, decofile: Option<&Decofile>) -> Option<Hold> {
         let hold = candidate.record.gate.holds.in_force(candidate.latest_request.as_ref(), decofile)?;
-        // An older event that was only in a backlog is part of what the hold freezes.
+        // An older event that was only in a backlog is part of what the hold freezes. One that has waited for
+        // anything else, such as its canary, is not.
         let first = candidate.latest_request.as_ref().and_then(|request| request.repeats);
         let comes_after = first.into_iter().chain([hold.since]).any(|since| candidate.place.is_after(since))
-            || candidate.pending.report.is_some();
+            || candidate.pending_version.exists();
         let changes_nothing = candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event));
         (comes_after && !changes_nothing && !candidate.event.details.passes_hold).then_some(hold)
     }

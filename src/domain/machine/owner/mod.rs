@@ -236,7 +236,7 @@ impl Owner {
         let plans = work.is_time_to_plan(cx.now.local);
         if plans {
             self.comparer.conclude(work, cx);
-            work.plan(|uid| self.trials.is_trying(uid), cx);
+            work.plan(|uid| self.trials.access(uid), cx);
         }
         if plans || work.has_dead_letter_pending() {
             self.reporter.report_changes(work, cx);

@@ -194,8 +194,8 @@ impl Work {
             .is_some_and(|it| it.plan_is_stale && !(is_busy_and_large && now < it.planned + PLAN_EVERY))
     }
 
-    /// Works out which pods are due. Those that are `in_trial` are left alone.
-    pub fn plan(&mut self, in_trial: impl Fn(&str) -> bool, cx: &Context) {
+    /// Works out which pods are due. `for_trial` overrides what may be done with the pod that has some UID.
+    pub fn plan(&mut self, for_trial: impl Fn(&str) -> Option<Access>, cx: &Context) {
         let (record, now, Some(serving)) = (&self.record, cx.now.server, &mut self.serving) else { return };
         if let Some(head) = record.head.as_ref().filter(|head| head.id() == serving.head.id()) {
             serving.head.stage = head.stage.clone();
@@ -203,8 +203,10 @@ impl Work {
         }
         let access = |Pod { uid, .. }: &Pod, progress: &PodProgress| {
             let keeps_canary = record.gate.canary.as_ref().is_some_and(|canary| canary.spares(uid));
-            if self.in_flight.busy.contains(uid) || in_trial(uid) || keeps_canary {
+            if self.in_flight.busy.contains(uid) || keeps_canary {
                 Access::None
+            } else if let Some(access) = for_trial(uid) {
+                access
             } else if serving.is_sent_to(progress) || record.gate.is_unproven(uid) {
                 Access::Send
             } else {

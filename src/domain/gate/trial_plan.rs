@@ -1,0 +1,87 @@
+//! Which pages a canary tries, and how.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::{
+    guard::is_page_path,
+    outline::{Inventory, Outline, Page, Redirect, path_sum},
+};
+use crate::domain::text::{first_few, printable};
+
+/// A canary renders each page twice at once, on a pod that also serves shoppers.
+const MOST_CHANGED_PAGES: usize = 4;
+const LONGEST_NAMED_PATH: usize = 80;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TrialPlan {
+    pub paths: Vec<String>,
+    /// The `paths` for which the baseline has no page.
+    pub added: Vec<String>,
+    /// The `Host` of each request. If it is empty, the requests name the pod's address.
+    pub host: String,
+    /// The changed pages that are not among the `paths`, as the result names them.
+    pub untried: String,
+    /// Whether the pod is sent the second revision before it is judged. See [`crate::domain::record::routes`].
+    pub needs_second_revision: bool,
+}
+
+impl TrialPlan {
+    /// The publisher's `guard_paths`, if there are any, are tried in place of the pages that change.
+    pub fn new(content: &Inventory, baseline: &Outline, guard_paths: &[String], host: &str) -> Self {
+        let pages = content.served_pages();
+        let (changed, unchanged): (Vec<&Page>, Vec<&Page>) = pages.iter().partition(|page| baseline.lacks(&page.block));
+        let users = content.users_of_changed_blocks(baseline);
+        let affected: Vec<&Page> = unchanged.into_iter().filter(|page| users.contains(&page.block.id)).collect();
+
+        let may_be_new_loop = |redirect: &&Redirect| redirect.is_to_itself && content.routes != baseline.routes;
+        let loops = content.redirects.iter().filter(may_be_new_loop).map(|redirect| &redirect.from);
+        let mut seen = HashSet::from(["/"]);
+        let candidates = loops.chain(changed.iter().chain(&affected).map(|page| &page.path));
+        let literal = candidates.filter(|path| is_literal(path) && seen.insert(path));
+        let paths: Vec<String> = match guard_paths {
+            [] => ["/".to_owned()].into_iter().chain(literal.take(MOST_CHANGED_PAGES).cloned()).collect(),
+            named => named.iter().cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+        };
+        let is_added = |path: &&String| {
+            let had_page = baseline.paths.may_have(path_sum(path)) || (*path == "/" && baseline.home.is_some());
+            !had_page && pages.iter().any(|page| page.path == **path)
+        };
+        // A header is used by every page, and the pages that were tried stand for the others. None stands for a pattern.
+        let worth_naming = changed.iter().chain(affected.iter().filter(|page| !is_literal(&page.path)));
+        let untried: Vec<&&Page> = worth_naming.filter(|page| !paths.contains(&page.path)).collect();
+        Self {
+            added: paths.iter().filter(is_added).cloned().collect(),
+            untried: first_few(untried.iter().map(|page| printable(&page.path, LONGEST_NAMED_PATH))),
+            paths,
+            host: host.into(),
+            needs_second_revision: content.routes != baseline.routes || content.apps != baseline.apps,
+        }
+    }
+}
+
+fn is_literal(path: &str) -> bool {
+    is_page_path(path) && !path.contains(['*', ':', '(', '{'])
+}
+
+impl Inventory {
+    /// The pages with sections, in the order in which they are written. Of two with one path, the runtime serves the last.
+    fn served_pages(&self) -> Vec<&Page> {
+        let mut seen = HashSet::new();
+        let mut pages: Vec<&Page> =
+            self.pages.iter().rev().filter(|page| page.has_sections && seen.insert(&page.path)).collect();
+        pages.reverse();
+        pages
+    }
+
+    /// The checksums of the ids of the blocks that refer to a changed block, also through other blocks.
+    fn users_of_changed_blocks(&self, baseline: &Outline) -> HashSet<u32> {
+        let mut users = HashSet::new();
+        let mut to_visit: Vec<u32> = self.blocks.iter().filter(|it| baseline.lacks(it)).map(|it| it.id).collect();
+        while let Some(block) = to_visit.pop() {
+            let first = self.used_by.partition_point(|(used, _)| *used < block);
+            let own = self.used_by.iter().skip(first).take_while(|(used, _)| *used == block);
+            to_visit.extend(own.map(|(_, user)| *user).filter(|user| users.insert(*user)));
+        }
+        users
+    }
+}

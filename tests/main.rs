@@ -33,6 +33,7 @@ mod routing;
 mod stand_in;
 mod status;
 mod staying_live;
+mod stories;
 mod traces;
 mod undo;
 mod version_store;

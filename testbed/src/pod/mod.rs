@@ -271,6 +271,11 @@ impl Server {
         self.shared.runtime.lock().load_file(file.to_owned().into());
     }
 
+    /// What the pod has loaded. Null for an upload that was too large to keep.
+    pub fn content(&self) -> serde_json::Value {
+        self.shared.runtime.lock().content.as_deref().map(value).unwrap_or_default()
+    }
+
     /// Whether the pod loaded something equal to `content` by value, from whatever source.
     pub fn has(&self, content: &str) -> bool {
         self.shared.runtime.lock().content.as_ref().is_some_and(|own| value(own) == value(content.as_bytes()))

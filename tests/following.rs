@@ -309,3 +309,27 @@ async fn blocks_that_differ_only_in_how_they_are_written_have_not_changed() {
 
     assert_eq!(result["changedBlocks"], 1);
 }
+
+#[tokio::test]
+async fn another_edit_of_the_spec_does_not_put_an_older_commit_ahead_of_a_publish() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let [(lagging, lagging_pod), (held, held_pod)] = [found_site(&stack, "a").await, found_site(&stack, "b").await];
+    stack.cli(&format!("hold {}", held.target())).await.exits(0);
+    lagging.set_commit("c2").await;
+    deploy(&held, "c2", &shop("two")).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+    stack.delivered(stack.send(&lagging, json!({ "content": shop("three") })).await).await;
+    let waiting = stack.send(&held, json!({ "content": shop("three") })).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+
+    for site in [&lagging, &held] {
+        site.set_spec(json!({ "github": { "path": "elsewhere" } })).await;
+    }
+    lagging.reconcile(shop("two")).await;
+    stack.cli(&format!("release {}", held.target())).await.exits(0);
+
+    until_judged(&stack, &lagging).await;
+    assert!(lagging_pod.has(&shop("three")) && cause(&stack, &lagging).await == "publish");
+    stack.delivered(waiting).await;
+    assert!(held_pod.has(&shop("three")) && held_pod.uploads() == 1);
+}

@@ -47,6 +47,10 @@ pub struct Versions {
     pub is_only_watched: bool,
     /// The stored copy as it was last read.
     pub stored_copy: Option<StoredCopy>,
+    /// The [`Decofile::source`] whose copy the operator has yet to store, and when the spec came to ask for it.
+    ///
+    /// [`Decofile::source`]: crate::domain::site::decofile::Decofile::source
+    pub awaited: Option<(u64, Millis)>,
     pub claims: Claims,
     /// The rollbacks since whole content was last accepted, oldest first.
     pub undone: Vec<Undone>,

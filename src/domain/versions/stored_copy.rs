@@ -71,7 +71,11 @@ impl Versions {
     pub fn see(&mut self, decofile: &Decofile, read: Option<StoredCopy>, now: Millis) {
         self.claims.drop_expired(now);
         self.claims.see_spec(decofile);
+        let awaited_since = self.awaited_since(decofile);
+        let is_awaited = read.is_none() && self.stored_copy.is_some();
+        self.awaited = awaited_since.or(decofile.changed_at()).filter(|_| is_awaited).map(|at| (decofile.source(), at));
         let Some(mut copy) = read else { return };
+        copy.changed_at = awaited_since.unwrap_or(copy.changed_at);
         match &self.stored_copy {
             Some(seen) if seen.value == copy.value => {
                 (copy.changed_at, copy.noticed_at, copy.is_judged) = (seen.changed_at, seen.noticed_at, seen.is_judged);
@@ -94,6 +98,11 @@ impl Versions {
         self.settle_stored_copy();
     }
 
+    /// When the spec came to name the commit that the operator lags behind. Another edit of the spec leaves that date.
+    fn awaited_since(&self, decofile: &Decofile) -> Option<Millis> {
+        self.awaited.filter(|(source, _)| *source == decofile.source()).map(|(_, since)| since)
+    }
+
     /// Works out what the claims and the last event mean for the stored copy.
     pub(super) fn settle_stored_copy(&mut self) {
         let Some(copy) = &mut self.stored_copy else { return };
@@ -109,8 +118,20 @@ impl Versions {
 
     /// Whether the stored copy of `decofile` may hold a deploy that has not been judged.
     pub fn may_have_deploy(&self, decofile: &Decofile) -> bool {
-        let is_read = self.stored_copy.as_ref().is_some_and(|copy| copy.fingerprint == decofile.fingerprint());
-        !is_read || self.waiting_deploy().is_some()
+        !self.has_read(decofile) || self.waiting_deploy().is_some()
+    }
+
+    /// Whether such a deploy may supersede an event that was stored at `stored_at`.
+    pub fn may_have_deploy_after(&self, decofile: &Decofile, stored_at: Millis) -> bool {
+        let date = match self.has_read(decofile) {
+            true => self.waiting_deploy().map(|copy| copy.changed_at),
+            false => self.awaited_since(decofile).or(decofile.changed_at()),
+        };
+        date > Some(stored_at + SAME_CHANGE)
+    }
+
+    fn has_read(&self, decofile: &Decofile) -> bool {
+        self.stored_copy.as_ref().is_some_and(|copy| copy.fingerprint == decofile.fingerprint())
     }
 
     /// Whether a spec with this [`Decofile::source`] and commit is no news: the newest version was made under it

@@ -70,6 +70,8 @@ pub struct StoredVersions {
     only_watched: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     stored_copy: Option<StoredStoredCopy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    awaited: Option<(u64, i64)>,
     claims: Vec<StoredClaim>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     undone: Vec<StoredUndone>,
@@ -258,6 +260,7 @@ impl From<&Versions> for StoredVersions {
             deployed_at: versions.deployed_at.map(|at| at.0),
             only_watched: versions.is_only_watched,
             stored_copy: versions.stored_copy.as_ref().map(stored_copy),
+            awaited: versions.awaited.map(|(source, since)| (source, since.0)),
             claims: versions.claims.0.iter().map(claim).collect(),
             undone: versions.undone.iter().map(undone).collect(),
             unsaved: versions.unsaved.iter().map(Version::to_format).collect(),
@@ -325,6 +328,7 @@ impl TryFrom<StoredVersions> for Versions {
             deployed_at: stored.deployed_at.map(Millis),
             is_only_watched: stored.only_watched,
             stored_copy: stored.stored_copy.map(stored_copy),
+            awaited: stored.awaited.map(|(source, since)| (source, Millis(since))),
             claims: Claims(stored.claims.into_iter().map(claim).collect()),
             undone: stored.undone.into_iter().map(undone).collect(),
             unsaved: stored.unsaved.into_iter().map(Version::from_format).collect::<Result<_, _>>()?,

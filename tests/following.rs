@@ -333,3 +333,20 @@ async fn another_edit_of_the_spec_does_not_put_an_older_commit_ahead_of_a_publis
     stack.delivered(waiting).await;
     assert!(held_pod.has(&shop("three")) && held_pod.uploads() == 1);
 }
+
+#[tokio::test]
+async fn an_event_is_superseded_if_the_decofile_reaches_its_commit_and_leaves_it_during_a_hold() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+    let passed = stack.send(&site, json!({ "commit": "c2", "content": shop("two") })).await;
+    stack.progress(passed, "DEFERRED", "Held").await;
+
+    deploy(&site, "c2", &shop("two")).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+    deploy(&site, "c3", &shop("three")).await;
+    stack.cli(&format!("release {}", site.target())).await.exits(0);
+
+    stack.superseded(passed).await;
+    pod.until_has(&shop("three")).await;
+}

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Backlog, Decoder, Postponed,
+    postponed::minds_the_decofile,
     turns::{Asked, Turns},
 };
 use crate::{
@@ -154,7 +155,7 @@ impl Handler {
                 self.postponed.add(target, rank, subject, delay, reason);
                 // What it waits for may have come while it was being looked at, and so before it was on the list.
                 let decofile_changed =
-                    reason.waits_for_decofile() && self.decofiles.fingerprint(target) != decofile_before;
+                    minds_the_decofile(reason) && self.decofiles.fingerprint(target) != decofile_before;
                 if decofile_changed || self.scheduler.head(target) > Some(rank) {
                     self.acks.redeliver_in(subject, Duration::ZERO).await?;
                 }

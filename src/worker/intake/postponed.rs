@@ -42,6 +42,11 @@ pub enum Wake {
     Head(Rank),
 }
 
+/// A held event must see the Decofile name its commit, or after the release it would wait for a commit that has passed.
+pub fn minds_the_decofile(reason: Reason) -> bool {
+    reason.waits_for_decofile() || reason == Reason::Held
+}
+
 impl Postponed {
     pub fn add(&self, target: &Target, rank: Rank, ack_subject: &str, delay: Duration, reason: Reason) {
         let (mut state, now) = (self.0.lock(), Instant::now());
@@ -68,7 +73,7 @@ impl Postponed {
         let mut state = self.0.lock();
         let Some(entries) = state.events.get_mut(target) else { return Vec::new() };
         let woken = entries.extract_if(.., |rank, entry| match wake {
-            Wake::DecofileChanged => entry.reason.waits_for_decofile(),
+            Wake::DecofileChanged => minds_the_decofile(entry.reason),
             Wake::Head(head) => head > *rank,
         });
         woken.filter(|(_, entry)| entry.due > Instant::now()).map(|(_, entry)| entry.ack_subject).collect()

@@ -350,3 +350,17 @@ async fn an_event_is_superseded_if_the_decofile_reaches_its_commit_and_leaves_it
     stack.superseded(passed).await;
     pod.until_has(&shop("three")).await;
 }
+
+#[tokio::test]
+async fn a_held_site_is_repaired_however_many_commits_its_file_watchers_load() {
+    let (stack, _worker) = Stack::running("--guard refuse --sweep 1m").await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+
+    for commit in ["c2", "c3", "c4", "c5", "c6", "c7"] {
+        deploy(&site, commit, &shop(commit)).await;
+        pod.mount(&shop(commit));
+        pod.until_has(&shop("one")).await;
+        stack.at_rest().await;
+    }
+}

@@ -127,6 +127,10 @@ pub struct RepairHistory {
 }
 
 impl RepairHistory {
+    pub fn forget_losses_before(&mut self, since: Millis) {
+        self.undone_at.retain(|at| *at >= since);
+    }
+
     /// Notes that the pod has lost the content that it had. Gives how long to leave it alone, if there is another writer.
     pub fn record_loss(&mut self, window: Duration, now: Millis) -> Option<Duration> {
         if now.since(self.repaired_at.take()?) > window {

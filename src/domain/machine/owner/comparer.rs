@@ -151,6 +151,10 @@ impl Comparer {
                 }
                 _ => continue,
             };
+            // A pod's file watcher loads each new stored copy once, and that is no other writer.
+            if let Some(copy) = &work.record.versions.stored_copy {
+                progress.sync.repairs.forget_losses_before(copy.noticed_at);
+            }
             let before = progress.last;
             progress.conclude(sync, head, cx.now.server, &cx.config.policy);
             let is_overwritten = progress.last.is_some_and(|last| last.answer.cause == Some(Cause::Overwritten));

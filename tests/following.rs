@@ -1,9 +1,15 @@
 //! What a Decofile's stored copy does to a site: found versions, deploys, and the copies that events claim.
 
 use serde_json::{Value, json};
-use testbed::{stack::RESULT, storefront::*, *};
+use testbed::{
+    stack::{PUBLISH, RESULT},
+    storefront::*,
+    *,
+};
 
 const FLAGS: &str = "--guard refuse --sweep 200ms";
+/// The usual sweep comes long after a test has lost its patience.
+const ONLY_THE_QUICK_SWEEP: &str = "--guard refuse --sweep 1h";
 /// A change and an event count as one within five seconds, and Kubernetes keeps whole seconds.
 const PAST_THE_SAME_CHANGE: std::time::Duration = std::time::Duration::from_millis(6100);
 
@@ -78,6 +84,77 @@ async fn a_deploy_is_a_version_and_is_what_pods_stay_on_when_the_next_commit_is_
 }
 
 #[tokio::test]
+async fn a_canary_that_fails_after_a_deploy_goes_back_to_the_deploy_and_not_to_the_publish_before() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --canary-settle 50ms")).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    let pods = [pod, site.pod_with(PodSpec::booting(&shop("one"))).await];
+    stack.delivered(stack.send(&site, json!({ "commit": "c1", "content": shop("published") })).await).await;
+    deploy(&site, "c2", &shop("two")).await;
+    for pod in &pods {
+        pod.until_has(&shop("two")).await;
+        pod.log(|log| log.received.clear());
+    }
+
+    let bad = answering(storefront("three"), json!({ "/": 500 })).to_string();
+    site.set_commit("c3").await;
+    let tried = stack.send(&site, json!({ "commit": "c3", "content": bad, "guard": "GUARD_CANARY" })).await;
+
+    stack.dead(tried, "CanaryFailed").await;
+    stack.at_rest().await;
+    let published = revision(shop("published").as_bytes());
+    for pod in &pods {
+        assert!(pod.has(&shop("two")));
+        assert!(pod.log(|log| log.received.iter().all(|upload| !upload.revision.starts_with(&published))));
+    }
+}
+
+#[tokio::test]
+async fn after_a_quiet_week_a_hold_or_a_refusal_still_keeps_pods_on_the_version_before() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let [held, refused] = [found_site(&stack, "held").await, found_site(&stack, "refused").await];
+    for (site, _) in [&held, &refused] {
+        stack.delivered(stack.send(site, json!({ "content": shop("published") })).await).await;
+    }
+    crate::version_store::until_saved(&stack).await;
+    for stream in [PUBLISH, RESULT] {
+        stack.js(&format!("STREAM.PURGE.{stream}"), Value::Null).await;
+    }
+    stack.skip_results().await;
+
+    stack.cli(&format!("hold {}", held.0.target())).await.exits(0);
+    for (site, _) in [&held, &refused] {
+        deploy(site, "c2", &broken()).await;
+    }
+    stack.dead(stack.send(&refused.0, json!({ "commit": "c2", "content": broken() })).await, "ContentRefused").await;
+
+    for (site, frozen) in [&held, &refused] {
+        let cold = site.pod_with(PodSpec::booting(&broken())).await;
+        cold.until_has(&shop("published")).await;
+        assert!(frozen.has(&shop("published")));
+        let pods = stack.cli(&format!("check {} --strict -o json", site.target())).await.exits(0).json()[0]["pods"].take();
+        assert_eq!([&pods[0]["sync"], &pods[1]["sync"]], ["SYNC_CURRENT"; 2]);
+    }
+}
+
+#[tokio::test]
+async fn the_guard_compares_with_the_version_before_though_the_only_pod_has_booted_from_the_bad_copy() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    pod.delete().await;
+    deploy(&site, "c2", &broken()).await;
+    let cold = site.pod_with(PodSpec { behavior: Behavior::RefuseUploads(429), ..PodSpec::booting(&broken()) }).await;
+    stack.file("site.json", broken());
+    let publish = format!("publish {} site.json --commit c2", site.target());
+
+    stack.cli(&format!("{publish} --dry-run")).await.exits(1).says("DanglingReference");
+    stack.cli(&format!("{publish} --wait")).await.exits(1).says("DanglingReference");
+
+    assert!(cold.has(&broken()));
+    cold.set(Behavior::Healthy);
+    cold.until_has(&shop("one")).await;
+}
+
+#[tokio::test]
 async fn a_deploy_that_the_guard_stops_turns_the_condition_false_until_other_content_passes() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let sites = [found_site(&stack, "refused").await, found_site(&stack, "invalid").await];
@@ -106,8 +183,7 @@ async fn a_deploy_that_the_guard_stops_turns_the_condition_false_until_other_con
 
 #[tokio::test]
 async fn a_hold_freezes_a_site_that_has_had_no_publish_and_its_release_delivers_the_deploy() {
-    // With the usual sweep a minute apart, only the quick one can find the pod in time.
-    let (stack, _worker) = Stack::running("--guard refuse --sweep 1m").await;
+    let (stack, _worker) = Stack::running(ONLY_THE_QUICK_SWEEP).await;
     let (site, pod) = found_site(&stack, "acme").await;
     stack.cli(&format!("hold {}", site.target())).await.exits(0);
 
@@ -221,6 +297,19 @@ async fn an_event_does_not_undo_the_later_deploy_that_created_its_decofile() {
 
     stack.superseded(older).await;
     stack.delivered(same).await;
+}
+
+#[tokio::test]
+async fn a_replay_does_not_undo_the_later_deploy_that_created_its_decofile() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 0s")).await;
+    let early = stack.send(&stack.site_without_decofile("acme"), json!({ "content": shop("older") })).await;
+    stack.dead(early, "DecofileNotFound").await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+
+    stack.cli("dlq replay 1 --wait").await.exits(0).says("a deploy has brought other content");
+
+    assert!(pod.uploads() == 0 && cause(&stack, &site).await == "found");
 }
 
 #[tokio::test]
@@ -353,7 +442,7 @@ async fn an_event_is_superseded_if_the_decofile_reaches_its_commit_and_leaves_it
 
 #[tokio::test]
 async fn a_held_site_is_repaired_however_many_commits_its_file_watchers_load() {
-    let (stack, _worker) = Stack::running("--guard refuse --sweep 1m").await;
+    let (stack, _worker) = Stack::running(ONLY_THE_QUICK_SWEEP).await;
     let (site, pod) = found_site(&stack, "acme").await;
     stack.cli(&format!("hold {}", site.target())).await.exits(0);
 

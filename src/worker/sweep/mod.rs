@@ -143,4 +143,16 @@ mod tests {
         );
         assert!((0..60).all(|second| seen.iter().filter(|(_, at)| *at == second).count() < 30));
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_site_whose_copy_comes_to_differ_is_swept_within_three_seconds_and_again_every_two() {
+        for listed_after in (0..2000).step_by(125).map(Duration::from_millis) {
+            let listed_at = Instant::now() + listed_after;
+            let targets = || Vec::from_iter(Target::new("sites", "acme").ok().filter(|_| Instant::now() >= listed_at));
+
+            let seen: Vec<_> = turns(WHILE_COPY_DIFFERS, targets).map(|_| listed_at.elapsed()).take(2).collect().await;
+
+            assert!(seen[0] < Duration::from_secs(3) && seen[1] - seen[0] == Duration::from_secs(2), "{seen:?}");
+        }
+    }
 }

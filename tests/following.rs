@@ -95,7 +95,7 @@ async fn a_canary_that_fails_after_a_deploy_goes_back_to_the_deploy_and_not_to_t
         pod.log(|log| log.received.clear());
     }
 
-    let bad = answering(storefront("three"), json!({ "/": 500 })).to_string();
+    let bad = with_typo(storefront("three")).to_string();
     site.set_commit("c3").await;
     let tried = stack.send(&site, json!({ "commit": "c3", "content": bad, "guard": "GUARD_CANARY" })).await;
 
@@ -131,7 +131,8 @@ async fn after_a_quiet_week_a_hold_or_a_refusal_still_keeps_pods_on_the_version_
         let cold = site.pod_with(PodSpec::booting(&broken())).await;
         cold.until_has(&shop("published")).await;
         assert!(frozen.has(&shop("published")));
-        let pods = stack.cli(&format!("check {} --strict -o json", site.target())).await.exits(0).json()[0]["pods"].take();
+        let pods =
+            stack.cli(&format!("check {} --strict -o json", site.target())).await.exits(0).json()[0]["pods"].take();
         assert_eq!([&pods[0]["sync"], &pods[1]["sync"]], ["SYNC_CURRENT"; 2]);
     }
 }

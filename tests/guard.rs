@@ -15,7 +15,7 @@ pub fn all_have(pods: &[Pod], blocks: &Value) -> bool {
     pods.iter().all(|pod| pod.has(&blocks.to_string()))
 }
 
-fn kinds(reply: &Value) -> Vec<&str> {
+pub fn kinds(reply: &Value) -> Vec<&str> {
     let mut kinds: Vec<&str> = reply["findings"].as_array().unwrap().iter().map(|it| text(&it["kind"])).collect();
     kinds.dedup();
     kinds

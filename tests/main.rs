@@ -1,7 +1,10 @@
 //! Behaviour, through the real binary on real NATS and a real kube-apiserver.
 
 mod canary;
+mod canary_pages;
+mod canary_trials;
 mod client;
+mod cold_start;
 mod connecting;
 mod console;
 mod dead_letters;
@@ -14,6 +17,7 @@ mod expiry;
 mod faults;
 mod following;
 mod guard;
+mod guard_auto;
 mod helm;
 mod holds;
 mod incidents;
@@ -30,6 +34,7 @@ mod redeploy;
 mod replicas;
 mod restores;
 mod routing;
+mod second_revision;
 mod stand_in;
 mod status;
 mod staying_live;

@@ -14,8 +14,8 @@ use tempfile::TempDir;
 use tokio::sync::Mutex;
 
 use super::{
-    Api, CommandOutput, Nats, PATIENCE, SECRET, Site, Worker, api, content, eventually, ms, process::isolated, text,
-    until, worker::binary,
+    Api, CommandOutput, Nats, PATIENCE, Pod, PodSpec, SECRET, Site, Worker, api, content, eventually, ms,
+    process::isolated, text, until, worker::binary,
 };
 
 pub const PUBLISH: &str = "DECOCAST_PUBLISH";
@@ -90,6 +90,15 @@ impl Stack {
         let site = self.site_without_decofile(name);
         site.create(json!({ "github": { "commit": commit } })).await;
         site
+    }
+
+    /// A site whose pods have booted from its stored copy, once a worker has made that copy its first version.
+    pub async fn deployed_site(&self, name: &str, blocks: &Value, pods: usize) -> (Site, Vec<Pod>) {
+        let (site, copy) = (self.site_at(name, "c1").await, blocks.to_string());
+        let pods = site.pods(pods, || PodSpec::booting(&copy)).await;
+        site.reconcile(copy).await;
+        eventually("the stored copy is found", async || !self.record(&site).await["head"].is_null()).await;
+        (site, pods)
     }
 
     pub fn nats_url(&self) -> String {
@@ -204,6 +213,11 @@ impl Stack {
     /// Publishes content number `n`.
     pub async fn publish(&self, site: &Site, n: u64) -> u64 {
         self.send(site, json!({ "content": content(n) })).await
+    }
+
+    /// Publishes blocks under the workers' guard.
+    pub async fn publish_blocks(&self, site: &Site, blocks: &Value) -> u64 {
+        self.send(site, json!({ "content": blocks.to_string() })).await
     }
 
     /// Publishes blocks under the guard `level`, such as REFUSE.
@@ -408,7 +422,7 @@ impl Stack {
             pods.push(pod);
         }
         self.at_rest().await;
-        futures::future::join_all(pods.iter().map(crate::Pod::delete)).await;
+        futures::future::join_all(pods.iter().map(Pod::delete)).await;
     }
 
     /// Checks that each event has exactly one final result in eks, and at most one dead letter.

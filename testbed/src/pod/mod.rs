@@ -331,6 +331,11 @@ impl Server {
         self.log(|log| log.swaps.iter().map(|swap| swap.n).collect())
     }
 
+    /// The revisions of the uploads that it has swapped in since it booted.
+    pub fn revisions(&self) -> Vec<String> {
+        self.log(|log| log.swaps.iter().map(|swap| swap.revision.clone()).collect())
+    }
+
     pub fn serves(&self, content: impl AsRef<[u8]>) -> bool {
         let last = self.log(|log| log.swaps.last().cloned());
         last.is_some_and(|last| last.carries(content.as_ref()))

@@ -141,8 +141,8 @@ impl Cluster {
 
     fn update_claims(&mut self) {
         let (is_current, (spec, _), copy) = (!self.lags(), self.spec, self.copy);
+        self.events.iter_mut().for_each(|event| event.was_named |= event.link == Link::Commit(spec));
         for event in self.events.iter_mut().filter(|event| event.claim != Claim::Over) {
-            event.was_named |= event.link == Link::Commit(spec);
             if event.claims(copy) || event.names(spec) {
                 event.claim = Claim::Reached;
             } else if event.claim == Claim::Reached && is_current {

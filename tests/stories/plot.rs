@@ -117,7 +117,9 @@ impl Plot {
     /// A `--set` waits for all that has yet to be judged, so the story first brings that to an end.
     fn set(&mut self) {
         while !self.model.is_held() && self.has_waiting_events() {
+            let before = self.model.now;
             self.catch_up();
+            assert!(self.model.now > before, "an event waits though no cluster trails: {:?}", self.model);
         }
         for cluster in [LEADING, TRAILING] {
             if self.model.clusters[cluster].awaits_copy() {

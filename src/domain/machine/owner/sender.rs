@@ -76,9 +76,11 @@ impl Sender {
                 Some(it) if it.needs_only_second(pod, &serving.head, cx.now.server) => Purpose::SecondRevision,
                 _ => Purpose::Delivery,
             };
+            // A pod that nobody has compared yet may have booted from any copy, whatever the version before was.
+            let unseen_routes = serving.head.routes_before.and(Some(Routes::UNKNOWN));
             let (content, routes) = match progress.is_some_and(|it| it.gets_second(&serving.head)) {
                 true => (content.under_second_revision(), None),
-                false => (content.clone(), Some((content.inventory.routes, serving.head.routes_before))),
+                false => (content.clone(), Some((content.inventory.routes, unseen_routes))),
             };
             let not_after = work.lease.uploads_until().min(listed + ADDRESS_LIFE * 2);
             let (request, content) = match pod.token {

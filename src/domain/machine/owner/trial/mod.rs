@@ -23,6 +23,7 @@ use crate::domain::{
     gate::{
         Change,
         canary::{Canary, CanaryStage, CanaryVerdict, NO_BASELINE, UnprovenPod},
+        outline::Routes,
     },
     machine::{
         context::{Context, Lifecycle, Step, Task},
@@ -137,10 +138,10 @@ impl Trials {
         let (change, until) = (canary.change.clone(), canary.until);
         let has_no_head = work.set_aside.is_some() && !work.needs_lookup();
         match &canary.stage {
-            // The way back does not depend on the verdict.
+            // The way back does not depend on the verdict. Nobody knows which routes the trial has left on the pod.
             CanaryStage::Sent(uid) => {
                 if let Some(progress) = work.record.progress.get_mut(uid) {
-                    steps::doubt_routes(progress, &canary.plan);
+                    progress.routes.last = Some(Routes::UNKNOWN);
                 }
                 self.conclude(change, CanaryVerdict::Interrupted, false, cx);
             }

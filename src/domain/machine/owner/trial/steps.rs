@@ -339,6 +339,8 @@ impl Trial {
         let (jitter, routes) = (cx.jitter(), self.content.as_ref().map(|content| content.inventory.routes));
         if let Some(progress) = self.progress(work) {
             progress.record_answer(sent, answer, cx.now.server, &cx.config.policy, jitter);
+            // The plan was made against the version of its time, and a deploy may have followed that.
+            self.plan.needs_second_revision |= progress.routes.last.is_some_and(|last| Some(last) != routes);
             if answer.cause.is_none() {
                 progress.routes.last = routes;
             }
@@ -418,7 +420,10 @@ impl Trial {
         let progress = progress.filter(|it| it.container_start == self.pod.container_start);
         if let (Some(progress), Some(head)) = (progress, &work.record.head) {
             progress.start_way_back(head, &self.change.address().revision);
-            doubt_routes(progress, &self.plan);
+            // An app may bring routes of its own, so the way back from a change of one needs a second revision too.
+            if self.plan.needs_second_revision {
+                progress.routes.last = Some(Routes::UNKNOWN);
+            }
         }
     }
 
@@ -480,11 +485,4 @@ impl Trial {
 
 fn longest_wait(cx: &Context) -> Duration {
     cx.config.policy.request_timeout + LONGEST_WAIT
-}
-
-/// An app may bring routes of its own, so the way back from a trial that changed one needs a second revision too.
-pub fn doubt_routes(progress: &mut PodProgress, plan: &TrialPlan) {
-    if plan.needs_second_revision {
-        progress.routes.last = Some(Routes::UNKNOWN);
-    }
 }

@@ -240,6 +240,16 @@ impl World {
         }
     }
 
+    /// The second revision must reach each pod that has always taken content, whatever became of the workers.
+    pub fn check_routes_are_mended(&mut self) {
+        if self.has_lost_data() || self.expectations.was_deleted || self.model.may_have_lost_content {
+            return;
+        }
+        for pod in self.pods.iter().filter(|pod| !pod.loaded_file && !pod.has_misbehaved) {
+            self.judge.require(Check::RoutesAreMended, !pod.has_stale_routes(), || format!("at {}", pod.serves));
+        }
+    }
+
     pub fn check_last_publish_is_live(&mut self) {
         let Some(rank) = self.nats.events.last().map(|event| event.rank) else { return };
         let outcome = self.nats.final_result(rank).map(|it| it.report.outcome());

@@ -6,14 +6,14 @@ use std::{
 };
 
 use super::{
-    model::{HAS_FINDING, Value},
+    model::{BREAKS_PAGES, HAS_FINDING, HAS_NEW_PAGE, Value},
     world::World,
 };
 use crate::domain::{
     event::{Content, Message, ObjectCopy, Source},
-    gate::findings::{Fault, Inventory},
+    gate::outline::{BlockSums, Fault, Inventory, Page, Routes},
     machine::effect::NoContent,
-    record::sync::ValueHash,
+    record::sync::{RevisionKey, ValueHash},
     site::decofile::Decofile,
     versions::{
         Undone,
@@ -39,7 +39,7 @@ pub fn revision(writer: Writer, value: Value) -> String {
 }
 
 pub fn value_of(revision: &str) -> Value {
-    revision.rsplit_once(' ').unwrap().1.parse().unwrap()
+    revision.trim_end_matches(".2").rsplit_once(' ').unwrap().1.parse().unwrap()
 }
 
 /// The product keeps the hash 0 for invalid content.
@@ -47,10 +47,32 @@ pub fn hash_of(value: Value) -> ValueHash {
     ValueHash(u128::from(value) + 1)
 }
 
+pub fn paths_of(value: Value) -> &'static [&'static str] {
+    if value == HAS_NEW_PAGE { &["/", "/new"] } else { &["/"] }
+}
+
+pub fn routes_of(value: Value) -> Routes {
+    Routes(paths_of(value).len() as u32)
+}
+
 pub fn content(revision: String) -> Arc<Content> {
     let value = value_of(&revision);
-    let fault = (value == HAS_FINDING).then(|| Fault { key: 1, block: "error".into(), missing: None });
-    let inventory = Inventory { value: hash_of(value), faults: fault.into_iter().collect(), ..Inventory::default() };
+    let fault = (value == HAS_FINDING).then(|| Fault { block: "error".into(), ..Fault::default() });
+    let page = |(path, id): (&&str, u32)| Page {
+        block: BlockSums { id, text: value.into() },
+        path: (*path).into(),
+        has_sections: true,
+    };
+    let pages: Vec<Page> = paths_of(value).iter().zip(1..).map(page).collect();
+    let inventory = Inventory {
+        value: hash_of(value),
+        blocks: pages.iter().map(|page| page.block).collect(),
+        faults: fault.into_iter().collect(),
+        apps: (value == BREAKS_PAGES).into(),
+        routes: routes_of(value),
+        pages,
+        ..Inventory::default()
+    };
     Arc::new(Content { revision, inventory: Arc::new(inventory), ..Content::default() })
 }
 
@@ -91,6 +113,11 @@ impl World {
             .or_else(|| Some(self.saved_content(&address.revision)).filter(is_it))
             .or_else(|| decofile.map(|decofile| self.read_stored_copy(decofile)).filter(is_it))
             .unwrap_or_else(|| self.saved_content(&address.revision))
+    }
+
+    pub fn hash_as_file(&self, address: &ContentAddress, decofile: &Decofile) -> Option<RevisionKey> {
+        let content = self.fetch_version(address, Some(decofile)).ok()?;
+        Some(RevisionKey::of(&revision(Writer::Pod, value_of(&content.revision))))
     }
 
     /// A content is a single field, so it has every change of a rollback only if it is equal to what was undone.

@@ -80,6 +80,7 @@ pub enum Check {
     FileWatchersAreRepairedSoon,
     WatchedVersionIsNotSent,
     RepairsPause,
+    RoutesAreMended,
 
     // Guarantee 7: stopped content stays off the pods.
     OnlyVersionsAreSent,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    contents::{Writer, hash_of, revision, value_of},
+    contents::{Writer, hash_of, paths_of, revision, routes_of, value_of},
     model::{BREAKS_PAGES, Value},
     nats::name,
     workers::{Call, WorkerEvent},
@@ -14,8 +14,9 @@ use super::{
 };
 use crate::domain::{
     event::Event,
+    gate::pages::{BrokenSections, PageAnswer, View},
     machine::effect::{PodResponse, Response, Trace, Unread},
-    record::sync::{Named, RevisionKey},
+    record::sync::{Named, PodContent, RevisionKey},
     site::{
         answer::{Answer, HttpResult},
         pod::{Pod, Token, tests},
@@ -24,6 +25,8 @@ use crate::domain::{
 };
 
 pub const PODS: usize = 3;
+/// How long a pod takes to install content that it has swapped in.
+const REINSTALL: u64 = 500;
 const BETWEEN_QUICK_SWEEPS: u64 = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +67,10 @@ pub struct SimPod {
     pub loaded_file: bool,
     /// When it last booted or loaded a file.
     pub loaded_at: u64,
+    /// When it last applied an upload.
+    swapped_at: u64,
+    /// The content whose routes it has cached.
+    routes_from: Value,
     pub has_misbehaved: bool,
     pub newest_sent: Option<Stamp>,
     /// The number of the newest version that it was sent.
@@ -99,6 +106,8 @@ impl SimPod {
             serves: revision(Writer::Pod, 0),
             loaded_file: true,
             loaded_at: now,
+            swapped_at: 0,
+            routes_from: 0,
             has_misbehaved: false,
             newest_sent: None,
             newest_version: 0,
@@ -117,6 +126,30 @@ impl SimPod {
 
     fn load(&mut self, content: Value, now: u64) {
         (self.serves, self.loaded_file, self.loaded_at) = (revision(Writer::Pod, content), true, now);
+        self.routes_from = content;
+    }
+
+    /// Under traffic, a swap leaves the routes from before it in the runtime's cache, until another revision comes.
+    fn apply(&mut self, revision: String, now: u64) {
+        if revision != self.serves && now >= self.swapped_at + REINSTALL {
+            self.routes_from = self.value();
+        }
+        (self.serves, self.loaded_file, self.swapped_at) = (revision, false, now);
+    }
+
+    pub fn has_stale_routes(&self) -> bool {
+        paths_of(self.routes_from) != paths_of(self.value())
+    }
+
+    fn page(&self, path: &str) -> PageAnswer {
+        let status = match self.behavior {
+            Behavior::Hang => return PageAnswer::Silence,
+            Behavior::Status(status) => status,
+            _ if self.value() == BREAKS_PAGES => 412,
+            _ if paths_of(self.routes_from).contains(&path) && paths_of(self.value()).contains(&path) => 200,
+            _ => 404,
+        };
+        PageAnswer::Response(status, BrokenSections::default())
     }
 
     pub fn listed(&self) -> Pod {
@@ -230,7 +263,7 @@ impl World {
             let (named, value) = (pod.names_revision()?, pod.value());
             pod.confirmed.extend(event.filter(|event| value == value_of(&event.revision)).map(stamp));
             pod.confirmed_values.insert(value);
-            Some((named, hash_of(value)))
+            Some((named, PodContent { value: hash_of(value), routes: routes_of(value) }))
         });
         let response = match revision {
             Some(revision) => {
@@ -293,17 +326,13 @@ impl World {
         self.respond(call, answers_in, Ok(Response::Pod(answer.map_or(PodResponse::ProbeAccepted, answered))));
     }
 
-    pub fn fetch_pages(&mut self, call: Call, listed: &Pod, pages: usize) {
-        let (status, answers_in) = match self.index_of(listed).map(|index| &self.pods[index]) {
-            None => (0, 1),
-            Some(pod) => match pod.behavior {
-                Behavior::Hang => (0, millis(POLICY.request_timeout)),
-                Behavior::Status(status) => (status, 1),
-                _ => (if pod.value() == BREAKS_PAGES { 500 } else { 200 }, 10),
-            },
-        };
-        self.tell(|| format!("worker {} fetches the pages of {}: {status}", call.worker, listed.name));
-        self.respond(call, answers_in, Ok(Response::Pages(vec![status; pages])));
+    pub fn fetch_pages(&mut self, call: Call, listed: &Pod, views: &[View]) {
+        let pod = self.index_of(listed).map(|index| &self.pods[index]);
+        let answers_in = if pod.is_some_and(|pod| pod.behavior == Behavior::Hang) { 5000 } else { 10 };
+        let answers: Vec<PageAnswer> =
+            views.iter().map(|view| pod.map_or(PageAnswer::Silence, |pod| pod.page(&view.path))).collect();
+        self.tell(|| format!("worker {} fetches the pages of {}: {answers:?}", call.worker, listed.name));
+        self.respond(call, answers_in, Ok(Response::Pages(answers)));
     }
 
     /// The guarantees cover a request that takes effect up to a time-out after it was abandoned, and no later one.
@@ -321,7 +350,7 @@ impl World {
         if let Some(Upload { revision, .. }) = self.pods[index].uploads.remove(&upload) {
             let uid = self.pods[index].uid;
             self.tell(|| format!("pod-{uid} now serves {revision}"));
-            (self.pods[index].serves, self.pods[index].loaded_file) = (revision, false);
+            self.pods[index].apply(revision, self.now);
         }
     }
 }

@@ -22,6 +22,7 @@ pub fn guard(level: Level) -> Guard {
         Level::Off => Guard::Off,
         Level::Warn => Guard::Warn,
         Level::Refuse => Guard::Refuse,
+        Level::Auto => Guard::Auto,
         Level::Canary => Guard::Canary,
     }
 }

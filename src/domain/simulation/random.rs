@@ -27,7 +27,7 @@ pub fn scenario() -> impl Strategy<Value = (Flags, Vec<Action>)> {
 }
 
 fn flags() -> impl Strategy<Value = Flags> {
-    let guard = select(vec![Level::Refuse, Level::Refuse, Level::Refuse, Level::Warn, Level::Canary]);
+    let guard = select(vec![Level::Auto, Level::Auto, Level::Refuse, Level::Warn, Level::Canary]);
     let catch_up = prop::option::weighted(0.1, Just(60_000));
     (guard, prop::bool::weighted(0.15), catch_up).prop_map(|(guard, is_off, catch_up)| Flags {
         guard,
@@ -78,7 +78,7 @@ fn users_step() -> impl Strategy<Value = Vec<Action>> {
 
 fn users_action() -> impl Strategy<Value = Action> {
     let source = prop_oneof![3 => commit().prop_map(Source::Commit), 1 => content().prop_map(Source::Inline)];
-    let guard = select(vec![Level::Off, Level::Warn, Level::Refuse, Level::Canary, Level::Canary]);
+    let guard = select(vec![Level::Off, Level::Warn, Level::Refuse, Level::Auto, Level::Canary, Level::Canary]);
     prop_oneof![
         10 => (content(), tie()).prop_map(|(content, tie)| Action::Publish { content, tie }),
         3 => (content(), tie(), guard).prop_map(|(content, tie, guard)| Action::PublishGuarded { content, tie, guard }),

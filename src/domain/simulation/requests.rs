@@ -34,7 +34,7 @@ impl World {
             (_, Request::HashPodContent { pod, revision, not_after }) => {
                 self.inspect_pod(call, &trace, &pod, Some(revision), not_after)
             }
-            (_, Request::FetchPages { pod, paths }) => self.fetch_pages(call, &pod, paths.len()),
+            (_, Request::FetchPages { pod, views, .. }) => self.fetch_pages(call, &pod, &views),
             (_, request) if self.nats.has_no_room_for(&request, self.now) => {
                 self.respond(call, 1, unanswered(&request))
             }
@@ -87,6 +87,7 @@ impl World {
             Request::FetchVersion(address, decofile) => {
                 Response::Content(self.fetch_version(&address, decofile.as_deref()))
             }
+            Request::HashAsFile(address, decofile) => Response::FileRevision(self.hash_as_file(&address, &decofile)),
             Request::FindRestored { content, rollbacks, baseline } => {
                 Response::Restored(Ok(self.find_restored(&content, rollbacks, baseline)))
             }
@@ -105,6 +106,7 @@ fn unanswered(request: &Request) -> Result<Response, Failure> {
         Request::ReadSite => Ok(Response::Site(Err(blocker))),
         Request::ReadDecofile => Ok(Response::Decofile(Err(blocker))),
         Request::WriteConditions { .. } => Ok(Response::Patch(Err(blocker))),
+        Request::HashAsFile(..) => Ok(Response::FileRevision(None)),
         Request::FindRestored { .. } => Ok(Response::Restored(Err(NoContent::unavailable("no answer")))),
         Request::FetchContent { .. } | Request::FetchStoredCopy(_) | Request::FetchVersion(..) => {
             Ok(Response::Content(Err(NoContent::unavailable("no answer"))))

@@ -189,6 +189,7 @@ impl World {
         self.come_to_rest();
         self.check_pods_serve_what_is_wanted();
         self.check_no_pod_is_left_unproven();
+        self.check_routes_are_mended();
         // Whatever has happened, the next publish goes through.
         if self.kubernetes.decofile.is_none() {
             self.act_out(&[Action::RemakeDecofile { lag: 0 }, wait(10)]);

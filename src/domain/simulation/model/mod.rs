@@ -18,9 +18,11 @@ pub type Time = u64;
 /// Contents are told apart by a number. Two contents are equal by value when their numbers are.
 pub type Value = u8;
 
+/// This content alone has a second page, and so other routes.
+pub const HAS_NEW_PAGE: Value = 3;
 /// The guard has a finding for this content, unless the baseline is the same.
 pub const HAS_FINDING: Value = 4;
-/// The guard finds nothing in this content, and its pages answer 500.
+/// The guard finds nothing in this content, and it alone has an app that fails to install, so every page answers 412.
 pub const BREAKS_PAGES: Value = 5;
 
 /// A change of the stored copy waits this long for an event, and an event within this long of it is neither older nor newer.
@@ -35,6 +37,7 @@ pub enum Level {
     Off,
     Warn,
     Refuse,
+    Auto,
     Canary,
 }
 
@@ -47,7 +50,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub const DEFAULT: Self = Self { guard: Level::Refuse, follow_decofiles: true, catch_up: None };
+    pub const DEFAULT: Self = Self { guard: Level::Auto, follow_decofiles: true, catch_up: None };
 }
 
 /// How an event names its commit.

@@ -27,7 +27,7 @@ impl Model {
                 ),
                 Ending::CanaryFailed => (
                     Check::FailedCanaryBrokePages,
-                    publish.level == Level::Canary && (publish.content == BREAKS_PAGES || self.has_odd_pods),
+                    self.may_get_canary(publish.level) && (publish.content == BREAKS_PAGES || self.has_odd_pods),
                 ),
                 Ending::GaveUp => (Check::DeadLetterHasACause, self.may_give_up(publish, now)),
             };
@@ -139,7 +139,7 @@ impl Model {
 
     /// When an unclaimed change has been judged at the latest, if it stays current and the site is not held.
     fn due_at(&self, change: &Change) -> Time {
-        let trial = if self.flags.guard == Level::Canary { TRIAL } else { 0 };
+        let trial = if self.may_get_canary(self.flags.guard) { TRIAL } else { 0 };
         let due = self.calm_for(change.came_at(), GRACE + 2 * PROMPTLY + trial);
         let is_steady = change.periods[0].until > due;
         if is_steady { due } else { Time::MAX }
@@ -162,7 +162,7 @@ impl Model {
         });
         let may_be_stopped = (level >= Level::Refuse
             && (self.may_have_had_finding(content, change.came_at()) || self.may_have_had_finding(content, due)))
-            || (level == Level::Canary && (content == BREAKS_PAGES || self.has_odd_pods));
+            || (self.may_get_canary(level) && (content == BREAKS_PAGES || self.has_odd_pods));
         !self.may_be_held(due.saturating_sub(GRACE + 2 * PROMPTLY + TRIAL), due)
             && !is_superseded
             && !may_be_stopped

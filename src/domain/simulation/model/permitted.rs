@@ -195,7 +195,7 @@ impl Model {
         let baseline = self.history.live.top().map(|top| top.content);
         // A canary needs a pod that serves the baseline, and the baseline's content for the way back.
         let can_try = !self.has_odd_pods && !self.may_have_lost_content && self.flags.follow_decofiles;
-        if level == Level::Canary && can_try && baseline.is_some_and(|it| it != BREAKS_PAGES) {
+        if level >= Level::Auto && can_try && baseline.is_some_and(|it| it != BREAKS_PAGES) {
             judge.require(Check::CanaryStops, content != BREAKS_PAGES, || {
                 "content that breaks pages is accepted".into()
             });

@@ -1,6 +1,9 @@
 //! Whether pods are sent a version, or only compared with it.
 
-use super::{Cause, Ending, HAS_FINDING, Level, Model, Publish, Time, Value, Version, claims::names, decofile::Period};
+use super::{
+    BREAKS_PAGES, Cause, Ending, HAS_FINDING, Level, Model, Publish, Time, Value, Version, claims::names,
+    decofile::Period,
+};
 
 /// For this long after the spec changes, the pods' file watchers may load the stored copy.
 const FILE_WATCHERS: Time = 300_000;
@@ -73,18 +76,27 @@ impl Model {
     /// Whether a canary may try this content. `sequence` is that of its event.
     pub fn may_be_on_trial(&self, sequence: Option<u64>, content: Value) -> bool {
         let is_asked_for = match sequence {
-            Some(sequence) => self.publish(sequence).is_some_and(|publish| publish.level == Level::Canary),
+            Some(sequence) => self.publish(sequence).is_some_and(|publish| self.may_get_canary(publish.level)),
             None => {
                 let is_a_copy = self.periods().any(|period| period.copy() == Some(content));
-                is_a_copy && self.flags.guard == Level::Canary && self.flags.follow_decofiles
+                is_a_copy && self.may_get_canary(self.flags.guard) && self.flags.follow_decofiles
             }
         };
         let was_accepted = self.history.versions.iter().any(|version| version.content == content);
         is_asked_for && (content != HAS_FINDING || was_accepted)
     }
 
+    /// Whether content that is judged at `level` can have had a canary. At `Auto`, an app must have come or gone.
+    pub fn may_get_canary(&self, level: Level) -> bool {
+        let has_had_app = || {
+            self.history.publishes.iter().any(|publish| publish.content == BREAKS_PAGES)
+                || self.periods().any(|period| period.copy() == Some(BREAKS_PAGES))
+        };
+        level == Level::Canary || (level == Level::Auto && has_had_app())
+    }
+
     pub fn has_had_canary(&self) -> bool {
-        self.flags.guard == Level::Canary || self.history.publishes.iter().any(|it| it.level == Level::Canary)
+        self.may_get_canary(self.flags.guard) || self.history.publishes.iter().any(|it| self.may_get_canary(it.level))
     }
 
     /// Whether the site must be swept every few seconds now, and repaired without a pause.

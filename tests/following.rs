@@ -44,6 +44,7 @@ async fn found_site(stack: &Stack, name: &str) -> (Site, Pod) {
     site.reconcile(shop("one")).await;
     let pod = site.pod_with(PodSpec::booting(&shop("one"))).await;
     until_judged(stack, &site).await;
+    stack.until_compared(&site, 1).await;
     (site, pod)
 }
 

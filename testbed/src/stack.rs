@@ -97,8 +97,17 @@ impl Stack {
         let (site, copy) = (self.site_at(name, "c1").await, blocks.to_string());
         let pods = site.pods(pods, || PodSpec::booting(&copy)).await;
         site.reconcile(copy).await;
-        eventually("the stored copy is found", async || !self.record(&site).await["head"].is_null()).await;
+        self.until_compared(&site, pods.len()).await;
         (site, pods)
+    }
+
+    /// Waits until the site has a version, and this many pods have been compared with it.
+    pub async fn until_compared(&self, site: &Site, pods: usize) {
+        let is_compared = |record: Value| {
+            let compared = record["lanes"].as_object().map_or(0, serde_json::Map::len);
+            !record["head"].is_null() && record["lease"].is_null() && compared >= pods
+        };
+        eventually("the pods are compared", async || is_compared(self.record(site).await)).await;
     }
 
     pub fn nats_url(&self) -> String {

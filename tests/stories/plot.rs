@@ -52,7 +52,8 @@ impl Plot {
                 let content = self.edit();
                 self.publish(content, Link::None, None);
             }
-            62..76 => {
+            62..65 => self.deploy_during_a_hold(),
+            65..76 => {
                 let commit = self.commit(None);
                 self.set_commit(LEADING, commit);
             }
@@ -97,6 +98,13 @@ impl Plot {
             self.roll_back();
         }
         self.set_commit(LEADING, commit);
+    }
+
+    fn deploy_during_a_hold(&mut self) {
+        self.add(Step::Hold);
+        let commit = self.commit(None);
+        self.set_commit(LEADING, commit);
+        self.release();
     }
 
     fn publish_out_of_order(&mut self) {

@@ -63,7 +63,7 @@ impl Fetcher {
         }
         let content = self.version_bytes(target, address, decofile).await.map_err(NotSaved::NoContent)?;
         let (packed, _memory) = self.pack(target, &address.revision, content, previous).await?;
-        let bytes = packed.size();
+        let bytes = packed.stored_bytes();
         self.versions.store.put(target, packed).await.map_err(|error| NotSaved::Nats { error, bytes })
     }
 
@@ -96,7 +96,7 @@ impl Fetcher {
         let packed = tokio::task::spawn_blocking(move || Packed::new(&revision, &content, base)).await;
         let packed =
             packed.map_err(std::io::Error::other).flatten().map_err(|error| NatsError::Client(error.into()))?;
-        let memory: Result<Reservation, _> = self.budget.reserve_now(packed.size()).ok_or(place);
+        let memory: Result<Reservation, _> = self.budget.reserve_now(packed.stored_bytes()).ok_or(place);
         Ok((packed, memory))
     }
 

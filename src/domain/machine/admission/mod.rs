@@ -96,6 +96,7 @@ enum State {
 }
 
 /// What a step of an admission comes to.
+#[expect(clippy::large_enum_variant, reason = "it is never stored, and nearly every step gives a state")]
 enum Transition {
     To(State),
     /// It has become the head. The owner can use what it has read.

@@ -49,7 +49,7 @@ impl Deploying {
     }
 
     pub(super) fn resume(
-        mut self: Box<Self>,
+        mut self,
         response: Result<Response, Failure>,
         cx: &mut Context,
     ) -> Result<Transition, Failure> {

@@ -136,7 +136,7 @@ impl Packed {
         Ok(Self { revision: revision.into(), header: FrameHeader { packed: bytes.len() as u64, ..header }, bytes })
     }
 
-    pub fn size(&self) -> u64 {
+    pub fn stored_bytes(&self) -> u64 {
         self.header.packed
     }
 }

@@ -63,8 +63,10 @@ async fn bad_content(demo: &Demo) -> Vec<Pod> {
     edited["Footer"] = json!({ "__resolveType": "site/sections/Footer.tsx" });
     publish(&edited, "--wait", 1).await.says("RestoresRolledBack");
 
-    println!("\n== 9. A change that looks fine breaks a page. One pod tries it, and gets the earlier content back");
-    publish(&with_missing_loader(good, "pages-0"), "--guard canary --wait", 1).await.says("CanaryFailed");
+    println!(
+        "\n== 9. A typo in the site's settings breaks every page. One pod tries it, and gets the earlier content back"
+    );
+    publish(&with_typo(good), "--wait", 1).await.says("CanaryFailed");
     assert!(pods.iter().all(|pod| pod.serves(&deployed)));
 
     println!("\n== 10. Ops freeze the site. Its history has each version, and each publish that made none");

@@ -2,6 +2,7 @@
 
 mod faults;
 mod memory;
+mod mistakes;
 mod versions;
 
 use std::{
@@ -19,6 +20,7 @@ use testbed::{stack::is_final, *};
 
 use self::{
     faults::{Fault, Rig, UNDER_LOAD},
+    mistakes::Mistakes,
     versions::Versions,
 };
 
@@ -40,6 +42,7 @@ pub struct Args {
 struct Soak {
     stack: Stack,
     shops: Shops,
+    mistakes: Mistakes,
     rig: Rig,
     nats_url: String,
     /// For the faults that come before and after the load. Adding one of those leaves what a seed does under load.
@@ -105,9 +108,11 @@ impl Soak {
         for shop in &shops.shops {
             shop.site.reconcile(content(0)).await;
         }
+        let mistakes = Mistakes::open(&stack).await;
         Self {
             stack,
             shops,
+            mistakes,
             rig,
             nats_url,
             second_random: fastrand::Rng::with_seed(!seed),
@@ -128,7 +133,7 @@ impl Soak {
     }
 
     async fn round(&mut self, faults: &[Fault]) {
-        let Self { stack, shops, rig, .. } = self;
+        let Self { stack, shops, mistakes, rig, .. } = self;
         if faults.contains(&Fault::WipeNats) {
             rig.nats.iter_mut().for_each(Nats::wipe);
             rig.start_nats(stack).await;
@@ -140,6 +145,7 @@ impl Soak {
             }
         }
         let all = async {
+            rig.past_nats(mistakes.publish(stack)).await;
             for fault in faults {
                 rig.cause(*fault, stack, shops).await;
             }
@@ -182,11 +188,12 @@ impl Soak {
 
     async fn judge(&mut self, abandoned: usize) {
         self.shops.converge().await;
+        self.mistakes.are_stopped(&self.stack).await;
         self.shops.verify(&self.stack, abandoned).await;
         self.versions().are_saved().await;
         for result in self.stack.take_results().await.iter().filter(|result| is_final(result)) {
             assert!(self.finished.insert(result["sequence"].clone()), "a second final result: {result}");
-            assert_ne!(result["outcome"], "OUTCOME_DEAD_LETTERED", "{result}");
+            assert_eq!(result["outcome"] == "OUTCOME_DEAD_LETTERED", self.mistakes.is_about(result), "{result}");
         }
         self.shops.pods().for_each(|pod| pod.log(pod::Log::keep_last));
     }

@@ -1,6 +1,7 @@
 //! The store of versions: what goes in, what comes back, and what is removed.
 
 use async_nats::jetstream;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use testbed::{
     roles::{role, with_roles},
@@ -320,4 +321,34 @@ async fn content_that_only_an_earlier_release_kept_is_saved_before_doctor_lets_i
     }
     assert_eq!(stored(&stack, kept).await, revisions([&content(1), &held]));
     assert!(!stored(&stack, other).await.contains(&revision(content(1).as_bytes())), "no other content stands in");
+}
+
+#[tokio::test]
+async fn the_store_that_format_3_wrote_opens_whole() {
+    let (stack, _worker) = Stack::running("").await;
+    // The first version that a worker saves creates the store.
+    publish(&stack, &stack.site("other").await, &content(1)).await;
+    until_saved(&stack).await;
+    let site = stack.site("acme").await;
+    let fixture = std::fs::read(process::root().join("tests/fixtures/v3/versions.json")).unwrap();
+    let mut revisions = Vec::new();
+    for message in serde_json::from_slice::<Vec<Value>>(&fixture).unwrap() {
+        let subject = format!("$O.decocast-versions.C.{}.{}", site.tokens(), text(&message["subject"]));
+        if let Some(frame) = message["frame"].as_str() {
+            let payload = STANDARD.decode(text(&message["base64"])).unwrap();
+            stack.store(&subject, &[("Decocast-Frame", frame)], payload).await;
+            revisions.push(subject.rsplit('.').next().unwrap().to_owned());
+        } else {
+            stack.store(&subject, &[], text(&message["text"]).to_owned()).await;
+        }
+    }
+
+    let history = stack.cli(&format!("status {} --history -o json", site.target())).await.json();
+    let causes: Vec<&str> = history.as_array().unwrap().iter().map(|row| text(&row["version"]["cause"])).collect();
+    assert_eq!(causes, ["ROLLBACK", "PUBLISH", "PUBLISH", "DEPLOY", "FOUND"].map(|it| format!("VERSION_CAUSE_{it}")));
+    assert_eq!(revisions.len(), 4);
+    for stored in revisions {
+        let content = stack.cli(&format!("get {} rev:{stored}", site.target())).await.exits(0).out;
+        assert_eq!(revision(content.trim_end().as_bytes()), stored);
+    }
 }

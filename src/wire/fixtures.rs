@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     event::Publish,
-    proto::{ChangeRecord, DeadLetter, HoldRequest, ReplayRequest, ResultEvent},
+    proto::{ChangeRecord, DeadLetter, HoldRequest, PublishEvent, ReplayRequest, ResultEvent},
     stored::{self, Stored, Unreadable},
 };
 use crate::domain::{
@@ -17,7 +17,10 @@ use crate::domain::{
     },
     gate::guard::Guard,
     record::{Record, summary::Summary},
-    versions::{inherited::Standing, version::VersionCause},
+    versions::{
+        inherited::Standing,
+        version::{Version, VersionCause},
+    },
 };
 
 fn read(name: &str) -> Vec<u8> {
@@ -166,6 +169,17 @@ fn what_the_guard_and_holds_store_opens_whole() {
         assert_eq!((&*author, &*note, guard), ("ana", "again", Some(Guard::Canary)));
         assert_eq!(guard_paths, ["/sale"]);
     }
+}
+
+#[test]
+fn what_versions_and_trials_store_opens_whole() {
+    message::<PublishEvent>("v3/event-set");
+    message::<PublishEvent>("v3/event-rollback");
+    message::<ResultEvent>("v3/result");
+    record::<Record>("v3/record-trial");
+    record::<Record>("v3/record-held");
+    record::<Summary>("v3/summary");
+    record::<Version>("v3/version");
 }
 
 #[test]

@@ -103,6 +103,12 @@ fn a_canary_that_passes_goes_live_whatever_strikes() {
 }
 
 #[test]
+fn a_trailing_cluster_keeps_its_version_when_the_commit_that_was_rolled_back_elsewhere_arrives() {
+    let story = [Action::RollBackAhead { undoes: 2 }, wait(10), deploy(2), wait(20), COLD_START, wait(10)];
+    ends(&[&LIVE_ON_1[..], &story].concat(), End(&[Delivered; 2], 1));
+}
+
+#[test]
 fn a_pod_that_boots_from_a_refused_commit_is_kept_on_the_deploy_before_whatever_strikes() {
     let before = [deploy(1), publish_commit(1), wait(10), deploy(2), wait(10)];
     let story = [deploy(HAS_FINDING), publish_commit(HAS_FINDING), wait(1), COLD_START, wait(1)];

@@ -50,7 +50,9 @@ impl Mark {
         let last = last_event.map(|last| (last.rank.order, last.stored_at));
         let named = observed.and_then(|observed| Some((observed.order?, observed.published_at.unwrap_or(now))));
         let (order, published_at) = last.max(named).unwrap_or((Order::default(), now));
-        let head = last.map(|(order, _)| order).max(observed.and_then(|observed| observed.head)).unwrap_or_default();
+        // A condition whose head is newer than every version would make the record look restored from a backup.
+        let took_over = last_event.filter(|last| last.made_version).map(|last| last.rank.order);
+        let head = took_over.max(observed.and_then(|observed| observed.head)).unwrap_or_default();
         Self { order, published_at, head, overrides: None }
     }
 

@@ -116,7 +116,7 @@ impl Player<'_> {
                 "content": self.content_of_version(row),
                 "cause": text(&row["version"]["cause"]).trim_start_matches("VERSION_CAUSE_").to_lowercase(),
                 "sequence": row["version"]["sequence"],
-                "state": if row["state"] == "held" { "live" } else { text(&row["state"]) },
+                "state": if row["state"] == "held" || row["state"] == "discarded" { "live" } else { text(&row["state"]) },
                 "isHeld": !row["hold"].is_null(),
                 "storedCopy": row["storedCopy"],
             })

@@ -74,7 +74,11 @@ pub struct Cluster {
     /// The guard's latest word was against a deploy, and nothing has passed since.
     pub has_stopped_deploy: bool,
     pub is_only_watched: bool,
+    /// When the Decofile was last deleted, which closes its dead letters.
+    pub deleted_at: Time,
     has_version_under_spec: bool,
+    /// The stored copy has changed by value in this step.
+    is_copy_new: bool,
     /// What each rollback since the last whole content restored, and what it undid.
     rollbacks: Vec<(Content, Content)>,
 }
@@ -111,7 +115,8 @@ impl Cluster {
     }
 
     pub fn store(&mut self, content: Content) {
-        if content != self.copy.1 {
+        self.is_copy_new = content != self.copy.1;
+        if self.is_copy_new {
             (self.deploy, self.is_only_watched, self.has_stopped_deploy) = (Some(self.spec.1), false, false);
         }
         self.copy = (self.spec.0, content);
@@ -133,6 +138,7 @@ impl Cluster {
                 _ => break,
             }
         }
+        self.is_copy_new = false;
         let is_paused = self.awaits_copy() && !self.is_held;
         if !self.is_only_watched && !is_paused {
             self.pod = self.pod.and(Some(self.wanted().content));
@@ -143,8 +149,12 @@ impl Cluster {
         let (is_current, (spec, _), copy) = (!self.lags(), self.spec, self.copy);
         self.events.iter_mut().for_each(|event| event.was_named |= event.link == Link::Commit(spec));
         for event in self.events.iter_mut().filter(|event| event.claim != Claim::Over) {
+            // A revert is equal to the copy that a trailing cluster still has, and its own commit has yet to come.
+            let is_still_to_come = !self.is_copy_new && event.link != Link::None && !event.names(copy.0);
             if event.claims(copy) || event.names(spec) {
-                event.claim = Claim::Reached;
+                if event.names(spec) || !is_still_to_come {
+                    event.claim = Claim::Reached;
+                }
             } else if event.claim == Claim::Reached && is_current {
                 event.claim = Claim::Over;
             }
@@ -259,10 +269,11 @@ impl Cluster {
         self.deploy.filter(|_| !self.events.iter().any(|event| event.claims(self.copy)))
     }
 
-    /// The `state` that `status` shows, given that the events before `expired` are gone. A calm held site counts as live.
+    /// The `state` that `status` shows, given that the events before `expired` are gone. A calm site counts as live.
     pub fn state(&self, expired: Time) -> &'static str {
         let judged = self.events.iter().rfind(|event| matches!(event.outcome, Outcome::Delivered | Outcome::Refused));
-        if self.has_stopped_deploy || judged.is_some_and(|it| it.outcome == Outcome::Refused && it.at > expired) {
+        let is_open = |event: &Event| event.outcome == Outcome::Refused && event.at > expired.max(self.deleted_at);
+        if self.has_stopped_deploy || judged.is_some_and(is_open) {
             "failing"
         } else if self.pod.is_some_and(|content| content != self.wanted().content) {
             "stale"

@@ -4,8 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use serde_json::{Value, json};
 use testbed::{
-    CommandOutput, PATIENCE, Pod, PodSpec, Site, ms, revision,
-    stack::{PUBLISH, RESULT},
+    CommandOutput, PATIENCE, Pod, PodSpec, Site, eventually, ms, revision,
+    stack::{DEAD, PUBLISH, RESULT},
     text,
 };
 use tokio::time::{Instant, sleep_until};
@@ -154,6 +154,9 @@ impl<'a> Player<'a> {
             Step::MakeAgain { cluster } => {
                 let (commit, content) = after.clusters[cluster].copy;
                 self.places[cluster].delete_decofile().await;
+                let letters = format!("decocast.dead.{}.*.{}", CLUSTERS[cluster], self.places[cluster].site.tokens());
+                let are_closed = async || stack.messages(DEAD, &letters, 0).await.is_empty();
+                eventually("the Decofile's dead letters are closed", are_closed).await;
                 self.create(cluster, commit, content).await;
             }
             Step::ColdStart { cluster } => self.start_pod(cluster, after.clusters[cluster].copy.1).await,

@@ -5,7 +5,7 @@
 use fastrand::Rng;
 
 use super::{
-    model::{Cluster, Commit, Content, Link, MENU, Time},
+    model::{Cluster, Commit, Content, Link, MENU, Outcome, Time},
     step::{By, CLUSTERS, LEADING, Model, Operator, Step, TRAILING},
 };
 
@@ -67,7 +67,7 @@ impl Plot {
             133..160 => self.catch_up(),
             160..166 => self.store_copy(cluster),
             166..173 => self.add(Step::EditSpec { cluster }),
-            173..179 if !self.model.clusters[cluster].lags() => self.add(Step::MakeAgain { cluster }),
+            173..179 if self.may_make_again(cluster) => self.add(Step::MakeAgain { cluster }),
             173..191 => self.add(Step::ColdStart { cluster }),
             191..193 if self.model.clusters[cluster].pod.is_some() => self.add(Step::ScaleToZero { cluster }),
             193 => {
@@ -259,6 +259,13 @@ impl Plot {
             1 if self.one_in(8) => (MENU, 0),
             _ => (self.random.usize(..MENU), self.random.u8(1..=6)),
         }
+    }
+
+    /// The player waits for the dead letters to be closed, and an event that waits must not find the Decofile gone meanwhile.
+    fn may_make_again(&self, cluster: usize) -> bool {
+        let it = &self.model.clusters[cluster];
+        let has_letters = it.events.iter().any(|event| event.outcome == Outcome::Refused);
+        !it.lags() && (!has_letters || it.waiting().next().is_none())
     }
 
     fn has_waiting_events(&self) -> bool {

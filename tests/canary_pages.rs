@@ -175,6 +175,24 @@ async fn an_upstream_that_fails_one_request_in_five_raises_no_alarm() {
 }
 
 #[tokio::test]
+async fn a_page_whose_many_shelves_fail_by_turns_passes_unless_one_stays_broken() {
+    let (stack, _worker) = Stack::running(CANARY).await;
+    let mut blocks = (0..10).fold(shop(), |blocks, _| with_section(blocks, "pages-0", shelf(products("all"))));
+    let (site, pods) = stack.deployed_site("acme", &blocks, 1).await;
+    pods[0].set_upstream(Upstream::FailsOneIn(5));
+
+    for title in ["two", "three", "four"] {
+        blocks["pages-0"]["name"] = title.into();
+        let sequence = stack.publish_blocks(&site, &blocks).await;
+        stack.delivered(sequence).await;
+        assert!(stack.results_of(sequence).await.iter().all(|it| it["reason"] != "CanaryUndecided"));
+    }
+
+    let bad = with_section(blocks, "pages-0", broken_shelf());
+    stack.dead(stack.publish_blocks(&site, &bad).await, "CanaryFailed").await;
+}
+
+#[tokio::test]
 async fn a_page_is_read_as_a_stream_and_only_up_to_the_limit() {
     let (stack, worker) = Stack::running(CANARY).await;
     let broken_after = |bytes: usize| with_section(home_with(long_text(bytes)), "pages-0", broken_shelf());

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::{PodClient, client};
 use crate::{
     domain::{
-        gate::pages::{BrokenSections, Device, PageAnswer, View},
+        gate::pages::{BrokenSections, Device, MOST_PLACES, PageAnswer, View},
         text::printable,
     },
     telemetry::trace::Traced,
@@ -25,7 +25,8 @@ const RENDER_ALL: (&str, &str) = ("__decoFBT", "0");
 /// The runtime's fallback for a section that threw goes on with the section's name, a colon and the error.
 const FALLBACK: &[u8] = b"Error happened rendering ";
 const LONGEST_NAME: usize = 100;
-const MOST_NAMES: usize = 6;
+/// The id of a section goes on with a number for its place in the content, a dash, and one that changes between visits.
+const SECTION: &[u8] = b"<section id=\"";
 
 const DESKTOP: &str = concat!(
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
@@ -116,6 +117,8 @@ async fn broken_sections(mut response: Response) -> Option<BrokenSections> {
 #[derive(Default)]
 struct Scanner {
     unread: Vec<u8>,
+    /// The id of the last section that began before what is unread.
+    section: String,
     found: BrokenSections,
 }
 
@@ -133,15 +136,24 @@ impl Scanner {
     /// Notes the fallbacks that begin before `end`.
     fn scan(&mut self, end: usize) {
         for start in memmem::find_iter(&self.unread, FALLBACK).take_while(|start| *start < end) {
-            let rest = self.unread.iter().skip(start + FALLBACK.len()).take(LONGEST_NAME);
-            let name: Vec<u8> = rest.copied().take_while(|byte| !b":<".contains(byte)).collect();
-            let name = printable(String::from_utf8_lossy(&name).trim(), LONGEST_NAME);
-            self.found.count = self.found.count.saturating_add(1);
-            if self.found.names.len() < MOST_NAMES && !self.found.names.contains(&name) {
-                self.found.names.push(name);
-            }
+            let id = if self.found.places.len() < MOST_PLACES { self.section_at(start) } else { String::new() };
+            self.found.add(id, self.word_at(start + FALLBACK.len(), b":<"));
         }
+        self.section = self.section_at(end);
         self.unread.drain(..end);
+    }
+
+    /// The id of the last section that begins before `position`.
+    fn section_at(&self, position: usize) -> String {
+        let before = self.unread.get(..position + SECTION.len() - 1).unwrap_or(&self.unread);
+        let start = memmem::rfind(before, SECTION);
+        start.map_or_else(|| self.section.clone(), |start| self.word_at(start + SECTION.len(), b"-\""))
+    }
+
+    fn word_at(&self, start: usize, ends: &[u8]) -> String {
+        let rest = self.unread.iter().skip(start).take(LONGEST_NAME);
+        let word: Vec<u8> = rest.copied().take_while(|byte| !ends.contains(byte)).collect();
+        printable(String::from_utf8_lossy(&word).trim(), LONGEST_NAME)
     }
 }
 
@@ -152,12 +164,16 @@ mod tests {
     #[test]
     fn fallbacks_are_found_wherever_the_page_is_cut() {
         let fallback = |name: &str| format!("<p>Error happened rendering {name}: no such product</p>");
-        let page = [fallback("a/Shelf.tsx"), "x".repeat(300), fallback("a/Shelf.tsx"), fallback("\u{1b}b")].concat();
+        let section = |id: &str| format!(r#"<section id="{id}-07">{}"#, "x".repeat(300));
+        let shelf = || fallback("a/Shelf.tsx");
+        let page = [shelf(), section("1"), section("22"), shelf(), section("3"), fallback("\u{1b}b")].concat();
         for size in [1, 7, 64, 130, page.len()] {
             let mut scanner = Scanner::default();
             page.as_bytes().chunks(size).for_each(|chunk| scanner.push(chunk));
             let names = vec!["a/Shelf.tsx".into(), "\\u{1b}b".into()];
-            assert_eq!(scanner.finish(), BrokenSections { count: 3, names }, "in pieces of {size}");
+            let places = [("", "a/Shelf.tsx"), ("22", "a/Shelf.tsx"), ("3", "\\u{1b}b")];
+            let places = places.map(|(id, name)| (id.into(), name.into())).into();
+            assert_eq!(scanner.finish(), BrokenSections { count: 3, names, places }, "in pieces of {size}");
         }
     }
 }

@@ -8,12 +8,18 @@ use std::collections::BTreeSet;
 use super::trial_plan::TrialPlan;
 
 const SOUND_AFTER: u8 = 2;
-/// An upstream that fails one request in five does so this many times running once in 400,000 tries.
-const FAILED_AFTER: u8 = 8;
-/// A page that gives no answer takes seconds to do so, and so counts as this many failures.
-const SILENCE_COUNTS: u8 = 3;
-/// A page that has come to no verdict by then does not keep failing.
+/// A page has failed once its bad answers in a row weigh this much.
+const FAILED_AT: u8 = 16;
+/// An upstream that fails one request in five does so eight times running once in 400,000 tries.
+const WEIGHT_OF_STATUS: u8 = 2;
+/// One section may ask its upstream several times, and so break on every other visit through no fault of the content.
+const WEIGHT_OF_FALLBACK: u8 = 1;
+/// A page that gives no answer takes seconds to do so.
+const WEIGHT_OF_SILENCE: u8 = 6;
+/// A page that has come to no verdict by then, and is not failing just then, does not keep failing.
 const MOST_ROUNDS: u8 = 16;
+const MOST_NAMES: usize = 6;
+pub const MOST_PLACES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device {
@@ -44,6 +50,35 @@ pub struct BrokenSections {
     pub count: u32,
     /// The first few different names.
     pub names: Vec<String>,
+    /// The first [`MOST_PLACES`], each as its id in the page and its name. They tell one answer's sections from the next's.
+    pub places: Vec<(String, String)>,
+}
+
+impl BrokenSections {
+    pub fn add(&mut self, id: String, name: String) {
+        self.count = self.count.saturating_add(1);
+        if self.names.len() < MOST_NAMES && !self.names.contains(&name) {
+            self.names.push(name.clone());
+        }
+        if self.places.len() < MOST_PLACES {
+            self.places.push((id, name));
+        }
+    }
+
+    /// Those that were broken in the `earlier` answer too. If there are too many to tell apart, they all count.
+    fn also_in(&self, earlier: &Self) -> Self {
+        if [self, earlier].iter().any(|it| it.places.len() < it.count as usize) {
+            return self.clone();
+        }
+        let (mut both, mut unmatched) = (Self::default(), earlier.places.clone());
+        for place in &self.places {
+            if let Some(index) = unmatched.iter().position(|it| it == place) {
+                let (id, name) = unmatched.swap_remove(index);
+                both.add(id, name);
+            }
+        }
+        both
+    }
 }
 
 /// A view, and what it is held to.
@@ -90,14 +125,19 @@ pub struct Failure {
 #[derive(Debug)]
 pub struct Watch {
     watched: Vec<Watched>,
-    rounds: u8,
+    weight_of_fallback: u8,
 }
 
 #[derive(Debug)]
 struct Watched {
     check: Check,
+    rounds: u8,
+    /// The last answer, and the last that was sound. They have only the broken sections that have lasted.
     last: PageAnswer,
-    /// How many answers in a row were of each kind. A 429 teaches nothing, and so ends neither of the other runs.
+    last_sound: Option<PageAnswer>,
+    /// The sections that must be broken in the next answer too, if they are to count.
+    suspects: Option<BrokenSections>,
+    /// The length or the weight of each kind's run of answers. A 429 teaches nothing, and so ends neither of the others.
     sound: u8,
     failed: u8,
     rate_limited: u8,
@@ -109,7 +149,7 @@ impl Watched {
     }
 
     fn has_failed(&self) -> bool {
-        self.failed >= FAILED_AFTER
+        self.failed >= FAILED_AT
     }
 
     fn is_rate_limited(&self) -> bool {
@@ -117,31 +157,51 @@ impl Watched {
     }
 
     fn is_open(&self) -> bool {
-        !self.is_sound() && !self.has_failed() && !self.is_rate_limited()
+        let has_verdict = self.is_sound() || self.has_failed() || self.is_rate_limited();
+        !has_verdict && (self.rounds < MOST_ROUNDS || self.failed > 0)
     }
 
-    fn record(&mut self, answer: PageAnswer) {
+    /// A page with many sections is rarely whole while an upstream fails now and then, but other sections break each time.
+    fn without_passing_faults(&mut self, answer: PageAnswer) -> PageAnswer {
+        let PageAnswer::Response(status @ ..400, broken) = answer else { return answer };
+        let lasting = self.suspects.take().map_or_else(|| broken.clone(), |suspects| broken.also_in(&suspects));
+        let fails = |broken: &BrokenSections| self.check.is_failed_by(&PageAnswer::Response(status, broken.clone()));
+        self.suspects = [lasting.clone(), broken].into_iter().find(fails);
+        PageAnswer::Response(status, lasting)
+    }
+
+    fn record(&mut self, answer: PageAnswer, weight_of_fallback: u8) {
+        self.rounds += 1;
         if matches!(answer, PageAnswer::Response(429, _)) {
             self.rate_limited += 1;
             return;
         }
+        let answer = self.without_passing_faults(answer);
         (self.sound, self.failed, self.rate_limited) = match answer {
-            PageAnswer::Silence => (0, self.failed + SILENCE_COUNTS, 0),
-            _ if self.check.is_failed_by(&answer) => (0, self.failed + 1, 0),
-            _ => (self.sound + 1, 0, 0),
+            _ if !self.check.is_failed_by(&answer) => (self.sound + 1, 0, 0),
+            PageAnswer::Silence => (0, self.failed + WEIGHT_OF_SILENCE, 0),
+            PageAnswer::Response(..400, _) => (0, self.failed + weight_of_fallback, 0),
+            _ => (0, self.failed + WEIGHT_OF_STATUS, 0),
         };
+        if self.sound > 0 {
+            self.last_sound = Some(answer.clone());
+        }
         self.last = answer;
     }
 
     /// What a page is held to, given that this was its watch under the baseline. `None` if it can tell nothing.
     fn before(&self, site_is_up: bool) -> Option<Before> {
-        match (&self.check.before, &self.last) {
-            _ if !self.is_sound() && !self.has_failed() => None,
+        // A page that is sound only now and then can still tell content under which it never is.
+        let answer = match self.has_failed() {
+            true => &self.last,
+            false => self.last_sound.as_ref().filter(|_| !self.is_rate_limited())?,
+        };
+        match (&self.check.before, answer) {
             (Before::Missing { .. }, _) => {
-                (self.is_sound() || site_is_up).then_some(Before::Missing { was_down: self.has_failed() })
+                (!self.has_failed() || site_is_up).then_some(Before::Missing { was_down: self.has_failed() })
             }
             (Before::Sound(..), PageAnswer::Response(status @ ..400, broken)) => {
-                Some(Before::Sound(*status, broken.clone()))
+                Some(Before::Sound(*status, BrokenSections { places: Vec::new(), ..broken.clone() }))
             }
             (Before::Sound(..), _) => None,
         }
@@ -150,8 +210,17 @@ impl Watched {
 
 impl Watch {
     pub fn new(checks: Vec<Check>) -> Self {
-        let watched = |check| Watched { check, last: PageAnswer::Silence, sound: 0, failed: 0, rate_limited: 0 };
-        Self { watched: checks.into_iter().map(watched).collect(), rounds: 0 }
+        let watched = |check| Watched {
+            check,
+            rounds: 0,
+            last: PageAnswer::Silence,
+            last_sound: None,
+            suspects: None,
+            sound: 0,
+            failed: 0,
+            rate_limited: 0,
+        };
+        Self { watched: checks.into_iter().map(watched).collect(), weight_of_fallback: WEIGHT_OF_FALLBACK }
     }
 
     /// The watch under the baseline. It expects every page to be faultless, so that a fault is excused only if it lasts.
@@ -163,21 +232,20 @@ impl Watch {
                 false => Before::Sound(200, BrokenSections::default()),
             },
         };
-        Self::new(
-            plan.paths.iter().flat_map(|path| [check(path, Device::Desktop), check(path, Device::Phone)]).collect(),
-        )
+        let checks = plan.paths.iter().flat_map(|path| [check(path, Device::Desktop), check(path, Device::Phone)]);
+        // Every trial waits for an old fault to be excused, and excusing one too soon raises no false alarm.
+        Self { weight_of_fallback: WEIGHT_OF_STATUS, ..Self::new(checks.collect()) }
     }
 
     /// The views to fetch next. There are none once every check has its verdict.
     pub fn open_views(&self) -> Vec<View> {
-        let open = self.watched.iter().filter(|it| self.rounds < MOST_ROUNDS && it.is_open());
-        open.map(|it| it.check.view.clone()).collect()
+        self.watched.iter().filter(|it| it.is_open()).map(|it| it.check.view.clone()).collect()
     }
 
     /// Takes the answers to [`Self::open_views`].
     pub fn record(&mut self, answers: Vec<PageAnswer>) {
-        self.rounds += 1;
-        self.watched.iter_mut().filter(|it| it.is_open()).zip(answers).for_each(|(it, answer)| it.record(answer));
+        let open = self.watched.iter_mut().filter(|it| it.is_open());
+        open.zip(answers).for_each(|(it, answer)| it.record(answer, self.weight_of_fallback));
     }
 
     /// Whether a check that is still open was not sound in the last round.
@@ -249,12 +317,13 @@ mod tests {
 
     /// A status, `0` for silence, `loop`, or the one-letter names of broken sections.
     fn answer(word: &str) -> PageAnswer {
-        let names: Vec<String> = word.chars().map(String::from).collect();
+        let mut broken = BrokenSections::default();
+        word.chars().for_each(|name| broken.add(String::new(), name.into()));
         match (word, word.parse()) {
             ("0", _) => PageAnswer::Silence,
             ("loop", _) => PageAnswer::Loop,
             (_, Ok(status)) => PageAnswer::Response(status, BrokenSections::default()),
-            _ => PageAnswer::Response(200, BrokenSections { count: names.len() as u32, names }),
+            _ => PageAnswer::Response(200, broken),
         }
     }
 
@@ -294,6 +363,12 @@ mod tests {
             ("a a a 200 200", "a", "the page /p now has the broken section a"),
             ("200", "503 503 a 503 503 200 301", "2 sound"),
             ("a", "a", "2 sound"),
+            // The page is never whole, but no section stays broken.
+            ("200", "ab bc cd ef gh", "2 sound"),
+            ("ab ac ad", "ae af ag", "2 sound"),
+            ("ab cd", "ex fx 503 gx", "the page /p now has the broken section x"),
+            ("200", "200 x x x x x x x x x x x x x x x x", "the page /p now has the broken section x"),
+            ("200 500", "412", "the page /p answered 200 before, and now answers 412"),
             ("ab", "c", "2 sound"),
             ("200", "200 500", "1 sound"),
             ("500", "500", "1 sound"),

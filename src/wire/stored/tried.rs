@@ -67,7 +67,9 @@ impl From<Check> for StoredCheck {
 impl From<StoredCheck> for Check {
     fn from(StoredCheck { path, phone, status, was_down, broken, broken_names }: StoredCheck) -> Self {
         let before = match status {
-            Some(status) => Before::Sound(status, BrokenSections { count: broken, names: broken_names }),
+            Some(status) => {
+                Before::Sound(status, BrokenSections { count: broken, names: broken_names, places: Vec::new() })
+            }
             None => Before::Missing { was_down },
         };
         Self { view: View { path, device: if phone { Device::Phone } else { Device::Desktop } }, before }

@@ -92,10 +92,19 @@ pub(super) fn install(blocks: &Value) -> Option<&Value> {
 
 pub(super) fn page(blocks: &Value, id: &str, visit: &Visit) -> Answer {
     match (Resolver { blocks, visit }).resolve(&json!({ "__resolveType": id }), 0) {
-        Ok(html) => Answer::Page(format!("<!doctype html><html><body>{}</body></html>", text(&html))),
+        Ok(html) => Answer::Page(format!("<!doctype html><html><body>{}</body></html>", with_ids(text(&html)))),
         Err(Fault::Thrown(_) | Fault::Dangling(_)) => Answer::Status(500),
         Err(Fault::Fatal(answer)) => answer,
     }
+}
+
+/// A section's id is a number for its place, and a second one that may differ from visit to visit.
+fn with_ids(html: &str) -> String {
+    let with_id = |(place, part): (usize, &str)| match part.ends_with("<section") {
+        true => format!(r#"{part} id="{place}-{}""#, fastrand::u8(..)),
+        false => part.into(),
+    };
+    html.split_inclusive("<section").enumerate().map(with_id).collect()
 }
 
 struct Resolver<'a> {

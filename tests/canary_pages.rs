@@ -93,7 +93,9 @@ async fn a_variant_for_phones_is_seen_and_one_for_the_shops_host_if_that_is_name
     let (pages, others): (Vec<_>, Vec<_>) = pods[0].requests().into_iter().partition(|it| it.page.is_some());
     assert!(pages.iter().all(|request| request.headers["host"] == "www.acme.example"));
     assert!(others.iter().all(|request| request.headers["host"] == pods[0].address.to_string()));
-    publish("--guard-host https://www.acme.example/").await.exits(2).says("no scheme or path");
+    for host in ["https://www.acme.example/", "https:www.acme.example", "acme.example:99999", ":80", "10.0.0.1.5"] {
+        publish(&format!("--guard-host {host}")).await.exits(2).says("no scheme or path");
+    }
     stack.dead(stack.send(&site, event("a\r\nCookie: b")).await, "InvalidEvent").await;
     publish("").await.exits(0).says("passed with 1 page");
 }
@@ -109,6 +111,19 @@ async fn a_page_fails_by_a_loop_or_by_a_404_while_the_content_still_has_it() {
     let result = stack.dead(stack.send(&site, event).await, "CanaryFailed").await;
 
     assert!(text(&result["message"]).contains("/sale answered 200 before, and now answers 404"), "{result}");
+}
+
+#[tokio::test]
+async fn a_misspelt_guard_path_still_shows_that_the_site_is_down() {
+    let (stack, _worker) = Stack::running(CANARY).await;
+    let (site, _pods) = stack.deployed_site("acme", &shop(), 1).await;
+    let event = |blocks: Value| json!({ "content": blocks, "guardPaths": ["/sail"] });
+
+    let down = stack.dead(stack.send(&site, event(with_typo(shop()))).await, "CanaryFailed").await;
+    let sound = stack.delivered(stack.send(&site, event(storefront("two"))).await).await;
+
+    assert!(text(&down["message"]).contains("/sail answered 404 before, and now answers 412"), "{down}");
+    assert!(text(&sound["message"]).contains("had no page that could tell"), "{sound}");
 }
 
 #[tokio::test]

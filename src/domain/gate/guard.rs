@@ -35,8 +35,14 @@ pub fn check_paths(paths: &[String]) -> Result<(), String> {
 
 /// Says what is wrong with the host that a publisher has given, if anything. An empty host is none.
 pub fn check_host(host: &str) -> Result<(), String> {
-    let is_plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte));
-    match is_plain && host.len() <= LONGEST_HOST {
+    // The runtime answers 500 under a host that makes no URL, whatever its content, so a canary could tell nothing.
+    let (name, port) = host.split_once(':').unwrap_or((host, "80"));
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_address = name.trim_end_matches('.').rsplit('.').next().is_some_and(is_number);
+    let is_name = is_plain && (!is_address || name.parse::<std::net::Ipv4Addr>().is_ok());
+    let is_port = is_number(port) && port.parse::<u16>().is_ok();
+    match host.is_empty() || (is_name && is_port && host.len() <= LONGEST_HOST) {
         true => Ok(()),
         false => Err("the guard host is a host name in ASCII, with no scheme or path, like www.acme.example".into()),
     }

@@ -91,11 +91,10 @@ pub struct Check {
 /// How a page was under the baseline.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Before {
+    /// The status is a 4xx only if no page of the trial did better. That page then fails only by being down.
     Sound(u16, BrokenSections),
     /// The baseline has no such page, and whatever else answers its path may be down.
-    Missing {
-        was_down: bool,
-    },
+    Missing { was_down: bool },
 }
 
 impl PageAnswer {
@@ -108,7 +107,9 @@ impl PageAnswer {
 impl Check {
     fn is_failed_by(&self, answer: &PageAnswer) -> bool {
         match (&self.before, answer) {
-            (Before::Sound(_, before), PageAnswer::Response(status, now)) => *status >= 400 || now.count > before.count,
+            (Before::Sound(..400, before), PageAnswer::Response(status, now)) => {
+                *status >= 400 || now.count > before.count
+            }
             _ => answer.is_down(),
         }
     }
@@ -203,6 +204,10 @@ impl Watched {
             (Before::Sound(..), PageAnswer::Response(status @ ..400, broken)) => {
                 Some(Before::Sound(*status, BrokenSections { places: Vec::new(), ..broken.clone() }))
             }
+            // A misspelt guard path must not let through content that takes the whole site down.
+            (Before::Sound(..), PageAnswer::Response(status, _)) if !site_is_up && !answer.is_down() => {
+                Some(Before::Sound(*status, BrokenSections::default()))
+            }
             (Before::Sound(..), _) => None,
         }
     }
@@ -255,7 +260,7 @@ impl Watch {
 
     /// For a watch [`Self::of_baseline`], the checks that new content must pass.
     pub fn checks(&self) -> Vec<Check> {
-        let site_is_up = self.watched.iter().any(|it| matches!(it.before(false), Some(Before::Sound(..))));
+        let site_is_up = self.watched.iter().any(|it| matches!(it.before(true), Some(Before::Sound(..))));
         let check = |it: &Watched| Some(Check { view: it.check.view.clone(), before: it.before(site_is_up)? });
         self.watched.iter().filter_map(check).collect()
     }
@@ -275,7 +280,14 @@ impl Watch {
 
     /// How many pages were sound on some device.
     pub fn sound_pages(&self) -> usize {
-        self.watched.iter().filter(|it| it.is_sound()).map(|it| &it.check.view.path).collect::<BTreeSet<_>>().len()
+        let is_page = |it: &&Watched| !matches!(it.check.before, Before::Sound(400.., _));
+        self.watched
+            .iter()
+            .filter(is_page)
+            .filter(|it| it.is_sound())
+            .map(|it| &it.check.view.path)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 }
 

@@ -114,6 +114,19 @@ async fn a_page_fails_by_a_loop_or_by_a_404_while_the_content_still_has_it() {
 }
 
 #[tokio::test]
+async fn a_page_whose_path_has_a_query_is_asked_for_by_that_very_query() {
+    let (stack, _worker) = Stack::running(CANARY).await;
+    let any = with(shop(), "pages-any", page("/*", reference("Header")));
+    let good = with(any, "pages-promo", page("/promo?c=1", reference("Header")));
+    let (site, _pods) = stack.deployed_site("acme", &good, 1).await;
+
+    let bad = with_section(good, "pages-promo", lazy(broken_shelf()));
+    let result = stack.dead(stack.publish_blocks(&site, &bad).await, "CanaryFailed").await;
+
+    assert!(text(&result["message"]).contains("/promo?c=1 now has the broken section"), "{result}");
+}
+
+#[tokio::test]
 async fn a_misspelt_guard_path_still_shows_that_the_site_is_down() {
     let (stack, _worker) = Stack::running(CANARY).await;
     let (site, _pods) = stack.deployed_site("acme", &shop(), 1).await;

@@ -21,7 +21,9 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const MOST_READ: usize = 8 << 20;
 const MOST_REDIRECTS: usize = 5;
 /// This has the runtime render lazy sections at once, as it does for a search engine.
-const RENDER_ALL: (&str, &str) = ("__decoFBT", "0");
+const RENDER_ALL: &str = "__decoFBT=0";
+/// This does the same where the address has a query. Routes match a query exactly, so adding to it would ask for another page.
+const AS_CRAWLER: (&str, &str) = ("cf-verified-bot", "true");
 /// The runtime's fallback for a section that threw goes on with the section's name, a colon and the error.
 const FALLBACK: &[u8] = b"Error happened rendering ";
 const LONGEST_NAME: usize = 100;
@@ -78,14 +80,16 @@ impl PodClient<'_> {
     }
 
     async fn get(&self, mut url: Url, device: Device, host: &str) -> Option<Response> {
-        if !url.query_pairs().any(|(name, _)| name == RENDER_ALL.0) {
-            url.query_pairs_mut().append_pair(RENDER_ALL.0, RENDER_ALL.1);
+        if url.query().is_none_or(str::is_empty) {
+            url.set_query(Some(RENDER_ALL));
         }
+        let has_own_query = url.query() != Some(RENDER_ALL);
         let browser = match device {
             Device::Desktop => DESKTOP,
             Device::Phone => PHONE,
         };
         let request = self.http.get(url).header(header::HOST, host).header(header::USER_AGENT, browser);
+        let request = if has_own_query { request.header(AS_CRAWLER.0, AS_CRAWLER.1) } else { request };
         client::send(request.header(header::ACCEPT, "text/html")).await.ok()
     }
 }

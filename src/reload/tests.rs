@@ -148,8 +148,8 @@ async fn a_pages_path_is_sent_as_a_browser_would_and_cannot_name_another_host() 
     let (client, other) = (reloader.client(&pod).await.unwrap(), other_listener.local_addr().unwrap());
     let view = |path: String| View { path, device: Device::Desktop };
     for (page, target) in [
-        (view("/café x?a=b#c".into()), "/caf%C3%A9%20x?a=b&".into()),
-        (view(format!("//{other}")), format!("//{other}?")),
+        (view("/café x?a=b#c".into()), "/caf%C3%A9%20x?a=b".into()),
+        (view(format!("//{other}")), format!("//{other}?__decoFBT=0")),
     ] {
         let answer = async {
             let (mut socket, head) = accept_head(&listener).await;
@@ -160,7 +160,7 @@ async fn a_pages_path_is_sent_as_a_browser_would_and_cannot_name_another_host() 
         let (answered, head) = tokio::join!(client.get_page(&page, ""), answer);
 
         assert_eq!(answered, PageAnswer::Response(204, Default::default()));
-        assert!(head.starts_with(&format!("GET {target}__decoFBT=0 HTTP/1.1\r\n")), "{head}");
+        assert!(head.starts_with(&format!("GET {target} HTTP/1.1\r\n")), "{head}");
     }
     let with_host = view(format!("@{other}/"));
     tokio::select! {

@@ -58,12 +58,13 @@ impl Visit {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let header = |name: &str| headers.get(name).map_or(String::new(), |value| value.to_lowercase());
         let agent = header("user-agent");
+        let is_bot = agent.contains("bot") || header("cf-verified-bot") == "true";
         Self {
             path: path.into(),
             query: query.into(),
             host: header("host"),
             is_phone: agent.contains("mobile"),
-            renders_lazy_sections: agent.contains("bot") || query.split('&').any(|pair| pair == "__decoFBT=0"),
+            renders_lazy_sections: is_bot || query.split('&').any(|pair| pair == "__decoFBT=0"),
             upstream,
         }
     }

@@ -46,14 +46,15 @@ impl Routes {
         Self(routes)
     }
 
-    /// The route for `path`, or else the status to answer.
-    pub fn find(&self, path: &str) -> Result<&Route, u16> {
+    /// The route for an address, or else the status to answer. A route with a query takes only that very query.
+    pub fn find(&self, path: &str, query: &str) -> Result<&Route, u16> {
         for (pattern, route) in &self.0 {
             // An invalid pattern throws when its turn comes, and so takes down every route that ranks below it.
             if pattern.contains("/+") {
                 return Err(500);
             }
-            if matches(pattern, path) {
+            let (pattern, wanted_query) = pattern.split_once('?').unwrap_or((pattern, query));
+            if matches(pattern, path) && wanted_query == query {
                 return Ok(route);
             }
         }

@@ -94,7 +94,7 @@ impl Runtime {
             self.routers.push_front((self.revision.clone(), Routes::of(site, &blocks)));
             0
         });
-        match self.routers[index].1.find(&visit.path) {
+        match self.routers[index].1.find(&visit.path, &visit.query) {
             Ok(Route::Page(id)) => render::page(&blocks, id, visit),
             Ok(Route::Redirect { status, to }) if visit.query.is_empty() => Answer::Redirect(*status, to.clone()),
             Ok(Route::Redirect { status, to }) => {

@@ -104,7 +104,12 @@ async fn a_variant_for_phones_is_seen_and_one_for_the_shops_host_if_that_is_name
 async fn a_page_fails_by_a_loop_or_by_a_404_while_the_content_still_has_it() {
     let (stack, _worker) = Stack::running(CANARY).await;
     let there_and_back = with(with(shop(), "there", redirect("/", "/sale")), "back", redirect("/sale", "/"));
-    each_fails(&stack, &[(there_and_back, "/ answered 200 before, and now redirects to itself")]).await;
+    let elsewhere = with(with(shop(), "there", redirect("/p2", "/p3")), "back", redirect("/p3", "/p2"));
+    let loops = [
+        (there_and_back, "/ answered 200 before, and now redirects to itself"),
+        (elsewhere, "answered 200 before, and now redirects to itself"),
+    ];
+    each_fails(&stack, &loops).await;
     let (site, _pods) = stack.deployed_site("acme", &shop(), 1).await;
 
     let event = json!({ "content": without(shop(), "pages-1"), "guardPaths": ["/sale"] });

@@ -192,7 +192,7 @@ impl<'a> Block<'a> {
         }
         for [from, to] in self.redirects.iter().take(MOST_PAGES - inventory.redirects.len()) {
             let is_to_itself = from.trim_ascii() == to.trim_ascii();
-            inventory.redirects.push(Redirect { from: shown(from), is_to_itself });
+            inventory.redirects.push(Redirect { block: sums, from: shown(from), to: shown(to), is_to_itself });
         }
     }
 }

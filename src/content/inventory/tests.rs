@@ -160,6 +160,11 @@ fn a_canary_tries_the_pages_that_change_and_names_those_that_it_cannot() {
     );
     assert_eq!(plan(json!({ "app": { "__resolveType": "site/apps/vtex.ts" } }), &[]), expect("/", "", "", true));
     assert_eq!(plan(json!({ "r": { "redirect": { "from": "/b", "to": "/b" } } }), &[]), expect("/ /b", "", "", true));
+    let redirect = |from: &str, to: &str| json!({ "redirect": { "from": from, "to": to } });
+    let (there, back) = (redirect("/b", "/c?from=b"), redirect("/c", "/b"));
+    assert_eq!(plan(json!({ "r": there }), &[]), expect("/", "", "", true));
+    assert_eq!(plan(json!({ "r": there, "s": back }), &[]), expect("/ /b /c", "", "", true));
+    assert_eq!(plan(json!({ "r": redirect("/", "/c") }), &[]), expect("/ /c", "", "", true));
     let many = (1..=6).map(|n| (format!("n{n}"), page(&format!("/n{n}"), "banner"))).collect();
     assert_eq!(plan(many, &[]), expect("/ /n1 /n2 /n3 /n4", "/n1 /n2 /n3 /n4", "/n5, /n6", true));
 }

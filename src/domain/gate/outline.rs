@@ -36,7 +36,9 @@ pub struct Page {
 
 #[derive(Clone, Debug)]
 pub struct Redirect {
+    pub block: BlockSums,
     pub from: String,
+    pub to: String,
     pub is_to_itself: bool,
 }
 

@@ -1,6 +1,6 @@
 //! Which pages a canary tries, and how.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     guard::is_page_path,
@@ -11,6 +11,7 @@ use crate::domain::text::{first_few, printable};
 /// A canary renders each page twice at once, on a pod that also serves shoppers.
 const MOST_CHANGED_PAGES: usize = 4;
 const LONGEST_NAMED_PATH: usize = 80;
+const LONGEST_LOOP: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TrialPlan {
@@ -33,10 +34,11 @@ impl TrialPlan {
         let users = content.users_of_changed_blocks(baseline);
         let affected: Vec<&Page> = unchanged.into_iter().filter(|page| users.contains(&page.block.id)).collect();
 
-        let may_be_new_loop = |redirect: &&Redirect| redirect.is_to_itself && content.routes != baseline.routes;
-        let loops = content.redirects.iter().filter(may_be_new_loop).map(|redirect| &redirect.from);
+        // Where `/` redirects, as to a language's home page, shoppers see that page in its place.
+        let front = content.redirects.iter().rfind(|redirect| redirect.from == "/").map(|redirect| &redirect.to);
+        let loops = content.new_loops(baseline).into_iter().map(|redirect| &redirect.from);
         let mut seen = HashSet::from(["/"]);
-        let candidates = loops.chain(changed.iter().chain(&affected).map(|page| &page.path));
+        let candidates = front.into_iter().chain(loops).chain(changed.iter().chain(&affected).map(|page| &page.path));
         let literal = candidates.filter(|path| is_literal(path) && seen.insert(path));
         let paths: Vec<String> = match guard_paths {
             [] => ["/".to_owned()].into_iter().chain(literal.take(MOST_CHANGED_PAGES).cloned()).collect(),
@@ -71,6 +73,17 @@ impl Inventory {
             self.pages.iter().rev().filter(|page| page.has_sections && seen.insert(&page.path)).collect();
         pages.reverse();
         pages
+    }
+
+    /// The redirects of changed blocks that lead back to where they began, also by way of others.
+    fn new_loops(&self, baseline: &Outline) -> Vec<&Redirect> {
+        let path_of = |address: &'_ str| address.split(['?', '#']).next().unwrap_or_default().to_owned();
+        let next: HashMap<&String, String> = self.redirects.iter().map(|it| (&it.from, path_of(&it.to))).collect();
+        let comes_back = |from: &String| {
+            std::iter::successors(next.get(from), |path| next.get(*path)).take(LONGEST_LOOP).any(|path| path == from)
+        };
+        let is_new = |redirect: &&Redirect| self.routes != baseline.routes && baseline.lacks(&redirect.block);
+        self.redirects.iter().filter(is_new).filter(|it| it.is_to_itself || comes_back(&it.from)).collect()
     }
 
     /// The checksums of the ids of the blocks that refer to a changed block, also through other blocks.

@@ -151,6 +151,10 @@ impl<'a> Block<'a> {
         module.starts_with(b"apps/") || memchr::memmem::find(module, b"/apps/").is_some()
     }
 
+    fn is_page(&self) -> bool {
+        self.resolve_type.as_deref().is_some_and(|module| module.ends_with(b"pages/Page.tsx"))
+    }
+
     fn is_notable(&self) -> bool {
         self.is_scalar() || self.is_app() || self.path.is_some() || self.routes != 0 || !self.references.is_empty()
     }
@@ -188,7 +192,12 @@ impl<'a> Block<'a> {
         let own_route = path.map_or(0, |path| sums.id.rotate_left(7) ^ checksum(b'p', path));
         inventory.routes.0 = inventory.routes.0.wrapping_add(self.routes).wrapping_add(own_route);
         if let Some(path) = path.filter(|_| inventory.pages.len() < MOST_PAGES) {
-            inventory.pages.push(Page { block: sums, path: shown(path), has_sections: self.has_sections });
+            inventory.pages.push(Page {
+                block: sums,
+                path: shown(path),
+                has_sections: self.has_sections,
+                is_routed: self.is_page(),
+            });
         }
         for [from, to] in self.redirects.iter().take(MOST_PAGES - inventory.redirects.len()) {
             let is_to_itself = from.trim_ascii() == to.trim_ascii();

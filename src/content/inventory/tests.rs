@@ -43,12 +43,15 @@ fn the_home_page_is_lost_only_when_nothing_takes_its_place() {
     let with =
         |home: &Value, other: &Value| of(&json!({ "home": home, "any": page("/*", some.clone()), "other": other }));
     let (home, none) = (page("/", some.clone()), Value::Null);
+    let blank = |module: &str| json!({ "__resolveType": module, "path": "/" });
     for (new_home, other, expected) in [
         (&home, &none, None),
         (&page("/*", some.clone()), &none, None),
         (&page("/ ", flag(some.clone())), &none, None),
         (&none, &home, None),
         (&none, &redirect("/pt"), None),
+        (&home, &blank("site/loaders/menu.ts"), None),
+        (&home, &blank("website/pages/Page.tsx"), Some("in its place")),
         (&none, &none, Some("is gone")),
         (&page("/", json!([])), &none, Some("no sections")),
         (&page("/", flag(json!([]))), &none, Some("no sections")),

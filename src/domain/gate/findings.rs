@@ -90,14 +90,16 @@ impl Inventory {
         let home = baseline.home?;
         // Most sites have a page for `/*`, and that page is no home page unless it was before.
         let is_home = |page: &Page| {
-            page.has_sections
-                && page.matches_root()
+            page.matches_root()
                 && (page.path == "/" || page.block.id == home.block || path_sum(&page.path) == home.path)
         };
-        if self.pages.iter().any(is_home) || self.redirects.iter().any(|redirect| redirect.from == "/") {
+        if self.served_pages().into_iter().any(is_home) || self.redirects.iter().any(|redirect| redirect.from == "/") {
             return None;
         }
         Some(match self.pages.iter().find(|page| page.block.id == home.block) {
+            Some(page) if page.matches_root() && page.has_sections => {
+                "a page without sections has the home page's path, and would be served in its place".into()
+            }
             Some(page) if page.matches_root() => "the home page has no sections left".into(),
             Some(page) => format!("the home page has moved to {}, and no page has taken its place", page.path),
             None => "the home page is gone".into(),

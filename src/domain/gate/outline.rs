@@ -1,5 +1,7 @@
 //! What the guard knows about some content: an inventory of new content, and an outline of the baseline.
 
+use std::collections::HashSet;
+
 use crate::domain::{fingerprint, record::sync::ValueHash};
 
 /// An outline is stored with each head, so a larger site's has only a sample of its blocks.
@@ -32,6 +34,8 @@ pub struct Page {
     pub block: BlockSums,
     pub path: String,
     pub has_sections: bool,
+    /// Its module is a page's. Other blocks may have a `path` too, and the runtime makes no route of that.
+    pub is_routed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -163,10 +167,19 @@ impl Inventory {
         }
     }
 
-    /// The runtime prefers an exact path to a pattern, and the last of two pages with one path.
+    /// The pages with sections, in the order in which they are written. Of two with one path, the runtime serves the
+    /// last, even if that is empty.
+    pub fn served_pages(&self) -> Vec<&Page> {
+        let mut seen = HashSet::new();
+        let routed = self.pages.iter().rev().filter(|page| page.has_sections || page.is_routed);
+        let mut pages: Vec<&Page> = routed.filter(|page| seen.insert(&page.path) && page.has_sections).collect();
+        pages.reverse();
+        pages
+    }
+
+    /// The runtime prefers an exact path to a pattern.
     fn home(&self) -> Option<&Page> {
-        let candidates = self.pages.iter().filter(|page| page.has_sections && page.matches_root());
-        candidates.max_by_key(|page| page.path == "/")
+        self.served_pages().into_iter().filter(|page| page.matches_root()).max_by_key(|page| page.path == "/")
     }
 
     pub fn home_redirects_to_itself(&self) -> bool {

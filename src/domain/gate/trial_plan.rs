@@ -66,15 +66,6 @@ fn is_literal(path: &str) -> bool {
 }
 
 impl Inventory {
-    /// The pages with sections, in the order in which they are written. Of two with one path, the runtime serves the last.
-    fn served_pages(&self) -> Vec<&Page> {
-        let mut seen = HashSet::new();
-        let mut pages: Vec<&Page> =
-            self.pages.iter().rev().filter(|page| page.has_sections && seen.insert(&page.path)).collect();
-        pages.reverse();
-        pages
-    }
-
     /// The redirects of changed blocks that lead back to where they began, also by way of others.
     fn new_loops(&self, baseline: &Outline) -> Vec<&Redirect> {
         let path_of = |address: &'_ str| address.split(['?', '#']).next().unwrap_or_default().to_owned();

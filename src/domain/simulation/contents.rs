@@ -62,6 +62,7 @@ pub fn content(revision: String) -> Arc<Content> {
         block: BlockSums { id, text: value.into() },
         path: (*path).into(),
         has_sections: true,
+        is_routed: true,
     };
     let pages: Vec<Page> = paths_of(value).iter().zip(1..).map(page).collect();
     let inventory = Inventory {

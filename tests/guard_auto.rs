@@ -75,6 +75,8 @@ async fn lost_pages_and_a_reference_that_is_new_to_its_block_are_refused() {
         (home("sections", json!([])), "PagesLost"),
         (home("path", "/home".into()), "PagesLost"),
         (with(good.clone(), "loop", redirect("/", "/")), "PagesLost"),
+        (with(good.clone(), "pages-kit", page("/kit/+", reference("Header"))), "PagesLost"),
+        (with(good.clone(), "unfinished", redirect_without_from()), "PagesLost"),
         (without_pages(0), "PagesLost"),
         (without_pages(4), "PagesLost"),
         (with_section(good.clone(), "pages-0", reference("Gone")), "DanglingReference"),

@@ -46,6 +46,7 @@ async fn each_fault_of_the_content_gives_the_runtimes_status() {
         (with(without(shop(), "pages-0"), "all", page("/*", reference("Header"))), 200),
         (with(shop(), "loop", redirect("/", "/")), 301),
         (with(shop(), "kit", page("/kit/+", reference("Header"))), 500),
+        (with(shop(), "unfinished", redirect_without_from()), 500),
         (with(shop(), "pages-later", page("/", reference("Gone"))), 500),
         (home_with(shelf(reference("site/loaders/gone.ts"))), 500),
         (home_with(reference("site/sections/Gone.tsx")), 200),

@@ -62,6 +62,11 @@ pub fn redirect(from: &str, to: &str) -> Value {
     json!({ "__resolveType": "website/loaders/redirect.ts", "redirect": redirect })
 }
 
+/// A redirect that was saved half done. The router throws on it, and every page answers 500.
+pub fn redirect_without_from() -> Value {
+    json!({ "__resolveType": "website/loaders/redirect.ts", "redirect": { "to": "/sale" } })
+}
+
 /// A section that throws unless `products` comes to a list.
 pub fn shelf(products: Value) -> Value {
     json!({ "__resolveType": "site/sections/Shelf.tsx", "products": products })

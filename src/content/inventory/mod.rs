@@ -9,7 +9,10 @@ use flate2::Crc;
 
 use super::value::{Node, characters, walk};
 use crate::domain::{
-    gate::outline::{BlockSums, Fault, Inventory, Page, Redirect},
+    gate::{
+        outline::{BlockSums, BrokenRoute, Fault, Inventory, Page, Redirect},
+        pattern,
+    },
     text::printable,
 };
 
@@ -41,6 +44,9 @@ struct Block<'a> {
     /// The depth and the text of the last `from` and `to`, until the object that has them ends.
     from_and_to: [Option<(usize, Text<'a>)>; 2],
     redirects: Vec<[Text<'a>; 2]>,
+    /// Whether it has an object as `redirect`, and whether a member of it has a string as `from`.
+    has_redirect: bool,
+    has_from: bool,
     /// A checksum of its redirects and of its list of routes.
     routes: u32,
 }
@@ -102,7 +108,11 @@ impl<'a> Block<'a> {
             Some(b"value") if node.depth == 5 && (has_items(node.text) || node.text.starts_with(b"{")) => {
                 self.has_variant_with_items = Some(true);
             }
-            Some(b"from") => self.from_and_to[0] = string().map(|text| (node.depth, text)),
+            Some(b"redirect") if is_own_member => self.has_redirect = node.text.starts_with(b"{"),
+            Some(b"from") => {
+                self.from_and_to[0] = string().map(|text| (node.depth, text));
+                self.has_from |= node.depth == 3 && node.text.starts_with(b"\"");
+            }
             Some(b"to") => self.from_and_to[1] = string().map(|text| (node.depth, text)),
             Some(b"__resolveType") => {
                 let Some(id) = string() else { return };
@@ -156,7 +166,8 @@ impl<'a> Block<'a> {
     }
 
     fn is_notable(&self) -> bool {
-        self.is_scalar() || self.is_app() || self.path.is_some() || self.routes != 0 || !self.references.is_empty()
+        let may_have_route = self.path.is_some() || self.routes != 0 || self.has_redirect;
+        self.is_scalar() || self.is_app() || may_have_route || !self.references.is_empty()
     }
 
     fn add_to(self, inventory: &mut Inventory, sums: BlockSums) {
@@ -166,6 +177,26 @@ impl<'a> Block<'a> {
         }
         self.add_references_to(inventory, sums);
         self.add_routes_to(inventory, sums);
+        if let Some(pattern) = self.broken_route().filter(|_| inventory.broken_routes.len() < MOST_FAULTS) {
+            let block = printable(&String::from_utf8_lossy(start_of(&self.id, LONGEST_NAME)), LONGEST_NAME);
+            let pattern = pattern.map(shown_path);
+            inventory.broken_routes.push(BrokenRoute { block, block_sums: sums, pattern });
+        }
+    }
+
+    /// `Some` if the router throws on this block, with the pattern that is to blame, if one is.
+    fn broken_route(&self) -> Option<Option<&[u8]>> {
+        let is_redirect = self.resolve_type.as_deref() == Some(b"website/loaders/redirect.ts".as_slice());
+        if is_redirect && self.has_redirect && !self.has_from {
+            return Some(None);
+        }
+        // Any other redirect is looked up by its text, and never compiled.
+        let is_pattern = |from: &&[u8]| from.contains(&b'*') || memchr::memmem::find(from, b"/:").is_some();
+        let route = match is_redirect {
+            true => self.redirects.first().map(|[from, _]| &**from).filter(is_pattern),
+            false => self.path.as_deref().filter(|path| self.is_page() && path.starts_with(b"/")),
+        };
+        route.filter(|route| str::from_utf8(route).is_ok_and(pattern::is_invalid)).map(Some)
     }
 
     fn add_references_to(&self, inventory: &mut Inventory, sums: BlockSums) {
@@ -186,24 +217,31 @@ impl<'a> Block<'a> {
     }
 
     fn add_routes_to(&self, inventory: &mut Inventory, sums: BlockSums) {
-        let shown =
-            |path: &[u8]| printable(&String::from_utf8_lossy(start_of(path.trim_ascii(), LONGEST_PATH)), LONGEST_PATH);
         let path = self.path.as_deref().map(<[u8]>::trim_ascii).filter(|path| matches!(path, [b'/' | b'*', ..]));
         let own_route = path.map_or(0, |path| sums.id.rotate_left(7) ^ checksum(b'p', path));
         inventory.routes.0 = inventory.routes.0.wrapping_add(self.routes).wrapping_add(own_route);
         if let Some(path) = path.filter(|_| inventory.pages.len() < MOST_PAGES) {
             inventory.pages.push(Page {
                 block: sums,
-                path: shown(path),
+                path: shown_path(path),
                 has_sections: self.has_sections,
                 is_routed: self.is_page(),
             });
         }
         for [from, to] in self.redirects.iter().take(MOST_PAGES - inventory.redirects.len()) {
             let is_to_itself = from.trim_ascii() == to.trim_ascii();
-            inventory.redirects.push(Redirect { block: sums, from: shown(from), to: shown(to), is_to_itself });
+            inventory.redirects.push(Redirect {
+                block: sums,
+                from: shown_path(from),
+                to: shown_path(to),
+                is_to_itself,
+            });
         }
     }
+}
+
+fn shown_path(path: &[u8]) -> String {
+    printable(&String::from_utf8_lossy(start_of(path.trim_ascii(), LONGEST_PATH)), LONGEST_PATH)
 }
 
 /// Enough of `text` for more than this many characters, so that showing a huge id many times takes no time.

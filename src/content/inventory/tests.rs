@@ -114,6 +114,25 @@ fn each_kind_is_found() {
 }
 
 #[test]
+fn a_route_on_which_the_router_throws_is_found_once() {
+    let page = |path: &str| json!({ "__resolveType": "website/pages/Page.tsx", "path": path });
+    let redirect = |it: Value| json!({ "__resolveType": "website/loaders/redirect.ts", "redirect": it });
+    for (block, is_broken) in [
+        (page("/kit/+"), true),
+        (redirect(json!({ "to": "/" })), true),
+        (redirect(json!({ "from": "/c++/*", "to": "/" })), true),
+        (redirect(json!({ "from": "/c++", "to": "/" })), false),
+        (redirect(Value::Null), false),
+        (json!({ "__resolveType": "site/loaders/menu.ts", "path": "/c++", "redirect": {} }), false),
+    ] {
+        let expected = Vec::from_iter(is_broken.then_some("PagesLost new"));
+        assert_eq!(found(|site| drop(site.insert("new".into(), block.clone()))), expected, "{block}");
+    }
+    let (before, after) = (json!({ "kit": page("/kit/+") }), json!({ "renamed": page("/kit/+") }));
+    assert_eq!(of(&after).findings(Some(&of(&before).outline())), []);
+}
+
+#[test]
 fn keys_and_ids_are_read_as_javascript_reads_them() {
     let faults = |json: &str| {
         inventory(json.as_bytes()).unwrap().faults.into_iter().filter_map(|it| it.missing).collect::<Vec<_>>()

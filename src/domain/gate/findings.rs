@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use strum::{Display, EnumString};
 
-use super::outline::{BlockSums, Fault, Inventory, Outline, Page, path_sum};
+use super::outline::{BlockSums, BrokenRoute, Fault, Inventory, Outline, Page, path_sum};
 use crate::domain::{
     text::{count, first_few, printable},
     versions::Undone,
@@ -14,6 +14,7 @@ use crate::domain::{
 pub const MOST_FINDINGS: usize = 100;
 const FEWEST_FOR_MASS_DELETION: usize = 10;
 const FEWEST_FOR_LOST_PATHS: usize = 6;
+const LONGEST_NAMED_PATH: usize = 80;
 
 /// Findings are listed in this order, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString, strum::VariantArray)]
@@ -51,8 +52,9 @@ impl Inventory {
         });
         let of_site =
             of_site.filter_map(|(kind, message)| Some(Finding { kind, block: String::new(), message: message? }));
+        let routes = baseline.into_iter().flat_map(|baseline| self.new_broken_routes(baseline)).map(broken_route);
         let dangling = dangling.into_iter().map(dangling_reference);
-        not_blocks(&scalars).into_iter().chain(of_site).chain(dangling).take(MOST_FINDINGS).collect()
+        not_blocks(&scalars).into_iter().chain(of_site).chain(routes).chain(dangling).take(MOST_FINDINGS).collect()
     }
 
     /// A block that is only renamed keeps its old faults.
@@ -66,6 +68,12 @@ impl Inventory {
             earlier_names.chain([fault.block_sums.id]).any(|id| baseline.faults.may_have(fault.key_in(id)))
         };
         self.faults.iter().filter(|fault| !is_old(fault)).collect()
+    }
+
+    fn new_broken_routes(&self, baseline: &Outline) -> Vec<&BrokenRoute> {
+        let is_old_path = |pattern: &str| baseline.paths.may_have(path_sum(pattern));
+        let changed = self.broken_routes.iter().filter(|route| baseline.lacks(&route.block_sums));
+        changed.filter(|route| !route.pattern.as_deref().is_some_and(is_old_path)).collect()
     }
 
     fn site_app_removed(&self, baseline: &Outline) -> Option<String> {
@@ -126,6 +134,17 @@ fn not_blocks(scalars: &[&Fault]) -> Option<Finding> {
         "the top level has a string, number or boolean under {keys}: this may be one block, an error or another file"
     );
     Some(Finding { kind: FindingKind::NotBlocks, block, message })
+}
+
+fn broken_route(BrokenRoute { block, pattern, .. }: &BrokenRoute) -> Finding {
+    let message = match pattern {
+        Some(pattern) => format!(
+            "the path {} of \"{block}\" is no valid URL pattern, so other pages would answer 500",
+            printable(pattern, LONGEST_NAMED_PATH)
+        ),
+        None => format!("the redirect \"{block}\" has no `from`, so every page would answer 500"),
+    };
+    Finding { kind: FindingKind::PagesLost, block: block.clone(), message }
 }
 
 fn dangling_reference(Fault { block, missing, .. }: &Fault) -> Finding {

@@ -8,6 +8,7 @@ pub mod guard;
 pub mod hold;
 pub mod outline;
 pub mod pages;
+pub mod pattern;
 pub mod trial_plan;
 
 use std::sync::Arc;

@@ -46,6 +46,15 @@ pub struct Redirect {
     pub is_to_itself: bool,
 }
 
+/// A page or a redirect on which the runtime's router throws.
+#[derive(Clone, Debug)]
+pub struct BrokenRoute {
+    pub block: String,
+    pub block_sums: BlockSums,
+    /// Its invalid pattern, or `None` for a redirect that has no `from`.
+    pub pattern: Option<String>,
+}
+
 /// A checksum of all that the runtime builds its routes from: the pages' ids and paths, and the redirects.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Routes(pub u32);
@@ -72,6 +81,7 @@ pub struct Inventory {
     /// In the order in which they are written.
     pub pages: Vec<Page>,
     pub redirects: Vec<Redirect>,
+    pub broken_routes: Vec<BrokenRoute>,
     /// The checksums of a block's id and of the id of a block that refers to it, in order.
     pub used_by: Vec<(u32, u32)>,
 }

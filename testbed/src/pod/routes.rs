@@ -16,8 +16,8 @@ pub(super) enum Route {
     },
 }
 
-/// Patterns and their routes, in the order in which they are tried.
-pub(super) struct Routes(Vec<(String, Route)>);
+/// Patterns and their routes, in the order in which they are tried. `None` if a loader of routes has thrown.
+pub(super) struct Routes(Option<Vec<(String, Route)>>);
 
 impl Routes {
     /// Pages and redirects are served only if the `routes` of the site app name their loader.
@@ -34,6 +34,9 @@ impl Routes {
             let redirect = &block["redirect"];
             let status = if redirect["type"] == "permanent" { 301 } else { 307 };
             if loads("website/loaders/redirects.ts") {
+                if redirect.is_object() && !redirect["from"].is_string() {
+                    return Self(None);
+                }
                 let route = Route::Redirect { status, to: text(&redirect["to"]).into() };
                 routes.insert(text(&redirect["from"]).into(), route);
             }
@@ -43,12 +46,12 @@ impl Routes {
         let is_plain_redirect =
             |pattern: &str, route: &Route| matches!(route, Route::Redirect { .. }) && !pattern.contains(['*', ':']);
         routes.sort_by_key(|(pattern, route)| Reverse((is_plain_redirect(pattern, route), rank(pattern))));
-        Self(routes)
+        Self(Some(routes))
     }
 
     /// The route for an address, or else the status to answer. A route with a query takes only that very query.
     pub fn find(&self, path: &str, query: &str) -> Result<&Route, u16> {
-        for (pattern, route) in &self.0 {
+        for (pattern, route) in self.0.as_ref().ok_or(500_u16)? {
             // An invalid pattern throws when its turn comes, and so takes down every route that ranks below it.
             if pattern.contains("/+") {
                 return Err(500);

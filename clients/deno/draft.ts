@@ -75,7 +75,7 @@ export class Draft {
     if (guardPaths && (guardPaths.length > 10 || !guardPaths.every(isPagePath))) {
       throw new DecocastError("InvalidArgument", "give at most 10 guardPaths, each like /sale and within 512 bytes");
     }
-    if (guardHost && !/^[\w.:-]{1,255}$/.test(guardHost)) {
+    if (guardHost && !(/^[\w.:-]{1,255}$/.test(guardHost) && URL.canParse(`http://${guardHost}`))) {
       throw new DecocastError("InvalidArgument", "guardHost is a host name in ASCII, like www.acme.example");
     }
     const guarding = { guard: guard && guardName(guard), guardPaths, guardHost };

@@ -64,7 +64,7 @@ await assert.rejects(decocast.get(site, 999), { code: "NoContent", message: /no 
 for (const change of [{}, { unset: ["none"] }, { set: { A: {} }, unset: ["A"] }, { set: { A: undefined } }]) {
   await assert.rejects(decocast.patch(site, change), { code: "InvalidArgument" });
 }
-for (const details of [{ guard: "strict" }, { guardPaths: ["//elsewhere"] }]) {
+for (const details of [{ guard: "strict" }, { guardPaths: ["//elsewhere"] }, { guardHost: "a:99999" }]) {
   await assert.rejects(decocast.publish(site, { content: one, ...details }), { code: "InvalidArgument" });
 }
 console.log(JSON.stringify({ from: first.sequence, to: patched.sequence, diff }));

@@ -179,6 +179,25 @@ async fn publish_rollback_and_release_do_nothing_unless_the_newest_content_is_wh
 }
 
 #[tokio::test]
+async fn a_replay_that_waits_under_a_hold_is_the_newest_content() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    let (target, bad) = (site.target(), without(storefront("bad"), "site").to_string());
+    let refused = stack.send(&site, json!({ "content": bad })).await;
+    stack.dead(refused, "ContentRefused").await;
+    stack.cli(&format!("hold {target}")).await.exits(0);
+    stack.cli("dlq replay 1 --force --yes").await.exits(0);
+    let waits = async || ask(&stack, &site, &[("Ask", "wanted")]).await["wanted"]["waitingRevision"] != "";
+    eventually("the replay waits", waits).await;
+
+    stack.cli(&format!("release {target} --expect {}", rev("one"))).await.exits(1).says("which waits");
+
+    assert!(all_have(&pods, &storefront("one")));
+    stack.cli(&format!("release {target} --expect {}", revision(bad.as_bytes()))).await.exits(0);
+    pods[0].until_has(&bad).await;
+}
+
+#[tokio::test]
 async fn a_confirmation_expects_what_it_showed() {
     let (stack, _worker) = Stack::running("--guard refuse").await;
     let (site, pods) = live_shop(&stack, "acme").await;

@@ -31,7 +31,7 @@ pub struct Backlog {
     pub newest_sequence: u64,
     /// The oldest publish without a final result, or 0.
     pub unfinished_sequence: u64,
-    /// The newest publish that has yet to pass the gate.
+    /// The newest publish or replay that has yet to pass the gate.
     pub waiting: Option<Unfinished>,
 }
 
@@ -92,7 +92,20 @@ impl BacklogReader {
             Some(message) => self.identify(target, &message, &record).await?,
             None => None,
         };
+        let waiting = waiting.into_iter().chain(self.at_the_gate(&record).await?).max_by_key(|it| it.order);
         Ok(Backlog { newest_sequence, unfinished_sequence: unfinished.unwrap_or(0), waiting })
+    }
+
+    /// The newest event that waits for a release or for its canary. Only the record knows of a replay, or of a rollback
+    /// through a hold, since neither is on the site's publish subject.
+    async fn at_the_gate(&self, record: &Record) -> Result<Option<Unfinished>, NatsError> {
+        let held = record.gate.holds.waiting.iter().map(|held| (held.rank, held.published_at.unwrap_or_default()));
+        let tried = record.gate.canary.iter().filter_map(|canary| canary.change.event());
+        let newest = held.chain(tried.map(|event| (event.rank, event.published_at))).max();
+        let Some((rank, stored_at)) = newest else { return Ok(None) };
+        let pending = self.records.read_pending(rank).await?.0;
+        let open = pending.filter(|pending| pending.final_report().is_none() && !pending.revision.is_empty());
+        Ok(open.map(|pending| Unfinished { order: rank.order, stored_at, revision: pending.revision }))
     }
 
     /// `None` until this worker has joined its cluster.

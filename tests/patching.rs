@@ -46,7 +46,7 @@ async fn a_change_waits_for_the_publish_before_it_and_does_not_build_on_one_that
 #[tokio::test]
 async fn a_change_is_refused_when_it_is_wrong_the_site_is_held_or_something_has_yet_to_be_judged() {
     let (stack, _worker) = Stack::running("--guard refuse").await;
-    let (site, pods) = live_shop(&stack, "acme").await;
+    let (site, _pods) = live_shop(&stack, "acme").await;
     stack.file("cut.json", "{\"title\":");
     let refused = async |change: &str, words: &str| {
         stack.cli(&format!("publish {} {change}", site.target())).await.exits(2).says(words);
@@ -59,11 +59,25 @@ async fn a_change_is_refused_when_it_is_wrong_the_site_is_held_or_something_has_
     stack.cli(&format!("hold {} --author ana", site.target())).await.exits(0);
     refused("--unset pages-9", "held by ana").await;
     stack.cli(&format!("release {}", site.target())).await.exits(0);
-    pods[0].set(Behavior::retry_after("30"));
-    stack.progress(stack.publish_guarded(&site, "WARN", &storefront("two")).await, "DEFERRED", "RateLimited").await;
-    refused("--unset pages-9 --timeout 1s", "no final result").await;
+    site.set_spec(json!({ "source": "github", "github": { "commit": "aaaaaaa" } })).await;
+    let early = stack.send(&site, json!({ "content": storefront("two").to_string(), "commit": "bbbbbbb" })).await;
+    refused("--unset pages-9 --timeout 1s", &format!("sequence {early} has yet to be judged")).await;
 
     assert_eq!(stack.messages(PUBLISH, "decocast.publish.>", 0).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_change_builds_on_a_version_that_a_pod_has_yet_to_take() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    pods[0].set(Behavior::retry_after("30"));
+    let retrying = stack.publish_blocks(&site, &storefront("two")).await;
+    stack.progress(retrying, "DEFERRED", "RateLimited").await;
+
+    stack.cli(&format!("publish {} --unset pages-9", site.target())).await.exits(0);
+
+    pods[1].until_has(&without(storefront("two"), "pages-9").to_string()).await;
+    stack.superseded(retrying).await;
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ export interface Patch extends GuardedDetails {
   set?: Blocks;
   /** The ids of blocks to remove. */
   unset?: string[];
-  /** How long earlier publishes and deploys may take to finish: two minutes unless given. */
+  /** How long earlier publishes and deploys may take to be judged: two minutes unless given. */
   timeoutMs?: number;
 }
 
@@ -76,7 +76,7 @@ function obstacle(replies: InCluster[], ownCommit = ""): string | undefined {
   const behind = replies.find(({ wanted }) =>
     wanted.unfinishedSequence !== "0" || Number(wanted.newestSequence) < newest
   );
-  if (behind) return `an earlier publish has no final result in ${behind.cluster} yet`;
+  if (behind) return `an earlier publish has yet to be judged in ${behind.cluster}`;
   // A Decofile that has moved to this change's own commit is waiting for this very event.
   const deploying = replies.find(({ wanted }) =>
     wanted.deployIsPending && !isSameCommit(ownCommit, wanted.pendingCommit)

@@ -65,9 +65,7 @@ pub enum OpsError {
         "the Decofile has changed in {0}, and its stored copy has yet to be judged, so nothing was published. If this change is that commit's, give --commit"
     )]
     DeployPending(String),
-    #[error(
-        "sequence {sequence} has no final result in {cluster} yet, so nothing was published: see `decocast status`"
-    )]
+    #[error("sequence {sequence} has yet to be judged in {cluster}, so nothing was published: see `decocast status`")]
     Unfinished { cluster: String, sequence: u64 },
     #[error("other publishes kept coming between, so nothing was published: try again")]
     Overtaken,

@@ -66,7 +66,7 @@ impl Patch {
     }
 }
 
-/// Waits until each cluster has a final result for every publish so far, and has judged what its Decofile asks for.
+/// Waits until each cluster has judged every publish so far, and what its Decofile asks for.
 async fn settled(site: Site<'_>, own_commit: &str, deadline: Instant) -> Result<WantedByCluster, OpsError> {
     let mut pause = SHORTEST_PAUSE;
     loop {

@@ -1,4 +1,4 @@
-//! Which of a site's publishes have yet to end in this cluster. A publisher must know, to build on the newest content.
+//! Which of a site's publishes this cluster has yet to judge. A publisher must know, to build on the newest content.
 
 use std::sync::Arc;
 
@@ -29,7 +29,8 @@ const MOST_LOOKED_AT: usize = 32;
 pub struct Backlog {
     /// The last message on the site's publish subject, or 0.
     pub newest_sequence: u64,
-    /// The oldest publish without a final result, or 0.
+    /// The oldest publish that has neither passed the gate nor ended, or 0. One that is only being delivered is wanted
+    /// already, however long a pod keeps it retrying.
     pub unfinished_sequence: u64,
     /// The newest publish or replay that has yet to pass the gate.
     pub waiting: Option<Unfinished>,
@@ -72,8 +73,7 @@ impl BacklogReader {
         let (record, newest_sequence) = (read.0.unwrap_or_default(), newest.as_ref().map_or(0, |it| it.sequence));
         let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
         let sequence_of = |rank: Rank| (Some(rank.order.epoch) == epoch).then_some(rank.order.sequence);
-        let delivering = record.head.as_ref().filter(|head| !head.has_result()).and_then(|head| head.rank());
-        let mut unfinished = delivering.and_then(sequence_of);
+        let mut unfinished = None;
         let (mut after, mut waiting) = (record.versions.last_rank().and_then(sequence_of).unwrap_or(0), None);
         for count in 0..=MOST_LOOKED_AT {
             let next = match count {

@@ -144,3 +144,20 @@ async fn a_change_that_was_built_before_a_rollback_with_a_hold_does_not_bring_th
     assert!(finding["kind"] == "RestoresRolledBack" && text(&finding["message"]).contains("by ana"), "{finding}");
     assert!(all_have(&pods, &storefront("one")));
 }
+
+#[tokio::test]
+async fn a_change_that_is_repeated_with_its_id_reports_the_first_one() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&format!("--guard refuse {}", role("worker"))).await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    stack.file("block.json", "{ }");
+    let change = async |flags: &str| {
+        stack.cli(&format!("publish {} {flags} --id once --wait {}", site.target(), role("admin"))).await
+    };
+    change("--unset pages-9 --set A=block.json").await.exits(0);
+
+    change("--unset pages-9 --set A=block.json").await.exits(0).says("before, as sequence 2");
+
+    change("--unset pages-8").await.exits(1).says("with other content");
+    assert!(all_have(&pods, &with(without(storefront("one"), "pages-9"), "A", json!({}))));
+}

@@ -179,7 +179,7 @@ async fn publish_change(
     request: PublishRequest,
     asks: bool,
 ) -> Result<Published, CommandError> {
-    if asks {
+    if asks && patch.repeated(site, &request).await?.is_none() {
         let mut draft = Draft::new(site, patch.build(site, request.clone()).await?, |_| ()).await?;
         // What the user has confirmed is published as it is, and is not built again on other content.
         if let Some(shown) = ask_about_findings(site, &draft).await? {

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::{
     OpsError,
     check::Site,
-    contents,
+    contents, duplicate,
+    naming::Name,
     publish::{Draft, PublishRequest, Published},
     wanted::{InCluster, WantedByCluster},
 };
@@ -29,6 +30,27 @@ pub struct Patch {
 impl Patch {
     /// Stores the changed content unless another publish has come between, and else builds it again.
     pub async fn publish(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
+        match self.repeated(site, &request).await? {
+            Some(first) => Ok(first),
+            None => self.store(site, request).await,
+        }
+    }
+
+    /// The publish that has used the request's id, if one has. The change cannot be built again to find that out, since
+    /// the first call has changed the site: the block to remove is gone.
+    pub async fn repeated(&self, site: Site<'_>, request: &PublishRequest) -> Result<Option<Published>, OpsError> {
+        let Some(sequence) = duplicate::sequence_of(site, request.id.as_deref().unwrap_or("")).await? else {
+            return Ok(None);
+        };
+        let first = contents::named(site, &Name::Sequence(sequence).into()).await?.content;
+        // The same change leaves the first call's content as it is, and any other gives another revision.
+        let is_left = |id: &&String| blocks::patch(&first, &[], std::slice::from_ref(*id)).is_ok();
+        let again = blocks::patch(&first, &self.set, &self.unset.iter().filter(is_left).cloned().collect::<Vec<_>>())?;
+        let published = Draft::new(site, request.clone(), |_| ()).await?.repeat_of(sequence).await?;
+        Ok(Some(Published { revision: Some(content::revision(again.as_bytes())), ..published }))
+    }
+
+    async fn store(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
         let deadline = Instant::now() + site.timeout;
         loop {
             let (built, clusters) = self.build_by(site, request.clone(), deadline).await?;

@@ -155,9 +155,14 @@ impl<'a> Draft<'a> {
         if matches!(error, OpsError::Unexpected { .. })
             && let Some(sequence) = duplicate::sequence_of(self.site, &self.event.id).await?
         {
-            return self.published(Placed { sequence, duplicate: true }, 0).await;
+            return self.repeat_of(sequence).await;
         }
         Err(error)
+    }
+
+    /// Stores nothing, since the publish with this sequence has used the draft's id.
+    pub(super) async fn repeat_of(&self, sequence: u64) -> Result<Published, OpsError> {
+        self.published(Placed { sequence, duplicate: true }, 0).await
     }
 
     pub(super) async fn store(&self, storing: Storing) -> Result<Published, OpsError> {

@@ -199,6 +199,29 @@ async fn old_versions_go_but_for_a_living_sites_latest_twenty() {
 }
 
 #[tokio::test]
+async fn a_time_whose_version_has_gone_does_not_name_the_older_way_back() {
+    let (stack, worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    publish(&stack, &site, &content(1)).await;
+    publish(&stack, &site, &content(2)).await;
+    publish(&stack, &site, &content(3)).await;
+    let history = stack.cli(&format!("status {} --history -o json", site.target())).await.json();
+    let then = time(&history[0]["version"]["time"]);
+    stack.cli(&format!("rollback {} --yes --wait", site.target())).await.exits(0);
+    for _ in 0..20 {
+        publish(&stack, &site, &content(2)).await;
+    }
+    until_saved(&stack).await;
+    expire_events(&stack).await;
+    worker.stop().await;
+
+    let _worker = stack.worker("--keep-versions 2s").await;
+
+    eventually("the third has gone", async || stored(&stack, &site).await == revisions(&[1, 2].map(content))).await;
+    stack.cli(&format!("get {} at:{then}", site.target())).await.exits(2).says("no longer kept");
+}
+
+#[tokio::test]
 async fn a_version_whose_content_is_lost_holds_up_no_other() {
     let (stack, worker) = Stack::running("").await;
     let site = stack.site("acme").await;

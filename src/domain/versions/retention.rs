@@ -75,6 +75,7 @@ pub fn prune(shelf: &Shelf, records: &BTreeMap<String, Record>, limit: Limit<'_>
     for (cluster, log) in &shelf.logs {
         let record = records.get(cluster);
         let kept = kept_numbers(log, record, cluster, limit, now);
+        let listed = listed_numbers(log, &kept);
         for (index, entry) in log.iter().enumerate() {
             let stays = match &entry.version {
                 Some(version) if kept.contains(&version.number) => {
@@ -83,7 +84,7 @@ pub fn prune(shelf: &Shelf, records: &BTreeMap<String, Record>, limit: Limit<'_>
                 }
                 Some(version) => {
                     released.insert(version.revision.as_str());
-                    false
+                    listed.contains(&version.number)
                 }
                 None => index + 1 == log.len() && !kept.is_empty(),
             };
@@ -128,6 +129,14 @@ fn kept_numbers(log: &[Entry], record: Option<&Record>, cluster: &str, limit: Li
         kept.extend(last_appended.filter(|_| !record.versions.unsaved.is_empty()));
     }
     kept
+}
+
+/// The versions whose entries stay, with or without their contents: all since the oldest that is `kept`. The way back
+/// can be far older than the rest, and across a gap in the log it would pass for what was wanted all that time.
+fn listed_numbers(log: &[Entry], kept: &BTreeSet<u64>) -> BTreeSet<u64> {
+    let Some(oldest) = kept.first() else { return BTreeSet::new() };
+    let numbers: BTreeSet<u64> = log.iter().filter_map(|entry| Some(entry.version.as_ref()?.number)).collect();
+    numbers.range(oldest..).rev().take(MOST_KEPT).copied().collect()
 }
 
 /// The numbers of the wanted version, of the one that a rollback would restore, and of those that link the two.
@@ -264,7 +273,7 @@ mod tests {
                 ("a deleted site's last version stays", vec![300, 200], |it| it.delete(89), &[1], &[1]),
                 ("a deleted site goes in the end", vec![300, 200], |it| it.delete(91), &[1, 2, 99], &[2, 1]),
                 ("another cluster's log keeps its content", vec![200; 22], Site::trail_in_gke, &[1, 2], &[2]),
-                ("the way back stays", vec![200; 23], |it| it.version(23).below = Some(1), &[2, 3], &[3, 2]),
+                ("the way back stays, with no gap", vec![200; 23], |it| it.version(23).below = Some(1), &[], &[3, 2]),
                 ("a log has a bound", vec![1; MOST_KEPT + 1], |_| {}, &[1], &[1]),
             ],
         );

@@ -188,6 +188,26 @@ async fn a_decofile_on_another_commit_than_its_pods_is_never_plainly_live() {
 }
 
 #[tokio::test]
+async fn inline_content_that_the_operator_has_not_stored_is_not_plainly_live() {
+    let (stack, _worker) = Stack::running("").await;
+    let (site, blocks) = (stack.site_without_decofile("acme"), |title: &str| json!({ "Header": { "title": title } }));
+    site.create(json!({ "inline": { "value": blocks("one") } })).await;
+    site.reconcile(blocks("one").to_string()).await;
+    let until_state = async |state: &str| {
+        let is_so = async || stack.cli(&format!("status {} -o json", site.target())).await.json()[0]["state"] == state;
+        eventually(&format!("the site is {state}"), is_so).await;
+    };
+    until_state("live").await;
+
+    site.set_spec(json!({ "inline": { "value": blocks("two") } })).await;
+
+    until_state("waiting").await;
+    site.reconcile(blocks("two").to_string()).await;
+    until_state("live").await;
+    assert_eq!(stack.cli(&format!("get {}", site.target())).await.exits(0).json(), blocks("two"));
+}
+
+#[tokio::test]
 async fn stale_pods_are_listed_while_the_site_is_held_or_only_watched_and_after_a_quiet_week() {
     let (stack, _worker) = Stack::running("").await;
     let (held, quiet) = (stack.site("held").await, stack.site("quiet").await);

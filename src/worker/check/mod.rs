@@ -178,11 +178,17 @@ impl Checker {
 
     fn sites_after(&self, after: Option<&Target>) -> Option<SitePage> {
         let describe = |target: &Target, decofile: &Decofile| {
-            let commit = decofile.github_commit().filter(|_| decofile.storage != Storage::Podless);
+            let has_pods = decofile.storage != Storage::Podless;
+            let commit = decofile.github_commit().filter(|_| has_pods);
+            let inline_source = (has_pods && decofile.is_inline).then(|| decofile.source());
             let spec = SiteSpec {
                 deployment_id: decofile.deployment_id.clone(),
                 commit: commit.unwrap_or("").into(),
-                changed_at: commit.and(decofile.changed_at()).map(Into::into),
+                changed_at: decofile
+                    .changed_at()
+                    .filter(|_| commit.is_some() || inline_source.is_some())
+                    .map(Into::into),
+                inline_source,
             };
             (target.to_string(), spec)
         };

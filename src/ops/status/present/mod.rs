@@ -233,8 +233,9 @@ impl<'a> Facts<'a> {
     fn pending_deploy(self) -> Option<PendingDeploy> {
         let (versions, newest) = (&self.read.record.as_ref()?.versions, self.newest()?);
         let is_unread = |spec: &&SiteSpec| {
-            let commit = spec.commit.as_str();
-            !commit.is_empty() && !versions.has_met_source(newest.source, source_of_commit(commit), Some(commit))
+            let commit = Some(spec.commit.as_str()).filter(|commit| !commit.is_empty());
+            let source = commit.map(source_of_commit).or(spec.inline_source);
+            source.is_some_and(|source| !versions.has_met_source(newest.source, source, commit))
         };
         if let Some(spec) = self.spec().filter(is_unread) {
             let since = spec.changed_at.map_or(newest.version.at, Millis::from).into();

@@ -30,7 +30,8 @@ fn a_commit_that_the_operator_does_not_store_waits_and_is_then_stale_unless_the_
     let state = |commit: &str, seconds: i64, held_on: Option<&str>| {
         let hold =
             |id: &str| Hold { since: Default::default(), author: "".into(), note: "".into(), deployment_id: id.into() };
-        let spec = SiteSpec { deployment_id: "acme".into(), commit: commit.into(), changed_at: Some(Millis(0).into()) };
+        let changed_at = Some(Millis(0).into());
+        let spec = SiteSpec { deployment_id: "acme".into(), commit: commit.into(), changed_at, inline_source: None };
         let (listed, read, now) = (Listed::Present(Some(&spec)), found(held_on.map(hold)), Millis(seconds * 1000));
         let facts =
             Facts { place: &place, listed, read: &read, letters: None, unfinished: None, hold_request: None, now };

@@ -146,7 +146,7 @@ async fn a_version_of_the_decofile_before_a_redeploy_goes_through_the_guard() {
     let rollback = async |to: &str| stack.cli(&format!("rollback {} --to {to} --yes --wait", site.target())).await;
 
     rollback("1").await.exits(2).says("another site");
-    rollback("old@2").await.exits(1).says("SiteAppRemoved");
+    assert!(!rollback("old@2").await.exits(1).says("SiteAppRemoved").err.contains("The rollback lasts"));
     rollback(&format!("old@{}", rev("one"))).await.exits(0);
 
     assert!(all_have(&pods, &storefront("one")));
@@ -176,6 +176,20 @@ async fn publish_rollback_and_release_do_nothing_unless_the_newest_content_is_wh
     assert!(all_have(&pods, &storefront("one")));
     run("release _", "three").await.exits(0);
     stack.delivered(waiting).await;
+}
+
+#[tokio::test]
+async fn the_admin_is_told_that_its_rollback_waits_under_a_hold() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&role("worker")).await;
+    let (site, _pods) = live_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    stack.cli(&format!("hold {} --author ana {}", site.target(), role("ops"))).await.exits(0);
+
+    let output = stack.cli(&format!("rollback {} --yes {}", site.target(), role("admin"))).await.exits(0);
+
+    output.says("held by ana. The rollback waits for `decocast release");
+    stack.progress(4, "DEFERRED", "Held").await;
 }
 
 #[tokio::test]

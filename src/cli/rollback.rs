@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    CommandResult,
+    CommandResult, Exit,
     arguments::{Byline, Expect, Reach},
     changes,
     output::{self, Output},
@@ -13,7 +13,12 @@ use crate::{
     content,
     domain::target::Target,
     nats::Connection,
-    ops::{naming::VersionName, publish::PublishRequest, rollback::Rollback, waiting::Until},
+    ops::{
+        naming::VersionName,
+        publish::PublishRequest,
+        rollback::{Rollback, RolledBack},
+        waiting::Until,
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -67,12 +72,16 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         will_wait: args.wait,
         ..PublishRequest::default()
     };
-    let published = rollback.publish(site, request, args.hold).await?;
+    let RolledBack { published, waits_for } = rollback.publish(site, request, args.hold).await?;
     let exit = published::report(site, published, &format!("the content of {to}"), Until::Outcome, more, out).await;
-    output::note(&match args.hold {
-        true => format!("The site is held. Publishes and deploys of content wait for `decocast release {target}`."),
-        false => "The rollback lasts until the next publish or deploy.".into(),
-    });
+    let release = format!("`decocast release {target}`");
+    if let Some(hold) = waits_for {
+        output::note(&format!("Only ops can pass a hold, and {}. The rollback waits for {release}.", hold.message()));
+    } else if args.hold {
+        output::note(&format!("The site is held. Publishes and deploys of content wait for {release}."));
+    } else if matches!(exit, Ok(Exit::Fine)) {
+        output::note("The rollback lasts until the next publish or deploy.");
+    }
     exit
 }
 

@@ -17,7 +17,7 @@ use crate::{
         NatsError,
         stores::events::{Events, Storing},
     },
-    wire::proto::{HoldRequest, Version},
+    wire::proto::{Hold, HoldRequest, Version},
 };
 
 /// A rollback that has been worked out, and not yet published.
@@ -34,7 +34,15 @@ pub struct Rollback {
     /// That the site stays as this plan has found it. `None` if no worker has said how it is.
     pub shown: Option<Expectation>,
     is_chosen: bool,
+    hold: Option<Hold>,
     may_be_held: bool,
+}
+
+/// A rollback that has been stored.
+pub struct RolledBack {
+    pub published: Published,
+    /// The hold that this user may not pass.
+    pub waits_for: Option<Hold>,
 }
 
 impl Rollback {
@@ -63,12 +71,13 @@ impl Rollback {
         let diff = diff.await;
         let mut waiting = clusters.iter().flat_map(WantedByCluster::each).map(|it| &it.wanted.waiting_revision);
         let dropped = waiting.find(|revision| !revision.is_empty()).map(|revision| RevisionPrefix::of(revision));
-        let may_be_held = clusters.as_ref().is_none_or(|it| it.hold().is_some() || !it.have_all_answered());
-        Ok(Self { to: name, restored, undone, diff, dropped, shown, is_chosen: to.is_some(), may_be_held })
+        let hold = clusters.as_ref().and_then(WantedByCluster::hold).cloned();
+        let may_be_held = hold.is_some() || clusters.as_ref().is_none_or(|it| !it.have_all_answered());
+        Ok(Self { to: name, restored, undone, diff, dropped, shown, is_chosen: to.is_some(), hold, may_be_held })
     }
 
     /// With `hold`, the site is frozen first, so that no publish can come between the two.
-    pub async fn publish(self, site: Site<'_>, request: PublishRequest, hold: bool) -> Result<Published, OpsError> {
+    pub async fn publish(self, site: Site<'_>, request: PublishRequest, hold: bool) -> Result<RolledBack, OpsError> {
         let details = self.details(request.details);
         let hold_request = HoldRequest { release: false, author: details.author.clone(), note: details.note.clone() };
         let expected = request.expected.clone();
@@ -84,10 +93,10 @@ impl Rollback {
             match draft.store(Storing::ThroughHold).await {
                 // The admin's rollback waits for the release, like any publish.
                 Err(OpsError::Nats(NatsError::Refused(_))) => {}
-                done => return done,
+                done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
         }
-        draft.store_if_expected().await
+        Ok(RolledBack { published: draft.store_if_expected().await?, waits_for: self.hold })
     }
 
     fn details(&self, Details { author, note, .. }: Details) -> Details {

@@ -61,7 +61,7 @@ async fn roll_back(
         let message = format!("a rollback no longer leads to {to}. Nothing was changed");
         return Err(Refusal::new(StatusCode::CONFLICT, message));
     }
-    let published = plan.publish(site, request, hold).await?;
+    let published = plan.publish(site, request, hold).await?.published;
     change.progress.lock().steps = published.clusters.len();
     change.remark(format!("The content of {to} is published again, as {}.", published.sequence));
     match published.results {

@@ -253,7 +253,7 @@ async fn a_cluster_is_retired_only_once_its_workers_have_stopped() {
 
     stack.cli("retire eks --yes").await.exits(2).says("still running");
     worker.stop().await;
-    stack.cli("retire eks").await.exits(2).says("--yes");
+    stack.cli("retire eks").await.exits(2).says("--yes").says("versions");
     stack.cli("retire eks --yes").await.exits(0);
 
     assert_eq!((stack.backlog("eks").await, stack.count(STATE).await), (None, 1));

@@ -22,7 +22,8 @@ pub async fn run(Args { cluster, yes }: Args, connection: &Connection, out: &Out
     let retirement = Retirement::prepare(connection, &cluster).await?;
     let unfinished = retirement.unfinished;
     let events = count(unfinished.try_into().unwrap_or(usize::MAX), "event");
-    confirm(&format!("Retire {cluster}, and leave {events} without a result there?"), yes)?;
+    let loss = "delete its list of every site's versions for good";
+    confirm(&format!("Retire {cluster}, {loss}, and leave {events} without a result there?"), yes)?;
     retirement.apply().await?;
     out.line(&format!("retired {cluster}; for its dead letters, see `decocast dlq list --cluster {cluster}`"));
     out.json(&json!({ "cluster": cluster, "unfinished": unfinished }));

@@ -82,6 +82,10 @@ async fn the_client_reads_and_undoes_versions_across_deploys_in_two_clusters_wit
     site.set_commit("3333333").await;
     step("beforeTheOperator").await;
 
+    site.set_commit("5555555").await;
+    site.reconcile(storefront("deployed again").to_string()).await;
+    step("afterAnotherDeploy").await;
+
     site.delete().await;
     stack.site_at("next", "4444444").await.reconcile(storefront("next").to_string()).await;
     step("afterARedeploy").await;

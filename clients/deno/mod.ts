@@ -21,6 +21,7 @@ import type { Liveness, Published } from "./liveness.ts";
 import type { Sequence } from "./names.ts";
 import { type Patch, patch } from "./patch.ts";
 import { publish } from "./publish.ts";
+import { isDeployedOver } from "./repeats.ts";
 import { type Rollback, rollback, type RolledBack } from "./rollback.ts";
 import { blocksOf, type Side, sides } from "./sides.ts";
 import { type Reach, type Review, Site } from "./site.ts";
@@ -77,8 +78,10 @@ export class Decocast {
   }
 
   /** Waits for each cluster's final result. It reads the stored results, so it cannot miss an early one. */
-  waitUntilLive(published: Published, options: WaitOptions = {}): Promise<Liveness> {
-    return waitUntilLive(this.#bus, published, options);
+  async waitUntilLive(published: Published, options: WaitOptions = {}): Promise<Liveness> {
+    const liveness = await waitUntilLive(this.#bus, published, options);
+    const isReplaced = liveness.live && published.duplicate && await isDeployedOver(this.#bus, published, liveness);
+    return isReplaced ? { ...liveness, live: false } : liveness;
   }
 
   /** Asks each cluster whether `target` can take a hot swap. A cluster that does not answer is `VERDICT_UNKNOWN`. */

@@ -3,14 +3,17 @@
  * the first call has changed the site: the block to remove is gone, or the rollback would now go further back.
  */
 
+import type { Bus } from "./bus.ts";
 import { eventAt, readEvent, type StoredEvent } from "./events.ts";
-import type { Published } from "./liveness.ts";
+import type { Liveness, Published } from "./liveness.ts";
 import { resultsOf } from "./results.ts";
-import type { Site } from "./site.ts";
+import { type InCluster, Site } from "./site.ts";
 import { DecocastError, type ErrorCode } from "./types.ts";
 
 /** How long NATS stores an id once. */
 const REPEATS_WITHIN_MS = 24 * 60 * 60 * 1000;
+/** A worker that hangs must not hold up an answer that the results have given. */
+const BRIEFLY_MS = 10_000;
 /** After these errors, the first call cannot be looked up either. */
 const HOPELESS: ErrorCode[] = ["NoWorker", "Refused"];
 
@@ -38,6 +41,17 @@ export async function once<T extends Published>(
     { target: site.target, sequence: event.sequence, duplicate: true, clusters, resultsAfter: 0 },
     event,
   );
+}
+
+/** Whether a deploy has replaced a publish. A deploy has no result, so only the workers can tell, if they answer. */
+export async function isDeployedOver(bus: Bus, { target }: Published, { results }: Liveness): Promise<boolean> {
+  const answers = await Promise.all(results.map(async ({ cluster, revision }) => {
+    const site = new Site(bus, target, { clusters: [cluster], timeoutMs: BRIEFLY_MS });
+    const replies = await site.wanted().catch((): InCluster[] => []);
+    const newest = replies[0]?.wanted.version;
+    return newest?.cause === "VERSION_CAUSE_DEPLOY" && newest.revision !== revision;
+  }));
+  return answers.includes(true);
 }
 
 /** Events are large, so only those that have no result yet are searched. */

@@ -95,7 +95,13 @@ const steps = {
   },
 
   async beforeTheOperator() {
-    await live(decocast.patch(site, { set: { Footer: {} }, commit: "3333333", timeoutMs: 20_000 }));
+    await live(decocast.patch(site, { id: "footer", set: { Footer: {} }, commit: "3333333", timeoutMs: 20_000 }));
+  },
+
+  async afterAnotherDeploy() {
+    await untilLiveInBoth(site, "deploy");
+    const again = await decocast.patch(site, { id: "footer", set: { Footer: {} } });
+    assert.deepEqual([again.duplicate, (await decocast.waitUntilLive(again)).live], [true, false]);
   },
 
   async afterARedeploy() {

@@ -116,7 +116,7 @@ async fn versions_outlive_their_events_and_one_that_is_named_is_rolled_back_to_w
     for stream in [PUBLISH, RESULT, "OBJ_decocast-content"] {
         stack.js(&format!("STREAM.PURGE.{stream}"), Value::Null).await;
     }
-    let between = jiff::Timestamp::now();
+    let between = time(&ask(&stack, &site, &[("Ask", "wanted")]).await["wanted"]["version"]["time"]);
     stack.delivered(publish(&stack, &site, "two").await).await;
 
     stack.cli(&format!("diff {target}")).await.exits(0).says("~ title: \"one\" → \"two\"");

@@ -16,7 +16,11 @@ use super::{
 };
 use crate::domain::{
     event::{Content, blocker::Blocker, reason::Reason, report::EventReport},
-    record::{Record, head::Head, sync::ValueHash},
+    record::{
+        Record,
+        head::{Head, HeadId},
+        sync::ValueHash,
+    },
     site::{
         condition::{Mark, observed_condition},
         decofile::{Decofile, Storage},
@@ -52,7 +56,8 @@ pub enum Following {
     /// The copy is saved before it becomes a version, since the operator may replace it at any time.
     SavingFound(Site, Arc<Content>),
     Noting(Arc<Decofile>, Result<Arc<Content>, String>),
-    NotingSpec,
+    /// With the head that the record had before.
+    NotingSpec(Option<HeadId>),
     Deploying(Box<Deploying>),
     AddingVersion,
     /// The event that the new version has displaced is ended as superseded.
@@ -85,7 +90,7 @@ impl Following {
         }
         if site.decofile.stored_commit_lags() {
             update(VersionUpdate::See(site.sight(None, cx)), cx);
-            return Step::Next(Self::NotingSpec);
+            return Step::Next(Self::NotingSpec(site.record.head_id()));
         }
         cx.request(Request::FetchStoredCopy(site.decofile.clone()));
         Step::Next(Self::ReadingCopy(site))
@@ -119,7 +124,11 @@ impl Following {
                     Step::Done(Followed::Later(Duration::ZERO))
                 }
             }
-            (Self::NotingSpec, Ok(_)) => Step::Done(Followed::Lagging),
+            // A look does not count if a version was made meanwhile, and no watch brings another while the operator lags.
+            (Self::NotingSpec(head), Ok(response)) => {
+                let has_counted = response.updated()?.0.head_id() == head;
+                Step::Done(if has_counted { Followed::Lagging } else { Followed::Later(SOON) })
+            }
             (Self::Noting(decofile, content), Ok(response)) => {
                 Deploying::start(Site { record: response.updated()?.0, decofile }, content, cx)
             }

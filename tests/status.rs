@@ -229,6 +229,7 @@ async fn stale_pods_are_listed_while_the_site_is_held_or_only_watched_and_after_
         .await;
     stack.cli("status --failing").await.exits(1).says("the site is held");
     stack.cli(&format!("status {}", watched.target())).await.exits(1).says("Nothing is repaired before");
+    assert_eq!(brief(&rows(&stack, &format!("{} --history", watched.target()), 1).await, "live"), ["false"]);
     assert_eq!(other.uploads(), 0);
 }
 

@@ -77,7 +77,8 @@ impl Recorded {
 impl Newest {
     fn of(head: &Head, record: &Record) -> Self {
         let (pods, upkeep) = (Pods::of(head, record), &head.upkeep);
-        let has_arrived = upkeep.was_live || matches!(pods, Pods::CaughtUp(_)) || head.event.is_none();
+        let had_no_need_to = head.event.is_none() && !matches!(pods, Pods::Lack { .. });
+        let has_arrived = upkeep.was_live || matches!(pods, Pods::CaughtUp(_)) || had_no_need_to;
         Self {
             version: head.version.clone(),
             source: head.source,

@@ -4,7 +4,7 @@ use serde_json::json;
 use testbed::{
     Behavior, PodSpec, Stack, Worker,
     browser::{Browser, ENTER, TAB},
-    content, eventually, fleet,
+    content, eventually, fleet, revision,
     roles::{role, with_roles},
     stack::DEAD,
     storefront::{storefront, without},
@@ -166,8 +166,16 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
 
     browser.click("#back").await;
     browser.until_says("#held", "The site is held by Ana: wrong headline").await;
-    let waiting = stack.send(&site, json!({ "content": wrong.to_string() })).await;
+    stack.send(&site, json!({ "content": good.to_string() })).await;
     browser.until_says("#history", "deferred eks Held").await;
+    browser.click("#release").await;
+    browser.until_says("#waiting", &revision(good.to_string().as_bytes())[..12]).await;
+    let waiting = stack.send(&site, json!({ "content": wrong.to_string() })).await;
+    stack.progress(waiting, "DEFERRED", "Held").await;
+    browser.click("#confirm").await;
+    browser.until_says("#state", "not completed").await;
+    assert!(all_have(&pods, &good));
+    browser.click("#back").await;
     browser.click("#release").await;
     browser.click("#confirm").await;
     browser.until_says("#state", "done").await;

@@ -37,7 +37,7 @@ const MOST_RECORDED_LETTERS: usize = 1000;
 pub enum Action {
     Rollback { target: Target, shown: ShownRollback, hold: bool },
     Hold(Target),
-    Release(Target),
+    Release { target: Target, expected: Option<Expectation> },
     Replay { letters: BTreeSet<u64>, force: bool },
     Discard(BTreeSet<u64>),
 }
@@ -95,7 +95,7 @@ pub fn name_in_words(name: &VersionName) -> String {
 impl Action {
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Rollback { target, .. } | Self::Hold(target) | Self::Release(target) => Some(target),
+            Self::Rollback { target, .. } | Self::Hold(target) | Self::Release { target, .. } => Some(target),
             Self::Replay { .. } | Self::Discard(_) => None,
         }
     }
@@ -113,7 +113,7 @@ impl Action {
                 )
             }
             Self::Hold(target) => format!("Hold {target}"),
-            Self::Release(target) => format!("Release {target}"),
+            Self::Release { target, .. } => format!("Release {target}"),
             Self::Replay { letters, force: false } => format!("Replay {}", listed(letters)),
             Self::Replay { letters, force: true } => format!("Replay {} past the guard", listed(letters)),
             Self::Discard(letters) => format!("Discard {}", listed(letters)),

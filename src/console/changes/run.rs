@@ -30,7 +30,12 @@ pub async fn run(console: &Console, change: &Change) -> Result<(), Refusal> {
     match &change.action {
         Action::Rollback { target, shown, hold } => roll_back(console, change, target, shown, *hold).await,
         Action::Hold(target) => set_hold(console, change, target, false).await,
-        Action::Release(target) => set_hold(console, change, target, true).await,
+        Action::Release { target, expected } => {
+            if let Some(expected) = expected {
+                expected.check(console.site(target)?).await?;
+            }
+            set_hold(console, change, target, true).await
+        }
         Action::Replay { letters, force } => replay(console, change, letters, *force).await,
         Action::Discard(numbers) => {
             let letters = change.open_letters(console, numbers).await?;

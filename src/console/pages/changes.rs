@@ -45,16 +45,16 @@ pub async fn make(visit: Visit, Form(form): Form<Confirmed>) -> Result<Redirect,
         || Refusal::bad_request("this form is not one of the console's: open the change again, and confirm it there");
     let numbers =
         || form.letters.split(' ').map(str::parse).collect::<Result<BTreeSet<u64>, _>>().map_err(|_| malformed());
+    let expected = form.expect.as_deref().map(str::parse).transpose().map_err(|_| malformed())?;
     let action = match form.action.as_str() {
         _ if form.id.len() != 32 || !form.id.bytes().all(|byte| byte.is_ascii_hexdigit()) => return Err(malformed()),
         "rollback" => {
             let to = form.to.parse().map_err(|_| malformed())?;
-            let expected = form.expect.as_deref().map(str::parse).transpose().map_err(|_| malformed())?;
             let shown = ShownRollback { to, is_chosen: form.chosen, expected };
             Action::Rollback { target: form.target.parse()?, shown, hold: form.hold }
         }
         "hold" => Action::Hold(form.target.parse()?),
-        "release" => Action::Release(form.target.parse()?),
+        "release" => Action::Release { target: form.target.parse()?, expected },
         "replay" => Action::Replay { letters: numbers()?, force: form.force },
         "discard" => Action::Discard(numbers()?),
         _ => return Err(malformed()),

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     console::{access, changes, reads::ShortDiff, refusal::Refusal},
     domain::{target::Target, text::count},
-    ops::{letters::Letter, naming::VersionName, rollback::Rollback},
+    ops::{expect::Expectation, letters::Letter, naming::VersionName, rollback::Rollback, wanted::WantedByCluster},
     wire::details::LONGEST_NOTE,
 };
 
@@ -146,30 +146,36 @@ pub async fn rollback(
 }
 
 pub async fn hold(visit: Visit, site: Site) -> Result<Markup, Refusal> {
-    about_hold(
-        &visit,
-        site,
-        "Hold",
-        "Its pods stay on their content in every cluster. Publishes wait for a release, and rollbacks do not.",
-    )
+    let effect = "Its pods stay on their content in every cluster. Publishes wait for a release, and rollbacks do not.";
+    Ok(about_hold(&visit, &target_to_change(&visit, site)?, "Hold", html! { (effect) }, None))
 }
 
 pub async fn release(visit: Visit, site: Site) -> Result<Markup, Refusal> {
-    about_hold(
-        &visit,
-        site,
-        "Release",
-        "The newest publish that has waited is delivered at once, in every cluster. Any older ones are superseded.",
-    )
+    let target = target_to_change(&visit, site)?;
+    let _turn = visit.console.unshared_reads.acquire().await;
+    let site = visit.console.site(&target)?;
+    let clusters = WantedByCluster::ask(site.briefly()).await?;
+    let expected = Expectation::of(site, &clusters).await?;
+    let effect = html! {
+        @if clusters.each().iter().all(|it| it.wanted.waiting_revision.is_empty()) {
+            "Nothing waits, so the pods keep their content. Later publishes are delivered again."
+        } @else {
+            "The newest content that waits, " code #waiting { (expected) }
+                ", goes through the guard at once. If it passes, it is delivered and anything older is superseded."
+        }
+    };
+    Ok(about_hold(&visit, &target, "Release", effect, Some(expected)))
 }
 
-fn about_hold(visit: &Visit, site: Site, verb: &str, effect: &str) -> Result<Markup, Refusal> {
-    let target = target_to_change(visit, site)?;
-    let (preview, fields) =
-        (clusters(visit, &target, html! { (effect) }), html! { input type="hidden" name="target" value=(target); });
+fn about_hold(visit: &Visit, target: &Target, verb: &str, effect: Markup, expected: Option<Expectation>) -> Markup {
+    let preview = clusters(visit, target, effect);
+    let fields = html! {
+        input type="hidden" name="target" value=(target);
+        @if let Some(expected) = expected { input type="hidden" name="expect" value=(expected); }
+    };
     let (title, action) = (format!("{verb} {target}"), &verb.to_lowercase());
-    Ok(Confirmation { title, preview, fields, action, button: verb.into(), back: site_path(&target) }
-        .page(visit, Section::Fleet))
+    Confirmation { title, preview, fields, action, button: verb.into(), back: site_path(target) }
+        .page(visit, Section::Fleet)
 }
 
 type Parameters = Query<Vec<(String, String)>>;

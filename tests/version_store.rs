@@ -226,6 +226,7 @@ async fn a_version_whose_content_is_lost_holds_up_no_other() {
     let (stack, worker) = Stack::running("").await;
     let site = stack.site("acme").await;
     let unsuitable = json!({ "name": VERSIONS, "subjects": ["elsewhere"] });
+    stack.js(&format!("STREAM.DELETE.{VERSIONS}"), Value::Null).await;
     stack.js(&format!("STREAM.CREATE.{VERSIONS}"), unsuitable).await;
     publish(&stack, &site, &content(1)).await;
     worker.until_metric(UNSAVED, Some(1.0)).await;
@@ -349,9 +350,6 @@ async fn content_that_only_an_earlier_release_kept_is_saved_before_doctor_lets_i
 #[tokio::test]
 async fn the_store_that_format_3_wrote_opens_whole() {
     let (stack, _worker) = Stack::running("").await;
-    // The first version that a worker saves creates the store.
-    publish(&stack, &stack.site("other").await, &content(1)).await;
-    until_saved(&stack).await;
     let site = stack.site("acme").await;
     let fixture = std::fs::read(process::root().join("tests/fixtures/v3/versions.json")).unwrap();
     let mut revisions = Vec::new();

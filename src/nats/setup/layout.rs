@@ -23,7 +23,7 @@ pub enum Store {
     Results,
     Dead,
     Publish,
-    /// This one is created when it is first needed, so that an account with no room for it can do all else.
+    /// Delivery does not need this one, so an account with no room for it can do all else.
     Versions,
 }
 

@@ -50,6 +50,10 @@ pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Res
     for store in missing {
         create(connection, store, &mut new).await?;
     }
+    // NATS 2.9 can crash on a read of a stream that is being created, and workers read this one as they save a version.
+    if let Err(error) = ensure_bucket(connection, Store::Versions).await {
+        tracing::debug!(%error, "the store of versions is left to be created when it is first needed");
+    }
     Survey::take(connection, &Store::REQUIRED).await
 }
 

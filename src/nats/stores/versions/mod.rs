@@ -78,7 +78,7 @@ impl VersionStore {
     }
 }
 
-/// The bucket exists only once something has been stored in it.
+/// After an upgrade, or in an account that had no room, the bucket exists only once something has been stored in it.
 pub(super) fn empty_if_missing<T: Default>(result: Result<T, NatsError>) -> Result<T, NatsError> {
     result.or_else(|error| if error.is_missing_stream() { Ok(T::default()) } else { Err(error) })
 }

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::process::{Signal, geteuid};
 use serde::Deserialize;
-use testbed::{process::isolated, *};
+use testbed::{process::isolated, storefront::storefront, *};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,13 +62,14 @@ pub async fn run(args: Args) {
         Worker::start(decocast.command(&stack, "run --cluster eks").env("KUBECONFIG", &stack.kubeconfig)).await;
     let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
     let (pod, _tokenless) = (shop.pod().await, outlet.pod_with(PodSpec::tokenless()).await);
+    let blocks = storefront("one").to_string();
     let publish = async |site: &Site| {
         let mut command = decocast.command(&stack, &format!("publish {} - --wait", site.target()));
-        CommandOutput::of(&mut command, content(1).as_bytes()).await
+        CommandOutput::of(&mut command, blocks.as_bytes()).await
     };
 
     publish(&shop).await.exits(0);
-    assert!(pod.serves(content(1)));
+    assert!(pod.serves(&blocks));
     println!("the worker's image delivered a publish");
 
     publish(&outlet).await.exits(1).says("MissingReloadToken");

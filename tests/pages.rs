@@ -194,7 +194,7 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
 
     browser.click("nav [href='/changes']").await;
     browser.until_says("tbody", "Ana Hold").await;
-    assert_eq!(browser.text("td.author").await, "Ana Ana Ana Ana");
+    assert_eq!(browser.text("td.author").await, "Ana Ana Ana Ana Ana");
     browser.click(".who button").await;
     browser.until_says("h1", "Sign in").await;
     browser.open(&console.url).await;

@@ -5,6 +5,8 @@ use testbed::{storefront::*, *};
 
 use crate::guard::{all_have, kinds};
 
+type Edit = fn(Value) -> Value;
+
 fn pages_fetched(pods: &[Pod]) -> usize {
     pods.iter().map(|pod| pod.pages().len()).sum()
 }
@@ -15,7 +17,7 @@ async fn a_publish_gets_a_canary_only_when_an_apps_block_changes() {
     let _worker = stack.guarding_worker("--canary-settle 50ms").await;
     let (site, pods) = stack.deployed_site("acme", &storefront("one"), 2).await;
     let mut blocks = storefront("one");
-    let edits: [(fn(Value) -> Value, bool); 6] = [
+    let edits: [(Edit, bool); 6] = [
         (|blocks| with_section(blocks, "pages-0", long_text(1)), false),
         (|blocks| with_setting(blocks, "seo", json!({ "title": "Shop" })), true),
         (|blocks| with(blocks, "pages-new", page("/new", reference("Header"))), false),

@@ -42,7 +42,7 @@ async fn versions_and_contents_come_in_parts_that_fit_a_message_also_once_the_de
             let gzip = STANDARD.decode(text(&part["gzip"])).unwrap();
             assert!(std::io::copy(&mut flate2::read::GzDecoder::new(&*gzip), &mut whole).unwrap() > 0);
             parts += 1;
-            if part["size"] == whole.len().to_string() {
+            if text(&part["size"]).parse() == Ok(whole.len()) {
                 assert_eq!(part["revision"], revision(&whole));
                 return (String::from_utf8(whole).unwrap(), parts > 1);
             }

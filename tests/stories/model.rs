@@ -48,6 +48,7 @@ pub struct Event {
     pub outcome: Outcome,
     claim: Claim,
     was_named: bool,
+    has_open_letter: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,8 +75,6 @@ pub struct Cluster {
     /// The guard's latest word was against a deploy, and nothing has passed since.
     pub has_stopped_deploy: bool,
     pub is_only_watched: bool,
-    /// When the Decofile was last deleted, which closes its dead letters.
-    pub deleted_at: Time,
     has_version_under_spec: bool,
     /// The stored copy has changed by value in this step.
     is_copy_new: bool,
@@ -106,12 +105,17 @@ impl Cluster {
 
     pub fn receive(&mut self, at: Time, content: Content, link: Link, change: Change) {
         let (outcome, claim) = (Outcome::Waits, Claim::Ahead);
-        self.events.push(Event { at, content, link, change, outcome, claim, was_named: false });
+        self.events.push(Event { at, content, link, change, outcome, claim, was_named: false, has_open_letter: false });
         self.is_only_watched = false;
     }
 
     pub fn set_commit(&mut self, commit: Commit, at: Time) {
         (self.spec, self.has_version_under_spec) = ((commit, at), false);
+    }
+
+    /// Deleting a Decofile closes its dead letters.
+    pub fn make_again(&mut self) {
+        self.events.iter_mut().for_each(|event| event.has_open_letter = false);
     }
 
     pub fn store(&mut self, content: Content) {
@@ -174,7 +178,7 @@ impl Cluster {
         match event.change {
             Change::Rollback { undoes, is_chosen } => self.roll_back(event, undoes, is_chosen),
             _ if self.finding(event.content).is_some() => {
-                self.events[index].outcome = Outcome::Refused;
+                (self.events[index].outcome, self.events[index].has_open_letter) = (Outcome::Refused, true);
                 return;
             }
             change => {
@@ -272,8 +276,7 @@ impl Cluster {
     /// The `state` that `status` shows, given that the events before `expired` are gone. A calm site counts as live.
     pub fn state(&self, expired: Time) -> &'static str {
         let judged = self.events.iter().rfind(|event| matches!(event.outcome, Outcome::Delivered | Outcome::Refused));
-        let is_open = |event: &Event| event.outcome == Outcome::Refused && event.at > expired.max(self.deleted_at);
-        if self.has_stopped_deploy || judged.is_some_and(is_open) {
+        if self.has_stopped_deploy || judged.is_some_and(|event| event.has_open_letter && event.at > expired) {
             "failing"
         } else if self.pod.is_some_and(|content| content != self.wanted().content) {
             "stale"

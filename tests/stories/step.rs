@@ -126,7 +126,7 @@ impl Model {
             Step::ColdStart { cluster } => self.clusters[cluster].pod = Some(self.clusters[cluster].copy.1),
             Step::ScaleToZero { cluster } => self.clusters[cluster].pod = None,
             Step::ExpireEvents => self.expired = self.now,
-            Step::MakeAgain { cluster } => self.clusters[cluster].deleted_at = self.now,
+            Step::MakeAgain { cluster } => self.clusters[cluster].make_again(),
             Step::EditSpec { .. } | Step::RestartWorker { .. } => {}
         }
         self.clusters.iter_mut().for_each(Cluster::settle);

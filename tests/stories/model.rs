@@ -121,13 +121,16 @@ impl Cluster {
     pub fn store(&mut self, content: Content) {
         self.is_copy_new = content != self.copy.1;
         if self.is_copy_new {
-            (self.deploy, self.is_only_watched, self.has_stopped_deploy) = (Some(self.spec.1), false, false);
+            (self.deploy, self.is_only_watched) = (Some(self.spec.1), false);
         }
         self.copy = (self.spec.0, content);
     }
 
     /// Judges all that can be judged, newest first, and then repairs the pod.
     pub fn settle(&mut self) {
+        self.update_claims();
+        // A stopped deploy is a failure until the next one has been judged, unless the new copy is no deploy.
+        self.has_stopped_deploy &= !self.is_copy_new || self.unclaimed_deploy().is_some();
         loop {
             self.update_claims();
             let is_ready = |event: &Event| match (event.change, event.link) {

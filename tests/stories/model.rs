@@ -179,7 +179,13 @@ impl Cluster {
         }
         self.has_stopped_deploy = false;
         match event.change {
-            Change::Rollback { undoes, is_chosen } => self.roll_back(event, undoes, is_chosen),
+            Change::Rollback { undoes, is_chosen } => {
+                self.roll_back(event, undoes, is_chosen);
+                // A rollback that made no version here has no fate that a stored copy could share.
+                if self.wanted().event != Some(event.at) {
+                    self.events[index].claim = Claim::Over;
+                }
+            }
             _ if self.finding(event.content).is_some() => {
                 (self.events[index].outcome, self.events[index].has_open_letter) = (Outcome::Refused, true);
                 return;

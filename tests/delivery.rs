@@ -302,8 +302,15 @@ async fn another_prefix_and_condition_type_stay_apart_from_the_defaults() {
     stack.until_count("TRIAL_RESULT", 1).await;
 
     assert_eq!(site.resource().await["status"]["conditions"][0]["type"], "DecocastNotified");
-    let streams =
-        ["KV_trial-state", "OBJ_trial-content", "OBJ_trial-letters", "TRIAL_DEAD", "TRIAL_PUBLISH", "TRIAL_RESULT"];
+    let streams = [
+        "KV_trial-state",
+        "OBJ_trial-content",
+        "OBJ_trial-letters",
+        "OBJ_trial-versions",
+        "TRIAL_DEAD",
+        "TRIAL_PUBLISH",
+        "TRIAL_RESULT",
+    ];
     assert_eq!(stack.js("STREAM.NAMES", json!({})).await["streams"], json!(streams));
 }
 

@@ -303,14 +303,18 @@ async fn large_publishes_wait_for_memory_and_small_ones_pass_them() {
             stack.publish_object(&site, if n % 2 == 0 { content.into() } else { gzip(content.as_bytes()) }).await,
         );
     }
-    pods[0].until_sent(0).await;
+    // Any of the sites may get the memory first, and it frees that once its pod has read the upload.
+    let begun = || pods.iter().filter(|pod| !pod.requests().is_empty()).count();
+    eventually("a large publish is sent", async || begun() > 0).await;
 
     stack.delivered(stack.publish(&stack.site("small").await, 1).await).await;
 
-    assert_eq!(pods.iter().filter(|pod| !pod.requests().is_empty()).count(), 1);
+    assert!(begun() < pods.len(), "the small publish waited for all the large ones");
     assert!(worker.metric("decocast_content_bytes").await.unwrap() <= f64::from(8 << 20));
-    pods.iter().for_each(|pod| pod.set(Behavior::Healthy));
-    pods[0].release();
+    for pod in &pods {
+        pod.set(Behavior::Healthy);
+        pod.release();
+    }
     for sequence in sequences {
         stack.delivered(sequence).await;
         assert_eq!(stack.results_of(sequence).await.len(), 1, "waiting for memory is no failure");

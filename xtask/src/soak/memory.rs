@@ -5,6 +5,10 @@ use testbed::*;
 
 use super::MIB;
 
+/// The MiB that a worker may take beyond its budget. The target is for the release build. An unoptimised one is larger,
+/// and is held to the margin that the chart requires of a memory limit.
+const MARGIN: u64 = if cfg!(debug_assertions) { 256 } else { 128 };
+
 pub async fn stays_within_the_budget() {
     let stack = Stack::new().await;
     let worker = stack.guarding_worker("--log-level info").await;
@@ -30,6 +34,6 @@ pub async fn stays_within_the_budget() {
     assert!(sites.iter().all(|(pods, .., swap)| pods.iter().all(|pod| pod.log(|log| log.swaps == [swap.clone()]))));
     stack.until_versions_are_saved().await;
     let peak = worker.memory("VmHWM") / MIB;
-    println!("50 sites published 20 MB at once: the worker peaked at {peak} MiB, and may take 512 + 128");
-    assert!(peak <= 512 + 128);
+    println!("50 sites published 20 MB at once: the worker peaked at {peak} MiB, and may take 512 + {MARGIN}");
+    assert!(peak <= 512 + MARGIN);
 }

@@ -1,7 +1,7 @@
 //! The revision by which a pod names content that it has loaded from a file.
 //!
-//! It is the MurmurHash3 of the content as `JSON.stringify` writes it, with each object's keys sorted. The runtime
-//! feeds that hash UTF-16 code units in a way of its own, so no library's MurmurHash3 gives the same number.
+//! A file's revision is the MurmurHash3 of the content as `JSON.stringify` writes it, with each object's keys sorted.
+//! The runtime feeds the hash UTF-16 code units in a way of its own, so no library's MurmurHash3 gives the same number.
 
 use std::borrow::Cow;
 
@@ -57,7 +57,7 @@ impl Tree<'_> {
 
     fn write_object_to(&self, hash: &mut Murmur) -> Option<()> {
         let mut members = Vec::new();
-        // Of two members with one key, JavaScript keeps the last.
+        // JavaScript keeps the last of two members with one key, so the members are collected last first.
         for member in self.children.iter().rev() {
             members.push((str::from_utf8(member.key.as_deref()?).ok()?, member));
         }

@@ -44,8 +44,9 @@ struct Block<'a> {
     /// The depth and the text of the last `from` and `to`, until the object that has them ends.
     from_and_to: [Option<(usize, Text<'a>)>; 2],
     redirects: Vec<[Text<'a>; 2]>,
-    /// Whether it has an object as `redirect`, and whether a member of it has a string as `from`.
+    /// True if the block's `redirect` is an object.
     has_redirect: bool,
+    /// True if one of the block's members is an object whose `from` is a string.
     has_from: bool,
     /// A checksum of its redirects and of its list of routes.
     routes: u32,
@@ -62,7 +63,7 @@ pub fn inventory(json: &[u8]) -> Option<Inventory> {
         }
         let block = std::mem::take(&mut open).closed_by(node);
         let id = checksum(b'b', &block.id);
-        // Of two members with one key, JavaScript keeps the last. Only the few that matter later are kept whole.
+        // JavaScript keeps the last of two blocks with one id. Only notable blocks are kept whole, the rest as checksums.
         inventory.blocks.push(BlockSums { id, text: if block.kind == b'n' { 0 } else { block.value | 1 } });
         if block.is_notable() {
             notable.insert(id, (inventory.blocks.len(), block));
@@ -257,7 +258,7 @@ fn short(hash: u128) -> u32 {
     (hash >> 96) as u32
 }
 
-/// It is stored, so it must never change. `kind` keeps different uses of one text apart.
+/// Outlines store these checksums, so the formula must never change. `kind` keeps different uses of one text apart.
 fn checksum(kind: u8, text: &[u8]) -> u32 {
     let mut sum = Crc::new();
     sum.update(&[kind]);

@@ -34,7 +34,7 @@ pub struct Page {
     pub block: BlockSums,
     pub path: String,
     pub has_sections: bool,
-    /// Its module is a page's. Other blocks may have a `path` too, and the runtime makes no route of that.
+    /// True if the block's module is a page's. The runtime makes no route of any other block's `path`.
     pub is_routed: bool,
 }
 
@@ -51,7 +51,7 @@ pub struct Redirect {
 pub struct BrokenRoute {
     pub block: String,
     pub block_sums: BlockSums,
-    /// Its invalid pattern, or `None` for a redirect that has no `from`.
+    /// The route's invalid pattern, or `None` for a redirect that has no `from`.
     pub pattern: Option<String>,
 }
 
@@ -60,7 +60,7 @@ pub struct BrokenRoute {
 pub struct Routes(pub u32);
 
 impl Routes {
-    /// Those of content without a page or a redirect.
+    /// The routes of content without a page or a redirect.
     pub const NONE: Self = Self(0);
     /// Counts as different from the routes of any content.
     pub const UNKNOWN: Self = Self(u32::MAX);
@@ -69,16 +69,16 @@ impl Routes {
 /// What one pass over some content has found. Its names are printable and cut short.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
-    /// Of the whole content.
+    /// The hash of the whole content's value.
     pub value: ValueHash,
-    /// By the id's checksum.
+    /// Every block, sorted by the checksum of its id.
     pub blocks: Vec<BlockSums>,
     pub faults: Vec<Fault>,
     pub has_site_app: bool,
     /// A checksum of the apps' blocks. It is 0 if there are none.
     pub apps: u32,
     pub routes: Routes,
-    /// In the order in which they are written.
+    /// The pages, in the order in which the content has them.
     pub pages: Vec<Page>,
     pub redirects: Vec<Redirect>,
     pub broken_routes: Vec<BrokenRoute>,
@@ -90,7 +90,7 @@ pub struct Inventory {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
     pub block_count: usize,
-    /// All of them, or those with the lowest checksums.
+    /// Every block or, for a large site, the blocks whose ids have the lowest checksums.
     pub blocks: Vec<BlockSums>,
     /// See [`Fault::key_in`].
     pub faults: Sums,

@@ -65,7 +65,7 @@ impl BrokenSections {
         }
     }
 
-    /// Those that were broken in the `earlier` answer too. If there are too many to tell apart, they all count.
+    /// The sections that were broken in the `earlier` answer too. If too many are broken to tell apart, all count.
     fn also_in(&self, earlier: &Self) -> Self {
         if [self, earlier].iter().any(|it| it.places.len() < it.count as usize) {
             return self.clone();

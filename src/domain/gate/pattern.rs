@@ -1,7 +1,7 @@
 //! Which paths the runtime cannot make a route of.
 //!
-//! It compiles a route's path and query as URL patterns, each time that a request gets as far as that route. One that
-//! does not compile fails all of those requests, whichever page they are for.
+//! The runtime compiles a route's path and query as URL patterns, each time that a request gets as far as that route.
+//! A pattern that does not compile fails all of those requests, whichever page they are for.
 
 use std::collections::HashSet;
 

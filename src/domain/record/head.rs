@@ -77,7 +77,7 @@ pub struct Head {
     pub source: Option<u64>,
     /// What the guard compares the next content with. An earlier release's head has none.
     pub outline: Option<Arc<Outline>>,
-    /// Those of the version before, which a pod is taken to have had unless more is known.
+    /// The routes of the version before this one, or `None` if there was no earlier version.
     pub routes_before: Option<Routes>,
     /// What a pod names that has loaded the version from a file, once a pod has named another revision than ours.
     pub file_revision: Option<RevisionKey>,

@@ -23,7 +23,7 @@ pub fn first_revision(named: &str) -> &str {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PodRoutes {
-    /// Those of the content that the pod was last known to have.
+    /// The routes of the content that the pod was last known to have.
     pub last: Option<Routes>,
     /// When the pod is to be sent the second revision.
     pub second_at: Option<Millis>,

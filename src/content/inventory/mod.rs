@@ -179,8 +179,7 @@ impl<'a> Block<'a> {
         self.add_references_to(inventory, sums);
         self.add_routes_to(inventory, sums);
         if let Some(pattern) = self.broken_route().filter(|_| inventory.broken_routes.len() < MOST_FAULTS) {
-            let block = printable(&String::from_utf8_lossy(start_of(&self.id, LONGEST_NAME)), LONGEST_NAME);
-            let pattern = pattern.map(shown_path);
+            let (block, pattern) = (shown(&self.id, LONGEST_NAME), pattern.map(shown_path));
             inventory.broken_routes.push(BrokenRoute { block, block_sums: sums, pattern });
         }
     }
@@ -201,7 +200,7 @@ impl<'a> Block<'a> {
     }
 
     fn add_references_to(&self, inventory: &mut Inventory, sums: BlockSums) {
-        let name = |text: &[u8]| printable(&String::from_utf8_lossy(start_of(text, LONGEST_NAME)), LONGEST_NAME);
+        let name = |text: &[u8]| shown(text, LONGEST_NAME);
         let fault = || Fault { block: name(&self.id), block_sums: sums, ..Fault::default() };
         let mut seen = HashSet::new();
         for id in self.references.iter().filter(|id| seen.insert(*id)) {
@@ -242,12 +241,13 @@ impl<'a> Block<'a> {
 }
 
 fn shown_path(path: &[u8]) -> String {
-    printable(&String::from_utf8_lossy(start_of(path.trim_ascii(), LONGEST_PATH)), LONGEST_PATH)
+    shown(path.trim_ascii(), LONGEST_PATH)
 }
 
-/// Enough of `text` for more than this many characters, so that showing a huge id many times takes no time.
-fn start_of(text: &[u8], characters: usize) -> &[u8] {
-    text.get(..(characters + 1) * 4).unwrap_or(text)
+/// Only enough of `text` for more than this many characters is decoded, so showing a huge id many times takes no time.
+fn shown(text: &[u8], characters: usize) -> String {
+    let start = text.get(..(characters + 1) * 4).unwrap_or(text);
+    printable(&String::from_utf8_lossy(start), characters)
 }
 
 fn has_items(value: &[u8]) -> bool {

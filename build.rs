@@ -4,7 +4,7 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let files = ["publish", "result", "dead_letter", "check", "change", "version"]
+    let files = ["publish", "result", "dead_letter", "check", "change", "version", "activity"]
         .map(|name| format!("decocast/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["proto"])?;
     pbjson_build::Builder::new()

@@ -159,11 +159,11 @@ async fn nothing_is_changed_by_a_foreign_page_or_a_read_only_console_nor_read_un
 
     // A second replica, or the same one after a restart, finds the confirmation on record.
     let replica = stack.console("--allow-changes").await;
-    for (console, words) in [(&console, "Discarded 1 dead letter"), (&replica, "not made a second time")] {
+    for (console, words) in [(&console, "Discarded."), (&replica, "not made a second time")] {
         let (_, path) = call(console, "POST /changes", &[("origin", &console.url), urlencoded], &form).await;
         eventually(words, async || call(console, &format!("GET {path}"), &[], "").await.1.contains(words)).await;
     }
-    assert!(call(&replica, "GET /changes", &[], "").await.1.contains("Discard 1 letter (1)"));
+    assert_eq!(call(&replica, "GET /changes", &[], "").await.1.matches("Discard letter 1").count(), 1);
 }
 
 #[tokio::test]

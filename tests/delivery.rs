@@ -307,6 +307,7 @@ async fn another_prefix_and_condition_type_stay_apart_from_the_defaults() {
         "OBJ_trial-content",
         "OBJ_trial-letters",
         "OBJ_trial-versions",
+        "TRIAL_ACTIVITY",
         "TRIAL_DEAD",
         "TRIAL_PUBLISH",
         "TRIAL_RESULT",

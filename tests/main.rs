@@ -1,5 +1,6 @@
 //! Behaviour, through the real binary on real NATS and a real kube-apiserver.
 
+mod activity;
 mod canary;
 mod canary_pages;
 mod canary_trials;

@@ -52,7 +52,7 @@ async fn a_managed_accounts_limits_are_kept_and_the_narrower_guarantee_is_named(
         stack.cli(&format!("publish {} large.json --wait", shops.shops[0].site.target())).await.exits(0);
         crate::version_store::until_saved(&stack).await;
         let sizes: Vec<u64> = streams(&stack).await.iter().map(|it| it["max_bytes"].as_u64().unwrap()).collect();
-        assert!(sizes.len() == 7 && sizes.iter().sum::<u64>() <= 100 * MIB, "half of the account at most: {sizes:?}");
+        assert!(sizes.len() == 8 && sizes.iter().sum::<u64>() <= 100 * MIB, "half of the account at most: {sizes:?}");
     }
 }
 

@@ -173,7 +173,7 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
     let waiting = stack.send(&site, json!({ "content": wrong.to_string() })).await;
     stack.progress(waiting, "DEFERRED", "Held").await;
     browser.click("#confirm").await;
-    browser.until_says("#state", "not completed").await;
+    browser.until_says("#state", "failed").await;
     assert!(all_have(&pods, &good));
     browser.click("#back").await;
     browser.click("#release").await;
@@ -193,8 +193,8 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
     browser.until_says("main", "is held").await;
 
     browser.click("nav [href='/changes']").await;
-    browser.until_says("tbody", "Ana Hold").await;
-    assert_eq!(browser.text("td.author").await, "Ana Ana Ana Ana Ana");
+    browser.until_says("tbody", "done Hold").await;
+    assert_eq!(browser.text("td.author").await, ["Ana console"; 5].join(" "));
     browser.click(".who button").await;
     browser.until_says("h1", "Sign in").await;
     browser.open(&console.url).await;
@@ -270,7 +270,7 @@ async fn a_selection_of_letters_survives_updates_and_is_replayed_or_discarded() 
     browser.click("#replay").await;
     browser.until_says("h1", "Replay 2 dead letters?").await;
     browser.click("#confirm").await;
-    browser.until_says("#state", "1 failed").await;
+    browser.until_says("#state", "failed").await;
     browser.until_says("main", "2 of 2").await;
     browser.until_says("main", "It is now letter 4.").await;
     assert!(pods[0].serves(content(1)));
@@ -285,7 +285,7 @@ async fn a_selection_of_letters_survives_updates_and_is_replayed_or_discarded() 
     browser.until_says("h1", "Discard 2 dead letters?").await;
     assert_eq!(stack.count(DEAD).await, 2);
     browser.click("#confirm").await;
-    browser.until_says("main", "Discarded 2 dead letters.").await;
+    browser.until_says("#state", "done").await;
     assert_eq!(stack.count(DEAD).await, 0);
     assert!(browser.errors().await.is_empty());
 }

@@ -7,7 +7,12 @@ use bytesize::ByteSize;
 use crate::{
     domain::{event::Details, target::Target, time::duration},
     nats::Connection,
-    ops::{check::Site, expect::Expectation, naming::RevisionPrefix},
+    ops::{
+        activity::{Actor, Source},
+        check::Site,
+        expect::Expectation,
+        naming::RevisionPrefix,
+    },
     wire::{
         details::{LONGEST_AUTHOR, LONGEST_NOTE, cut},
         names::token,
@@ -64,5 +69,12 @@ impl From<Byline> for Details {
     fn from(Byline { author, note }: Byline) -> Self {
         let author = author.unwrap_or_else(|| cut(&std::env::var("USER").unwrap_or_default(), LONGEST_AUTHOR));
         Self { author, note: note.unwrap_or_default(), ..Self::default() }
+    }
+}
+
+impl From<Byline> for Actor {
+    fn from(byline: Byline) -> Self {
+        let Details { author, note, .. } = byline.into();
+        Self::new(Source::Command, author, note)
     }
 }

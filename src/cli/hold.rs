@@ -1,25 +1,22 @@
 //! `decocast hold` and `decocast release`
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::{
     CommandResult, Exit,
+    activity::warn_if_unrecorded,
     arguments::{Byline, Expect},
     output::Output,
 };
 use crate::{
-    domain::{event::Details, target::Target},
+    domain::target::Target,
     nats::Connection,
     ops::{
-        check::Site,
-        hold::{self, HoldState},
+        OpsError,
+        activity::Actor,
+        hold::{self, HoldState, States},
     },
-    wire::proto::HoldRequest,
 };
-
-const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -38,32 +35,36 @@ pub struct ReleaseArgs {
     expect: Expect,
 }
 
-pub async fn hold(args: Args, connection: &Connection, out: &Output) -> CommandResult {
-    request(args, false, connection, out).await
+pub async fn hold(Args { target, byline }: Args, connection: &Connection, out: &Output) -> CommandResult {
+    let actor = byline.into();
+    report(&target, false, hold::hold(connection, &target, &actor).await, &actor, out)
 }
 
 pub async fn release(
-    ReleaseArgs { args, expect }: ReleaseArgs,
+    ReleaseArgs { args: Args { target, byline }, expect }: ReleaseArgs,
     connection: &Connection,
     out: &Output,
 ) -> CommandResult {
-    if let Some(expected) = expect.expectation() {
-        let site = Site { connection, target: &args.target, clusters: &[], timeout: ANSWER_WITHIN, max_content: 0 };
-        expected.check(site).await?;
-    }
-    request(args, true, connection, out).await
+    let (actor, expected) = (byline.into(), expect.expectation());
+    report(&target, true, hold::release(connection, &target, expected.as_ref(), &actor).await, &actor, out)
 }
 
-async fn request(Args { target, byline }: Args, release: bool, connection: &Connection, out: &Output) -> CommandResult {
-    let Details { author, note, .. } = byline.into();
-    let states = hold::request(connection, &target, &HoldRequest { release, author, note }).await?;
+fn report(
+    target: &Target,
+    release: bool,
+    states: Result<States, OpsError>,
+    actor: &Actor,
+    out: &Output,
+) -> CommandResult {
+    let states = states?;
+    warn_if_unrecorded(actor);
     let clusters: Vec<_> =
         states.iter().map(|(cluster, state)| json!({ "cluster": cluster, "state": state })).collect();
     out.json(
         &json!({ "namespace": target.namespace(), "decofile": target.name(), "held": !release, "clusters": clusters }),
     );
     for (cluster, state) in &states {
-        out.line(&format!("{cluster}: {}", state.words(&target)));
+        out.line(&format!("{cluster}: {}", state.words(target)));
     }
     let unwanted = if release { HoldState::Held } else { HoldState::Free };
     let has_failed = states.iter().any(|(_, state)| *state == unwanted);

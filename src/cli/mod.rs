@@ -1,5 +1,6 @@
 //! The command line. Exit status: 0 fine, 1 bad news, 2 wrong use or cannot tell.
 
+mod activity;
 mod arguments;
 mod audit;
 mod changes;
@@ -93,6 +94,9 @@ enum Command {
         after_help = "Examples:\n  decocast status --failing --watch\n  decocast status sites-acme/k3x9f2 --history"
     )]
     Status(status::Args),
+    /// List who has held, released, rolled back, replayed, forced or discarded what, and what came of it
+    #[command(after_help = "Examples:\n  decocast activity --since 2h\n  decocast activity sites-acme --author ana")]
+    Activity(activity::Args),
     /// Ask each cluster whether a site can take a hot swap, and what its pods serve
     #[command(after_help = "Examples:\n  decocast check sites-acme/k3x9f2\n  decocast check --all")]
     Check(check::Args),
@@ -192,6 +196,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Hold(args) => hold::hold(args, &nats.connect().await?, &out).await,
         Command::Release(args) => hold::release(args, &nats.connect().await?, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
+        Command::Activity(args) => activity::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,
         Command::Audit(args) => audit::run(args, &kube, &out).await,
         Command::Doctor(args) => Ok(doctor::run(args, &nats, &kube, &out).await),

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     CommandResult, Exit,
+    activity::warn_if_unrecorded,
     arguments::{Byline, Expect, Reach},
     changes,
     output::{self, Output},
@@ -12,8 +13,9 @@ use super::{
 use crate::{
     content,
     domain::target::Target,
-    nats::Connection,
+    nats::{Connection, NatsError},
     ops::{
+        activity::Actor,
         naming::VersionName,
         publish::PublishRequest,
         rollback::{Rollback, RolledBack},
@@ -51,7 +53,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     let expected = args.expect.expectation();
     let rollback = Rollback::plan(site, args.to.as_ref()).await?;
     // The user is not asked about a rollback that would then do nothing.
-    if let Some(expected) = &expected {
+    if let Some(expected) = expected.as_ref().filter(|_| !args.yes) {
         expected.check(site).await?;
     }
     show(&rollback, out);
@@ -66,13 +68,17 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         "diff": rollback.diff.as_ref().ok(),
     });
     let request = PublishRequest {
-        details: args.byline.into(),
         traceparent: std::env::var("TRACEPARENT").ok(),
         expected: expected.or(rollback.shown.clone().filter(|_| !args.yes)),
         will_wait: args.wait,
         ..PublishRequest::default()
     };
-    let RolledBack { published, waits_for } = rollback.publish(site, request, args.hold).await?;
+    let actor: Actor = args.byline.into();
+    let RolledBack { published, waits_for } = rollback.publish(site, request, args.hold, &actor).await?;
+    // The admin may roll back and may not write activity, so the workers record that rollback.
+    if !matches!(actor.unrecorded(), Some(NatsError::Refused(_))) {
+        warn_if_unrecorded(&actor);
+    }
     let exit = published::report(site, published, &format!("the content of {to}"), Until::Outcome, more, out).await;
     let release = format!("`decocast release {target}`");
     if let Some(hold) = waits_for {

@@ -19,15 +19,16 @@ use serde_json::{Value, json};
 use super::{
     Console,
     access::{User, text},
-    changes::{self, Action, Change},
+    changes::PATIENCE,
     refusal::Refusal,
 };
 use crate::{
     domain::target::{self, Target},
     nats::stores::letters::LetterFilter,
     ops::{
+        activity::{Actor, Outcome, Source},
         letters::{
-            self, Choice, Detail, Letter,
+            self, Choice, Detail, Letter, Selection,
             replay::{Replays, results_so_far},
         },
         results::Answers,
@@ -149,16 +150,13 @@ async fn replay(
     Query(ReplayQuery { force, wait }): Query<ReplayQuery>,
 ) -> Result<Json<Value>, Refusal> {
     let connection = console.connection()?;
-    let (results_before, letters) =
-        (results_so_far(connection).await?, [console.open_letter(number, Detail::Brief).await?]);
+    let (results_before, letters) = (results_so_far(connection).await?, only(&console, number).await?);
     let plan = Replays::plan(connection, &letters, results_before).await?;
     if let Some((_, cause)) = plan.left_out.first() {
         return Err(Refusal::new(StatusCode::CONFLICT, format!("letter {number} is left out: {cause}")));
     }
-    let action = Action::Replay { letters: [number].into(), force };
-    console.record(&Change::new(changes::new_id(), action, author, String::new())).await?;
-    plan.ask(force, changes::PATIENCE, |_| ()).await?;
-    let answers = if wait { plan.wait(changes::PATIENCE, |_| ()).await? } else { Answers::default() };
+    plan.ask(force, PATIENCE, &Actor::new(Source::Console, author, String::new()), |_| ()).await?;
+    let answers = if wait { plan.wait(PATIENCE, |_| ()).await? } else { Answers::default() };
     Ok(Json(plan.summary(&answers)))
 }
 
@@ -167,10 +165,16 @@ async fn discard(
     Extension(User(author)): Extension<User>,
     Path(number): Path<u64>,
 ) -> Result<Json<Value>, Refusal> {
-    let letters = [console.open_letter(number, Detail::Brief).await?];
-    console.record(&Change::new(changes::new_id(), Action::Discard([number].into()), author, String::new())).await?;
-    letters::discard(console.connection()?, &letters, || ()).await?;
+    let (letters, actor) = (only(&console, number).await?, Actor::new(Source::Console, author, String::new()));
+    let items = letters::discard(console.connection()?, &letters, &actor, |_| ()).await?;
+    if items.iter().any(|item| item.outcome() != Outcome::Done) {
+        return Err(Refusal::letter_is_not_open(number));
+    }
     Ok(Json(json!({ "discarded": [number] })))
+}
+
+async fn only(console: &Console, number: u64) -> Result<Selection, Refusal> {
+    Ok(Selection { letters: vec![console.open_letter(number, Detail::Brief).await?], not_open: Vec::new() })
 }
 
 /// The stream ends for a listener that has fallen too far behind, so that it can tell.

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration}
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, broadcast};
 
-use super::activity::{Activity, PERIOD, PERIODS};
+use super::tallies::{PERIOD, PERIODS, Tallies};
 use crate::{
     domain::time::Millis,
     nats::{Connection, NatsError, jetstream::message::StoredMessage, stores::results::Results},
@@ -22,7 +22,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub type Item = (u64, Arc<str>);
 
 pub struct Feed {
-    pub activity: Mutex<Activity>,
+    pub tallies: Mutex<Tallies>,
     pub listeners: Arc<Semaphore>,
     /// It is locked while an item is sent, so that a new listener gets each item once.
     kept: Mutex<VecDeque<Item>>,
@@ -32,7 +32,7 @@ pub struct Feed {
 impl Default for Feed {
     fn default() -> Self {
         let listeners = Arc::new(Semaphore::new(MOST_LISTENERS));
-        Self { activity: Mutex::default(), listeners, kept: Mutex::default(), new: broadcast::Sender::new(KEPT) }
+        Self { tallies: Mutex::default(), listeners, kept: Mutex::default(), new: broadcast::Sender::new(KEPT) }
     }
 }
 
@@ -87,7 +87,7 @@ impl Feed {
 
     fn take(&self, message: &StoredMessage, is_new: bool) {
         let Ok(result) = message.result() else { return };
-        self.activity.lock().add(&result, message.time);
+        self.tallies.lock().add(&result, message.time);
         if is_new {
             let (item, mut kept) =
                 ((message.sequence, serde_json::to_string(&result).unwrap_or_default().into()), self.kept.lock());

@@ -4,7 +4,6 @@
 //! A page follows changes by asking for itself again, which is answered from memory.
 
 mod access;
-mod activity;
 mod api;
 mod cache;
 mod changes;
@@ -14,6 +13,7 @@ mod pages;
 mod reads;
 mod refusal;
 mod settings;
+mod tallies;
 mod token;
 
 use std::{
@@ -31,6 +31,7 @@ use crate::{
         Connection,
         connection::settings::{ConnectError, NatsSettings},
     },
+    ops::OpsError,
     server::{
         listener::{ListenError, Listener},
         signals::{SignalError, Signals},
@@ -72,8 +73,12 @@ struct Console {
 }
 
 impl Console {
+    fn connected(&self) -> Result<&Connection, OpsError> {
+        self.connection.get().filter(|connection| connection.is_connected()).ok_or(OpsError::NatsIsAway)
+    }
+
     fn connection(&self) -> Result<&Connection, Refusal> {
-        self.connection.get().filter(|connection| connection.is_connected()).ok_or_else(Refusal::nats_is_away)
+        Ok(self.connected()?)
     }
 
     /// Ends only on a setting that can never work. Until NATS is reached, the pages say that it is away.

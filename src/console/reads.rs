@@ -9,22 +9,21 @@ use super::{
 };
 use crate::{
     content::diff::Diff,
-    domain::{target::Target, time::Millis},
-    nats::stores::changes::ChangeLog,
+    domain::target::Target,
     ops::{
         OpsError,
+        activity::{Entry, Journal},
         check::{Site, check},
         diff::{Sides, of_publish, of_version},
         history::{Story, story},
         letters::{Choice, Detail, Letter, select},
         status::{HistoryFilter, Row, Scope, status},
     },
-    wire::proto::{ChangeRecord, CheckReply, Version},
+    wire::proto::{CheckReply, Version},
 };
 
 /// Long enough for a worker to give up on a hung pod, and to compare the others.
 const WORKERS_ANSWER_WITHIN: Duration = Duration::from_secs(15);
-const MOST_CHANGES: usize = 200;
 /// What a page shows of a diff.
 const MOST_BLOCKS: usize = 200;
 const MOST_FIELDS: usize = 1000;
@@ -38,7 +37,16 @@ pub struct Reads {
     /// By target, cluster and the version's number.
     version_diffs: Cache<(Target, String, u64), PublishDiff>,
     letters: Cache<u64, Letter>,
-    changes: Cache<(), Vec<(Millis, ChangeRecord)>>,
+    activity: Cache<(), Activity>,
+    /// With what was last made of it.
+    journal: tokio::sync::Mutex<(Journal, Option<Activity>)>,
+}
+
+#[derive(Clone)]
+pub struct Activity {
+    /// The newest first.
+    pub entries: Arc<Vec<Entry>>,
+    pub is_cut: bool,
 }
 
 impl Default for Reads {
@@ -51,7 +59,8 @@ impl Default for Reads {
             diffs: Cache::new(seconds(600)),
             version_diffs: Cache::new(seconds(600)),
             letters: Cache::new(seconds(60)),
-            changes: Cache::new(seconds(5)),
+            activity: Cache::new(Duration::from_millis(500)),
+            journal: Default::default(),
         }
     }
 }
@@ -104,8 +113,8 @@ impl From<&Diff> for ShortDiff {
 }
 
 impl Console {
-    pub(super) fn site<'a>(&'a self, target: &'a Target) -> Result<Site<'a>, Refusal> {
-        let (connection, max_content) = (self.connection()?, self.settings.max_content.0);
+    pub(super) fn site<'a>(&'a self, target: &'a Target) -> Result<Site<'a>, OpsError> {
+        let (connection, max_content) = (self.connected()?, self.settings.max_content.0);
         Ok(Site { connection, target, clusters: &[], timeout: WORKERS_ANSWER_WITHIN, max_content })
     }
 
@@ -167,9 +176,16 @@ impl Console {
         selection.letters.pop().ok_or_else(|| Refusal::letter_is_not_open(number))
     }
 
-    pub(super) async fn recorded_changes(self: &Arc<Self>) -> Cached<Vec<(Millis, ChangeRecord)>> {
+    pub(super) async fn activity(self: &Arc<Self>) -> Cached<Activity> {
         let console = self.clone();
-        let load = async move { Ok(ChangeLog::new(console.connection()?).latest(MOST_CHANGES).await?) };
-        self.reads.changes.get((), self.changes.recorded(), load).await
+        let load = async move {
+            let (journal, made) = &mut *console.reads.journal.lock().await;
+            // A read that fails halfway leaves nothing made, so the next one makes it anew.
+            let before = made.take();
+            let has_changed = journal.update(console.connection()?).await?;
+            let anew = || Activity { entries: journal.entries().into(), is_cut: journal.is_cut };
+            Ok(made.insert(before.filter(|_| !has_changed).unwrap_or_else(anew)).clone())
+        };
+        self.reads.activity.get((), 0, load).await
     }
 }

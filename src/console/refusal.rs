@@ -36,10 +36,6 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    pub fn nats_is_away() -> Self {
-        Self::unavailable("NATS is away. The console keeps trying: check the server, and --nats or NATS_URL")
-    }
-
     pub fn no_such_version() -> Self {
         Self::not_found("the site has no such version: it is no longer kept, or never was")
     }
@@ -71,17 +67,10 @@ impl From<OpsError> for Refusal {
             | OpsError::Unexpected { .. } => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        // The commands' own advice names flags that a page does not have.
-        let message = match error {
-            OpsError::CannotTell { cluster, message } => {
-                format!("the cluster {cluster} cannot say what the site serves: {message}")
-            }
-            OpsError::ClustersDisagree(each) => {
-                format!("the clusters disagree: {}. Choose a version in the site's history", each.join(", and "))
-            }
-            other => other.to_string(),
-        };
-        Self::new(status, message)
+        if matches!(error, OpsError::Nats(_)) {
+            tracing::debug!(%error, "a read has failed");
+        }
+        Self::new(status, error.plain_words())
     }
 }
 

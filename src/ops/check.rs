@@ -73,7 +73,7 @@ pub(super) async fn ask(
         Ok(Ok(reply)) => return Ok(CheckReply { cluster: cluster.into(), ..reply }),
         Ok(Err(error)) => format!("the answer cannot be read: {error}"),
         Err(NatsError::NoResponders(_)) => "no worker of this cluster is running".into(),
-        Err(NatsError::Timeout(_)) => "no worker answered within --timeout".into(),
+        Err(NatsError::Timeout(_)) => format!("no worker answered within {}", humantime::format_duration(timeout)),
         Err(error) => return Err(error),
     };
     Ok(CheckReply {

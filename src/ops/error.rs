@@ -1,8 +1,9 @@
 //! Why a use case has no answer. Each message says what to do about it.
 
 use super::{
+    activity::Outcome,
     contents::NoContent,
-    naming::{Name, RevisionPrefix},
+    naming::{Name, RevisionPrefix, VersionName},
 };
 use crate::{
     content::{blocks::PatchError, validate::Flaw},
@@ -77,6 +78,12 @@ pub enum OpsError {
     Diff(#[from] serde_json::Error),
     #[error("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again")]
     ReplaysNotTaken { cluster: String, asked: usize },
+    #[error("NATS is away")]
+    NatsIsAway,
+    #[error("it was confirmed before, and is not made a second time")]
+    AlreadyMade,
+    #[error("a rollback no longer leads to {}. Nothing was changed", .0.words())]
+    LeadsElsewhere(VersionName),
     #[error(transparent)]
     Target(#[from] BadTarget),
     #[error(transparent)]
@@ -85,6 +92,48 @@ pub enum OpsError {
     Kubernetes(#[from] KubeError),
     #[error(transparent)]
     Kubeconfig(#[from] KubeConfigError),
+}
+
+impl OpsError {
+    /// What came of a change that ended with this error. After a time-out, it may have been made all the same.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::MaybePublished(_) | Self::Nats(NatsError::Timeout(_)) => Outcome::TimedOut,
+            _ => Outcome::Failed,
+        }
+    }
+
+    /// For a page and for the activity, whose readers have typed no command: without flags and NATS's subjects.
+    pub fn plain_words(&self) -> String {
+        match self {
+            Self::NoJetStream => "JetStream does not answer on this NATS server".into(),
+            Self::NoStreams => "decocast's streams do not exist: start a worker, which creates them".into(),
+            Self::NoClusters => "no cluster is listening: start a worker".into(),
+            Self::MaybePublished(_) => {
+                "NATS did not answer in time, and may have stored it all the same: see the site's history".into()
+            }
+            Self::NoContent { sequence, cause, .. } => format!("publish {sequence} {cause}"),
+            Self::CannotTell { cluster, message } => {
+                format!("the cluster {cluster} cannot say what the site serves: {message}")
+            }
+            Self::ClustersDisagree(each) => {
+                format!("the clusters disagree: {}. Choose a version in the site's history", each.join(", and "))
+            }
+            Self::NoSuchVersion { target, name } => format!("{target} has no version {name}, or it is no longer kept"),
+            Self::NothingEarlier(what, target) => format!("{target} has no earlier version {what}"),
+            Self::Diff(_) => "the contents cannot be compared, because one of them is not a set of blocks".into(),
+            Self::Nats(error) => match error {
+                NatsError::Timeout(_) | NatsError::NoResponders(_) => "NATS did not answer in time",
+                NatsError::Refused(_) => "NATS does not permit this to this user: `decocast doctor` says what it lacks",
+                NatsError::Full { .. } | NatsError::NoRoom { .. } => {
+                    "NATS has no room left: see DecocastStorageFull in the runbook"
+                }
+                _ => "a call to NATS failed: `decocast doctor` may say why",
+            }
+            .into(),
+            other => other.to_string(),
+        }
+    }
 }
 
 impl From<NatsError> for OpsError {

@@ -4,7 +4,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{OpsError, check::ask_all, clusters, wanted::lacks_the_site};
+use super::{
+    OpsError,
+    activity::{Action, Actor, Item, Outcome, Recording, Scope},
+    check::{Site, ask_all},
+    clusters,
+    expect::Expectation,
+    wanted::lacks_the_site,
+};
 use crate::{
     domain::target::Target,
     nats::{Connection, stores::events::Events, workers::checks::Ask},
@@ -13,6 +20,10 @@ use crate::{
 
 /// The request is stored by then, so a cluster that is away is not waited for.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const EXPECTED_WITHIN: Duration = Duration::from_secs(10);
+
+/// By cluster.
+pub type States = Vec<(String, HoldState)>;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +36,18 @@ pub enum HoldState {
 }
 
 impl HoldState {
+    /// What this state makes of a hold, or of a release, in `cluster`.
+    pub fn item(self, target: &Target, cluster: &str, release: bool) -> Item {
+        let outcome = match (self, release) {
+            (Self::Held, false) | (Self::Free, true) => Outcome::Done,
+            (Self::Held | Self::Free, _) => Outcome::Failed,
+            (Self::NoDecofile, _) => Outcome::NoEffect,
+            (Self::Unconfirmed, _) => Outcome::TimedOut,
+        };
+        let message = if self == Self::Held { format!("{target} is held") } else { self.words(target) };
+        Item { site: target.to_string(), cluster: cluster.into(), ..Item::default() }.ended(outcome, message)
+    }
+
     pub fn words(self, target: &Target) -> String {
         match self {
             Self::Held => format!("{target} is held, until `decocast release {target}`"),
@@ -37,12 +60,44 @@ impl HoldState {
     }
 }
 
-/// Stores the request, and says how the site stands in each cluster after that.
-pub async fn request(
+/// Says how the site stands in each cluster afterwards.
+pub async fn hold(connection: &Connection, target: &Target, actor: &Actor) -> Result<States, OpsError> {
+    recorded(connection, target, Action::Hold, None, actor).await
+}
+
+pub async fn release(
     connection: &Connection,
     target: &Target,
-    request: &HoldRequest,
-) -> Result<Vec<(String, HoldState)>, OpsError> {
+    expected: Option<&Expectation>,
+    actor: &Actor,
+) -> Result<States, OpsError> {
+    recorded(connection, target, Action::Release, expected, actor).await
+}
+
+async fn recorded(
+    connection: &Connection,
+    target: &Target,
+    action: Action,
+    expected: Option<&Expectation>,
+    actor: &Actor,
+) -> Result<States, OpsError> {
+    let mut recording = Recording::new(connection, actor, action, &[Scope::Site(target.clone())]).begin().await?;
+    let release = action == Action::Release;
+    let made = async {
+        if let Some(expected) = expected {
+            expected
+                .check(Site { connection, target, clusters: &[], timeout: EXPECTED_WITHIN, max_content: 0 })
+                .await?;
+        }
+        request(connection, target, &HoldRequest { release, author: actor.author.clone(), note: actor.note.clone() })
+            .await
+    };
+    let states = made.await;
+    recording.items = states.iter().flatten().map(|(cluster, state)| state.item(target, cluster, release)).collect();
+    recording.end(states).await
+}
+
+async fn request(connection: &Connection, target: &Target, request: &HoldRequest) -> Result<States, OpsError> {
     clusters::choose(connection, &[]).await?;
     Events::new(connection).request_hold(target, request).await?;
     let replies = ask_all(connection, target, &[], Ask::Wanted.into(), ANSWER_WITHIN).await?;

@@ -1,6 +1,7 @@
 //! What operators and publishers can ask for. Each use case returns typed values and prints nothing, so that the
 //! command line and any other front end give the same answers.
 
+pub mod activity;
 pub mod audit;
 pub mod check;
 pub mod check_all;

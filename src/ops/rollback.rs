@@ -2,6 +2,7 @@
 
 use super::{
     OpsError,
+    activity::{Action, Actor, Item, Outcome, Recording, Scope},
     check::Site,
     contents::{self, Named},
     expect::Expectation,
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::{
     content::{self, diff::Diff},
-    domain::{event::Details, gate::guard::Guard, versions::version},
+    domain::{event::Details, gate::guard::Guard, target::Target, versions::version},
     nats::{
         NatsError,
         stores::events::{Events, Storing},
@@ -38,11 +39,32 @@ pub struct Rollback {
     may_be_held: bool,
 }
 
+/// A rollback as a confirmation showed it.
+#[derive(Clone)]
+pub struct Shown {
+    pub to: VersionName,
+    /// The user named `to`. Otherwise it is where a plain rollback led.
+    pub is_chosen: bool,
+    pub expected: Option<Expectation>,
+}
+
 /// A rollback that has been stored.
 pub struct RolledBack {
     pub published: Published,
     /// The hold that this user may not pass.
     pub waits_for: Option<Hold>,
+}
+
+impl RolledBack {
+    /// The rollback in each cluster, as the activity has it until the cluster's result comes.
+    pub fn items(&self, target: &Target) -> Vec<Item> {
+        let sequence = self.published.sequence;
+        let item = |cluster: &String| {
+            Item { site: target.to_string(), cluster: cluster.clone(), sequence: Some(sequence), ..Item::default() }
+                .ended(Outcome::Pending, "it is published, and has no final result yet")
+        };
+        self.published.clusters.iter().map(item).collect()
+    }
 }
 
 impl Rollback {
@@ -77,8 +99,47 @@ impl Rollback {
     }
 
     /// With `hold`, the site is frozen first, so that no publish can come between the two.
-    pub async fn publish(self, site: Site<'_>, request: PublishRequest, hold: bool) -> Result<RolledBack, OpsError> {
-        let details = self.details(request.details);
+    pub async fn publish(
+        self,
+        site: Site<'_>,
+        request: PublishRequest,
+        hold: bool,
+        actor: &Actor,
+    ) -> Result<RolledBack, OpsError> {
+        let recording = begin(site, &self.to, hold, actor).await?;
+        end(site, recording, self.store(site, request, hold, actor).await).await
+    }
+
+    /// Works the rollback out again, and publishes it only if it is still the one that was `shown`.
+    pub async fn publish_shown(
+        site: Site<'_>,
+        shown: &Shown,
+        hold: bool,
+        actor: &Actor,
+    ) -> Result<RolledBack, OpsError> {
+        let recording = begin(site, &shown.to, hold, actor).await?;
+        let stored = async {
+            if let Some(expected) = &shown.expected {
+                expected.check(site).await?;
+            }
+            let plan = Self::plan(site, shown.is_chosen.then_some(&shown.to)).await?;
+            if plan.to != shown.to {
+                return Err(OpsError::LeadsElsewhere(shown.to.clone()));
+            }
+            let request = PublishRequest { expected: shown.expected.clone(), ..Default::default() };
+            plan.store(site, request, hold, actor).await
+        };
+        end(site, recording, stored.await).await
+    }
+
+    async fn store(
+        self,
+        site: Site<'_>,
+        request: PublishRequest,
+        hold: bool,
+        actor: &Actor,
+    ) -> Result<RolledBack, OpsError> {
+        let details = self.details(actor);
         let hold_request = HoldRequest { release: false, author: details.author.clone(), note: details.note.clone() };
         let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
@@ -99,7 +160,7 @@ impl Rollback {
         Ok(RolledBack { published: draft.store_if_expected().await?, waits_for: self.hold })
     }
 
-    fn details(&self, Details { author, note, .. }: Details) -> Details {
+    fn details(&self, Actor { author, note, .. }: &Actor) -> Details {
         let rollback = version::Rollback {
             restores: content::revision(self.restored.content.as_bytes()),
             undoes: self.undone.as_ref().map(|undone| undone.revision.clone()).unwrap_or_default(),
@@ -107,8 +168,8 @@ impl Rollback {
             is_chosen: self.is_chosen,
         };
         Details {
-            author,
-            note: if note.is_empty() { format!("rollback to {}", self.to) } else { note },
+            author: author.clone(),
+            note: if note.is_empty() { format!("rollback to {}", self.to) } else { note.clone() },
             // Another Decofile's content was made for other code, so the guard looks at it.
             guard: self.restored.is_own.then_some(Guard::Off),
             restores: self.restored.first_sequence,
@@ -116,6 +177,21 @@ impl Rollback {
             ..Details::default()
         }
     }
+}
+
+async fn begin<'a>(site: Site<'_>, to: &VersionName, hold: bool, actor: &'a Actor) -> Result<Recording<'a>, OpsError> {
+    let detail = format!("to {}{}", to.words(), if hold { ", and hold it" } else { "" });
+    let scopes = [Scope::Site(site.target.clone())];
+    Recording::new(site.connection, actor, Action::Rollback, &scopes).with_detail(detail).begin().await
+}
+
+async fn end(
+    site: Site<'_>,
+    mut recording: Recording<'_>,
+    stored: Result<RolledBack, OpsError>,
+) -> Result<RolledBack, OpsError> {
+    recording.items = stored.iter().flat_map(|it| it.items(site.target)).collect();
+    recording.end(stored).await
 }
 
 async fn previous(site: Site<'_>, versions: &SiteVersions) -> Result<(VersionName, Named), OpsError> {

@@ -1,5 +1,6 @@
 //! What goes over NATS and what is stored there, to and from domain values.
 
+pub mod activity;
 pub mod details;
 pub mod event;
 #[cfg(test)]

@@ -80,7 +80,11 @@ impl Names {
         self.replay(PUBLISH_BY_OPS, target)
     }
 
-    /// Where the console records who has changed what.
+    pub fn activity(&self, action: &str) -> String {
+        self.subject(&format!("activity.{action}"))
+    }
+
+    /// Where the console of release 0.2 recorded its changes.
     pub fn change(&self) -> String {
         self.subject(&format!("replay.{CHANGE}.console"))
     }
@@ -130,6 +134,10 @@ impl Names {
 
     pub fn dead_stream(&self) -> String {
         self.stream("DEAD")
+    }
+
+    pub fn activity_stream(&self) -> String {
+        self.stream("ACTIVITY")
     }
 
     fn stream(&self, kind: &str) -> String {

@@ -13,7 +13,7 @@ use crate::{
     nats::{
         Connection, NatsError,
         connection::settings::{ConnectError, NatsSettings},
-        setup::{survey::Survey, topology},
+        setup::{layout::Store, survey::Survey, topology},
         workers::clock::{Clock, ServerTime},
     },
 };
@@ -50,6 +50,8 @@ pub async fn reach_nats(
     loop {
         let prepared = async {
             let survey = topology::ensure_streams(&connection, settings.new_streams()).await?;
+            // An earlier release has made the other streams without this one, and ops may not create it.
+            topology::offer(&connection, Store::Activity).await;
             Ok((survey, ServerTime::new(&connection, &settings.cluster).read().await?))
         };
         match prepared.await {

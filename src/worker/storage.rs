@@ -12,6 +12,7 @@ use crate::{
             account::Account,
             layout::Store,
             survey::{StreamState, Survey},
+            topology,
         },
         workers::clock::ServerTime,
     },
@@ -48,9 +49,13 @@ impl StorageWatch {
             let account =
                 Account::read(&self.connection, survey.of(Store::Publish).map_or(1, |it| it.replicas)).await?;
             self.metrics.set_storage("account", account.storage, account.used());
-            // The store of versions is not in the survey, because it need not exist.
-            if let Some(versions) = StreamState::read(&self.connection, Store::Versions).await? {
-                self.metrics.set_storage(Store::Versions.into(), versions.bytes, versions.used);
+            for store in Store::OPTIONAL {
+                match StreamState::read(&self.connection, store).await? {
+                    Some(stream) => self.metrics.set_storage(store.into(), stream.bytes, stream.used),
+                    // Ops write to this stream and cannot create it, so it does not wait for a worker's first write.
+                    None if store == Store::Activity => topology::offer(&self.connection, store).await,
+                    None => {}
+                }
             }
         }
         Ok(())

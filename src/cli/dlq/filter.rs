@@ -4,7 +4,7 @@ use crate::{
     cli::{CommandError, Exit, output},
     domain::{event::reason::Reason, target::Target, time::Millis},
     nats::{Connection, stores::letters::LetterFilter},
-    ops::letters::{Choice, Detail, Letter, reason, select, since},
+    ops::letters::{Choice, Detail, Letter, Selection, reason, select, since},
     wire::names::token,
 };
 
@@ -45,7 +45,7 @@ impl Filter {
     }
 
     /// Gives the letters, and bad news if one that was asked for is not open. Letters that cannot be read are named.
-    pub async fn select(&self, connection: &Connection, detail: Detail) -> Result<(Vec<Letter>, Exit), CommandError> {
+    pub async fn select(&self, connection: &Connection, detail: Detail) -> Result<(Selection, Exit), CommandError> {
         let choice = if self.numbers.is_empty() {
             let filter =
                 LetterFilter { cluster: self.cluster.as_deref(), reason: self.reason, target: self.target.as_ref() };
@@ -66,6 +66,7 @@ impl Filter {
                 ));
             }
         }
-        Ok((selection.letters, if selection.not_open.is_empty() { Exit::Fine } else { Exit::BadNews }))
+        let exit = if selection.not_open.is_empty() { Exit::Fine } else { Exit::BadNews };
+        Ok((selection, exit))
     }
 }

@@ -9,13 +9,18 @@ use serde_json::json;
 use self::filter::Filter;
 use super::{
     CommandError, CommandResult, Exit,
+    activity::warn_if_unrecorded,
+    arguments::Byline,
     output::{self, Output},
 };
 use crate::{
     domain::{text::count, time::rough},
     nats::Connection,
     ops,
-    ops::letters::{self, Detail, Letter},
+    ops::{
+        activity::Outcome,
+        letters::{self, Detail, Letter, Selection},
+    },
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -46,13 +51,15 @@ pub struct Bulk {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    byline: Byline,
 }
 
 pub async fn run(command: Command, connection: &Connection, out: &Output) -> CommandResult {
     match command {
         Command::List(filter) => {
-            let (letters, exit) = filter.select(connection, Detail::Brief).await?;
-            list(out, &letters);
+            let (chosen, exit) = filter.select(connection, Detail::Brief).await?;
+            list(out, &chosen.letters);
             Ok(exit)
         }
         Command::Show(filter) => show::run(filter.explicit()?, connection, out).await,
@@ -86,28 +93,37 @@ impl Bulk {
         verb: &str,
         connection: &Connection,
         out: &Output,
-    ) -> Result<(Option<Vec<Letter>>, Exit), CommandError> {
-        let (letters, exit) = self.filter.explicit()?.select(connection, Detail::Brief).await?;
+    ) -> Result<(Option<Selection>, Exit), CommandError> {
+        let (chosen, exit) = self.filter.explicit()?.select(connection, Detail::Brief).await?;
+        let letters = &chosen.letters;
         let how_many = count(letters.len(), "dead letter");
         if self.dry_run || letters.is_empty() {
-            list(out, &letters);
+            list(out, letters);
             if self.dry_run {
                 output::note(&format!("Dry run: this would {} {how_many}.", verb.to_lowercase()));
             }
             return Ok((None, exit));
         }
         output::confirm(&format!("{verb} {how_many}?"), self.yes || self.filter.is_one_number())?;
-        Ok((Some(letters), exit))
+        Ok((Some(chosen), exit))
     }
 }
 
 async fn discard(bulk: Bulk, connection: &Connection, out: &Output) -> CommandResult {
-    let (letters, exit) = bulk.confirmed_letters("Discard", connection, out).await?;
-    let Some(letters) = letters else { return Ok(exit) };
-    let bar = output::progress(letters.len() as u64, "discarding [{bar:30}] {pos} of {len}");
-    letters::discard(connection, &letters, || bar.inc(1)).await?;
+    let (chosen, mut exit) = bulk.confirmed_letters("Discard", connection, out).await?;
+    let (Some(chosen), actor) = (chosen, bulk.byline.into()) else { return Ok(exit) };
+    let total = chosen.letters.len() + chosen.not_open.len();
+    let bar = output::progress(total as u64, "discarding [{bar:30}] {pos} of {len}");
+    let items = letters::discard(connection, &chosen, &actor, |_| bar.inc(1)).await?;
     bar.finish_and_clear();
-    out.line(&format!("discarded {}", count(letters.len(), "dead letter")));
-    out.json(&json!({ "discarded": letters.iter().map(|letter| letter.number).collect::<Vec<_>>() }));
+    warn_if_unrecorded(&actor);
+    let discarded: Vec<u64> = items.iter().filter(|it| it.outcome() == Outcome::Done).map(|it| it.letter()).collect();
+    if discarded.len() < chosen.letters.len() {
+        let others = count(chosen.letters.len() - discarded.len(), "letter");
+        output::note(&format!("{others} had closed meanwhile: see `decocast activity`."));
+        exit = Exit::BadNews;
+    }
+    out.line(&format!("discarded {}", count(discarded.len(), "dead letter")));
+    out.json(&json!({ "discarded": discarded }));
     Ok(exit)
 }

@@ -9,11 +9,11 @@ use crate::{
     domain::time::rough,
     nats::Connection,
     ops,
-    ops::letters::{Detail, Letter},
+    ops::letters::{Detail, Letter, Selection},
 };
 
 pub async fn run(filter: &Filter, connection: &Connection, out: &Output) -> CommandResult {
-    let (letters, exit) = filter.select(connection, Detail::Whole).await?;
+    let (Selection { letters, .. }, exit) = filter.select(connection, Detail::Whole).await?;
     match letters.as_slice() {
         [one] if filter.is_one_number() => out.json(one),
         _ if filter.is_one_number() => {}

@@ -1,165 +1,158 @@
-//! Making a change that was confirmed, its progress, and the list of who has changed what.
+//! The activity: who has changed what, and what came of it.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use axum::{Form, extract::Path, response::Redirect};
+use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
     layout::{Section, Visit},
-    parts::{
-        Tone, ago, badge, empty, letter_link, outcome_badge, publish_link, sentence, shown, site_link, site_path,
-        when_read,
-    },
+    parts::{Tone, ago, badge, empty, paged, sentence, shown, site_link, when_read, with_query},
+    search::{Words, active_filters},
 };
 use crate::{
-    console::{
-        changes::{Action, Change, Progress, ShownRollback},
-        refusal::Refusal,
-    },
-    domain::{target::Target, time::Millis},
-    wire::{
-        details::{LONGEST_NOTE, cut},
-        proto::ChangeRecord,
+    console::{reads::Activity, refusal::Refusal},
+    ops::{
+        self,
+        activity::{self, Action, Entry, Outcome, Scope},
     },
 };
+
+const SCOPES_SHOWN: usize = 3;
+/// An entry without an outcome that is older than this was cut off.
+const LONGEST_REQUEST: Duration = Duration::from_secs(300);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Confirmed {
-    id: String,
-    action: String,
-    note: String,
-    target: String,
-    to: String,
-    chosen: bool,
-    expect: Option<String>,
-    hold: bool,
-    letters: String,
-    force: bool,
+pub struct Filter {
+    q: String,
+    scope: String,
+    page: usize,
 }
 
-pub async fn make(visit: Visit, Form(form): Form<Confirmed>) -> Result<Redirect, Refusal> {
-    let malformed =
-        || Refusal::bad_request("this form is not one of the console's: open the change again, and confirm it there");
-    let numbers =
-        || form.letters.split(' ').map(str::parse).collect::<Result<BTreeSet<u64>, _>>().map_err(|_| malformed());
-    let expected = form.expect.as_deref().map(str::parse).transpose().map_err(|_| malformed())?;
-    let action = match form.action.as_str() {
-        _ if form.id.len() != 32 || !form.id.bytes().all(|byte| byte.is_ascii_hexdigit()) => return Err(malformed()),
-        "rollback" => {
-            let to = form.to.parse().map_err(|_| malformed())?;
-            let shown = ShownRollback { to, is_chosen: form.chosen, expected };
-            Action::Rollback { target: form.target.parse()?, shown, hold: form.hold }
-        }
-        "hold" => Action::Hold(form.target.parse()?),
-        "release" => Action::Release { target: form.target.parse()?, expected },
-        "replay" => Action::Replay { letters: numbers()?, force: form.force },
-        "discard" => Action::Discard(numbers()?),
-        _ => return Err(malformed()),
-    };
-    visit.console.start(Change::new(
-        form.id.clone(),
-        action,
-        visit.user_name().into(),
-        cut(form.note.trim(), LONGEST_NOTE),
-    ))?;
-    Ok(Redirect::to(&format!("/changes/{}", form.id)))
-}
-
-pub async fn page(visit: Visit, Path(id): Path<String>) -> Result<Markup, Refusal> {
-    let forgotten = || {
-        Refusal::not_found(
-            "this console no longer follows that change. The list of changes and the fleet say what came of it",
-        )
-    };
-    let change = visit.console.changes.get(&id).ok_or_else(forgotten)?;
-    let (progress, summary) = (change.progress.lock().clone(), change.action.summary());
-    let (tone, state) = match &progress.ended {
-        None => (Tone::Busy, "under way".into()),
-        Some(Err(_)) => (Tone::Bad, "not completed".into()),
-        Some(Ok(())) if progress.failures > 0 => (Tone::Bad, format!("{} failed", progress.failures)),
-        Some(Ok(())) => (Tone::Good, "done".into()),
-    };
+pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, Refusal> {
+    let scope = Some(&filter.scope).filter(|scope| !scope.is_empty()).map(|scope| scope.parse::<Scope>());
+    let in_scope = activity::Filter { scope: scope.transpose().map_err(Refusal::bad_request)?, ..Default::default() };
+    let activity = visit.console.activity().await;
     let body = html! {
-        p.crumbs { a href="/changes" { "Changes" } }
-        .heading { h1 { (summary) } }
-        section.card {
-            .toolbar {
-                span #state role="status" { (badge(tone, &state)) }
-                span.quiet { "By " (shown(&change.author)) @if !change.note.is_empty() { ": " (shown(&change.note)) } }
-            }
-            (outcomes(&progress))
-        }
-        .actions {
-            @match change.action.target() {
-                Some(target) => a #back .button href=(site_path(target)) { "Back to the site" },
-                None => a #back .button href="/letters" { "Back to the dead letters" },
+        .heading {
+            h1 { "Changes" }
+            form.search role="search" action="/changes" {
+                input #search type="search" name="q" value=(filter.q) placeholder="Who, site, letter or note"
+                    aria-label="Search";
+                @if !filter.scope.is_empty() { input type="hidden" name="scope" value=(filter.scope); }
+                button { "Search" }
             }
         }
+        (active_filters("/changes", &[("Search", "q", &filter.q), ("Touching", "scope", &filter.scope)]))
+        section.card { (when_read(&activity, "the changes", |activity| table(activity, &filter, &in_scope))) }
     };
-    Ok(visit.live_page(&summary, Section::Changes, body))
+    Ok(visit.live_page("Changes", Section::Changes, body))
 }
 
-fn outcomes(Progress { steps, steps_done, results, remarks, ended, .. }: &Progress) -> Markup {
-    html! {
-        @if *steps > 0 {
-            p.progress {
-                progress max=(steps) value=(steps_done) aria-label="Progress" {} span { (steps_done) " of " (steps) }
-            }
-        }
-        @if let Some(Err(error)) = ended { p.notice.bad { (sentence(error)) } }
-        @for remark in remarks { p { (shown(remark)) } }
-        @if !results.is_empty() { table {
-            thead {
-                tr { th { "Outcome" } th { "Site" } th { "Cluster" } th { "Publish" } th.wide { "What happened" } }
-            }
-            tbody { @for result in results {
-                @let target = Target::lossy(&format!("{}.{}", result.namespace, result.decofile));
-                tr {
-                    td { (outcome_badge(result.outcome())) }
-                    td.name { (site_link(&target)) }
-                    td.nowrap { (shown(&result.cluster)) }
-                    td.nowrap { (publish_link(&target, result.sequence)) }
-                    td.wide {
-                        (sentence(&result.message))
-                        @if let Some(number) = result.dead_letter { " It is now " (letter_link(number)) "." }
-                    }
-                }
-            } }
-        } }
-    }
-}
-
-pub async fn list(visit: Visit) -> Markup {
-    let recorded = visit.console.recorded_changes().await;
-    let body = html! {
-        .heading { h1 { "Changes" } p { "What was asked for through the console in the last 7 days." } }
-        section.card { (when_read(&recorded, "the changes", |records| table(&visit, records))) }
-    };
-    visit.live_page("Changes", Section::Changes, body)
-}
-
-fn table(visit: &Visit, records: &[(Millis, ChangeRecord)]) -> Markup {
-    if records.is_empty() {
+fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> Markup {
+    let words = Words::of(&filter.q);
+    let matching: Vec<&Entry> =
+        activity.entries.iter().filter(|entry| in_scope.includes(entry) && words.are_in(|| text(entry))).collect();
+    if activity.entries.is_empty() {
         return empty(
             "Nobody has changed anything",
-            html! { "Rollbacks, holds, replays and discards are listed here, with who made them." },
+            html! { "Holds, releases, rollbacks, replays and discards are listed here for 90 days." },
         );
     }
+    if matching.is_empty() {
+        return empty("No change matches", html! { "Change the search, or " a href="/changes" { "show all" } "." });
+    }
+    let address = |page: &str| with_query("/changes", &[("q", &filter.q), ("scope", &filter.scope), ("page", page)]);
+    let (entries, pages) = paged(&matching, filter.page, address);
     html! {
         table {
-            thead { tr { th { "When" } th { "Who" } th.wide { "What" } th.wide { "Why" } } }
-            tbody { @for (at, record) in records { tr id={ "change-" (record.id) } {
-                td.nowrap { (ago(*at)) }
-                td.author { (shown(&record.author)) }
-                td.wide { @match visit.console.changes.get(&record.id) {
-                    Some(change) => a href={ "/changes/" (change.id) } { (shown(&record.summary)) },
-                    None => (shown(&record.summary)),
-                } }
-                td.wide { (shown(&record.note)) }
+            thead { tr { th { "Outcome" } th { "What" } th { "Sites" } th { "Who" } th { "When" } th.wide { "Why" } } }
+            tbody { @for entry in entries { tr id={ "change-" (entry.id) } {
+                td.nowrap { (entry_badge(entry)) }
+                td.name { a href=(path(entry)) { (shown(&title(entry))) } }
+                td.name { (scopes(entry, SCOPES_SHOWN)) }
+                td.author { (who(entry)) }
+                td.nowrap { (ago(entry.time)) }
+                td.wide {
+                    (shown(&entry.note))
+                    @let why = entry.explanation();
+                    @if !why.is_empty() { .quiet { (sentence(&why)) } }
+                }
             } } }
         }
+        (pages)
+        @if activity.is_cut { p.quiet { "There is too much activity to hold, so the oldest is left out." } }
     }
+}
+
+/// All that the entry's row and its page show.
+fn text(entry: &Entry) -> String {
+    let Entry { action, author, note, source, cluster, message, .. } = entry;
+    let mut text = format!("{} {action} {author} {note} {source} {cluster} {message}", title(entry));
+    entry.scopes.iter().map(String::as_str).chain([entry.outcome.words()]).for_each(|it| text.extend([" ", it]));
+    for item in &entry.items {
+        text.extend([" ", &item.cluster, " ", &item.message]);
+        item.letter.iter().for_each(|number| text += &format!(" letter {number}"));
+    }
+    text
+}
+
+pub fn path(entry: &Entry) -> String {
+    format!("/changes/{}", percent_encoding::utf8_percent_encode(&entry.id, percent_encoding::NON_ALPHANUMERIC))
+}
+
+pub fn title(entry: &Entry) -> String {
+    let action = match entry.action.parse() {
+        Ok(Action::Hold) => "Hold",
+        Ok(Action::Release) => "Release",
+        Ok(Action::Rollback) => "Roll back",
+        Ok(Action::ThroughHold) => "Publish through a hold",
+        Ok(Action::Promote) => "Promote",
+        Ok(Action::Replay) => "Replay",
+        Ok(Action::Force) => "Force",
+        Ok(Action::Discard) => "Discard",
+        Ok(Action::Withdrawal) => "Withdrawal",
+        Ok(Action::HoldEnded) => "Hold ran out",
+        Ok(Action::Frozen) => "Deployed under a hold",
+        Ok(Action::Result | Action::LetterClosed) | Err(_) => &entry.action,
+    };
+    format!("{action} {}", entry.what()).trim_end().into()
+}
+
+pub fn who(entry: &Entry) -> Markup {
+    html! {
+        (shown(&entry.author)) " "
+        span.quiet.source { (shown(&entry.source)) @if !entry.cluster.is_empty() { " in " (shown(&entry.cluster)) } }
+    }
+}
+
+pub fn scopes(entry: &Entry, most: usize) -> Markup {
+    html! {
+        @for scope in entry.scopes.iter().take(most) { .line { @match scope.parse() {
+            Ok(Scope::Site(target)) => (site_link(&target)),
+            Ok(Scope::Fleet) => "the whole fleet",
+            _ => (shown(scope)),
+        } } }
+        @if entry.scopes.len() > most { .line.quiet { "and " (entry.scopes.len() - most) " more" } }
+    }
+}
+
+pub fn entry_badge(entry: &Entry) -> Markup {
+    match entry.outcome {
+        Outcome::Unspecified if ops::now().since(entry.time.into()) < LONGEST_REQUEST => badge(Tone::Busy, "under way"),
+        outcome => outcome_badge(outcome),
+    }
+}
+
+pub fn outcome_badge(outcome: Outcome) -> Markup {
+    let tone = match outcome {
+        Outcome::Done => Tone::Good,
+        Outcome::Failed => Tone::Bad,
+        Outcome::Pending => Tone::Busy,
+        Outcome::TimedOut => Tone::Warn,
+        Outcome::NoEffect | Outcome::Unspecified => Tone::Plain,
+    };
+    badge(tone, outcome.words())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::parts::{number, span};
-use crate::{console::activity::Tally, domain::time::Millis};
+use crate::{console::tallies::Tally, domain::time::Millis};
 
 /// In the drawings' own units.
 const HEIGHT: f64 = 100.0;

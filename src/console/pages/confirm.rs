@@ -14,9 +14,12 @@ use super::{
     standing::{badges, explanation},
 };
 use crate::{
-    console::{access, changes, reads::ShortDiff, refusal::Refusal},
+    console::{access, reads::ShortDiff, refusal::Refusal},
     domain::{target::Target, text::count},
-    ops::{expect::Expectation, letters::Letter, naming::VersionName, rollback::Rollback, wanted::WantedByCluster},
+    ops::{
+        activity::Actor, expect::Expectation, letters::Letter, naming::VersionName, rollback::Rollback,
+        wanted::WantedByCluster,
+    },
     wire::details::LONGEST_NOTE,
 };
 
@@ -42,7 +45,7 @@ impl Confirmation<'_> {
             .heading { h1 { (self.title) "?" } }
             (self.preview)
             form.card.confirm method="post" action="/changes" {
-                input type="hidden" name="id" value=(changes::new_id());
+                input type="hidden" name="id" value=(Actor::new_id());
                 input type="hidden" name="action" value=(self.action);
                 (self.fields)
                 label {
@@ -67,9 +70,7 @@ fn target_to_change(visit: &Visit, Path((namespace, name)): Site) -> Result<Targ
 
 /// The site in each cluster, as it is now.
 fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
-    let is_own = |namespace: &str, name: &str| (namespace, name) == (target.namespace(), target.name());
-    let rows: Vec<_> =
-        visit.snapshot.rows.iter().filter(|row| is_own(&row.result.namespace, &row.result.decofile)).collect();
+    let rows: Vec<_> = visit.rows_of(target).collect();
     html! {
         section.card {
             p { (lead) }
@@ -133,7 +134,7 @@ pub async fn rollback(
                 "Also hold the site, so that no publish undoes this"
         }
     };
-    let title = format!("Roll {target} back to {}", changes::name_in_words(&plan.to));
+    let title = format!("Roll {target} back to {}", plan.to.words());
     Ok(Confirmation {
         title,
         preview,

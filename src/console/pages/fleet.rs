@@ -65,7 +65,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
         (standing, Reverse(row.time.filter(|_| standing <= Standing::Stale).map(Millis::from)))
     });
     let (shown_rows, pages) = paged(&listed, filter.page, |page| filter.address(&filter.state, page));
-    let periods = visit.console.feed.activity.lock().last_day(ops::now());
+    let periods = visit.console.feed.tallies.lock().last_day(ops::now());
     let body = html! {
         .heading { h1 { "Fleet" } p { (headline(&visit)) } }
         #clusters .clusters { @for name in &clusters { (cluster(&visit, name)) } }

@@ -8,7 +8,8 @@ use maud::{DOCTYPE, Markup, html};
 use super::parts::{sentence, shown};
 use crate::{
     console::{Console, access::User, fleet::Snapshot},
-    domain::time::rough,
+    domain::{target::Target, time::rough},
+    ops::status::Row,
 };
 
 /// An update that takes this long is worth a warning, even before it fails.
@@ -45,6 +46,12 @@ impl Visit {
 
     pub fn may_change(&self) -> bool {
         self.console.settings.allow_changes
+    }
+
+    /// The site in each cluster.
+    pub fn rows_of<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a Row> {
+        let is_own = |row: &&Row| row.result.namespace == target.namespace() && row.result.decofile == target.name();
+        self.snapshot.rows.iter().filter(is_own)
     }
 
     pub fn user_name(&self) -> &str {

@@ -1,9 +1,11 @@
 //! The pages. They are rendered here, and one small script keeps them current.
 
 mod assets;
+mod change;
 mod changes;
 mod chart;
 mod confirm;
+mod confirmed;
 mod diff;
 mod fleet;
 mod history;
@@ -12,6 +14,7 @@ mod letter;
 mod letters;
 mod parts;
 mod publish;
+mod search;
 mod sign_in;
 mod site;
 mod standing;
@@ -45,8 +48,8 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/letters/replay", get(confirm::replay))
         .route("/letters/discard", get(confirm::discard))
         .route("/letters/{number}", get(letter::page))
-        .route("/changes", get(changes::list).post(changes::make))
-        .route("/changes/{id}", get(changes::page))
+        .route("/changes", get(changes::page).post(confirmed::make))
+        .route("/changes/{id}", get(change::page))
         .route("/sign-in", get(sign_in::page).post(sign_in::sign_in))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/assets/{name}", get(assets::serve))

@@ -144,6 +144,12 @@ pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     }
 }
 
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Paging {
+    pub page: usize,
+}
+
 /// Gives one page of `items`, counted from 1, and the links to its neighbours.
 pub fn paged<T>(items: &[T], page: usize, address: impl Fn(&str) -> String) -> (&[T], Markup) {
     let pages = items.len().div_ceil(PAGE_SIZE).max(1);

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use axum::extract::{Path, Query};
 use maud::{Markup, html};
-use serde::Deserialize;
 
 use super::{
     history,
     layout::{Section, Visit},
     parts::{
-        Tone, ago, badge, facts, publish_link, sentence, short, shown, site_path, version_link, when_read, with_query,
+        Paging, Tone, ago, badge, facts, publish_link, sentence, short, shown, site_path, version_link, when_read,
+        with_query,
     },
     standing::{badges, explanation},
 };
@@ -23,12 +23,6 @@ use crate::{
 
 const MOST_PODS: usize = 200;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Paging {
-    page: usize,
-}
-
 pub async fn page(
     visit: Visit,
     Path((namespace, name)): Path<(String, String)>,
@@ -36,8 +30,7 @@ pub async fn page(
 ) -> Result<Markup, Refusal> {
     let target = Target::new(&namespace, &name)?;
     let (history, check) = tokio::join!(visit.console.history(&target), visit.console.check(&target));
-    let is_own = |row: &&Row| row.result.namespace == namespace && row.result.decofile == name;
-    let rows: Vec<&Row> = visit.snapshot.rows.iter().filter(is_own).collect();
+    let rows: Vec<&Row> = visit.rows_of(&target).collect();
     let replies: &[CheckReply] = check.iter().flatten().next().map_or(&[], |replies| replies);
     let is_gone = rows.is_empty() && !replies.is_empty() && replies.iter().all(lacks_the_site);
     if is_gone && history.as_ref().is_some_and(|read| read.as_ref().is_ok_and(|rows| rows.is_empty())) {

@@ -23,13 +23,20 @@ pub enum Store {
     Results,
     Dead,
     Publish,
-    /// Delivery does not need this one, so an account with no room for it can do all else.
     Versions,
+    Activity,
 }
 
 impl Store {
     pub const REQUIRED: [Self; 6] =
         [Self::Content, Self::State, Self::Letters, Self::Results, Self::Dead, Self::Publish];
+    /// Delivery does not need these, so an account with no room for them can do all else.
+    pub const OPTIONAL: [Self; 2] = [Self::Versions, Self::Activity];
+
+    /// Whether the oldest messages make room for a new one. In the other streams, the oldest may still be needed.
+    pub(in crate::nats) fn drops_oldest(self) -> bool {
+        matches!(self, Self::Results | Self::Activity)
+    }
 
     pub fn stream(self, names: &Names) -> String {
         self.config(names, None).name
@@ -40,8 +47,9 @@ impl Store {
         match self {
             Self::Publish | Self::Content => 30,
             Self::Versions => 15,
-            Self::Results => 10,
+            Self::Results => 8,
             Self::State | Self::Dead | Self::Letters => 5,
+            Self::Activity => 2,
         }
     }
 
@@ -66,11 +74,11 @@ impl Store {
             Self::Results => messages(names.result_stream(), &["result"], 7),
             Self::Dead => messages(names.dead_stream(), &["dead"], 30),
             Self::Publish => messages(names.publish_stream(), &["publish", "replay"], 7),
+            Self::Activity => messages(names.activity_stream(), &["activity"], 90),
         };
         if let Some(total) = max_storage {
             config.max_bytes = (total / 100 * self.percent()).try_into().unwrap_or(i64::MAX);
-            // A new result must always fit. Everywhere else, the oldest message may still be needed.
-            config.discard = if self == Self::Results { DiscardPolicy::Old } else { DiscardPolicy::New };
+            config.discard = if self.drops_oldest() { DiscardPolicy::Old } else { DiscardPolicy::New };
         }
         config
     }

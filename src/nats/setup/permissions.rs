@@ -45,7 +45,7 @@ impl Role {
 
     /// Sample subjects, for this `cluster` and `target`.
     pub fn permissions(self, names: &Names, cluster: &str, target: &Target) -> Vec<Permission> {
-        use Store::{Content, Dead, Letters, Publish, Results, State, Versions};
+        use Store::{Activity, Content, Dead, Letters, Publish, Results, State, Versions};
         let api = |operation: &str, stores: &[Store], rest: &str| -> Vec<String> {
             stores.iter().map(|store| format!("$JS.API.{operation}.{}{rest}", store.stream(names))).collect()
         };
@@ -96,9 +96,18 @@ impl Role {
         };
         // Ops may make the streams themselves, and then a worker need not be allowed to.
         let creating = if self == Self::Worker { api("STREAM.CREATE", Store::VARIANTS, "") } else { Vec::new() };
-        let required = required.concat().into_iter().map(|subject| Permission { subject, only_for: None });
-        let only_for = Some("a stream that is missing cannot be created");
-        required.chain(creating.into_iter().map(|subject| Permission { subject, only_for })).collect()
+        let recording = if self == Self::Admin { Vec::new() } else { vec![names.activity("doctor")] };
+        let reviewing = if self == Self::Ops { consume(&[Activity]) } else { Vec::new() };
+        let groups = [
+            (required.concat(), None),
+            (creating, Some("a stream that is missing cannot be created")),
+            (recording, Some("activity cannot be recorded")),
+            (reviewing, Some("activity cannot be read")),
+        ];
+        let each = |(subjects, only_for): (Vec<String>, _)| {
+            subjects.into_iter().map(move |subject| Permission { subject, only_for })
+        };
+        groups.into_iter().flat_map(each).collect()
     }
 }
 

@@ -71,7 +71,7 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
         add(false, "has storage memory, so a restart of NATS loses it", recreate);
     }
     let is_limited = found.max_bytes > 0 || found.max_messages > 0;
-    if is_limited && found.discard == DiscardPolicy::Old && store != Store::Results {
+    if is_limited && found.discard == DiscardPolicy::Old && !store.drops_oldest() {
         add(false, "has discard old, so at its limit it drops what may still be needed", "Set discard to new");
     }
     if found.max_messages_per_subject > 0 && matches!(store, Store::Publish | Store::Dead) {
@@ -80,6 +80,9 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
             "has max_msgs_per_subject, which drops events that have no result, or open letters",
             "Remove that limit",
         );
+    }
+    if found.max_messages_per_subject > 0 && store == Store::Activity {
+        add(false, "has max_msgs_per_subject, which drops all but the latest entries", "Remove that limit");
     }
     if found.deny_delete && matches!(store, Store::State | Store::Dead | Store::Versions) {
         add(false, "has deny_delete, so nothing in it can be closed or cleaned up", recreate);
@@ -96,6 +99,7 @@ pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec
     let stored_once = match store {
         Store::Publish => Some("a publish with an id"),
         Store::Results => Some("a final result that a crash repeats"),
+        Store::Activity => Some("an entry that is confirmed or reported twice"),
         Store::Dead => Some("a dead letter that a crash repeats"),
         _ => None,
     };

@@ -38,7 +38,7 @@ impl StreamState {
         let (config, state) = (&info.config, &info.state);
         let part = |amount: u64, limit: i64| (limit > 0).then(|| amount as f64 / limit as f64);
         let parts = [part(state.bytes, config.max_bytes), part(state.messages, config.max_messages)];
-        let makes_room = store == Store::Results && config.discard == DiscardPolicy::Old;
+        let makes_room = store.drops_oldest() && config.discard == DiscardPolicy::Old;
         Ok(Some(Self {
             store,
             name: stream.name,

@@ -50,18 +50,25 @@ pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Res
     for store in missing {
         create(connection, store, &mut new).await?;
     }
-    // NATS 2.9 can crash on a read of a stream that is being created, and workers read this one as they save a version.
-    if let Err(error) = ensure_bucket(connection, Store::Versions).await {
-        tracing::debug!(%error, "the store of versions is left to be created when it is first needed");
+    // NATS 2.9 can crash on a read of a stream that is being created, and workers read one of these as they deliver.
+    for store in Store::OPTIONAL {
+        offer(connection, store).await;
     }
     Survey::take(connection, &Store::REQUIRED).await
 }
 
-/// For a bucket that is not required. It gets its share of the storage that the publish stream was given.
-pub(in crate::nats) async fn ensure_bucket(connection: &Connection, store: Store) -> Result<(), NatsError> {
+/// Creates a stream that is not required, if it is missing and can be created. `doctor` says why it cannot.
+pub async fn offer(connection: &Connection, store: Store) {
+    if let Err(error) = ensure_optional(connection, store).await {
+        tracing::debug!(%error, stream = store.stream(connection.names()), "a stream is left to be created later");
+    }
+}
+
+/// For a stream that is not required. It gets its share of the storage that the publish stream was given.
+pub(in crate::nats) async fn ensure_optional(connection: &Connection, store: Store) -> Result<(), NatsError> {
     let survey = Survey::take(connection, &[store, Store::Publish]).await?;
     match (survey.of(store), survey.of(Store::Publish)) {
-        (Some(bucket), _) => match bucket.flaws.iter().find(|flaw| flaw.is_fatal) {
+        (Some(stream), _) => match stream.flaws.iter().find(|flaw| flaw.is_fatal) {
             Some(flaw) => Err(flaw.clone().into()),
             None => Ok(()),
         },

@@ -3,14 +3,14 @@
 //! | Handle | Holds |
 //! | --- | --- |
 //! | [`events::Events`] | publishes, and ops' requests |
-//! | [`changes::ChangeLog`] | who has changed what through the console |
+//! | [`activity::ActivityLog`] | who has changed what, and what came of it |
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
 //! | [`versions::VersionStore`] | each target's contents, and each cluster's log of its versions |
 //! | [`old_buckets::OldBuckets`] | content that release 0.2 kept |
 
-pub mod changes;
+pub mod activity;
 pub(super) mod epoch;
 pub mod events;
 pub mod letters;

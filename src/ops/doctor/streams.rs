@@ -21,7 +21,7 @@ use crate::{
 /// The same as in the alerts.
 const FILLING: f64 = 0.8;
 const FULL: f64 = 0.98;
-const MORE_STREAMS: &str = "Raise the account's max_streams: decocast needs 7";
+const MORE_STREAMS: &str = "Raise the account's max_streams: decocast needs 8";
 const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastStorageFull in docs/runbook.md";
 
 pub struct Streams {
@@ -29,14 +29,16 @@ pub struct Streams {
     missing: Vec<(Store, String)>,
     /// How many of those that are required this user may not look at.
     hidden: usize,
+    lacks_activity: bool,
 }
 
 impl Streams {
     pub async fn read(connection: &Connection) -> Result<Self, NatsError> {
-        let mut streams = Self { survey: Survey(Vec::new()), missing: Vec::new(), hidden: 0 };
+        let mut streams = Self { survey: Survey(Vec::new()), missing: Vec::new(), hidden: 0, lacks_activity: false };
         for &store in Store::VARIANTS {
             match StreamState::read(connection, store).await {
                 Ok(Some(state)) => streams.survey.0.push(state),
+                Ok(None) if store == Store::Activity => streams.lacks_activity = true,
                 Ok(None) | Err(NatsError::Refused(_)) if !Store::REQUIRED.contains(&store) => {}
                 Ok(None) => streams.missing.push((store, store.stream(connection.names()))),
                 Err(NatsError::Refused(_)) => streams.hidden += 1,
@@ -54,16 +56,20 @@ impl Streams {
             false => Area::Streams.failed(format!("missing: {}", missing.join(", ")), fix),
         };
         let hidden = Area::Streams.skipped(format!("this user may not look at {} more", self.hidden));
-        [found].into_iter().chain((self.hidden > 0).then_some(hidden)).collect()
+        let unrecorded = (self.lacks_activity && missing.is_empty()).then(|| {
+            let fix = "A worker of this release creates it, if it may and the account has room for another stream";
+            Area::Streams.warning("the activity stream is missing, so changes are not recorded", fix)
+        });
+        [found].into_iter().chain(unrecorded).chain((self.hidden > 0).then_some(hidden)).collect()
     }
 
     pub async fn suitability(&self, connection: &Connection) -> Vec<Check> {
         let missing: Vec<Store> = self.missing.iter().map(|(store, _)| *store).collect();
         let overlap = topology::overlap_with_missing(connection, &missing).await;
-        let versions = Store::Versions.stream(connection.names());
+        let optional = Store::OPTIONAL.map(|store| store.stream(connection.names()));
         let describe = |StreamFlaw { stream, problem, fix, is_fatal }: &StreamFlaw| {
             let message = format!("the stream {stream} {problem}");
-            if *is_fatal && *stream != versions {
+            if *is_fatal && !optional.contains(stream) {
                 Area::Streams.failed(message, fix)
             } else {
                 Area::Streams.warning(message, fix)
@@ -85,8 +91,7 @@ impl Streams {
             .iter()
             .filter_map(|stream| {
                 let check = fullness(&format!("the stream {}", stream.name), stream.used?)?;
-                // Publishes go live without the store of versions.
-                Some(if stream.store == Store::Versions {
+                Some(if Store::OPTIONAL.contains(&stream.store) {
                     Check { status: CheckStatus::Warning, ..check }
                 } else {
                     check

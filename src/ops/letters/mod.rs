@@ -5,10 +5,13 @@ pub mod replay;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::join_all;
 use serde::{Serialize, Serializer};
 
-use super::OpsError;
+use super::{
+    OpsError,
+    activity::{Action, Actor, Item, Outcome, Recording},
+};
 use crate::{
     domain::{
         event::reason::Reason,
@@ -24,6 +27,8 @@ use crate::{
 };
 
 const DISCARDS_AT_ONCE: usize = 16;
+const HAD_CLOSED: &str = "it had closed already";
+const NOT_REACHED: &str = "it was left as it is, after an earlier failure";
 
 /// Which letters are meant.
 pub enum Choice<'a> {
@@ -104,18 +109,53 @@ pub async fn select(connection: &Connection, choice: Choice<'_>, detail: Detail)
     Ok(selection)
 }
 
-/// Closes letters without delivering them. `discarded` is called after each.
-pub async fn discard(connection: &Connection, chosen: &[Letter], discarded: impl Fn()) -> Result<(), OpsError> {
-    let letters = Letters::new(connection);
-    let close = async |number: u64| -> Result<(), NatsError> {
-        if let Some(message) = letters.get(number).await? {
-            letters.close(&message).await?;
+/// Closes letters without delivering them, and says what came of each. `ended` is called after each.
+pub async fn discard(
+    connection: &Connection,
+    chosen: &Selection,
+    actor: &Actor,
+    ended: impl Fn(&Item),
+) -> Result<Vec<Item>, OpsError> {
+    let items = chosen.letters.iter().map(Letter::item).chain(chosen.closed_items()).collect();
+    let mut recording = Recording::new(connection, actor, Action::Discard, &[]).with_items(items).begin().await?;
+    let (letters, mut failure) = (Letters::new(connection), None);
+    let (open, closed) = recording.items.split_at_mut(chosen.letters.len());
+    closed.iter().for_each(&ended);
+    for batch in open.chunks_mut(DISCARDS_AT_ONCE) {
+        if failure.is_some() {
+            batch.iter_mut().for_each(|item| *item = item.clone().ended(Outcome::Failed, NOT_REACHED));
+            continue;
         }
-        discarded();
-        Ok(())
-    };
-    let closings: Vec<_> = chosen.iter().map(|letter| close(letter.number)).collect();
-    Ok(stream::iter(closings).buffer_unordered(DISCARDS_AT_ONCE).try_collect().await?)
+        let closings: Vec<_> = batch.iter().map(|item| close(&letters, item.letter())).collect();
+        for (item, was_open) in batch.iter_mut().zip(join_all(closings).await) {
+            let (outcome, message) = match was_open.map_err(OpsError::from) {
+                Ok(true) => (Outcome::Done, "discarded"),
+                Ok(false) => (Outcome::NoEffect, HAD_CLOSED),
+                Err(error) => match failure.insert(error).outcome() {
+                    Outcome::TimedOut => (Outcome::TimedOut, "NATS did not answer, so it may still be open"),
+                    _ => (Outcome::Failed, "NATS did not remove it"),
+                },
+            };
+            *item = item.clone().ended(outcome, message);
+            ended(item);
+        }
+    }
+    let items = recording.items.clone();
+    recording.end(failure.map_or(Ok(items), Err)).await
+}
+
+/// False if the letter had closed already.
+async fn close(letters: &Letters, number: u64) -> Result<bool, NatsError> {
+    let Some(message) = letters.get(number).await? else { return Ok(false) };
+    letters.close(&message).await.map(|()| true)
+}
+
+impl Selection {
+    fn closed_items(&self) -> impl Iterator<Item = Item> {
+        let closed =
+            |number: &u64| Item { letter: Some(*number), ..Item::default() }.ended(Outcome::NoEffect, HAD_CLOSED);
+        self.not_open.iter().map(closed)
+    }
 }
 
 /// What ops should do about a letter.
@@ -147,6 +187,15 @@ impl Letter {
             reason: address.reason,
             error: body.as_ref().err().cloned(),
             body: body.ok(),
+        }
+    }
+
+    fn item(&self) -> Item {
+        Item {
+            site: self.target.to_string(),
+            cluster: self.cluster.clone(),
+            letter: Some(self.number),
+            ..Item::default()
         }
     }
 

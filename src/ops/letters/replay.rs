@@ -1,11 +1,15 @@
 //! Asking for replays. A worker closes each letter when its replay ends, so stopping halfway loses none.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::Letter;
+use super::{Letter, NOT_REACHED, Selection};
 use crate::{
     domain::event::order::Rank,
     nats::{
@@ -15,6 +19,7 @@ use crate::{
     },
     ops::{
         OpsError,
+        activity::{Action, Actor, Item, Outcome, Recording},
         results::{Answers, ResultReader, Run},
     },
     wire::proto::{ReplayRequest, ResultEvent},
@@ -46,10 +51,15 @@ impl Replay<'_> {
     pub fn run(&self) -> Run {
         Run { cluster: self.letter.cluster.clone(), sequence: self.rank.order.sequence, replay: self.rank.replay }
     }
+
+    fn item(&self) -> Item {
+        Item { sequence: Some(self.rank.order.sequence), replay: self.rank.replay, ..self.letter.item() }
+    }
 }
 
 pub struct Replays<'a> {
     connection: &'a Connection,
+    chosen: &'a Selection,
     /// The result stream's last sequence before any of them was asked for.
     results_before: u64,
     pub replays: Vec<Replay<'a>>,
@@ -68,12 +78,12 @@ impl<'a> Replays<'a> {
     /// Works out what to ask for, and asks nothing yet.
     pub async fn plan(
         connection: &'a Connection,
-        letters: &'a [Letter],
+        chosen: &'a Selection,
         results_before: u64,
     ) -> Result<Self, OpsError> {
         let clusters = Clusters::new(connection).names().await?;
-        let mut plan = Self { connection, results_before, replays: Vec::new(), left_out: Vec::new() };
-        for letter in letters {
+        let mut plan = Self { connection, chosen, results_before, replays: Vec::new(), left_out: Vec::new() };
+        for letter in &chosen.letters {
             match letter.result() {
                 None => plan.left_out.push((letter.number, NotReplayable::Unreadable)),
                 Some(_) if letter.has_lost_its_event() => plan.left_out.push((letter.number, NotReplayable::EventLost)),
@@ -91,7 +101,48 @@ impl<'a> Replays<'a> {
     /// Stores the requests as fast as the workers take them. `asked` is told how many more have been stored.
     ///
     /// With `force`, the guard stops none of them.
-    pub async fn ask(&self, force: bool, timeout: Duration, mut asked: impl FnMut(usize)) -> Result<(), OpsError> {
+    pub async fn ask(
+        &self,
+        force: bool,
+        timeout: Duration,
+        actor: &Actor,
+        mut asked: impl FnMut(usize),
+    ) -> Result<Vec<Item>, OpsError> {
+        let action = if force { Action::Force } else { Action::Replay };
+        let mut recording =
+            Recording::new(self.connection, actor, action, &[]).with_items(self.items()).begin().await?;
+        let mut stored = 0;
+        let count = |more: usize| {
+            stored += more;
+            asked(more);
+        };
+        let result = self.store_requests(force, timeout, count).await;
+        for (index, item) in recording.items.iter_mut().take(self.replays.len()).enumerate() {
+            // The batch that failed may be stored in part, so the results of its letters are still looked for.
+            if index < stored {
+                *item = item.clone().ended(Outcome::Pending, "the replay is asked for");
+            } else if index >= stored + BATCH {
+                *item = item.clone().ended(Outcome::Failed, NOT_REACHED);
+            }
+        }
+        let items = recording.items.clone();
+        recording.end(result.map(|()| items)).await
+    }
+
+    /// One for each letter that was chosen. Those that are replayed come first, and have no outcome yet.
+    fn items(&self) -> Vec<Item> {
+        let causes: BTreeMap<_, _> = self.left_out.iter().map(|(number, cause)| (number, cause)).collect();
+        let left_out = |letter: &Letter| Some(letter.item().ended(Outcome::Failed, causes.get(&letter.number)?));
+        let others = self.chosen.letters.iter().filter_map(left_out).chain(self.chosen.closed_items());
+        self.replays.iter().map(Replay::item).chain(others).collect()
+    }
+
+    async fn store_requests(
+        &self,
+        force: bool,
+        timeout: Duration,
+        mut asked: impl FnMut(usize),
+    ) -> Result<(), OpsError> {
         let events = Events::new(self.connection);
         for (index, batch) in self.replays.chunks(BATCH).enumerate() {
             if index > 0 {

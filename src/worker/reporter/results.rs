@@ -15,11 +15,14 @@ use crate::{
     nats::{
         Connection, NatsError,
         jetstream::once::Placed,
-        stores::{letters::Letters, results::Results},
+        stores::{activity::ActivityLog, letters::Letters, results::Results},
         workers::inbox::Acks,
     },
     telemetry::{log_event, metrics::Metrics, trace::Traced},
-    wire::{Encoding, proto::ResultEvent},
+    wire::{
+        Encoding,
+        proto::{ActivityRecord, ResultEvent},
+    },
     worker::{Settings, intake::Joined},
 };
 
@@ -32,6 +35,7 @@ pub struct ResultWriter {
     destination: String,
     results: Results,
     letters: Letters,
+    activity: ActivityLog,
     acks: Acks,
     joined: Joined,
     metrics: Metrics,
@@ -52,6 +56,7 @@ impl ResultWriter {
             destination: connection.names().subject("result.>"),
             results: Results::new(connection),
             letters: Letters::new(connection),
+            activity: ActivityLog::new(connection),
             acks: Acks::new(connection),
             joined,
             metrics,
@@ -73,13 +78,27 @@ impl ResultWriter {
         let message = ResultEvent { dead_letter: letter.map(|letter| letter.number), ..message };
         let name = format!("send result: {}", result.report.outcome().label());
         let span = send_span(&name, &self.destination, &self.cluster, target, result);
+        let for_activity = ActivityRecord::of_result(&message);
         let placed = self.results.publish(target, message, self.encoding, &span.traceparent()).await?;
         if !placed.duplicate {
             let letter = letter.map(|letter| letter.number);
             self.count_and_log(target, result, letter, &span);
             self.kube_events.iter().for_each(|events| events.result(target, result, letter));
         }
+        match for_activity {
+            Some(_) if placed.duplicate => self.note_stored(placed.sequence).await,
+            Some(record) => _ = self.activity.note(&record).await,
+            None => {}
+        }
         Ok(placed)
+    }
+
+    /// The worker that stored the result with this sequence may have died before it told the activity.
+    async fn note_stored(&self, sequence: u64) {
+        let stored = self.results.get(sequence).await.ok().flatten().and_then(|message| message.result().ok());
+        if let Some(record) = stored.as_ref().and_then(ActivityRecord::of_result) {
+            self.activity.note(&record).await;
+        }
     }
 
     fn count_and_log(

@@ -72,7 +72,7 @@ impl VersionStore {
                 stored => return stored.map(drop),
             }
         }
-        topology::ensure_bucket(connection, Store::Versions).await?;
+        topology::ensure_optional(connection, Store::Versions).await?;
         *self.checked_at.lock() = Some(Instant::now());
         connection.store(subject, headers, payload).await.map(drop)
     }

@@ -22,7 +22,7 @@ pub struct Tally {
 }
 
 #[derive(Default)]
-pub struct Activity(BTreeMap<i64, Tally>);
+pub struct Tallies(BTreeMap<i64, Tally>);
 
 fn period_of(time: Millis) -> i64 {
     time.0.div_euclid(PERIOD.as_millis() as i64)
@@ -55,7 +55,7 @@ impl Tally {
     }
 }
 
-impl Activity {
+impl Tallies {
     /// A replay is no publish, and is left out.
     pub fn add(&mut self, result: &ResultEvent, stored_at: Millis) {
         if result.replay > 0 || !result.is_final() {
@@ -93,17 +93,17 @@ mod tests {
 
     #[test]
     fn quantiles_are_of_the_last_days_deliveries_alone() {
-        let (mut activity, now) = (Activity::default(), Millis(1_000_000_000));
+        let (mut tallies, now) = (Tallies::default(), Millis(1_000_000_000));
         let mut add = |outcome: Outcome, replay, took: i64, at: Millis| {
             let published_at = Some(Millis(at.0 - took).into());
-            activity.add(&ResultEvent { outcome: outcome.into(), replay, published_at, ..Default::default() }, at);
+            tallies.add(&ResultEvent { outcome: outcome.into(), replay, published_at, ..Default::default() }, at);
         };
         add(Outcome::Delivered, 0, 90_000, Millis(now.0 - 86_400_000));
         (1..=100).for_each(|tens| add(Outcome::Delivered, 0, tens * 10, now));
         for (outcome, replay) in [(Outcome::Delivered, 1), (Outcome::Retrying, 0), (Outcome::DeadLettered, 0)] {
             add(outcome, replay, 90_000, now);
         }
-        let day = Tally::sum(activity.last_day(now).iter().map(|(_, tally)| tally));
+        let day = Tally::sum(tallies.last_day(now).iter().map(|(_, tally)| tally));
         assert_eq!((day.delivered, day.dead_lettered, day.total()), (100, 1, 101));
         for (share, millis) in [(0.5, 500), (0.99, 990)] {
             assert!(day.latency(share).unwrap().as_millis().abs_diff(millis) < millis / 30);

@@ -1,0 +1,159 @@
+//! Making the changes that users confirm, through the same use cases as the command line.
+//!
+//! What comes of a change is read from the activity, so any replica can follow it, for as long as it takes. A replica
+//! remembers its own changes only for when the activity has no word of them.
+//!
+//! A new action needs a variant of [`Action`], its arms here, its fields in `pages/confirmed.rs`, and a page in
+//! `pages/confirm` that shows what it will touch.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::{Console, refusal::Refusal};
+use crate::{
+    domain::target::Target,
+    ops::{
+        self, OpsError,
+        activity::{self, Actor, Entry, Item, Outcome},
+        expect::Expectation,
+        hold::{self, States},
+        letters::{
+            self, Choice, Detail,
+            replay::{Replays, results_so_far},
+        },
+        rollback::{Rollback, Shown},
+    },
+};
+
+/// How long the workers may take no replay, or end none that a program waits for.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const MOST_REMEMBERED: usize = 100;
+const MOST_RUNNING: usize = 16;
+
+pub enum Action {
+    Rollback { target: Target, shown: Shown, hold: bool },
+    Hold(Target),
+    Release { target: Target, expected: Option<Expectation> },
+    Replay { letters: BTreeSet<u64>, force: bool },
+    Discard(BTreeSet<u64>),
+}
+
+pub struct Change {
+    /// Its id is from the form that confirmed the change, so a second click brings the same.
+    pub actor: Actor,
+    pub action: Action,
+    time: jiff::Timestamp,
+    /// Set when the request has been made. The workers may still have their part to do.
+    pub ended: OnceLock<Result<Vec<Item>, OpsError>>,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    latest: Mutex<VecDeque<Arc<Change>>>,
+    running: TaskTracker,
+}
+
+impl Action {
+    fn kind_and_site(&self) -> (activity::Action, Option<&Target>) {
+        match self {
+            Self::Rollback { target, .. } => (activity::Action::Rollback, Some(target)),
+            Self::Hold(target) => (activity::Action::Hold, Some(target)),
+            Self::Release { target, .. } => (activity::Action::Release, Some(target)),
+            Self::Replay { force: false, .. } => (activity::Action::Replay, None),
+            Self::Replay { force: true, .. } => (activity::Action::Force, None),
+            Self::Discard(_) => (activity::Action::Discard, None),
+        }
+    }
+
+    async fn make(&self, console: &Console, actor: &Actor) -> Result<Vec<Item>, OpsError> {
+        let connection = console.connected()?;
+        let select =
+            |numbers: &BTreeSet<u64>| letters::select(connection, Choice::Numbers(numbers.clone()), Detail::Brief);
+        let items = |states: States, target: &Target, release: bool| {
+            states.iter().map(|(cluster, state)| state.item(target, cluster, release)).collect()
+        };
+        Ok(match self {
+            Self::Rollback { target, shown, hold } => {
+                Rollback::publish_shown(console.site(target)?, shown, *hold, actor).await?.items(target)
+            }
+            Self::Hold(target) => items(hold::hold(connection, target, actor).await?, target, false),
+            Self::Release { target, expected } => {
+                items(hold::release(connection, target, expected.as_ref(), actor).await?, target, true)
+            }
+            Self::Replay { letters, force } => {
+                let (results_before, chosen) = (results_so_far(connection).await?, select(letters).await?);
+                Replays::plan(connection, &chosen, results_before).await?.ask(*force, PATIENCE, actor, |_| ()).await?
+            }
+            Self::Discard(letters) => letters::discard(connection, &select(letters).await?, actor, |_| ()).await?,
+        })
+    }
+}
+
+impl Change {
+    pub fn new(actor: Actor, action: Action) -> Self {
+        Self { actor, action, time: ops::now().into(), ended: OnceLock::new() }
+    }
+
+    /// What this replica knows of the change, in the activity's form.
+    pub fn entry(&self) -> Entry {
+        let (Actor { id, author, note, .. }, (action, site)) = (&self.actor, self.action.kind_and_site());
+        let (outcome, message, items) = match self.ended.get() {
+            None => (Outcome::Unspecified, String::new(), Vec::new()),
+            Some(Ok(items)) => (Outcome::Done, String::new(), items.clone()),
+            Some(Err(error)) => (error.outcome(), error.plain_words(), Vec::new()),
+        };
+        Entry {
+            id: id.clone(),
+            time: self.time,
+            action: action.to_string(),
+            author: author.clone(),
+            note: note.clone(),
+            scopes: site.iter().map(ToString::to_string).collect(),
+            outcome,
+            message,
+            items,
+            ..Entry::default()
+        }
+        .concluded()
+    }
+}
+
+impl Changes {
+    pub fn get(&self, id: &str) -> Option<Arc<Change>> {
+        self.latest.lock().iter().find(|change| change.actor.id == id).cloned()
+    }
+
+    pub async fn finish(&self) {
+        self.running.close();
+        self.running.wait().await;
+    }
+}
+
+impl Console {
+    /// The change goes on when the user leaves the page. One that has been started is not started again.
+    pub(super) fn start(self: &Arc<Self>, change: Change) -> Result<(), Refusal> {
+        self.connection()?;
+        let (mut latest, change) = (self.changes.latest.lock(), Arc::new(change));
+        if latest.iter().any(|other| other.actor.id == change.actor.id) {
+            return Ok(());
+        }
+        if self.changes.running.len() >= MOST_RUNNING {
+            return Err(Refusal::unavailable(
+                "too many changes are under way, so this one was not made: try again shortly",
+            ));
+        }
+        latest.push_front(change.clone());
+        latest.truncate(MOST_REMEMBERED);
+        let console = self.clone();
+        self.changes.running.spawn(async move {
+            let _ = change.ended.set(change.action.make(&console, &change.actor).await);
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! Searching the rows of a page, and showing which filters are on.
+
+use maud::{Markup, html};
+
+use super::parts::shown;
+
+const MOST_WORDS: usize = 10;
+
+/// The words of a search, all of which a row must have.
+pub struct Words(Vec<String>);
+
+impl Words {
+    pub fn of(query: &str) -> Self {
+        Self(query.split_whitespace().take(MOST_WORDS).map(str::to_lowercase).collect())
+    }
+
+    /// `text` is asked for only if there is something to look for.
+    pub fn are_in(&self, text: impl FnOnce() -> String) -> bool {
+        self.0.is_empty() || {
+            let text = text().to_lowercase();
+            self.0.iter().all(|word| text.contains(word))
+        }
+    }
+}
+
+/// The filters that have a value, each with a link that takes it off. Each is a label, a parameter and its value.
+pub fn active_filters(path: &str, filters: &[(&str, &str, &str)]) -> Markup {
+    let active: Vec<_> = filters.iter().filter(|(.., value)| !value.is_empty()).collect();
+    let without = |gone: &str| {
+        let others = active.iter().filter(|(_, name, _)| *name != gone).map(|(_, name, value)| (*name, *value));
+        super::parts::with_query(path, &others.collect::<Vec<_>>())
+    };
+    html! {
+        @if !active.is_empty() {
+            ul #filters .filters aria-label="Filters" {
+                @for (label, name, value) in &active {
+                    li { a href=(without(name)) title="Remove this filter" { (label) ": " strong { (shown(value)) } } }
+                }
+                @if active.len() > 1 { li { a.plain href=(path) { "Clear all" } } }
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One change as it is read.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Item, Outcome, Scope};
+use crate::domain::{
+    text::{count, first_few},
+    time::Millis,
+};
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub id: String,
+    pub time: jiff::Timestamp,
+    /// A word, so that the actions of a later release are shown too.
+    pub action: String,
+    pub author: String,
+    pub note: String,
+    pub source: String,
+    /// Set if a worker wrote the entry.
+    pub cluster: String,
+    /// What the change named, and the sites of its items.
+    pub scopes: BTreeSet<String>,
+    pub detail: String,
+    /// Of the request and its items together.
+    pub outcome: Outcome,
+    /// Why the request failed.
+    pub message: String,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    pub scope: Option<Scope>,
+    pub since: Option<Millis>,
+    pub author: Option<String>,
+}
+
+impl Filter {
+    pub fn includes(&self, entry: &Entry) -> bool {
+        let mut scopes = entry.scopes.iter().filter_map(|scope| scope.parse::<Scope>().ok());
+        self.since.is_none_or(|since| Millis::from(entry.time) >= since)
+            && self.author.as_ref().is_none_or(|author| *author == entry.author)
+            && self.scope.as_ref().is_none_or(|asked| scopes.any(|scope| scope.overlaps(asked)))
+    }
+}
+
+impl Entry {
+    /// Turns the outcome of the request into that of the whole entry.
+    pub fn concluded(mut self) -> Self {
+        let any = |outcome: Outcome| self.items.iter().any(|item| item.outcome() == outcome);
+        // The items can tell more than a request that was cut off, once the workers have ended all of them.
+        let is_in_doubt = self.items.is_empty() || any(Outcome::Unspecified);
+        self.outcome = match self.outcome {
+            Outcome::Unspecified | Outcome::TimedOut if is_in_doubt => self.outcome,
+            Outcome::Failed => Outcome::Failed,
+            own => {
+                let gravest_first =
+                    [Outcome::Pending, Outcome::Failed, Outcome::TimedOut, Outcome::Done, Outcome::NoEffect];
+                gravest_first.into_iter().find(|outcome| any(*outcome)).unwrap_or(own)
+            }
+        };
+        self.scopes.extend(self.items.iter().map(|item| item.site.clone()).filter(|site| !site.is_empty()));
+        self
+    }
+
+    pub fn letters(&self) -> Vec<u64> {
+        self.items.iter().filter_map(|item| item.letter).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The first few scopes.
+    pub fn scopes_in_words(&self) -> String {
+        let words = |scope: &String| match scope.parse() {
+            Ok(Scope::Fleet) => "the whole fleet".into(),
+            _ => scope.clone(),
+        };
+        first_few(self.scopes.iter().map(words))
+    }
+
+    /// The detail, and the first few letters.
+    pub fn what(&self) -> String {
+        match self.letters().as_slice() {
+            [] => self.detail.clone(),
+            [letter] => format!("letter {letter}"),
+            letters => format!("{}: {}", count(letters.len(), "letter"), first_few(letters.iter().map(u64::to_string))),
+        }
+    }
+
+    /// Why the entry has its outcome: the failure, how the items ended if they differ, or what the first one says.
+    pub fn explanation(&self) -> String {
+        let tally = |outcome: Outcome| {
+            let number = self.items.iter().filter(|item| item.outcome() == outcome).count();
+            (number > 0).then(|| format!("{number} {}", outcome.words()))
+        };
+        let all = [Outcome::Done, Outcome::Pending, Outcome::Failed, Outcome::TimedOut, Outcome::NoEffect];
+        let tallies: Vec<String> = all.into_iter().filter_map(tally).collect();
+        match self.items.first() {
+            _ if !self.message.is_empty() => self.message.clone(),
+            _ if tallies.len() > 1 => tallies.join(", "),
+            Some(item) if self.outcome != Outcome::Done => item.message.clone(),
+            _ => String::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_done_only_if_its_request_and_its_items_say_so() {
+        use Outcome::{Done, Failed, NoEffect, Pending, TimedOut, Unspecified};
+        let cases: [(Outcome, &[Outcome], Outcome); 10] = [
+            (Done, &[], Done),
+            (Done, &[Done, NoEffect], Done),
+            (Done, &[NoEffect], NoEffect),
+            (Done, &[Done, Failed], Failed),
+            (Done, &[Failed, Pending], Pending),
+            (Failed, &[Done], Failed),
+            (TimedOut, &[Done, Unspecified], TimedOut),
+            (TimedOut, &[Done], Done),
+            (Unspecified, &[], Unspecified),
+            (Unspecified, &[Done, Failed], Failed),
+        ];
+        for (own, outcomes, expected) in cases {
+            let items = outcomes.iter().map(|outcome| Item::default().ended(*outcome, "")).collect();
+            assert_eq!(Entry { outcome: own, items, ..Entry::default() }.concluded().outcome, expected, "{outcomes:?}");
+        }
+    }
+}

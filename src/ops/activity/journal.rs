@@ -1,0 +1,168 @@
+//! Putting entries together from their records.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    time::Duration,
+};
+
+use super::{Action, Entry, Filter, Item, Outcome, Scope, Source};
+use crate::{
+    domain::time::Millis,
+    nats::{
+        Connection,
+        stores::activity::{ActivityLog, Extent},
+    },
+    ops::OpsError,
+    wire::proto::{ActivityRecord, ChangeRecord},
+};
+
+/// The most records and items that are kept, which is some 100 MB at worst. Beyond that, the oldest records go.
+const MOST_KEPT: usize = 200_000;
+/// Somebody else may have ended a letter's replay this long before an entry asked for the same. A result from before
+/// that is of another event, whose sequence a recreated stream has given out again.
+const RESULT_PRECEDES_BY: Duration = Duration::from_secs(600);
+
+/// The records that have been read so far. Each is read from NATS once.
+#[derive(Default)]
+pub struct Journal {
+    since: Option<Millis>,
+    read: Extent,
+    /// The last of 0.2's changes, by its sequence in the publish stream.
+    read_of_0_2: u64,
+    records: VecDeque<(Millis, ActivityRecord)>,
+    kept: usize,
+    /// Older records have been dropped, to bound the memory.
+    pub is_cut: bool,
+}
+
+/// An event in one cluster: its site, cluster, sequence and replay.
+type Run<'a> = (&'a str, &'a str, u64, u32);
+
+fn run(item: &Item) -> Option<Run<'_>> {
+    Some((&item.site, &item.cluster, item.sequence?, item.replay))
+}
+
+/// The entries that match, the newest first, and whether older ones had to be left out.
+pub async fn read(connection: &Connection, filter: &Filter) -> Result<(Vec<Entry>, bool), OpsError> {
+    // An entry that began just before `since` must be seen to, or its end would pass for a later entry.
+    let since = filter.since.map(|since| Millis(since.0 - Duration::from_hours(24).as_millis() as i64));
+    let mut journal = Journal { since, ..Journal::default() };
+    journal.update(connection).await?;
+    Ok((journal.entries().into_iter().filter(|entry| filter.includes(entry)).collect(), journal.is_cut))
+}
+
+impl Journal {
+    /// Reads what is new, and says whether there was any.
+    pub async fn update(&mut self, connection: &Connection) -> Result<bool, OpsError> {
+        let log = ActivityLog::new(connection);
+        let (extent, before) = (log.extent().await?.unwrap_or_default(), (self.read, self.read_of_0_2));
+        if extent.created != self.read.created || extent.last < self.read.last {
+            *self = Self { since: self.since, read: Extent { last: 0, ..extent }, ..Self::default() };
+        }
+        while let Some(message) = log.next_of_0_2(self.read_of_0_2).await? {
+            self.read_of_0_2 = message.sequence;
+            message.change_of_0_2().into_iter().for_each(|change| self.keep(message.time, of_0_2(change)));
+        }
+        if extent.last > self.read.last {
+            log.read((self.read.last, extent.last), self.since, |message| {
+                self.read.last = message.sequence;
+                message.activity().into_iter().for_each(|record| self.keep(message.time, record));
+            })
+            .await?;
+            self.read.last = self.read.last.max(extent.last);
+        }
+        Ok(before != (self.read, self.read_of_0_2))
+    }
+
+    fn keep(&mut self, time: Millis, record: ActivityRecord) {
+        let weight = |record: &ActivityRecord| 1 + record.items.len() + record.scopes.len();
+        self.kept += weight(&record);
+        self.records.push_back((time, record));
+        while self.kept > MOST_KEPT
+            && let Some((_, oldest)) = self.records.pop_front()
+        {
+            (self.kept, self.is_cut) = (self.kept - weight(&oldest), true);
+        }
+    }
+
+    fn of_action(&self, action: Action) -> impl Iterator<Item = &(Millis, ActivityRecord)> {
+        self.records.iter().filter(move |(_, record)| record.action == <&str>::from(action))
+    }
+
+    /// The newest first.
+    pub fn entries(&self) -> Vec<Entry> {
+        let is_entry =
+            |record: &ActivityRecord| !matches!(record.action.parse(), Ok(Action::Result | Action::LetterClosed));
+        let mut entries = merged(self.records.iter().filter(|(_, record)| is_entry(record)));
+        let mut results = HashMap::<Run<'_>, Vec<_>>::new();
+        for (time, record) in self.of_action(Action::Result) {
+            for (run, item) in record.items.iter().filter_map(|item| Some((run(item)?, item))) {
+                results.entry(run).or_default().push((*time, &record.id, item));
+            }
+        }
+        let mut asked_for = HashSet::new();
+        for entry in &mut entries {
+            let is_recent = |time: Millis| time + RESULT_PRECEDES_BY >= entry.time.into();
+            for item in entry.items.iter_mut().filter(|it| !matches!(it.outcome(), Outcome::Failed | Outcome::NoEffect))
+            {
+                let of_run = run(item).and_then(|run| results.get(&run)?.iter().find(|(time, ..)| is_recent(*time)));
+                if let Some((id, result)) = of_run.map(|(_, id, result)| (*id, (*result).clone())) {
+                    asked_for.insert(id);
+                    *item = Item { letter: item.letter, ..result };
+                }
+            }
+        }
+        let unasked = self.of_action(Action::Result).filter(|(_, record)| !asked_for.contains(&record.id));
+        entries.extend(merged(unasked.filter_map(publishers_rollback).collect::<Vec<_>>().iter()));
+        entries.sort_by_key(|entry| entry.time);
+        entries.into_iter().rev().map(Entry::concluded).collect()
+    }
+}
+
+/// An entry for each id, in the order of their first records.
+fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Vec<Entry> {
+    let (mut entries, mut places, mut item_places) = (Vec::<Entry>::new(), HashMap::new(), HashMap::new());
+    for (time, record) in records {
+        let place = *places.entry(&record.id).or_insert(entries.len());
+        if place == entries.len() {
+            let ActivityRecord { id, action, author, note, source, cluster, .. } = record.clone();
+            entries.push(Entry { id, time: (*time).into(), action, author, note, source, cluster, ..Entry::default() });
+        }
+        let entry = &mut entries[place];
+        // A beginning that timed out can land after its end.
+        let is_late = record.outcome() == Outcome::Unspecified && entry.outcome != Outcome::Unspecified;
+        if !is_late {
+            (entry.outcome, entry.message) = (record.outcome(), record.message.clone());
+            entry.detail.clone_from(&record.detail);
+        }
+        entry.scopes.extend(record.scopes.iter().cloned());
+        for item in &record.items {
+            let at = *item_places.entry((place, &item.site, &item.cluster, item.letter)).or_insert(entry.items.len());
+            match entry.items.get_mut(at) {
+                Some(earlier) if !is_late => earlier.clone_from(item),
+                Some(_) => {}
+                None => entry.items.push(item.clone()),
+            }
+        }
+    }
+    entries
+}
+
+/// The entry for the result of a rollback that nobody has recorded. The results of all clusters get the same id.
+fn publishers_rollback((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, ActivityRecord)> {
+    record.items.first().filter(|item| item.replay == 0)?;
+    let id = format!("rollback-{}", record.id.rsplit(':').next()?);
+    let ActivityRecord { author, note, items, outcome, .. } = record.clone();
+    let bare = ActivityRecord::new(&id, Action::Rollback, Source::Publisher, &[]);
+    Some((*time, ActivityRecord { author, note, items, outcome, ..bare }))
+}
+
+/// Release 0.2 recorded no outcome, and no site for a letter. Only its summary tells of a force, and where a rollback led.
+fn of_0_2(ChangeRecord { id, author, action, summary, note, letters, target }: ChangeRecord) -> ActivityRecord {
+    let scopes: Vec<Scope> = target.parse().into_iter().collect();
+    let items = letters.into_iter().map(|letter| Item { letter: Some(letter), ..Item::default() }).collect();
+    let bare = ActivityRecord::new(&id, Action::Hold, Source::Console, &scopes);
+    let action = if summary.ends_with("past the guard") { Action::Force.to_string() } else { action };
+    let detail = summary.split_once(" back ").map(|(_, to)| to.into()).unwrap_or_default();
+    ActivityRecord { action, author, note, detail, items, ..bare }
+}

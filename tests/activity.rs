@@ -1,0 +1,186 @@
+//! Who has changed what, and what came of it.
+
+use async_nats::ConnectOptions;
+use serde_json::{Value, json};
+use testbed::{
+    Api, Behavior, Nats, PodSpec, Stack, address, content, eventually, get,
+    roles::{role, with_roles},
+    storefront::{storefront, without},
+    text, until,
+};
+
+const ACTIVITY: &str = "DECOCAST_ACTIVITY";
+
+/// The entries once none is pending, the oldest first.
+async fn entries(stack: &Stack, words: &str) -> Vec<Value> {
+    let ended = async || {
+        let mut entries = stack.cli(&format!("activity -o json {words}")).await.exits(0).json().as_array()?.clone();
+        entries.reverse();
+        entries.iter().all(|entry| entry["outcome"] != "ACTIVITY_OUTCOME_PENDING").then_some(entries)
+    };
+    until("no entry is pending", ended).await
+}
+
+fn gist(entries: &[Value]) -> Vec<String> {
+    let gist = |entry: &Value| {
+        let [author, action, outcome] = ["author", "action", "outcome"].map(|field| text(&entry[field]));
+        format!("{author} {action} {}", outcome.trim_start_matches("ACTIVITY_OUTCOME_"))
+    };
+    entries.iter().map(gist).collect()
+}
+
+async fn write(stack: &Stack, record: Value) {
+    let subject = format!("decocast.activity.{}", text(&record["action"]));
+    stack.store(&subject, &[("Decocast-Request", "activity")], record.to_string()).await;
+}
+
+#[tokio::test]
+async fn every_change_is_recorded_with_its_outcome_though_nobody_waits_for_it() {
+    let stack = with_roles().await;
+    let worker = stack.worker(&role("worker")).await;
+    let (site, other) = (stack.site("acme").await, stack.site("other").await);
+    let (_pod, _broken) = (site.pod().await, other.pod_with(PodSpec::behavior(Behavior::status(404))).await);
+    for title in ["one", "two"] {
+        stack.delivered(stack.publish_blocks(&site, &storefront(title)).await).await;
+    }
+    let refused = stack.publish_guarded(&site, "REFUSE", &without(storefront("three"), "Header")).await;
+    stack.dead(refused, "ContentRefused").await;
+    stack.dead(stack.publish(&other, 1).await, "NotificationFailed").await;
+    let (target, ops) = (site.target(), role("ops"));
+
+    for (words, code) in [
+        ("dlq replay 1 --force --author ana --note urgent".into(), 0),
+        ("dlq replay 2 --author ana".into(), 0),
+        ("dlq discard 3 --author bo".into(), 0),
+        (format!("rollback {target} --yes --author bo --expect 00000000"), 1),
+        (format!("rollback {target} --yes --author bo"), 0),
+        (format!("hold {target} --author ana"), 0),
+        (format!("release {target} --author ana --expect 00000000"), 1),
+        (format!("release {target} --author ana"), 0),
+    ] {
+        let words: String = words;
+        assert!(!stack.cli(&format!("{words} {ops}")).await.exits(code).err.contains("warning"));
+        entries(&stack, &ops).await;
+    }
+
+    let all = entries(&stack, &ops).await;
+    let expected = [
+        "ana force DONE",
+        "ana replay FAILED",
+        "bo discard DONE",
+        "bo rollback FAILED",
+        "bo rollback DONE",
+        "ana hold DONE",
+        "ana release FAILED",
+        "ana release DONE",
+    ];
+    assert_eq!(gist(&all), expected);
+    assert_eq!((text(&all[0]["note"]), &all[0]["scopes"]), ("urgent", &json!([target])));
+    assert_eq!([&all[0]["items"][0]["letter"], &all[0]["items"][0]["cluster"]], ["1", "eks"]);
+    assert!(text(&all[1]["items"][0]["message"]).ends_with("It is now letter 3"), "{}", all[1]);
+    assert_eq!(gist(&entries(&stack, &format!("{} {ops}", other.target())).await), expected[1..3]);
+    assert_eq!(
+        gist(&entries(&stack, &format!("{} --author bo --since 1h {ops}", stack.namespace)).await),
+        expected[2..5]
+    );
+    stack.cli(&format!("activity --since 2999-01-01T00:00:00Z {ops}")).await.exits(0).says("No activity matches");
+    stack.cli(&format!("activity {ops}")).await.says("letter 1").says("to sequence 2").says("Nothing was changed");
+    stack.cli(&format!("activity Not/this {ops}")).await.exits(2).says("NAMESPACE/NAME");
+    assert!(!worker.log().contains("Violation"), "{}", worker.log());
+}
+
+#[tokio::test]
+async fn the_admin_cannot_write_activity_and_the_workers_record_its_rollback() {
+    let stack = with_roles().await;
+    let _workers =
+        [stack.worker(&role("worker")).await, stack.worker(&format!("--cluster gke {}", role("worker"))).await];
+    let site = stack.site("acme").await;
+    let (refusals, mut refused) = tokio::sync::mpsc::unbounded_channel();
+    let options = ConnectOptions::with_user_and_password("admin".into(), "admin".into()).custom_inbox_prefix("_ADMIN");
+    let options = options.event_callback(move |event| {
+        let _ = refusals.send(event.to_string());
+        std::future::ready(())
+    });
+    let admin = options.connect(stack.nats_url()).await.unwrap();
+    admin.publish("decocast.activity.hold", "{}".into()).await.unwrap();
+    eventually("it is refused", async || refused.try_recv().is_ok_and(|event| event.contains("activity.hold"))).await;
+    // An answer can be steered onto the subject, and has no header.
+    admin.publish_with_reply("$JS.API.STREAM.INFO.DECOCAST_RESULT", "decocast.activity.hold", "".into()).await.unwrap();
+    stack.store("decocast.activity.hold", &[], json!({ "id": "stray", "action": "hold" }).to_string()).await;
+
+    let (target, admin) = (site.target(), role("admin"));
+    for n in [1, 2] {
+        stack.file("site.json", content(n));
+        stack.cli(&format!("publish {target} site.json --wait {admin}")).await.exits(0);
+    }
+    let output = stack.cli(&format!("rollback {target} --yes --wait --author editor {admin}")).await.exits(0);
+    assert!(!output.err.contains("warning"), "{}", output.err);
+
+    let both = async || {
+        Some(entries(&stack, &role("ops")).await).filter(|all| all.iter().any(|it| it["items"][1].is_object()))
+    };
+    let all = until("both clusters have recorded it", both).await;
+    assert_eq!((gist(&all), text(&all[0]["source"])), (vec!["editor rollback DONE".into()], "publisher"));
+    stack.cli(&format!("activity {admin}")).await.exits(2).says("NATS refused this user");
+}
+
+#[tokio::test]
+async fn an_entry_names_all_its_letters_however_small_the_messages_are() {
+    let nats = Nats::configured("nats-server", address(), "max_payload: 8192").await;
+    let stack = Stack::on(Api::shared().await, vec![nats]).await;
+    let _worker = stack.worker("").await;
+    for index in 0..150 {
+        stack.store(&format!("decocast.dead.eks.InvalidEvent.shop.site{index}"), &[], "").await;
+    }
+
+    stack.cli("dlq discard --all --yes --author ana").await.exits(0);
+
+    let all = entries(&stack, "shop/site149").await;
+    let length = |field: &str| all[0][field].as_array().unwrap().len();
+    assert_eq!((gist(&all), length("items"), length("scopes")), (vec!["ana discard DONE".into()], 150, 150));
+}
+
+#[tokio::test]
+async fn an_entry_of_a_namespace_or_the_fleet_is_found_under_each_site_and_a_later_format_is_passed_over() {
+    let (stack, _worker) = Stack::running("").await;
+    for (id, format, action, scopes) in [
+        ("fleet", 1, "hold", json!(["*"])),
+        ("two", 1, "hold-ended", json!(["shop", "other/b"])),
+        ("site", 1, "of-a-later-release", json!(["shop/c"])),
+        ("later", 2, "hold", json!(["*"])),
+    ] {
+        write(&stack, json!({ "id": id, "format": format, "action": action, "scopes": scopes })).await;
+    }
+    for (scope, expected) in
+        [("shop/a", "fleet two"), ("shop", "fleet two site"), ("other/a", "fleet"), ("other", "fleet two")]
+    {
+        let found = entries(&stack, scope).await;
+        assert_eq!(found.iter().map(|entry| text(&entry["id"])).collect::<Vec<_>>().join(" "), expected, "{scope}");
+    }
+    stack.cli("activity").await.says("the whole fleet").says("no outcome recorded");
+}
+
+#[tokio::test]
+async fn an_upgrade_gets_the_stream_keeps_the_old_changes_and_changes_go_on_without_it() {
+    let (stack, worker) = Stack::running("--max-storage 100MiB").await;
+    let target = stack.site("acme").await.target();
+    worker.stop().await;
+    stack.js(&format!("STREAM.DELETE.{ACTIVITY}"), Value::Null).await;
+    let old =
+        json!({ "id": "a".repeat(32), "author": "ana", "action": "hold", "summary": "Hold it", "target": target });
+    stack.store("decocast.replay.~change.console", &[("Decocast-Request", "change")], old.to_string()).await;
+
+    stack.cli(&format!("hold {target}")).await.exits(0).says("this is not in the activity");
+    stack.cli("doctor").await.says("the activity stream is missing");
+    assert_eq!(gist(&entries(&stack, &target).await), ["ana hold UNSPECIFIED"]);
+
+    let _worker = stack.worker("").await;
+    let config = stack.js(&format!("STREAM.INFO.{ACTIVITY}"), Value::Null).await["config"].take();
+    assert_eq!([&config["max_age"], &config["max_bytes"]], [90 * 86_400_000_000_000u64, (100 << 20) / 100 * 2]);
+    stack.cli(&format!("release {target} --author bo")).await.exits(0);
+    assert_eq!(gist(&entries(&stack, &target).await), ["ana hold UNSPECIFIED", "bo release DONE"]);
+    let console = stack.console("").await;
+    let has_both = |page: String| page.contains("ana") && page.contains("Release");
+    eventually("the console lists both", async || has_both(get(&format!("{}/changes", console.url)).await.unwrap().1))
+        .await;
+}

@@ -86,6 +86,7 @@ pub async fn run(Args { target, from, to, reach }: Args, nats: &NatsSettings, ou
     };
     let (before, after) = tokio::try_join!(read(from), read(to))?;
     let diff = Diff::between(&before, &after).map_err(OpsError::from)?;
+    drop((before, after));
     out.json(&diff);
     changes::diff(out, &diff);
     Ok(Exit::Fine)

@@ -1,7 +1,7 @@
 //! Printing. Text from pods and events is escaped on the way out, and a closed pipe is no error.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, BufWriter, IsTerminal, Write},
     sync::OnceLock,
 };
 
@@ -39,8 +39,14 @@ impl Output {
 
     /// Writes as it is, so the text must be our own.
     pub fn write(&self, text: &str) {
+        self.stream(|to| to.write_all(text.as_bytes()));
+    }
+
+    /// The same, for text that may be too long to put together first.
+    pub fn stream(&self, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        let mut to = BufWriter::new(io::stdout());
         if self.failed.get().is_none()
-            && let Err(error) = io::stdout().write_all(text.as_bytes())
+            && let Err(error) = print(&mut to).and_then(|()| to.flush())
         {
             let _ = self.failed.set(error);
         }
@@ -88,14 +94,14 @@ impl Output {
     /// Prints in JSON format only.
     pub fn json(&self, value: &impl Serialize) {
         if self.is_json() {
-            self.write(&safe_json(&serde_json::to_string_pretty(value).unwrap_or_default()));
+            self.safe_json(|to| Ok(serde_json::to_writer_pretty(to, value)?));
         }
     }
 
     /// The same on one line, for a program that reads one answer after another.
     pub fn json_line(&self, value: &impl Serialize) {
         if self.is_json() {
-            self.write(&safe_json(&serde_json::to_string(value).unwrap_or_default()));
+            self.safe_json(|to| Ok(serde_json::to_writer(to, value)?));
         }
     }
 
@@ -112,7 +118,15 @@ impl Output {
 
     /// Prints a decofile. Anywhere but on a terminal, it keeps its bytes.
     pub fn content(&self, json: &str) {
-        if io::stdout().is_terminal() { self.write(&safe_json(json)) } else { self.write(json) }
+        if io::stdout().is_terminal() { self.safe_json(|to| to.write_all(json.as_bytes())) } else { self.write(json) }
+    }
+
+    /// Prints some JSON, and a line's end.
+    fn safe_json(&self, print: impl FnOnce(&mut SafeJson<'_>) -> io::Result<()>) {
+        self.stream(|to| {
+            print(&mut SafeJson(to))?;
+            writeln!(to)
+        });
     }
 
     pub fn pods<'a>(&self, pods: impl Iterator<Item = &'a PodResult> + Clone) {
@@ -132,17 +146,25 @@ impl Output {
     }
 }
 
-/// The same value, and a line's end. JSON itself escapes only the ASCII controls.
-fn safe_json(json: &str) -> String {
-    let mut safe = String::new();
-    for c in json.chars().filter(|c| *c != '\r') {
-        if !matches!(c, '\n' | '\t') && is_unprintable(c) {
-            safe += &format!("\\u{:04x}", u32::from(c))
-        } else {
-            safe.push(c)
+/// Passes on the same value with more escapes, since JSON itself escapes only the ASCII controls. Each write must be
+/// whole characters, as serde_json's are.
+struct SafeJson<'a>(&'a mut dyn Write);
+
+impl Write for SafeJson<'_> {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        let is_unsafe = |c: char| !matches!(c, '\n' | '\t') && is_unprintable(c);
+        for part in String::from_utf8_lossy(json).split_inclusive(is_unsafe) {
+            self.0.write_all(part.trim_end_matches(is_unsafe).as_bytes())?;
+            if let Some(last) = part.chars().next_back().filter(|c| is_unsafe(*c) && *c != '\r') {
+                write!(self.0, "\\u{:04x}", u32::from(last))?;
+            }
         }
+        Ok(json.len())
     }
-    safe + "\n"
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Prints to standard error, for the person who reads the answer and not for programs.

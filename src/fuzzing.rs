@@ -7,7 +7,15 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::{
-    content::{blocks, diff::Diff, files, inventory::inventory, text::decode_in_place, validate::validate, value},
+    content::{
+        blocks,
+        diff::{Diff, words::Marker},
+        files,
+        inventory::inventory,
+        text::decode_in_place,
+        validate::validate,
+        value,
+    },
     domain::{
         event::{
             Source,
@@ -90,7 +98,11 @@ fn content(input: &[u8]) {
         && let Ok(diff) = Diff::between(before, after)
     {
         assert_eq!(diff.is_empty(), value::hash(before.as_bytes()) == value::hash(after.as_bytes()), "{diff:?}");
-        diff.changed.iter().flat_map(|block| &block.fields).for_each(|field| drop(field.excerpts(20)));
+        let entries = diff.entries();
+        entries
+            .iter()
+            .flat_map(|entry| &entry.edits.fields)
+            .for_each(|field| drop((field.movement(), Marker::default().sides(field))));
     }
 }
 

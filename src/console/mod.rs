@@ -13,6 +13,7 @@ mod pages;
 mod reads;
 mod refusal;
 mod settings;
+mod short_diff;
 mod tallies;
 mod token;
 

@@ -6,6 +6,7 @@ use super::{
     Console,
     cache::{Cache, Cached},
     refusal::Refusal,
+    short_diff::ShortDiff,
 };
 use crate::{
     content::diff::Diff,
@@ -24,10 +25,8 @@ use crate::{
 
 /// Long enough for a worker to give up on a hung pod, and to compare the others.
 const WORKERS_ANSWER_WITHIN: Duration = Duration::from_secs(15);
-/// What a page shows of a diff.
-const MOST_BLOCKS: usize = 200;
-const MOST_FIELDS: usize = 1000;
-const LONGEST_VALUE: usize = 400;
+/// How long the names of changed blocks are worked out at one go.
+const NAMED_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Reads {
     histories: Cache<Target, Vec<Row>>,
@@ -77,38 +76,6 @@ impl PublishDiff {
         let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
         let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
         Ok(Self { against, diff: diff.map_err(OpsError::from)? })
-    }
-}
-
-/// A diff cut down to what a page shows, so that no content stays in memory.
-pub struct ShortDiff {
-    pub summary: String,
-    pub added: Vec<String>,
-    pub removed: Vec<String>,
-    pub changed: Vec<(String, Vec<ShortField>)>,
-    pub is_cut: bool,
-}
-
-pub struct ShortField {
-    pub path: String,
-    pub sides: [Option<String>; 2],
-}
-
-impl From<&Diff> for ShortDiff {
-    fn from(diff: &Diff) -> Self {
-        let (mut changed, mut room) = (Vec::new(), MOST_FIELDS);
-        let mut is_cut =
-            [diff.added.len(), diff.removed.len(), diff.changed.len()].iter().any(|count| *count > MOST_BLOCKS);
-        for block in diff.changed.iter().take(MOST_BLOCKS) {
-            let fields = block.fields.iter().take(room);
-            let fields: Vec<_> =
-                fields.map(|it| ShortField { path: it.path.clone(), sides: it.excerpts(LONGEST_VALUE) }).collect();
-            is_cut |= block.has_more || fields.len() < block.fields.len();
-            room -= fields.len();
-            changed.push((block.block.clone(), fields));
-        }
-        let first = |ids: &[String]| ids.iter().take(MOST_BLOCKS).cloned().collect();
-        Self { summary: diff.summary(), added: first(&diff.added), removed: first(&diff.removed), changed, is_cut }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     naming::{Name, RevisionPrefix, VersionName},
 };
 use crate::{
-    content::{blocks::PatchError, validate::Flaw},
+    content::{blocks::PatchError, diff::DiffError, validate::Flaw},
     domain::{
         target::{BadTarget, Target},
         text::first_few,
@@ -75,7 +75,7 @@ pub enum OpsError {
     #[error("with these changes, {0}. Nothing was published")]
     PatchedContent(Flaw),
     #[error("the contents cannot be compared: {0}")]
-    Diff(#[from] serde_json::Error),
+    Diff(#[from] DiffError),
     #[error("the workers of {cluster} take no events; stopped after {asked} letters. Check them, and run this again")]
     ReplaysNotTaken { cluster: String, asked: usize },
     #[error("NATS is away")]
@@ -121,7 +121,6 @@ impl OpsError {
             }
             Self::NoSuchVersion { target, name } => format!("{target} has no version {name}, or it is no longer kept"),
             Self::NothingEarlier(what, target) => format!("{target} has no earlier version {what}"),
-            Self::Diff(_) => "the contents cannot be compared, because one of them is not a set of blocks".into(),
             Self::Nats(error) => match error {
                 NatsError::Timeout(_) | NatsError::NoResponders(_) => "NATS did not answer in time",
                 NatsError::Refused(_) => "NATS does not permit this to this user: `decocast doctor` says what it lacks",

@@ -14,7 +14,7 @@ use super::{
     standing::{badges, explanation},
 };
 use crate::{
-    console::{access, reads::ShortDiff, refusal::Refusal},
+    console::{access, refusal::Refusal, short_diff::ShortDiff},
     domain::{target::Target, text::count},
     ops::{
         activity::Actor, expect::Expectation, letters::Letter, naming::VersionName, rollback::Rollback,

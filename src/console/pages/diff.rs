@@ -4,7 +4,8 @@ use maud::{Markup, html};
 
 use super::parts::{publish_link, shown};
 use crate::{
-    console::reads::{ShortDiff, ShortField},
+    console::short_diff::{ShortDiff, ShortEntry, ShortField},
+    content::diff::{wording::Verb, words::Piece},
     domain::target::Target,
     ops::naming::{Name, VersionName},
 };
@@ -18,28 +19,41 @@ pub fn name(target: &Target, name: &VersionName) -> Markup {
 }
 
 pub fn render(diff: &ShortDiff) -> Markup {
-    let blocks = |class: &str, title: &str, ids: &[String]| {
+    let having = |verb: Verb| diff.entries.iter().filter(move |entry| entry.verb == verb);
+    let listed = |verb: Verb, class: &str| {
         html! {
-            @if !ids.is_empty() {
-                .block { h3 { (title) } ul.blocks { @for id in ids { li class=(class) { (shown(id)) } } } }
-            }
+            @if having(verb).next().is_some() { .block {
+                h3 { (verb) }
+                ul.blocks { @for entry in having(verb) { li class=(class) { (entry.title) " " span.quiet { (entry.detail) } } } }
+            } }
         }
     };
     html! {
         .diff {
-            (blocks("removed", "Removed", &diff.removed))
-            @for (id, fields) in &diff.changed { .block {
-                h3 { "Changed " code { (shown(id)) } }
-                @for ShortField { path, sides: [before, after] } in fields { .field {
-                    code.path { @if path.is_empty() { "the whole block" } @else { (shown(path)) } }
-                    @if let Some(before) = before { del.removed { (shown(before)) } }
-                    @if let Some(after) = after { ins.added { (shown(after)) } }
-                } }
+            (listed(Verb::Removed, "removed"))
+            (listed(Verb::Rerouted, "moved"))
+            @for ShortEntry { verb, title, fields, .. } in having(Verb::Renamed).chain(having(Verb::Changed)) { .block {
+                h3 { span.quiet { (verb) } " " (title) }
+                @for each in fields { (field(each)) }
             } }
-            (blocks("added", "Added", &diff.added))
+            (listed(Verb::Added, "added"))
         }
         @if diff.is_cut {
-            p.quiet { "More differs than a page can hold. " code { "decocast diff" } " shows the rest." }
+            p.notice.warn { "More differs than a page can hold. " code { "decocast diff" } " shows the rest." }
+        }
+    }
+}
+
+fn field(ShortField { path, movement, sides: [before, after] }: &ShortField) -> Markup {
+    let side = |pieces: &[Piece]| {
+        html! { @for piece in pieces { @if piece.is_marked { mark { (piece.text) } } @else { (piece.text) } } }
+    };
+    html! {
+        .field {
+            code.path { @if path.is_empty() { "the whole block" } @else { (path) } }
+            @if let Some(movement) = movement { p.moved { (movement) } }
+            @if let Some(before) = before { del.removed { (side(before)) } }
+            @if let Some(after) = after { ins.added { (side(after)) } }
         }
     }
 }

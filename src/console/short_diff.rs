@@ -1,0 +1,81 @@
+//! A diff cut down to what a page shows, so that no content stays in memory.
+
+use crate::content::diff::{
+    Diff, Field,
+    wording::{Entry, Verb, name},
+    words::{Marker, Piece, Visible},
+};
+
+const MOST_ENTRIES: usize = 400;
+/// The bytes that all the fields of a page may take, and one side of one field.
+const ROOM: usize = 256 << 10;
+const LONGEST_SIDE: usize = 64 << 10;
+/// About the bytes of the markup around a field, and around a piece.
+const COST_OF_FIELD: usize = 128;
+const COST_OF_PIECE: usize = 16;
+
+/// All of its text is safe to show.
+pub struct ShortDiff {
+    pub summary: String,
+    pub entries: Vec<ShortEntry>,
+    pub is_cut: bool,
+    room: usize,
+    marker: Marker,
+}
+
+pub struct ShortEntry {
+    pub verb: Verb,
+    pub title: String,
+    pub detail: String,
+    pub fields: Vec<ShortField>,
+}
+
+pub struct ShortField {
+    pub path: String,
+    /// A move has this in place of sides.
+    pub movement: Option<String>,
+    pub sides: [Option<Vec<Piece>>; 2],
+}
+
+impl From<&Diff> for ShortDiff {
+    fn from(diff: &Diff) -> Self {
+        let entries = diff.entries();
+        let is_cut = entries.len() > MOST_ENTRIES;
+        let mut short =
+            Self { summary: diff.summary(), entries: Vec::new(), is_cut, room: ROOM, marker: Marker::default() };
+        for Entry { verb, title, detail, edits } in entries.into_iter().take(MOST_ENTRIES) {
+            let fields: Vec<ShortField> = edits.fields.iter().map_while(|field| short.field(field)).collect();
+            short.is_cut |= edits.has_more || fields.len() < edits.fields.len();
+            short.entries.push(ShortEntry { verb, title, detail, fields });
+        }
+        short
+    }
+}
+
+impl ShortDiff {
+    /// `None` once the page is full.
+    fn field(&mut self, field: &Field) -> Option<ShortField> {
+        let path = name(&field.path);
+        self.room = self.room.checked_sub(path.len() + COST_OF_FIELD)?;
+        let movement = field.movement();
+        let sides = if movement.is_some() { [None, None] } else { self.marker.sides(field) };
+        Some(ShortField { path, movement, sides: sides.map(|side| side.map(|pieces| self.side(pieces))) })
+    }
+
+    fn side(&mut self, pieces: Vec<Piece>) -> Vec<Piece> {
+        let (mut shown, mut room) = (Vec::new(), LONGEST_SIDE);
+        for Piece { text, is_marked } in pieces {
+            let fitting = &text[..text.floor_char_boundary(room)];
+            let is_whole = fitting.len() == text.len();
+            let text = format!("{}{}", Visible(fitting), if is_whole { "" } else { "…" });
+            room = room.saturating_sub(text.len() + COST_OF_PIECE);
+            shown.push(Piece { text, is_marked });
+            if !is_whole {
+                self.is_cut = true;
+                break;
+            }
+        }
+        self.room = self.room.saturating_sub(LONGEST_SIDE - room);
+        shown
+    }
+}

@@ -1,0 +1,145 @@
+//! What differs between two decofiles, by value and down to the field.
+//!
+//! The TypeScript client has the same algorithm, and both run `tests/cases/diffs.json`. No choice may depend on the
+//! value of a hash, since the two have different ones.
+
+mod blocks;
+mod fields;
+mod lists;
+#[cfg(test)]
+mod tests;
+mod tree;
+pub mod wording;
+pub mod words;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use self::{
+    fields::Room,
+    tree::{MOST_CHILDREN, Member, Tree, Value, paired},
+};
+use super::validate::Flaw;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Diff {
+    /// A renamed block is in both of these, for programs that know of no renames.
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub changed: Vec<ChangedBlock>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub renamed: Vec<RenamedBlock>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rerouted: Vec<Rerouted>,
+    /// For each added or removed block that says what it is, and for each page that the diff names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ChangedBlock {
+    pub block: String,
+    #[serde(flatten)]
+    pub edits: Edits,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RenamedBlock {
+    pub from: String,
+    pub to: String,
+    #[serde(flatten)]
+    pub edits: Edits,
+}
+
+/// The fields of one block that differ.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edits {
+    pub fields: Vec<Field>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_more: bool,
+}
+
+/// A side that lacks the field is left out.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Field {
+    /// Such as `sections[2].title`, and empty for the block itself. A removed item has its old index, and any other
+    /// item its new one.
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Box<RawValue>>,
+    /// The old index of an item that was moved. Edits inside that item are fields of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<usize>,
+}
+
+/// A path of the site that another page now answers. The pages are given by their ids.
+#[derive(Debug, Serialize)]
+pub struct Rerouted {
+    pub path: String,
+    pub before: String,
+    pub after: String,
+}
+
+/// What an editor knows a block by.
+#[derive(Debug, Serialize)]
+pub struct Label {
+    pub block: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Only a page has a path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DiffError {
+    #[error(transparent)]
+    Invalid(#[from] Flaw),
+    #[error("one has more than {MOST_CHILDREN} blocks")]
+    TooManyBlocks,
+}
+
+impl Diff {
+    pub fn between(before: &str, after: &str) -> Result<Self, DiffError> {
+        let (before, after) = (Tree::new(before)?, Tree::new(after)?);
+        let (old, new) = (blocks_of(before.root())?, blocks_of(after.root())?);
+        let (mut diff, mut room) = (Self::default(), Room::default());
+        let (mut added, mut removed) = (Vec::new(), Vec::new());
+        for pair in paired(&old, &new) {
+            match pair {
+                (Some(old), Some(new)) => {
+                    diff.changed.push(ChangedBlock { block: new.id(), edits: room.edits(old.value, new.value) });
+                }
+                (None, new) => added.extend(new),
+                (old, None) => removed.extend(old),
+            }
+        }
+        let renames = blocks::renames(&removed, &added);
+        for (old, new) in &renames {
+            diff.renamed.push(RenamedBlock { from: old.id(), to: new.id(), edits: room.edits(old.value, new.value) });
+        }
+        diff.added = added.iter().map(|block| block.id()).collect();
+        diff.removed = removed.iter().map(|block| block.id()).collect();
+        diff.rerouted = blocks::rerouted(&old, &new, &renames);
+        diff.labels = blocks::labels(&diff, new.iter().chain(removed));
+        Ok(diff)
+    }
+
+    /// Whether the two contents are equal by value. The order of their blocks may still have rerouted a path.
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty() && self.changed.is_empty()
+    }
+}
+
+fn blocks_of(content: Value<'_>) -> Result<Vec<Member<'_>>, DiffError> {
+    if !content.is_object() {
+        return Err(Flaw::NotAnObject.into());
+    }
+    content.members().ok_or(DiffError::TooManyBlocks)
+}

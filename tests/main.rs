@@ -12,6 +12,7 @@ mod dead_letters;
 mod delivery;
 mod deploying;
 mod deploys;
+mod diffs;
 mod doctor;
 mod events;
 mod expiry;

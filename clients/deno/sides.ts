@@ -2,7 +2,7 @@
 
 import { type Blocks, type Content, toText } from "./content.ts";
 import { find, newest, wantedContent } from "./contents.ts";
-import { between } from "./diff.ts";
+import { areEqual } from "./diff.ts";
 import { disagreement } from "./errors.ts";
 import type { Sequence } from "./names.ts";
 import type { Site } from "./site.ts";
@@ -38,7 +38,7 @@ async function newestBlocks(site: Site): Promise<Blocks> {
 async function storedBlocks(site: Site): Promise<Blocks> {
   const clusters = (await site.wanted()).map(({ cluster }) => cluster);
   const copies: Blocks[] = await Promise.all(clusters.map((cluster) => site.storedCopy(cluster).then(JSON.parse)));
-  const odd = copies.findIndex((copy) => Object.values(between(copies[0], copy)).some((list) => list.length > 0));
+  const odd = copies.findIndex((copy) => !areEqual(copies[0], copy));
   if (odd >= 0) throw disagreement([`${clusters[0]} and ${clusters[odd]} have different stored copies`]);
   return copies[0];
 }

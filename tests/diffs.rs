@@ -1,12 +1,13 @@
-//! Diffs of files, from the command and from the client. They need no server.
+//! Diffs from the command, the client and the console, and the names of changed blocks in a history.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use testbed::{
-    CommandOutput,
+    CommandOutput, Stack, eventually, get,
     process::{isolated, root},
+    storefront::{storefront, with, without},
     tool,
     worker::binary,
 };
@@ -129,4 +130,46 @@ async fn the_command_names_pages_renames_and_moves_and_cuts_off_no_change() {
         "2 blocks added, 0 removed, 2 changed, 1 renamed; 1 path rerouted",
     ];
     assert_eq!(Sides::new(&before, &after).by_command("text").await.out.lines().collect::<Vec<_>>(), expected);
+}
+
+#[tokio::test]
+async fn a_history_names_the_blocks_that_each_version_changed() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let edited = with(without(storefront("two"), "pages-9"), "Banner", json!({}));
+    for blocks in [storefront("one"), storefront("two"), edited] {
+        stack.delivered(stack.publish_blocks(&site, &blocks).await).await;
+    }
+    let (names, console) = ("added Banner, removed pages-9 (/p9)", stack.console("").await);
+
+    let is_named = |table: String| table.contains(names) && table.lines().any(|line| line.ends_with("  Header"));
+    eventually("the table names them", async || {
+        is_named(stack.cli(&format!("status {} --history", site.target())).await.out)
+    })
+    .await;
+    let is_named = |page: String| page.contains(names) && page.contains(">Header<");
+    eventually("the page names them", async || {
+        is_named(get(&format!("{}/sites/{}", console.url, site.target())).await.unwrap().1)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn four_pages_with_a_long_key_over_a_thousand_changes_fit_the_consoles_memory() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    for n in 0..5 {
+        stack
+            .delivered(stack.publish_blocks(&site, &json!({ "a": { "k".repeat(500_000): vec![n; 1000] } })).await)
+            .await;
+    }
+    let console = stack.console("").await;
+
+    let shows = async |sequence: u64| {
+        let url = format!("{}/sites/{}/publishes/{sequence}", console.url, site.target());
+        eventually("the diff is shown", async || get(&url).await.unwrap().1.contains("More differs than a page")).await;
+    };
+    futures::future::join_all((2..=5).map(shows)).await;
+
+    assert!(console.memory("VmHWM") < 256 << 20, "{}", console.memory("VmHWM"));
 }

@@ -1,6 +1,10 @@
 //! What the pages show beyond the fleet's snapshot. Each is read when a page first asks, and shared from then on.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Console,
@@ -14,6 +18,7 @@ use crate::{
     ops::{
         OpsError,
         activity::{Entry, Journal},
+        changed_blocks::{ChangedBlocks, Headlines, Place},
         check::{Site, check},
         diff::{Sides, of_publish, of_version},
         history::{Story, story},
@@ -35,6 +40,9 @@ pub struct Reads {
     diffs: Cache<(Target, u64), PublishDiff>,
     /// By target, cluster and the version's number.
     version_diffs: Cache<(Target, String, u64), PublishDiff>,
+    /// By target and the page of its history.
+    headlines: Cache<(Target, usize), Headlines>,
+    changed_blocks: ChangedBlocks,
     letters: Cache<u64, Letter>,
     activity: Cache<(), Activity>,
     /// With what was last made of it.
@@ -57,6 +65,8 @@ impl Default for Reads {
             stories: Cache::new(seconds(60)),
             diffs: Cache::new(seconds(600)),
             version_diffs: Cache::new(seconds(600)),
+            headlines: Cache::new(seconds(20)),
+            changed_blocks: ChangedBlocks::default(),
             letters: Cache::new(seconds(60)),
             activity: Cache::new(Duration::from_millis(500)),
             journal: Default::default(),
@@ -93,6 +103,20 @@ impl Console {
             Ok(rows)
         };
         self.reads.histories.get(target.clone(), self.fleet.version_of(target), load).await
+    }
+
+    /// What the versions at `places` changed. They are those of one `page` of the site's history.
+    pub(super) async fn headlines(
+        self: &Arc<Self>,
+        target: &Target,
+        page: usize,
+        places: Vec<Place>,
+    ) -> Cached<Headlines> {
+        let (console, asked, version) =
+            (self.clone(), target.clone(), BuildHasherDefault::<DefaultHasher>::new().hash_one(&places));
+        let load =
+            async move { Ok(console.reads.changed_blocks.read(console.site(&asked)?, &places, NAMED_WITHIN).await) };
+        self.reads.headlines.get((target.clone(), page), version, load).await
     }
 
     pub(super) async fn check(self: &Arc<Self>, target: &Target) -> Cached<Vec<CheckReply>> {

@@ -3,6 +3,7 @@
 
 pub mod activity;
 pub mod audit;
+pub mod changed_blocks;
 pub mod check;
 pub mod check_all;
 pub mod choosing;

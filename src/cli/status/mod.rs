@@ -1,9 +1,11 @@
 //! `decocast status`
 
+mod namer;
 mod tables;
 
 use std::time::Duration;
 
+use self::namer::Namer;
 use self::tables::age;
 use super::{
     CommandResult, Exit,
@@ -18,6 +20,7 @@ use crate::{
     nats::Connection,
     ops,
     ops::{
+        changed_blocks::Headlines,
         clusters,
         doctor::{Check, obstacles},
         letters,
@@ -70,17 +73,19 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         clusters::choose(connection, args.cluster.as_slice()).await?;
     }
     args.narrow(&mut status);
-    let exit = updated.map(|_| print(&args, &status, out));
+    let namer = Namer::new(connection, &args, out);
+    let headlines = namer.read(&status.rows).await;
+    let exit = updated.map(|_| print(&args, &status, &headlines, out));
     // They come last, where the eye falls, and may explain an error too.
     for Check { message, fix, .. } in obstacles {
         output::note(&format!("warning: {message}. {}.", fix.unwrap_or_default()));
     }
     let exit = exit?;
-    Ok(if args.watch { watch(&args, tracker, status, out).await } else { exit })
+    Ok(if args.watch { watch(&args, tracker, status, &namer, out).await } else { exit })
 }
 
 /// Ends only when its output is closed.
-async fn watch(args: &Args, mut tracker: Tracker, first: Status, out: &Output) -> Exit {
+async fn watch(args: &Args, mut tracker: Tracker, first: Status, namer: &Namer<'_>, out: &Output) -> Exit {
     let (mut shown, mut is_away) = (first.rows, false);
     while !out.has_failed() {
         tokio::time::sleep(BETWEEN_UPDATES).await;
@@ -92,8 +97,9 @@ async fn watch(args: &Args, mut tracker: Tracker, first: Status, out: &Output) -
                 let mut status = tracker.status();
                 args.narrow(&mut status);
                 if std::mem::take(&mut is_away) || status.rows != shown {
+                    let headlines = namer.read(&status.rows).await;
                     out.next_frame();
-                    print(args, &status, out);
+                    print(args, &status, &headlines, out);
                     shown = status.rows;
                 }
             }
@@ -125,7 +131,7 @@ impl Args {
     }
 }
 
-fn print(args: &Args, Status { rows, unreadable, unlisted }: &Status, out: &Output) -> Exit {
+fn print(args: &Args, Status { rows, unreadable, unlisted }: &Status, headlines: &Headlines, out: &Output) -> Exit {
     for (sequence, cause) in unreadable {
         output::note(&format!("Result {sequence} cannot be read: {cause}."));
     }
@@ -135,7 +141,7 @@ fn print(args: &Args, Status { rows, unreadable, unlisted }: &Status, out: &Outp
         out.json(rows)
     }
     if args.history {
-        tables::history(out, rows, args.target.is_none())
+        tables::history(out, rows, headlines, args.target.is_none())
     } else {
         tables::present(out, rows)
     }

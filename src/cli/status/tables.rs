@@ -8,6 +8,7 @@ use crate::{
     },
     ops::{
         self,
+        changed_blocks::Headlines,
         status::{Row, State},
     },
     wire::proto::{Outcome, ResultEvent},
@@ -88,7 +89,7 @@ fn pods(Row { now, .. }: &Row) -> String {
     }
 }
 
-pub fn history(out: &Output, rows: &[Row], with_targets: bool) {
+pub fn history(out: &Output, rows: &[Row], headlines: &Headlines, with_targets: bool) {
     let cells = |row: &Row| {
         let (result, outcome) = (&row.result, row.has_result().then(|| row.result.outcome().words()));
         [
@@ -105,11 +106,12 @@ pub fn history(out: &Output, rows: &[Row], with_targets: bool) {
             result.changed_blocks.map(|blocks| blocks.to_string()).unwrap_or_default(),
             result.author.clone(),
             result.note.clone(),
+            headlines.of(row).unwrap_or("").into(),
         ]
     };
     let header = [
         "NAME", "CLUSTER", "TIME", "VERSION", "OUTCOME", "REASON", "COMMIT", "REVISION", "ID", "LIVE", "BLOCKS",
-        "AUTHOR", "NOTE",
+        "AUTHOR", "NOTE", "CHANGED",
     ];
     let with_target = |it: &Row| with_targets.then(|| it.target().to_string()).into_iter().chain(cells(it)).collect();
     let header: Vec<&str> = with_targets.then_some("TARGET").into_iter().chain(header).collect();

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     domain::{event::order::Rank, target::Target, text::count},
-    ops::status::Row,
+    ops::{
+        changed_blocks::{Headlines, place_of},
+        status::Row,
+    },
     wire::proto::{Outcome, VersionCause},
 };
 
@@ -27,7 +30,7 @@ enum Subject<'a> {
     Copy(VersionCause, &'a str),
 }
 
-pub fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_change: bool) -> Markup {
+pub async fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_change: bool) -> Markup {
     let lines = lines(rows);
     if lines.is_empty() {
         return empty(
@@ -36,6 +39,8 @@ pub fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_chan
         );
     }
     let (lines, pages) = paged(&lines, page, |page| with_query(&site_path(target), &[("page", page)]));
+    let places = lines.iter().filter_map(|rows| rows.iter().copied().find_map(place_of)).collect();
+    let headlines = visit.console.headlines(target, page, places).await.and_then(Result::ok).unwrap_or_default();
     html! {
         table {
             thead {
@@ -44,7 +49,7 @@ pub fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_chan
                     th { "Trace" } @if may_change { th { span.unseen { "Actions" } } }
                 }
             }
-            tbody { @for rows in lines { (line(visit, target, rows, may_change)) } }
+            tbody { @for rows in lines { (line(visit, target, rows, &headlines, may_change)) } }
         }
         (pages)
     }
@@ -72,7 +77,7 @@ fn lines(rows: &[Row]) -> Vec<Vec<&Row>> {
     lines
 }
 
-fn line(visit: &Visit, target: &Target, rows: &[&Row], may_change: bool) -> Markup {
+fn line(visit: &Visit, target: &Target, rows: &[&Row], headlines: &Headlines, may_change: bool) -> Markup {
     let Some(row) = rows.iter().rev().max_by_key(|row| (row.has_result(), row.result.findings.len())) else {
         return html! {};
     };
@@ -96,9 +101,10 @@ fn line(visit: &Visit, target: &Target, rows: &[&Row], may_change: bool) -> Mark
             td.wide {
                 @let has_commit = result.note.is_empty() && !result.commit.is_empty();
                 @if has_commit { "commit " (short(&result.commit)) } @else { (shown(&result.note)) }
-                @if let Some(blocks) = result.changed_blocks {
-                    @if has_commit || !result.note.is_empty() { " · " }
-                    span.quiet.nowrap { (count(blocks as usize, "block")) " changed" }
+                @if let Some(headline) = rows.iter().find_map(|row| headlines.of(row)) {
+                    .quiet.changed { (headline) }
+                } @else if let Some(blocks) = result.changed_blocks {
+                    .quiet.changed { (count(blocks as usize, "block")) " changed" }
                 }
                 (findings(result.findings.get(..FINDINGS_SHOWN).unwrap_or(&result.findings)))
                 @if result.findings.len() > FINDINGS_SHOWN {

@@ -42,6 +42,10 @@ pub async fn page(
     let clusters: BTreeSet<&str> = rows.iter().map(|row| row.result.cluster.as_str()).chain(having).collect();
     let (hold, path) = (rows.iter().find_map(|row| row.now.hold.as_ref()), site_path(&target));
     let may_change = visit.may_change() && !is_gone;
+    let table = match &history {
+        Some(Ok(rows)) => history::table(&visit, &target, rows, paging.page, may_change).await,
+        _ => when_read(&history, "the history", |_| html! {}),
+    };
     let body = html! {
         p.crumbs {
             a href="/" { "Fleet" } " / " a href=(with_query("/", &[("q", &format!("{namespace}/"))])) { (namespace) }
@@ -69,7 +73,7 @@ pub async fn page(
         }
         section #history .card {
             .toolbar { h2 { "History" } span.quiet { "Every version, and the last 7 days' other publishes" } }
-            (when_read(&history, "the history", |rows| history::table(&visit, &target, rows, paging.page, may_change)))
+            (table)
         }
     };
     Ok(visit.live_page(&target.to_string(), Section::Fleet, body))

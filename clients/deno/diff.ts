@@ -107,7 +107,8 @@ function stringOf(block: unknown, key: string): string | undefined {
  * at their ends.
  */
 function pathOf(block: unknown): string | undefined {
-  const isPage = memberOf(block, "sections") !== undefined || stringOf(block, "__resolveType")?.includes("/pages/");
+  const isPage = memberOf(block, "sections") !== undefined ||
+    stringOf(block, "__resolveType")?.endsWith("pages/Page.tsx");
   if (!isPage) return undefined;
   return stringOf(block, "path")?.replace(/^ +|(?<! ) +$/g, "");
 }

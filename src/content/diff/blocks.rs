@@ -53,7 +53,7 @@ pub fn rerouted<'a>(old: &[Member<'a>], new: &[Member<'a>], renames: &[Rename<'_
 /// their ends.
 fn path_of(block: Value<'_>) -> Option<String> {
     let [path, sections, kind] = block.get(["path", "sections", "__resolveType"]);
-    let is_page = sections.is_some() || kind?.string()?.contains("/pages/");
+    let is_page = sections.is_some() || kind?.string()?.ends_with("pages/Page.tsx");
     Some(path.filter(|_| is_page)?.string()?.trim_matches(' ').into())
 }
 

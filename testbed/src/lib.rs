@@ -3,6 +3,7 @@
 pub mod api;
 pub mod browser;
 pub mod certs;
+pub mod clusters;
 pub mod fleet;
 pub mod jaeger;
 pub mod nats;

@@ -65,7 +65,7 @@ tests:
   - name: a hold that is lifted, and one that is not
     interval: 1m
     input_series:
-      - { series: decocast_held_targets, values: 1x600 0x10 1x730 }
+      - { series: decocast_open_ended_holds, values: 1x600 0x10 1x730 }
     promql_expr_test:
       - eval_time: 21h
         expr: count_over_time(ALERTS{alertname="DecocastHoldForgotten",alertstate="firing"}[21h])

@@ -17,6 +17,7 @@ mod doctor;
 mod events;
 mod expiry;
 mod faults;
+mod fleet_holds;
 mod following;
 mod guard;
 mod guard_auto;

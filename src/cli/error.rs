@@ -16,6 +16,8 @@ pub enum CommandError {
     Canary(String),
     #[error("--set and --unset name the block \"{0}\" twice")]
     BlockTwice(String),
+    #[error("--expect is about one site's content: give one NS/NAME")]
+    ExpectsOfMany,
     #[error("say which letters: their numbers, --reason, --target, --cluster, --since or --all")]
     NoLettersChosen,
     #[error("{question} There is no terminal to ask on: add --yes")]
@@ -45,6 +47,6 @@ pub enum CommandError {
 impl CommandError {
     /// Whether the command was used rightly and could tell, and the answer is no.
     pub fn is_bad_news(&self) -> bool {
-        matches!(self, Self::Ops(OpsError::Unexpected { .. }))
+        matches!(self, Self::Ops(OpsError::Unexpected { .. } | OpsError::OtherContentWaits))
     }
 }

@@ -11,6 +11,7 @@ mod doctor;
 mod error;
 mod get;
 mod hold;
+mod holds;
 mod output;
 mod publish;
 mod published;
@@ -83,12 +84,16 @@ enum Command {
         after_help = "Examples:\n  decocast rollback sites-acme/k3x9f2 --hold --wait\n  decocast rollback sites-acme/k3x9f2 --to 41"
     )]
     Rollback(rollback::Args),
-    /// Freeze a site in every cluster, so that publishes wait
-    #[command(after_help = "Example:\n  decocast hold sites-acme/k3x9f2 --note 'Black Friday'")]
+    /// Freeze sites, namespaces or the fleet in every cluster, so that publishes wait
+    #[command(after_help = "Examples:\n  decocast hold sites-acme/k3x9f2 --note 'checkout is down'\n  \
+                            decocast hold --all --until 2026-11-30T08:00:00Z --note 'Black Friday'")]
     Hold(hold::Args),
-    /// Unfreeze a site, and deliver the newest content that has waited
-    #[command(after_help = "Example:\n  decocast release sites-acme/k3x9f2")]
+    /// End holds, and deliver the newest content that has waited
+    #[command(after_help = "Examples:\n  decocast release sites-acme/k3x9f2\n  decocast release --all")]
     Release(hold::ReleaseArgs),
+    /// List the holds, and how many publishes wait under each
+    #[command(after_help = "Example:\n  decocast holds")]
+    Holds,
     /// Show the last publish per target and cluster
     #[command(
         after_help = "Examples:\n  decocast status --failing --watch\n  decocast status sites-acme/k3x9f2 --history"
@@ -195,6 +200,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Rollback(args) => rollback::run(args, &nats.connect().await?, &out).await,
         Command::Hold(args) => hold::hold(args, &nats.connect().await?, &out).await,
         Command::Release(args) => hold::release(args, &nats.connect().await?, &out).await,
+        Command::Holds => holds::run(&nats.connect().await?, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Activity(args) => activity::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,

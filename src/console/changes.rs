@@ -20,9 +20,9 @@ use crate::{
     domain::target::Target,
     ops::{
         self, OpsError,
-        activity::{self, Actor, Entry, Item, Outcome},
+        activity::{self, Actor, Entry, Item, Outcome, Scope},
         expect::Expectation,
-        hold::{self, States},
+        hold::{self, Confirmation},
         letters::{
             self, Choice, Detail,
             replay::{Replays, results_so_far},
@@ -75,16 +75,15 @@ impl Action {
         let connection = console.connected()?;
         let select =
             |numbers: &BTreeSet<u64>| letters::select(connection, Choice::Numbers(numbers.clone()), Detail::Brief);
-        let items = |states: States, target: &Target, release: bool| {
-            states.iter().map(|(cluster, state)| state.item(target, cluster, release)).collect()
-        };
+        let items = |all: Vec<Confirmation>, release: bool| all.iter().map(|it| it.item(release)).collect();
+        let scopes = |target: &Target| [Scope::Site(target.clone())];
         Ok(match self {
             Self::Rollback { target, shown, hold } => {
                 Rollback::publish_shown(console.site(target)?, shown, *hold, actor).await?.items(target)
             }
-            Self::Hold(target) => items(hold::hold(connection, target, actor).await?, target, false),
+            Self::Hold(target) => items(hold::hold(connection, &scopes(target), None, actor).await?, false),
             Self::Release { target, expected } => {
-                items(hold::release(connection, target, expected.as_ref(), actor).await?, target, true)
+                items(hold::release(connection, &scopes(target), expected.as_ref(), actor).await?, true)
             }
             Self::Replay { letters, force } => {
                 let (results_before, chosen) = (results_so_far(connection).await?, select(letters).await?);

@@ -26,6 +26,7 @@ pub mod gate;
 pub mod machine;
 pub mod policy;
 pub mod record;
+pub mod scope;
 #[cfg(test)]
 mod simulation;
 pub mod site;

@@ -68,6 +68,12 @@ pub enum OpsError {
     DeployPending(String),
     #[error("sequence {sequence} has yet to be judged in {cluster}, so nothing was published: see `decocast status`")]
     Unfinished { cluster: String, sequence: u64 },
+    #[error(
+        "so many holds do not fit one NATS message, so nothing was held: release some, shorten --note, or use --all"
+    )]
+    TooManyHolds,
+    #[error("other content has come to wait since that was shown. Nothing was changed")]
+    OtherContentWaits,
     #[error("other publishes kept coming between, so nothing was published: try again")]
     Overtaken,
     #[error("{0}. Nothing was published")]

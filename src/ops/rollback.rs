@@ -140,7 +140,8 @@ impl Rollback {
         actor: &Actor,
     ) -> Result<RolledBack, OpsError> {
         let details = self.details(actor);
-        let hold_request = HoldRequest { release: false, author: details.author.clone(), note: details.note.clone() };
+        let hold_request =
+            HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
         let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
         let draft = Draft::new(site, request, |_| ()).await?;

@@ -54,6 +54,7 @@ pub struct Readings {
     pub notified: Vec<(Target, bool)>,
     pub stale_pods: u32,
     pub held_targets: usize,
+    pub open_ended_holds: usize,
     pub unsaved_versions: u32,
     pub content_bytes: u64,
     pub nats_round_trips: u64,
@@ -177,6 +178,11 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
                 "decocast_held_targets",
                 "Sites that ops have frozen.",
                 readings.held_targets.try_into().unwrap_or(i64::MAX),
+            ),
+            (
+                "decocast_open_ended_holds",
+                "Holds of sites, namespaces and the fleet that do not end by themselves.",
+                readings.open_ended_holds.try_into().unwrap_or(i64::MAX),
             ),
             ("decocast_unsaved_versions", "Versions that are not in the store yet.", readings.unsaved_versions.into()),
             (

@@ -1,14 +1,12 @@
 //! The records of the activity: who has changed what, and what came of it.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::proto::{ActivityItem, ActivityOutcome, ActivityRecord, Outcome, ResultEvent};
-use crate::domain::target::{Target, is_namespace};
+use crate::domain::{gate::hold::Hold, scope::Scope, target::Target, time::rough, versions::version::Version};
 
 /// See `ActivityRecord.format`.
 pub const FORMAT: u32 = 1;
-const FLEET: &str = "*";
-
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
@@ -44,52 +42,6 @@ pub enum Source {
     Publisher,
 }
 
-/// The sites that an entry is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    Fleet,
-    Namespace(String),
-    Site(Target),
-}
-
-impl Scope {
-    /// Whether some site can be in both scopes.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Fleet, _) | (_, Self::Fleet) => true,
-            (Self::Namespace(namespace), Self::Site(site)) | (Self::Site(site), Self::Namespace(namespace)) => {
-                site.namespace() == namespace
-            }
-            _ => self == other,
-        }
-    }
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fleet => f.write_str(FLEET),
-            Self::Namespace(namespace) => f.write_str(namespace),
-            Self::Site(target) => target.fmt(f),
-        }
-    }
-}
-
-impl FromStr for Scope {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            FLEET => Ok(Self::Fleet),
-            _ if is_namespace(text) => Ok(Self::Namespace(text.into())),
-            _ => text
-                .parse()
-                .map(Self::Site)
-                .map_err(|_| "write NAMESPACE/NAME or NAMESPACE, in lower-case letters, digits and dashes"),
-        }
-    }
-}
-
 impl ActivityRecord {
     pub fn new(id: &str, action: Action, source: Source, scopes: &[Scope]) -> Self {
         Self {
@@ -108,6 +60,37 @@ impl ActivityRecord {
             cluster: cluster.into(),
             outcome: ActivityOutcome::Done.into(),
             ..Self::new(&format!("{action}:{cluster}:{key}"), action, Source::Worker, scopes)
+        }
+    }
+
+    /// One entry for each hold of these that has run out. Every cluster comes to the same entries.
+    pub fn holds_ended(ended: Vec<(Scope, Arc<Hold>)>) -> Vec<Self> {
+        let mut by_hold = BTreeMap::<_, (Arc<Hold>, Vec<Scope>)>::new();
+        for (scope, hold) in ended {
+            let key = format!("{}:{}", hold.since.at.0, hold.until.unwrap_or_default().0);
+            by_hold.entry(key).or_insert((hold, Vec::new())).1.push(scope);
+        }
+        let entry = |(key, (hold, scopes)): (String, (Arc<Hold>, Vec<Scope>))| Self {
+            author: hold.author.clone(),
+            note: hold.note.clone(),
+            detail: format!("after {}", rough(hold.until.unwrap_or_default().since(hold.since.at))),
+            ..Self::by_worker(
+                "",
+                Action::HoldEnded,
+                &format!("{key}:{}", scopes.first().unwrap_or(&Scope::Fleet)),
+                &scopes,
+            )
+        };
+        by_hold.into_iter().map(entry).collect()
+    }
+
+    /// `version` is what a redeploy has brought to `target`, although `hold` is on it.
+    pub fn frozen(cluster: &str, target: &Target, version: &Version, hold: &Hold) -> Self {
+        let scopes = [Scope::Site(target.clone())];
+        Self {
+            detail: format!("redeployed, and frozen on the revision {:.8} that it came with", version.revision),
+            note: hold.message(),
+            ..Self::by_worker(cluster, Action::Frozen, &format!("{target}:{}", version.number), &scopes)
         }
     }
 

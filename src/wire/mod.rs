@@ -5,6 +5,7 @@ pub mod details;
 pub mod event;
 #[cfg(test)]
 mod fixtures;
+mod hold;
 pub mod names;
 pub mod presence;
 pub mod result;

@@ -5,6 +5,7 @@ use crate::domain::{event::reason::Reason, target::Target};
 /// Only ops may publish under `replay`, so their other requests go there too, in the place of a cluster's name. No
 /// cluster can have one of these.
 pub const HOLD: &str = "~hold";
+const WIDE_HOLDS: &str = "~holds";
 const CHANGE: &str = "~change";
 const PUBLISH_BY_OPS: &str = "~publish";
 
@@ -24,6 +25,8 @@ pub enum Route<'a> {
     Hold {
         target: &'a str,
     },
+    /// A request to hold or release namespaces, or the fleet.
+    WideHold,
     Replay {
         cluster: &'a str,
         target: &'a str,
@@ -75,6 +78,11 @@ impl Names {
         self.replay(HOLD, target)
     }
 
+    /// All requests about namespaces and the fleet share one subject, so that one read shows whether there is a new one.
+    pub fn wide_holds(&self) -> String {
+        self.subject(&format!("replay.{WIDE_HOLDS}.wide"))
+    }
+
     /// Where ops publish through a hold.
     pub fn publish_by_ops(&self, target: &Target) -> String {
         self.replay(PUBLISH_BY_OPS, target)
@@ -113,6 +121,7 @@ impl Names {
         }
         Some(match self.after("replay", subject)?.split_once('.')? {
             (HOLD, target) => Route::Hold { target },
+            (WIDE_HOLDS, _) => Route::WideHold,
             (PUBLISH_BY_OPS, target) => Route::Publish { target, by_ops: true },
             (cluster, target) => Route::Replay { cluster, target },
         })

@@ -11,10 +11,7 @@ use crate::domain::{
         reason::{Cause, Outcome, PodState},
         report::PodReport,
     },
-    gate::{
-        findings::Finding,
-        hold::{self, Hold},
-    },
+    gate::findings::Finding,
     machine::effect::EventResult,
     target::Target,
     time::Millis,
@@ -164,18 +161,6 @@ fn pod(report: &PodReport) -> PodResult {
 impl From<&Finding> for proto::Finding {
     fn from(Finding { kind, block, message }: &Finding) -> Self {
         Self { kind: kind.to_string(), block: block.clone(), message: message.clone() }
-    }
-}
-
-impl proto::Hold {
-    pub fn message(&self) -> String {
-        hold::message(&self.author, &self.note)
-    }
-}
-
-impl From<Hold> for proto::Hold {
-    fn from(Hold { since, author, note, .. }: Hold) -> Self {
-        Self { author, note, since: Some(since.at.into()) }
     }
 }
 

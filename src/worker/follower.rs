@@ -1,4 +1,5 @@
-//! Following the Decofiles: having each one's stored copy looked at when it may have changed, or a deploy is due.
+//! Having a target looked at when no event asks for that: its stored copy when that may have changed or a deploy is
+//! due, and its record when a hold has changed.
 
 use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
 
@@ -11,7 +12,10 @@ use tokio::{
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 use super::{driver::Drivers, scheduler::Scheduler, shutdown::Shutdown, sweep::Share};
-use crate::domain::{machine::effect::Disposition, policy::LONGEST_DELAY, target::Target};
+use crate::{
+    domain::{machine::effect::Disposition, policy::LONGEST_DELAY, target::Target},
+    worker::controls::ControlReader,
+};
 
 /// An event for the same change usually comes within this long, and its delivery goes first.
 const AFTER_A_CHANGE: Duration = Duration::from_millis(250);
@@ -46,9 +50,22 @@ struct Look {
 pub struct FollowQueue {
     changed: Timers,
     listed: Timers,
+    holds: Timers,
+}
+
+/// What a look is at.
+#[derive(Clone, Copy)]
+enum Subject {
+    StoredCopy,
+    Holds,
 }
 
 impl FollowQueue {
+    /// The target's record is to be brought in line with the holds after `delay`.
+    pub fn holds_due_in(&self, target: &Target, delay: Duration) {
+        self.holds.add(Look::first(target), delay);
+    }
+
     pub fn changed(&self, target: &Target) {
         self.changed.add(Look::first(target), AFTER_A_CHANGE);
     }
@@ -98,6 +115,7 @@ impl Timers {
 pub struct DecofileFollower {
     pub queue: Arc<FollowQueue>,
     pub scheduler: Arc<Scheduler>,
+    pub controls: Arc<ControlReader>,
     pub drivers: Arc<Drivers>,
     pub slots: Arc<Semaphore>,
     pub share: watch::Receiver<Share>,
@@ -105,24 +123,30 @@ pub struct DecofileFollower {
 
 impl DecofileFollower {
     pub async fn run(self, shutdown: Shutdown) {
-        let work = futures::future::join(self.work_through(&self.queue.changed), self.work_through(&self.queue.listed));
+        let FollowQueue { changed, listed, holds } = &*self.queue;
+        let lanes = [(changed, Subject::StoredCopy), (listed, Subject::StoredCopy), (holds, Subject::Holds)];
+        let work = futures::future::join_all(lanes.map(|(timers, subject)| self.work_through(timers, subject)));
         shutdown.draining.run_until_cancelled(work).await;
         // The worker takes a component that ends for a fault.
         std::future::pending().await
     }
 
-    async fn work_through(&self, timers: &Timers) {
-        let needed = timers.due().filter_map(|look| std::future::ready(self.needed_now(look, timers)));
+    async fn work_through(&self, timers: &Timers, subject: Subject) {
+        let needed = timers.due().filter_map(|look| std::future::ready(self.needed_now(look, timers, subject)));
         let paced = needed.then(|look| async {
             tokio::time::sleep(BETWEEN_LOOKS).await;
             look
         });
-        paced.for_each_concurrent(AT_ONCE, |look| self.follow(look, timers)).await;
+        paced.for_each_concurrent(AT_ONCE, |look| self.look(look, timers, subject)).await;
     }
 
     /// Gives `look` back if the watches show that it is due, and is this worker's to do.
-    fn needed_now(&self, look: Look, timers: &Timers) -> Option<Look> {
-        let delay = self.scheduler.follow_in(&look.target)?;
+    fn needed_now(&self, look: Look, timers: &Timers, subject: Subject) -> Option<Look> {
+        let target = &look.target;
+        let delay = match subject {
+            Subject::StoredCopy => self.scheduler.follow_in(target),
+            Subject::Holds => self.scheduler.reconcile_holds_in(target, &self.controls.last_wide_holds(target)),
+        }?;
         if !delay.is_zero() {
             timers.add(look, delay);
             return None;
@@ -134,12 +158,17 @@ impl DecofileFollower {
         Some(look)
     }
 
-    async fn follow(&self, look: Look, timers: &Timers) {
+    async fn look(&self, look: Look, timers: &Timers, subject: Subject) {
         let Ok(slot) = self.slots.clone().acquire_owned().await else { return };
         let backoff = FIRST_RETRY * (1 << look.failures.min(16));
         let failed = |look: Look| Look { failures: look.failures.saturating_add(1), ..look };
-        match self.drivers.pacer.in_turn(self.drivers.follow(&look.target, slot)).await {
-            Disposition::Redeliver(delay) => self.queue.changed.add(look, delay),
+        let (drivers, target) = (&self.drivers, &look.target);
+        let (disposition, again) = match subject {
+            Subject::StoredCopy => (drivers.pacer.in_turn(drivers.follow(target, slot)).await, &self.queue.changed),
+            Subject::Holds => (drivers.pacer.in_turn(drivers.reconcile(target, slot)).await, timers),
+        };
+        match disposition {
+            Disposition::Redeliver(delay) => again.add(look, delay),
             Disposition::Blocked(blocker) => {
                 timers.add(failed(look), blocker.retry_after.unwrap_or_default().max(backoff))
             }

@@ -11,7 +11,7 @@ use super::{
     versions::SaveQueue,
     watches::DecofileIndex,
 };
-use crate::{nats::Connection, telemetry::metrics::Readings};
+use crate::{domain::target::Target, nats::Connection, telemetry::metrics::Readings, worker::controls::ControlReader};
 
 /// It answers from the start, also while NATS is away.
 pub struct Health {
@@ -26,6 +26,7 @@ pub struct Running {
     pub scheduler: Arc<Scheduler>,
     pub saves: Arc<SaveQueue>,
     pub budget: Arc<Budget>,
+    pub controls: Arc<ControlReader>,
 }
 
 impl Health {
@@ -40,14 +41,19 @@ impl Health {
         let not_ready =
             NotReadyReason::VARIANTS.iter().map(|reason| (reason.into(), Some(*reason) == current)).collect();
         let readings = Readings { ready: current.is_none(), not_ready, ..Readings::default() };
-        let Some(Running { connection, decofiles, scheduler, saves, budget }) = self.running.get() else {
+        let Some(Running { connection, decofiles, scheduler, saves, budget, controls }) = self.running.get() else {
             return readings;
         };
+        let (own_holds, wide_holds) = (scheduler.own_holds(), controls.wide_holds.last_read());
+        let is_held =
+            |target: &&Target| own_holds.contains_key(*target) || !controls.last_wide_holds(target).is_empty();
+        let ends = own_holds.values().copied().chain(wide_holds.holds.values().map(|hold| hold.until.is_some()));
         Readings {
             // Until Kubernetes has let us list the Decofiles, the records remember their conditions.
             notified: decofiles.notified().unwrap_or_else(|| scheduler.notified()),
             stale_pods: scheduler.stale_pods(),
-            held_targets: scheduler.held_targets(),
+            held_targets: decofiles.targets().iter().filter(is_held).count(),
+            open_ended_holds: ends.filter(|ends| !ends).count(),
             unsaved_versions: saves.unsaved(),
             content_bytes: budget.in_use(),
             nats_round_trips: connection.round_trips(),

@@ -10,7 +10,8 @@
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
-//! | [`follower`] | has each Decofile's stored copy looked at when it may have changed |
+//! | [`follower`] | has a stored copy looked at when it may have changed, and a record when a hold has |
+//! | [`controls`] | reads the holds |
 //! | [`versions`] | saves versions in their store, and removes old ones |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |
@@ -24,6 +25,7 @@
 mod announcer;
 mod check;
 mod content;
+mod controls;
 mod driver;
 mod error;
 mod follower;

@@ -42,6 +42,7 @@ use crate::{
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
     telemetry::metrics::{Live, Metrics},
+    worker::{controls::ControlReader, reporter::ActivityWriter},
 };
 
 const HEALTH_CONNECTIONS: usize = 16;
@@ -115,12 +116,15 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let content = Arc::new(Fetcher::new(nats, kube.clone(), budget.clone(), settings));
     let (kube_events, sending_kube_events) =
         settings.kube_events.then(|| KubeEvents::new(kube.clone(), decofiles.clone(), clock.clone())).unzip();
+    let controls = Arc::new(ControlReader::new(nats, clock.clone()));
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
         sites: SiteAccess::new(kube.clone(), decofiles.clone(), pods.clone()),
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
+        activity: ActivityWriter::new(nats, cluster, controls.clone(), shutdown.tasks.clone()),
+        controls: controls.clone(),
         content: content.clone(),
         results: ResultWriter::new(nats, settings, joined.clone(), metrics.clone(), kube_events),
         letters: LetterWriter::new(nats, settings, content.clone(), decofiles.clone(), cleanups.clone()),
@@ -161,6 +165,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         pods: pods.clone(),
         postponed,
         follows: follows.clone(),
+        controls: controls.clone(),
         saves: saves.clone(),
         acks: Acks::new(nats),
         cleanups: cleanups.clone(),
@@ -182,6 +187,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         clock: clock.clone(),
         joined: joined.clone(),
         fetcher: content,
+        controls: controls.clone(),
         reloader: reloader.clone(),
         decofiles: decofiles.clone(),
     };
@@ -220,6 +226,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     }
     let follower = DecofileFollower {
         queue: follows,
+        controls: controls.clone(),
         scheduler: scheduler.clone(),
         drivers: drivers.clone(),
         slots: slots.clone(),
@@ -228,6 +235,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(follower.run(shutdown.clone()));
     components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
     components.spawn(watches.clone().follow_records(records));
+    components.spawn(watches.clone().follow_wide_holds());
     components.spawn(watches.clone().follow_decofiles(kube.clone()));
     components.spawn(watches.clone().follow_pods(kube.clone(), PodKind::Labelled));
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));
@@ -240,5 +248,5 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         NatsUpkeep::new(nats, settings, clock.clone(), joined, metrics.clone(), scheduler.clone(), readiness.clone());
     components.spawn(upkeep.run());
     components.spawn(reachability::follow_kubernetes(kube.clone(), readiness.clone()));
-    (components, Running { connection: nats.clone(), decofiles, scheduler, saves, budget })
+    (components, Running { connection: nats.clone(), decofiles, scheduler, saves, budget, controls })
 }

@@ -5,8 +5,7 @@ mod tables;
 
 use std::time::Duration;
 
-use self::namer::Namer;
-use self::tables::age;
+use self::{namer::Namer, tables::age};
 use super::{
     CommandResult, Exit,
     output::{self, Output},
@@ -14,6 +13,7 @@ use super::{
 };
 use crate::{
     domain::{
+        gate::hold::Breadth,
         target::{Target, namespace},
         time::Millis,
     },
@@ -26,7 +26,10 @@ use crate::{
         letters,
         status::{HistoryFilter, Row, Scope, State, Status, Tracker},
     },
-    wire::{names::token, proto::ResultEvent},
+    wire::{
+        names::token,
+        proto::{Hold, ResultEvent},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -46,6 +49,9 @@ pub struct Args {
     /// Only what is failing or stale; with --history, also each dead-lettered publish
     #[arg(long)]
     failing: bool,
+    /// Only the sites that are held
+    #[arg(long, conflicts_with = "history")]
+    held: bool,
     /// Only this cluster
     #[arg(long, value_name = "NAME", value_parser = token)]
     cluster: Option<String>,
@@ -111,16 +117,17 @@ async fn watch(args: &Args, mut tracker: Tracker, first: Status, namer: &Namer<'
 
 impl Args {
     fn narrow(&self, status: &mut Status) {
-        status.rows.retain(|row| !self.failing || row.is_failing());
+        status.rows.retain(|row| (!self.failing || row.is_failing()) && (!self.held || row.now.hold.is_some()));
     }
 
     fn may_hide_rows(&self) -> bool {
-        self.failing || self.since.is_some() || self.author.is_some()
+        self.failing || self.held || self.since.is_some() || self.author.is_some()
     }
 
     fn why_no_rows(&self) -> String {
         match &self.target {
             _ if self.failing => "Nothing is failing or stale.".into(),
+            _ if self.held => "No site is held.".into(),
             _ if self.may_hide_rows() => "No version or publish matches.".into(),
             _ if self.history => "There is no version, and no publish in the last 7 days.".into(),
             Some(target) => {
@@ -131,7 +138,12 @@ impl Args {
     }
 }
 
-fn print(args: &Args, Status { rows, unreadable, unlisted }: &Status, headlines: &Headlines, out: &Output) -> Exit {
+fn print(
+    args: &Args,
+    Status { rows, unreadable, unlisted, wide_holds }: &Status,
+    headlines: &Headlines,
+    out: &Output,
+) -> Exit {
     for (sequence, cause) in unreadable {
         output::note(&format!("Result {sequence} cannot be read: {cause}."));
     }
@@ -148,6 +160,7 @@ fn print(args: &Args, Status { rows, unreadable, unlisted }: &Status, headlines:
     if args.target.is_some() {
         rows.iter().for_each(|row| explain(out, row, args.history));
     }
+    wide_holds.iter().for_each(|hold| out.line(&about_hold(hold.scope_name(), hold)));
     rows.iter().for_each(|row| remark(out, row, args.target.is_some()));
     if rows.is_empty() && (unlisted.is_empty() || args.history || args.failing) {
         output::note(&args.why_no_rows());
@@ -175,11 +188,15 @@ fn exit(args: &Args, rows: &[Row]) -> Exit {
     }
 }
 
+fn about_hold(what: &str, hold: &Hold) -> String {
+    format!("{what}, for {}: {}", hold.since.map(age).unwrap_or_default(), hold.message())
+}
+
 /// What the table has no room for, and a reader of the whole fleet must see too.
 fn remark(out: &Output, row: &Row, is_explained: bool) {
     let place = || format!("{} in {}", row.target(), row.result.cluster);
-    if let Some(hold) = &row.now.hold {
-        out.line(&format!("{}, for {}: {}", place(), hold.since.map(age).unwrap_or_default(), hold.message()));
+    if let Some(hold) = row.now.hold.as_ref().filter(|hold| hold.breadth() == Breadth::Site) {
+        out.line(&about_hold(&place(), hold));
     }
     if let (Some(trouble), Some(_), false) = (&row.now.trouble, &row.now.stopped_deploy, is_explained) {
         out.line(&format!("{}: {trouble}", place()));

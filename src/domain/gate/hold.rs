@@ -3,13 +3,24 @@
 //! Requests to hold and to release are messages of the publish stream. An admission reads the latest by itself, so a
 //! hold stops every event behind it, whichever worker gets to which message first. The record keeps it past the
 //! stream's age limit.
+//!
+//! A hold of a namespace or of the fleet is in [`super::wide_holds`]. A record gets a copy of such a hold only when its
+//! site has work to do, so that freezing ten thousand idle sites writes nothing.
 
 use std::time::Duration;
 
+use super::controls::Controls;
 use crate::domain::{
     event::{AckAddress, Event, order::Rank},
+    fingerprint,
+    scope::Scope,
     site::decofile::Decofile,
+    target::Target,
     time::Millis,
+    versions::{
+        stored_copy::StoredCopy,
+        version::{Version, VersionCause},
+    },
 };
 
 /// The most events that may wait under a hold. Beyond that, the oldest are superseded.
@@ -38,7 +49,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HoldRequest {
     pub place: Place,
     pub release: bool,
@@ -46,14 +57,27 @@ pub struct HoldRequest {
     pub repeats: Option<Place>,
     pub author: String,
     pub note: String,
+    pub until: Option<Millis>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// How much a hold covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Breadth {
+    #[default]
+    Site,
+    Namespace,
+    Fleet,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hold {
+    pub breadth: Breadth,
     pub since: Place,
     pub author: String,
     pub note: String,
-    /// That of the Decofile which it is on. Empty while no worker has seen the two together.
+    /// When the hold ends by itself.
+    pub until: Option<Millis>,
+    /// The deployment id of the Decofile that a site's own hold is on. Empty while no worker has seen the two together.
     pub deployment_id: String,
 }
 
@@ -71,11 +95,51 @@ pub struct HeldEvent {
 pub struct Holds {
     /// Of the latest request that has been applied.
     pub applied: Option<Place>,
+    /// The site's own hold.
     pub hold: Option<Hold>,
+    /// The holds of the namespace and of the fleet, as they were last copied here.
+    pub wide: Vec<Hold>,
+    /// When the last hold ended.
+    pub released_at: Option<Millis>,
     /// The events that have yet to be judged after a release, oldest first.
     pub waiting: Vec<HeldEvent>,
-    /// The newest of them, once its message is about to expire. The release's own delivery carries it on.
+    /// The newest event that waits, once its message is about to expire. The workers take it up again by themselves.
     pub kept: Option<Box<Event>>,
+    /// The kept event is not taken up before this time.
+    pub kept_due_at: Millis,
+}
+
+impl Breadth {
+    pub fn of(scope: &Scope) -> Self {
+        match scope {
+            Scope::Site(_) => Self::Site,
+            Scope::Namespace(_) => Self::Namespace,
+            Scope::Fleet => Self::Fleet,
+        }
+    }
+
+    /// The scope of this breadth that covers `target`.
+    pub fn around(self, target: &Target) -> Scope {
+        match self {
+            Self::Site => Scope::Site(target.clone()),
+            Self::Namespace => Scope::Namespace(target.namespace().into()),
+            Self::Fleet => Scope::Fleet,
+        }
+    }
+}
+
+impl HoldRequest {
+    /// The hold that this request leaves in force. A request to hold what is held already changes only who, why and until when.
+    pub fn hold_after(&self, earlier: Option<&Hold>) -> Option<Hold> {
+        let running = earlier.filter(|earlier| !earlier.has_run_out(self.place.at)).cloned();
+        let hold = running.unwrap_or(Hold { since: self.place, ..Hold::default() });
+        (!self.release).then(|| Hold {
+            author: self.author.clone(),
+            note: self.note.clone(),
+            until: self.until,
+            ..hold
+        })
+    }
 }
 
 impl Hold {
@@ -87,47 +151,99 @@ impl Hold {
         self.deployment_id.is_empty() || self.deployment_id == deployment_id
     }
 
+    pub fn has_run_out(&self, now: Millis) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
+
+    /// Whether `version` came with a redeploy during this hold. `deployed_at` is [`Versions::deployed_at`].
+    ///
+    /// [`Versions::deployed_at`]: crate::domain::versions::Versions::deployed_at
+    pub fn has_frozen_redeploy(&self, version: &Version, deployed_at: Option<Millis>) -> bool {
+        matches!(version.cause, VersionCause::Found | VersionCause::Deploy)
+            && self.breadth != Breadth::Site
+            && version.at > self.since.at
+            && deployed_at.is_some_and(|at| at + CLOCK_TOLERANCE > self.since.at)
+    }
+
     pub fn message(&self) -> String {
-        message(&self.author, &self.note)
+        let what = match self.breadth {
+            Breadth::Site => "the site",
+            Breadth::Namespace => "the namespace",
+            Breadth::Fleet => "the fleet",
+        };
+        let by = if self.author.is_empty() { String::new() } else { format!(" by {}", self.author) };
+        let until = self.until.map_or_else(String::new, |at| format!(" until {:.0}", jiff::Timestamp::from(at)));
+        let why = if self.note.is_empty() { String::new() } else { format!(": {}", self.note) };
+        format!("{what} is held{by}{until}{why}")
     }
 }
 
-pub fn message(author: &str, note: &str) -> String {
-    let by = if author.is_empty() { String::new() } else { format!(" by {author}") };
-    let why = if note.is_empty() { String::new() } else { format!(": {note}") };
-    format!("the site is held{by}{why}")
+/// Tells two lists of holds apart. It is 0 for an empty list.
+pub fn checksum(holds: &[Hold]) -> u64 {
+    let sum = |hold: &Hold| fingerprint([format!("{} {:?}", hold.since.at.0, hold.until.map(|at| at.0)).as_str()]);
+    holds.iter().map(sum).fold(0, u64::wrapping_add)
 }
 
 impl Holds {
+    /// Whether the record has any hold.
+    pub fn is_held(&self) -> bool {
+        self.hold.is_some() || !self.wide.is_empty()
+    }
+
     pub fn is_on(&self, decofile: &Decofile) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.is_on(decofile))
+        self.hold.iter().chain(&self.wide).any(|hold| hold.is_on(decofile))
+    }
+
+    /// No hold can stop a redeploy, whose pods have started with its content. A redeploy has ended the site's own hold.
+    pub fn stop_deploy(&self, copy: &StoredCopy) -> bool {
+        self.hold.is_some() || (self.is_held() && !copy.is_redeploy)
     }
 
     /// The events that a release has only just set free. They are judged from the newest down, until one passes.
+    ///
+    /// The caller has found no hold in force, so a hold that the record still has is one that has only just ended.
     pub fn released(&self, latest: Option<&HoldRequest>, now: Millis) -> &[HeldEvent] {
-        let release = latest.map(|request| request.place).or(self.applied);
-        if release.is_some_and(|place| now.since(place.at) < NEWEST_FIRST_FOR) { &self.waiting } else { &[] }
+        let released_at = latest.map(|request| request.place.at).max(self.last_changed_at());
+        let is_recent = self.is_held() || released_at.is_some_and(|at| now.since(at) < NEWEST_FIRST_FOR);
+        if is_recent { &self.waiting } else { &[] }
+    }
+
+    /// When a hold last ended, or the site's own last began.
+    pub fn last_changed_at(&self) -> Option<Millis> {
+        self.applied.map(|place| place.at).max(self.released_at)
     }
 
     pub fn is_news(&self, request: &HoldRequest) -> bool {
         self.applied.is_none_or(|applied| request.place.is_after(applied))
     }
 
-    /// The hold that is in force, given the `latest` request in the stream. `decofile` is `None` if it cannot be read.
-    pub fn in_force(&self, latest: Option<&HoldRequest>, decofile: Option<&Decofile>) -> Option<Hold> {
-        let stored = self.hold.clone().filter(|hold| decofile.is_none_or(|decofile| hold.is_on(decofile)));
-        let Some(request) = latest.filter(|request| self.is_news(request)) else { return stored };
-        let (author, note) = (request.author.clone(), request.note.clone());
-        let is_for_an_earlier = decofile.is_some_and(|it| it.created_at > Some(request.place.at + CLOCK_TOLERANCE));
-        match stored {
-            _ if request.release => None,
-            Some(stored) => Some(Hold { author, note, ..stored }),
-            None if is_for_an_earlier => None,
-            None => {
-                let deployment_id = decofile.map(|it| it.deployment_id.clone()).unwrap_or_default();
-                Some(Hold { since: request.place, author, note, deployment_id })
-            }
+    /// The site's own hold, given the `latest` request in the stream. `decofile` is `None` if it cannot be read.
+    pub fn own(&self, latest: Option<&HoldRequest>, decofile: Option<&Decofile>) -> Option<Hold> {
+        let stored = self.hold.as_ref().filter(|hold| decofile.is_none_or(|decofile| hold.is_on(decofile)));
+        let Some(request) = latest.filter(|request| self.is_news(request)) else { return stored.cloned() };
+        let hold = request.hold_after(stored)?;
+        if hold.since != request.place {
+            return Some(hold);
         }
+        let is_for_an_earlier = decofile.is_some_and(|it| it.created_at > Some(request.place.at + CLOCK_TOLERANCE));
+        let deployment_id = decofile.map(|it| it.deployment_id.clone()).unwrap_or_default();
+        (!is_for_an_earlier).then_some(Hold { deployment_id, ..hold })
+    }
+
+    /// Every hold that is in force, the narrowest first.
+    pub fn in_force(&self, controls: &Controls, decofile: Option<&Decofile>, now: Millis) -> Vec<Hold> {
+        let own = self.own(controls.hold_request.as_ref(), decofile);
+        own.into_iter().chain(controls.wide_holds.iter().cloned()).filter(|hold| !hold.has_run_out(now)).collect()
+    }
+
+    /// When a worker must act without being asked: to end a hold, or to take up the kept event.
+    pub fn due_at(&self) -> Option<Millis> {
+        let kept = (self.kept.is_some() && !self.is_held()).then_some(self.kept_due_at);
+        self.hold.iter().chain(&self.wide).filter_map(|hold| hold.until).chain(kept).min()
+    }
+
+    pub fn kept_is_due(&self, now: Millis) -> bool {
+        self.kept.is_some() && !self.is_held() && self.kept_due_at <= now
     }
 
     /// The events that wait and are newer than `rank`, the newest first.

@@ -3,6 +3,7 @@
 //! Any worker may change the gate, so the lease's owner only ever reads it from the stored record.
 
 pub mod canary;
+pub mod controls;
 pub mod findings;
 pub mod guard;
 pub mod hold;
@@ -10,6 +11,7 @@ pub mod outline;
 pub mod pages;
 pub mod pattern;
 pub mod trial_plan;
+pub mod wide_holds;
 
 use std::sync::Arc;
 

@@ -20,7 +20,8 @@ use crate::domain::{
     },
     gate::{
         canary::CanaryVerdict,
-        hold::HoldRequest,
+        controls::Controls,
+        hold::{Hold, HoldRequest},
         pages::{PageAnswer, View},
     },
     record::{
@@ -76,8 +77,8 @@ pub enum Trace {
 #[derive(Debug)]
 pub enum Notice {
     TookOver(Arc<Event>),
-    /// The stored copy has become this version.
-    Followed(Box<Version>),
+    /// The stored copy has become this version. With it is the date of its deploy.
+    Followed(Box<Version>, Option<Millis>),
     /// The stored copy is not followed, for this reason.
     NotFollowed(String),
     /// The job goes on to end this event, which it has displaced as the head.
@@ -99,6 +100,8 @@ pub enum Notice {
     NotSaved(Arc<Event>, Failure),
     CanaryConcluded(Option<Arc<Event>>, CanaryVerdict),
     HoldChanged(HoldRequest),
+    /// The site's own hold has ended by itself.
+    HoldRanOut(Hold),
     /// The owner stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
@@ -113,7 +116,7 @@ pub enum Disposition {
     /// Nothing. An event has been acknowledged, or will be by whichever worker finishes it.
     Nothing,
     Ack,
-    /// For a follow, that means looking again.
+    /// For a job that has no delivery, that means looking again.
     Redeliver(Duration),
     /// Like `Redeliver`, but the wait may be cut short: by a newer head, and by a change to the Decofile if `reason`
     /// waits for one.
@@ -142,8 +145,8 @@ pub enum Request {
     WritePending(Rank, Box<PendingEvent>, KeyState),
     /// `Done`
     ErasePending(KeyState),
-    /// `HoldRequest`: the target's latest in the publish stream.
-    ReadLatestHold,
+    /// `Controls`
+    ReadControls,
 
     /// `Site`: the Decofile and its pods, read live.
     ReadSite,
@@ -225,7 +228,7 @@ pub enum Response {
     Pod(PodResponse),
     /// One answer for each view.
     Pages(Vec<PageAnswer>),
-    HoldRequest(Option<HoldRequest>),
+    Controls(Controls),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {
         sequence: u64,

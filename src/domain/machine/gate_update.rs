@@ -1,6 +1,6 @@
 //! The changes to a record's [`crate::domain::gate::Gate`]. Like every update, each is safe to apply again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::version_update::{Standing, note_event};
 use crate::domain::{
@@ -8,7 +8,7 @@ use crate::domain::{
     gate::{
         Change, Gate, Stopped,
         canary::{Canary, CanaryStage, CanaryVerdict, Tried, UnprovenPod},
-        hold::HoldRequest,
+        hold::{Hold, HoldRequest, Holds},
         pages::Check,
     },
     record::{Record, unconfirmed::UnconfirmedSend},
@@ -22,11 +22,17 @@ const MOST_TRIED: usize = 4;
 #[derive(Debug)]
 pub enum GateUpdate {
     Request(HoldRequest, Option<Arc<Decofile>>),
-    /// Lists an event as one that waits for a release.
-    Wait(Arc<Event>),
+    /// Replaces the record's copy of the wide holds, and ends the holds that have run out.
+    Cover(Vec<Hold>),
+    /// Lists an event as one that waits for a release. With it are the wide holds, whose end must find the event.
+    Wait(Arc<Event>, Vec<Hold>),
     /// The content of an event that waits has been saved, if the event has any of its own.
     Keep(Box<Event>),
     ForgetKept(Rank),
+    /// Sets when the kept event with this rank is next taken up.
+    PostponeKept(Rank, Millis),
+    /// If the kept event is due, this keeps other workers from taking it up for so long.
+    ClaimKept(Duration),
 
     Stop(Stopped),
     /// Asks for this canary, unless another must go first.
@@ -57,10 +63,29 @@ pub enum GateUpdate {
 
 impl GateUpdate {
     pub fn apply(&self, record: &mut Record, now: Millis) {
+        // A record that the janitor has removed is not made again for a hold alone.
+        if matches!(self, Self::Cover(_)) && *record == Record::default() {
+            return;
+        }
         let gate = &mut record.gate;
         match self {
             Self::Request(request, decofile) => apply_request(record, request, decofile.as_deref(), now),
-            Self::Wait(event) => gate.holds.add(event),
+
+            Self::Cover(wide) => cover(record, wide, now),
+            Self::Wait(event, wide) => {
+                gate.holds.add(event);
+                cover(record, wide, now);
+            }
+            Self::PostponeKept(rank, until) => {
+                if gate.holds.kept.as_ref().is_some_and(|kept| kept.rank == *rank) {
+                    gate.holds.kept_due_at = *until;
+                }
+            }
+            Self::ClaimKept(length) => {
+                if gate.holds.kept_is_due(now) {
+                    gate.holds.kept_due_at = now + *length;
+                }
+            }
             Self::Keep(event) => gate.holds.kept = Some(event.clone()),
             Self::ForgetKept(rank) => {
                 gate.holds.kept.take_if(|kept| kept.rank == *rank);
@@ -176,27 +201,50 @@ fn begin_canary(canary: &Canary, record: &mut Record, now: Millis) {
         CanaryStage::Sent(_) => false,
         CanaryStage::Concluded(_) => other.until <= now,
     };
-    if record.gate.canary.as_ref().is_none_or(gives_way) && !is_stopped_by_hold(canary, &record.gate) {
+    if record.gate.canary.as_ref().is_none_or(gives_way) && !is_stopped_by_hold(canary, record) {
         record.gate.canary = Some(canary.clone());
         record.wake_owner(now);
     }
 }
 
-fn is_stopped_by_hold(canary: &Canary, gate: &Gate) -> bool {
-    gate.holds.hold.is_some() && !canary.change.event().is_some_and(|event| event.details.passes_hold)
+fn is_stopped_by_hold(canary: &Canary, record: &Record) -> bool {
+    let holds = &record.gate.holds;
+    match &canary.change {
+        Change::Publish(event) => holds.is_held() && !event.details.passes_hold,
+        Change::Deploy(_) => record.versions.stored_copy.as_ref().is_some_and(|copy| holds.stop_deploy(copy)),
+    }
 }
 
 fn apply_request(record: &mut Record, request: &HoldRequest, decofile: Option<&Decofile>, now: Millis) {
-    let holds = &mut record.gate.holds;
+    let holds = &record.gate.holds;
     // A cluster that does not have the site needs no record of it.
     let is_pointless = decofile.is_none() && (!request.release || holds.hold.is_none());
     if is_pointless || !holds.is_news(request) {
         return;
     }
-    (holds.hold, holds.applied) = (holds.in_force(Some(request), decofile), Some(request.place));
-    // A hold ends any pause of the repairs, and any trial.
-    if holds.hold.is_some() {
-        record.gate.canary = record.gate.canary.take().filter(|canary| !is_stopped_by_hold(canary, &record.gate));
-        record.wake_owner(now);
+    change_holds(record, now, |holds| {
+        (holds.hold, holds.applied) = (holds.own(Some(request), decofile), Some(request.place));
+    });
+}
+
+fn cover(record: &mut Record, wide: &[Hold], now: Millis) {
+    change_holds(record, now, |holds| {
+        holds.wide = wide.iter().filter(|hold| !hold.has_run_out(now)).cloned().collect();
+        holds.hold.take_if(|hold| hold.has_run_out(now));
+    });
+}
+
+fn change_holds(record: &mut Record, now: Millis, change: impl FnOnce(&mut Holds)) {
+    let holds = &mut record.gate.holds;
+    let was_held = holds.is_held();
+    change(holds);
+    match (was_held, holds.is_held()) {
+        (true, false) => (holds.released_at, holds.kept_due_at) = (Some(now), Millis::default()),
+        // A hold ends any pause of the repairs, and any trial.
+        (false, true) => {
+            record.gate.canary = record.gate.canary.take().filter(|canary| !is_stopped_by_hold(canary, record));
+            record.wake_owner(now);
+        }
+        _ => {}
     }
 }

@@ -18,6 +18,8 @@ pub enum Input {
     Claim(JobId, Due),
     /// The Decofile's stored copy may have changed, or a deploy may be due. See [`crate::domain::record::summary::Summary::follow_in`].
     Follow(JobId),
+    /// The record may be out of line with the [`crate::domain::gate::controls::Controls`], or a hold may have run out.
+    Reconcile(JobId),
     Response(RequestId, Result<Response, Failure>),
     /// The watch has seen the target's record written at this sequence.
     RecordChanged(u64),
@@ -33,7 +35,7 @@ pub enum Input {
     Abort,
 }
 
-/// Names a delivery, a claim or a follow. The worker chooses it, and holds one of its slots until the job is done.
+/// Names a delivery, a claim, a follow or a reconcile. The worker chooses it, and holds one of its slots until the job is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 

@@ -11,6 +11,7 @@
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
 //! | [`following`] | one for each change to a Decofile | reads its stored copy, and makes that a version if it is the first or a deploy |
+//! | [`reconciling`] | one for each change of a hold | copies the hold into the record, and sets free what waited |
 //! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
@@ -27,6 +28,7 @@ mod guarding;
 pub mod input;
 mod lookup;
 mod owner;
+mod reconciling;
 mod record_cache;
 mod update;
 mod version_update;
@@ -41,6 +43,7 @@ use self::{
     following::{Followed, Following},
     input::JobId,
     owner::{Ended, NewLease, Owner},
+    reconciling::Reconciling,
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
@@ -52,6 +55,7 @@ pub struct Machine {
     /// When each claim's write was asked for.
     claims: BTreeMap<JobId, Uptime>,
     follows: BTreeMap<JobId, Following>,
+    reconciles: BTreeMap<JobId, Reconciling>,
     owner: Option<Owner>,
     /// By lease id.
     abandons: BTreeMap<u64, Abandon>,
@@ -66,6 +70,7 @@ impl Machine {
             admissions: BTreeMap::new(),
             claims: BTreeMap::new(),
             follows: BTreeMap::new(),
+            reconciles: BTreeMap::new(),
             owner: None,
             abandons: BTreeMap::new(),
         }
@@ -115,6 +120,9 @@ impl Machine {
             Input::Follow(job) => {
                 self.follows.insert(job, Following::start(cx.acting_as(Task::Job(job), Trace::None)));
             }
+            Input::Reconcile(job) => {
+                self.reconciles.insert(job, Reconciling::start(cx.acting_as(Task::Job(job), Trace::None)));
+            }
             Input::Response(id, response) => cx.requests.ready.push_back((id, response)),
             Input::RecordChanged(sequence) => {
                 cx.record.changed(sequence);
@@ -144,11 +152,7 @@ impl Machine {
             None => {}
             Some(Task::RecordCache) => cx.record.resume(response, cx.now, &mut cx.requests),
             Some(Task::Lookups) => cx.lookups.resume(response, cx.now, &mut cx.requests),
-            Some(Task::Job(job)) => match (self.claims.remove(&job), self.follows.remove(&job)) {
-                (Some(begun), _) => self.claimed(job, begun, response),
-                (_, Some(following)) => self.resume_following(job, following, response),
-                (None, None) => self.resume_admission(job, response),
-            },
+            Some(Task::Job(job)) => self.resume_job(job, response),
             Some(Task::Owner) => {
                 if let Some(Err(ended)) = self.owner.as_mut().map(|owner| owner.resume(id, response, cx)) {
                     self.end_owner(ended);
@@ -175,7 +179,9 @@ impl Machine {
         if lifecycle != Lifecycle::Running {
             let stopped: Vec<_> =
                 self.admissions.extract_if(.., |_, admission| admission.stops_at(lifecycle)).collect();
-            for job in stopped.into_iter().map(|(job, _)| job).chain(std::mem::take(&mut self.follows).into_keys()) {
+            let looks =
+                std::mem::take(&mut self.follows).into_keys().chain(std::mem::take(&mut self.reconciles).into_keys());
+            for job in stopped.into_iter().map(|(job, _)| job).chain(looks) {
                 self.end_job(job, Disposition::Redeliver(Duration::ZERO));
             }
         }
@@ -190,6 +196,32 @@ impl Machine {
         self.owner.iter_mut().for_each(|owner| owner.advance(cx));
         self.abandons.values_mut().for_each(|abandon| abandon.advance(cx));
         cx.lookups.run(cx.now, &mut cx.requests);
+    }
+
+    fn resume_job(&mut self, job: JobId, response: Result<Response, Failure>) {
+        if let Some(begun) = self.claims.remove(&job) {
+            self.claimed(job, begun, response);
+        } else if let Some(following) = self.follows.remove(&job) {
+            self.resume_following(job, following, response);
+        } else if let Some(reconciling) = self.reconciles.remove(&job) {
+            self.resume_reconciling(job, reconciling, response);
+        } else {
+            self.resume_admission(job, response);
+        }
+    }
+
+    fn resume_reconciling(&mut self, job: JobId, reconciling: Reconciling, response: Result<Response, Failure>) {
+        let cx = self.cx.acting_as(Task::Job(job), Trace::None);
+        match response.and_then(|response| reconciling.resume(response, cx)) {
+            Ok(Step::Next(reconciling)) => {
+                self.reconciles.insert(job, reconciling);
+            }
+            Ok(Step::Done(Some(kept))) => {
+                self.admissions.insert(job, Admission::of_kept(job, *kept, cx));
+            }
+            Ok(Step::Done(None)) => self.end_job(job, Disposition::Nothing),
+            Err(failure) => self.end_job(job, Disposition::Failed(failure)),
+        }
     }
 
     fn resume_admission(&mut self, job: JobId, response: Result<Response, Failure>) {

@@ -104,9 +104,9 @@ impl VersionUpdate {
                 Applied { took_over: true, displaced, leased: None }
             }
             Self::Deploy { head, baseline } => {
-                let waits = record.versions.waiting_deploy().is_some_and(|copy| Some(copy.value) == head.version.value);
-                if !(waits
-                    && record.gate.holds.hold.is_none()
+                let is_free = |copy: &&StoredCopy| !record.gate.holds.stop_deploy(copy);
+                let copy = record.versions.waiting_deploy().filter(is_free);
+                if !(copy.is_some_and(|copy| Some(copy.value) == head.version.value)
                     && record.head_id() == *baseline
                     && may_be_replaced(record))
                 {
@@ -144,7 +144,7 @@ pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -
     let (before, now) = (&judged_by.versions, &record.versions);
     let has_other_stack = event.details.rollback.is_some() && judged_by.head_id() != record.head_id();
     let has_new_rollback = now.undone.iter().any(|rollback| !before.undone.contains(rollback));
-    let has_new_hold = judged_by.gate.holds.hold.is_none() && record.gate.holds.hold.is_some();
+    let has_new_hold = !judged_by.gate.holds.is_held() && record.gate.holds.is_held();
     has_other_stack || has_new_rollback || has_new_hold || before.deployed_at != now.deployed_at
 }
 

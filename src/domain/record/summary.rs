@@ -9,6 +9,7 @@ use super::{
 };
 use crate::domain::{
     event::order::Rank,
+    gate::hold::{self, Hold},
     site::{SiteChecksum, decofile::Decofile},
     time::Millis,
     versions::stored_copy::StoredCopy,
@@ -28,6 +29,12 @@ pub struct Summary {
     pub notified: Option<bool>,
     /// The deployment id of the Decofile that a hold is on.
     pub held_on: Option<String>,
+    /// The site's own hold ends by itself.
+    pub hold_ends: bool,
+    /// The [`hold::checksum`] of the record's copy of the wide holds.
+    pub wide_holds: u64,
+    /// See [`hold::Holds::due_at`].
+    pub holds_due_at: Option<Millis>,
     /// The [`Decofile::fingerprint`] under which the stored copy was last read.
     pub copy_read_under: Option<u64>,
     /// The stored copy that was last read is not the newest version.
@@ -52,10 +59,10 @@ pub struct HeadSummary {
 
 impl Summary {
     pub fn of(record: &Record) -> Self {
-        let (versions, head, hold) = (&record.versions, record.head.as_ref(), record.gate.holds.hold.as_ref());
+        let (versions, head, holds) = (&record.versions, record.head.as_ref(), &record.gate.holds);
         let follow_at = match head {
             Some(head) if head.upkeep.is_outdated => Some(Millis(0)),
-            _ => versions.waiting_deploy().filter(|_| hold.is_none()).map(StoredCopy::due_at),
+            _ => versions.waiting_deploy().filter(|copy| !holds.stop_deploy(copy)).map(StoredCopy::due_at),
         };
         Self {
             last_event: versions.last_rank(),
@@ -64,7 +71,10 @@ impl Summary {
             due_at: record.due_at,
             pods: record.pods.clone(),
             notified: record.notified,
-            held_on: hold.map(|hold| hold.deployment_id.clone()),
+            held_on: holds.hold.as_ref().map(|hold| hold.deployment_id.clone()),
+            hold_ends: holds.hold.as_ref().is_some_and(|hold| hold.until.is_some()),
+            wide_holds: hold::checksum(&holds.wide),
+            holds_due_at: holds.due_at(),
             copy_read_under: versions.stored_copy.as_ref().map(|copy| copy.fingerprint),
             copy_differs: head.is_some_and(|head| versions.stored_copy_differs(&head.version) == Some(true)),
             follow_at,
@@ -86,6 +96,18 @@ impl Summary {
             return Some(Duration::ZERO);
         }
         self.follow_at.map(|at| at.since(now))
+    }
+
+    /// How soon the record must be brought in line with the holds. `wide` are those that cover the site now.
+    pub fn reconcile_holds_in(&self, wide: &[Hold], decofile: Option<&Decofile>, now: Millis) -> Option<Duration> {
+        let has_work = || {
+            let has_changed = decofile.is_some_and(|decofile| self.follow_in(decofile, now).is_some());
+            self.lease.is_some() || self.due_at.is_some() || has_changed
+        };
+        if hold::checksum(wide) != self.wide_holds && (self.wide_holds != 0 || has_work()) {
+            return Some(Duration::ZERO);
+        }
+        self.holds_due_at.map(|at| at.since(now))
     }
 
     /// Until when the pods' file watchers may load a stored copy that is not the newest version.

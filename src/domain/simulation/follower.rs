@@ -49,6 +49,22 @@ impl World {
         None
     }
 
+    pub fn reconcile_in(&self, index: usize) -> Option<u64> {
+        let (_, schedule) = self.workers[index].schedule.as_ref().filter(|_| !self.workers[index].draining)?;
+        schedule.summary.reconcile_holds_in(&[], self.kubernetes.decofile.as_deref(), self.server_time()).map(millis)
+    }
+
+    /// Sets the timer for a reconcile, if the watches show a need. The worker whose share the target is goes first.
+    pub fn plan_reconcile(&mut self, index: usize, backoff: u64) {
+        let Some(due_in) = self.reconcile_in(index) else { return };
+        let delay =
+            due_in.max(backoff) + if self.any_running_worker() == Some(index) { 20 } else { FOR_ANOTHERS_SHARE };
+        if self.workers[index].reconcile_at.is_none_or(|sooner| self.now + delay < sooner) {
+            self.workers[index].reconcile_at = Some(self.now + delay);
+            self.tell_worker(index, delay, WorkerEvent::ReconcileTimer);
+        }
+    }
+
     pub fn followed(&mut self, index: usize, look: Look, disposition: Disposition) {
         let (backoff, failed) = (1000 << look.failures.min(16), Look { failures: look.failures + 1, ..look });
         match disposition {

@@ -16,7 +16,10 @@ use crate::domain::{
         pending::PendingEvent,
         reason::Reason,
     },
-    gate::hold::{HoldRequest, Place},
+    gate::{
+        controls::Controls,
+        hold::{HoldRequest, Place},
+    },
     machine::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
         input::{Delivery, OpsRequest, ReplayRequest},
@@ -80,7 +83,7 @@ impl StoredEvent {
     pub fn hold_request(&self) -> Option<HoldRequest> {
         let Payload::Hold { release } = self.payload else { return None };
         let place = Place { at: self.time, sequence: self.rank.order.sequence };
-        Some(HoldRequest { place, release, repeats: None, author: String::new(), note: String::new() })
+        Some(HoldRequest { place, release, ..HoldRequest::default() })
     }
 }
 
@@ -288,11 +291,12 @@ impl World {
                 nats.pending.retain(|_, (sequence, _)| version(Some(*sequence)) != read);
                 Response::Done
             }
-            Request::ReadLatestHold => {
+            Request::ReadControls => {
                 let kept = || nats.events.iter().rev().filter(|event| !event.has_expired(self.now));
                 let requests = || kept().filter_map(StoredEvent::hold_request);
                 let repeats = requests().take_while(|it| !it.release).skip(1).last().map(|it| it.place);
-                Response::HoldRequest(requests().next().map(|latest| HoldRequest { repeats, ..latest }))
+                let hold_request = requests().next().map(|latest| HoldRequest { repeats, ..latest });
+                Response::Controls(Controls { hold_request, ..Controls::default() })
             }
             Request::SaveContent(content) => {
                 nats.versions.contents.insert(content.revision.clone());

@@ -48,6 +48,7 @@ pub enum WorkerEvent {
     Swept(HeadId, u64),
     FollowTimer,
     Chore(Chore),
+    ReconcileTimer,
     /// Another worker may be gone.
     RollCall,
     Timer,
@@ -66,6 +67,7 @@ enum Job {
     Delivery { sequence: u64, ack: String, since: u64 },
     Claim(Due),
     Follow(Look),
+    Reconcile,
 }
 
 /// An event that the worker has sent back to wait, and asks for early when its wait is over.
@@ -96,6 +98,8 @@ pub struct Worker {
     postponed: BTreeMap<Rank, Postponed>,
     /// The follower's timer.
     pub look: Option<(u64, Look)>,
+    /// When the follower next has the record brought in line with the holds.
+    pub reconcile_at: Option<u64>,
     /// The saver has a timer.
     pub will_save: bool,
     /// The janitor has a timer.
@@ -121,6 +125,7 @@ impl Worker {
             timer: None,
             postponed: BTreeMap::new(),
             look: None,
+            reconcile_at: None,
             will_save: false,
             will_clean: false,
         }
@@ -223,6 +228,7 @@ impl World {
                 if let Some(delay) = has_deploy.then(|| self.follow_in(index)).flatten() {
                     self.follow_after(index, delay, Look::default());
                 }
+                self.plan_reconcile(index, 0);
                 self.wake_postponed(index, |rank, _| last_event > Some(rank));
                 self.plan_chores(index);
             }
@@ -251,6 +257,17 @@ impl World {
                 if let Some(look) = self.due_look(index) {
                     let job = self.start_job(index, Job::Follow(look));
                     self.step(index, Input::Follow(job));
+                }
+            }
+            WorkerEvent::ReconcileTimer => {
+                if worker.reconcile_at.take_if(|at| *at <= self.now).is_some() {
+                    match self.reconcile_in(index) {
+                        Some(0) => {
+                            let job = self.start_job(index, Job::Reconcile);
+                            self.step(index, Input::Reconcile(job));
+                        }
+                        _ => self.plan_reconcile(index, 0),
+                    }
                 }
             }
             WorkerEvent::Chore(chore) => self.do_chore(index, chore),
@@ -389,6 +406,8 @@ impl World {
                     self.postpone(index, rank, Postponed { ack, due: self.now + millis(delay), reason }, since);
                 }
                 (Some(Job::Follow(look)), disposition) => self.followed(index, look, disposition),
+                (Some(Job::Reconcile), Disposition::Nothing) => {}
+                (Some(Job::Reconcile), _) => self.plan_reconcile(index, 1000),
                 (Some(Job::Delivery { ack, .. }), disposition) => self.answer_consumer(&ack, disposition),
                 (Some(Job::Claim(due)), Disposition::Failed(_)) => {
                     worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.claim_failed(due))

@@ -5,6 +5,7 @@ use super::{
     version::{Version, VersionCause},
 };
 use crate::domain::{
+    fingerprint,
     record::sync::ValueHash,
     site::decofile::{Decofile, SAME_CHANGE, Spec},
     time::Millis,
@@ -28,6 +29,10 @@ pub struct StoredCopy {
     pub noticed_at: Millis,
     /// The copy's value has become a version, or is known to make none.
     pub is_judged: bool,
+    /// A fingerprint of the Decofile's deployment id. A record of an earlier release has none.
+    pub deployment: Option<u64>,
+    /// The copy's value came with a new deployment id, and so with new pods that have booted from it.
+    pub is_redeploy: bool,
 }
 
 impl StoredCopy {
@@ -42,6 +47,8 @@ impl StoredCopy {
             changed_at: decofile.changed_at().unwrap_or(now),
             noticed_at: now,
             is_judged: false,
+            deployment: Some(fingerprint([decofile.deployment_id.as_str()])),
+            is_redeploy: false,
         }
     }
 
@@ -79,6 +86,7 @@ impl Versions {
         match &self.stored_copy {
             Some(seen) if seen.value == copy.value => {
                 (copy.changed_at, copy.noticed_at, copy.is_judged) = (seen.changed_at, seen.noticed_at, seen.is_judged);
+                copy.is_redeploy = seen.is_redeploy;
             }
             Some(seen) => {
                 self.is_only_watched = false;
@@ -93,6 +101,8 @@ impl Versions {
             }
             None => {}
         }
+        let deployment_before = self.stored_copy.as_ref().and_then(|seen| seen.deployment);
+        copy.is_redeploy |= deployment_before.is_some_and(|before| Some(before) != copy.deployment);
         self.claims.see_copy(&copy, self.stored_copy.as_ref().is_some_and(|seen| seen.value != copy.value));
         self.stored_copy = Some(copy);
         self.settle_stored_copy();

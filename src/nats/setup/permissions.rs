@@ -73,7 +73,12 @@ impl Role {
                 api("CONSUMER.INFO", &[Publish], &consumer),
                 consume(&[Results, Dead, Content, Versions]),
                 publishing,
-                vec![names.replay(cluster, target), names.hold(target), names.publish_by_ops(target)],
+                vec![
+                    names.replay(cluster, target),
+                    names.hold(target),
+                    names.wide_holds(),
+                    names.publish_by_ops(target),
+                ],
                 closing,
                 api("STREAM.PURGE", &[State, Versions], ""),
                 api("CONSUMER.DELETE", &[Publish], &consumer),

@@ -1,10 +1,12 @@
 //! The publish stream: storing publishes and ops' requests, and reading them again.
 
 use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
+use bytes::Bytes;
 
 use crate::{
     domain::{
         gate::hold::{HoldRequest, Place},
+        scope::Scope,
         target::Target,
         time::Millis,
     },
@@ -18,7 +20,6 @@ use crate::{
     },
     wire::{
         self, Encoding,
-        details::{LONGEST_AUTHOR, LONGEST_NOTE, cut},
         event::Publish,
         names::{HOLD, Names, Route},
         proto::{self, PublishEvent, ReplayRequest},
@@ -50,7 +51,7 @@ impl StoredMessage {
     /// What its subject asks for. `None` also for what has only strayed onto one of ops' subjects.
     pub fn route<'a>(&'a self, names: &Names) -> Option<Route<'a>> {
         let needs_header =
-            |route: &Route<'_>| matches!(route, Route::Hold { .. } | Route::Publish { by_ops: true, .. });
+            |route: &Route<'_>| !matches!(route, Route::Replay { .. } | Route::Publish { by_ops: false, .. });
         names.route(&self.subject).filter(|route| !needs_header(route) || !self.header(OPS_REQUEST).is_empty())
     }
 
@@ -60,16 +61,16 @@ impl StoredMessage {
 
     pub fn hold_request(&self, names: &Names) -> Option<HoldRequest> {
         let Route::Hold { .. } = self.route(names)? else { return None };
-        let proto::HoldRequest { release, author, note } =
-            wire::decode(self.header("Content-Type"), &self.payload).ok()?;
-        let place = Place { at: self.time, sequence: self.sequence };
-        Some(HoldRequest {
-            place,
-            release,
-            repeats: None,
-            author: cut(&author, LONGEST_AUTHOR),
-            note: cut(&note, LONGEST_NOTE),
-        })
+        Some(self.hold_request_with_scopes()?.0)
+    }
+
+    pub(super) fn hold_request_with_scopes(&self) -> Option<(HoldRequest, Vec<Scope>)> {
+        let request: proto::HoldRequest = wire::decode(self.header("Content-Type"), &self.payload).ok()?;
+        Some(request.read(self.place()))
+    }
+
+    pub fn place(&self) -> Place {
+        Place { at: self.time, sequence: self.sequence }
     }
 }
 
@@ -115,30 +116,38 @@ impl Events {
         self.0.store_once_unread(Outgoing { subject, id, headers, payload }).await
     }
 
-    /// Gives the request's sequence.
     pub async fn request_hold(&self, target: &Target, request: &proto::HoldRequest) -> Result<u64, NatsError> {
-        let (connection, headers) =
-            (&self.0.connection, headers([("Content-Type", Encoding::Json.content_type()), (OPS_REQUEST, "hold")]));
-        Ok(connection.store(&connection.names().hold(target), headers, Encoding::Json.encode(request)).await?.sequence)
+        self.request(&self.0.connection.names().hold(target), "hold", Encoding::Json.encode(request)).await
+    }
+
+    pub async fn request_wide_hold(&self, request: &proto::HoldRequest) -> Result<u64, NatsError> {
+        self.request(&self.0.connection.names().wide_holds(), "hold", Encoding::Json.encode(request)).await
+    }
+
+    /// Stores one of ops' requests, and gives its sequence.
+    async fn request(&self, subject: &str, kind: &str, json: Bytes) -> Result<u64, NatsError> {
+        let headers = headers([("Content-Type", Encoding::Json.content_type()), (OPS_REQUEST, kind)]);
+        Ok(self.0.connection.store(subject, headers, json).await?.sequence)
     }
 
     pub async fn latest_hold_request(&self, target: &Target) -> Result<Option<HoldRequest>, NatsError> {
         let names = self.0.connection.names();
         let subject = names.hold(target);
         let latest = self.0.last_on(&subject).await?.and_then(|message| message.hold_request(names));
-        let Some(mut latest) = latest.clone().filter(|latest| !latest.release) else { return Ok(latest) };
-        let mut after = 0;
+        let Some(latest) = latest.clone().filter(|latest| !latest.release) else { return Ok(latest) };
+        let (mut after, mut hold) = (0, None);
         for _ in 0..MOST_HOLD_REQUESTS {
             let Some(earlier) = self.0.next_on(&subject, after).await?.filter(|it| it.sequence < latest.place.sequence)
             else {
-                return Ok(Some(latest));
+                let since = latest.hold_after(hold.as_ref()).map(|hold| hold.since);
+                return Ok(Some(HoldRequest { repeats: since.filter(|since| *since != latest.place), ..latest }));
             };
             if let Some(request) = earlier.hold_request(names) {
-                latest.repeats = (!request.release).then(|| latest.repeats.unwrap_or(request.place));
+                hold = request.hold_after(hold.as_ref());
             }
             after = earlier.sequence;
         }
-        Ok(Some(HoldRequest { repeats: None, ..latest }))
+        Ok(Some(latest))
     }
 
     /// The target's first publish after the sequence `after`.

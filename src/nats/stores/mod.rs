@@ -5,6 +5,7 @@
 //! | [`events::Events`] | publishes, and ops' requests |
 //! | [`activity::ActivityLog`] | who has changed what, and what came of it |
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
+//! | [`wide_holds::WideHoldStore`] | the holds of namespaces and of the fleet |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
 //! | [`versions::VersionStore`] | each target's contents, and each cluster's log of its versions |
@@ -20,3 +21,4 @@ pub mod records;
 pub mod results;
 pub(super) mod state;
 pub mod versions;
+pub mod wide_holds;

@@ -42,6 +42,7 @@ pub enum Ask {
     Content,
     Stored,
     Sites,
+    Holds,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -12,7 +12,10 @@ pub use self::{
     journal::{Journal, read},
     recording::{Actor, Recording},
 };
-pub use crate::wire::{
-    activity::{Action, Scope, Source},
-    proto::{ActivityItem as Item, ActivityOutcome as Outcome},
+pub use crate::{
+    domain::scope::Scope,
+    wire::{
+        activity::{Action, Source},
+        proto::{ActivityItem as Item, ActivityOutcome as Outcome},
+    },
 };

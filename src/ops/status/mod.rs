@@ -20,8 +20,9 @@ pub use self::{
 };
 use super::OpsError;
 use crate::{
-    domain::{target::Target, time::Millis},
+    domain::{scope, target::Target, time::Millis},
     nats::Connection,
+    wire::proto::Hold,
 };
 
 const READS_AT_ONCE: usize = 32;
@@ -54,6 +55,8 @@ pub struct Status {
     pub unreadable: Vec<(u64, String)>,
     /// The clusters whose workers have not listed their Decofiles. Their rows are those of their records.
     pub unlisted: Vec<String>,
+    /// The holds of the fleet and of namespaces that bear on the scope, also where they cover no site yet.
+    pub wide_holds: Vec<Hold>,
 }
 
 pub async fn status(connection: &Connection, scope: Scope) -> Result<Status, OpsError> {
@@ -74,6 +77,11 @@ impl Scope {
     fn includes_target(&self, target: &Target) -> bool {
         self.target.as_ref().is_none_or(|only| only == target)
             && self.namespace.as_ref().is_none_or(|only| only == target.namespace())
+    }
+
+    fn overlaps(&self, other: &scope::Scope) -> bool {
+        let own = self.target.clone().map(scope::Scope::Site).or(self.namespace.clone().map(scope::Scope::Namespace));
+        own.is_none_or(|own| own.overlaps(other))
     }
 
     fn includes_cluster(&self, cluster: &str) -> bool {

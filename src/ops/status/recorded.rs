@@ -21,6 +21,7 @@ pub struct Recorded {
     pub newest: Option<Newest>,
     pub versions: Versions,
     pub holds: Holds,
+    pub held_publishes: u32,
     pub stopped_deploy: Option<StoppedDeploy>,
 }
 
@@ -65,8 +66,10 @@ impl Recorded {
             }),
             _ => None,
         };
-        let Holds { applied, hold, .. } = record.gate.holds;
-        Self { newest, versions: record.versions, holds: Holds { applied, hold, ..Holds::default() }, stopped_deploy }
+        let Holds { applied, hold, released_at, waiting, .. } = record.gate.holds;
+        let holds = Holds { applied, hold, released_at, ..Holds::default() };
+        let held_publishes = waiting.len().try_into().unwrap_or(u32::MAX);
+        Self { newest, versions: record.versions, holds, held_publishes, stopped_deploy }
     }
 
     pub fn overdue_versions(&self, now: Millis) -> usize {

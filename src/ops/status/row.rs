@@ -102,7 +102,14 @@ pub struct Now {
     pub stored_copy: Option<StoredCopy>,
     /// How many versions should be in the store of versions by now, and are not.
     pub unsaved_versions: usize,
+    /// The first of the `holds`.
     pub hold: Option<Hold>,
+    /// Every hold that covers the site, the narrowest first.
+    pub holds: Vec<Hold>,
+    /// How many publishes wait for a release.
+    pub held_publishes: u32,
+    /// The scopes of the holds during which the site was redeployed. It is frozen on what it came with.
+    pub redeployed_under: Vec<String>,
 }
 
 impl Row {

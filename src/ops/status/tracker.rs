@@ -20,16 +20,18 @@ use super::{
     row::State,
 };
 use crate::{
-    domain::{event::order::Order, time::Millis},
+    domain::{event::order::Order, gate::wide_holds::WideHolds, time::Millis},
     nats::{
         Connection, NatsError,
         stores::{
             letters::{LetterFilter, Letters},
             records::{ChangedRecords, Records},
             results::Results,
+            wide_holds::WideHoldStore,
         },
     },
     ops::{self, OpsError},
+    wire::proto::Hold,
 };
 
 /// What is left over is taken in by the next update.
@@ -53,6 +55,8 @@ struct Known {
     connection: u64,
     backlog: Backlog,
     decofiles: Decofiles,
+    /// Without the holds that have run out.
+    wide_holds: WideHolds,
     indexes: Indexes,
     logs: Logs,
     changed_records: ChangedRecords,
@@ -94,6 +98,11 @@ impl Tracker {
         if known.backlog != before {
             changed.extend(known.backlog.differences(&before));
         }
+        let wide_holds = read_wide_holds(connection).await?;
+        if wide_holds.holds != known.wide_holds.holds {
+            changed.extend(known.all_places());
+        }
+        known.wide_holds = wide_holds;
         self.known = Some(known);
         Ok(changed)
     }
@@ -109,7 +118,9 @@ impl Tracker {
         };
         let foreign = known.indexes.foreign.iter().map(|sequence| (*sequence, "no worker wrote it".into()));
         let unreadable = foreign.chain(known.places.values().flat_map(|read| read.unreadable.clone())).collect();
-        Status { rows, unreadable, unlisted: known.decofiles.unlisted_clusters() }
+        let wide_holds = known.wide_holds.in_force(now).filter(|(scope, _)| self.scope.overlaps(scope));
+        let wide_holds = wide_holds.map(|(scope, hold)| Hold::new(scope, hold)).collect();
+        Status { rows, unreadable, unlisted: known.decofiles.unlisted_clusters(), wide_holds }
     }
 }
 
@@ -118,6 +129,7 @@ impl Known {
         Ok(Self {
             connection: connection.number(),
             backlog: Backlog::default(),
+            wide_holds: WideHolds::default(),
             decofiles: Decofiles::default(),
             indexes: Indexes::default(),
             logs: Logs::default(),
@@ -199,7 +211,10 @@ impl Known {
             let is_calm = |place: &&Place| {
                 let facts = self.facts(place, &nothing, now);
                 let is_saved = facts.read.record.as_ref().is_none_or(|record| record.versions.unsaved.is_empty());
-                is_saved && facts.standing().is_none_or(|it| it.hold.is_none() && it.state == Some(State::Live))
+                let has_own_hold = facts.read.record.as_ref().is_some_and(|record| record.holds.is_held());
+                is_saved
+                    && !has_own_hold
+                    && facts.standing().is_none_or(|it| matches!(it.state, Some(State::Live | State::Held)))
             };
             changed.extend(self.places.keys().filter(|place| !is_calm(place)).cloned());
             self.troubled_read_at = Instant::now();
@@ -234,7 +249,18 @@ impl Known {
             letters: self.letters.get(place),
             unfinished: self.backlog.publishes.get(place).copied(),
             hold_request: self.backlog.hold_request(place),
+            wide_holds: &self.wide_holds,
             now,
         }
     }
+}
+
+async fn read_wide_holds(connection: &Connection) -> Result<WideHolds, NatsError> {
+    let mut table = match WideHoldStore::new(connection).read().await {
+        // The results still say something where the state may not be read.
+        Err(NatsError::Refused(_)) => WideHolds::default(),
+        read => read?.table,
+    };
+    table.take_run_out(ops::now());
+    Ok(table)
 }

@@ -29,6 +29,12 @@ pub struct StoredSummary {
     #[serde(skip_serializing_if = "is_default")]
     held_on: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    hold_ends: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    wide_holds: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    holds_due_at: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
     copy_read_under: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     copy_differs: bool,
@@ -67,6 +73,9 @@ impl Stored for Summary {
             census: (&self.pods).into(),
             notified: self.notified,
             held_on: self.held_on.clone(),
+            hold_ends: self.hold_ends,
+            wide_holds: self.wide_holds,
+            holds_due_at: self.holds_due_at.map(|at| at.0),
             copy_read_under: self.copy_read_under,
             copy_differs: self.copy_differs,
             follow_at: self.follow_at.map(|at| at.0),
@@ -100,6 +109,9 @@ impl From<StoredSummary> for Summary {
             pods: stored.census.into(),
             notified: stored.notified,
             held_on: stored.held_on,
+            hold_ends: stored.hold_ends,
+            wide_holds: stored.wide_holds,
+            holds_due_at: stored.holds_due_at.map(Millis),
             copy_read_under: stored.copy_read_under,
             copy_differs: stored.copy_differs,
             follow_at: stored.follow_at.map(Millis),

@@ -104,6 +104,10 @@ struct StoredStoredCopy {
     changed_at: i64,
     noticed_at: i64,
     judged: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deployment: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    redeploy: bool,
 }
 
 /// The epoch, sequence, commit, value, reached spec and fate. A record has dozens, so the fields have no names.
@@ -224,6 +228,8 @@ impl From<&Versions> for StoredVersions {
             changed_at: it.changed_at.0,
             noticed_at: it.noticed_at.0,
             judged: it.is_judged,
+            deployment: it.deployment,
+            redeploy: it.is_redeploy,
         };
         let claim = |it: &Claim| {
             let fate = match it.fate {
@@ -292,6 +298,8 @@ impl TryFrom<StoredVersions> for Versions {
             changed_at: Millis(it.changed_at),
             noticed_at: Millis(it.noticed_at),
             is_judged: it.judged,
+            deployment: it.deployment,
+            is_redeploy: it.redeploy,
         };
         let claim = |StoredClaim(epoch, sequence, commit, value, reached, fate): StoredClaim| Claim {
             order: Order { epoch, sequence },

@@ -36,7 +36,7 @@ use crate::{
     k8s::{Kube, KubeError, pods::Neighbourhood},
     nats::{
         Connection, NatsError,
-        stores::{events::Events, records::Records},
+        stores::records::Records,
         workers::{
             checks::{Ask, CheckRequest, Checks, Selection},
             clock::Clock,
@@ -47,6 +47,7 @@ use crate::{
         Encoding,
         proto::{self, CheckReply, PodCheck, RevisionCheck, SitePage, SiteSpec, Verdict},
     },
+    worker::controls::ControlReader,
 };
 
 const AT_ONCE: usize = 16;
@@ -76,14 +77,15 @@ pub struct Shared {
     pub clock: Arc<Clock>,
     pub joined: Joined,
     pub fetcher: Arc<Fetcher>,
+    pub controls: Arc<ControlReader>,
     pub reloader: Arc<Reloader>,
     pub decofiles: Arc<DecofileIndex>,
 }
 
 impl Checker {
     pub fn new(connection: &Connection, settings: &Settings, worker: u64, shared: Shared) -> Self {
-        let Shared { kube, clock, joined, fetcher, reloader, decofiles } = shared;
-        let (records, events) = (Records::new(connection, &settings.cluster), Events::new(connection));
+        let Shared { kube, clock, joined, fetcher, controls, reloader, decofiles } = shared;
+        let records = Records::new(connection, &settings.cluster);
         Self {
             cluster: settings.cluster.clone(),
             encoding: settings.encoding,
@@ -91,7 +93,7 @@ impl Checker {
             kube,
             checks: Checks::new(connection),
             decofiles,
-            sites: SiteReader { config: settings.machine_config(worker), clock, records: records.clone(), events },
+            sites: SiteReader { config: settings.machine_config(worker), clock, records: records.clone(), controls },
             backlogs: BacklogReader::new(connection, &settings.cluster, joined, fetcher.clone()),
             versions: VersionReader { records, fetcher: fetcher.clone() },
             comparer: Comparer { fetcher: fetcher.clone(), reloader },
@@ -125,6 +127,7 @@ impl Checker {
         let part = |content| versions::part(content, *offset, self.checks.room(self.encoding));
         match request.ask {
             Ask::Sites => reply.sites = self.sites_after(target.ok()),
+            Ask::Holds => reply.wide_holds = self.sites.wide_holds(&self.decofiles).await.ok().flatten(),
             Ask::Versions => reply.versions = Some(self.versions.page(target?, *before).await?),
             Ask::Content => {
                 // Versions outlive their Decofile, whose stored copy is only one more place to look.
@@ -168,7 +171,7 @@ impl Checker {
     }
 
     async fn describe(&self, site: &Site<'_>, backlog: Backlog, request: &CheckRequest, reply: &mut CheckReply) {
-        (reply.wanted, reply.hold) = (Some(site.describe(backlog)), site.hold.clone().map(Into::into));
+        (reply.wanted, reply.hold) = (Some(site.describe(backlog)), site.shown_hold());
         let Some(event) = request.event() else { return };
         match review::review(&self.fetcher, site, event).await {
             Ok(findings) => reply.findings = findings.iter().map(Into::into).collect(),

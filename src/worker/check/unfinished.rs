@@ -116,8 +116,7 @@ impl BacklogReader {
 
     async fn has_ended(&self, target: &Target, message: &StoredMessage, record: &Record) -> Result<bool, NatsError> {
         let is_held = |rank: &Rank| record.gate.holds.waiting.iter().any(|held| held.rank == *rank);
-        let Some(rank) = self.rank_of(message).filter(|rank| !(is_held(rank) && record.gate.holds.hold.is_some()))
-        else {
+        let Some(rank) = self.rank_of(message).filter(|rank| !(is_held(rank) && record.gate.holds.is_held())) else {
             return Ok(false);
         };
         let event = Event { rank, published_at: message.time, ..Event::default() };

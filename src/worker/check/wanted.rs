@@ -1,11 +1,11 @@
 //! What a check says about a site's content: what is wanted, what waits, and whether the site is held.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::unfinished::{Backlog, Unfinished};
 use crate::{
     domain::{
-        gate::hold::Hold,
+        gate::hold::{Breadth, Hold},
         machine::Config,
         record::{Record, head::Head},
         site::decofile::Decofile,
@@ -13,12 +13,12 @@ use crate::{
         time::Millis,
         versions::wanted::{self, pause_ends_at},
     },
-    nats::{
-        NatsError,
-        stores::{events::Events, records::Records},
-        workers::clock::Clock,
+    nats::{NatsError, stores::records::Records, workers::clock::Clock},
+    wire::{
+        proto,
+        proto::{StoredCopy, Wanted, WantedSource},
     },
-    wire::proto::{StoredCopy, Wanted, WantedSource},
+    worker::{controls::ControlReader, watches::DecofileIndex},
 };
 
 /// The site that one request is about.
@@ -36,26 +36,43 @@ pub struct SiteReader {
     pub config: Config,
     pub clock: Arc<Clock>,
     pub records: Records,
-    pub events: Events,
+    pub controls: Arc<ControlReader>,
 }
 
 impl SiteReader {
     pub async fn read<'a>(&self, target: &'a Target, decofile: &'a Decofile) -> Result<Site<'a>, NatsError> {
-        let (read, request) = tokio::try_join!(self.records.read(target), self.events.latest_hold_request(target))?;
+        let (read, controls) = tokio::try_join!(self.records.read(target), self.controls.read(target))?;
         let (record, now) = (read.0.unwrap_or_default(), self.clock.now().server);
         let (head, Config { policy, condition_type, .. }) = (record.head.as_ref(), &self.config);
         Ok(Site {
             target,
             decofile,
-            hold: record.gate.holds.in_force(request.as_ref(), Some(decofile)),
+            hold: record.gate.holds.in_force(&controls, Some(decofile), now).into_iter().next(),
             wanted: head.map(|head| wanted::wanted(head, &record, decofile, (policy, condition_type), now)),
             is_paused: head.and_then(|head| pause_ends_at(head, &record, decofile, policy)) > Some(now),
             record,
         })
     }
+
+    /// `None` until the Decofiles have been listed.
+    pub async fn wide_holds(&self, decofiles: &DecofileIndex) -> Result<Option<proto::WideHolds>, NatsError> {
+        let (table, targets) = (self.controls.wide_holds.current().await?, decofiles.targets());
+        let mut sites: HashMap<_, _> =
+            table.in_force(self.clock.now().server).map(|(scope, _)| (scope.to_string(), 0)).collect();
+        for scope in targets.iter().flat_map(|target| [Breadth::Namespace, Breadth::Fleet].map(|it| it.around(target)))
+        {
+            sites.entry(scope.to_string()).and_modify(|count| *count += 1);
+        }
+        let sequence = table.applied.map_or(0, |place| place.sequence);
+        Ok(decofiles.is_listed().then(|| proto::WideHolds { sequence, sites: sites.into_iter().collect() }))
+    }
 }
 
 impl Site<'_> {
+    pub fn shown_hold(&self) -> Option<proto::Hold> {
+        self.hold.as_ref().map(|hold| proto::Hold::new(&hold.breadth.around(self.target), hold))
+    }
+
     /// The newest version. `None` if the site has none, or if its stored copy is about to be found anew.
     pub fn head(&self) -> Option<&Head> {
         self.record.head.as_ref().filter(|_| self.wanted != Some(wanted::Wanted::Outdated))

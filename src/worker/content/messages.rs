@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::{
     domain::{
         event::{Event, Message, ObjectCopy, Origin},
-        gate::hold::HoldRequest,
         machine::effect::{Letter, OpenLetter},
         site::decofile::DecofileIdentity,
         target::Target,
@@ -87,10 +86,6 @@ impl Messages {
         };
         let (content_type, payload) = (Encoding::Json.content_type(), Encoding::Json.encode(&publish));
         Message { object_copy, ..read_publish(&self.names, &self.names.publish(target), content_type, payload) }
-    }
-
-    pub async fn latest_hold_request(&self, target: &Target) -> Result<Option<HoldRequest>, NatsError> {
-        self.events.latest_hold_request(target).await
     }
 
     pub async fn read_letter(&self, target: &Target, number: u64) -> Result<Letter, NatsError> {

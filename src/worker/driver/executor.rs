@@ -14,7 +14,8 @@ use crate::{
     nats::{NatsError, jetstream::once::Placed, stores::records::Records},
     worker::{
         content::{Fetcher, Messages},
-        reporter::{LetterWriter, ResultWriter},
+        controls::ControlReader,
+        reporter::{ActivityWriter, LetterWriter, ResultWriter},
         scheduler::Scheduler,
     },
 };
@@ -26,9 +27,11 @@ pub struct Executor {
     pub sites: SiteAccess,
     pub pods: PodCaller,
     pub messages: Messages,
+    pub controls: Arc<ControlReader>,
     pub content: Arc<Fetcher>,
     pub results: ResultWriter,
     pub letters: LetterWriter,
+    pub activity: ActivityWriter,
 }
 
 /// Each request is boxed by itself, so that a hundred uploads do not each take the room of the largest kind.
@@ -82,9 +85,7 @@ impl Executor {
             }
             Request::ErasePending(read) => boxed(async move { self.records.erase(&read).await.map(done) }),
 
-            Request::ReadLatestHold => {
-                boxed(async move { self.messages.latest_hold_request(&target).await.map(Response::HoldRequest) })
-            }
+            Request::ReadControls => boxed(async move { self.controls.read(&target).await.map(Response::Controls) }),
             Request::ReadSite => boxed(async move { Ok(Response::Site(self.sites.read(&target).await)) }),
             Request::ReadDecofile => boxed(async move { Ok(Response::Decofile(self.sites.decofile(&target).await)) }),
             Request::WriteConditions { read, conditions, reason } => boxed(async move {

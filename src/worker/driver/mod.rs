@@ -69,6 +69,7 @@ enum Work {
     Delivery(Box<Delivery>),
     Claim(Due),
     Follow,
+    Reconcile,
 }
 
 pub struct JobDone {
@@ -117,6 +118,10 @@ impl Drivers {
 
     pub async fn follow(self: &Arc<Self>, target: &Target, slot: OwnedSemaphorePermit) -> Disposition {
         self.run_job(target, Work::Follow, vec![slot]).await.disposition
+    }
+
+    pub async fn reconcile(self: &Arc<Self>, target: &Target, slot: OwnedSemaphorePermit) -> Disposition {
+        self.run_job(target, Work::Reconcile, vec![slot]).await.disposition
     }
 
     pub fn record_changed(&self, target: &Target, sequence: u64) {

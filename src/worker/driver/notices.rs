@@ -23,7 +23,7 @@ macro_rules! log_head {
 pub fn log(target: &Target, notice: &Notice, now: Millis) {
     match notice {
         Notice::TookOver(event) => log_event!(debug, target, event, now, "took over"),
-        Notice::Followed(version) => {
+        Notice::Followed(version, _) => {
             let (cause, commit, revision) = (version.cause, &version.commit, &version.revision);
             tracing::info!(%target, %cause, commit, revision, "the stored copy is the newest version")
         }
@@ -56,6 +56,7 @@ pub fn log(target: &Target, notice: &Notice, now: Millis) {
         Notice::HoldChanged(HoldRequest { release, author, note, .. }) => {
             tracing::info!(%target, author, note, "the site is {}", if *release { "released" } else { "held" })
         }
+        Notice::HoldRanOut(hold) => tracing::info!(%target, author = hold.author, "the site's hold has run out"),
         Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
         Notice::Superseding(..) | Notice::LetterStored { .. } => {}
     }

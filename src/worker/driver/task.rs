@@ -109,6 +109,7 @@ impl Driver {
                 }
                 Work::Claim(due) => Input::Claim(id, due),
                 Work::Follow => Input::Follow(id),
+                Work::Reconcile => Input::Reconcile(id),
             };
             self.step(input);
         }
@@ -182,6 +183,7 @@ impl Driver {
     fn notice(&mut self, notice: Notice) {
         notices::log(&self.target, &notice, self.drivers.clock.now().server);
         self.drivers.executor.results.kube_events.iter().for_each(|events| events.notice(&self.target, &notice));
+        self.drivers.executor.activity.notice(&self.target, &notice);
         match notice {
             Notice::Superseding(job, displaced) => self.spans.supersede(job, &displaced),
             Notice::Repair { answer, .. } => self.drivers.executor.pods.count_repair(answer),

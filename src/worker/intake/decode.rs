@@ -37,6 +37,8 @@ impl Decoder {
         let (target, mut publish, request) = match stored.route(&self.names)? {
             Route::Publish { target, .. } => (target, stored.publish(&self.names), None),
             Route::Hold { target } => (target, no_publish(), Some(OpsRequest::Hold(stored.hold_request(&self.names)?))),
+            // Every worker reads these requests from the stream by itself.
+            Route::WideHold => return None,
             Route::Replay { cluster, .. } if cluster != self.cluster => return None,
             Route::Replay { target, .. } => match replay_request(content_type, &stored.payload) {
                 Ok(request) => (target, no_publish(), Some(OpsRequest::Replay(request))),

@@ -15,7 +15,7 @@ use crate::{
             reason::{Outcome, PodState},
         },
         fingerprint,
-        gate::hold::{self, HoldRequest},
+        gate::hold::HoldRequest,
         machine::effect::{EventResult, Notice},
         target::Target,
         text::printable,
@@ -80,9 +80,11 @@ impl KubeEvents {
                 }
                 Some(_) => {}
             },
-            Notice::HoldChanged(HoldRequest { release: false, author, note, .. }) => {
-                self.add(target, EventReason::Held, printable(&hold::message(author, note), LONGEST_MESSAGE));
+            Notice::HoldChanged(request) if !request.release => {
+                let message = request.hold_after(None).unwrap_or_default().message();
+                self.add(target, EventReason::Held, printable(&message, LONGEST_MESSAGE));
             }
+            Notice::HoldRanOut(_) => self.add(target, EventReason::Released, "the site's hold has run out".into()),
             Notice::HoldChanged(HoldRequest { author, .. }) => {
                 let by = if author.is_empty() { String::new() } else { format!(" by {author}") };
                 self.add(

@@ -1,12 +1,13 @@
 //! Publishing results and dead letters, with their logs, spans and counts.
 
+mod activity;
 mod kube_events;
 mod letters;
 mod results;
 
 use tracing::Span;
 
-pub use self::{kube_events::KubeEvents, letters::LetterWriter, results::ResultWriter};
+pub use self::{activity::ActivityWriter, kube_events::KubeEvents, letters::LetterWriter, results::ResultWriter};
 use crate::{
     domain::{machine::effect::EventResult, target::Target},
     telemetry::trace::Traced,

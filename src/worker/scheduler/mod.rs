@@ -19,6 +19,7 @@ use super::watches::{DecofileIndex, PodIndex};
 use crate::{
     domain::{
         event::{order::Rank, retention::Retention},
+        gate::hold::Hold,
         record::{
             head::HeadId,
             schedule::{Due, TargetSchedule},
@@ -99,6 +100,14 @@ impl Scheduler {
             delay = decofile.and_then(|decofile| summary.unwrap_or(&Summary::default()).follow_in(decofile, now));
         });
         delay.filter(|_| state.is_listed || summary.is_some())
+    }
+
+    /// How soon the target's record must be brought in line with the holds. `wide` are those that cover it now.
+    pub fn reconcile_holds_in(&self, target: &Target, wide: &[Hold]) -> Option<Duration> {
+        let (state, now, mut delay) = (self.state.lock(), self.clock.now().server, None);
+        let summary = &state.entries.get(target)?.schedule.summary;
+        self.decofiles.inspect(target, |decofile| delay = summary.reconcile_holds_in(wide, decofile, now));
+        delay.or_else(|| summary.reconcile_holds_in(wide, None, now))
     }
 
     /// The targets that are swept every few seconds for now.
@@ -192,11 +201,19 @@ impl Scheduler {
         heads.map(|head| head.stale_pods).fold(0, u32::saturating_add)
     }
 
-    pub fn held_targets(&self) -> usize {
+    /// The targets that have a hold of their own, each with whether that ends by itself.
+    pub fn own_holds(&self) -> HashMap<Target, bool> {
+        let is_held = |(target, entry): &(&Target, &Entry)| {
+            let held_on = &entry.schedule.summary.held_on;
+            held_on.is_some() && self.decofiles.deployment_id(target) == *held_on
+        };
         let state = self.state.lock();
-        let held =
-            state.entries.iter().filter_map(|(target, entry)| Some((target, entry.schedule.summary.held_on.as_ref()?)));
-        held.filter(|(target, id)| self.decofiles.deployment_id(target).as_ref() == Some(*id)).count()
+        state
+            .entries
+            .iter()
+            .filter(is_held)
+            .map(|(target, it)| (target.clone(), it.schedule.summary.hold_ends))
+            .collect()
     }
 
     /// Gives the targets that these groups of pods matter to.

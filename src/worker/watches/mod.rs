@@ -31,9 +31,12 @@ use crate::{
         stores::records::{RecordChange, Records},
         workers::inbox::Acks,
     },
+    worker::controls::ControlReader,
 };
 
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// An admission reads the holds for itself. This is only how soon a release sets free what waits, and a hold stops a trial.
+const HOLDS_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Watches {
     pub scheduler: Arc<Scheduler>,
@@ -42,6 +45,7 @@ pub struct Watches {
     pub pods: Arc<PodIndex>,
     pub postponed: Arc<Postponed>,
     pub follows: Arc<FollowQueue>,
+    pub controls: Arc<ControlReader>,
     pub saves: Arc<SaveQueue>,
     pub acks: Acks,
     pub cleanups: Arc<CleanupQueue>,
@@ -85,6 +89,7 @@ impl Watches {
         if let Some(delay) = has_deploy.then(|| self.scheduler.follow_in(&target)).flatten() {
             self.follows.due_in(&target, delay);
         }
+        self.check_holds(&target);
         // Until the owner had saved which groups its pods are in, no change to them could be passed on to it.
         if is_renewal && self.scheduler.has_other_pods(&target) {
             self.drivers.site_changed(&target);
@@ -111,6 +116,7 @@ impl Watches {
     }
 
     fn decofile_changed(&self, target: &Target, change: DecofileChange) {
+        self.check_holds(target);
         self.wake_events(target, Wake::DecofileChanged);
         if self.decofiles.is_listed() {
             self.follows.changed(target)
@@ -145,6 +151,26 @@ impl Watches {
             }
         })
         .await;
+    }
+
+    pub async fn follow_wide_holds(self: Arc<Self>) {
+        let mut seen = Arc::default();
+        loop {
+            if let Err(error) = self.controls.save_wide_holds().await {
+                tracing::debug!(%error, "the holds of namespaces and of the fleet could not be read or stored");
+            }
+            let table = self.controls.wide_holds.last_read();
+            if std::mem::replace(&mut seen, table) != seen {
+                self.scheduler.targets().iter().for_each(|target| self.check_holds(target));
+            }
+            tokio::time::sleep(HOLDS_EVERY).await;
+        }
+    }
+
+    fn check_holds(&self, target: &Target) {
+        if let Some(delay) = self.scheduler.reconcile_holds_in(target, &self.controls.last_wide_holds(target)) {
+            self.follows.holds_due_in(target, delay);
+        }
     }
 
     fn wake_events(&self, target: &Target, wake: Wake) {

@@ -45,7 +45,7 @@ spec:
             summary: "Pods that serve other content than is wanted: {{ $value }}"
             runbook_url: docs/runbook.md#decocaststalepods
         - alert: DecocastHoldForgotten
-          expr: max(decocast_held_targets) > 0
+          expr: max(decocast_open_ended_holds) > 0
           for: 12h
           labels: { severity: warning }
           annotations:

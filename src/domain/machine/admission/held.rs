@@ -1,11 +1,11 @@
 //! An event that a hold stops, or has stopped until just now. See [`crate::domain::gate::hold`].
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{Candidate, State, Transition, Waiting};
 use crate::domain::{
     event::{Event, Origin, Source, order::Rank, reason::Reason, report::EventReport},
-    gate::hold::{Hold, MOST_HELD},
+    gate::hold::{Breadth, Hold, MOST_HELD},
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
@@ -31,15 +31,19 @@ pub enum Held {
 
 impl Held {
     /// The hold that stops this event, if one does. `decofile` is `None` if it could not be read.
-    pub(super) fn by(candidate: &Candidate, decofile: Option<&Decofile>) -> Option<Hold> {
-        let hold = candidate.record.gate.holds.in_force(candidate.latest_request.as_ref(), decofile)?;
+    pub(super) fn by(candidate: &Candidate, decofile: Option<&Decofile>, cx: &Context) -> Option<Hold> {
+        let changes_nothing = candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event));
+        if changes_nothing || candidate.event.details.passes_hold {
+            return None;
+        }
         // An older event that was only in a backlog is part of what the hold freezes. One that has waited for
         // anything else, such as its canary, is not.
-        let first = candidate.latest_request.as_ref().and_then(|request| request.repeats);
-        let comes_after = first.into_iter().chain([hold.since]).any(|since| candidate.place.is_after(since))
-            || candidate.pending_version.exists();
-        let changes_nothing = candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event));
-        (comes_after && !changes_nothing && !candidate.event.details.passes_hold).then_some(hold)
+        let first = candidate.controls.hold_request.as_ref().and_then(|request| request.repeats);
+        let comes_after = |hold: &Hold| {
+            let since = first.filter(|_| hold.breadth == Breadth::Site).into_iter().chain([hold.since]);
+            since.into_iter().any(|since| candidate.place.is_after(since)) || candidate.pending_version.exists()
+        };
+        candidate.holds_in_force(decofile, cx).into_iter().find(comes_after)
     }
 
     pub(super) fn start(
@@ -61,14 +65,14 @@ impl Held {
         if candidate.event.revision.is_empty() && source(candidate) != Source::Stored {
             return defer(&hold, candidate, cx);
         }
-        update(GateUpdate::Wait(candidate.shared_event()), cx);
+        update(GateUpdate::Wait(candidate.shared_event(), candidate.controls.wide_holds.clone()), cx);
         Self::Listing(hold).into()
     }
 
     /// After a release, the newest event that waited goes first, so that the others are never sent.
     pub(super) fn gives_way(candidate: &Candidate, cx: &Context) -> Option<Transition> {
         let (rank, holds) = (candidate.event.rank, &candidate.record.gate.holds);
-        let released = holds.released(candidate.latest_request.as_ref(), cx.now.server);
+        let released = holds.released(candidate.controls.hold_request.as_ref(), cx.now.server);
         let gives_way = !candidate.event.details.passes_hold
             && candidate.was_held()
             && released.iter().any(|held| held.rank > rank);
@@ -107,7 +111,7 @@ impl Held {
     fn listed(hold: Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let (holds, rank) = (&candidate.record.gate.holds, candidate.event.rank);
         // A release that has come meanwhile did not find this event on the list.
-        if holds.in_force(candidate.latest_request.as_ref(), None).is_none() {
+        if candidate.holds_in_force(None, cx).is_empty() {
             return Transition::Done(Disposition::Redeliver(Duration::ZERO));
         }
         match holds.kept.clone() {
@@ -170,10 +174,7 @@ impl Candidate {
         is_listed || self.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held)
     }
 
-    /// Takes the place of the event that was kept for a hold, with this delivery's own address.
-    pub(super) fn carry_on(&mut self, kept: Event) -> Arc<Event> {
-        self.event = Event { ack_address: self.event.ack_address.clone(), ..kept };
-        (self.maybe_finished, self.carries_kept, self.keep_at) = (true, true, None);
-        self.shared_event()
+    fn holds_in_force(&self, decofile: Option<&Decofile>, cx: &Context) -> Vec<Hold> {
+        self.record.gate.holds.in_force(&self.controls, decofile, cx.now.server)
     }
 }

@@ -1,14 +1,15 @@
-//! A delivery that asks for a hold or a release. It has no result, unless a release carries on the event that was kept.
+//! A delivery that asks for a hold or a release. It has no result.
 
 use std::time::Duration;
 
-use super::{Candidate, Identify, State, Transition};
+use super::{Candidate, State, Transition};
 use crate::domain::{
     gate::hold::HoldRequest,
     machine::{
         context::Context,
         effect::{Disposition, Failure, Notice, Request, Response},
         gate_update::GateUpdate,
+        reconciling::wake_released,
         update::Update,
     },
 };
@@ -20,7 +21,6 @@ pub enum ApplyingRequest {
     Writing(HoldRequest),
     /// This many of the events that waited have yet to be asked for.
     Waking(usize),
-    FindingKeptMessage,
 }
 
 impl ApplyingRequest {
@@ -51,34 +51,15 @@ impl ApplyingRequest {
                     return Ok(Transition::Done(Disposition::Ack));
                 }
                 cx.notice(Notice::HoldChanged(request));
-                let waiting = holds.waiting.iter().rev().filter(|_| holds.hold.is_none());
-                let asked = waiting.map(|held| cx.request(Request::Redeliver(held.ack_address.clone()))).count();
-                Self::after_waking(asked, candidate, cx)
+                Self::after_waking(wake_released(holds, cx))
             }
-            (Self::Waking(left), _) => Self::after_waking(left - 1, candidate, cx),
-            (Self::FindingKeptMessage, Response::Message(message)) => {
-                candidate.message = message;
-                Transition::To(State::Identifying(Identify::start(
-                    candidate,
-                    None,
-                    candidate.event.traceparent.clone(),
-                    cx,
-                )))
-            }
+            (Self::Waking(left), _) => Self::after_waking(left - 1),
             _ => return Err(Failure::wrong_response()),
         })
     }
 
-    fn after_waking(left: usize, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let holds = &candidate.record.gate.holds;
-        match holds.kept.clone().filter(|_| holds.hold.is_none()) {
-            _ if left > 0 => Self::Waking(left).into(),
-            Some(kept) => {
-                cx.request(Request::FindMessage(candidate.carry_on(*kept)));
-                Self::FindingKeptMessage.into()
-            }
-            None => Transition::Done(Disposition::Ack),
-        }
+    fn after_waking(left: usize) -> Transition {
+        if left > 0 { Self::Waking(left).into() } else { Transition::Done(Disposition::Ack) }
     }
 }
 

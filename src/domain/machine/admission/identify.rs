@@ -26,6 +26,8 @@ pub struct Identify {
 #[derive(Clone, Copy)]
 enum Awaiting {
     Letter(ReplayRequest),
+    /// The message of an event that the record has kept.
+    KeptMessage,
     Record,
     /// This is read after the record, because a worker that displaces the event writes the two in the other order.
     Pending,
@@ -53,6 +55,13 @@ impl Identify {
         }
     }
 
+    /// For the event that the record has kept, which no delivery brings.
+    pub(super) fn start_kept(candidate: &Candidate, cx: &mut Context) -> Self {
+        cx.request(Request::FindMessage(candidate.shared_event()));
+        let traceparent = candidate.event.traceparent.clone();
+        Self { awaiting: Awaiting::KeptMessage, traceparent, link: None, rejection: None }
+    }
+
     pub(super) fn resume(
         mut self,
         response: Response,
@@ -62,6 +71,10 @@ impl Identify {
         let next = match (self.awaiting, response) {
             (Awaiting::Letter(request), Response::Letter(letter)) => {
                 self.rejection = self.take_event_from(letter, request, candidate).err();
+                self.look_for_earlier_try(candidate, cx)
+            }
+            (Awaiting::KeptMessage, Response::Message(message)) => {
+                candidate.message = message;
                 self.look_for_earlier_try(candidate, cx)
             }
             (Awaiting::Record, Response::Updated(updated)) => {

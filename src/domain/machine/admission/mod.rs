@@ -37,7 +37,7 @@ use super::{
 };
 use crate::domain::{
     event::{Event, Message, admission::Rejection, order::Rank, pending::PendingEvent, report::EventReport},
-    gate::hold::{HoldRequest, Place},
+    gate::{controls::Controls, hold::Place},
     record::{KeyState, Record},
     time::Millis,
 };
@@ -68,8 +68,8 @@ struct Candidate {
     keep_at: Option<Millis>,
     /// As it was last read.
     record: Arc<Record>,
-    latest_request: Option<HoldRequest>,
-    /// The delivery is a release, and the event is the one that was kept for its hold.
+    controls: Controls,
+    /// No delivery has brought the event. The record has kept it, and must be told what comes of this try.
     carries_kept: bool,
     /// The stored copy has been looked at for this event, as far as that was possible.
     has_followed: bool,
@@ -113,21 +113,13 @@ pub struct Stepped {
 impl Admission {
     pub fn start(job: JobId, delivery: Delivery, cx: &mut Context) -> Self {
         let Delivery { event, message, request, keep_at, redelivered, traceparent, watched_head } = delivery;
+        let event = Event { details: message.details.clone(), ..event };
         let candidate = Candidate {
-            job,
-            place: Place { at: event.published_at, sequence: event.rank.order.sequence },
-            event: Event { details: message.details.clone(), ..event },
             message: Some(message),
-            pending: PendingEvent::new(cx.now.server),
-            pending_version: KeyState::absent(cx.record.connection),
-            snapshot: None,
             maybe_finished: redelivered,
             watched_head,
             keep_at,
-            record: Arc::default(),
-            latest_request: None,
-            carries_kept: false,
-            has_followed: false,
+            ..Candidate::new(job, event, cx)
         };
         let state = match request {
             Some(OpsRequest::Hold(request)) => State::ApplyingRequest(ApplyingRequest::start(request, cx)),
@@ -137,6 +129,12 @@ impl Admission {
             None => State::Identifying(Identify::start(&candidate, None, traceparent, cx)),
         };
         Self { candidate, state }
+    }
+
+    /// Takes up the event that the record has kept.
+    pub fn of_kept(job: JobId, kept: Event, cx: &mut Context) -> Self {
+        let candidate = Candidate { maybe_finished: true, carries_kept: true, ..Candidate::new(job, kept, cx) };
+        Self { state: State::Identifying(Identify::start_kept(&candidate, cx)), candidate }
     }
 
     pub fn resume(self, response: Result<Response, Failure>, cx: &mut Context) -> Stepped {
@@ -160,10 +158,10 @@ impl Admission {
             match transition {
                 Transition::TookOver(taken, then) => (handover, transition) = (Some(taken), *then),
                 Transition::To(state) => return Stepped { handover, next: Step::Next(Self { candidate, state }) },
-                Transition::Done(disposition @ (Disposition::Nothing | Disposition::Ack)) if candidate.carries_kept => {
+                Transition::Done(disposition) if candidate.carries_kept => {
                     candidate.carries_kept = false;
-                    cx.update_record(Update::Gate(Box::new(GateUpdate::ForgetKept(candidate.event.rank))));
-                    transition = Transition::To(State::CleaningUp(disposition));
+                    cx.update_record(Update::Gate(Box::new(about_kept(candidate.event.rank, &disposition, cx))));
+                    transition = Transition::To(State::CleaningUp(Disposition::Nothing));
                 }
                 Transition::Done(disposition) => return Stepped { handover, next: Step::Done(disposition) },
             }
@@ -184,6 +182,25 @@ impl Admission {
 }
 
 impl Candidate {
+    fn new(job: JobId, event: Event, cx: &Context) -> Self {
+        Self {
+            job,
+            place: Place { at: event.published_at, sequence: event.rank.order.sequence },
+            event,
+            message: None,
+            pending: PendingEvent::new(cx.now.server),
+            pending_version: KeyState::absent(cx.record.connection),
+            snapshot: None,
+            maybe_finished: false,
+            watched_head: None,
+            keep_at: None,
+            record: Arc::default(),
+            controls: Controls::default(),
+            carries_kept: false,
+            has_followed: false,
+        }
+    }
+
     fn shared_event(&self) -> Arc<Event> {
         Arc::new(self.event.clone())
     }
@@ -214,6 +231,16 @@ impl Candidate {
         cx.request(Request::ErasePending(self.pending_version.clone()));
         Transition::To(State::CleaningUp(disposition))
     }
+}
+
+/// What the record is told in place of the consumer, about the kept event with this rank.
+fn about_kept(rank: Rank, disposition: &Disposition, cx: &Context) -> GateUpdate {
+    let delay = match disposition {
+        Disposition::Nothing | Disposition::Ack | Disposition::NoHead => return GateUpdate::ForgetKept(rank),
+        Disposition::Redeliver(delay) | Disposition::Postpone { delay, .. } => *delay,
+        Disposition::Blocked(_) | Disposition::Failed(_) => AFTER_CONFLICT,
+    };
+    GateUpdate::PostponeKept(rank, cx.now.server + delay)
 }
 
 /// What to do with another delivery of the event that is the head. Its owner acknowledges it when it ends.

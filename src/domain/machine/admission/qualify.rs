@@ -60,7 +60,7 @@ impl Qualify {
         }
         // An event that seems to be superseded already needs neither its site nor its hold.
         if candidate.watched_head <= Some(candidate.event.rank) {
-            reads.extend([cx.request(Request::ReadLatestHold), cx.look_up()]);
+            reads.extend([cx.request(Request::ReadControls), cx.look_up()]);
         }
         Transition::To(State::Qualifying(Self {
             message,
@@ -88,7 +88,7 @@ impl Qualify {
                 match response {
                     Response::Content(content) => self.content = Some(content),
                     Response::Lookup(lookup) => self.lookup = Some(lookup),
-                    Response::HoldRequest(request) => candidate.latest_request = request,
+                    Response::Controls(controls) => candidate.controls = controls,
                     other => candidate.record = other.updated()?.0,
                 }
                 if left > 1 {
@@ -144,7 +144,7 @@ impl Qualify {
         // A hold is on one Decofile, and ends with it. It does not end because Kubernetes is away.
         let decofile = lookup.as_ref().ok().and_then(|snapshot| snapshot.decofile.as_deref());
         if (decofile.is_some() || lookup.is_err())
-            && let Some(hold) = Held::by(candidate, decofile)
+            && let Some(hold) = Held::by(candidate, decofile, cx)
         {
             return Held::start(hold, decofile, candidate, cx);
         }

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use super::{Followed, Following, SOON, Site, Transition, update};
 use crate::domain::{
     event::{Content, reason::Reason},
-    gate::{Change, Deploy, Stopped, guard::Guard, hold::HoldRequest},
+    gate::{
+        Change, Deploy, Stopped,
+        controls::Controls,
+        guard::Guard,
+        hold::{Breadth, HeldEvent, Hold},
+    },
     machine::{
         context::{Context, Step},
         effect::{Failure, Notice, Request, Response},
@@ -27,7 +32,7 @@ pub struct Deploying {
 }
 
 enum Awaiting {
-    HoldRequest,
+    Controls,
     Guard(Box<Guarding>),
     Stopped,
     /// The copy is saved before it becomes a version, since the operator may replace it at any time.
@@ -44,8 +49,8 @@ impl Deploying {
         let Some(copy) = versions.waiting_deploy().filter(|_| is_noted).cloned() else {
             return Step::Done(if is_noted { Followed::Settled } else { Followed::Later(SOON) });
         };
-        cx.request(Request::ReadLatestHold);
-        Self { site, copy, content, awaiting: Awaiting::HoldRequest }.next()
+        cx.request(Request::ReadControls);
+        Self { site, copy, content, awaiting: Awaiting::Controls }.next()
     }
 
     pub(super) fn resume(
@@ -61,7 +66,7 @@ impl Deploying {
                 Step::Next(Following::AddingVersion)
             }
             (_, Err(failure), _) => return Err(failure),
-            (Awaiting::HoldRequest, Ok(Response::HoldRequest(request)), _) => match self.wait(request.as_ref(), cx) {
+            (Awaiting::Controls, Ok(Response::Controls(controls)), _) => match self.wait(&controls, cx) {
                 Some(wait) => Step::Done(wait),
                 None => self.guard(cx),
             },
@@ -72,16 +77,17 @@ impl Deploying {
     }
 
     /// Says why the deploy cannot be judged now, if it cannot.
-    fn wait(&self, request: Option<&HoldRequest>, cx: &Context) -> Option<Followed> {
+    fn wait(&self, controls: &Controls, cx: &Context) -> Option<Followed> {
         let (holds, now) = (&self.site.record.gate.holds, cx.now.server);
-        if holds.in_force(request, Some(&self.site.decofile)).is_some() {
-            // The release changes the record, but only of a hold that the record has.
-            return Some(if holds.hold.is_some() { Followed::Settled } else { Followed::Later(SOON) });
+        let stops = |hold: &Hold| hold.breadth == Breadth::Site || !self.copy.is_redeploy;
+        if holds.in_force(controls, Some(&self.site.decofile), now).iter().any(stops) {
+            // The end of a hold changes the record, but only if the record has that hold.
+            return Some(if holds.stop_deploy(&self.copy) { Followed::Settled } else { Followed::Later(SOON) });
         }
-        let is_newer = |at| at > self.copy.changed_at + SAME_CHANGE;
-        if holds.hold.is_some()
-            || holds.released(request, now).iter().any(|held| held.published_at.is_none_or(is_newer))
-        {
+        let is_newer = |held: &HeldEvent| held.published_at.is_none_or(|at| at > self.copy.changed_at + SAME_CHANGE);
+        let events_go_first =
+            controls.wide_holds.is_empty() && holds.released(controls.hold_request.as_ref(), now).iter().any(is_newer);
+        if holds.stop_deploy(&self.copy) || events_go_first {
             return Some(Followed::Later(SOON));
         }
         (now < self.copy.due_at()).then(|| Followed::Later(self.copy.due_at().since(now)))

@@ -16,6 +16,7 @@ use super::{
 };
 use crate::domain::{
     event::{Content, blocker::Blocker, reason::Reason, report::EventReport},
+    machine::gate_update::GateUpdate,
     record::{
         Record,
         head::{Head, HeadId},
@@ -53,6 +54,9 @@ pub enum Following {
     ReadingCopy(Site),
     /// The Decofile is read again, since a copy that was read while it changed may be another commit's.
     Confirming(Site, Result<Arc<Content>, String>),
+    /// A cluster that joins during a hold is never given the request for that.
+    LookingForHold(Site, Arc<Content>),
+    ApplyingHold(Site, Arc<Content>),
     /// The copy is saved before it becomes a version, since the operator may replace it at any time.
     SavingFound(Site, Arc<Content>),
     Noting(Arc<Decofile>, Result<Arc<Content>, String>),
@@ -124,6 +128,14 @@ impl Following {
                     Step::Done(Followed::Later(Duration::ZERO))
                 }
             }
+            (Self::LookingForHold(site, content), Ok(Response::Controls(controls))) => {
+                let Some(request) = controls.hold_request.filter(|request| !request.release) else {
+                    return Ok(site.save_found(content, cx));
+                };
+                cx.update_record(Update::Gate(Box::new(GateUpdate::Request(request, Some(site.decofile.clone())))));
+                Step::Next(Self::ApplyingHold(site, content))
+            }
+            (Self::ApplyingHold(site, content), Ok(Response::Updated(_))) => site.save_found(content, cx),
             // A look does not count if a version was made meanwhile, and no watch brings another while the operator lags.
             (Self::NotingSpec(head), Ok(response)) => {
                 let has_counted = response.updated()?.0.head_id() == head;
@@ -137,7 +149,7 @@ impl Following {
                 let Some(version) = record.newest_version().filter(|_| applied.took_over) else {
                     return Ok(Step::Done(Followed::Later(SOON)));
                 };
-                cx.notice(Notice::Followed(Box::new(version.clone())));
+                cx.notice(Notice::Followed(Box::new(version.clone()), record.versions.deployed_at));
                 match applied.displaced {
                     Some(event) => {
                         Step::Next(Self::Superseding(Finish::start(event, EventReport::deployed(), None, cx)))
@@ -172,8 +184,8 @@ impl Site {
     fn take_in(self, content: Result<Arc<Content>, String>, cx: &mut Context) -> Transition {
         match (self.lacks_version(cx), content) {
             (true, Ok(content)) => {
-                cx.request(Request::SaveContent(content.clone()));
-                Step::Next(Following::SavingFound(self, content))
+                cx.request(Request::ReadControls);
+                Step::Next(Following::LookingForHold(self, content))
             }
             (true, Err(flaw)) => {
                 cx.notice(Notice::NotFollowed(flaw));
@@ -187,6 +199,11 @@ impl Site {
                 Step::Next(Following::Noting(self.decofile, content))
             }
         }
+    }
+
+    fn save_found(self, content: Arc<Content>, cx: &mut Context) -> Transition {
+        cx.request(Request::SaveContent(content.clone()));
+        Step::Next(Following::SavingFound(self, content))
     }
 
     fn add_found(self, content: &Content, cx: &mut Context) -> Transition {

@@ -17,11 +17,18 @@ use super::{
 use crate::{
     domain::{
         event::{order::Order, reason::Reason},
-        gate::hold::{Hold, HoldRequest},
+        gate::{
+            controls::Controls,
+            hold::{Breadth, Hold, HoldRequest},
+            wide_holds::WideHolds,
+        },
         site::decofile::source_of_commit,
         time::Millis,
     },
-    wire::proto::{Outcome, ResultEvent, SiteSpec},
+    wire::{
+        proto,
+        proto::{Outcome, ResultEvent, SiteSpec},
+    },
 };
 
 /// The operator's copy can come two minutes after the spec. A deploy that takes longer than this is stuck.
@@ -38,6 +45,7 @@ pub struct Facts<'a> {
     /// The newest publish that the cluster has not acknowledged. It may have a result already.
     pub unfinished: Option<Unfinished>,
     pub hold_request: Option<&'a HoldRequest>,
+    pub wide_holds: &'a WideHolds,
     pub now: Millis,
 }
 
@@ -64,11 +72,13 @@ impl<'a> Facts<'a> {
 
     /// `None` as for [`Self::row`].
     pub fn standing(self) -> Option<Now> {
-        let (failure, pending, hold) = (self.failure(), self.pending_publish(), self.hold());
+        let (failure, pending, holds) = (self.failure(), self.pending_publish(), self.holds());
         let has_decofile = match self.listed {
             Listed::Present(_) => true,
             Listed::Absent => false,
-            Listed::Unknown => self.read.record.is_some() || hold.is_some(),
+            Listed::Unknown => {
+                self.read.record.is_some() || holds.first().is_some_and(|hold| hold.breadth == Breadth::Site)
+            }
         };
         let is_open = self.read.results.last().is_some_and(|result| !result.is_final());
         if !(has_decofile || is_open || failure.is_some() || pending.is_some()) {
@@ -76,6 +86,12 @@ impl<'a> Facts<'a> {
         }
         let (record, newest) = (self.read.record.as_deref(), self.newest());
         let differs = record.zip(newest).and_then(|(record, it)| record.versions.stored_copy_differs(&it.version));
+        let shown = |hold: &Hold| proto::Hold::new(&hold.breadth.around(&self.place.0), hold);
+        let has_frozen_redeploy = |hold: &&Hold| {
+            record
+                .zip(newest)
+                .is_some_and(|(record, it)| hold.has_frozen_redeploy(&it.version, record.versions.deployed_at))
+        };
         let mut now = Now {
             // The letter of a publish whose pods have caught up is no failure, and is open all the same.
             letter: failure.or(self.read.results.last()).and_then(|result| self.letter_of(result)),
@@ -88,7 +104,10 @@ impl<'a> Facts<'a> {
             stopped_deploy: record.and_then(|record| record.stopped_deploy.clone()),
             stored_copy: differs.map(|differs| if differs { StoredCopy::Differs } else { StoredCopy::Same }),
             unsaved_versions: record.map_or(0, |record| record.overdue_versions(self.now)),
-            hold: hold.map(Into::into),
+            hold: holds.first().map(shown),
+            holds: holds.iter().map(shown).collect(),
+            held_publishes: record.filter(|_| !holds.is_empty()).map_or(0, |record| record.held_publishes),
+            redeployed_under: holds.iter().filter(has_frozen_redeploy).map(|hold| shown(hold).scope).collect(),
             ..Now::default()
         };
         let (failing, stale) = (self.why_failing(&now), self.why_stale(&now));
@@ -223,11 +242,16 @@ impl<'a> Facts<'a> {
         if let Listed::Present(spec) = self.listed { spec } else { None }
     }
 
-    fn hold(self) -> Option<Hold> {
+    fn holds(self) -> Vec<Hold> {
         let mut holds = self.read.record.as_ref().map(|record| record.holds.clone()).unwrap_or_default();
         // The record forgets a hold that a new deployment id has ended only when it is next written.
         holds.hold.take_if(|hold| self.spec().is_some_and(|spec| !hold.is_on_deployment(&spec.deployment_id)));
-        holds.in_force(self.hold_request, None)
+        let wide_holds = self.wide_holds.covering(&self.place.0, self.now);
+        holds.in_force(
+            &Controls { hold_request: self.hold_request.cloned(), wide_holds, ..Controls::default() },
+            None,
+            self.now,
+        )
     }
 
     fn pending_deploy(self) -> Option<PendingDeploy> {
@@ -243,8 +267,7 @@ impl<'a> Facts<'a> {
         }
         let copy = versions.waiting_deploy()?;
         // A deploy that a hold has kept waiting is not late when it is released.
-        let released_at =
-            self.read.record.as_ref()?.holds.applied.map(|place| place.at).filter(|_| self.hold().is_none());
+        let released_at = self.read.record.as_ref()?.holds.last_changed_at().filter(|_| self.holds().is_empty());
         let since = copy.noticed_at.max(released_at.unwrap_or_default()).into();
         Some(PendingDeploy { commit: copy.commit.clone(), revision: copy.revision.clone(), since })
     }

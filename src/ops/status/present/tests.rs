@@ -28,13 +28,20 @@ fn found(hold: Option<Hold>) -> Read {
 fn a_commit_that_the_operator_does_not_store_waits_and_is_then_stale_unless_the_site_is_held() {
     let place = ("sites/acme".parse().unwrap(), "eks".into());
     let state = |commit: &str, seconds: i64, held_on: Option<&str>| {
-        let hold =
-            |id: &str| Hold { since: Default::default(), author: "".into(), note: "".into(), deployment_id: id.into() };
+        let hold = |id: &str| Hold { deployment_id: id.into(), ..Hold::default() };
         let changed_at = Some(Millis(0).into());
         let spec = SiteSpec { deployment_id: "acme".into(), commit: commit.into(), changed_at, inline_source: None };
         let (listed, read, now) = (Listed::Present(Some(&spec)), found(held_on.map(hold)), Millis(seconds * 1000));
-        let facts =
-            Facts { place: &place, listed, read: &read, letters: None, unfinished: None, hold_request: None, now };
+        let facts = Facts {
+            place: &place,
+            listed,
+            read: &read,
+            letters: None,
+            unfinished: None,
+            hold_request: None,
+            wide_holds: &Default::default(),
+            now,
+        };
         facts.row().unwrap().now.state.unwrap()
     };
 

@@ -95,7 +95,7 @@ async fn the_api_answers_as_the_commands_do() {
 
 #[tokio::test]
 async fn results_come_as_events_and_a_listener_that_returns_misses_none() {
-    let (stack, _worker) = Stack::running("").await;
+    let (mut stack, _worker) = Stack::running("").await;
     let site = stack.site("acme").await;
     stack.delivered(stack.publish(&site, 1).await).await;
     let console = stack.console("").await;
@@ -103,25 +103,78 @@ async fn results_come_as_events_and_a_listener_that_returns_misses_none() {
         call(&console, "GET /", &[], "").await.1.contains("<strong>1</strong> delivered")
     })
     .await;
-    let listen = async |last: &str| {
+    let listen = async |console: &Worker, last: &str| {
         let request = http_client().build().unwrap().get(format!("{}/api/v1/events", console.url));
         request.header("last-event-id", last).send().await.unwrap()
     };
-    let next = async |response: &mut reqwest::Response| {
-        let mut read = String::new();
-        while !read.contains("}\n\n") {
-            read += str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
-        }
-        let field = |name: &str| read.lines().find_map(|line| line.strip_prefix(name)).unwrap().to_owned();
-        (field("id: "), serde_json::from_str::<Value>(&field("data: ")).unwrap())
-    };
-    let mut first = listen("").await;
+    let mut first = Events::from(listen(&console, "").await);
     let second = stack.delivered(stack.publish(&site, 2).await).await;
-    let (id, result) = next(&mut first).await;
+    let (id, result) = first.next().await;
     assert_eq!(result, second);
-    drop(first);
+
+    console.stop().await;
     let third = stack.delivered(stack.publish(&site, 3).await).await;
-    assert_eq!(next(&mut listen(&id).await).await.1, third);
+    let console = stack.console("").await;
+    let mut returned = Events::from(listen(&console, &id).await);
+    let fourth = stack.delivered(stack.publish(&site, 4).await).await;
+    assert_eq!([returned.next().await.1, returned.next().await.1], [third.clone(), fourth.clone()]);
+    let of_release_0_2 = id.split('-').next().unwrap();
+    assert_eq!(Events::from(listen(&console, of_release_0_2).await).next().await.1, third);
+
+    stack.js("STREAM.PURGE.DECOCAST_RESULT", json!({ "keep": 1 })).await;
+    let mut late = Events::from(listen(&console, &id).await);
+    assert_eq!([late.next().await.1, late.next().await.1], [json!({ "error": "some results have expired" }), fourth]);
+    assert_eq!(listen(&console, "x").await.status(), 400);
+
+    stack.nats[0].wipe();
+    stack.nats[0].resume().await;
+    stack.forget_results().await;
+    let anew = stack.delivered(stack.publish(&stack.site("other").await, 1).await).await;
+    assert_eq!(returned.next().await.1, anew, "a new stream starts its sequences again");
+}
+
+/// A stream of server-sent events, and what has been read of it.
+struct Events(reqwest::Response, String);
+
+impl From<reqwest::Response> for Events {
+    fn from(response: reqwest::Response) -> Self {
+        Self(response, String::new())
+    }
+}
+
+impl Events {
+    /// The next event's id and data.
+    async fn next(&mut self) -> (String, Value) {
+        let begun = std::time::Instant::now();
+        loop {
+            assert!(begun.elapsed() < testbed::PATIENCE, "no event has come");
+            let Some((event, rest)) =
+                self.1.split_once("\n\n").map(|(event, rest)| (event.to_owned(), rest.to_owned()))
+            else {
+                let chunk = tokio::time::timeout(testbed::PATIENCE, self.0.chunk()).await.unwrap().unwrap().unwrap();
+                self.1 += str::from_utf8(&chunk).unwrap();
+                continue;
+            };
+            self.1 = rest;
+            let field = |name: &str| event.lines().find_map(|line| line.strip_prefix(name));
+            if let Some(data) = field("data: ") {
+                return (field("id: ").unwrap_or("").into(), serde_json::from_str(data).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_console_reads_through_the_use_cases_alone() {
+    let mut folders = vec![testbed::process::root().join("src/console")];
+    while let Some(folder) = folders.pop() {
+        for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            match std::fs::read_to_string(&path) {
+                Ok(source) => assert!(!source.contains("nats::"), "{}", path.display()),
+                Err(_) => folders.push(path),
+            }
+        }
+    }
 }
 
 #[tokio::test]

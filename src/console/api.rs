@@ -20,15 +20,15 @@ use super::{
     Console,
     access::{User, text},
     changes::PATIENCE,
+    feed::Heard,
     refusal::Refusal,
 };
 use crate::{
     domain::target::{self, Target},
-    nats::stores::letters::LetterFilter,
     ops::{
         activity::{Actor, Outcome, Source},
         letters::{
-            self, Choice, Detail, Letter, Selection,
+            self, Choice, Detail, Letter, LetterFilter, Selection,
             replay::{Replays, results_so_far},
         },
         results::Answers,
@@ -177,15 +177,15 @@ async fn only(console: &Console, number: u64) -> Result<Selection, Refusal> {
     Ok(Selection { letters: vec![console.open_letter(number, Detail::Brief).await?], not_open: Vec::new() })
 }
 
-/// The stream ends for a listener that has fallen too far behind, so that it can tell.
 async fn events(State(console): Shared, headers: HeaderMap) -> Result<Response, Refusal> {
-    let place = console.feed.listeners.clone().try_acquire_owned();
-    let place = place
-        .map_err(|_| Refusal::unavailable("there are too many listeners: read the result stream on NATS instead"))?;
-    let (missed, new) = console.feed.listen(text(&headers, "last-event-id").parse().ok());
-    let new = stream::unfold((new, place), async |(mut new, place)| Some((new.recv().await.ok()?, (new, place))));
+    let heard = console.listen(text(&headers, "last-event-id")).await?;
     let results =
-        stream::iter(missed).chain(new).map(|(sequence, json)| Event::default().id(sequence.to_string()).data(json));
+        stream::unfold(heard, async |mut heard| Some((heard.recv().await?, heard))).map(|heard| match heard {
+            Heard::Result { id, json } => Event::default().id(id).data(json),
+            Heard::Gap => {
+                Event::default().event("gap").data(json!({ "error": "some results have expired" }).to_string())
+            }
+        });
     // A first line makes proxies and clients pass the headers on.
     let all = stream::iter([Event::default().comment("results follow")]).chain(results).map(Ok::<_, Infallible>);
     Ok(([("x-accel-buffering", "no")], Sse::new(all).keep_alive(KeepAlive::new().interval(KEEP_ALIVE))).into_response())

@@ -1,101 +1,159 @@
 //! Following the results with one consumer, for the chart and for all who listen to `/api/v1/events`.
+//!
+//! A listener that is behind reads what it lacks from NATS, so it misses nothing after a restart or at another replica.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, broadcast};
+use tokio::sync::{Semaphore, broadcast, mpsc};
 
-use super::tallies::{PERIOD, PERIODS, Tallies};
+use super::{
+    Console,
+    refusal::Refusal,
+    tallies::{PERIOD, PERIODS, Tallies},
+};
 use crate::{
     domain::time::Millis,
-    nats::{Connection, NatsError, jetstream::message::StoredMessage, stores::results::Results},
-    ops,
+    ops::{
+        self, Connection, OpsError,
+        feed::{Position, Reader, Stored},
+    },
 };
 
-/// How far a listener may fall behind, or have been away, without missing a result.
-const KEPT: usize = 1024;
+/// How far a listener may fall behind before it has to read from NATS.
+const SHARED: usize = 1024;
 /// They share the listener's connections with the pages.
 const MOST_LISTENERS: usize = 128;
+/// Each listener that catches up has a batch of results in memory.
+const CATCHING_UP_AT_ONCE: usize = 8;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// A result's sequence in its stream, and its JSON.
-pub type Item = (u64, Arc<str>);
+/// A result as JSON, or `None` for one that cannot be read.
+type Item = (Position, Option<Arc<str>>);
+
+pub enum Heard {
+    /// With the id by which a listener can return to this place.
+    Result { id: String, json: Arc<str> },
+    /// Some results since the listener's last have expired.
+    Gap,
+}
 
 pub struct Feed {
     pub tallies: Mutex<Tallies>,
-    pub listeners: Arc<Semaphore>,
-    /// It is locked while an item is sent, so that a new listener gets each item once.
-    kept: Mutex<VecDeque<Item>>,
+    listeners: Arc<Semaphore>,
+    catching_up: Semaphore,
     new: broadcast::Sender<Item>,
 }
 
 impl Default for Feed {
     fn default() -> Self {
-        let listeners = Arc::new(Semaphore::new(MOST_LISTENERS));
-        Self { tallies: Mutex::default(), listeners, kept: Mutex::default(), new: broadcast::Sender::new(KEPT) }
+        Self {
+            tallies: Mutex::default(),
+            listeners: Arc::new(Semaphore::new(MOST_LISTENERS)),
+            catching_up: Semaphore::new(CATCHING_UP_AT_ONCE),
+            new: broadcast::Sender::new(SHARED),
+        }
     }
 }
 
-/// The last result that was taken in.
-struct Position {
-    time: Millis,
-    sequence: u64,
-    /// Results up to this sequence were there before the console was.
-    old_until: Option<u64>,
+fn item((position, result): Stored) -> Item {
+    (position, result.and_then(|result| serde_json::to_string(&result).ok()).map(Into::into))
 }
 
 impl Feed {
-    /// Gives what has come after the sequence `after`, as far as it is kept, and what is yet to come.
-    pub fn listen(&self, after: Option<u64>) -> (Vec<Item>, broadcast::Receiver<Item>) {
-        let kept = self.kept.lock();
-        (
-            kept.iter().filter(|(sequence, _)| after.is_some_and(|after| *sequence > after)).cloned().collect(),
-            self.new.subscribe(),
-        )
-    }
-
     pub async fn follow(&self, connection: &Connection) -> Infallible {
-        let day_ago = Millis(ops::now().0 - PERIOD.as_millis() as i64 * PERIODS);
-        let mut position = Position { time: day_ago, sequence: 0, old_until: None };
+        let mut position = Position { time: Millis(ops::now().0 - PERIOD.as_millis() as i64 * PERIODS), sequence: 0 };
         loop {
-            let Err(error) = self.read(&Results::new(connection), &mut position).await;
-            if error.is_missing_stream() {
-                position.old_until = Some(0);
-            }
+            let Err(error) = self.read(connection, &mut position).await;
             tracing::debug!(%error, "following the results again");
             tokio::time::sleep(AFTER_FAILURE).await;
         }
     }
 
-    /// It goes on from a time, which unlike a sequence still holds after NATS has lost its storage.
-    async fn read(&self, results: &Results, position: &mut Position) -> Result<Infallible, NatsError> {
-        if position.old_until.is_none() {
-            position.old_until = Some(results.last_sequence().await?);
-        }
-        let (resumed, mut cursor) = ((position.time, position.sequence), results.read_since(position.time).await?);
+    async fn read(&self, connection: &Connection, position: &mut Position) -> Result<Infallible, OpsError> {
+        let mut reader = Reader::after(connection, *position).await?;
         loop {
-            let Some(message) = cursor.follow().await? else {
-                position.old_until = Some(0);
-                continue;
-            };
-            if (message.time, message.sequence) > resumed {
-                self.take(&message, Some(message.sequence) > position.old_until);
-                (position.time, position.sequence) = (message.time, message.sequence);
+            let (at, result) = reader.follow().await?;
+            result.iter().for_each(|result| self.tallies.lock().add(result, at.time));
+            if self.new.receiver_count() > 0 {
+                let _ = self.new.send(item((at, result)));
+            }
+            *position = at;
+        }
+    }
+}
+
+struct Listener {
+    console: Arc<Console>,
+    /// The last result that it has been given.
+    position: Position,
+    to: mpsc::Sender<Heard>,
+}
+
+impl Console {
+    /// Gives the results after the one with `last_id`, or from now on if that is empty.
+    pub(super) async fn listen(self: &Arc<Self>, last_id: &str) -> Result<mpsc::Receiver<Heard>, Refusal> {
+        let too_many = |_| Refusal::unavailable("there are too many listeners: read the result stream on NATS instead");
+        let place = self.feed.listeners.clone().try_acquire_owned().map_err(too_many)?;
+        let (connection, new) = (self.connection()?, self.feed.new.subscribe());
+        let parts: Result<Vec<u64>, _> = last_id.split('-').map(str::parse).collect();
+        let position = match parts.as_deref() {
+            _ if last_id.is_empty() => Position::latest(connection).await?,
+            Ok(&[sequence, time]) => Position { time: Millis(time.try_into().unwrap_or(0)), sequence },
+            // Release 0.2 gave the sequence alone.
+            Ok(&[sequence]) => Position::of_sequence(connection, sequence).await?,
+            _ => return Err(Refusal::bad_request("Last-Event-ID is not the id of an event")),
+        };
+        let (to, heard) = mpsc::channel(1);
+        let mut listener = Listener { console: self.clone(), position, to: to.clone() };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = listener.serve(new) => {}
+                () = to.closed() => {}
+            }
+            drop(place);
+        });
+        Ok(heard)
+    }
+}
+
+impl Listener {
+    async fn serve(&mut self, mut new: broadcast::Receiver<Item>) {
+        loop {
+            while let Err(error) = self.catch_up().await {
+                tracing::debug!(%error, "a listener catches up again");
+                tokio::time::sleep(AFTER_FAILURE).await;
+            }
+            // Anything but the very next result shows that this listener lacks some.
+            while let Ok((position, json)) = new.recv().await {
+                if position.is_after(self.position) {
+                    if Some(position.sequence) != self.position.sequence.checked_add(1) {
+                        break;
+                    }
+                    self.give((position, json)).await;
+                }
             }
         }
     }
 
-    fn take(&self, message: &StoredMessage, is_new: bool) {
-        let Ok(result) = message.result() else { return };
-        self.tallies.lock().add(&result, message.time);
-        if is_new {
-            let (item, mut kept) =
-                ((message.sequence, serde_json::to_string(&result).unwrap_or_default().into()), self.kept.lock());
-            if kept.len() == KEPT {
-                kept.pop_front();
-            }
-            kept.push_back(Item::clone(&item));
-            let _ = self.new.send(item);
+    async fn catch_up(&mut self) -> Result<(), OpsError> {
+        let console = self.console.clone();
+        let (_turn, connection) = (console.feed.catching_up.acquire().await, console.connected()?);
+        if self.position.is_out_of_reach(connection).await? {
+            let _ = self.to.send(Heard::Gap).await;
         }
+        let mut reader = Reader::after(connection, self.position).await?;
+        while let Some(stored) = reader.next().await? {
+            self.give(item(stored)).await;
+        }
+        Ok(())
+    }
+
+    async fn give(&mut self, (position, json): Item) {
+        if let Some(json) = json {
+            let _ =
+                self.to.send(Heard::Result { id: format!("{}-{}", position.sequence, position.time.0), json }).await;
+        }
+        self.position = position;
     }
 }

@@ -8,12 +8,11 @@ use tokio::{sync::watch, time::Instant};
 use super::refusal::Refusal;
 use crate::{
     domain::target::Target,
-    nats::{Connection, workers::clusters::Clusters},
     ops::{
-        OpsError,
+        Connection, OpsError,
         letters::{Letter, open::OpenLetters},
         status::{Row, Scope, Tracker},
-        workers::{ClusterWorkers, workers_of},
+        workers::{self, ClusterWorkers},
     },
 };
 
@@ -59,9 +58,10 @@ impl Fleet {
         self.versions.lock().get(target).copied().unwrap_or(0)
     }
 
-    pub fn failed(&self, error: &dyn std::error::Error) {
+    /// The log gets the `error`, and the pages get the `words`.
+    pub fn failed(&self, error: &dyn std::error::Error, words: String) {
         self.snapshot.send_modify(|snapshot| {
-            if snapshot.failure.replace(error.to_string()).is_none() {
+            if snapshot.failure.replace(words).is_none() {
                 tracing::warn!(%error, "the fleet cannot be read");
             }
             snapshot.tried_at = Some(Instant::now());
@@ -72,7 +72,7 @@ impl Fleet {
         let (mut tracker, mut letters) = (Tracker::new(connection, Scope::default()), OpenLetters::default());
         loop {
             if let Err(error) = self.update(connection, &mut tracker, &mut letters).await {
-                self.failed(&error);
+                self.failed(&error, error.plain_words());
             }
             tokio::time::sleep(BETWEEN_UPDATES).await;
         }
@@ -102,14 +102,7 @@ impl Fleet {
 
     pub async fn follow_workers(&self, connection: &Connection) -> Infallible {
         loop {
-            let roll_call = async {
-                let names = Clusters::new(connection).names().await?;
-                let each = |name: String| async {
-                    workers_of(connection, &name).await.map(|workers| ClusterWorkers { name, workers })
-                };
-                futures::future::try_join_all(names.into_iter().map(each)).await
-            };
-            let workers = roll_call.await.ok().map(Arc::new);
+            let workers = workers::of_each_cluster(connection).await.ok().map(Arc::new);
             self.snapshot.send_modify(|snapshot| snapshot.workers = workers);
             tokio::time::sleep(BETWEEN_ROLL_CALLS).await;
         }

@@ -28,11 +28,7 @@ use tokio::sync::Semaphore;
 pub use self::settings::Settings;
 use self::{changes::Changes, feed::Feed, fleet::Fleet, reads::Reads, refusal::Refusal};
 use crate::{
-    nats::{
-        Connection,
-        connection::settings::{ConnectError, NatsSettings},
-    },
-    ops::OpsError,
+    ops::{ConnectError, Connection, NatsSettings, OpsError},
     server::{
         listener::{ListenError, Listener},
         signals::{SignalError, Signals},
@@ -87,7 +83,9 @@ impl Console {
         let connection = loop {
             match nats.connect().await {
                 Ok(connection) => break self.connection.get_or_init(|| connection),
-                Err(error @ ConnectError::Unreachable(..)) => self.fleet.failed(&error),
+                Err(error @ ConnectError::Unreachable(..)) => {
+                    self.fleet.failed(&error, OpsError::NatsIsAway.plain_words())
+                }
                 Err(error) => return error,
             }
             tokio::time::sleep(BETWEEN_CONNECTS).await;

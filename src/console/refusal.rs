@@ -8,7 +8,6 @@ use axum::{
 
 use crate::{
     domain::target::BadTarget,
-    nats::NatsError,
     ops::{OpsError, contents::NoContent},
 };
 
@@ -71,12 +70,6 @@ impl From<OpsError> for Refusal {
             tracing::debug!(%error, "a read has failed");
         }
         Self::new(status, error.plain_words())
-    }
-}
-
-impl From<NatsError> for Refusal {
-    fn from(error: NatsError) -> Self {
-        OpsError::from(error).into()
     }
 }
 

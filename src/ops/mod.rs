@@ -14,6 +14,7 @@ pub mod doctor;
 pub mod duplicate;
 mod error;
 pub mod expect;
+pub mod feed;
 pub mod history;
 pub mod hold;
 pub mod letters;
@@ -30,6 +31,11 @@ pub mod workers;
 
 pub use self::error::OpsError;
 use crate::domain::time::Millis;
+/// What a front end needs in order to call a use case.
+pub use crate::nats::{
+    Connection,
+    connection::settings::{ConnectError, NatsSettings},
+};
 
 /// The time by this machine's clock, which is good enough for showing ages.
 pub fn now() -> Millis {

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use crate::{
-    nats::{Connection, NatsError, workers::presence::Presence},
+    nats::{
+        Connection, NatsError,
+        workers::{clusters::Clusters, presence::Presence},
+    },
     wire::presence::WorkerReport,
 };
 
@@ -12,6 +15,13 @@ pub struct ClusterWorkers {
     pub name: String,
     /// Each report is empty for the admin, who may list the workers and may not read what they announce.
     pub workers: Vec<WorkerReport>,
+}
+
+/// A cluster that has been retired is not among them.
+pub async fn of_each_cluster(connection: &Connection) -> Result<Vec<ClusterWorkers>, NatsError> {
+    let each =
+        |name: String| async { workers_of(connection, &name).await.map(|workers| ClusterWorkers { name, workers }) };
+    futures::future::try_join_all(Clusters::new(connection).names().await?.into_iter().map(each)).await
 }
 
 pub async fn workers_of(connection: &Connection, cluster: &str) -> Result<Vec<WorkerReport>, NatsError> {

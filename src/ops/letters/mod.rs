@@ -12,17 +12,14 @@ use super::{
     OpsError,
     activity::{Action, Actor, Item, Outcome, Recording},
 };
+pub use crate::nats::stores::letters::LetterFilter;
 use crate::{
     domain::{
         event::reason::Reason,
         target::Target,
         time::{Millis, duration},
     },
-    nats::{
-        Connection, NatsError,
-        jetstream::message::StoredMessage,
-        stores::letters::{LetterFilter, Letters},
-    },
+    nats::{Connection, NatsError, jetstream::message::StoredMessage, stores::letters::Letters},
     wire::proto::{DeadLetter, ResultEvent},
 };
 

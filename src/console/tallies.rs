@@ -1,9 +1,9 @@
-//! The last day's final results in numbers, for the chart. Its size does not grow with their number.
+//! The last day's publishes in numbers, for the chart. A publish counts once, by its gravest and slowest cluster.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    domain::time::Millis,
+    domain::{event::order::Order, time::Millis},
     wire::proto::{Outcome, ResultEvent},
 };
 
@@ -11,6 +11,8 @@ pub const PERIOD: Duration = Duration::from_secs(1800);
 pub const PERIODS: i64 = 48;
 /// Each class of latencies ends this much higher than the one before, which bounds the error of a quantile.
 const CLASS_GROWTH: f64 = 1.05;
+/// A cluster that trails the others by more publishes than this is left out.
+const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Clone, Default)]
 pub struct Tally {
@@ -22,7 +24,20 @@ pub struct Tally {
 }
 
 #[derive(Default)]
-pub struct Tallies(BTreeMap<i64, Tally>);
+pub struct Tallies {
+    periods: BTreeMap<i64, Tally>,
+    /// The period in which each of the latest publishes is counted, and as what.
+    counted: BTreeMap<Order, (i64, Fate)>,
+}
+
+/// The gravest is the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Superseded,
+    /// With its class of latencies.
+    Delivered(i32),
+    DeadLettered,
+}
 
 fn period_of(time: Millis) -> i64 {
     time.0.div_euclid(PERIOD.as_millis() as i64)
@@ -31,6 +46,19 @@ fn period_of(time: Millis) -> i64 {
 impl Tally {
     pub fn total(&self) -> u64 {
         self.delivered + self.superseded + self.dead_lettered
+    }
+
+    fn count(&mut self, fate: Fate, change: i64) {
+        let add = |count: &mut u64| *count = count.saturating_add_signed(change);
+        match fate {
+            Fate::Superseded => add(&mut self.superseded),
+            Fate::DeadLettered => add(&mut self.dead_lettered),
+            Fate::Delivered(class) => {
+                add(&mut self.delivered);
+                add(self.latencies.entry(class).or_default());
+                self.latencies.retain(|_, count| *count > 0);
+            }
+        }
     }
 
     /// The time within which this `share` of the deliveries ended.
@@ -58,21 +86,29 @@ impl Tally {
 impl Tallies {
     /// A replay is no publish, and is left out.
     pub fn add(&mut self, result: &ResultEvent, stored_at: Millis) {
-        if result.replay > 0 || !result.is_final() {
+        let order = result.rank().order;
+        let is_forgotten = self.counted.len() >= MOST_REMEMBERED && self.counted.keys().next() > Some(&order);
+        if result.replay > 0 || !result.is_final() || is_forgotten {
             return;
         }
-        let tally = self.0.entry(period_of(stored_at)).or_default();
-        match (result.outcome(), result.published_at) {
-            (Outcome::Delivered, published_at) => {
-                let millis = published_at.map_or(1, |at| stored_at.since(at.into()).as_millis().max(1));
-                tally.delivered += 1;
-                *tally.latencies.entry((millis as f64).log(CLASS_GROWTH).round() as i32).or_default() += 1;
-            }
-            (Outcome::DeadLettered, _) => tally.dead_lettered += 1,
-            _ => tally.superseded += 1,
+        let millis = result.published_at.map_or(1, |at| stored_at.since(at.into()).as_millis().max(1));
+        let fate = match result.outcome() {
+            Outcome::Delivered => Fate::Delivered((millis as f64).log(CLASS_GROWTH).round() as i32),
+            Outcome::DeadLettered => Fate::DeadLettered,
+            _ => Fate::Superseded,
+        };
+        let earlier = self.counted.get(&order).copied();
+        if let Some((period, earlier)) = earlier {
+            self.periods.get_mut(&period).into_iter().for_each(|tally| tally.count(earlier, -1));
         }
-        if self.0.len() as i64 > PERIODS {
-            self.0.pop_first();
+        let (period, fate) = (period_of(stored_at), earlier.map_or(fate, |(_, earlier)| fate.max(earlier)));
+        self.periods.entry(period).or_default().count(fate, 1);
+        self.counted.insert(order, (period, fate));
+        if self.counted.len() > MOST_REMEMBERED {
+            self.counted.pop_first();
+        }
+        if self.periods.len() as i64 > PERIODS {
+            self.periods.pop_first();
         }
     }
 
@@ -81,7 +117,7 @@ impl Tallies {
         let periods = period_of(now) - PERIODS + 1..=period_of(now);
         periods
             .map(|period| {
-                (Millis(period * PERIOD.as_millis() as i64), self.0.get(&period).cloned().unwrap_or_default())
+                (Millis(period * PERIOD.as_millis() as i64), self.periods.get(&period).cloned().unwrap_or_default())
             })
             .collect()
     }
@@ -94,9 +130,14 @@ mod tests {
     #[test]
     fn quantiles_are_of_the_last_days_deliveries_alone() {
         let (mut tallies, now) = (Tallies::default(), Millis(1_000_000_000));
+        let mut sequence = 0;
         let mut add = |outcome: Outcome, replay, took: i64, at: Millis| {
+            sequence += 1;
             let published_at = Some(Millis(at.0 - took).into());
-            tallies.add(&ResultEvent { outcome: outcome.into(), replay, published_at, ..Default::default() }, at);
+            tallies.add(
+                &ResultEvent { outcome: outcome.into(), sequence, replay, published_at, ..Default::default() },
+                at,
+            );
         };
         add(Outcome::Delivered, 0, 90_000, Millis(now.0 - 86_400_000));
         (1..=100).for_each(|tens| add(Outcome::Delivered, 0, tens * 10, now));
@@ -108,5 +149,25 @@ mod tests {
         for (share, millis) in [(0.5, 500), (0.99, 990)] {
             assert!(day.latency(share).unwrap().as_millis().abs_diff(millis) < millis / 30);
         }
+    }
+
+    #[test]
+    fn a_publish_counts_once_by_its_gravest_and_slowest_cluster() {
+        use Outcome::{DeadLettered, Delivered, Superseded};
+        let (mut tallies, now) = (Tallies::default(), Millis(1_000_000_000));
+        for (sequence, outcome, took) in [
+            (1, Delivered, 10),
+            (1, Delivered, 1000),
+            (2, DeadLettered, 1),
+            (2, Delivered, 1),
+            (3, Superseded, 1),
+            (3, Superseded, 1),
+        ] {
+            let published_at = Some(Millis(now.0 - took).into());
+            tallies.add(&ResultEvent { outcome: outcome.into(), sequence, published_at, ..Default::default() }, now);
+        }
+        let day = Tally::sum(tallies.last_day(now).iter().map(|(_, tally)| tally));
+        assert_eq!((day.delivered, day.dead_lettered, day.superseded), (1, 1, 1));
+        assert!(day.latency(0.5).unwrap().as_millis().abs_diff(1000) < 50);
     }
 }

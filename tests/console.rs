@@ -3,7 +3,12 @@
 use futures::{StreamExt, future::join_all};
 use reqwest::Method;
 use serde_json::{Value, json};
-use testbed::{Behavior, PodSpec, Stack, Worker, content, eventually, get, http_client, stack::DEAD, text};
+use testbed::{
+    Behavior, PodSpec, Stack, Worker, content, eventually, get, http_client,
+    roles::{role, with_roles},
+    stack::DEAD,
+    text,
+};
 
 const TOKEN: &str = "s3cret-of-the-console";
 
@@ -315,4 +320,47 @@ async fn it_starts_without_nats_and_shows_nothing_of_a_server_that_was_wiped() {
         async || call(&console, "GET /api/v1/sites", &[], "").await.1.contains(r#""state":"no_version""#);
     eventually("the site's past is forgotten", is_forgotten).await;
     assert!(call(&console, "GET /letters", &[], "").await.1.contains("No dead letter is open"));
+}
+
+/// A request as a browser at `host` makes it. Gives the status, and the cookie that is set.
+async fn with_cookies(console: &Worker, host: &str, line: &str, cookies: &[u8]) -> (u16, String) {
+    let (method, path) = line.split_once(' ').unwrap();
+    let client = http_client().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let mut request = client.request(method.parse::<Method>().unwrap(), format!("{}{path}", console.url));
+    if path == "/sign-in" {
+        request =
+            request.header("content-type", "application/x-www-form-urlencoded").body(format!("name=Ana&token={TOKEN}"));
+    }
+    let response = request
+        .header("host", host)
+        .header("sec-fetch-site", "same-origin")
+        .header("cookie", cookies)
+        .send()
+        .await
+        .unwrap();
+    let cookie = response.headers().get("set-cookie").and_then(|it| it.to_str().unwrap().split(';').next());
+    (response.status().as_u16(), cookie.unwrap_or("").into())
+}
+
+#[tokio::test]
+async fn a_session_outlasts_other_cookies_and_other_consoles_and_ends_at_every_replica_when_signed_out() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&role("worker")).await;
+    stack.file("token", TOKEN);
+    let flags = format!("--token-file token {}", role("ops"));
+    let (console, replica) = (stack.console(&flags).await, stack.console(&flags).await);
+    let (here, beside) = ("localhost:8080", "localhost:8081");
+    let own = with_cookies(&console, here, "POST /sign-in", b"").await.1;
+    let other = with_cookies(&replica, beside, "POST /sign-in", b"").await.1;
+    assert_ne!(own.split('=').next(), other.split('=').next(), "one would replace the other in a browser");
+    let jar = [&b"caf\xe9=\xff\xfe; nameless; q=\"a; "[..], format!("{other}; {own}; é=ã").as_bytes()].concat();
+    let status = async |console: &Worker, host: &str| with_cookies(console, host, "GET /", &jar).await.0;
+    assert_eq!([status(&console, here).await, status(&replica, here).await], [200, 200]);
+
+    with_cookies(&console, here, "POST /sign-out", &jar).await;
+
+    assert_eq!(status(&console, here).await, 401);
+    eventually("the replica knows", async || status(&replica, here).await == 401).await;
+    assert_eq!([status(&stack.console(&flags).await, here).await, status(&replica, beside).await], [401, 200]);
+    stack.cli(&format!("activity {}", role("ops"))).await.says("No activity matches");
 }

@@ -9,17 +9,14 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use cookie::Cookie;
 use serde_json::json;
 
-use super::{Console, Settings, pages, refusal::Refusal, token::Token};
+use super::{Console, pages, refusal::Refusal, token::Token};
 use crate::{
     domain::text::printable,
-    ops,
     wire::details::{LONGEST_AUTHOR, cut},
 };
 
-pub const SESSION_COOKIE: &str = "decocast_session";
 /// How a program that has the token says who it acts for.
 const AUTHOR_HEADER: &str = "decocast-author";
 /// Longer than the longest wait for a replay.
@@ -34,7 +31,7 @@ pub struct User(pub String);
 
 pub async fn check(State(console): State<Arc<Console>>, mut request: Request, next: Next) -> Response {
     let (uri, is_read) = (request.uri().clone(), matches!(*request.method(), Method::GET | Method::HEAD));
-    let admitted = admit(&console.settings, request.headers(), &uri, is_read).await;
+    let admitted = admit(&console, request.headers(), &uri, is_read).await;
     let user = admitted.as_ref().ok().cloned().flatten();
     let response = match admitted {
         Ok(user) => {
@@ -60,7 +57,8 @@ pub async fn check(State(console): State<Arc<Console>>, mut request: Request, ne
 }
 
 /// Gives `None` for what is served without a sign-in.
-async fn admit(settings: &Settings, headers: &HeaderMap, uri: &Uri, is_read: bool) -> Result<Option<User>, Refusal> {
+async fn admit(console: &Console, headers: &HeaderMap, uri: &Uri, is_read: bool) -> Result<Option<User>, Refusal> {
+    let settings = &console.settings;
     let forbidden = |message: &str| Err(Refusal::new(StatusCode::FORBIDDEN, message));
     if settings.listen.ip().is_loopback() && !is_own_host(text(headers, "host"), &settings.allow_host) {
         return forbidden("this console answers on localhost alone. Behind a proxy, name its host with --allow-host");
@@ -71,7 +69,7 @@ async fn admit(settings: &Settings, headers: &HeaderMap, uri: &Uri, is_read: boo
     if pages::is_public(uri.path()) {
         return Ok(None);
     }
-    let user = identify(settings, headers).await?;
+    let user = identify(console, headers).await?;
     if !is_read && !settings.allow_changes {
         return Err(read_only());
     }
@@ -82,20 +80,14 @@ pub fn read_only() -> Refusal {
     Refusal::new(StatusCode::FORBIDDEN, "this console is read-only: start it with --allow-changes")
 }
 
-async fn identify(settings: &Settings, headers: &HeaderMap) -> Result<String, Refusal> {
+async fn identify(Console { settings, sessions, .. }: &Console, headers: &HeaderMap) -> Result<String, Refusal> {
     let stated = Some(text(headers, AUTHOR_HEADER)).filter(|name| !name.is_empty()).map(str::to_owned);
     let user = match &settings.token_file {
         Some(path) => {
-            let token = Token::read(path).await.map_err(Refusal::unavailable)?;
+            let token = Token::read(path).await?;
             let (scheme, given) = text(headers, "authorization").split_once(' ').unwrap_or_default();
-            let cookies =
-                headers.get_all(header::COOKIE).iter().flat_map(|value| value.to_str()).flat_map(Cookie::split_parse);
-            let session = cookies
-                .flatten()
-                .filter(|it| it.name() == SESSION_COOKIE)
-                .find_map(|it| token.user_of(it.value(), ops::now()));
-            match session {
-                Some(user) => user,
+            match sessions.of_request(&token, headers) {
+                Some(session) => session.user,
                 None if scheme.eq_ignore_ascii_case("bearer") && token.is(given) => {
                     stated.unwrap_or_else(|| "api".into())
                 }

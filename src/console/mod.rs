@@ -12,6 +12,7 @@ mod fleet;
 mod pages;
 mod reads;
 mod refusal;
+mod sessions;
 mod settings;
 mod short_diff;
 mod tallies;
@@ -26,7 +27,7 @@ use axum::{Router, extract::DefaultBodyLimit, http::StatusCode, middleware, rout
 use tokio::sync::Semaphore;
 
 pub use self::settings::Settings;
-use self::{changes::Changes, feed::Feed, fleet::Fleet, reads::Reads, refusal::Refusal};
+use self::{changes::Changes, feed::Feed, fleet::Fleet, reads::Reads, refusal::Refusal, sessions::Sessions};
 use crate::{
     ops::{ConnectError, Connection, NatsSettings, OpsError},
     server::{
@@ -66,6 +67,7 @@ struct Console {
     feed: Feed,
     reads: Reads,
     changes: Changes,
+    sessions: Sessions,
     unshared_reads: Semaphore,
 }
 
@@ -82,7 +84,7 @@ impl Console {
     async fn follow_nats(&self, nats: &NatsSettings) -> ConnectError {
         let connection = loop {
             match nats.connect().await {
-                Ok(connection) => break self.connection.get_or_init(|| connection),
+                Ok(connection) => break connection,
                 Err(error @ ConnectError::Unreachable(..)) => {
                     self.fleet.failed(&error, OpsError::NatsIsAway.plain_words())
                 }
@@ -90,7 +92,14 @@ impl Console {
             }
             tokio::time::sleep(BETWEEN_CONNECTS).await;
         };
+        // This comes before anything can be read, so that a restart revives no session that was signed out.
+        let has_sessions = self.settings.token_file.is_some();
+        if has_sessions && let Err(error) = self.sessions.exchange(&connection).await {
+            tracing::warn!(%error, "the sign-outs cannot be read yet");
+        }
+        let connection = self.connection.get_or_init(|| connection);
         tokio::select! {
+            never = self.sessions.follow(connection), if has_sessions => match never {},
             never = self.fleet.follow(connection) => match never {},
             never = self.fleet.follow_workers(connection) => match never {},
             never = self.feed.follow(connection) => match never {},
@@ -114,6 +123,7 @@ pub async fn run(settings: Settings, nats: &NatsSettings) -> Result<(), ConsoleE
         feed: Feed::default(),
         reads: Reads::default(),
         changes: Changes::default(),
+        sessions: Sessions::default(),
         unshared_reads: Semaphore::new(READS_AT_ONCE),
     });
     tokio::spawn(listener.serve(routes(console.clone()), CONNECTIONS, None));

@@ -6,6 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
+use super::token::TokenError;
 use crate::{
     domain::target::BadTarget,
     ops::{OpsError, contents::NoContent},
@@ -76,5 +77,12 @@ impl From<OpsError> for Refusal {
 impl From<BadTarget> for Refusal {
     fn from(error: BadTarget) -> Self {
         Self::bad_request(error)
+    }
+}
+
+impl From<TokenError> for Refusal {
+    fn from(error: TokenError) -> Self {
+        tracing::error!(%error, "nobody can sign in");
+        Self::unavailable("the console cannot read its token, so nobody can sign in. Its log says why")
     }
 }

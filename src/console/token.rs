@@ -1,7 +1,7 @@
 //! `--token-file`, and the session that a user gets for the token.
 //!
-//! A session is a name and an expiry, signed with the token. So it needs no storage, any replica honours it, and a new
-//! token ends all sessions.
+//! A session is a name and an expiry, signed with the token. So any replica honours it, and a new token ends all
+//! sessions.
 
 use std::{path::Path, time::Duration};
 
@@ -9,7 +9,10 @@ use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use tokio::io::AsyncReadExt;
 
-use crate::{content::text::decode, domain::time::Millis};
+use crate::{
+    content::{self, text::decode},
+    domain::time::Millis,
+};
 
 pub const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
 const SHORTEST: usize = 16;
@@ -20,6 +23,12 @@ const LONGEST_FILE: u64 = 4096;
 pub struct TokenError {
     path: String,
     cause: String,
+}
+
+pub struct Session {
+    pub user: String,
+    /// A digest, which lets nobody sign in.
+    pub id: String,
 }
 
 pub struct Token(hmac::Key);
@@ -55,15 +64,21 @@ impl Token {
         format!("{claim}.{}", URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, claim.as_bytes())))
     }
 
-    /// The user of a session that this token has signed, and that has not expired.
-    pub fn user_of(&self, session: &str, now: Millis) -> Option<String> {
+    /// A few characters that differ for another token or another port.
+    pub fn mark(&self, port: u16) -> String {
+        hex::encode(&hmac::sign(&self.0, format!("cookie {port}").as_bytes()).as_ref()[..4])
+    }
+
+    /// `None` unless this token has signed `session`, and that has not expired.
+    pub fn session_in(&self, session: &str, now: Millis) -> Option<Session> {
         let (claim, signature) = session.rsplit_once('.')?;
         hmac::verify(&self.0, claim.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
         let (expires, user) = claim.split_once('.')?;
         if Millis(expires.parse().ok()?) <= now {
             return None;
         }
-        String::from_utf8(URL_SAFE_NO_PAD.decode(user).ok()?).ok()
+        let user = String::from_utf8(URL_SAFE_NO_PAD.decode(user).ok()?).ok()?;
+        Some(Session { user, id: content::revision(claim.as_bytes()) })
     }
 }
 
@@ -75,9 +90,9 @@ mod tests {
     fn a_session_lasts_until_it_expires_or_the_token_changes_and_cannot_be_edited() {
         let [token, other] = [b"one", b"two"].map(|text| Token(hmac::Key::new(hmac::HMAC_SHA256, text)));
         let session = token.session("Ana", Millis(0));
-        assert_eq!(token.user_of(&session, Millis(1)).as_deref(), Some("Ana"));
-        assert_eq!(token.user_of(&session, Millis(0) + SESSION_LIFE), None);
-        assert_eq!(other.user_of(&session, Millis(1)), None);
-        assert_eq!(token.user_of(&format!("9{session}"), Millis(1)), None);
+        assert_eq!(token.session_in(&session, Millis(1)).unwrap().user, "Ana");
+        assert!(token.session_in(&session, Millis(0) + SESSION_LIFE).is_none());
+        assert!(other.session_in(&session, Millis(1)).is_none());
+        assert!(token.session_in(&format!("9{session}"), Millis(1)).is_none());
     }
 }

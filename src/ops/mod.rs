@@ -23,6 +23,7 @@ pub mod patch;
 pub mod publish;
 pub mod results;
 pub mod rollback;
+pub mod sign_outs;
 pub mod status;
 pub mod versions;
 pub mod waiting;

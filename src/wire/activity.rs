@@ -30,6 +30,8 @@ pub enum Action {
     Result,
     /// A worker closed a letter. It is no entry, and is kept for whoever asks about that letter.
     LetterClosed,
+    /// A session of the console was signed out. It is no entry, and its id names the session.
+    SignedOut,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]

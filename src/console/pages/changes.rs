@@ -116,7 +116,7 @@ pub fn title(entry: &Entry) -> String {
         Ok(Action::Withdrawal) => "Withdrawal",
         Ok(Action::HoldEnded) => "Hold ran out",
         Ok(Action::Frozen) => "Deployed under a hold",
-        Ok(Action::Result | Action::LetterClosed) | Err(_) => &entry.action,
+        Ok(Action::Result | Action::LetterClosed | Action::SignedOut) | Err(_) => &entry.action,
     };
     format!("{action} {}", entry.what()).trim_end().into()
 }

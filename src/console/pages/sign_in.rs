@@ -13,17 +13,14 @@ use serde::Deserialize;
 
 use super::layout::{Section, Visit};
 use crate::{
-    console::{
-        access::{SESSION_COOKIE, text},
-        refusal::Refusal,
-        token::Token,
-    },
+    console::{access::text, refusal::Refusal, sessions::cookie_name, token::Token},
     domain::gate::guard::is_page_path,
     ops,
     wire::details::{LONGEST_AUTHOR, cut},
 };
 
 const AFTER_A_WRONG_TOKEN: Duration = Duration::from_millis(500);
+const RECORDED_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -64,7 +61,7 @@ pub fn form(visit: &Visit, next: &str, problem: Option<&str>) -> Markup {
 
 pub async fn sign_in(visit: Visit, headers: HeaderMap, Form(given): Form<Credentials>) -> Result<Response, Refusal> {
     let Some(path) = &visit.console.settings.token_file else { return Ok(Redirect::to("/").into_response()) };
-    let token = Token::read(path).await.map_err(Refusal::unavailable)?;
+    let token = Token::read(path).await?;
     // It must not lead to another host.
     let next = if is_page_path(&given.next) && given.next.is_ascii() { &given.next } else { "/" };
     let name = cut(given.name.trim(), LONGEST_AUTHOR);
@@ -74,12 +71,23 @@ pub async fn sign_in(visit: Visit, headers: HeaderMap, Form(given): Form<Credent
             if name.is_empty() { "Give your name." } else { "That is not the token. Ask whoever runs this console." };
         return Ok((StatusCode::UNAUTHORIZED, form(&visit, next, Some(problem))).into_response());
     }
-    let cookie = Cookie::build((SESSION_COOKIE, token.session(&name, ops::now()))).path("/").http_only(true);
+    let cookie =
+        Cookie::build((cookie_name(&token, &headers), token.session(&name, ops::now()))).path("/").http_only(true);
     // Lax lets a link in an alert open a page that is signed in.
     let cookie = cookie.same_site(SameSite::Lax).secure(text(&headers, "origin").starts_with("https://"));
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
 }
 
-pub async fn sign_out() -> impl IntoResponse {
-    ([(header::SET_COOKIE, Cookie::build(SESSION_COOKIE).path("/").removal().to_string())], Redirect::to("/sign-in"))
+pub async fn sign_out(Visit { console, .. }: Visit, headers: HeaderMap) -> Result<Response, Refusal> {
+    let Some(path) = &console.settings.token_file else { return Ok(Redirect::to("/").into_response()) };
+    let token = Token::read(path).await?;
+    if let Some(session) = console.sessions.of_request(&token, &headers) {
+        console.sessions.end(session);
+        // After a failure, the exchange in the background goes on trying.
+        if let Ok(connection) = console.connected() {
+            let _ = tokio::time::timeout(RECORDED_WITHIN, console.sessions.exchange(connection)).await;
+        }
+    }
+    let removal = Cookie::build(cookie_name(&token, &headers)).path("/").removal();
+    Ok(([(header::SET_COOKIE, removal.to_string())], Redirect::to("/sign-in")).into_response())
 }

@@ -15,7 +15,7 @@ use crate::{
     },
     wire::{
         self, Encoding,
-        activity::FORMAT,
+        activity::{Action, FORMAT},
         details::{LONGEST_NOTE, cut},
         proto::{ActivityRecord, ChangeRecord},
     },
@@ -108,15 +108,20 @@ impl ActivityLog {
         }
     }
 
+    pub async fn last_of(&self, action: Action) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.last_on(&self.0.connection.names().activity(action.into())).await
+    }
+
     /// Shows `each` the messages that follow the sequence `after`, at least up to `last`. From the start of the stream,
     /// it passes over those from before `since`.
     pub async fn read(
         &self,
+        only: Option<Action>,
         (after, last): (u64, u64),
         since: Option<Millis>,
         mut each: impl FnMut(StoredMessage),
     ) -> Result<(), NatsError> {
-        let all = Query::messages(self.0.connection.names().activity(">"));
+        let all = Query::messages(self.0.connection.names().activity(only.map_or(">", Into::into)));
         let query = Query { after: (after > 0).then_some(after), since, batch: 128, ..all };
         let mut cursor = Cursor::open(&self.0, query).await?;
         while let Some(message) = cursor.next_through(last).await? {

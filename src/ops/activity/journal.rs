@@ -64,7 +64,7 @@ impl Journal {
             message.change_of_0_2().into_iter().for_each(|change| self.keep(message.time, of_0_2(change)));
         }
         if extent.last > self.read.last {
-            log.read((self.read.last, extent.last), self.since, |message| {
+            log.read(None, (self.read.last, extent.last), self.since, |message| {
                 self.read.last = message.sequence;
                 message.activity().into_iter().for_each(|record| self.keep(message.time, record));
             })
@@ -91,8 +91,9 @@ impl Journal {
 
     /// The newest first.
     pub fn entries(&self) -> Vec<Entry> {
-        let is_entry =
-            |record: &ActivityRecord| !matches!(record.action.parse(), Ok(Action::Result | Action::LetterClosed));
+        let is_entry = |record: &ActivityRecord| {
+            !matches!(record.action.parse(), Ok(Action::Result | Action::LetterClosed | Action::SignedOut))
+        };
         let mut entries = merged(self.records.iter().filter(|(_, record)| is_entry(record)));
         let mut results = HashMap::<Run<'_>, Vec<_>>::new();
         for (time, record) in self.of_action(Action::Result) {

@@ -3,7 +3,7 @@
 use async_nats::ConnectOptions;
 use serde_json::{Value, json};
 use testbed::{
-    Api, Behavior, Nats, PodSpec, Stack, address, content, eventually, get,
+    Api, Behavior, Nats, Pod, PodSpec, Site, Stack, address, content, eventually, get,
     roles::{role, with_roles},
     storefront::{storefront, without},
     text, until,
@@ -183,4 +183,53 @@ async fn an_upgrade_gets_the_stream_keeps_the_old_changes_and_changes_go_on_with
     let has_both = |page: String| page.contains("ana") && page.contains("Release");
     eventually("the console lists both", async || has_both(get(&format!("{}/changes", console.url)).await.unwrap().1))
         .await;
+}
+
+pub async fn refused_letter(stack: &Stack, name: &str) -> (Site, Pod) {
+    let site = stack.site(name).await;
+    let pod = site.pod().await;
+    stack.delivered(stack.publish_blocks(&site, &storefront("one")).await).await;
+    stack
+        .dead(stack.publish_guarded(&site, "REFUSE", &without(storefront("two"), "Header")).await, "ContentRefused")
+        .await;
+    (site, pod)
+}
+
+#[tokio::test]
+async fn under_a_hold_a_replay_and_a_force_of_one_letter_do_not_decide_for_each_other() {
+    let (stack, _worker) = Stack::running("").await;
+    for (name, first, second, refusal) in
+        [("plain", "", "--force", "a plain replay"), ("forced", "--force", "", "has been forced")]
+    {
+        let (site, pod) = refused_letter(&stack, name).await;
+        let (target, replay) = (site.target(), format!("dlq replay --yes --author ana --target {}", site.target()));
+        stack.cli(&format!("hold {target} --author bo")).await.exits(0);
+
+        stack.cli(&format!("{replay} {first}")).await.exits(0);
+        stack.cli(&format!("{replay} {second}")).await.exits(1).says(refusal);
+        stack.cli(&format!("{replay} {first}")).await.exits(0);
+        stack.cli(&format!("release {target} --author bo")).await.exits(0);
+
+        let expected = match name {
+            "plain" => ["ana replay FAILED", "ana force FAILED", "ana replay FAILED"],
+            _ => ["ana force DONE", "ana replay FAILED", "ana force DONE"],
+        };
+        assert_eq!(gist(&entries(&stack, &format!("{target} --author ana")).await), expected);
+        assert_eq!(pod.has(&storefront("one").to_string()), name == "plain");
+    }
+}
+
+#[tokio::test]
+async fn a_letter_whose_force_is_being_delivered_is_not_called_discarded() {
+    let (stack, _worker) = Stack::running("").await;
+    let (_site, pod) = refused_letter(&stack, "acme").await;
+    pod.set(Behavior::Hold);
+    stack.cli("dlq replay 1 --force --author ana").await.exits(0);
+    eventually("the pod is being sent it", async || pod.uploads() == 2).await;
+
+    stack.cli("dlq discard 1 --author bo").await.exits(1).says("being delivered already").says("discarded 0");
+
+    pod.set(Behavior::Healthy);
+    pod.release();
+    assert_eq!(gist(&entries(&stack, "").await), ["ana force DONE", "bo discard NO_EFFECT"]);
 }

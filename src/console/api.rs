@@ -151,11 +151,11 @@ async fn replay(
 ) -> Result<Json<Value>, Refusal> {
     let connection = console.connection()?;
     let (results_before, letters) = (results_so_far(connection).await?, only(&console, number).await?);
-    let plan = Replays::plan(connection, &letters, results_before).await?;
+    let plan = Replays::plan(connection, &letters, force, results_before).await?;
     if let Some((_, cause)) = plan.left_out.first() {
         return Err(Refusal::new(StatusCode::CONFLICT, format!("letter {number} is left out: {cause}")));
     }
-    plan.ask(force, PATIENCE, &Actor::new(Source::Console, author, String::new()), |_| ()).await?;
+    plan.ask(PATIENCE, &Actor::new(Source::Console, author, String::new()), |_| ()).await?;
     let answers = if wait { plan.wait(PATIENCE, |_| ()).await? } else { Answers::default() };
     Ok(Json(plan.summary(&answers)))
 }
@@ -167,8 +167,8 @@ async fn discard(
 ) -> Result<Json<Value>, Refusal> {
     let (letters, actor) = (only(&console, number).await?, Actor::new(Source::Console, author, String::new()));
     let items = letters::discard(console.connection()?, &letters, &actor, |_| ()).await?;
-    if items.iter().any(|item| item.outcome() != Outcome::Done) {
-        return Err(Refusal::letter_is_not_open(number));
+    if let Some(item) = items.iter().find(|item| item.outcome() != Outcome::Done) {
+        return Err(Refusal::new(StatusCode::CONFLICT, format!("letter {number}: {}", item.message)));
     }
     Ok(Json(json!({ "discarded": [number] })))
 }

@@ -87,7 +87,7 @@ impl Action {
             }
             Self::Replay { letters, force } => {
                 let (results_before, chosen) = (results_so_far(connection).await?, select(letters).await?);
-                Replays::plan(connection, &chosen, results_before).await?.ask(*force, PATIENCE, actor, |_| ()).await?
+                Replays::plan(connection, &chosen, *force, results_before).await?.ask(PATIENCE, actor, |_| ()).await?
             }
             Self::Discard(letters) => letters::discard(connection, &select(letters).await?, actor, |_| ()).await?,
         })

@@ -118,9 +118,8 @@ async fn discard(bulk: Bulk, connection: &Connection, out: &Output) -> CommandRe
     bar.finish_and_clear();
     warn_if_unrecorded(&actor);
     let discarded: Vec<u64> = items.iter().filter(|it| it.outcome() == Outcome::Done).map(|it| it.letter()).collect();
-    if discarded.len() < chosen.letters.len() {
-        let others = count(chosen.letters.len() - discarded.len(), "letter");
-        output::note(&format!("{others} had closed meanwhile: see `decocast activity`."));
+    for item in items.iter().filter(|it| it.outcome() != Outcome::Done && !chosen.not_open.contains(&it.letter())) {
+        output::note(&format!("Letter {}: {}.", item.letter(), item.message));
         exit = Exit::BadNews;
     }
     out.line(&format!("discarded {}", count(discarded.len(), "dead letter")));

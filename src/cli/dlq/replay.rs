@@ -41,13 +41,13 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     let results_before = results_so_far(connection).await?;
     let (chosen, mut exit) = args.bulk.confirmed_letters("Replay", connection, out).await?;
     let (Some(chosen), actor) = (chosen, args.bulk.byline.into()) else { return Ok(exit) };
-    let plan = Replays::plan(connection, &chosen, results_before).await?;
+    let plan = Replays::plan(connection, &chosen, args.force, results_before).await?;
     for (number, cause) in &plan.left_out {
         output::note(&format!("Letter {number} is left out: {cause}."));
         exit = Exit::BadNews;
     }
     let bar = output::progress(plan.replays.len() as u64, "replaying [{bar:30}] {pos} of {len}");
-    plan.ask(args.force, args.timeout, &actor, |asked| bar.inc(asked as u64)).await?;
+    plan.ask(args.timeout, &actor, |asked| bar.inc(asked as u64)).await?;
     bar.finish_and_clear();
     warn_if_unrecorded(&actor);
     out.line(&format!("asked for the replay of {}", count(plan.replays.len(), "dead letter")));

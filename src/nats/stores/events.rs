@@ -168,6 +168,21 @@ impl Events {
             .map(drop)
     }
 
+    /// The requests for replays of a target's letters that come after the sequence `after`, the oldest first.
+    pub async fn replay_requests(
+        &self,
+        cluster: &str,
+        target: &Target,
+        mut after: u64,
+    ) -> Result<Vec<ReplayRequest>, NatsError> {
+        let (subject, mut requests) = (self.0.connection.names().replay(cluster, target), Vec::new());
+        while let Some(message) = self.0.next_on(&subject, after).await? {
+            after = message.sequence;
+            requests.extend(wire::decode::<ReplayRequest>(message.header("Content-Type"), &message.payload).ok());
+        }
+        Ok(requests)
+    }
+
     pub async fn get(&self, sequence: u64) -> Result<Option<StoredMessage>, NatsError> {
         self.0.get(sequence).await
     }

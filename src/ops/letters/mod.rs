@@ -2,6 +2,7 @@
 
 pub mod open;
 pub mod replay;
+mod requested;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -25,6 +26,7 @@ use crate::{
 
 const DISCARDS_AT_ONCE: usize = 16;
 const HAD_CLOSED: &str = "it had closed already";
+const BEING_DELIVERED: &str = "its replay is being delivered already, so it was not discarded";
 const NOT_REACHED: &str = "it was left as it is, after an earlier failure";
 
 /// Which letters are meant.
@@ -113,10 +115,14 @@ pub async fn discard(
     actor: &Actor,
     ended: impl Fn(&Item),
 ) -> Result<Vec<Item>, OpsError> {
-    let items = chosen.letters.iter().map(Letter::item).chain(chosen.closed_items()).collect();
+    let delivering = requested::being_delivered(connection, &chosen.letters).await?;
+    let (too_late, open): (Vec<_>, Vec<_>) =
+        chosen.letters.iter().map(Letter::item).partition(|it| delivering.contains(&it.letter()));
+    let too_late = too_late.into_iter().map(|item| item.ended(Outcome::NoEffect, BEING_DELIVERED));
+    let (to_close, items) = (open.len(), open.into_iter().chain(too_late).chain(chosen.closed_items()).collect());
     let mut recording = Recording::new(connection, actor, Action::Discard, &[]).with_items(items).begin().await?;
     let (letters, mut failure) = (Letters::new(connection), None);
-    let (open, closed) = recording.items.split_at_mut(chosen.letters.len());
+    let (open, closed) = recording.items.split_at_mut(to_close);
     closed.iter().for_each(&ended);
     for batch in open.chunks_mut(DISCARDS_AT_ONCE) {
         if failure.is_some() {

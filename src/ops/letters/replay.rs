@@ -9,7 +9,7 @@ use std::{
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::{Letter, NOT_REACHED, Selection};
+use super::{Letter, NOT_REACHED, Selection, requested::requested};
 use crate::{
     domain::event::order::Rank,
     nats::{
@@ -40,6 +40,10 @@ pub enum NotReplayable {
     EventLost,
     #[error("its cluster no longer exists")]
     ClusterGone,
+    #[error("a plain replay of it is waiting, so it cannot be forced until that has ended")]
+    AskedPlainly,
+    #[error("it has been forced, and that replay is waiting. To call it off, discard the letter")]
+    AskedWithForce,
 }
 
 pub struct Replay<'a> {
@@ -60,6 +64,7 @@ impl Replay<'_> {
 pub struct Replays<'a> {
     connection: &'a Connection,
     chosen: &'a Selection,
+    force: bool,
     /// The result stream's last sequence before any of them was asked for.
     results_before: u64,
     pub replays: Vec<Replay<'a>>,
@@ -75,20 +80,26 @@ pub async fn results_so_far(connection: &Connection) -> Result<u64, OpsError> {
 }
 
 impl<'a> Replays<'a> {
-    /// Works out what to ask for, and asks nothing yet.
+    /// Works out what to ask for, and asks nothing yet. With `force`, the guard will stop none of them.
     pub async fn plan(
         connection: &'a Connection,
         chosen: &'a Selection,
+        force: bool,
         results_before: u64,
     ) -> Result<Self, OpsError> {
         let clusters = Clusters::new(connection).names().await?;
-        let mut plan = Self { connection, chosen, results_before, replays: Vec::new(), left_out: Vec::new() };
+        let requested = requested(connection, &chosen.letters).await?;
+        let mut plan = Self { connection, chosen, force, results_before, replays: Vec::new(), left_out: Vec::new() };
         for letter in &chosen.letters {
             match letter.result() {
                 None => plan.left_out.push((letter.number, NotReplayable::Unreadable)),
                 Some(_) if letter.has_lost_its_event() => plan.left_out.push((letter.number, NotReplayable::EventLost)),
                 Some(_) if !clusters.contains(&letter.cluster) => {
                     plan.left_out.push((letter.number, NotReplayable::ClusterGone))
+                }
+                Some(_) if requested.get(&letter.number) == Some(&!force) => {
+                    let cause = if force { NotReplayable::AskedPlainly } else { NotReplayable::AskedWithForce };
+                    plan.left_out.push((letter.number, cause))
                 }
                 Some(result) => plan.replays.push(Replay { letter, rank: result.rank().next_replay() }),
             }
@@ -99,16 +110,13 @@ impl<'a> Replays<'a> {
     }
 
     /// Stores the requests as fast as the workers take them. `asked` is told how many more have been stored.
-    ///
-    /// With `force`, the guard stops none of them.
     pub async fn ask(
         &self,
-        force: bool,
         timeout: Duration,
         actor: &Actor,
         mut asked: impl FnMut(usize),
     ) -> Result<Vec<Item>, OpsError> {
-        let action = if force { Action::Force } else { Action::Replay };
+        let action = if self.force { Action::Force } else { Action::Replay };
         let mut recording =
             Recording::new(self.connection, actor, action, &[]).with_items(self.items()).begin().await?;
         let mut stored = 0;
@@ -116,7 +124,7 @@ impl<'a> Replays<'a> {
             stored += more;
             asked(more);
         };
-        let result = self.store_requests(force, timeout, count).await;
+        let result = self.store_requests(timeout, count).await;
         for (index, item) in recording.items.iter_mut().take(self.replays.len()).enumerate() {
             // The batch that failed may be stored in part, so the results of its letters are still looked for.
             if index < stored {
@@ -137,13 +145,8 @@ impl<'a> Replays<'a> {
         self.replays.iter().map(Replay::item).chain(others).collect()
     }
 
-    async fn store_requests(
-        &self,
-        force: bool,
-        timeout: Duration,
-        mut asked: impl FnMut(usize),
-    ) -> Result<(), OpsError> {
-        let events = Events::new(self.connection);
+    async fn store_requests(&self, timeout: Duration, mut asked: impl FnMut(usize)) -> Result<(), OpsError> {
+        let (events, force) = (Events::new(self.connection), self.force);
         for (index, batch) in self.replays.chunks(BATCH).enumerate() {
             if index > 0 {
                 self.wait_for_room(batch, index * BATCH, timeout).await?;

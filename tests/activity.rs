@@ -120,7 +120,7 @@ async fn the_admin_cannot_write_activity_and_the_workers_record_its_rollback() {
         Some(entries(&stack, &role("ops")).await).filter(|all| all.iter().any(|it| it["items"][1].is_object()))
     };
     let all = until("both clusters have recorded it", both).await;
-    assert_eq!((gist(&all), text(&all[0]["source"])), (vec!["editor rollback DONE".into()], "publisher"));
+    assert_eq!((gist(&all), text(&all[0]["source"])), (vec!["editor rollback DONE".into()], "program"));
     stack.cli(&format!("activity {admin}")).await.exits(2).says("NATS refused this user");
 }
 
@@ -232,4 +232,42 @@ async fn a_letter_whose_force_is_being_delivered_is_not_called_discarded() {
     pod.set(Behavior::Healthy);
     pod.release();
     assert_eq!(gist(&entries(&stack, "").await), ["ana force DONE", "bo discard NO_EFFECT"]);
+}
+
+#[tokio::test]
+async fn a_closed_letter_says_what_closed_it_and_the_changes_are_paged_and_searched() {
+    let (stack, _worker) = Stack::running("").await;
+    let mut shops = Vec::new();
+    for name in ["forced", "discarded", "overtaken", "deleted", "by-a-program"] {
+        shops.push(refused_letter(&stack, name).await);
+    }
+    stack.cli("dlq replay 1 --force --wait --author ana --note urgent").await.exits(0);
+    stack.cli("dlq discard 2 --author bo").await.exits(0);
+    stack.delivered(stack.publish_blocks(&shops[2].0, &storefront("three")).await).await;
+    shops[3].0.delete().await;
+    stack.store(&format!("decocast.replay.eks.{}", shops[4].0.tokens()), &[], r#"{"letter":5,"force":true}"#).await;
+    let console = stack.console("").await;
+    let says = async |path: &str, words: &[&str]| {
+        let has_all = |page: String| words.iter().all(|words| page.contains(words));
+        eventually(&format!("{path} says {words:?}"), async || {
+            has_all(get(&format!("{}{path}", console.url)).await.unwrap().1)
+        })
+        .await;
+    };
+
+    says("/letters/1", &["Force letter 1", "ana", "urgent", "Delivered to 1 pod"]).await;
+    says("/letters/2", &["Discard letter 2", "bo", "discarded"]).await;
+    says("/letters/3", &["a later publish was delivered", "overtaken"]).await;
+    says("/letters/4", &["its Decofile was deleted"]).await;
+    says("/letters/5", &["Force letter 5", "program"]).await;
+    says("/letters/6", &["Letter 6 is not open"]).await;
+
+    for index in 0..230 {
+        write(&stack, json!({ "id": format!("h{index}"), "action": "hold", "scopes": ["shop/a"] })).await;
+    }
+    says("/changes?page=3", &["201 to 233 of 233", "Force letter 1"]).await;
+    for query in ["q=force+ana".into(), "q=URGENT".into(), format!("scope={}", shops[0].0.target())] {
+        let page = get(&format!("{}/changes?{query}", console.url)).await.unwrap().1;
+        assert!(page.contains("Force letter 1") && page.matches("id=\"change-").count() == 1, "{query}");
+    }
 }

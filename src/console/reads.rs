@@ -53,6 +53,7 @@ pub struct Reads {
 pub struct Activity {
     /// The newest first.
     pub entries: Arc<Vec<Entry>>,
+    pub closings: Arc<Vec<Entry>>,
     pub is_cut: bool,
 }
 
@@ -174,7 +175,11 @@ impl Console {
             // A read that fails halfway leaves nothing made, so the next one makes it anew.
             let before = made.take();
             let has_changed = journal.update(console.connection()?).await?;
-            let anew = || Activity { entries: journal.entries().into(), is_cut: journal.is_cut };
+            let anew = || Activity {
+                entries: journal.entries().into(),
+                closings: journal.closings().into(),
+                is_cut: journal.is_cut,
+            };
             Ok(made.insert(before.filter(|_| !has_changed).unwrap_or_else(anew)).clone())
         };
         self.reads.activity.get((), 0, load).await

@@ -41,9 +41,7 @@ impl Refusal {
     }
 
     pub fn letter_is_not_open(number: u64) -> Self {
-        Self::not_found(format!(
-            "letter {number} is not open: it has been replayed, discarded or overtaken, or never was"
-        ))
+        Self::not_found(format!("letter {number} is not open: it has closed or expired, or never was"))
     }
 }
 

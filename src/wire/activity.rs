@@ -3,10 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::proto::{ActivityItem, ActivityOutcome, ActivityRecord, Outcome, ResultEvent};
-use crate::domain::{gate::hold::Hold, scope::Scope, target::Target, time::rough, versions::version::Version};
+use crate::domain::{
+    event::Event,
+    gate::hold::Hold,
+    scope::Scope,
+    target::Target,
+    time::{Millis, rough},
+    versions::version::Version,
+};
 
 /// See `ActivityRecord.format`.
 pub const FORMAT: u32 = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
@@ -40,8 +48,8 @@ pub enum Source {
     Command,
     Console,
     Worker,
-    /// A rollback that only a worker has recorded, as for the admin, who cannot write activity.
-    Publisher,
+    /// A rollback or a replay that only a worker has recorded, as for the admin, who cannot write activity.
+    Program,
 }
 
 impl ActivityRecord {
@@ -96,14 +104,38 @@ impl ActivityRecord {
         }
     }
 
-    /// `None` unless `result` ends a rollback or a replay.
-    pub fn of_result(result: &ResultEvent) -> Option<Self> {
-        (result.is_final() && (result.replay > 0 || result.rollback.is_some())).then(|| Self {
-            author: result.author.clone(),
-            note: result.note.clone(),
-            items: vec![result.into()],
+    /// `None` unless `result` is the last word on a rollback or a replay. Its detail is the action that it ends.
+    pub fn of_result(result: &ResultEvent, event: &Event) -> Option<Self> {
+        let action = match (result.replay, &result.rollback) {
+            _ if !result.is_final() => return None,
+            (0, None) => return None,
+            (0, Some(_)) => Action::Rollback,
+            _ if event.details.is_forced => Action::Force,
+            _ => Action::Replay,
+        };
+        // A replay's result names the author of the publish, and not who asked for the replay.
+        let own = |text: &String| if action == Action::Rollback { text.clone() } else { String::new() };
+        Some(Self {
+            author: own(&result.author),
+            note: own(&result.note),
+            detail: action.to_string(),
+            items: vec![ActivityItem { letter: event.letter, ..result.into() }],
             ..Self::by_worker(&result.cluster, Action::Result, &result.rank().to_string(), &[])
         })
+    }
+
+    /// `why` completes "a worker closed it, because".
+    pub fn of_closing(cluster: &str, target: &Target, (letter, stored_at): (u64, Millis), why: &str) -> Self {
+        let item = ActivityItem {
+            site: target.to_string(),
+            cluster: cluster.into(),
+            letter: Some(letter),
+            ..ActivityItem::default()
+        };
+        Self {
+            items: vec![item.ended(ActivityOutcome::Done, format!("a worker closed it, because {why}"))],
+            ..Self::by_worker(cluster, Action::LetterClosed, &format!("{letter}-{}", stored_at.0), &[])
+        }
     }
 }
 

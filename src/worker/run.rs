@@ -36,7 +36,7 @@ use crate::{
     nats::{
         Connection,
         connection::settings::NatsSettings,
-        stores::{events::Events, letters::Letters, records::Records, versions::VersionStore},
+        stores::{activity::ActivityLog, events::Events, letters::Letters, records::Records, versions::VersionStore},
         workers::{clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence},
     },
     reload::Reloader,
@@ -175,6 +175,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         queue: cleanups,
         records: records.clone(),
         letters: Letters::new(nats),
+        activity: ActivityLog::new(nats),
         kube: kube.clone(),
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),

@@ -1,18 +1,29 @@
 //! One dead letter, with all of its evidence.
 
-use axum::extract::Path;
+use axum::{extract::Path, http::StatusCode};
 use maud::{Markup, html};
 
 use super::{
+    changes,
     layout::{Section, Visit},
     letters::{evidence, next_step, to_redeploy},
-    parts::{Tone, badge, byline, facts, findings, pods, publish_link, shown, site_link, when_read},
+    parts::{Tone, ago, badge, byline, facts, findings, pods, publish_link, sentence, shown, site_link, when_read},
 };
-use crate::{console::refusal::Refusal, ops::letters::Letter};
+use crate::{
+    console::refusal::Refusal,
+    domain::target::Target,
+    ops::{
+        activity::{Action, closer_of},
+        letters::Letter,
+    },
+};
 
 pub async fn page(visit: Visit, Path(number): Path<u64>) -> Result<Markup, Refusal> {
     let is_listed = visit.snapshot.letters.iter().any(|letter| letter.number == number);
-    let letter = visit.console.letter(number, is_listed).await.transpose()?;
+    let letter = match visit.console.letter(number, is_listed).await.transpose() {
+        Err(refusal) if refusal.status == StatusCode::NOT_FOUND => return closed(&visit, number).await.ok_or(refusal),
+        letter => letter?,
+    };
     let title = format!("Letter {number}");
     let body = html! {
         p.crumbs { a href="/letters" { "Dead letters" } }
@@ -28,6 +39,33 @@ pub async fn page(visit: Visit, Path(number): Path<u64>) -> Result<Markup, Refus
         (when_read(&letter.map(Ok), "the letter", |letter| contents(&visit, letter)))
     };
     Ok(visit.live_page(&title, Section::Letters, body))
+}
+
+/// `None` if nothing is on record about the letter.
+async fn closed(visit: &Visit, number: u64) -> Option<Markup> {
+    let (title, activity) = (format!("Letter {number}"), visit.console.activity().await);
+    let Some(Ok(read)) = &activity else {
+        return Some(visit.live_page(&title, Section::Letters, when_read(&activity, "the letter", |_| html! {})));
+    };
+    let (entry, item) = closer_of(number, &read.entries, &read.closings)?;
+    let (site, is_a_change) = (item.site.parse::<Target>().ok(), entry.action.parse() != Ok(Action::LetterClosed));
+    let body = html! {
+        p.crumbs { a href="/letters" { "Dead letters" } }
+        .heading { h1 { (title) } }
+        section #closed .card {
+            .toolbar { h2 { (badge(Tone::Plain, "closed")) } }
+            @if !item.message.is_empty() { p { (sentence(&item.message)) } }
+            (facts(&[
+                ("Closed by", html! { @if is_a_change { a href=(changes::path(entry)) { (shown(&changes::title(entry))) } } }),
+                ("Who", changes::who(entry)),
+                ("When", ago(entry.time)),
+                ("Why", html! { (shown(&entry.note)) }),
+                ("Site", html! { @if let Some(site) = &site { (site_link(site)) } }),
+                ("Cluster", html! { (shown(&item.cluster)) }),
+            ]))
+        }
+    };
+    Some(visit.live_page(&title, Section::Letters, body))
 }
 
 fn contents(visit: &Visit, letter: &Letter) -> Markup {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Item, Outcome, Scope};
+use super::{Action, Item, Outcome, Scope};
 use crate::domain::{
     text::{count, first_few},
     time::Millis,
@@ -46,6 +46,27 @@ impl Filter {
             && self.author.as_ref().is_none_or(|author| *author == entry.author)
             && self.scope.as_ref().is_none_or(|asked| scopes.any(|scope| scope.overlaps(asked)))
     }
+}
+
+/// What closed the letter with this `number`, among the `entries` and the workers' `closings`.
+pub fn closer_of<'a>(number: u64, entries: &'a [Entry], closings: &'a [Entry]) -> Option<(&'a Entry, &'a Item)> {
+    let about_it = entries
+        .iter()
+        .chain(closings)
+        .filter_map(|entry| Some((entry, entry.items.iter().find(|item| item.letter == Some(number))?)));
+    // A replay that comes too late ends without effect, so only the lack of anything else makes it the cause.
+    let weight = |(entry, item): &(&Entry, &Item)| match (entry.action.parse().ok()?, item.outcome()) {
+        (Action::Discard, Outcome::Done) => Some(0),
+        (Action::Replay | Action::Force, Outcome::Done | Outcome::Failed) if item.sequence.is_some() => Some(1),
+        (Action::Replay | Action::Force, Outcome::NoEffect) if item.sequence.is_some() => Some(2),
+        (Action::LetterClosed, _) => Some(2),
+        (Action::Discard | Action::Replay | Action::Force, Outcome::TimedOut | Outcome::Unspecified) => Some(3),
+        _ => None,
+    };
+    about_it
+        .filter_map(|found| Some((weight(&found)?, found)))
+        .min_by_key(|(weight, (entry, _))| (*weight, entry.time))
+        .map(|(_, found)| found)
 }
 
 impl Entry {

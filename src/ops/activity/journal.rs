@@ -89,6 +89,11 @@ impl Journal {
         self.records.iter().filter(move |(_, record)| record.action == <&str>::from(action))
     }
 
+    /// Why workers have closed letters, each as an entry with one item.
+    pub fn closings(&self) -> Vec<Entry> {
+        merged(self.of_action(Action::LetterClosed))
+    }
+
     /// The newest first.
     pub fn entries(&self) -> Vec<Entry> {
         let is_entry = |record: &ActivityRecord| {
@@ -114,7 +119,7 @@ impl Journal {
             }
         }
         let unasked = self.of_action(Action::Result).filter(|(_, record)| !asked_for.contains(&record.id));
-        entries.extend(merged(unasked.filter_map(publishers_rollback).collect::<Vec<_>>().iter()));
+        entries.extend(merged(unasked.filter_map(of_a_program).collect::<Vec<_>>().iter()));
         entries.sort_by_key(|entry| entry.time);
         entries.into_iter().rev().map(Entry::concluded).collect()
     }
@@ -149,12 +154,12 @@ fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Ve
     entries
 }
 
-/// The entry for the result of a rollback that nobody has recorded. The results of all clusters get the same id.
-fn publishers_rollback((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, ActivityRecord)> {
-    record.items.first().filter(|item| item.replay == 0)?;
-    let id = format!("rollback-{}", record.id.rsplit(':').next()?);
+/// The entry for a result that nobody has recorded asking for. A rollback's results in all clusters get the same id.
+fn of_a_program((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, ActivityRecord)> {
+    let action: Action = record.detail.parse().ok()?;
+    let id = if action == Action::Rollback { record.id.rsplit(':').next()? } else { &record.id };
     let ActivityRecord { author, note, items, outcome, .. } = record.clone();
-    let bare = ActivityRecord::new(&id, Action::Rollback, Source::Publisher, &[]);
+    let bare = ActivityRecord::new(&format!("{action}-{id}"), action, Source::Program, &[]);
     Some((*time, ActivityRecord { author, note, items, outcome, ..bare }))
 }
 

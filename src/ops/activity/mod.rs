@@ -8,7 +8,7 @@ mod journal;
 mod recording;
 
 pub use self::{
-    entry::{Entry, Filter},
+    entry::{Entry, Filter, closer_of},
     journal::{Journal, read},
     recording::{Actor, Recording},
 };

@@ -15,11 +15,13 @@ use crate::{
     nats::{
         NatsError,
         stores::{
+            activity::ActivityLog,
             letters::{LetterFilter, Letters},
             records::Records,
         },
         workers::clock::Clock,
     },
+    wire::proto::ActivityRecord,
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -29,6 +31,7 @@ pub struct Janitor {
     pub queue: Arc<CleanupQueue>,
     pub records: Records,
     pub letters: Letters,
+    pub activity: ActivityLog,
     pub kube: Kube,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
@@ -85,6 +88,8 @@ impl Janitor {
             let was_deleted = suspicion == Suspicion::Deleted;
             if cleanup::is_orphaned(letter.letter_decofile_uid(), &commit, live.as_ref(), was_deleted) {
                 self.letters.close(&letter).await?;
+                let why = "its Decofile was deleted";
+                self.activity.note(&ActivityRecord::of_closing(&self.cluster, target, (after, letter.time), why)).await;
                 tracing::info!(%target, letter = after, "closed a dead letter, because its Decofile was deleted");
             }
         }

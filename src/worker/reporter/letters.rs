@@ -16,12 +16,17 @@ use crate::{
         Connection, NatsError,
         jetstream::once::Placed,
         stores::{
+            activity::ActivityLog,
             letters::{Letters, copy_name},
             objects::ObjectError,
         },
     },
     telemetry::trace::Traced,
-    wire::{Encoding, names::Names, proto::DeadLetter},
+    wire::{
+        Encoding,
+        names::Names,
+        proto::{ActivityRecord, DeadLetter},
+    },
     worker::{
         Settings,
         content::{ContentObjects, Fetcher},
@@ -36,6 +41,7 @@ pub struct LetterWriter {
     max_content: u64,
     names: Names,
     letters: Letters,
+    activity: ActivityLog,
     objects: ContentObjects,
     content: Arc<Fetcher>,
     decofiles: Arc<DecofileIndex>,
@@ -56,6 +62,7 @@ impl LetterWriter {
             max_content: settings.max_content.0,
             names: connection.names().clone(),
             letters: Letters::new(connection),
+            activity: ActivityLog::new(connection),
             objects: ContentObjects::new(connection),
             content,
             decofiles,
@@ -138,9 +145,11 @@ impl LetterWriter {
     }
 
     pub async fn close(&self, target: &Target, number: u64) -> Result<(), NatsError> {
-        match self.letters.get_for(&self.cluster, target, number).await? {
-            Some(letter) => self.letters.close(&letter).await,
-            None => Ok(()),
-        }
+        let Some(letter) = self.letters.get_for(&self.cluster, target, number).await? else { return Ok(()) };
+        self.letters.close(&letter).await?;
+        // A replay's own result has been recorded by now, and a reader goes by that first.
+        let why = "its content or a later publish was delivered";
+        self.activity.note(&ActivityRecord::of_closing(&self.cluster, target, (number, letter.time), why)).await;
+        Ok(())
     }
 }

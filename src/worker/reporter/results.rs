@@ -78,7 +78,7 @@ impl ResultWriter {
         let message = ResultEvent { dead_letter: letter.map(|letter| letter.number), ..message };
         let name = format!("send result: {}", result.report.outcome().label());
         let span = send_span(&name, &self.destination, &self.cluster, target, result);
-        let for_activity = ActivityRecord::of_result(&message);
+        let for_activity = ActivityRecord::of_result(&message, &result.event);
         let placed = self.results.publish(target, message, self.encoding, &span.traceparent()).await?;
         if !placed.duplicate {
             let letter = letter.map(|letter| letter.number);
@@ -86,7 +86,7 @@ impl ResultWriter {
             self.kube_events.iter().for_each(|events| events.result(target, result, letter));
         }
         match for_activity {
-            Some(_) if placed.duplicate => self.note_stored(placed.sequence).await,
+            Some(_) if placed.duplicate => self.note_stored(placed.sequence, &result.event).await,
             Some(record) => _ = self.activity.note(&record).await,
             None => {}
         }
@@ -94,9 +94,9 @@ impl ResultWriter {
     }
 
     /// The worker that stored the result with this sequence may have died before it told the activity.
-    async fn note_stored(&self, sequence: u64) {
+    async fn note_stored(&self, sequence: u64, event: &Event) {
         let stored = self.results.get(sequence).await.ok().flatten().and_then(|message| message.result().ok());
-        if let Some(record) = stored.as_ref().and_then(ActivityRecord::of_result) {
+        if let Some(record) = stored.and_then(|result| ActivityRecord::of_result(&result, event)) {
             self.activity.note(&record).await;
         }
     }

@@ -29,6 +29,7 @@ mod nats_limits;
 mod on_call;
 mod package;
 mod pages;
+mod pages_confirming;
 mod patching;
 mod pool;
 mod preflight;

@@ -13,13 +13,26 @@ use testbed::{
 
 use crate::guard::all_have;
 
-async fn visit(console: &Worker, path: &str) -> Browser {
+pub async fn visit(console: &Worker, path: &str) -> Browser {
     let browser = Browser::start().await;
     browser.open(&format!("{}{path}", console.url)).await;
     browser
 }
 
-/// `SCREENSHOTS=folder` keeps a picture of each page, in each form.
+const FORMS: [(&str, u32, bool); 2] = [("wide", 1280, false), ("phone", 360, true)];
+
+/// `SCREENSHOTS=folder` keeps a picture of the page, in each form.
+pub async fn keep_picture(browser: &Browser, name: &str) {
+    let Ok(folder) = std::env::var("SCREENSHOTS") else { return };
+    for (form, width, is_dark) in FORMS {
+        browser.emulate(width, 900, is_dark).await;
+        let height = browser.value("document.body.scrollHeight").await.as_u64().unwrap();
+        browser.emulate(width, height as u32, is_dark).await;
+        browser.screenshot(format!("{folder}/{name}-{form}.png").as_ref()).await;
+    }
+    browser.emulate(1280, 900, false).await;
+}
+
 #[tokio::test]
 async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the_dark() {
     let (stack, _worker) = Stack::running("").await;
@@ -51,13 +64,15 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
         ("letters", "/letters".into(), "/bikes-site (revision bikes-site-00001)"),
         ("letter", "/letters/2".into(), "Mend or replace the pods that failed. Then replay it."),
         ("rollback", format!("{sites}/bakery/rollback"), r#"title "Summer sale" "Welcome""#),
-        ("unproven", format!("{sites}/books/rollback?to=13"), "That publish was never delivered"),
+        ("unproven", format!("{sites}/books/rollback?to=13"), "The guard does not check a rollback"),
+        ("release", format!("{sites}/garden/release"), "Release"),
+        ("force", "/letters/force?letter=1&letter=2&letter=3".into(), "This can break the site"),
         ("replay", "/letters/replay?letter=1&letter=3".into(), "This touches 2 sites."),
         ("changes", "/changes".into(), "Nobody has changed anything"),
         ("no-match", "/?q=nothing".into(), "No site matches"),
         ("missing", "/letters/99".into(), "Letter 99 is not open"),
     ];
-    for (form, width, is_dark) in [("wide", 1280, false), ("phone", 360, true)] {
+    for (_, width, is_dark) in FORMS {
         for (name, path, words) in &pages {
             browser.emulate(width, 900, is_dark).await;
             browser.open(&format!("{}{path}", console.url)).await;
@@ -69,10 +84,8 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
             );
             let background = browser.value("getComputedStyle(document.body).backgroundColor").await;
             assert_eq!(background, if is_dark { "rgb(16, 19, 24)" } else { "rgb(245, 246, 248)" });
-            if let Ok(folder) = std::env::var("SCREENSHOTS") {
-                let height = browser.value("document.body.scrollHeight").await.as_u64().unwrap();
-                browser.emulate(width, height as u32, is_dark).await;
-                browser.screenshot(format!("{folder}/{name}-{form}.png").as_ref()).await;
+            if is_dark {
+                keep_picture(&browser, name).await;
             }
         }
     }
@@ -173,10 +186,9 @@ async fn a_site_is_rolled_back_held_and_released_under_the_name_that_signed_in()
     let waiting = stack.send(&site, json!({ "content": wrong.to_string() })).await;
     stack.progress(waiting, "DEFERRED", "Held").await;
     browser.click("#confirm").await;
-    browser.until_says("#state", "failed").await;
+    browser.until_says("#again", "Nothing was done").await;
+    browser.until_says("#waiting", r#"title "Summer sale" "All free""#).await;
     assert!(all_have(&pods, &good));
-    browser.click("#back").await;
-    browser.click("#release").await;
     browser.click("#confirm").await;
     browser.until_says("#state", "done").await;
     stack.delivered(waiting).await;

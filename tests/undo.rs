@@ -221,7 +221,10 @@ async fn a_confirmation_expects_what_it_showed() {
     for (words, title) in [("rollback _", "3"), ("publish _ bad.json", "4"), ("publish _ --unset Header", "5")] {
         let mut command = stack.command(&words.replace('_', &site.target()));
         let meanwhile = async { drop(stack.delivered(publish(&stack, &site, title).await).await) };
-        CommandOutput::confirmed_after(&mut command, meanwhile).await.exits(1).says("Nothing was changed");
+        let output = CommandOutput::confirmed_after(&mut command, meanwhile).await.exits(1).says("Nothing was changed");
+        if words == "rollback _" {
+            output.says(r#"title: "3" → "two""#);
+        }
         assert!(all_have(&pods, &storefront(title)));
     }
     assert_eq!(stack.count(PUBLISH).await, 5);
@@ -241,7 +244,8 @@ async fn the_consoles_rollback_expects_what_its_page_showed() {
     browser.until_says("#diff", r#"title "one" "zero""#).await;
     stack.delivered(publish(&stack, &site, "two").await).await;
     browser.click("#confirm").await;
-    browser.until_says("main", "Nothing was changed").await;
+    browser.until_says("#again", "Nothing was done").await;
+    browser.until_says("#diff", r#"title "two" "one""#).await;
     assert!(all_have(&pods, &storefront("two")));
 
     for title in ["one", "zero"] {

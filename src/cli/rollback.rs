@@ -15,9 +15,11 @@ use crate::{
     domain::target::Target,
     nats::{Connection, NatsError},
     ops::{
+        OpsError,
         activity::Actor,
         naming::VersionName,
         publish::PublishRequest,
+        queued::needs_hold,
         rollback::{Rollback, RolledBack},
         waiting::Until,
     },
@@ -74,7 +76,15 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         ..PublishRequest::default()
     };
     let actor: Actor = args.byline.into();
-    let RolledBack { published, waits_for } = rollback.publish(site, request, args.hold, &actor).await?;
+    let RolledBack { published, waits_for } =
+        match rollback.publish(site, request, args.hold && needs_hold(site).await, &actor).await {
+            Err(error @ OpsError::Unexpected { .. }) if !args.yes => {
+                output::note("The site has changed since that was shown. Now a rollback would do this:");
+                Rollback::plan(site, args.to.as_ref()).await.iter().for_each(|anew| show(anew, out));
+                return Err(error.into());
+            }
+            stored => stored?,
+        };
     // The admin may roll back and may not write activity, so the workers record that rollback.
     if !matches!(actor.unrecorded(), Some(NatsError::Refused(_))) {
         warn_if_unrecorded(&actor);
@@ -105,6 +115,6 @@ fn show(rollback: &Rollback, out: &Output) {
     if !rollback.restored.is_own {
         output::note("That content is another Decofile's, so it goes through the guard.");
     } else if !rollback.restored.is_version {
-        output::note("That publish made no version, and a rollback does not go through the guard.");
+        output::note("That publish made no version, and the guard does not check a rollback.");
     }
 }

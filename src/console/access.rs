@@ -159,17 +159,21 @@ async fn explained(
         Some(refusal) => refusal,
         None => {
             let body = axum::body::to_bytes(response.into_body(), LONGEST_REJECTION).await.unwrap_or_default();
-            let standard = if status == StatusCode::NOT_FOUND {
-                "there is nothing at this address"
-            } else {
-                "this address does not take such a request"
+            let standard = match status {
+                StatusCode::NOT_FOUND => "there is nothing at this address",
+                StatusCode::BAD_REQUEST => "a part of this address is not understood: check it for a typing error",
+                _ => "this address does not take such a request",
             };
-            Refusal::new(status, if body.is_empty() { standard.into() } else { String::from_utf8_lossy(&body) })
+            // A parser's own words help a program's author, and not a page's reader.
+            Refusal::new(
+                status,
+                if body.is_empty() || !is_api(uri) { standard.into() } else { String::from_utf8_lossy(&body) },
+            )
         }
     };
     let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
     match is_api(uri) {
         true => (status, challenge, Json(json!({ "error": refusal.message }))).into_response(),
-        false => (status, challenge, pages::refusal(console, user, &refusal, is_read.then_some(uri))).into_response(),
+        false => (status, challenge, pages::refusal(console, user, &refusal, uri, is_read)).into_response(),
     }
 }

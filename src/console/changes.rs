@@ -8,11 +8,12 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 use super::{Console, refusal::Refusal};
@@ -27,6 +28,7 @@ use crate::{
             self, Choice, Detail,
             replay::{Replays, results_so_far},
         },
+        queued::needs_hold,
         rollback::{Rollback, Shown},
     },
 };
@@ -50,7 +52,7 @@ pub struct Change {
     pub action: Action,
     time: jiff::Timestamp,
     /// Set when the request has been made. The workers may still have their part to do.
-    pub ended: OnceLock<Result<Vec<Item>, OpsError>>,
+    pub ended: SetOnce<Result<Vec<Item>, OpsError>>,
 }
 
 #[derive(Default)]
@@ -60,6 +62,11 @@ pub struct Changes {
 }
 
 impl Action {
+    /// Whether the action is refused when its site has changed since the confirmation showed it.
+    pub fn has_expectation(&self) -> bool {
+        matches!(self, Self::Rollback { .. } | Self::Release { .. })
+    }
+
     fn kind_and_site(&self) -> (activity::Action, Option<&Target>) {
         match self {
             Self::Rollback { target, .. } => (activity::Action::Rollback, Some(target)),
@@ -79,7 +86,8 @@ impl Action {
         let scopes = |target: &Target| [Scope::Site(target.clone())];
         Ok(match self {
             Self::Rollback { target, shown, hold } => {
-                Rollback::publish_shown(console.site(target)?, shown, *hold, actor).await?.items(target)
+                let site = console.site(target)?;
+                Rollback::publish_shown(site, shown, *hold && needs_hold(site).await, actor).await?.items(target)
             }
             Self::Hold(target) => items(hold::hold(connection, &scopes(target), None, actor).await?, false),
             Self::Release { target, expected } => {
@@ -96,7 +104,7 @@ impl Action {
 
 impl Change {
     pub fn new(actor: Actor, action: Action) -> Self {
-        Self { actor, action, time: ops::now().into(), ended: OnceLock::new() }
+        Self { actor, action, time: ops::now().into(), ended: SetOnce::new() }
     }
 
     /// What this replica knows of the change, in the activity's form.
@@ -136,11 +144,11 @@ impl Changes {
 
 impl Console {
     /// The change goes on when the user leaves the page. One that has been started is not started again.
-    pub(super) fn start(self: &Arc<Self>, change: Change) -> Result<(), Refusal> {
+    pub(super) fn start(self: &Arc<Self>, change: Change) -> Result<Arc<Change>, Refusal> {
         self.connection()?;
         let (mut latest, change) = (self.changes.latest.lock(), Arc::new(change));
-        if latest.iter().any(|other| other.actor.id == change.actor.id) {
-            return Ok(());
+        if let Some(same) = latest.iter().find(|other| other.actor.id == change.actor.id) {
+            return Ok(same.clone());
         }
         if self.changes.running.len() >= MOST_RUNNING {
             return Err(Refusal::unavailable(
@@ -149,10 +157,10 @@ impl Console {
         }
         latest.push_front(change.clone());
         latest.truncate(MOST_REMEMBERED);
-        let console = self.clone();
+        let (console, started) = (self.clone(), change.clone());
         self.changes.running.spawn(async move {
             let _ = change.ended.set(change.action.make(&console, &change.actor).await);
         });
-        Ok(())
+        Ok(started)
     }
 }

@@ -85,7 +85,7 @@ impl PublishDiff {
     async fn of(Sides { baseline, content: after }: Sides) -> Result<Self, Refusal> {
         let (against, before) = baseline.map_or((None, "{}".into()), |(version, content)| (Some(version), content));
         let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
-        let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::unavailable)?;
+        let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::of_crash)?;
         Ok(Self { against, diff: diff.map_err(OpsError::from)? })
     }
 }

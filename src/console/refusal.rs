@@ -36,6 +36,11 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
+    pub fn of_crash(error: tokio::task::JoinError) -> Self {
+        tracing::error!(%error, "a task has ended early");
+        Self::unavailable("the console could not work this out. Its log says why")
+    }
+
     pub fn no_such_version() -> Self {
         Self::not_found("the site has no such version: it is no longer kept, or never was")
     }

@@ -126,6 +126,9 @@ impl OpsError {
                 format!("the clusters disagree: {}. Choose a version in the site's history", each.join(", and "))
             }
             Self::NoSuchVersion { target, name } => format!("{target} has no version {name}, or it is no longer kept"),
+            Self::Unreadable { what, .. } => {
+                format!("{what} cannot be read: it is no longer kept, or no worker answers")
+            }
             Self::NothingEarlier(what, target) => format!("{target} has no earlier version {what}"),
             Self::Nats(error) => match error {
                 NatsError::Timeout(_) | NatsError::NoResponders(_) => "NATS did not answer in time",

@@ -21,6 +21,7 @@ pub mod letters;
 pub mod naming;
 pub mod patch;
 pub mod publish;
+pub mod queued;
 pub mod results;
 pub mod rollback;
 pub mod sign_outs;

@@ -68,6 +68,10 @@ impl Browser {
         self.post("/url", json!({ "url": url })).await;
     }
 
+    pub async fn back(&self) {
+        self.post("/back", json!({})).await;
+    }
+
     /// The value of a JavaScript expression.
     pub async fn value(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] })).await

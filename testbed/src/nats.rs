@@ -121,6 +121,11 @@ impl Nats {
         self.process = None;
     }
 
+    /// The server keeps its connections, and answers nothing more.
+    pub fn freeze(&self) {
+        self.process.iter().for_each(|process| process.signal(rustix::process::Signal::STOP));
+    }
+
     /// A clean stop, after which all that was acknowledged is on disk.
     pub async fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {

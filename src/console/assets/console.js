@@ -39,16 +39,55 @@ function morphChildren(old, fresh) {
   }
 }
 
+// The selection is a set of letters' numbers. It belongs to the tab, and so outlasts paging, Back and Cancel.
+const SELECTION = "decocast-letters";
+let unstored = [];
+
+function selected() {
+  try {
+    return new Set(JSON.parse(sessionStorage.getItem(SELECTION)) ?? []);
+  } catch {
+    return new Set(unstored);
+  }
+}
+
+function select(numbers) {
+  unstored = [...numbers];
+  try {
+    sessionStorage.setItem(SELECTION, JSON.stringify(unstored));
+  } catch {
+    // Where the browser denies storage, the selection lasts as long as the page.
+  }
+}
+
+/** As in pages/selection.rs: `1-5.9`. */
+function asRanges(numbers) {
+  const ranges = [];
+  for (const number of [...numbers].sort((a, b) => a - b)) {
+    if (ranges.at(-1)?.[1] === number - 1) ranges.at(-1)[1] = number;
+    else ranges.push([number, number]);
+  }
+  return ranges.map(([first, last]) => first === last ? first : `${first}-${last}`).join(".");
+}
+
+const boxesIn = (within) => [...within.querySelectorAll("input[name=letter]")];
+
 function showSelection() {
-  const boxes = (within) => [...within.querySelectorAll("input[name=letter]")];
-  const ticked = boxes(page).filter((box) => box.checked).length;
+  const open = document.getElementById("letters")?.dataset.open?.split(".").map((it) => it.split("-").map(Number));
+  if (!open) return;
+  const isOpen = (number) => open.some(([first, last = first]) => first <= number && number <= last);
+  const numbers = new Set([...selected()].filter(isOpen));
+  select(numbers);
+  for (const box of boxesIn(page)) box.checked = numbers.has(Number(box.value));
+  const elsewhere = numbers.size - boxesIn(page).filter((box) => box.checked).length;
+  const tally = `${numbers.size} selected${elsewhere > 0 ? `, ${elsewhere} not on this page` : ""}`;
   for (const output of page.querySelectorAll("[data-selected]")) {
-    const words = ticked === 0 ? "Tick letters to act on several" : `${ticked} selected`;
+    const words = numbers.size === 0 ? "Tick letters to act on several" : tally;
     if (output.textContent !== words) output.textContent = words;
   }
-  for (const button of page.querySelectorAll("[data-needs-selection]")) button.disabled = ticked === 0;
+  for (const button of page.querySelectorAll("[data-needs-selection]")) button.disabled = numbers.size === 0;
   for (const all of page.querySelectorAll("[data-all]")) {
-    const own = boxes(all.closest("[data-group]"));
+    const own = boxesIn(all.closest("[data-group]"));
     all.checked = own.every((box) => box.checked);
     all.indeterminate = !all.checked && own.some((box) => box.checked);
   }
@@ -61,12 +100,18 @@ function warn(words) {
 
 let updatedAt = new Date();
 
+/** Says whether to go on asking. */
 async function update() {
   const since = `This page is from ${updatedAt.toLocaleTimeString()}.`;
   try {
-    const response = await fetch(location.href, { redirect: "error", signal: AbortSignal.timeout(DEADLINE) });
-    if ([401, 403].includes(response.status)) return warn(`You are no longer signed in. ${since} Reload it.`);
+    const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(DEADLINE) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    // A proxy whose session has ended refuses, redirects to its sign-in, or answers with that page itself.
+    const isForeign = response.type === "opaqueredirect" || (response.ok && !fresh.querySelector("#page #main"));
+    if (isForeign || [401, 403].includes(response.status)) {
+      warn(`You are no longer signed in. ${since} Reload it to sign in again.`);
+      return false;
+    }
     const focused = document.activeElement;
     morph(page, fresh.getElementById("page"));
     if (focused.isConnected && document.activeElement !== focused) focused.focus({ preventScroll: true });
@@ -77,15 +122,38 @@ async function update() {
   } catch {
     warn(`The console cannot be reached. ${since} It updates again by itself.`);
   }
+  return true;
 }
 
 page.addEventListener("change", ({ target }) => {
-  if (target.hasAttribute("data-all")) {
-    for (const box of target.closest("[data-group]").querySelectorAll("input[name=letter]")) {
-      box.checked = target.checked;
-    }
+  const boxes = target.hasAttribute("data-all") ? boxesIn(target.closest("[data-group]")) : [target];
+  const numbers = selected();
+  for (const box of boxes.filter((box) => box.name === "letter")) {
+    numbers[target.checked ? "add" : "delete"](Number(box.value));
   }
+  select(numbers);
   showSelection();
+});
+
+page.addEventListener("click", ({ target }) => {
+  if (target.id !== "clear") return;
+  select([]);
+  showSelection();
+});
+
+page.addEventListener("formdata", ({ target, formData }) => {
+  if (target.id === "letters") {
+    formData.delete("letter");
+    formData.set("letters", asRanges(selected()));
+  } else if (formData.has("letters")) {
+    const confirmed = new Set(formData.get("letters").split(" ").map(Number));
+    select([...selected()].filter((number) => !confirmed.has(number)));
+  }
+});
+
+// The policy lets no form go to another host, which is where a proxy sends one after its session has ended.
+document.addEventListener("securitypolicyviolation", ({ effectiveDirective }) => {
+  if (effectiveDirective === "form-action") warn("Nothing was done: you are no longer signed in. Reload this page.");
 });
 
 document.addEventListener("keydown", (event) => {
@@ -99,7 +167,7 @@ document.addEventListener("keydown", (event) => {
 async function follow() {
   while (page.hasAttribute("data-live")) {
     await new Promise((resolve) => setTimeout(resolve, EVERY));
-    if (!document.hidden) await update();
+    if (!document.hidden && !(await update())) return;
   }
 }
 

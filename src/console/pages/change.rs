@@ -7,8 +7,7 @@ use super::{
     changes::{entry_badge, outcome_badge, path, scopes, title, who},
     layout::{Section, Visit},
     parts::{
-        Paging, ago, facts, letter_link, paged, publish_link, sentence, shown, site_link, site_path, when_read,
-        with_query,
+        Paging, ago, facts, letter_link, paged, publish_link, said, shown, site_link, site_path, when_read, with_query,
     },
 };
 use crate::{
@@ -48,8 +47,8 @@ pub async fn page(visit: Visit, Path(id): Path<String>, Query(paging): Query<Pag
                 ("Why", html! { (shown(&entry.note)) }),
                 ("Sites", scopes(entry, SCOPES_SHOWN)),
             ]))
-            @if !entry.message.is_empty() { p #failure .notice.bad { (sentence(&entry.message)) } }
-            @if is_repeat { p.notice.plain { (sentence(&OpsError::AlreadyMade.to_string())) } }
+            @if !entry.message.is_empty() { p #failure .notice.bad { (said(&entry.message)) } }
+            @if is_repeat { p.notice.plain { (said(&OpsError::AlreadyMade.to_string())) } }
             @if own.as_ref().is_some_and(|own| own.actor.unrecorded().is_some()) {
                 p #unrecorded .notice.warn {
                     "This change could not be recorded, so this page cannot follow it. "
@@ -108,7 +107,7 @@ fn line(visit: &Visit, item: &Item) -> Markup {
                 @if let Some(number) = item.letter { (letter_link(number)) " " }
                 @if let Some((target, sequence)) = target.as_ref().zip(item.sequence) { (publish_link(target, sequence)) }
             }
-            td.wide { @if !message.is_empty() { (sentence(message)) } }
+            td.wide { @if !message.is_empty() { (said(message)) } }
         }
     }
 }

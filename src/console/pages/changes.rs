@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use axum::extract::Query;
+use axum::{
+    extract::Query,
+    response::{IntoResponse, Redirect, Response},
+};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
+    confirm::{Again, confirmation_of},
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, paged, sentence, shown, site_link, when_read, with_query},
+    parts::{Tone, ago, badge, empty, paged, said, shown, site_link, when_read, with_query},
     search::{Words, active_filters},
 };
 use crate::{
@@ -31,7 +35,11 @@ pub struct Filter {
     page: usize,
 }
 
-pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, Refusal> {
+pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Response, Refusal> {
+    // A sign-in has come between a confirmation and its change, and has turned the request into a read.
+    if let Some(confirmation) = confirmation_of(&visit) {
+        return Ok(Redirect::to(&Again::SignedOut.address(&confirmation, &[])).into_response());
+    }
     let scope = Some(&filter.scope).filter(|scope| !scope.is_empty()).map(|scope| scope.parse::<Scope>());
     let in_scope = activity::Filter { scope: scope.transpose().map_err(Refusal::bad_request)?, ..Default::default() };
     let activity = visit.console.activity().await;
@@ -48,7 +56,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
         (active_filters("/changes", &[("Search", "q", &filter.q), ("Touching", "scope", &filter.scope)]))
         section.card { (when_read(&activity, "the changes", |activity| table(activity, &filter, &in_scope))) }
     };
-    Ok(visit.live_page("Changes", Section::Changes, body))
+    Ok(visit.live_page("Changes", Section::Changes, body).into_response())
 }
 
 fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> Markup {
@@ -78,7 +86,7 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
                 td.wide {
                     (shown(&entry.note))
                     @let why = entry.explanation();
-                    @if !why.is_empty() { .quiet { (sentence(&why)) } }
+                    @if !why.is_empty() { .quiet { (said(&why)) } }
                 }
             } } }
         }

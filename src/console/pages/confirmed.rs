@@ -1,22 +1,29 @@
 //! Reading a confirmation's form, and starting its change.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::{Form, response::Redirect};
 use serde::Deserialize;
 
-use super::layout::Visit;
+use super::{
+    confirm::{Again, confirmation_of},
+    layout::Visit,
+};
 use crate::{
     console::{
         changes::{Action, Change},
         refusal::Refusal,
     },
     ops::{
+        OpsError,
         activity::{Actor, Source},
         rollback::Shown,
     },
     wire::details::{LONGEST_NOTE, cut},
 };
+
+/// A change that takes longer to be refused says so on its own page.
+const CHECKED_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,7 +37,6 @@ pub struct Confirmed {
     expect: Option<String>,
     hold: bool,
     letters: String,
-    force: bool,
 }
 
 impl Confirmed {
@@ -47,7 +53,8 @@ impl Confirmed {
             }
             "hold" => Action::Hold(target()?),
             "release" => Action::Release { target: target()?, expected },
-            "replay" => Action::Replay { letters: letters()?, force: self.force },
+            "replay" => Action::Replay { letters: letters()?, force: false },
+            "force" => Action::Replay { letters: letters()?, force: true },
             "discard" => Action::Discard(letters()?),
             _ => return None,
         })
@@ -59,6 +66,13 @@ pub async fn make(visit: Visit, Form(form): Form<Confirmed>) -> Result<Redirect,
         Refusal::bad_request("this form is not one of the console's: open the change again, and confirm it there")
     })?;
     let actor = Actor::new(Source::Console, visit.user_name().into(), cut(form.note.trim(), LONGEST_NOTE));
-    visit.console.start(Change::new(actor.under_id(form.id.clone()), action))?;
+    let change = visit.console.start(Change::new(actor.under_id(form.id.clone()), action))?;
+    if let Some(confirmation) = confirmation_of(&visit).filter(|_| change.action.has_expectation())
+        && let Ok(Err(OpsError::Unexpected { .. } | OpsError::LeadsElsewhere(_))) =
+            tokio::time::timeout(CHECKED_WITHIN, change.ended.wait()).await
+    {
+        let typed = [("note", change.actor.note.as_str()), ("hold", if form.hold { "true" } else { "" })];
+        return Ok(Redirect::to(&Again::Changed.address(&confirmation, &typed)));
+    }
     Ok(Redirect::to(&format!("/changes/{}", form.id)))
 }

@@ -7,8 +7,8 @@ use maud::{Markup, html};
 use super::{
     layout::Visit,
     parts::{
-        Tone, ago, badge, empty, findings, outcome_badge, paged, rollback_path, short, shown, site_path, subject_link,
-        trace_link, with_query,
+        Tone, ago, badge, empty, first_findings, outcome_badge, paged, rollback_path, short, shown, site_path,
+        subject_link, trace_link, with_query,
     },
 };
 use crate::{
@@ -19,8 +19,6 @@ use crate::{
     },
     wire::proto::{Outcome, VersionCause},
 };
-
-const FINDINGS_SHOWN: usize = 3;
 
 /// What makes rows of different clusters one line.
 #[derive(PartialEq, Eq, Hash)]
@@ -106,10 +104,7 @@ fn line(visit: &Visit, target: &Target, rows: &[&Row], headlines: &Headlines, ma
                 } @else if let Some(blocks) = result.changed_blocks {
                     .quiet.changed { (count(blocks as usize, "block")) " changed" }
                 }
-                (findings(result.findings.get(..FINDINGS_SHOWN).unwrap_or(&result.findings)))
-                @if result.findings.len() > FINDINGS_SHOWN {
-                    span.quiet { "and " (count(result.findings.len() - FINDINGS_SHOWN, "more finding")) }
-                }
+                (first_findings(&result.findings))
             }
             td.nowrap { (trace_link(&visit.console.settings, &result.trace_id)) }
             @if may_change { td.nowrap { @if let Some(name) = way_back {

@@ -2,10 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use axum::{extract::FromRequestParts, http::request::Parts};
+use axum::{
+    extract::FromRequestParts,
+    http::{Uri, request::Parts},
+};
 use maud::{DOCTYPE, Markup, html};
 
-use super::parts::{sentence, shown};
+use super::parts::{said, shown};
 use crate::{
     console::{Console, access::User, fleet::Snapshot},
     domain::{target::Target, time::rough},
@@ -21,6 +24,7 @@ pub struct Visit {
     /// `None` before the sign-in. Such a page shows nothing about the fleet.
     pub user: Option<User>,
     pub snapshot: Snapshot,
+    pub uri: Uri,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,13 +39,13 @@ impl FromRequestParts<Arc<Console>> for Visit {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self, Infallible> {
-        Ok(Self::new(console.clone(), parts.extensions.get().cloned()))
+        Ok(Self::new(console.clone(), parts.extensions.get().cloned(), parts.uri.clone()))
     }
 }
 
 impl Visit {
-    pub fn new(console: Arc<Console>, user: Option<User>) -> Self {
-        Self { snapshot: console.fleet.snapshot(), console, user }
+    pub fn new(console: Arc<Console>, user: Option<User>, uri: Uri) -> Self {
+        Self { snapshot: console.fleet.snapshot(), console, user, uri }
     }
 
     pub fn may_change(&self) -> bool {
@@ -52,6 +56,20 @@ impl Visit {
     pub fn rows_of<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a Row> {
         let is_own = |row: &&Row| row.result.namespace == target.namespace() && row.result.decofile == target.name();
         self.snapshot.rows.iter().filter(is_own)
+    }
+
+    /// Whether this is the newest version's revision in every cluster, so that a rollback to it would undo nothing.
+    pub fn is_wanted(&self, target: &Target, revision: &str) -> bool {
+        let mut versions = self.rows_of(target).filter_map(|row| row.version.as_ref()).peekable();
+        versions.peek().is_some() && versions.all(|version| version.revision == revision)
+    }
+
+    pub fn parameters(&self) -> Vec<(String, String)> {
+        serde_urlencoded::from_str(self.uri.query().unwrap_or("")).unwrap_or_default()
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        self.parameters().into_iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
     pub fn user_name(&self) -> &str {
@@ -124,11 +142,12 @@ impl Visit {
         self.user.as_ref()?;
         let (age, is_away) = (self.snapshot.read_at.map(|at| at.elapsed()), self.console.connection().is_err());
         let (lead, cause) = match &self.snapshot.failure {
-            _ if is_away => {
-                ("NATS is away.", "The console keeps trying. Check the server, and --nats or NATS_URL.".into())
-            }
-            Some(failure) => ("The fleet cannot be read.", sentence(failure)),
-            None if age? > STALE_AFTER => ("This page is stale.", "NATS is slow to answer.".into()),
+            _ if is_away => (
+                "NATS is away.",
+                said("the console keeps trying. Check the server, and the address that the console was given"),
+            ),
+            Some(failure) => ("The fleet cannot be read.", said(failure)),
+            None if age? > STALE_AFTER => ("This page is stale.", said("NATS is slow to answer")),
             None => return None,
         };
         Some(html! {

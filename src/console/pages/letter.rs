@@ -33,6 +33,7 @@ pub async fn page(visit: Visit, Path(number): Path<u64>) -> Result<Markup, Refus
                 @if letter.advice().replay && letter.error.is_none() {
                     a #replay .button.primary href={ "/letters/replay?letter=" (number) } { "Replay…" }
                 }
+                @if letter.advice().force { a #force .button href={ "/letters/force?letter=" (number) } { "Force…" } }
                 a #discard .button href={ "/letters/discard?letter=" (number) } { "Discard…" }
             } }
         }

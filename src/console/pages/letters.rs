@@ -1,6 +1,6 @@
 //! The open dead letters, by reason and by what to redeploy.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use axum::extract::Query;
 use maud::{Markup, html};
@@ -8,7 +8,9 @@ use serde::Deserialize;
 
 use super::{
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, number, paged, sentence, shown, site_link, with_query},
+    parts::{Tone, ago, badge, empty, first_findings, number, paged, sentence, shown, site_link, with_query},
+    search::{Words, active_filters, text_of},
+    selection::Selection,
 };
 use crate::{domain::text::count, ops::letters::Letter};
 
@@ -17,23 +19,35 @@ use crate::{domain::text::count, ops::letters::Letter};
 pub struct Filter {
     pub q: String,
     pub reason: String,
-    page: usize,
+    pub page: usize,
 }
 
 impl Filter {
-    pub fn of(q: String, reason: String) -> Self {
-        Self { q, reason, page: 0 }
+    pub fn address(&self, reason: &str, page: &str) -> String {
+        with_query("/letters", &[("q", &self.q), ("reason", reason), ("page", page)])
+    }
+
+    /// Whatever their reason.
+    fn found<'a>(&self, visit: &'a Visit) -> Vec<&'a Letter> {
+        let words = Words::of(&self.q);
+        let text = |letter: &Letter| {
+            let mut text = format!("{} {} {}", text_of(&line(letter, false)), letter.reason, to_redeploy(letter));
+            letter
+                .result()
+                .iter()
+                .flat_map(|result| &result.findings)
+                .for_each(|it| text.extend([" ", &it.kind, " ", &it.message]));
+            text
+        };
+        visit.snapshot.letters.iter().map(|letter| &**letter).filter(|letter| words.are_in(|| text(letter))).collect()
+    }
+
+    fn has_reason_of(&self, letter: &Letter) -> bool {
+        self.reason.is_empty() || letter.reason == self.reason
     }
 
     pub fn matching<'a>(&self, visit: &'a Visit) -> Vec<&'a Letter> {
-        let words: Vec<String> = self.q.split_whitespace().take(10).map(str::to_lowercase).collect();
-        let has_words = |letter: &Letter| {
-            let text = format!("{} {} {} {}", letter.target, letter.cluster, letter.reason, to_redeploy(letter))
-                .to_lowercase();
-            words.iter().all(|word| text.contains(word))
-        };
-        let all = visit.snapshot.letters.iter().map(|letter| &**letter);
-        all.filter(|letter| (self.reason.is_empty() || letter.reason == self.reason) && has_words(letter)).collect()
+        self.found(visit).into_iter().filter(|letter| self.has_reason_of(letter)).collect()
     }
 }
 
@@ -46,10 +60,7 @@ pub fn to_redeploy(letter: &Letter) -> String {
 }
 
 pub fn evidence(letter: &Letter) -> String {
-    match (letter.result(), &letter.error) {
-        (Some(result), _) => sentence(&result.message),
-        (None, error) => sentence(&format!("it cannot be read: {}", error.as_deref().unwrap_or(""))),
-    }
+    letter.result().map_or_else(|| "It cannot be read.".into(), |result| sentence(&result.message))
 }
 
 pub fn next_step(letter: &Letter) -> String {
@@ -57,27 +68,35 @@ pub fn next_step(letter: &Letter) -> String {
     let comma = if advice.first.ends_with("hen") { "" } else { "," };
     match (advice.replay, advice.force) {
         _ if letter.error.is_some() => "Discard it.".into(),
-        (true, true) => format!("{}{comma} replay it past the guard.", advice.first),
+        (true, true) => format!("{}{comma} force it.", advice.first),
         (true, false) => format!("{}{comma} replay it.", advice.first),
         (false, _) => format!("{}{comma} discard it.", advice.first),
     }
 }
 
 pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
-    let mut letters = filter.matching(&visit);
+    let found = filter.found(&visit);
+    let mut letters: Vec<&Letter> = found.iter().copied().filter(|letter| filter.has_reason_of(letter)).collect();
     letters.sort_by_cached_key(|letter| (letter.reason.clone(), to_redeploy(letter), Reverse(letter.number)));
-    let address = |page: &str| with_query("/letters", &[("q", &filter.q), ("reason", &filter.reason), ("page", page)]);
-    let (listed, pages) = paged(&letters, filter.page, address);
+    let (listed, pages) = paged(&letters, filter.page, |page| filter.address(&filter.reason, page));
+    let open = visit.snapshot.read_at.map(|_| Selection::of(visit.snapshot.letters.iter().map(|letter| letter.number)));
     let body = html! {
         .heading {
             h1 { "Dead letters" }
             form.search role="search" action="/letters" {
-                input #search type="search" name="q" value=(filter.q) placeholder="Site, cluster or reason"
+                input #search type="search" name="q" value=(filter.q) placeholder="Site, number or evidence"
                     aria-label="Search";
+                @if !filter.reason.is_empty() { input type="hidden" name="reason" value=(filter.reason); }
                 button { "Search" }
             }
         }
-        form #letters action="/letters/replay" {
+        (reasons(&filter, &found))
+        (active_filters("/letters", &[("Search", "q", &filter.q), ("Reason", "reason", &filter.reason)]))
+        // A browser would restore ticks by their places in the form, where other letters may be by then.
+        form #letters action="/letters/replay" autocomplete="off" data-open=[open] {
+            @for (name, value) in visit.parameters().iter().filter(|(name, _)| ["q", "reason", "page"].contains(&name.as_str())) {
+                input type="hidden" name=(name) value=(value);
+            }
             @for group in listed.chunk_by(|one, other| one.reason == other.reason) {
                 (reason(&visit, &filter, group, &letters))
             }
@@ -104,12 +123,31 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
                     output data-selected { "Tick letters to act on several" }
                     button #replay .primary data-needs-selection { "Replay…" }
                     button #discard formaction="/letters/discard" data-needs-selection { "Discard…" }
+                    button #clear .link type="button" data-needs-selection { "Clear" }
                 }
             }
         }
         (pages)
     };
     visit.live_page("Dead letters", Section::Letters, body)
+}
+
+/// A count for each reason, so that a group which fills many pages hides no other.
+fn reasons(filter: &Filter, found: &[&Letter]) -> Markup {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    found.iter().for_each(|letter| *counts.entry(&letter.reason).or_default() += 1);
+    let tab = |reason: &str, words: &str, letters: usize| {
+        html! {
+            a href=(filter.address(reason, "")) aria-current=[(reason == filter.reason).then_some("true")] {
+                (shown(words)) " " span.quiet { (number(letters)) }
+            }
+        }
+    };
+    html! {
+        @if !found.is_empty() { nav #reasons .tabs.card aria-label="Reasons" {
+            (tab("", "All", found.len())) @for (reason, letters) in counts { (tab(reason, reason, letters)) }
+        } }
+    }
 }
 
 /// `group` is the part of this reason's letters that is on the page.
@@ -125,20 +163,16 @@ fn reason(visit: &Visit, filter: &Filter, group: &[&Letter], all: &[&Letter]) ->
                 h2 { (badge(Tone::Bad, &example.reason)) " " span.quiet { (count(total, "letter")) } }
                 @if visit.may_change() {
                     a.button href=(with_query(&format!("/letters/{verb}"),
-                        &[("reason", &example.reason), ("q", &filter.q)])) {
+                        &[("all", "true"), ("reason", &example.reason), ("q", &filter.q)])) {
                         (label) @if total > 1 { " all " (number(total)) } "…"
                     }
                 }
             }
             p { strong { "Next step. " } (next_step(example)) }
+            @if visit.may_change() { label.all { input type="checkbox" data-all; "Select these " (group.len()) } }
             table {
                 thead { tr {
-                    @if visit.may_change() {
-                        th.tick {
-                            input type="checkbox" data-all
-                                aria-label={ "Select the letters of " (shown(&example.reason)) };
-                        }
-                    }
+                    @if visit.may_change() { th.tick {} }
                     th { "Letter" } th { "Site" } th { "Cluster" } th.wide { "Evidence" }
                 } }
                 tbody { @for same in group.chunk_by(|one, other| to_redeploy(one) == to_redeploy(other)) {
@@ -168,7 +202,7 @@ pub fn line(letter: &Letter, can_be_ticked: bool) -> Markup {
             }
             td.name { (site_link(&letter.target)) }
             td.nowrap { (shown(&letter.cluster)) }
-            td.wide { (evidence(letter)) }
+            td.wide { (evidence(letter)) @if let Some(result) = letter.result() { (first_findings(&result.findings)) } }
         }
     }
 }

@@ -15,6 +15,7 @@ mod letters;
 mod parts;
 mod publish;
 mod search;
+mod selection;
 mod sign_in;
 mod site;
 mod standing;
@@ -31,7 +32,7 @@ use maud::{Markup, html};
 
 use self::{
     layout::{Section, Visit},
-    parts::sentence,
+    parts::said,
 };
 use super::{Console, access::User, refusal::Refusal};
 
@@ -41,12 +42,13 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/sites/{namespace}/{name}", get(site::page))
         .route("/sites/{namespace}/{name}/publishes/{sequence}", get(publish::page))
         .route("/sites/{namespace}/{name}/versions/{cluster}/{number}", get(version::page))
-        .route("/sites/{namespace}/{name}/rollback", get(confirm::rollback))
-        .route("/sites/{namespace}/{name}/hold", get(confirm::hold))
-        .route("/sites/{namespace}/{name}/release", get(confirm::release))
+        .route("/sites/{namespace}/{name}/rollback", get(confirm::rollback::page))
+        .route("/sites/{namespace}/{name}/hold", get(confirm::hold::hold))
+        .route("/sites/{namespace}/{name}/release", get(confirm::hold::release))
         .route("/letters", get(letters::page))
-        .route("/letters/replay", get(confirm::replay))
-        .route("/letters/discard", get(confirm::discard))
+        .route("/letters/replay", get(confirm::letters::replay))
+        .route("/letters/force", get(confirm::letters::force))
+        .route("/letters/discard", get(confirm::letters::discard))
         .route("/letters/{number}", get(letter::page))
         .route("/changes", get(changes::page).post(confirmed::make))
         .route("/changes/{id}", get(change::page))
@@ -60,11 +62,18 @@ pub fn is_public(path: &str) -> bool {
     matches!(path, "/sign-in" | "/sign-out") || path.starts_with("/assets/")
 }
 
-/// `asked` is the address, if the request can simply be made again.
-pub fn refusal(console: &Arc<Console>, user: Option<User>, refusal: &Refusal, asked: Option<&Uri>) -> Markup {
-    let visit = Visit::new(console.clone(), user);
+/// `is_read` says that the request can simply be made again.
+pub fn refusal(console: &Arc<Console>, user: Option<User>, refusal: &Refusal, uri: &Uri, is_read: bool) -> Markup {
+    let visit = Visit::new(console.clone(), user, uri.clone());
+    let confirmation = confirm::confirmation_of(&visit);
     let title = match refusal.status {
-        StatusCode::UNAUTHORIZED => return sign_in::form(&visit, &asked.map_or("/".into(), Uri::to_string), None),
+        StatusCode::UNAUTHORIZED => {
+            let next = if is_read || confirmation.is_some() { uri.to_string() } else { "/".into() };
+            let problem = (!is_read)
+                .then_some("Nothing was done, because your session had ended. Sign in, and confirm it again.");
+            return sign_in::form(&visit, &next, problem);
+        }
+        _ if !is_read => "Nothing was done",
         StatusCode::NOT_FOUND => "Not found",
         StatusCode::FORBIDDEN => "Not allowed",
         status if status.is_server_error() => "Not available right now",
@@ -73,11 +82,14 @@ pub fn refusal(console: &Arc<Console>, user: Option<User>, refusal: &Refusal, as
     let body = html! {
         .empty {
             h1 { (title) }
-            p { (sentence(&refusal.message)) }
-            p { a.button href="/" { "Go to the fleet" } }
+            p { (said(&refusal.message)) }
+            p { @match confirmation {
+                Some(address) => a.button href=(address) { "Back to the confirmation" },
+                None => a.button href="/" { "Go to the fleet" },
+            } }
         }
     };
-    if refusal.status.is_server_error() && asked.is_some() {
+    if refusal.status.is_server_error() && is_read {
         visit.live_page(title, Section::None, body)
     } else {
         visit.page(title, Section::None, body)

@@ -8,15 +8,16 @@ use crate::{
     console::{Settings, cache::Cached},
     domain::{
         target::Target,
-        text::printable,
+        text::{count, printable},
         time::{Millis, rough},
     },
     ops::{self, status::Row},
-    wire::proto::{Finding, Outcome, PodState, ResultEvent, Version},
+    wire::proto::{Finding, Outcome, PodState, ResultEvent, Version, VersionCause},
 };
 
 pub const PAGE_SIZE: usize = 100;
 const LONGEST_TEXT: usize = 2000;
+const FINDINGS_IN_A_ROW: usize = 3;
 const MOST_PODS: usize = 200;
 
 /// Each has a symbol as well as a colour.
@@ -45,6 +46,12 @@ pub fn sentence(message: &str) -> String {
         first.make_ascii_uppercase();
     }
     text + "."
+}
+
+/// A sentence, with what it has between backticks as code.
+pub fn said(message: &str) -> Markup {
+    let text = sentence(message);
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 pub fn badge(tone: Tone, words: &str) -> Markup {
@@ -110,6 +117,19 @@ pub fn version_link(target: &Target, cluster: &str, version: &Version) -> Markup
     }
 }
 
+/// The end of a sentence that names a version, with who made it and why.
+pub fn version_by(target: &Target, version: &Version) -> Markup {
+    html! {
+        @match (version.sequence, version.cause()) {
+            (Some(sequence), cause) => { (cause.words()) " " (publish_link(target, sequence)) },
+            (None, VersionCause::Deploy) => { "the deploy of " (short(if version.commit.is_empty() { &version.revision } else { &version.commit })) },
+            (None, _) => { "the stored copy " (short(&version.revision)) },
+        }
+        @if !version.author.is_empty() { " by " strong { (shown(&version.author)) } }
+        @if !version.note.is_empty() { " (" (shown(&version.note)) ")" } "."
+    }
+}
+
 /// What a row is about: a publish whose results can be shown, or else a version.
 pub fn subject_link(target: &Target, row: &Row) -> Markup {
     match &row.version {
@@ -140,8 +160,15 @@ pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     let given: Vec<_> = parameters.iter().filter(|(_, value)| !value.is_empty()).collect();
     match serde_urlencoded::to_string(given).unwrap_or_default().as_str() {
         "" => path.into(),
-        query => format!("{path}?{query}"),
+        query => format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' }),
     }
+}
+
+/// Whether a browser that is sent to `address` stays on this host.
+pub fn is_own_address(address: &str) -> bool {
+    address.starts_with('/')
+        && !address.starts_with("//")
+        && address.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -176,7 +203,7 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
 pub fn when_read<V>(cached: &Cached<V>, what: &str, render: impl FnOnce(&V) -> Markup) -> Markup {
     match cached {
         Some(Ok(value)) => render(value),
-        Some(Err(refusal)) => html! { p.notice.warn { "Cannot read " (what) ". " (sentence(&refusal.message)) } },
+        Some(Err(refusal)) => html! { p.notice.warn { "Cannot read " (what) ". " (said(&refusal.message)) } },
         None => html! { p.notice.busy { "Reading " (what) "…" } },
     }
 }
@@ -213,6 +240,14 @@ pub fn findings(findings: &[Finding]) -> Markup {
                 @for finding in findings { li { (badge(Tone::Warn, &finding.kind)) " " (shown(&finding.message)) } }
             }
         }
+    }
+}
+
+/// For a row of a table.
+pub fn first_findings(all: &[Finding]) -> Markup {
+    html! {
+        (findings(all.get(..FINDINGS_IN_A_ROW).unwrap_or(all)))
+        @if all.len() > FINDINGS_IN_A_ROW { span.quiet { "and " (count(all.len() - FINDINGS_IN_A_ROW, "more finding")) } }
     }
 }
 

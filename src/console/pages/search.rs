@@ -18,9 +18,33 @@ impl Words {
     pub fn are_in(&self, text: impl FnOnce() -> String) -> bool {
         self.0.is_empty() || {
             let text = text().to_lowercase();
-            self.0.iter().all(|word| text.contains(word))
+            self.0.iter().all(|word| has(&text, word))
         }
     }
+}
+
+/// A number is found only whole, so that letter 12 is not also letter 120.
+fn has(text: &str, word: &str) -> bool {
+    match word.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => text.split(|c: char| !c.is_ascii_digit()).any(|number| number == word),
+        false => text.contains(word),
+    }
+}
+
+/// What a reader sees of a row, so that a search finds all of that. Times are left out, since their digits would match
+/// numbers by chance.
+pub fn text_of(row: &Markup) -> String {
+    let mut text = String::new();
+    // The template has escaped every other angle bracket.
+    for (tag, after) in row.0.split('<').filter_map(|part| part.split_once('>')) {
+        if !matches!(tag, "/span" | "wbr") {
+            text.push(' ');
+        }
+        if !tag.starts_with("time ") && tag != "small" {
+            text += after;
+        }
+    }
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", "\"").replace("&amp;", "&")
 }
 
 /// The filters that have a value, each with a link that takes it off. Each is a label, a parameter and its value.

@@ -11,10 +11,12 @@ use cookie::{Cookie, SameSite};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{Section, Visit};
+use super::{
+    layout::{Section, Visit},
+    parts::is_own_address,
+};
 use crate::{
     console::{access::text, refusal::Refusal, sessions::cookie_name, token::Token},
-    domain::gate::guard::is_page_path,
     ops,
     wire::details::{LONGEST_AUTHOR, cut},
 };
@@ -62,8 +64,7 @@ pub fn form(visit: &Visit, next: &str, problem: Option<&str>) -> Markup {
 pub async fn sign_in(visit: Visit, headers: HeaderMap, Form(given): Form<Credentials>) -> Result<Response, Refusal> {
     let Some(path) = &visit.console.settings.token_file else { return Ok(Redirect::to("/").into_response()) };
     let token = Token::read(path).await?;
-    // It must not lead to another host.
-    let next = if is_page_path(&given.next) && given.next.is_ascii() { &given.next } else { "/" };
+    let next = if is_own_address(&given.next) { &given.next } else { "/" };
     let name = cut(given.name.trim(), LONGEST_AUTHOR);
     if !token.is(&given.token) || name.is_empty() {
         tokio::time::sleep(AFTER_A_WRONG_TOKEN).await;

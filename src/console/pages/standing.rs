@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::parts::{Tone, ago, badge, letter_link, sentence};
+use super::parts::{Tone, ago, badge, letter_link, said, sentence};
 use crate::{
     domain::text::count,
     ops::status::{Row, State, StoredCopy},
@@ -68,7 +68,7 @@ pub fn badges(row: &Row) -> Markup {
 pub fn explanation(row: &Row) -> Markup {
     let now = &row.now;
     html! {
-        @if let Some(gist) = gist(row) { (with_code(&sentence(&gist))) }
+        @if let Some(gist) = gist(row) { (said(&gist)) }
         @if let (Some(sequence), Some(since)) = (&now.pending_sequence, now.pending_since) {
             " Publish " (sequence) ", from " (ago(since)) ", has no result yet."
         }
@@ -77,7 +77,7 @@ pub fn explanation(row: &Row) -> Markup {
         }
         @if let Some(at) = now.repaired_at { " " (count(now.repairs as usize, "repair")) ", the last " (ago(at)) "." }
         @if let Some(number) = now.letter { " See " (letter_link(number)) "." }
-        @if let Some(warning) = row.unsaved_warning() { " " (with_code(&sentence(&warning))) }
+        @if let Some(warning) = row.unsaved_warning() { " " (said(&warning)) }
     }
 }
 
@@ -98,9 +98,4 @@ fn gist(row: &Row) -> Option<String> {
         _ if cause == Some(VersionCause::Deploy) => "it is on the content of its last deploy".into(),
         _ => "it is on the content of its last publish".into(),
     })
-}
-
-/// Shows what `text` has between backticks as code.
-fn with_code(text: &str) -> Markup {
-    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }

@@ -30,6 +30,7 @@ mod on_call;
 mod package;
 mod pages;
 mod pages_confirming;
+mod pages_showing;
 mod patching;
 mod pool;
 mod preflight;

@@ -62,6 +62,11 @@ impl<K: Clone + Eq + Hash, V: Send + Sync + 'static> Cache<K, V> {
         answer.borrow().clone()
     }
 
+    /// The answer that is held, however old.
+    pub fn last(&self, key: &K) -> Option<Arc<V>> {
+        self.entries.lock().get(key)?.answer.borrow().clone()?.ok()
+    }
+
     fn current_or_started(
         &self,
         key: K,

@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{
     content::diff::Diff,
-    domain::target::Target,
+    domain::{target::Target, time::Millis},
     ops::{
-        OpsError,
+        self, OpsError,
         activity::{Entry, Journal},
         changed_blocks::{ChangedBlocks, Headlines, Place},
-        check::{Site, check},
+        check::{NO_ANSWER, Site, check},
         diff::{Sides, of_publish, of_version},
         history::{Story, story},
         letters::{Choice, Detail, Letter, select},
@@ -35,7 +35,7 @@ const NAMED_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Reads {
     histories: Cache<Target, Vec<Row>>,
-    checks: Cache<Target, Vec<CheckReply>>,
+    checks: Cache<Target, Vec<Probe>>,
     stories: Cache<(Target, u64), Story>,
     diffs: Cache<(Target, u64), PublishDiff>,
     /// By target, cluster and the version's number.
@@ -71,6 +71,25 @@ impl Default for Reads {
             letters: Cache::new(seconds(60)),
             activity: Cache::new(Duration::from_millis(500)),
             journal: Default::default(),
+        }
+    }
+}
+
+/// What a cluster's workers last said about a site and its pods.
+#[derive(Clone)]
+pub struct Probe {
+    pub at: Millis,
+    pub reply: CheckReply,
+    /// No worker answered when they were last asked.
+    pub is_unanswered: bool,
+}
+
+impl Probe {
+    fn of(reply: CheckReply, earlier: &[Self]) -> Self {
+        let is_unanswered = reply.reason == NO_ANSWER;
+        match earlier.iter().find(|it| is_unanswered && it.reply.cluster == reply.cluster) {
+            Some(earlier) => Self { is_unanswered, ..earlier.clone() },
+            None => Self { at: ops::now(), reply, is_unanswered },
         }
     }
 }
@@ -120,9 +139,13 @@ impl Console {
         self.reads.headlines.get((target.clone(), page), version, load).await
     }
 
-    pub(super) async fn check(self: &Arc<Self>, target: &Target) -> Cached<Vec<CheckReply>> {
+    pub(super) async fn check(self: &Arc<Self>, target: &Target) -> Cached<Vec<Probe>> {
         let (console, asked) = (self.clone(), target.clone());
-        let load = async move { Ok(check(console.connection()?, &asked, &[], WORKERS_ANSWER_WITHIN).await?) };
+        let earlier = self.reads.checks.last(target).unwrap_or_default();
+        let load = async move {
+            let replies = check(console.connection()?, &asked, &[], WORKERS_ANSWER_WITHIN).await?;
+            Ok(replies.into_iter().map(|reply| Probe::of(reply, &earlier)).collect())
+        };
         self.reads.checks.get(target.clone(), self.fleet.version_of(target), load).await
     }
 

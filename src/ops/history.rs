@@ -1,8 +1,11 @@
 //! What became of one publish, as far as its results tell. The admin may read this too.
 
-use std::collections::BTreeMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
 
-use super::{OpsError, check::Site};
+use super::{OpsError, check::Site, status::Row};
 use crate::{
     domain::time::Millis,
     nats::stores::{events::Events, results::Results},
@@ -28,4 +31,28 @@ pub async fn story(site: Site<'_>, sequence: u64) -> Result<Story, OpsError> {
     });
     read.await?;
     Ok(story)
+}
+
+/// For each publish in a site's history, the publishes that it superseded before they became versions, the newest first.
+/// No version has their changes as its own, so they show in its diff. A rollback takes nothing over.
+pub fn taken_over(rows: &[Row]) -> HashMap<u64, Vec<&ResultEvent>> {
+    let epoch = rows.iter().map(|row| row.result.epoch).max();
+    let mut rows: Vec<&Row> = rows.iter().filter(|row| Some(row.result.epoch) == epoch).collect();
+    rows.sort_by_key(|row| Reverse(row.result.sequence));
+    let (mut heirs, mut taken) = (HashMap::new(), HashMap::<u64, Vec<&ResultEvent>>::new());
+    for same in rows.chunk_by(|one, other| one.result.sequence == other.result.sequence) {
+        let Some(Row { result, .. }) = same.first() else { continue };
+        let superseded = same.iter().filter(|row| row.result.replay == 0).find_map(|row| row.result.superseded_by);
+        match superseded.filter(|_| same.iter().all(|row| row.version.is_none())) {
+            _ if result.rollback.is_some() => {}
+            None => _ = heirs.insert(result.sequence, result.sequence),
+            Some(successor) => {
+                if let Some(&heir) = heirs.get(&successor) {
+                    heirs.insert(result.sequence, heir);
+                    taken.entry(heir).or_default().push(result);
+                }
+            }
+        }
+    }
+    taken
 }

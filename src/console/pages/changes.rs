@@ -132,7 +132,7 @@ pub fn title(entry: &Entry) -> String {
 pub fn who(entry: &Entry) -> Markup {
     html! {
         (shown(&entry.author)) " "
-        span.quiet.source { (shown(&entry.source)) @if !entry.cluster.is_empty() { " in " (shown(&entry.cluster)) } }
+        span.quiet { (shown(&entry.source)) @if !entry.cluster.is_empty() { " in " (shown(&entry.cluster)) } }
     }
 }
 

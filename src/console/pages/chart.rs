@@ -63,7 +63,7 @@ fn publishes(periods: &[(Millis, Tally)]) -> Markup {
             }
         }
     };
-    plot("Publishes in each half hour", &format!("{} in a half hour", number(most)), periods.len(), bars)
+    plot("Publishes in each half hour", &format!("{} in a half hour", number(most)), periods, bars)
 }
 
 fn latencies(periods: &[(Millis, Tally)]) -> Markup {
@@ -82,7 +82,7 @@ fn latencies(periods: &[(Millis, Tally)]) -> Markup {
             }
         }
     };
-    plot("Latency in each half hour", &format!("{}, logarithmic", span(most)), periods.len(), bars)
+    plot("Latency in each half hour", &format!("{}, logarithmic", span(most)), periods, bars)
 }
 
 fn bar(class: &str, index: usize, bottom: f64, height: f64) -> Markup {
@@ -92,12 +92,12 @@ fn bar(class: &str, index: usize, bottom: f64, height: f64) -> Markup {
     }
 }
 
-fn plot(name: &str, top: &str, periods: usize, bars: Markup) -> Markup {
+fn plot(name: &str, top: &str, periods: &[(Millis, Tally)], bars: Markup) -> Markup {
     html! {
         .axis { span { (top) } }
-        svg role="img" aria-label=(name) viewBox={ "0 0 " (periods * STEP) " " (HEIGHT) }
+        svg role="img" aria-label=(name) viewBox={ "0 0 " (periods.len() * STEP) " " (HEIGHT) }
         preserveAspectRatio="none" { (bars) }
-        .axis { span { "24 h ago" } span { "12 h ago" } span { "now" } }
+        .axis { @for (start, _) in periods.iter().step_by(periods.len().div_ceil(2).max(1)) { span { (clock(*start)) } } span { "now" } }
     }
 }
 

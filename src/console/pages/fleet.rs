@@ -10,7 +10,8 @@ use strum::VariantArray;
 use super::{
     chart::charts,
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, number, paged, sentence, shown, site_link, subject_link, with_query},
+    parts::{Tone, ago, badge, empty, number, paged, shown, site_link, subject_link, with_query},
+    search::{Words, active_filters, text_of},
     standing::{Standing, badges, explanation},
 };
 use crate::{
@@ -34,17 +35,25 @@ impl Filter {
         with_query("/", &[("q", &self.q), ("cluster", &self.cluster), ("state", state), ("page", page)])
     }
 
-    /// Every word must be in the site's name, or in its row's reason, author, commit or id.
     fn matching<'a>(&self, rows: &'a [Row]) -> Vec<&'a Row> {
-        let words: Vec<String> = self.q.split_whitespace().take(10).map(str::to_lowercase).collect();
-        let has_words = |Row { result: it, .. }: &Row| {
-            let text = format!("{}/{} {} {} {} {}", it.namespace, it.decofile, it.reason, it.author, it.commit, it.id)
-                .to_lowercase();
-            words.iter().all(|word| text.contains(word))
-        };
+        let words = Words::of(&self.q);
         let in_cluster = rows.iter().filter(|row| self.cluster.is_empty() || row.result.cluster == self.cluster);
-        in_cluster.filter(|row| words.is_empty() || has_words(row)).collect()
+        in_cluster.filter(|row| words.are_in(|| text(row))).collect()
     }
+}
+
+/// What the row shows, and what its publish's page adds.
+fn text(row: &Row) -> String {
+    let (result, mut text) = (&row.result, text_of(&line(row)));
+    let findings = result.findings.iter().flat_map(|it| [&it.kind, &it.message]);
+    let more = [&result.reason, &result.author, &result.note, &result.commit, &result.id];
+    more.into_iter().chain(findings).for_each(|it| text.extend([" ", it]));
+    result
+        .pods
+        .iter()
+        .filter(|pod| !pod.cause.is_empty())
+        .for_each(|pod| text += &format!(" {} {}", pod.cause, pod.http_status));
+    text
 }
 
 pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, Refusal> {
@@ -54,8 +63,11 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
         .map(|state| state.parse::<Standing>().map_err(unknown))
         .transpose()?;
     let (rows, workers) = (&visit.snapshot.rows, visit.snapshot.workers.as_deref());
-    let names = rows.iter().map(|row| row.result.cluster.as_str());
-    let clusters: BTreeSet<&str> = names.chain(workers.into_iter().flatten().map(|it| it.name.as_str())).collect();
+    // A cluster that has been retired can still have rows, for its open letters.
+    let clusters: BTreeSet<&str> = match workers {
+        Some(clusters) => clusters.iter().map(|it| it.name.as_str()).collect(),
+        None => rows.iter().map(|row| row.result.cluster.as_str()).collect(),
+    };
     let matching = filter.matching(rows);
     let mut listed: Vec<&Row> =
         matching.iter().copied().filter(|row| state.is_none_or(|state| state.includes(row))).collect();
@@ -73,6 +85,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
             (charts(&periods))
             section #sites .card {
                 .toolbar { (tabs(&filter, state, &matching)) (search(&filter, &clusters)) }
+                (active_filters("/", &[("Search", "q", &filter.q), ("Cluster", "cluster", &filter.cluster), ("State", "state", &filter.state)]))
                 @if !shown_rows.is_empty() {
                     (table(shown_rows))
                     (pages)
@@ -146,7 +159,7 @@ fn cluster(visit: &Visit, name: &str) -> Markup {
                     strong { (number(sites)) } " " span { (state.word()) }
                 } }
             } }
-            @if let Some(cause) = not_ready { p.notice.warn { "A worker is not ready. " (sentence(cause)) } }
+            @if not_ready.is_some() { p.notice.warn { "A worker is not ready. " code { "decocast doctor" } " says why." } }
             @if workers.is_some_and(<[_]>::is_empty) {
                 p.notice.bad { "Publishes wait here. Start its workers, and run " code { "decocast doctor" } "." }
             }
@@ -172,7 +185,7 @@ fn tabs(filter: &Filter, current: Option<Standing>, matching: &[&Row]) -> Markup
 fn search(filter: &Filter, clusters: &BTreeSet<&str>) -> Markup {
     html! {
         form.search role="search" action="/" {
-            input #search type="search" name="q" value=(filter.q) placeholder="Site, reason or author"
+            input #search type="search" name="q" value=(filter.q) placeholder="Site, cause or author"
                 aria-label="Search";
             select name="cluster" aria-label="Cluster" {
                 option value="" { "All clusters" }
@@ -188,18 +201,20 @@ fn table(rows: &[&Row]) -> Markup {
     html! {
         table {
             thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Latest" } th.wide { "What happened" } } }
-            tbody { @for row in rows {
-                @let (target, result) = (row.target(), &row.result);
-                tr id={ (target) "@" (result.cluster) } {
-                    td.nowrap { (badges(row)) }
-                    td.name { (site_link(&target)) }
-                    td.nowrap { (shown(&result.cluster)) }
-                    td.nowrap {
-                        (subject_link(&target, row)) @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
-                    }
-                    td.wide.quiet[Standing::of(row) >= Standing::Live] { (explanation(row)) }
-                }
-            } }
+            tbody { @for row in rows { (line(row)) } }
+        }
+    }
+}
+
+fn line(row: &Row) -> Markup {
+    let (target, result) = (row.target(), &row.result);
+    html! {
+        tr id={ (target) "@" (result.cluster) } {
+            td.nowrap { (badges(row)) }
+            td.name { (site_link(&target)) }
+            td.nowrap { (shown(&result.cluster)) }
+            td.nowrap { (subject_link(&target, row)) @if let Some(at) = row.time { " " span.quiet { (ago(at)) } } }
+            td.wide.quiet[Standing::of(row) >= Standing::Live] { (explanation(row)) }
         }
     }
 }

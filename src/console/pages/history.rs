@@ -7,18 +7,21 @@ use maud::{Markup, html};
 use super::{
     layout::Visit,
     parts::{
-        Tone, ago, badge, empty, first_findings, outcome_badge, paged, rollback_path, short, shown, site_path,
-        subject_link, trace_link, with_query,
+        Tone, ago, badge, empty, first_findings, outcome_badge, paged, publish_link, rollback_path, short, shown,
+        site_path, subject_link, trace_link, with_query,
     },
 };
 use crate::{
     domain::{event::order::Rank, target::Target, text::count},
     ops::{
         changed_blocks::{Headlines, place_of},
+        history::taken_over,
         status::Row,
     },
-    wire::proto::{Outcome, VersionCause},
+    wire::proto::{Outcome, ResultEvent, VersionCause},
 };
+
+const PUBLISHES_NAMED: usize = 5;
 
 /// What makes rows of different clusters one line.
 #[derive(PartialEq, Eq, Hash)]
@@ -29,7 +32,7 @@ enum Subject<'a> {
 }
 
 pub async fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, may_change: bool) -> Markup {
-    let lines = lines(rows);
+    let (lines, taken_over) = (lines(rows), taken_over(rows));
     if lines.is_empty() {
         return empty(
             "The site has no version yet",
@@ -47,7 +50,7 @@ pub async fn table(visit: &Visit, target: &Target, rows: &[Row], page: usize, ma
                     th { "Trace" } @if may_change { th { span.unseen { "Actions" } } }
                 }
             }
-            tbody { @for rows in lines { (line(visit, target, rows, &headlines, may_change)) } }
+            tbody { @for rows in lines { (line(visit, target, rows, &headlines, &taken_over, may_change)) } }
         }
         (pages)
     }
@@ -75,7 +78,14 @@ fn lines(rows: &[Row]) -> Vec<Vec<&Row>> {
     lines
 }
 
-fn line(visit: &Visit, target: &Target, rows: &[&Row], headlines: &Headlines, may_change: bool) -> Markup {
+fn line(
+    visit: &Visit,
+    target: &Target,
+    rows: &[&Row],
+    headlines: &Headlines,
+    taken_over: &HashMap<u64, Vec<&ResultEvent>>,
+    may_change: bool,
+) -> Markup {
     let Some(row) = rows.iter().rev().max_by_key(|row| (row.has_result(), row.result.findings.len())) else {
         return html! {};
     };
@@ -85,7 +95,8 @@ fn line(visit: &Visit, target: &Target, rows: &[&Row], headlines: &Headlines, ma
         None => format!("publish-{}", result.rank()),
     };
     let is_live = rows.iter().any(|row| row.live);
-    let way_back = row.name.as_ref().filter(|_| version.is_some() && !is_live);
+    let way_back =
+        row.name.as_ref().filter(|_| !is_live && version.is_some_and(|it| !visit.is_wanted(target, &it.revision)));
     html! {
         tr id=(id) {
             td.nowrap {
@@ -100,16 +111,39 @@ fn line(visit: &Visit, target: &Target, rows: &[&Row], headlines: &Headlines, ma
                 @let has_commit = result.note.is_empty() && !result.commit.is_empty();
                 @if has_commit { "commit " (short(&result.commit)) } @else { (shown(&result.note)) }
                 @if let Some(headline) = rows.iter().find_map(|row| headlines.of(row)) {
-                    .quiet.changed { (headline) }
+                    .quiet { (headline) }
                 } @else if let Some(blocks) = result.changed_blocks {
-                    .quiet.changed { (count(blocks as usize, "block")) " changed" }
+                    .quiet { (count(blocks as usize, "block")) " changed" }
                 }
+                @if let Some(others) = taken_over.get(&result.sequence) { .quiet { "Includes " (by_whom(target, others)) } }
                 (first_findings(&result.findings))
             }
             td.nowrap { (trace_link(&visit.console.settings, &result.trace_id)) }
             @if may_change { td.nowrap { @if let Some(name) = way_back {
                 a href=(rollback_path(target, name)) { "Roll back to this…" }
             } } }
+        }
+    }
+}
+
+/// The first few publishes, with their authors.
+fn by_whom(target: &Target, publishes: &[&ResultEvent]) -> Markup {
+    html! {
+        @for (index, it) in publishes.iter().take(PUBLISHES_NAMED).enumerate() {
+            @if index > 0 { ", " } (publish_link(target, it.sequence)) @if !it.author.is_empty() { " by " (shown(&it.author)) }
+        }
+        @if publishes.len() > PUBLISHES_NAMED { " and " (publishes.len() - PUBLISHES_NAMED) " more" }
+    }
+}
+
+/// What a diff of the publish with this sequence must be read with, if anything.
+pub fn includes(target: &Target, rows: &[Row], sequence: u64) -> Markup {
+    html! {
+        @if let Some(others) = taken_over(rows).get(&sequence) {
+            p #includes .notice.warn {
+                "Not all of this need be its author's. It superseded " (by_whom(target, others))
+                ", and includes whatever it kept of those changes."
+            }
         }
     }
 }

@@ -69,10 +69,19 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
     badge(tone, outcome.words())
 }
 
+/// Both how long ago and when, since a phone cannot hover.
 pub fn ago(time: impl Into<Millis>) -> Markup {
-    let time = time.into();
-    let stamp = format!("{:.0}", jiff::Timestamp::from(time));
-    html! { time datetime=(stamp) title=(stamp) { (rough(ops::now().since(time))) " ago" } }
+    let (time, now) = (time.into(), ops::now());
+    let (stamp, today) = (jiff::Timestamp::from(time), jiff::Timestamp::from(now));
+    let is_same = |format: &str| stamp.strftime(format).to_string() == today.strftime(format).to_string();
+    let format = match (is_same("%Y"), is_same("%F")) {
+        (_, true) => "%H:%M:%S",
+        (true, _) => "%-d %b %H:%M",
+        _ => "%-d %b %Y %H:%M",
+    };
+    html! {
+        time datetime=(format!("{stamp:.0}")) { (rough(now.since(time))) " ago " small { "(" (stamp.strftime(format)) " UTC)" } }
+    }
 }
 
 pub fn span(length: Duration) -> String {

@@ -4,18 +4,18 @@ use axum::extract::Path;
 use maud::{Markup, html};
 
 use super::{
-    diff,
+    diff, history,
     layout::{Section, Visit},
     parts::{
         ago, byline, empty, facts, findings, letter_link, outcome_badge, pods, publish_link, sentence, shown,
-        site_path, span, when_read,
+        site_path, span, version_by, when_read,
     },
 };
 use crate::{
     console::{reads::PublishDiff, refusal::Refusal},
     domain::{target::Target, time::Millis},
-    ops::{history::Story, naming::RevisionPrefix},
-    wire::proto::ResultEvent,
+    ops::{history::Story, naming::RevisionPrefix, status::Row},
+    wire::proto::{ResultEvent, Version},
 };
 
 pub async fn page(
@@ -23,7 +23,10 @@ pub async fn page(
     Path((namespace, name, sequence)): Path<(String, String, u64)>,
 ) -> Result<Markup, Refusal> {
     let target = Target::new(&namespace, &name)?;
-    let (story, compared) = tokio::join!(visit.console.story(&target, sequence), visit.console.diff(&target, sequence));
+    let console = &visit.console;
+    let (story, compared, past) =
+        tokio::join!(console.story(&target, sequence), console.diff(&target, sequence), console.history(&target));
+    let rows: &[Row] = past.iter().flatten().next().map_or(&[], |rows| rows);
     if let (Some(Ok(story)), Some(Err(refusal))) = (&story, &compared)
         && story.is_empty()
     {
@@ -35,7 +38,7 @@ pub async fn page(
         p.crumbs { a href="/" { "Fleet" } " / " a href=(site_path(&target)) { (target) } }
         .heading {
             h1 { (title) }
-            @if visit.may_change() && results().any(|result| !result.revision.is_empty()) { .actions {
+            @if visit.may_change() && results().any(|it| !it.revision.is_empty() && !visit.is_wanted(&target, &it.revision)) { .actions {
                 a #rollback .button href={ (site_path(&target)) "/rollback?to=" (sequence) } { "Roll back to this…" }
             } }
         }
@@ -47,15 +50,22 @@ pub async fn page(
             } @else if let Some(rollback) = &result.rollback {
                 p { "It is a rollback to " code { (shown(&RevisionPrefix::of(&rollback.restores).to_string())) } "." }
             }
+            @if let Some(undone) = undone_by(result, rows) { p #undoes { "It undoes " (version_by(&target, undone)) } }
             (findings(&result.findings))
         } } }
-        #story { (when_read(&story, "the results", |story| clusters(&visit, &target, story))) }
-        section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared))) }
+        #story { (when_read(&story, "the results", |story| clusters(&target, story))) }
+        section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared, history::includes(&target, rows, sequence)))) }
     };
     Ok(visit.live_page(&format!("{title} of {target}"), Section::Fleet, body))
 }
 
-fn clusters(visit: &Visit, target: &Target, story: &Story) -> Markup {
+/// The version that a rollback took away.
+fn undone_by<'a>(result: &ResultEvent, rows: &'a [Row]) -> Option<&'a Version> {
+    let (undoes, at) = (&result.rollback.as_ref()?.undoes, Millis::from(result.published_at?));
+    rows.iter().filter_map(|row| row.version.as_ref()).find(|version| version.revision == *undoes && version.at() <= at)
+}
+
+fn clusters(target: &Target, story: &Story) -> Markup {
     html! {
         @if story.is_empty() {
             .card {
@@ -68,7 +78,7 @@ fn clusters(visit: &Visit, target: &Target, story: &Story) -> Markup {
             section.card id={ "cluster-" (cluster) } {
                 .toolbar { h2 { (shown(cluster)) } }
                 ol.story { @for (index, (at, result)) in told.iter().enumerate() { li {
-                    (step(visit, target, *at, result))
+                    (step(target, *at, result))
                     @if index + 1 == told.len() { (pods(result)) }
                     @else if !result.pods.is_empty() { details { summary { "Pod by pod" } (pods(result)) } }
                 } } }
@@ -77,8 +87,7 @@ fn clusters(visit: &Visit, target: &Target, story: &Story) -> Markup {
     }
 }
 
-fn step(visit: &Visit, target: &Target, at: Millis, result: &ResultEvent) -> Markup {
-    let is_open = |number: &u64| visit.snapshot.letters.iter().any(|letter| letter.number == *number);
+fn step(target: &Target, at: Millis, result: &ResultEvent) -> Markup {
     html! {
         p {
             span.when { @match result.published_at.filter(|_| result.replay == 0) {
@@ -87,12 +96,12 @@ fn step(visit: &Visit, target: &Target, at: Millis, result: &ResultEvent) -> Mar
             } }
             " " (outcome_badge(result.outcome())) " " (sentence(&result.message))
             @if let Some(newer) = result.superseded_by { " See " (publish_link(target, newer)) "." }
-            @if let Some(number) = result.dead_letter.filter(is_open) { " See " (letter_link(number)) "." }
+            @if let Some(number) = result.dead_letter { " See " (letter_link(number)) "." }
         }
     }
 }
 
-pub(super) fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff) -> Markup {
+pub(super) fn what_changed(target: &Target, PublishDiff { against, diff }: &PublishDiff, remark: Markup) -> Markup {
     html! {
         .toolbar {
             h2 { "What it changed" }
@@ -103,6 +112,7 @@ pub(super) fn what_changed(target: &Target, PublishDiff { against, diff }: &Publ
                 }
             }
         }
+        (remark)
         (diff::render(diff))
     }
 }

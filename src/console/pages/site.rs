@@ -1,6 +1,6 @@
 //! One site: what is wanted in each cluster, what each pod serves, and the history.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::extract::{Path, Query};
 use maud::{Markup, html};
@@ -15,13 +15,15 @@ use super::{
     standing::{badges, explanation},
 };
 use crate::{
-    console::{cache::Cached, refusal::Refusal},
-    domain::target::Target,
-    ops::{status::Row, wanted::lacks_the_site},
+    console::{cache::Cached, reads::Probe, refusal::Refusal},
+    domain::{target::Target, time::Millis},
+    ops::{self, check::NO_ANSWER, queued::is_own, status::Row, wanted::lacks_the_site},
     wire::proto::{CheckReply, StoredCopy, Sync, Verdict},
 };
 
 const MOST_PODS: usize = 200;
+/// An open page has the pods probed every ten seconds.
+const PROBE_IS_OLD_AFTER: Duration = Duration::from_secs(20);
 
 pub async fn page(
     visit: Visit,
@@ -31,8 +33,9 @@ pub async fn page(
     let target = Target::new(&namespace, &name)?;
     let (history, check) = tokio::join!(visit.console.history(&target), visit.console.check(&target));
     let rows: Vec<&Row> = visit.rows_of(&target).collect();
-    let replies: &[CheckReply] = check.iter().flatten().next().map_or(&[], |replies| replies);
-    let is_gone = rows.is_empty() && !replies.is_empty() && replies.iter().all(lacks_the_site);
+    let replies: Vec<&CheckReply> =
+        check.iter().flatten().flat_map(|probes| probes.iter()).map(|it| &it.reply).collect();
+    let is_gone = rows.is_empty() && !replies.is_empty() && replies.iter().copied().all(lacks_the_site);
     if is_gone && history.as_ref().is_some_and(|read| read.as_ref().is_ok_and(|rows| rows.is_empty())) {
         return Err(Refusal::not_found(format!(
             "no cluster has the Decofile {target}, or a version of it: check the name"
@@ -54,7 +57,7 @@ pub async fn page(
             h1 { (name) }
             @if may_change { .actions {
                 a #rollback .button href={ (path) "/rollback" } { "Roll back…" }
-                @if hold.is_some() { a #release .button.primary href={ (path) "/release" } { "Release…" } }
+                @if hold.is_some_and(|hold| is_own(hold, &target)) { a #release .button.primary href={ (path) "/release" } { "Release…" } }
                 @else { a #hold .button href={ (path) "/hold" } { "Hold…" } }
             } }
         }
@@ -66,22 +69,38 @@ pub async fn page(
         } }
         #clusters {
             @for name in &clusters {
-                (cluster(&target, name, rows.iter().copied().find(|row| row.result.cluster == *name), &check))
+                (cluster(&visit, &target, name, rows.iter().copied().find(|row| row.result.cluster == *name), &check))
             }
             @if is_gone { p.notice.warn { "No cluster has this Decofile any more. Its history is kept." } }
             @if clusters.is_empty() { (when_read(&check, "the pods", |_| html! {})) }
         }
         section #history .card {
-            .toolbar { h2 { "History" } span.quiet { "Every version, and the last 7 days' other publishes" } }
+            .toolbar { h2 { "History" } span.quiet {
+                "Every version, and the last 7 days' other publishes. See also "
+                a #changes href=(with_query("/changes", &[("scope", &target.to_string())])) { "who has changed this site" } "."
+            } }
             (table)
         }
     };
     Ok(visit.live_page(&target.to_string(), Section::Fleet, body))
 }
 
-fn cluster(target: &Target, name: &str, row: Option<&Row>, check: &Cached<Vec<CheckReply>>) -> Markup {
-    let pods = |replies: &Vec<CheckReply>| match replies.iter().find(|reply| reply.cluster == name) {
-        Some(reply) => checked(target, reply),
+fn cluster(visit: &Visit, target: &Target, name: &str, row: Option<&Row>, check: &Cached<Vec<Probe>>) -> Markup {
+    let has_no_worker =
+        visit.snapshot.workers.iter().flat_map(|all| all.iter()).any(|it| it.name == name && it.workers.is_empty());
+    let pods = |probes: &Vec<Probe>| match probes.iter().find(|probe| probe.reply.cluster == name) {
+        Some(probe) if probe.reply.reason == NO_ANSWER => html! {
+            p.notice.warn { "No worker of this cluster answers, so what its pods serve is not known." }
+        },
+        Some(Probe { at, reply, is_unanswered }) => html! {
+            @if has_no_worker || *is_unanswered || ops::now().since(*at) > PROBE_IS_OLD_AFTER {
+                p.notice.warn {
+                    (if has_no_worker || *is_unanswered { "No worker of this cluster answers." } else { "A new probe is on its way." })
+                    " What follows is from " (ago(*at)) ", and may no longer be true."
+                }
+            }
+            (checked(target, reply, *at))
+        },
         None => html! { p.quiet { "This cluster has been retired." } },
     };
     html! {
@@ -93,7 +112,7 @@ fn cluster(target: &Target, name: &str, row: Option<&Row>, check: &Cached<Vec<Ch
     }
 }
 
-fn checked(target: &Target, reply: &CheckReply) -> Markup {
+fn checked(target: &Target, reply: &CheckReply, at: Millis) -> Markup {
     let wanted = reply.wanted.as_ref();
     let source = html! {
         @if let Some(wanted) = wanted {
@@ -127,7 +146,7 @@ fn checked(target: &Target, reply: &CheckReply) -> Markup {
         Sync::Unknown | Sync::Unspecified => Tone::Plain,
     };
     html! {
-        (facts(&[("Wanted", source), ("Revision", revision), ("Stored copy", stored_copy), ("The next publish", html! {
+        (facts(&[("Wanted", source), ("Revision", revision), ("Stored copy", stored_copy), ("Probed", ago(at)), ("The next publish", html! {
             (next) ": " (shown(&reply.message))
         })]))
         @if !pods.is_empty() {

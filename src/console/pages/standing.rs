@@ -76,6 +76,9 @@ pub fn explanation(row: &Row) -> Markup {
             " " (sentence(&format!("{} is waiting", deploy.words())))
         }
         @if let Some(at) = now.repaired_at { " " (count(now.repairs as usize, "repair")) ", the last " (ago(at)) "." }
+        @if let Some(hold) = now.hold.as_ref().filter(|hold| !gist(row).is_some_and(|it| it.contains(&hold.message()))) {
+            " " (sentence(&hold.message()))
+        }
         @if let Some(number) = now.letter { " See " (letter_link(number)) "." }
         @if let Some(warning) = row.unsaved_warning() { " " (said(&warning)) }
     }

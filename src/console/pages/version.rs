@@ -4,6 +4,7 @@ use axum::extract::Path;
 use maud::{Markup, html};
 
 use super::{
+    history::includes,
     layout::{Section, Visit},
     parts::{ago, byline, facts, publish_link, rollback_path, shown, site_path, when_read},
     publish::what_changed,
@@ -29,17 +30,19 @@ pub async fn page(
         return Err(refusal.clone());
     }
     let name = row.and_then(|row| row.name.as_deref());
+    let rows = history.iter().flatten().next().zip(row);
+    let includes = html! { @if let Some((rows, row)) = rows { (includes(&target, rows, row.result.sequence)) } };
     let title = name.map_or_else(|| "Version".into(), |name| format!("Version {name}"));
     let body = html! {
         p.crumbs { a href="/" { "Fleet" } " / " a href=(site_path(&target)) { (target) } }
         .heading {
             h1 { (shown(&title)) }
-            @if let Some(name) = name.filter(|_| visit.may_change() && row.is_some_and(|row| !row.live)) { .actions {
+            @if let Some(name) = name.filter(|_| visit.may_change() && row.is_some_and(|row| !row.live && !visit.is_wanted(&target, &row.result.revision))) { .actions {
                 a #rollback .button href=(rollback_path(&target, name)) { "Roll back to this…" }
             } }
         }
         #about { (when_read(&history, "the history", |_| html! { @if let Some(row) = row { (about(&visit, &target, row)) } })) }
-        section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared))) }
+        section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared, includes))) }
     };
     Ok(visit.live_page(&format!("{title} of {target}"), Section::Fleet, body))
 }

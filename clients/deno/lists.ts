@@ -3,7 +3,7 @@
  * command's `src/content/diff/lists.rs`.
  */
 
-import { type Identities, itemsOf, kindOf, membersOf, placesOf } from "./values.ts";
+import { type Identities, kindOf, membersOf, placesOf } from "./values.ts";
 
 /** The nth copy of an item is matched with the old copies this close to the nth. Each bound keeps the work linear. */
 const NEAREST_COPIES = 4;
@@ -153,7 +153,7 @@ export class Traits {
       const room = depth < DEEPEST_TRAIT ? MOST_TRAITS - queue.length : 0;
       const inside = room === 0 ? [] : (
         membersOf(value)?.slice(0, room).map(([key, value]) => ({ value, path: `${path}.${ids.of(key)}` })) ??
-          itemsOf(value)?.slice(0, room).map((value) => ({ value, path })) ?? []
+          (Array.isArray(value) ? value : []).slice(0, room).map((value) => ({ value, path }))
       );
       if (inside.length === 0) this.#values.add(`${path}=${ids.of(value)}`);
       queue.push(...inside.map((it) => ({ ...it, depth: depth + 1 })));

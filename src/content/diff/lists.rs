@@ -180,7 +180,7 @@ impl Traits {
             if depth < DEEPEST_TRAIT && room > 0 {
                 let members = value.members().into_iter().flatten();
                 let members = members.map(|member| (member.value, mix(path, xxh3_64(&member.key)), depth + 1));
-                let items = value.items().into_iter().flatten().map(|item| (item, path, depth + 1));
+                let items = value.each_item().map(|item| (item, path, depth + 1));
                 inside.extend(members.chain(items).take(room));
             }
             if inside.is_empty() {

@@ -166,8 +166,13 @@ impl<'a> Value<'a> {
 
     /// `None` for anything but a list of at most [`MOST_CHILDREN`].
     pub fn items(self) -> Option<Vec<Self>> {
-        let items: Vec<Self> = self.children('[').take(MOST_CHILDREN + 1).map(|item| item.value).collect();
+        let items: Vec<Self> = self.each_item().take(MOST_CHILDREN + 1).collect();
         (self.text().starts_with('[') && items.len() <= MOST_CHILDREN).then_some(items)
+    }
+
+    /// Empty for anything but a list. An item is read only when it is asked for.
+    pub fn each_item(self) -> impl Iterator<Item = Self> {
+        self.children('[').map(|item| item.value)
     }
 
     /// As JavaScript lists them: whole numbers first, and a repeated key with its first place and its last value.

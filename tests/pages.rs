@@ -1,4 +1,4 @@
-//! The console's pages, in a real Chromium.
+//! The console's pages, in a real browser.
 
 use serde_json::json;
 use testbed::{

@@ -22,10 +22,12 @@ RATTLER = "py-rattler==0.30.0"
 DEADLINE = 900
 
 # A driver works only with the Chromium of its own version, so both come from PATH or both from Debian.
-BROWSER = {"chromium": "usr/lib/chromium/chromium", "chromedriver": "usr/bin/chromedriver"}
-# Of all that Debian's Chromium depends on, these packages are unpacked. The C library must be this machine's,
+CHROMIUM = {"chromium": "usr/lib/chromium/chromium", "chromedriver": "usr/bin/chromedriver"}
+# conda-forge's Firefox comes without the GTK libraries that it loads, also when it is headless.
+FIREFOX = {"firefox": "usr/lib/firefox-esr/firefox-esr"}
+# Of all that Debian's browsers depend on, these packages are unpacked. The C library must be this machine's,
 # because it belongs to the loader, and a headless browser needs no graphics drivers.
-BROWSER_PACKAGES = r"chromium|font|zlib|lib(?!c6$|llvm|z3|gl1-mesa|perl)"
+BROWSER_PACKAGES = r"chromium|firefox|font|zlib|lib(?!c6$|llvm|z3|gl1-mesa|perl)"
 # Without these rules of fontconfig, a family such as sans-serif gets whichever font comes first.
 FONT_RULES = ("30-metric-aliases", "45-latin", "49-sansserif", "60-latin")
 
@@ -66,6 +68,9 @@ CATALOG = {
     "npm": Tool("npm", ("--version",), r"^\d\d\.", "10 or later", conda="nodejs==22.22.3"),
     "chromium": Tool("chromium", ("--version",), r"Chromium 1([3-9]\d|2[3-9])\.", "123 or later"),
     "chromedriver": Tool("chromedriver", ("--version",), r"ChromeDriver 1", "of Chromium's version"),
+    "firefox": Tool("firefox", ("--version",), r"Firefox 1[4-9]\d\.", "140 or later"),
+    "geckodriver": Tool("geckodriver", ("--version",), r"geckodriver 0\.(3[6-9]|[4-9]\d)", "0.36 or later",
+                        conda="geckodriver==0.36.0"),
     "jaeger-all-in-one": Tool("jaeger-all-in-one", ("--help",), r"collector\.zipkin", "1.x", conda="jaeger==1.31.0"),
 }
 
@@ -165,26 +170,26 @@ def from_debian(name: str, suite: str, package: str, inside: str) -> Path:
     return next(target.glob(inside), target / inside)
 
 
-def browser_from_debian() -> dict[str, Path]:
-    """Unpacks Chromium and its driver with their libraries and fonts, and gives a script that starts each."""
+def browser_from_debian(name: str, package: str, programs: dict[str, str]) -> dict[str, Path]:
+    """Unpacks a browser with its libraries and fonts, and gives a script that starts each of its programs."""
     apt = private_apt("bookworm")
-    wanted = ("chromium-driver", "fonts-liberation", "fonts-dejavu-core")
+    wanted = (package, "fonts-liberation", "fonts-dejavu-core")
     plan = run(*apt, "install", "--simulate", "--no-install-recommends", *wanted)
-    packages = [name for name in re.findall(r"^Inst (\S+)", plan, re.MULTILINE) if re.match(BROWSER_PACKAGES, name)]
-    target = unpack("chromium", apt, packages)
+    packages = [each for each in re.findall(r"^Inst (\S+)", plan, re.MULTILINE) if re.match(BROWSER_PACKAGES, each)]
+    target = unpack(name, apt, packages)
     fonts, share = target / "fonts.conf", escape(str(target / "usr/share"))
     rules = "".join(f"<include>{share}/fontconfig/conf.avail/{rule}.conf</include>" for rule in FONT_RULES)
     fonts.write_text(f"<fontconfig><dir>{share}/fonts</dir>{rules}"
                      '<cachedir prefix="xdg">fontconfig</cachedir></fontconfig>\n')
     patterns = ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*-linux-*/pulseaudio")
     libraries = ":".join(str(folder) for pattern in patterns for folder in target.glob(pattern))
-    for program, inside in BROWSER.items():
+    for program, inside in programs.items():
         (target / program).write_text(
             "#!/bin/sh\n"
             f"export LD_LIBRARY_PATH={shlex.quote(libraries)} FONTCONFIG_FILE={shlex.quote(str(fonts))}\n"
             f'exec {shlex.quote(str(target / inside))} "$@"\n')
         (target / program).chmod(0o755)
-    return {program: target / program for program in BROWSER}
+    return {program: target / program for program in programs}
 
 
 def install(name: str) -> dict[str, Path]:
@@ -197,11 +202,13 @@ def install(name: str) -> dict[str, Path]:
         return {name: from_conda(name, tool, tool.conda)}
     if tool.debian:
         return {name: from_debian(name, *tool.debian)}
-    return browser_from_debian()
+    if name in FIREFOX:
+        return browser_from_debian("firefox", "firefox-esr", FIREFOX)
+    return browser_from_debian("chromium", "chromium-driver", CHROMIUM)
 
 
 def provide(name: str) -> None:
-    names = list(BROWSER) if name in BROWSER else [name]
+    names = list(CHROMIUM) if name in CHROMIUM else [name]
     if all((BIN / each).exists() for each in names):
         return
     paths = {each: Path(found) for each in names if (found := shutil.which(CATALOG[each].program))}

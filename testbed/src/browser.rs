@@ -1,4 +1,4 @@
-//! A real Chromium, driven over WebDriver.
+//! A real Chromium, or with `TESTBED_BROWSER=firefox` a real Firefox, driven over WebDriver.
 
 use std::{os::unix::process::CommandExt, path::Path};
 
@@ -15,24 +15,45 @@ const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Chromium,
+    Firefox,
+}
+
 pub struct Browser {
+    kind: Kind,
     driver: Process,
     session: String,
     client: reqwest::Client,
     _home: TempDir,
 }
 
-impl Browser {
-    pub async fn start() -> Self {
-        let home = tempfile::tempdir().unwrap();
-        let mut command = isolated(tool("chromedriver"));
-        // It has a process group of its own, so that the browser ends with it. Port 0 has it choose, on loopback.
-        command.arg("--port=0").env("HOME", home.path()).env("TMPDIR", home.path()).process_group(0);
-        let driver = Process::spawn(&mut command);
-        let port = async || Some(driver.log().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned());
-        let session = format!("http://127.0.0.1:{}/session", until("chromedriver listens", port).await);
-        let mut browser =
-            Self { driver, session, client: http_client().timeout(PATIENCE).build().unwrap(), _home: home };
+impl Kind {
+    fn chosen() -> Self {
+        match std::env::var("TESTBED_BROWSER").unwrap_or_default().as_str() {
+            "" | "chromium" => Self::Chromium,
+            "firefox" => Self::Firefox,
+            other => panic!("TESTBED_BROWSER is chromium or firefox, and not {other}"),
+        }
+    }
+
+    /// The driver, its arguments, and what it prints before its port. Port 0 has it choose, on loopback.
+    fn driver(self) -> (&'static str, &'static [&'static str], &'static str) {
+        match self {
+            Self::Chromium => ("chromedriver", &["--port=0"], "successfully on port "),
+            // The window's size, its colour scheme and the console's errors are reached through Firefox's own scripts.
+            Self::Firefox => ("geckodriver", &["--port=0", "--allow-system-access"], "Listening on 127.0.0.1:"),
+        }
+    }
+
+    /// No name resolves, so nothing that the browser does by itself can leave this machine.
+    fn capabilities(self) -> Value {
+        if self == Self::Firefox {
+            let prefs = json!({ "network.dns.disabled": true, "network.proxy.type": 0, "ui.useOverlayScrollbars": 1 });
+            let args = ["-headless", "--width=1280", "--height=1000"];
+            return json!({ "moz:firefoxOptions": { "binary": tool("firefox"), "args": args, "prefs": prefs } });
+        }
         let mut args = vec![
             "--headless",
             "--disable-gpu",
@@ -40,16 +61,38 @@ impl Browser {
             "--disable-dev-shm-usage",
             "--disable-component-update",
             "--no-proxy-server",
-            // No name resolves, so nothing that the browser does by itself can leave this machine.
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
             "--window-size=1280,900",
         ];
         args.extend(geteuid().is_root().then_some("--no-sandbox"));
         let options = json!({ "binary": tool("chromium"), "args": args });
-        let wanted = json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "ALL" } });
-        let created = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).await;
+        json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "ALL" } })
+    }
+}
+
+impl Browser {
+    pub async fn start() -> Self {
+        let (kind, home) = (Kind::chosen(), tempfile::tempdir().unwrap());
+        let (program, args, before_port) = kind.driver();
+        let mut command = isolated(tool(program));
+        // It has a process group of its own, so that the browser ends with it.
+        command.args(args).env("HOME", home.path()).env("TMPDIR", home.path()).process_group(0);
+        let driver = Process::spawn(&mut command);
+        let port = async || Some(driver.log().split_once(before_port)?.1.split_once(['.', '\n'])?.0.to_owned());
+        let session = format!("http://127.0.0.1:{}/session", until("the driver listens", port).await);
+        let mut browser =
+            Self { kind, driver, session, client: http_client().timeout(PATIENCE).build().unwrap(), _home: home };
+        let created = browser.post("", json!({ "capabilities": { "alwaysMatch": kind.capabilities() } })).await;
         browser.session += &format!("/{}", text(&created["sessionId"]));
         browser
+    }
+
+    /// The value of an expression in Firefox's own window, around the page.
+    async fn value_in_firefox(&self, expression: &str) -> Value {
+        self.post("/moz/context", json!({ "context": "chrome" })).await;
+        let value = self.value(expression).await;
+        self.post("/moz/context", json!({ "context": "content" })).await;
+        value
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, Value> {
@@ -131,7 +174,19 @@ impl Browser {
     }
 
     pub async fn emulate(&self, width: u32, height: u32, is_dark: bool) {
-        let scheme = json!([{ "name": "prefers-color-scheme", "value": if is_dark { "dark" } else { "light" } }]);
+        let scheme = if is_dark { "dark" } else { "light" };
+        if self.kind == Kind::Firefox {
+            // Its window cannot be as narrow as a phone, and the page inside the window can.
+            let size =
+                format!("min-width: {width}px; max-width: {width}px; min-height: {height}px; max-height: {height}px");
+            let page = "gBrowser.selectedBrowser";
+            self.value_in_firefox(&format!(
+                "({page}.style.cssText = '{size}', {page}.browsingContext.prefersColorSchemeOverride = '{scheme}')"
+            ))
+            .await;
+            return eventually("the page has its width", async || self.value("innerWidth").await == width).await;
+        }
+        let scheme = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
         for (command, parameters) in [
             (
                 "Emulation.setDeviceMetricsOverride",
@@ -150,6 +205,17 @@ impl Browser {
 
     /// The scripts' errors and the security policy's refusals since the last call.
     pub async fn errors(&self) -> Vec<Value> {
+        if self.kind == Kind::Firefox {
+            let is_error =
+                "it instanceof Ci.nsIScriptError && it.flags === it.errorFlag && it.sourceName.startsWith('http')";
+            let errors = format!("Services.console.getMessageArray().filter(it => {is_error}).map(it => it.message)");
+            return self
+                .value_in_firefox(&format!("[{errors}, Services.console.reset()][0]"))
+                .await
+                .as_array()
+                .unwrap()
+                .clone();
+        }
         let entries = self.post("/se/log", json!({ "type": "browser" })).await;
         let is_error = |entry: &&Value| entry["level"] == "SEVERE" && entry["source"] != "network";
         entries.as_array().unwrap().iter().filter(is_error).cloned().collect()

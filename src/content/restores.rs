@@ -14,6 +14,9 @@ use super::value::{hash, walk};
 const MOST_HASHES: usize = 32_768;
 /// A longer list counts as one change too, since pairing its edited items takes quadratic time.
 const LONGEST_LIST: usize = 512;
+/// A value that lies deeper counts as one change too, since each level takes a pass over all that is below it. Real
+/// sites have about 15 levels.
+const DEEPEST_CHANGE: usize = 32;
 /// How many of an item's traits are kept to recognise it by.
 const MOST_TRAITS: usize = 32;
 
@@ -50,6 +53,7 @@ impl Change {
     /// `room` is how many more hashes may be kept.
     fn between(old: Part<'_>, new: Part<'_>, room: &mut usize) -> Self {
         let in_detail = match (old.text.first(), new.text.first()) {
+            _ if new.depth >= DEEPEST_CHANGE => None,
             (Some(b'{'), Some(b'{')) => Self::of_members(old, new, room),
             (Some(b'['), Some(b'[')) => ListChange::between(old, new, room).map(|list| Self::Items(Box::new(list))),
             _ => None,
@@ -184,11 +188,13 @@ fn pair_alike(samples: &BTreeMap<usize, Vec<Hash>>, left_over: &[LeftOver], plac
 struct Part<'a> {
     text: &'a [u8],
     hash: Hash,
+    /// 0 for the whole content.
+    depth: usize,
 }
 
 impl<'a> Part<'a> {
     fn whole(json: &'a [u8]) -> Option<Self> {
-        Some(Self { text: json.trim_ascii(), hash: hash(json)?.0 as Hash })
+        Some(Self { text: json.trim_ascii(), hash: hash(json)?.0 as Hash, depth: 0 })
     }
 
     /// By the hashes of their keys. Of two members with one key, JavaScript keeps the last.
@@ -196,7 +202,7 @@ impl<'a> Part<'a> {
         let mut members = BTreeMap::new();
         walk(self.text, |node| {
             if let (1, Some(key)) = (node.depth, node.key) {
-                members.insert(xxh3_64(&key), Self { text: node.text, hash: node.hash as Hash });
+                members.insert(xxh3_64(&key), Self { text: node.text, hash: node.hash as Hash, depth: self.depth + 1 });
             }
         });
         members
@@ -206,7 +212,7 @@ impl<'a> Part<'a> {
         let mut items = Vec::new();
         walk(self.text, |node| {
             if node.depth == 1 {
-                items.push(Self { text: node.text, hash: node.hash as Hash });
+                items.push(Self { text: node.text, hash: node.hash as Hash, depth: self.depth + 1 });
             }
         });
         items
@@ -358,6 +364,17 @@ mod tests {
                 prop::collection::btree_map("[ab]", inner, 0..3).prop_map(Value::from_iter),
             ]
         })
+    }
+
+    #[test]
+    fn any_edit_inside_a_value_that_lies_very_deep_mends_it() {
+        for (depth, is_still_changed) in [(DEEPEST_CHANGE - 1, true), (DEEPEST_CHANGE, false)] {
+            let nested = |inside: &str| format!("{}{inside}{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+            let [restored, undone, edited] = [r#"{"x":1}"#, r#"{"x":2}"#, r#"{"x":2,"y":0}"#].map(nested);
+            let changes = Changes::between(restored.as_bytes(), undone.as_bytes()).unwrap();
+            assert!(changes.are_all_in(undone.as_bytes()));
+            assert_eq!(changes.are_all_in(edited.as_bytes()), is_still_changed);
+        }
     }
 
     proptest! {

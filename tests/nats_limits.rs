@@ -1,5 +1,7 @@
 //! A NATS that decocast does not have to itself: limits, leaf nodes, streams that ops made, and full storage.
 
+mod content;
+
 use async_nats::ConnectOptions;
 use serde_json::{Value, json};
 use testbed::{

@@ -8,6 +8,7 @@ pub mod file_revision;
 pub mod files;
 pub mod gzip;
 pub mod inventory;
+pub mod limits;
 pub mod restores;
 pub mod text;
 pub mod validate;

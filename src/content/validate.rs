@@ -2,6 +2,8 @@
 
 use serde::de::IgnoredAny;
 
+use super::limits::Excess;
+
 /// The most levels of nesting. Real sites have about 15.
 pub const DEEPEST: usize = 256;
 
@@ -24,9 +26,11 @@ pub enum Flaw {
     TooDeep { line: usize },
     #[error("it is larger than --max-content ({})", bytesize::ByteSize(*.limit))]
     TooLarge { limit: u64 },
+    #[error(transparent)]
+    PastALimit(#[from] Excess),
 }
 
-/// Accepts a JSON object with at least one block.
+/// Accepts a JSON object with at least one block. Taking its inventory then checks the [limits](super::limits).
 pub fn validate(content: &str) -> Result<(), Flaw> {
     validate_json(content, DEEPEST)?;
     let inside = content.trim_ascii().strip_prefix('{').ok_or(Flaw::NotAnObject)?;

@@ -20,7 +20,7 @@ pub fn hash(json: &[u8]) -> Option<ValueHash> {
 
 /// The same for `spec.inline.value`, from whose keys the operator cuts `.json`.
 pub fn hash_inline_source(json: &[u8]) -> Option<ValueHash> {
-    Reader::new(json, |_| {}).value(0, b".json").map(ValueHash)
+    Reader::new(json, |_| Some(())).value(0, b".json").map(ValueHash)
 }
 
 /// A member of an object, or an item of a list.
@@ -36,8 +36,22 @@ pub(super) struct Node<'a> {
 }
 
 /// Hashes `json`, and shows `visit` each node inside it, after the nodes inside that node.
-pub(super) fn walk<'a>(json: &'a [u8], visit: impl FnMut(Node<'a>)) -> Option<ValueHash> {
-    Reader::new(json, visit).value(0, b"").map(ValueHash)
+pub(super) fn walk<'a>(json: &'a [u8], mut visit: impl FnMut(Node<'a>)) -> Option<ValueHash> {
+    let go_on = |node| {
+        visit(node);
+        Some(())
+    };
+    Reader::new(json, go_on).value(0, b"").map(ValueHash)
+}
+
+/// Like [`walk`], and ends at the first error of `visit`.
+pub(super) fn try_walk<'a, E>(
+    json: &'a [u8],
+    mut visit: impl FnMut(Node<'a>) -> Result<(), E>,
+) -> Result<Option<ValueHash>, E> {
+    let mut failure = None;
+    let hash = Reader::new(json, |node| visit(node).map_err(|error| failure = Some(error)).ok()).value(0, b"");
+    failure.map_or(Ok(hash.map(ValueHash)), Err)
 }
 
 /// Keeps the hashes of different types apart. The numbers are part of every stored hash.
@@ -58,6 +72,7 @@ impl Kind {
 
 struct Reader<'a, V> {
     rest: &'a [u8],
+    /// Ends the reading by giving `None`.
     visit: V,
     /// The hashes of the keys and values of every object that is still open. One stack saves an allocation for each.
     members: Vec<[[u8; 16]; 2]>,
@@ -65,7 +80,7 @@ struct Reader<'a, V> {
     items: Vec<[u8; 16]>,
 }
 
-impl<'a, V: FnMut(Node<'a>)> Reader<'a, V> {
+impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
     fn new(json: &'a [u8], visit: V) -> Self {
         Self { rest: json, visit, members: Vec::new(), items: Vec::new() }
     }
@@ -101,7 +116,7 @@ impl<'a, V: FnMut(Node<'a>)> Reader<'a, V> {
         let start = self.rest;
         let hash = self.value(depth, b"")?;
         let text = start.get(..start.len() - self.rest.len())?;
-        (self.visit)(Node { depth, key, text, hash });
+        (self.visit)(Node { depth, key, text, hash })?;
         Some(hash.to_le_bytes())
     }
 

@@ -5,6 +5,7 @@ pub mod browser;
 pub mod certs;
 pub mod clusters;
 pub mod fleet;
+pub mod hard;
 pub mod jaeger;
 pub mod nats;
 pub mod pod;
@@ -63,7 +64,8 @@ pub fn content(n: u64) -> String {
 /// Numbered content of `size` bytes, with blocks like a storefront's. No top-level value is one that the guard refuses.
 pub fn sized(n: u64, size: usize) -> String {
     let mut text = format!(r#"{{"n":[{n}]"#);
-    for block in 0.. {
+    // Past about 42 MB the rest is padding, since the workers limit the number of blocks.
+    for block in 0..190_000 {
         let next = format!(
             r#","pages-{block}":{{"__resolveType":"site/sections/Shelf.tsx","title":"Offers \"{block}\"","props":{{"count":12,"sort":"price:asc","images":[{{"src":"/assets/{:016x}/banner-desktop.webp","width":1440,"preload":false}}]}}}}"#,
             (block as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)

@@ -14,6 +14,7 @@ use self::folder::{block_files, blocks_folder, read_folder};
 use super::{
     config_map::{self, Packed},
     gzip::Unpacker,
+    inventory::try_inventory,
     text::decode,
     validate::{DEEPEST, Flaw, validate, validate_json},
 };
@@ -116,9 +117,14 @@ fn unpack_stored_copy(text: &str, limit: u64) -> Result<String, Problem> {
     Ok(decode(&buffer.bytes)?.into_owned())
 }
 
-/// Accepts a decofile of at most `limit` bytes.
+/// Accepts a decofile of at most `limit` bytes, as a worker would.
 pub fn check(content: &str, limit: u64) -> Result<(), Flaw> {
-    if content.len() as u64 > limit { Err(Flaw::TooLarge { limit }) } else { validate(content) }
+    if content.len() as u64 > limit {
+        return Err(Flaw::TooLarge { limit });
+    }
+    validate(content)?;
+    try_inventory(content.as_bytes())?;
+    Ok(())
 }
 
 fn read_file(path: &Path, limit: u64) -> Result<String, Problem> {

@@ -7,7 +7,10 @@ use std::{
 
 use flate2::Crc;
 
-use super::value::{Node, characters, walk};
+use super::{
+    limits::{Excess, Tally},
+    value::{Node, characters, try_walk},
+};
 use crate::domain::{
     gate::{
         outline::{BlockSums, BrokenRoute, Fault, Inventory, Page, Redirect},
@@ -19,10 +22,9 @@ use crate::domain::{
 const LONGEST_NAME: usize = 128;
 /// A path that is cut to this length is too long for a canary to ask for.
 const LONGEST_PATH: usize = 520;
-/// Bounds on what is collected, far above what any real site has.
-const MOST_REFERENCES: usize = 100_000;
+/// Content may have more faults and redirects than these, and the guard then looks only at the first.
 const MOST_FAULTS: usize = 10_000;
-const MOST_PAGES: usize = 10_000;
+const MOST_REDIRECTS: usize = 10_000;
 
 type Text<'a> = Cow<'a, [u8]>;
 
@@ -53,28 +55,34 @@ struct Block<'a> {
 }
 
 /// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
-pub fn inventory(json: &[u8]) -> Option<Inventory> {
+///
+/// The pass ends as soon as the content is past a limit.
+pub fn try_inventory(json: &[u8]) -> Result<Inventory, Excess> {
     let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());
     let is_object = json.trim_ascii_start().starts_with(b"{");
-    let (mut open, mut references_left) = (Block::default(), MOST_REFERENCES);
-    let value = walk(json, |node| {
+    let (mut open, mut tally, mut redirects_left) = (Block::default(), Tally::default(), MOST_REDIRECTS);
+    let value = try_walk(json, |node| {
+        tally.value(node.depth)?;
         if node.depth > 1 || !is_object {
-            return open.note(node, &mut references_left);
+            open.note_redirect(&node, &mut redirects_left);
+            return open.note(node, &mut tally);
         }
         let block = std::mem::take(&mut open).closed_by(node);
+        tally.block(&block.id, block.page_path().is_some())?;
         let id = checksum(b'b', &block.id);
         // JavaScript keeps the last of two blocks with one id. Only notable blocks are kept whole, the rest as checksums.
         inventory.blocks.push(BlockSums { id, text: if block.kind == b'n' { 0 } else { block.value | 1 } });
         if block.is_notable() {
-            notable.insert(id, (inventory.blocks.len(), block));
+            notable.insert(id, (inventory.blocks.len(), Box::new(block)));
         } else if !notable.is_empty() {
             notable.remove(&id);
         }
+        Ok(())
     })?;
-    inventory.value = value;
-    let mut notable: Vec<(usize, Block<'_>)> = notable.into_values().collect();
+    inventory.value = value.unwrap_or_default();
+    let mut notable: Vec<(usize, Box<Block<'_>>)> = notable.into_values().collect();
     notable.sort_unstable_by_key(|(position, _)| *position);
-    let notable: Vec<(BlockSums, Block<'_>)> = notable
+    let notable: Vec<(BlockSums, Box<Block<'_>>)> = notable
         .into_iter()
         .filter_map(|(position, block)| Some((*inventory.blocks.get(position - 1)?, block)))
         .collect();
@@ -86,15 +94,36 @@ pub fn inventory(json: &[u8]) -> Option<Inventory> {
     inventory.blocks.retain(|block| block.text != 0);
     notable.into_iter().for_each(|(sums, block)| block.add_to(&mut inventory, sums));
     inventory.used_by.sort_unstable();
-    Some(inventory)
+    Ok(inventory)
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn inventory(json: &[u8]) -> Option<Inventory> {
+    try_inventory(json).ok()
+}
+
+/// About how many bytes of memory an inventory takes.
+pub fn memory_of(inventory: &Inventory) -> u64 {
+    fn of_list<T>(list: &[T], texts: impl Fn(&T) -> usize) -> usize {
+        size_of_val(list) + list.iter().map(texts).sum::<usize>()
+    }
+    let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+    let lists = [
+        size_of_val(&inventory.blocks[..]),
+        size_of_val(&inventory.used_by[..]),
+        of_list(&inventory.faults, |fault| fault.block.len() + length(&fault.missing)),
+        of_list(&inventory.pages, |page| page.path.len()),
+        of_list(&inventory.redirects, |redirect| redirect.from.len() + redirect.to.len()),
+        of_list(&inventory.broken_routes, |route| route.block.len() + length(&route.pattern)),
+    ];
+    lists.iter().sum::<usize>() as u64
 }
 
 impl<'a> Block<'a> {
     /// Takes in a node that is inside this block.
-    fn note(&mut self, node: Node<'a>, references_left: &mut usize) {
+    fn note(&mut self, node: Node<'a>, tally: &mut Tally) -> Result<(), Excess> {
         let string = || if node.text.starts_with(b"\"") { characters(node.text) } else { None };
         let is_own_member = node.depth == 2;
-        self.note_redirect(&node, references_left);
         match node.key.as_deref() {
             Some(b"path") if is_own_member => self.path = string(),
             Some(b"routes") if is_own_member => self.routes = self.routes.wrapping_add(short(node.hash)),
@@ -116,10 +145,10 @@ impl<'a> Block<'a> {
             }
             Some(b"to") => self.from_and_to[1] = string().map(|text| (node.depth, text)),
             Some(b"__resolveType") => {
-                let Some(id) = string() else { return };
+                let Some(id) = string() else { return Ok(()) };
                 let is_module = [&b".ts"[..], b".tsx", b".js"].iter().any(|ending| id.ends_with(ending));
-                if !is_module && *id != *b"resolved" && *references_left > 0 {
-                    *references_left -= 1;
+                if !is_module && *id != *b"resolved" {
+                    tally.reference()?;
                     self.references.push(id.clone());
                 }
                 if is_own_member {
@@ -131,17 +160,19 @@ impl<'a> Block<'a> {
         if is_own_member {
             self.has_variant_with_items = None;
         }
+        Ok(())
     }
 
     /// A redirect is an object with a `from` that is a path, and a `to`. Its own node comes after those two.
-    fn note_redirect(&mut self, node: &Node<'a>, references_left: &mut usize) {
+    fn note_redirect(&mut self, node: &Node<'a>, redirects_left: &mut usize) {
         let [from, to] = self.from_and_to.each_mut().map(|member| member.take_if(|(depth, _)| *depth > node.depth));
         if let (Some((_, from)), Some((_, to))) = (from, to)
             && from.starts_with(b"/")
         {
             self.routes = self.routes.wrapping_add(short(node.hash));
-            if *references_left > 0 {
-                *references_left -= 1;
+            // A block's first redirect may be a broken route, so it is always kept.
+            if *redirects_left > 0 || self.redirects.is_empty() {
+                *redirects_left = redirects_left.saturating_sub(1);
                 self.redirects.push([from, to]);
             }
         }
@@ -164,6 +195,11 @@ impl<'a> Block<'a> {
 
     fn is_page(&self) -> bool {
         self.resolve_type.as_deref().is_some_and(|module| module.ends_with(b"pages/Page.tsx"))
+    }
+
+    /// The block's `path`, if that is a URL's path or a pattern.
+    fn page_path(&self) -> Option<&[u8]> {
+        self.path.as_deref().map(<[u8]>::trim_ascii).filter(|path| matches!(path, [b'/' | b'*', ..]))
     }
 
     fn is_notable(&self) -> bool {
@@ -217,10 +253,10 @@ impl<'a> Block<'a> {
     }
 
     fn add_routes_to(&self, inventory: &mut Inventory, sums: BlockSums) {
-        let path = self.path.as_deref().map(<[u8]>::trim_ascii).filter(|path| matches!(path, [b'/' | b'*', ..]));
+        let path = self.page_path();
         let own_route = path.map_or(0, |path| sums.id.rotate_left(7) ^ checksum(b'p', path));
         inventory.routes.0 = inventory.routes.0.wrapping_add(self.routes).wrapping_add(own_route);
-        if let Some(path) = path.filter(|_| inventory.pages.len() < MOST_PAGES) {
+        if let Some(path) = path {
             inventory.pages.push(Page {
                 block: sums,
                 path: shown_path(path),
@@ -228,7 +264,7 @@ impl<'a> Block<'a> {
                 is_routed: self.is_page(),
             });
         }
-        for [from, to] in self.redirects.iter().take(MOST_PAGES - inventory.redirects.len()) {
+        for [from, to] in self.redirects.iter().take(MOST_REDIRECTS - inventory.redirects.len()) {
             let is_to_itself = from.trim_ascii() == to.trim_ascii();
             inventory.redirects.push(Redirect {
                 block: sums,
@@ -244,7 +280,7 @@ fn shown_path(path: &[u8]) -> String {
     shown(path.trim_ascii(), LONGEST_PATH)
 }
 
-/// Only enough of `text` for more than this many characters is decoded, so showing a huge id many times takes no time.
+/// Only enough of `text` for more than this many characters is decoded, so showing a huge text many times takes no time.
 fn shown(text: &[u8], characters: usize) -> String {
     let start = text.get(..(characters + 1) * 4).unwrap_or(text);
     printable(&String::from_utf8_lossy(start), characters)

@@ -5,6 +5,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 use tokio::{
@@ -44,6 +45,15 @@ pub struct NoMemory;
 pub struct Reservation {
     pool: Pool,
     permit: OwnedSemaphorePermit,
+}
+
+/// Bytes, and what accounts for them until they are dropped.
+struct Held<T>(Bytes, T);
+
+impl<T> AsRef<[u8]> for Held<T> {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 /// Content that is being read.
@@ -146,6 +156,21 @@ impl Budget {
         self.large.take(bytes).await
     }
 
+    /// Counts `more` bytes that are in memory already, for as long as `content` is.
+    ///
+    /// It neither waits nor fails. If the budget has no room, the bytes are owed: they take their place in the line of
+    /// large contents, and nothing behind them is let in until they have been given room or are dropped.
+    pub fn charge_beside(&self, content: Bytes, more: u64) -> Bytes {
+        if let Some(reservation) = self.reserve_now(more) {
+            return Bytes::from_owner(Held(content, reservation));
+        }
+        let owed = self.large.free.clone().acquire_many_owned(self.large.units(more));
+        let mut owed = Box::pin(tokio::task::unconstrained(owed));
+        // One poll joins the line. The semaphore then sets permits aside for the future, until that is dropped.
+        let paid = owed.as_mut().now_or_never();
+        Bytes::from_owner(Held(content, (owed, paid)))
+    }
+
     /// Room for `capacity` bytes, of which `expected` are reserved now and the rest as they arrive.
     pub async fn buffer(&self, expected: u64, capacity: u64) -> Result<Buffer, NoMemory> {
         let reservation = self.reserve(expected.min(capacity)).await?;
@@ -165,12 +190,6 @@ impl Budget {
 impl Reservation {
     /// Ties the reservation to bytes that are in memory already, and gives back what they do not take.
     pub fn hold(mut self, bytes: Bytes) -> Bytes {
-        struct Held(Bytes, #[expect(dead_code, reason = "held until dropped")] Reservation);
-        impl AsRef<[u8]> for Held {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
         self.shrink_to(bytes.len() as u64);
         Bytes::from_owner(Held(bytes, self))
     }
@@ -250,6 +269,18 @@ mod tests {
             drop(first);
         };
         assert_eq!(tokio::join!(timed(4 * MIB), release).0, (true, 65));
+    }
+
+    #[tokio::test]
+    async fn memory_beside_content_is_counted_even_if_the_budget_has_no_room_for_it_yet() {
+        let budget = Budget::new(8 * MIB, 8 * MIB, 2);
+        let first = budget.charge_beside(Bytes::new(), 6 * MIB);
+        let owing = budget.charge_beside(Bytes::new(), 5 * MIB);
+        assert!(budget.reserve_now(MIB).is_none());
+        drop(first);
+        assert_eq!(budget.in_use(), 5 * MIB);
+        drop(owing);
+        assert_eq!(budget.in_use(), 0);
     }
 
     #[tokio::test]

@@ -3,6 +3,7 @@
 mod budget;
 mod messages;
 mod objects;
+mod passes;
 mod pods;
 mod restored;
 mod saving;
@@ -13,19 +14,19 @@ use std::{io, sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::Digest;
 use bytes::Bytes;
-use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 pub use self::{budget::Budget, messages::Messages, objects::ContentObjects, saving::NotSaved};
 use self::{
     budget::{NoMemory, Overflow},
+    passes::Passes,
     stored_copy::StoredCopies,
     versions::VersionContents,
 };
 use super::Settings;
 use crate::{
     content::{
-        inventory::inventory,
+        inventory::{memory_of, try_inventory},
         sha256,
         text::decode_in_place,
         validate::{DEEPEST, Flaw, validate, validate_json},
@@ -33,7 +34,6 @@ use crate::{
     domain::{
         event::{Content, Message, ObjectCopy, Source, reason::Reason},
         machine::effect::NoContent,
-        record::sync::ValueHash,
         site::decofile::Decofile,
         target::Target,
         versions::version::ContentAddress,
@@ -48,8 +48,7 @@ const DEADLINE: Duration = Duration::from_secs(300);
 const INLINE_WAIT: Duration = Duration::from_millis(250);
 /// Checking more than this would hold up the other tasks on its thread.
 const QUICK_TO_CHECK: usize = 256 << 10;
-/// Each holds a thread, and a list of keys outside the budget.
-const HASHERS_AT_ONCE: usize = 2;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Fetcher {
     budget: Arc<Budget>,
@@ -58,7 +57,7 @@ pub struct Fetcher {
     objects: ContentObjects,
     stored: StoredCopies,
     versions: VersionContents,
-    hashers: Semaphore,
+    passes: Passes,
 }
 
 type Validate = fn(&str) -> Result<(), Flaw>;
@@ -108,7 +107,7 @@ impl Fetcher {
             objects,
             stored,
             versions: VersionContents::new(connection, &settings.cluster),
-            hashers: Semaphore::new(HASHERS_AT_ONCE),
+            passes: Passes::default(),
         }
     }
 
@@ -139,15 +138,6 @@ impl Fetcher {
         self.budget.is_short()
     }
 
-    async fn hash_with(
-        &self,
-        hash: impl FnOnce() -> Option<ValueHash> + Send + 'static,
-    ) -> Result<ValueHash, NoContent> {
-        let _turn = self.hashers.acquire().await;
-        let hashed = tokio::task::spawn_blocking(hash).await.ok().flatten();
-        hashed.ok_or_else(|| NoContent::Invalid("it cannot be compared by value".into()))
-    }
-
     async fn read_valid<F: Future<Output = Result<Fetched, FetchError>>>(
         &self,
         read: impl Fn(u64) -> F,
@@ -171,19 +161,17 @@ impl Fetcher {
     ) -> Result<Arc<Content>, NoContent> {
         let work = async {
             let fetched = self.read_whole(read).await?;
-            if fetched.bytes.len() <= QUICK_TO_CHECK {
-                let (bytes, revision) = check(fetched, validate)?;
-                let inventory = Arc::new(inventory(&bytes).unwrap_or_default());
-                return Ok(Arc::new(Content { bytes, revision, inventory }));
-            }
-            // Each pass takes milliseconds that every pod waits for, so the two run side by side.
-            let take = |bytes: Bytes| tokio::task::spawn_blocking(move || inventory(&bytes));
-            let (length, taking) = (fetched.bytes.len(), take(fetched.bytes.clone()));
-            let (bytes, revision) = blocking(move || check(fetched, validate)).await?;
-            // The first inventory is of no use once a byte order mark has been dropped.
-            let taking = if bytes.len() == length { taking } else { take(bytes.clone()) };
-            let inventory =
-                taking.await.ok().flatten().ok_or_else(|| FetchError::unavailable("decoding the content failed"))?;
+            let (length, json) = (fetched.bytes.len(), fetched.bytes.clone());
+            let take = move || try_inventory(json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&json));
+            let ((bytes, revision), inventory) = if length <= QUICK_TO_CHECK {
+                (check(fetched, validate)?, take())
+            } else {
+                // Each pass takes milliseconds that every pod waits for, so the two run side by side.
+                let taking = async { self.passes.run(length, take).await.ok_or_else(not_decoded) };
+                tokio::try_join!(blocking(move || check(fetched, validate)), taking)?
+            };
+            let inventory = inventory.map_err(Flaw::from)?;
+            let bytes = self.budget.charge_beside(bytes, memory_of(&inventory));
             Ok(Arc::new(Content { bytes, revision, inventory: Arc::new(inventory) }))
         };
         let span = tracing::info_span!("fetch content");
@@ -241,9 +229,11 @@ async fn within_deadline<T>(work: impl Future<Output = Result<T, FetchError>>) -
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, FetchError> + Send + 'static,
 ) -> Result<T, FetchError> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|_| Err(FetchError::unavailable("decoding the content failed")))
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(not_decoded()))
+}
+
+fn not_decoded() -> FetchError {
+    FetchError::unavailable("decoding the content failed")
 }
 
 /// Gives the valid content and its revision.

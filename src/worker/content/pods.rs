@@ -29,8 +29,7 @@ impl Fetcher {
     }
 
     pub async fn hash_as_file(&self, content: Bytes) -> Option<RevisionKey> {
-        let _turn = self.hashers.acquire().await;
-        let named = tokio::task::spawn_blocking(move || file_revision(&content)).await.ok()??;
+        let named = self.passes.run(content.len(), move || file_revision(&content)).await??;
         Some(RevisionKey::of(&named))
     }
 

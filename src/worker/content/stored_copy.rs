@@ -54,9 +54,10 @@ impl Fetcher {
         let source =
             self.stored.kube.inline_source(target).await.map_err(|error| NoContent::Unavailable(error.into()))?;
         let source = source.ok_or(NoContent::Outdated)?;
+        let length = source.get().len();
         let hash =
             move || validate(source.get()).ok().and_then(|()| value::hash_inline_source(source.get().as_bytes()));
-        if self.hash_with(hash).await.is_ok_and(|source| source == stored) { Ok(()) } else { Err(NoContent::Outdated) }
+        if self.passes.run(length, hash).await.flatten() == Some(stored) { Ok(()) } else { Err(NoContent::Outdated) }
     }
 
     /// Reserves `least` bytes or more before reading.

@@ -7,6 +7,7 @@ pub mod clusters;
 pub mod fleet;
 pub mod hard;
 pub mod jaeger;
+pub mod link;
 pub mod nats;
 pub mod pod;
 pub mod process;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 
 pub use self::{
     api::Api,
+    link::Link,
     nats::Nats,
     pod::{Behavior, Server, Upstream},
     process::{Process, address, tool},

@@ -105,7 +105,7 @@ pub struct Cursor {
     opened_on: u64,
     received: u64,
     pending: u64,
-    /// The messages that the current pull can still bring.
+    /// The messages that the pulls so far can still bring.
     awaited: usize,
 }
 
@@ -185,9 +185,13 @@ impl Cursor {
         self.receive(BatchConfig { expires: Some(WAIT), ..BatchConfig::default() }).await
     }
 
-    /// Whether the next call asks the server for another batch.
-    pub(in crate::nats) fn between_batches(&self) -> bool {
-        self.awaited == 0
+    /// Asks now for `count` messages more than are on their way, for a caller that knows them to be there.
+    pub(in crate::nats) async fn ask_ahead(&mut self, mut count: usize) -> Result<(), NatsError> {
+        while count > 0 && self.pending > 0 {
+            let asked = self.puller.pull(BatchConfig { batch: count, no_wait: true, ..BatchConfig::default() }).await?;
+            (self.awaited, count) = (self.awaited + asked, count - asked);
+        }
+        Ok(())
     }
 
     async fn receive(&mut self, pull: BatchConfig) -> Result<Option<StoredMessage>, NatsError> {

@@ -3,21 +3,30 @@
 //! The library's `ObjectStore` is not used. It looks objects up by direct get, a right that would let the admin forge
 //! messages. Its reader waits for ever on missing chunks and cannot be paced, and its writer reports errors as text.
 
+mod chunks;
+mod slot;
+mod window;
+
+use std::collections::VecDeque;
+
+use async_nats::HeaderMap;
 use aws_lc_rs::digest::{Context, Digest, SHA256};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::FuturesOrdered};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub(in crate::nats) use self::chunks::read_chunks;
+pub use self::slot::Slot;
+use self::window::{Place, Window};
 use crate::{
     nats::{
         Connection, NatsError,
         connection::{CHUNK_DEADLINE, DEADLINE},
         jetstream::{
             cursor::{Cursor, Query},
-            message::headers,
+            message::{StoredMessage, headers},
             stream::Stream,
         },
     },
@@ -25,12 +34,16 @@ use crate::{
 };
 
 const CHUNK: usize = 128 * 1024;
-const BATCH_BYTES: u64 = 4 << 20;
+/// An object of so few chunks is read sooner with a request for each than through a consumer.
+const FEW_CHUNKS: u64 = 2;
+/// Bounds the places that one download of tiny chunks holds.
+const MOST_CHUNKS_ASKED: usize = 128;
 /// In an object's metadata, the size of a gzipped content.
 const UNPACKED_SIZE: &str = "decocast-unpacked-size";
 const UNCONFIRMED_CHUNKS: usize = 16;
-/// Bounds the bytes on their way to this process, which all share its one connection.
-static BATCHES: Semaphore = Semaphore::const_new(4);
+/// Objects of few chunks have a window of their own, so that they do not wait in line behind large ones.
+static FOR_FEW_CHUNKS: Window = Window::new();
+static FOR_MANY_CHUNKS: Window = Window::new();
 
 #[derive(Debug, thiserror::Error)]
 pub enum ObjectError {
@@ -69,17 +82,25 @@ pub struct Objects {
 
 pub struct Download {
     object: Object,
-    cursor: Cursor,
-    batch: Option<SemaphorePermit<'static>>,
+    source: ChunkSource,
     hash: Context,
     size: u64,
     chunks: u64,
+}
+
+enum ChunkSource {
+    /// `after` is the sequence of the latest chunk.
+    Requests { stream: Stream, after: u64 },
+    /// `asked` has a place for each chunk that is on its way.
+    Consumer { cursor: Box<Cursor>, asked: VecDeque<Place<'static>> },
 }
 
 pub struct Upload {
     connection: Connection,
     object: Object,
     hash: Context,
+    /// The first chunk is to remove those of an earlier upload to the same [`Slot`].
+    replaces: bool,
     unconfirmed: FuturesOrdered<BoxFuture<'static, Result<(), NatsError>>>,
 }
 
@@ -98,6 +119,11 @@ impl Object {
     fn chunk_subject(&self) -> String {
         format!("$O.{}.C.{}", self.bucket, self.nuid)
     }
+}
+
+/// A message with these headers removes every earlier message on its subject.
+fn rollup() -> HeaderMap {
+    headers([("Nats-Rollup", "sub")])
 }
 
 fn meta_subject(bucket: &str, name: &str) -> String {
@@ -137,16 +163,17 @@ impl Objects {
 
     /// Starts to read an object that was found in this bucket.
     pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
-        let batch = (BATCH_BYTES / (object.size / object.chunks.max(1)).max(1)).clamp(1, 256) as usize;
-        let cursor = Cursor::open(&self.stream, Query { batch, ..Query::messages(object.chunk_subject()) }).await?;
-        Ok(Download { object: object.clone(), cursor, batch: None, hash: Context::new(&SHA256), size: 0, chunks: 0 })
+        let source = if object.chunks <= FEW_CHUNKS {
+            ChunkSource::Requests { stream: self.stream.clone(), after: 0 }
+        } else {
+            let cursor = Cursor::open(&self.stream, Query { batch: 1, ..Query::messages(object.chunk_subject()) });
+            ChunkSource::Consumer { cursor: Box::new(cursor.await?), asked: VecDeque::new() }
+        };
+        Ok(Download { object: object.clone(), source, hash: Context::new(&SHA256), size: 0, chunks: 0 })
     }
 
     pub fn upload(&self, name: &str) -> Upload {
-        let nuid = format!("{:032x}", fastrand::u128(..));
-        let object = Object { name: name.into(), bucket: self.bucket.clone(), nuid, ..Object::default() };
-        let connection = self.stream.connection.clone();
-        Upload { connection, object, hash: Context::new(&SHA256), unconfirmed: FuturesOrdered::new() }
+        self.slot(name).upload()
     }
 
     /// Reads a whole object of at most `limit` bytes into memory. It takes no consumer, which the admin may not create.
@@ -155,12 +182,7 @@ impl Objects {
         if object.size > limit {
             return Err(ObjectError::Corrupt);
         }
-        let (subject, mut after, mut bytes) = (object.chunk_subject(), 0, Vec::new());
-        while (bytes.len() as u64) < object.size {
-            let chunk = self.stream.next_on(&subject, after).await?.ok_or(ObjectError::Incomplete)?;
-            bytes.extend_from_slice(&chunk.payload);
-            after = chunk.sequence;
-        }
+        let bytes = read_chunks(&self.stream, &object.chunk_subject(), object.size).await?;
         if object.matches(bytes.len() as u64, crate::content::sha256(&bytes)) {
             Ok(bytes.into())
         } else {
@@ -180,20 +202,37 @@ impl Objects {
 
 impl Download {
     pub async fn next(&mut self) -> Result<Option<Bytes>, ObjectError> {
-        if self.chunks == self.object.chunks || self.cursor.between_batches() {
-            self.batch = None;
-        }
         if self.chunks == self.object.chunks {
             return Ok(None);
         }
-        if self.batch.is_none() {
-            // Every batch that holds a permit has a deadline, so this wait ends too.
-            self.batch = BATCHES.acquire().await.ok();
-        }
-        let chunk = self.cursor.next_through(u64::MAX).await?.ok_or(ObjectError::Incomplete)?.payload;
+        let chunk = self.fetch().await?.ok_or(ObjectError::Incomplete)?.payload;
         self.hash.update(&chunk);
         (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
         if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }
+    }
+
+    async fn fetch(&mut self) -> Result<Option<StoredMessage>, NatsError> {
+        let (chunk_size, left) = (self.object.size.div_ceil(self.object.chunks), self.object.chunks - self.chunks);
+        let (chunk, place) = match &mut self.source {
+            ChunkSource::Requests { stream, after } => {
+                let place = FOR_FEW_CHUNKS.take(chunk_size).await;
+                let chunk = stream.next_on(&self.object.chunk_subject(), *after).await?;
+                *after = chunk.as_ref().map_or(*after, |chunk| chunk.sequence);
+                (chunk, Some(place))
+            }
+            ChunkSource::Consumer { cursor, asked } => {
+                let (before, most) = (asked.len(), left.min(MOST_CHUNKS_ASKED as u64) as usize);
+                if asked.is_empty() {
+                    asked.push_back(FOR_MANY_CHUNKS.take(chunk_size).await);
+                }
+                let more = most.saturating_sub(asked.len());
+                asked.extend(std::iter::from_fn(|| FOR_MANY_CHUNKS.try_take(chunk_size)).take(more));
+                cursor.ask_ahead(asked.len() - before).await?;
+                (cursor.next_through(u64::MAX).await?, asked.pop_front())
+            }
+        };
+        place.into_iter().filter(|_| chunk.is_some()).for_each(Place::arrived);
+        Ok(chunk)
     }
 
     /// Copies the rest of the object, without holding it in memory.
@@ -218,14 +257,15 @@ impl Upload {
     }
 
     pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
-        let most = CHUNK.min(self.connection.room_beside(&Default::default())).max(1);
+        let most = CHUNK.min(self.connection.room_beside(&rollup())).max(1);
         while !bytes.is_empty() {
             let chunk = bytes.split_to(most.min(bytes.len()));
             self.hash.update(&chunk);
             (self.object.chunks, self.object.size) = (self.object.chunks + 1, self.object.size + chunk.len() as u64);
             let (subject, violations) = (self.object.chunk_subject(), self.connection.violations());
             // Chunks must leave in order, so each is queued before the next is begun.
-            let queued = self.connection.jetstream().publish(subject.clone(), chunk);
+            let headers = if std::mem::take(&mut self.replaces) { rollup() } else { HeaderMap::new() };
+            let queued = self.connection.jetstream().publish_with_headers(subject.clone(), headers, chunk);
             let ack = self.connection.within(&subject, DEADLINE, queued).await?;
             let confirmed = self.connection.within_since(violations, &subject, CHUNK_DEADLINE, ack);
             self.unconfirmed.push_back(confirmed.map_ok(drop).boxed());
@@ -242,6 +282,6 @@ impl Upload {
         self.object.digest = format!("SHA-256={}", URL_SAFE.encode(self.hash.finish()));
         self.object.mtime = jiff::Timestamp::now().to_string();
         let subject = meta_subject(&self.object.bucket, &self.object.name);
-        self.connection.store(&subject, headers([("Nats-Rollup", "sub")]), wire::json(&self.object)).await.map(drop)
+        self.connection.store(&subject, rollup(), wire::json(&self.object)).await.map(drop)
     }
 }

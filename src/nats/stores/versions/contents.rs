@@ -14,7 +14,7 @@ use crate::{
     nats::{
         NatsError,
         jetstream::message::{StoredMessage, headers},
-        stores::objects::ObjectError,
+        stores::objects::{ObjectError, read_chunks},
     },
     wire::{self, names::token},
 };
@@ -193,12 +193,8 @@ impl VersionStore {
 
     async fn with_parts(&self, target: &Target, frame: &Frame) -> Result<Bytes, ObjectError> {
         let Some(upload) = &frame.header.upload else { return Ok(frame.end.clone()) };
-        let (subject, mut after, mut bytes) = (self.subject(target, PART, upload), 0, Vec::new());
-        while ((bytes.len() + frame.end.len()) as u64) < frame.header.packed {
-            let part = self.stream.next_on(&subject, after).await?.ok_or(ObjectError::Incomplete)?;
-            bytes.extend_from_slice(&part.payload);
-            after = part.sequence;
-        }
+        let before_end = frame.header.packed.saturating_sub(frame.end.len() as u64);
+        let mut bytes = read_chunks(&self.stream, &self.subject(target, PART, upload), before_end).await?;
         bytes.extend_from_slice(&frame.end);
         Ok(bytes.into())
     }

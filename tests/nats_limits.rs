@@ -1,5 +1,6 @@
 //! A NATS that decocast does not have to itself: limits, leaf nodes, streams that ops made, and full storage.
 
+mod checks;
 mod content;
 
 use async_nats::ConnectOptions;

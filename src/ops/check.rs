@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::{OpsError, clusters};
+pub use crate::nats::workers::checks::NO_ANSWER;
 use crate::{
     domain::target::Target,
     nats::{
@@ -14,8 +15,6 @@ use crate::{
     wire::proto::{CheckReply, Verdict},
 };
 
-/// The reason in the reply that stands in for a cluster's own.
-pub const NO_ANSWER: &str = "NoAnswer";
 const BRIEFLY: Duration = Duration::from_secs(10);
 
 /// One site, and the limits that go with asking about it.

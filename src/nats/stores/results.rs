@@ -1,6 +1,6 @@
 //! The result stream.
 
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use crate::{
     domain::{
@@ -132,6 +132,19 @@ impl Results {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Shows `each` a target's results after the sequence `after`, until it breaks or there are no more.
+    pub async fn read_after(
+        &self,
+        target: &Target,
+        after: u64,
+        mut each: impl FnMut(StoredMessage) -> ControlFlow<()>,
+    ) -> Result<(), NatsError> {
+        let query = Query { after: Some(after), batch: 256, ..Query::messages(self.filter(Some(target))) };
+        let mut cursor = Cursor::open(&self.0, query).await?;
+        while cursor.next_through(u64::MAX).await?.is_some_and(|message| each(message).is_continue()) {}
         Ok(())
     }
 

@@ -16,9 +16,12 @@ use crate::{
     wire::{
         self, Encoding, Undecodable,
         event::Publish,
-        proto::{CheckReply, PublishEvent, Sync},
+        proto::{CheckReply, PublishEvent, Sync, Verdict},
     },
 };
+
+/// The reason in a reply that stands in for an answer.
+pub const NO_ANSWER: &str = "NoAnswer";
 
 const ASK: &str = "Decocast-Ask";
 const BEFORE: &str = "Decocast-Before";
@@ -43,6 +46,7 @@ pub enum Ask {
     Stored,
     Sites,
     Holds,
+    Results,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,7 +58,7 @@ pub struct Question<'a> {
     pub before: Option<u64>,
     /// For content: the version's revision, or "" for the wanted one.
     pub revision: &'a str,
-    /// For content and the stored copy: the first byte to give.
+    /// For content and the stored copy: the first byte to give. For results: the place to go on from.
     pub offset: u64,
 }
 
@@ -110,6 +114,10 @@ impl CheckRequest {
     /// The event that it carries, if any.
     pub fn event(&self) -> Option<Publish> {
         (!self.payload.is_empty()).then(|| Publish::decode(&self.content_type, &self.payload))
+    }
+
+    pub fn event_bytes(&self) -> usize {
+        self.payload.len()
     }
 }
 
@@ -179,9 +187,14 @@ impl Checks {
         mut reply: CheckReply,
         encoding: Encoding,
     ) -> Result<(), NatsError> {
-        let (subject, mut payload) = (request.reply_subject, encoding.encode(&reply));
-        while payload.len() > self.room(encoding) && shorten(&mut reply) {
+        let (subject, room, mut payload) = (request.reply_subject, self.room(encoding), encoding.encode(&reply));
+        while payload.len() > room && (shorten(&mut reply) || drop_notes(&mut reply)) {
             payload = encoding.encode(&reply);
+        }
+        if payload.len() > room {
+            let message = format!("the answer takes {} bytes, and NATS's max_payload leaves {room}", payload.len());
+            let (cluster, verdict, reason) = (reply.cluster, Verdict::Unknown.into(), NO_ANSWER.into());
+            payload = encoding.encode(&CheckReply { cluster, verdict, reason, message, ..CheckReply::default() });
         }
         let sent = self.0.client().publish_with_headers(subject.clone(), reply_headers(encoding), payload);
         self.0.within(&subject, DEADLINE, sent).await
@@ -209,4 +222,12 @@ fn shorten(reply: &mut CheckReply) -> bool {
     // Pods in trouble are the last to go, since exit statuses are chosen by them.
     reply.pods.sort_by_key(|pod| (pod.sync() != Sync::Stale, pod.answer == "Accepted"));
     halve(&mut reply.pods) || halve(&mut reply.revisions) || halve(&mut reply.findings)
+}
+
+/// Leaves out what users have written about a hold and about versions. False when the reply has none of that.
+fn drop_notes(reply: &mut CheckReply) -> bool {
+    let listed = reply.versions.iter_mut().flat_map(|page| &mut page.versions);
+    let versions = listed.chain(reply.wanted.iter_mut().flat_map(|wanted| &mut wanted.version));
+    let notes = versions.map(|version| &mut version.note).chain(reply.hold.iter_mut().map(|hold| &mut hold.note));
+    notes.map(|note| std::mem::take(note).len()).sum::<usize>() > 0
 }

@@ -1,5 +1,7 @@
 //! Answers "can this site take a hot swap?", and questions about its content. It changes nothing on pods or in NATS.
 
+mod lanes;
+mod results;
 mod review;
 mod sync;
 mod unfinished;
@@ -9,9 +11,12 @@ mod wanted;
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    lanes::{Lanes, Turn},
+    results::ResultPages,
     sync::Comparer,
     unfinished::{Backlog, BacklogReader},
     versions::VersionReader,
@@ -38,7 +43,7 @@ use crate::{
         Connection, NatsError,
         stores::records::Records,
         workers::{
-            checks::{Ask, CheckRequest, Checks, Selection},
+            checks::{Ask, CheckRequest, Checks, NO_ANSWER, Selection},
             clock::Clock,
         },
     },
@@ -50,9 +55,9 @@ use crate::{
     worker::controls::ControlReader,
 };
 
-const AT_ONCE: usize = 16;
 /// The asker is waiting, so a hung pod gets less time than in a delivery.
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
+const TOO_MANY_REQUESTS: &str = "the worker has too many such requests waiting: try again";
 const MOST_PODS: usize = 1000;
 /// A page that does not fit one message is cut when it is sent.
 const SITES_PER_PAGE: usize = 1000;
@@ -68,7 +73,11 @@ pub struct Checker {
     sites: SiteReader,
     backlogs: BacklogReader,
     versions: VersionReader,
+    results: ResultPages,
     comparer: Comparer,
+    lanes: Lanes,
+    /// Bounds the sockets that the probes of all checks hold.
+    probes: Semaphore,
 }
 
 /// The parts of the worker that a [`Checker`] shares with the rest.
@@ -96,7 +105,10 @@ impl Checker {
             sites: SiteReader { config: settings.machine_config(worker), clock, records: records.clone(), controls },
             backlogs: BacklogReader::new(connection, &settings.cluster, joined, fetcher.clone()),
             versions: VersionReader { records, fetcher: fetcher.clone() },
-            comparer: Comparer { fetcher: fetcher.clone(), reloader },
+            results: ResultPages::new(connection, settings.encoding),
+            comparer: Comparer::new(fetcher.clone(), reloader),
+            lanes: Lanes::default(),
+            probes: Semaphore::new(lanes::AT_ONCE * usize::from(settings.fanout)),
             fetcher,
         }
     }
@@ -104,7 +116,15 @@ impl Checker {
     pub async fn serve(self, draining: CancellationToken) {
         let answer = async |request: CheckRequest| {
             let mut reply = CheckReply { cluster: self.cluster.clone(), ..CheckReply::default() };
-            if let Err(Blocker { reason, message, .. }) = self.answer(&request, &mut reply).await {
+            let mut turn = self.lanes.enter(&request).await;
+            let failure = match &mut turn {
+                Some(turn) => Box::pin(self.answer(&request, turn, &mut reply)).await.err(),
+                None => {
+                    conclude(&mut reply, Assessment::new(SwapVerdict::Unknown, NO_ANSWER, TOO_MANY_REQUESTS));
+                    None
+                }
+            };
+            if let Some(Blocker { reason, message, .. }) = failure {
                 conclude(&mut reply, Assessment::new(SwapVerdict::Unknown, reason.as_str(), message));
             }
             // If this fails, the asker's time-out says so.
@@ -114,13 +134,13 @@ impl Checker {
             if !draining.is_cancelled()
                 && let Ok(requests) = self.checks.requests(&self.cluster).await
             {
-                requests.take_until(draining.cancelled()).for_each_concurrent(AT_ONCE, answer).await;
+                requests.take_until(draining.cancelled()).for_each_concurrent(lanes::MOST_IN_HAND, answer).await;
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    async fn answer(&self, request: &CheckRequest, reply: &mut CheckReply) -> Result<(), Blocker> {
+    async fn answer(&self, request: &CheckRequest, turn: &mut Turn<'_>, reply: &mut CheckReply) -> Result<(), Blocker> {
         let invalid = |error: &dyn std::error::Error| Blocker::new(Reason::InvalidEvent, error.to_string());
         let target = request.target.as_ref().map_err(|error| invalid(error));
         let Selection { before, revision, offset } = request.selection.as_ref().map_err(|error| invalid(error))?;
@@ -129,6 +149,11 @@ impl Checker {
             Ask::Sites => reply.sites = self.sites_after(target.ok()),
             Ask::Holds => reply.wide_holds = self.sites.wide_holds(&self.decofiles).await.ok().flatten(),
             Ask::Versions => reply.versions = Some(self.versions.page(target?, *before).await?),
+            Ask::Results => {
+                let page = self.results.page(target?, *offset, self.checks.room(self.encoding)).await;
+                reply.results =
+                    Some(page.map_err(|error| Blocker::new(Reason::ContentUnavailable, error.to_string()))?);
+            }
             Ask::Content => {
                 // Versions outlive their Decofile, whose stored copy is only one more place to look.
                 let (target, revision) = (target?, revision.as_deref());
@@ -158,7 +183,7 @@ impl Checker {
                     Err(error) if request.event().is_some() => reply.review_error = error.to_string(),
                     Err(_) => {}
                 }
-                let assessment = self.examine(target, &decofile, site.ok(), reply).await?;
+                let assessment = self.examine(target, &decofile, site.ok(), turn, reply).await?;
                 conclude(reply, assessment);
             }
         }
@@ -205,6 +230,7 @@ impl Checker {
         target: &Target,
         decofile: &Decofile,
         known: Option<Site<'_>>,
+        turn: &mut Turn<'_>,
         reply: &mut CheckReply,
     ) -> Result<Assessment, KubeError> {
         if decofile.storage == Storage::Podless {
@@ -236,7 +262,8 @@ impl Checker {
             .collect();
 
         let probes: Vec<_> = site.pods.iter().map(|pod| self.probe(pod)).collect();
-        let probed: Vec<(Option<Cause>, PodCheck)> = stream::iter(probes).buffered(self.fanout).collect().await;
+        let probed: Vec<(Option<Cause>, PodCheck)> =
+            turn.step_aside(stream::iter(probes).buffered(self.fanout).collect()).await;
         let serving = site.pods.iter().zip(&probed).filter(|(pod, _)| pod.address.is_ok());
         let assessment = assess(&revisions, &serving.map(|(pod, (refusal, _))| (pod, *refusal)).collect::<Vec<_>>());
         reply.pods = probed.into_iter().map(|(_, check)| check).take(MOST_PODS).collect();
@@ -257,6 +284,7 @@ impl Checker {
     }
 
     async fn probe(&self, pod: &Pod) -> (Option<Cause>, PodCheck) {
+        let _socket = self.probes.acquire().await;
         let inspect = async { Some(self.comparer.reloader.client(pod).await?.inspect().await) };
         let (cause, status, revision) = match tokio::time::timeout(PROBE_DEADLINE, inspect).await {
             Ok(Some(Inspection { refusal, status, revision })) => {

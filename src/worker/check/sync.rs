@@ -1,14 +1,23 @@
 //! Whether each pod that a check has probed has the newest version or, where there is none yet, the stored copy.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::wanted::Site;
 use crate::{
     domain::{
-        record::sync::{RevisionKey, Sync, ValueHash},
+        event::Content,
+        record::{
+            head::Head,
+            sync::{RevisionKey, Sync, ValueHash},
+        },
         site::pod::Pod,
     },
     reload::Reloader,
@@ -18,13 +27,24 @@ use crate::{
 /// The asker is waiting. What has not been compared by then is unknown.
 const DEADLINE: Duration = Duration::from_secs(10);
 const READS_AT_ONCE: usize = 4;
+/// Enough for `check --all` on a large fleet, in about 3 MB.
+const MOST_REMEMBERED: usize = 14_000;
+
+/// The value of some content, and what a pod names that has loaded it from a file.
+type Hashes = (ValueHash, Option<RevisionKey>);
 
 pub struct Comparer {
-    pub fetcher: Arc<Fetcher>,
+    fetcher: Arc<Fetcher>,
     pub reloader: Arc<Reloader>,
+    /// By revision. A record has these hashes only once its owner has needed them, and a check writes no record.
+    remembered: Mutex<HashMap<String, Hashes>>,
 }
 
 impl Comparer {
+    pub fn new(fetcher: Arc<Fetcher>, reloader: Arc<Reloader>) -> Self {
+        Self { fetcher, reloader, remembered: Mutex::default() }
+    }
+
     /// `named` has each pod that named a revision. A revision that is missing from the answer is unknown.
     pub async fn compare(&self, site: &Site<'_>, named: &[(&Pod, RevisionKey)]) -> BTreeMap<RevisionKey, Sync> {
         let mut found = BTreeMap::new();
@@ -63,20 +83,35 @@ impl Comparer {
         Some(())
     }
 
-    /// The value of the wanted content, and what a pod names that has loaded it from a file.
-    async fn wanted(&self, site: &Site<'_>) -> Option<(ValueHash, Option<RevisionKey>)> {
-        let value = site.head().and_then(|head| head.version.value);
-        let content = match (site.head(), value) {
-            (Some(head), Some(value)) if head.file_revision.is_some() => return Some((value, head.file_revision)),
-            (Some(head), _) => {
-                self.fetcher.version_content(site.target, &head.version.address(), Some(site.decofile)).await
-            }
-            (None, _) => self.fetcher.stored_copy(site.target, site.decofile).await,
+    async fn wanted(&self, site: &Site<'_>) -> Option<Hashes> {
+        let Some(Head { version, file_revision, .. }) = site.head() else {
+            return Some(self.hash(&*self.fetcher.stored_copy(site.target, site.decofile).await.ok()?).await);
         };
-        match content {
-            Ok(content) => Some((content.value(), self.fetcher.hash_as_file(content.bytes.clone()).await)),
-            Err(_) => Some((value?, None)),
+        let stored = version.value.filter(|_| file_revision.is_some()).map(|value| (value, *file_revision));
+        if let Some(hashes) = stored.or_else(|| self.recall(&version.revision)) {
+            return Some(hashes);
         }
+        match self.fetcher.version_content(site.target, &version.address(), Some(site.decofile)).await {
+            Ok(content) => Some(self.hash(&content).await),
+            Err(_) => Some((version.value?, None)),
+        }
+    }
+
+    fn recall(&self, revision: &str) -> Option<Hashes> {
+        self.remembered.lock().get(revision).copied()
+    }
+
+    async fn hash(&self, content: &Content) -> Hashes {
+        if let Some(hashes) = self.recall(&content.revision) {
+            return hashes;
+        }
+        let hashes = (content.value(), self.fetcher.hash_as_file(content.bytes.clone()).await);
+        let mut remembered = self.remembered.lock();
+        if remembered.len() >= MOST_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.insert(content.revision.clone(), hashes);
+        hashes
     }
 
     async fn read(

@@ -2,6 +2,7 @@
 
 mod checks;
 mod content;
+mod far;
 
 use async_nats::ConnectOptions;
 use serde_json::{Value, json};
@@ -287,4 +288,25 @@ async fn an_upload_that_fills_the_server_is_noticed_by_a_worker_that_has_nothing
     stack.cli("publish a/b site.json").await.exits(2).says("the server is at max_file_store");
 
     worker.until_not_ready("StorageFull", "max_file_store").await;
+}
+
+#[tokio::test]
+async fn content_that_fits_in_a_message_is_gzipped_and_goes_inline_while_the_bucket_is_full() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let mut fields = Vec::new();
+    for (n, max_bytes) in [(1, -1), (2, 1)] {
+        stack.configure("OBJ_decocast-content", json!({ "max_bytes": max_bytes })).await;
+        let path = stack.file("site.json", sized(n, 50_000));
+
+        stack.cli(&format!("publish {} site.json --wait", site.target())).await.exits(0);
+        let script = format!("tests/deno/publish_file.ts {} {}", site.target(), path.display());
+        CommandOutput::of(&mut stack.deno(process::root(), &script), b"").await.exits(0);
+        stack.until_versions_are_saved().await;
+    }
+    for event in stack.messages(PUBLISH, "decocast.publish.>", 0).await {
+        let event: Value = serde_json::from_slice(&event.payload).unwrap();
+        fields.extend(["object", "content"].into_iter().filter(|field| event[field].is_string()));
+    }
+    assert_eq!(fields, ["object", "object", "content", "content"]);
 }

@@ -1,7 +1,7 @@
 //! `publish --set` and `--unset`.
 
 use serde_json::{Value, json};
-use testbed::{roles::*, stack::*, storefront::*, *};
+use testbed::{process::root, roles::*, stack::*, storefront::*, *};
 
 use crate::{
     guard::{all_have, live_shop},
@@ -160,4 +160,77 @@ async fn a_change_that_is_repeated_with_its_id_reports_the_first_one() {
 
     change("--unset pages-8").await.exits(1).says("with other content");
     assert!(all_have(&pods, &with(without(storefront("one"), "pages-9"), "A", json!({}))));
+}
+
+#[tokio::test]
+async fn a_repeated_change_finds_a_first_one_that_has_no_result_yet() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    pods[0].set(Behavior::Hold);
+    let command = format!("publish {} --unset pages-9 --id once", site.target());
+    stack.cli(&command).await.exits(0);
+    pods[1].until_has(&without(storefront("one"), "pages-9").to_string()).await;
+
+    stack.cli(&command).await.exits(0).says("before, as sequence 2");
+}
+
+/// How many objects the bucket has, once it is shown to hold no chunk of any other.
+async fn objects(stack: &Stack) -> usize {
+    let bucket = "OBJ_decocast-content";
+    let records = stack.messages(bucket, "$O.decocast-content.M.>", 0).await;
+    let records = records.iter().map(|record| serde_json::from_slice::<Value>(&record.payload).unwrap());
+    let sizes: Vec<u64> = records.filter(|it| it["deleted"] != true).map(|it| it["size"].as_u64().unwrap()).collect();
+    let chunks = stack.messages(bucket, "$O.decocast-content.C.>", 0).await;
+    assert_eq!(chunks.iter().map(|chunk| chunk.payload.len() as u64).sum::<u64>(), sizes.iter().sum::<u64>());
+    sizes.len()
+}
+
+/// A site of 1.2 MB, under the three roles.
+async fn large_site() -> (Stack, Worker, Site) {
+    let stack = with_roles().await;
+    let worker = stack.worker(&format!("--max-storage 200MiB {}", role("worker"))).await;
+    let (site, mut random) = (stack.site("acme").await, fastrand::Rng::with_seed(1));
+    let noise: String = (0..1_200_000).map(|_| random.digit(16)).collect();
+    stack.file("site.json", with(storefront("one"), "Noise", json!({ "text": noise })).to_string());
+    stack.cli(&format!("publish {} site.json --wait {}", site.target(), role("admin"))).await.exits(0);
+    (stack, worker, site)
+}
+
+async fn blocks_named(stack: &Stack, site: &Site, start: &str) -> usize {
+    let blocks = stack.cli(&format!("get {} {}", site.target(), role("admin"))).await.exits(0).json();
+    blocks.as_object().unwrap().keys().filter(|id| id.starts_with(start)).count()
+}
+
+#[tokio::test]
+async fn twenty_changes_at_once_all_land_and_only_what_is_published_leaves_an_object() {
+    let (stack, _worker, site) = large_site().await;
+    stack.file("block.json", "{}");
+    let publish =
+        async |flags: String| stack.cli(&format!("publish {} {flags} {}", site.target(), role("admin"))).await;
+    let change = |n| format!("--set command-{n}=block.json --id command-{n} --wait");
+
+    publish("--set A=block.json --dry-run".into()).await.exits(0);
+    publish("site.json --dry-run".into()).await.exits(0);
+    publish("site.json --expect 0000".into()).await.exits(1);
+    assert_eq!(objects(&stack).await, 1);
+
+    for output in futures::future::join_all((0..20).map(change).map(publish)).await {
+        output.exits(0);
+    }
+    publish(change(0)).await.says("before, as sequence");
+
+    assert_eq!((blocks_named(&stack, &site, "command-").await, objects(&stack).await), (20, 21));
+}
+
+#[tokio::test]
+async fn twenty_patches_at_once_all_land_and_only_what_the_client_has_published_leaves_an_object() {
+    let (stack, _worker, site) = large_site().await;
+    let mut script = stack.deno(root(), &format!("tests/deno/patch_at_once.ts {} 20", site.target()));
+    script
+        .env("NATS_URL", stack.nats_url().replace("://", "://admin:admin@"))
+        .env("DECOCAST_NATS_INBOX_PREFIX", "_ADMIN");
+
+    CommandOutput::of(&mut script, b"").await.exits(0);
+
+    assert_eq!((blocks_named(&stack, &site, "client-").await, objects(&stack).await), (20, 21));
 }

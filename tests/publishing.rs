@@ -16,15 +16,15 @@ async fn shop() -> (Stack, Worker, Site, Pod) {
 }
 
 #[tokio::test]
-async fn a_file_or_standard_input_goes_inline_or_as_an_object_by_the_servers_limit() {
+async fn a_file_or_standard_input_goes_inline_only_if_it_is_small_and_fits() {
     let stack =
-        Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), "max_payload: 64KB").await])
+        Stack::on(Api::shared().await, vec![Nats::configured("nats-server", address(), "max_payload: 16KB").await])
             .await;
     let _worker = stack.worker("").await;
     let site = stack.site("acme").await;
     let pod = site.pod().await;
     // The second fits as it is, and not once it is quoted in its event.
-    for (n, size, field) in [(1, 40 << 10, "content"), (2, 63 << 10, "object"), (3, 3 << 20, "object")] {
+    for (n, size, field) in [(1, 10 << 10, "content"), (2, 15 << 10, "object"), (3, 3 << 20, "object")] {
         let content = sized(n, size);
         let output = CommandOutput::of(
             &mut stack.command(&format!("publish {} - --wait -o json", site.target())),

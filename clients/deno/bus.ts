@@ -1,8 +1,6 @@
 /** The subjects, streams and buckets of one deployment. It uses no consumer, since the admin's role may have none. */
 
 import { createHash } from "node:crypto";
-import { promisify } from "node:util";
-import { gzip } from "node:zlib";
 import {
   jetstream,
   type JetStreamClient,
@@ -12,7 +10,7 @@ import {
   type StreamInfo,
 } from "@nats-io/jetstream";
 import { Objm } from "@nats-io/obj";
-import { headers, type MsgHdrs, type NatsConnection } from "@nats-io/transport-node";
+import type { MsgHdrs, NatsConnection } from "@nats-io/transport-node";
 import { noWorker } from "./errors.ts";
 import { DecocastError } from "./types.ts";
 
@@ -88,17 +86,6 @@ export class Bus {
       throw new DecocastError("InvalidArgument", `there is no cluster ${unknown}: choose from ${known.join(", ")}`);
     }
     return known.filter((name) => asked.length === 0 || asked.includes(name));
-  }
-
-  /** Gives the new object's name. It is gzipped, unless that would not make it smaller. */
-  async upload(target: string, bytes: Uint8Array): Promise<string> {
-    const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
-    const bucket = await new Objm(this.#js).open(`${this.prefix}-content`);
-    const packed = new Uint8Array(await promisify(gzip)(bytes));
-    const metadata = { "decocast-unpacked-size": String(bytes.length) };
-    const options = { max_chunk_size: Math.min(128 * 1024, this.room(headers())) };
-    await bucket.putBlob({ name, metadata, options }, packed.length < bytes.length ? packed : bytes);
-    return name;
   }
 
   /** Gives nothing if the object is gone, in part or whole. */

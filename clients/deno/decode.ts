@@ -117,6 +117,11 @@ const CHECK: Schema = {
   10: ["wanted", WANTED, "optional"],
   12: ["versions", { 1: ["versions", VERSION, "repeated"], 2: ["hasMore", "bool"] }, "optional"],
   13: ["content", PART, "optional"],
+  19: [
+    "results",
+    { 1: ["results", RESULT, "repeated"], 2: ["hasMore", "bool"], 3: ["nextOffset", "uint64"] },
+    "optional",
+  ],
 };
 
 const EVENT: Schema = {

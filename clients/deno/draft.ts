@@ -1,11 +1,13 @@
-/** Builds an event, with its content inline if that fits in a message and as an object otherwise. */
+/** Builds an event, with its content inline if that is small, and as a gzipped object otherwise. */
 
 import { randomBytes } from "node:crypto";
 import { headers, type MsgHdrs } from "@nats-io/transport-node";
 import { type Bus, tokens } from "./bus.ts";
 import { type Content, revisionOf, toText } from "./content.ts";
+import { isRefusal } from "./errors.ts";
 import type { Expecting } from "./expect.ts";
 import type { Published } from "./liveness.ts";
+import { type EventObject, withObject } from "./object.ts";
 import { store } from "./store.ts";
 import { DecocastError, type RollbackRevisions } from "./types.ts";
 
@@ -51,6 +53,11 @@ export interface Lineage {
 const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/;
 const STEERING = /[\p{Cc}\u200e\u200f\u2028-\u202e\u2066-\u2069]/u;
 const EXPECTED = "Nats-Expected-Last-Subject-Sequence";
+/**
+ * NATS keeps each event for a week, so larger content goes as a gzipped object even if it fits in a message. Below this
+ * size, that saves too little for the round trips that it takes. The command has the same.
+ */
+const LARGEST_INLINE = 16 * 1024;
 const encoder: TextEncoder = new TextEncoder();
 
 export class Draft {
@@ -93,32 +100,43 @@ export class Draft {
     return this.#content && revisionOf(this.#content.bytes);
   }
 
-  /** The event, to go with the headers `head`. Content that does not fit is uploaded. */
-  async payload(head: MsgHdrs): Promise<Uint8Array> {
+  /** The event, to go with the headers `head`. Its content goes into `object`, unless it fits and is small enough. */
+  async payload(head: MsgHdrs, object: EventObject, largestInline = Infinity): Promise<Uint8Array> {
     const event = (where: object): Uint8Array => encoder.encode(JSON.stringify({ ...this.#fields, ...where }));
     const content = this.#content;
     if (!content) return event({});
     const room = this.#bus.room(head) - encoder.encode(`Nats-Msg-Id: again1:${this.#messageId()}\r\n`).length;
-    const inline = content.bytes.length > room ? undefined : event({ content: content.text });
-    if (inline && inline.length <= room) return inline;
-    return event({ object: await this.#bus.upload(this.#target, content.bytes) });
+    const quoted = content.bytes.length > room ? undefined : event({ content: content.text });
+    const inline = quoted && quoted.length <= room ? quoted : undefined;
+    if (inline && content.bytes.length <= largestInline) return inline;
+    try {
+      return event({ object: await object.fill(content.bytes) });
+    } catch (error) {
+      // A bucket that is full, or closed to this user, stops only content that cannot do without it.
+      if (!inline || !isRefusal(error)) throw error;
+      await object.discard();
+      return inline;
+    }
+  }
+
+  store(): Promise<Published> {
+    return withObject(this.#bus, this.#target, (object) => this.storeWith(object));
   }
 
   /** With `after`, it is stored only if that is the sequence of the target's last publish. */
-  async store(after?: string): Promise<Published> {
+  async storeWith(object: EventObject, after?: string): Promise<Published> {
     const bus = this.#bus, target = this.#target, head = headers();
     head.set("Content-Type", "application/json");
     head.set("traceparent", this.#trace);
     if (after !== undefined) head.set(EXPECTED, after);
     const [clusters, results] = await Promise.all([bus.clusters(this.#fields.clusters), bus.info("RESULT")]);
-    const ack = await store(
-      bus.nats,
-      bus.subject("publish", target),
-      await this.payload(head),
-      head,
-      this.#messageId(),
-    );
+    const subject = bus.subject("publish", target), payload = await this.payload(head, object, LARGEST_INLINE);
+    const ack = await store(bus.nats, subject, payload, head, this.#messageId()).catch((error: unknown): never => {
+      if (!isRefusal(error)) object.keep();
+      throw error;
+    });
     const duplicate = ack.duplicate === true;
+    if (!duplicate) object.keep();
     return {
       target,
       sequence: String(ack.seq),

@@ -32,6 +32,12 @@ export function notStored(code: number, description: string): DecocastError {
   return new DecocastError("Unavailable", `${why}: ${description}`);
 }
 
+/** Whether NATS has answered a write with a refusal, which proves that nothing was stored. */
+export function isRefusal(error: unknown): boolean {
+  return error instanceof DecocastError || error instanceof errors.PermissionViolationError ||
+    (error instanceof Error && isRefusal(error.cause));
+}
+
 export async function explained<T>(work: () => Promise<T>): Promise<T> {
   try {
     return await work();

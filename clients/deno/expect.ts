@@ -4,10 +4,14 @@ import type { Draft } from "./draft.ts";
 import { Overtaken } from "./errors.ts";
 import type { Published } from "./liveness.ts";
 import { parsePrefix } from "./names.ts";
+import { type EventObject, withObject } from "./object.ts";
 import type { InCluster, Site } from "./site.ts";
 import { DecocastError } from "./types.ts";
 import { areEqual } from "./versions.ts";
 import { pause } from "./wait.ts";
+
+/** Bounds the wait after a lost race. */
+const LONGEST_BACKOFF_MS = 4000;
 
 export interface Expecting {
   /**
@@ -21,22 +25,33 @@ export interface Expecting {
 export type Build = (replies: InCluster[]) => Promise<Draft | { waitsFor: string }>;
 
 /** Stores what `build` makes. If it must wait, or another publish comes between, the clusters are asked again. */
-export async function storeOnto(site: Site, build: Build): Promise<Published> {
+export function storeOnto(site: Site, build: Build): Promise<Published> {
+  return withObject(site.bus, site.target, (object) => tryUntilStored(site, build, object));
+}
+
+async function tryUntilStored(site: Site, build: Build, object: EventObject): Promise<Published> {
   const start = performance.now();
+  let backoffMs = 0;
   while (true) {
-    const replies = await site.wanted();
+    const begun = performance.now(), replies = await site.wanted();
     const built = await build(replies);
     // If one cluster answered before a publish that another has seen, NATS refuses the event.
     const lastSeen = Math.min(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
     try {
-      if ("store" in built) return await built.store(String(lastSeen));
+      if ("storeWith" in built) return await built.storeWith(object, String(lastSeen));
     } catch (error) {
       if (!(error instanceof Overtaken)) throw error;
     }
-    const obstacle = "store" in built ? "other publishes kept coming between" : built.waitsFor;
+    const obstacle = "storeWith" in built ? "other publishes kept coming between" : built.waitsFor;
     const waited = performance.now() - start;
     if (waited >= site.timeoutMs) throw new DecocastError("Conflict", `${obstacle}; nothing was published`);
-    await pause(waited);
+    if ("waitsFor" in built) {
+      await pause(waited);
+      continue;
+    }
+    // Rivals that all began again at once would all upload the site again, for one of them to win.
+    backoffMs = Math.min(2 * Math.max(backoffMs, performance.now() - begun), LONGEST_BACKOFF_MS);
+    await new Promise((resolve) => setTimeout(resolve, Math.min(Math.random() * backoffMs, site.timeoutMs - waited)));
   }
 }
 

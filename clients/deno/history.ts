@@ -62,7 +62,7 @@ const CAUSES: Partial<Record<VersionCause, Cause>> = {
 export async function history(site: Site, { since = new Date(0), author }: HistoryOptions): Promise<HistoryEntry[]> {
   const earliest = (typeof since === "string" ? parseTime(since) : since)?.getTime() ?? NaN;
   if (Number.isNaN(earliest)) throw new DecocastError("InvalidArgument", "since is a time like 2026-11-27T15:00:00Z");
-  const [lists, results] = await Promise.all([versionsIfAny(site), resultsOf(site.bus, site.target)]);
+  const [lists, results] = await Promise.all([versionsIfAny(site), resultsOf(site)]);
   const asked = results.filter(({ cluster }) => site.clusters.length === 0 || site.clusters.includes(cluster));
   return merge(lists, asked).filter((entry) =>
     !(Date.parse(entry.time) < earliest) && (author === undefined || entry.author === author)

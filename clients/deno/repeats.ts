@@ -7,17 +7,18 @@ import type { Bus } from "./bus.ts";
 import { eventAt, readEvent, type StoredEvent } from "./events.ts";
 import type { Liveness, Published } from "./liveness.ts";
 import { resultsOf } from "./results.ts";
-import { type InCluster, Site } from "./site.ts";
+import { BRIEFLY_MS, type InCluster, Site } from "./site.ts";
 import { DecocastError, type ErrorCode } from "./types.ts";
 
 /** How long NATS stores an id once. */
 const REPEATS_WITHIN_MS = 24 * 60 * 60 * 1000;
-/** A worker that hangs must not hold up an answer that the results have given. */
-const BRIEFLY_MS = 10_000;
 /** After these errors, the first call cannot be looked up either. */
 const HOPELESS: ErrorCode[] = ["NoWorker", "Refused"];
 
-/** Runs `call`. If the id turns out to have been used, `recall` describes the first call's event. */
+/**
+ * Runs `call`. If NATS then knows the id, or the call fails and the id turns out to have been used, `recall` describes
+ * the first call's event. The command has the same rule.
+ */
 export async function once<T extends Published>(
   site: Site,
   id: string | undefined,
@@ -31,7 +32,7 @@ export async function once<T extends Published>(
     event = await eventAt(site, published.sequence);
   } catch (error) {
     if (!id || !(error instanceof DecocastError) || HOPELESS.includes(error.code)) throw error;
-    event = await eventWithId(site, id);
+    event = await eventWithId(site, id).catch(() => undefined);
     if (!event) throw error;
   }
   if (!event) throw new DecocastError("NoContent", "this id was used before, by a publish that is no longer kept");
@@ -56,7 +57,7 @@ export async function isDeployedOver(bus: Bus, { target }: Published, { results 
 
 /** Events are large, so only those that have no result yet are searched. */
 async function eventWithId(site: Site, id: string): Promise<StoredEvent | undefined> {
-  const { bus, target } = site, results = await resultsOf(bus, target);
+  const { bus, target } = site, results = await resultsOf(site);
   const sequence = results.findLast((result) => result.id === id)?.sequence;
   let event = sequence === undefined ? undefined : await eventAt(site, sequence);
   const answered = results.reduce((newest, result) => Math.max(newest, Number(result.sequence)), 0);

@@ -8,8 +8,12 @@ import { revisionOf } from "./content.ts";
 import { decodeCheck } from "./decode.ts";
 import type { Draft } from "./draft.ts";
 import { disagreement, explained } from "./errors.ts";
+import { withObject } from "./object.ts";
 import { type CheckReply, DecocastError, type Finding, type Hold, type Version, type Wanted } from "./types.ts";
 import { areEqual, Versions } from "./versions.ts";
+
+/** For a question that the caller can do without, so that a worker which hangs holds nothing up. */
+export const BRIEFLY_MS = 10_000;
 
 export interface Reach {
   /** Only these clusters. */
@@ -77,10 +81,17 @@ export class Site {
     return this.#download(cluster, "the stored copy", "stored");
   }
 
+  /** The results after the place `after`, as many as fit a message. Gives nothing if no worker of `cluster` does. */
+  async resultPage(cluster: string, after: string): Promise<CheckReply["results"]> {
+    return (await this.#ask(cluster, asking("results", { "Decocast-Offset": after }))).results;
+  }
+
   async review(draft: Draft): Promise<Review> {
     const head = asking("wanted");
     head.set("Content-Type", "application/json");
-    const replies = this.#withSite(await this.#askAll(head, await draft.payload(head)));
+    const replies = await withObject(this.bus, this.target, async (object) => {
+      return this.#withSite(await this.#askAll(head, await draft.payload(head, object)));
+    });
     const failed = replies.find((reply) => reply.reviewError);
     if (failed) {
       throw new DecocastError("Unavailable", `${failed.cluster} could not look at the content: ${failed.reviewError}`);
@@ -188,7 +199,7 @@ function lacksSite({ reason }: CheckReply): boolean {
 }
 
 function asking(
-  what: "wanted" | "versions" | "content" | "stored",
+  what: "wanted" | "versions" | "content" | "stored" | "results",
   details: Record<string, string | undefined> = {},
 ): MsgHdrs {
   const head = headers();

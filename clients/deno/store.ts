@@ -9,7 +9,7 @@ import type { MsgHdrs, NatsConnection } from "@nats-io/transport-node";
 import { notStored } from "./errors.ts";
 import { DecocastError } from "./types.ts";
 
-interface Ack {
+export interface Ack {
   seq: number;
   duplicate?: boolean;
   error?: { err_code: number; description: string };

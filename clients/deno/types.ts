@@ -152,6 +152,7 @@ export interface CheckReply {
   hold?: Hold;
   wanted?: Wanted;
   versions?: { versions: Version[]; hasMore: boolean };
+  results?: { results: ResultEvent[]; hasMore: boolean; nextOffset: string };
   /** `gzip` is in base64. */
   content?: { revision: string; size: string; offset: string; gzip: string };
 }

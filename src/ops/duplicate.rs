@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use super::{OpsError, check::Site, contents, wanted::WantedByCluster};
+use super::{
+    OpsError,
+    check::{Site, ask},
+    clusters, contents,
+    wanted::WantedByCluster,
+};
 use crate::{
     content,
     nats::{
         NatsError,
         stores::{events::Events, results::Results},
+        workers::checks::{Ask, Checks, Question},
     },
     wire::proto::{Outcome, ResultEvent, VersionCause},
 };
@@ -59,25 +65,62 @@ pub async fn conflict(site: Site<'_>, sequence: u64, revision: Option<&str>) -> 
     Ok(is_deployed.then_some(Conflict::Deployed))
 }
 
-/// The publish that the stream remembers under `id`, if that has a result.
+/// The sequence of the publish that has used `id` before, or else the `error` with which this call has failed.
+///
+/// A repeated call is always tried first, and NATS stores its id once. But the call can fail before it gets that far,
+/// because the first call has changed the site. The TypeScript client has the same rule.
+pub(super) async fn first_or(site: Site<'_>, id: &str, error: OpsError) -> Result<u64, OpsError> {
+    if matches!(error, OpsError::NoClusters | OpsError::NoStreams | OpsError::Nats(NatsError::Refused(_))) {
+        return Err(error);
+    }
+    sequence_of(site, id).await.ok().flatten().ok_or(error)
+}
+
+/// The publish that the stream remembers under `id`.
 pub(super) async fn sequence_of(site: Site<'_>, id: &str) -> Result<Option<u64>, OpsError> {
     if id.is_empty() {
         return Ok(None);
     }
-    let (mut sequence, now) = (None, super::now());
+    let (mut sequence, mut after, now) = (None, 0, super::now());
     let read = each_result(site, |result| {
+        after = after.max(result.sequence);
         if result.id == id && result.published_at.is_some_and(|at| now.since(at.into()) < ID_LIFE) {
             sequence = Some(result.sequence);
         }
     });
     read.await?;
-    Ok(sequence)
+    // Events can be large, so only those that have no result yet are searched.
+    let events = Events::new(site.connection);
+    loop {
+        let event = match events.next_publish(site.target, after).await {
+            Ok(Some(event)) => event,
+            Ok(None) | Err(NatsError::Refused(_)) => return Ok(sequence),
+            Err(error) => return Err(error.into()),
+        };
+        after = event.sequence;
+        if event.publish(site.connection.names()).id == id && now.since(event.time) < ID_LIFE {
+            sequence = Some(after);
+        }
+    }
 }
 
-/// Shows `each` the site's results, if this user may read them.
+/// Shows `each` the site's results. Any cluster's workers give them all, in pages. Without a worker they are read one by
+/// one, if this user may.
 async fn each_result(site: Site<'_>, mut each: impl FnMut(ResultEvent)) -> Result<(), OpsError> {
+    let (checks, mut after) = (Checks::new(site.connection), 0);
+    for cluster in clusters::choose(site.connection, site.clusters).await? {
+        loop {
+            let question = Question { offset: after, ..Ask::Results.into() };
+            let reply = ask(&checks, &cluster, site.target, question, site.briefly().timeout).await;
+            let Some(page) = reply.ok().and_then(|reply| reply.results) else { break };
+            page.results.into_iter().for_each(&mut each);
+            if !page.has_more || page.next_offset <= after {
+                return Ok(());
+            }
+            after = page.next_offset;
+        }
+    }
     let (results, created) = (Results::new(site.connection), Events::new(site.connection).created().await?);
-    let mut after = 0;
     loop {
         let message = match results.next(Some(site.target), after).await {
             Ok(Some(message)) => message,

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::{
     OpsError,
     check::Site,
-    contents, duplicate,
+    contents::{self, EventObject},
+    duplicate,
     naming::Name,
     publish::{Draft, PublishRequest, Published},
     wanted::{InCluster, WantedByCluster},
@@ -20,6 +21,8 @@ use crate::{
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Bounds the wait after a lost race.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
 pub struct Patch {
     /// Each block's id and JSON text.
@@ -30,40 +33,58 @@ pub struct Patch {
 impl Patch {
     /// Stores the changed content unless another publish has come between, and else builds it again.
     pub async fn publish(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
-        match self.repeated(site, &request).await? {
-            Some(first) => Ok(first),
-            None => self.store(site, request).await,
+        let object = EventObject::new(site);
+        let stored = self.store(site, &request, &object).await;
+        object.discard().await;
+        let first = match stored {
+            Ok(published) if !published.duplicate => return Ok(published),
+            Ok(published) => published.sequence,
+            Err(error) => duplicate::first_or(site, request.id.as_deref().unwrap_or(""), error).await?,
+        };
+        self.repeat_of(site, &request, first).await
+    }
+
+    /// The publish that has used the request's id, if one has. It is for a caller that would otherwise ask the user about
+    /// a change which cannot be stored.
+    pub async fn repeated(&self, site: Site<'_>, request: &PublishRequest) -> Result<Option<Published>, OpsError> {
+        match duplicate::sequence_of(site, request.id.as_deref().unwrap_or("")).await? {
+            Some(first) => self.repeat_of(site, request, first).await.map(Some),
+            None => Ok(None),
         }
     }
 
-    /// The publish that has used the request's id, if one has. The change cannot be built again to find that out, since
-    /// the first call has changed the site: the block to remove is gone.
-    pub async fn repeated(&self, site: Site<'_>, request: &PublishRequest) -> Result<Option<Published>, OpsError> {
-        let Some(sequence) = duplicate::sequence_of(site, request.id.as_deref().unwrap_or("")).await? else {
-            return Ok(None);
-        };
+    /// Describes the first call under the request's id. The change cannot be built again for that, since the first call
+    /// has changed the site: the block to remove is gone.
+    async fn repeat_of(&self, site: Site<'_>, request: &PublishRequest, sequence: u64) -> Result<Published, OpsError> {
         let first = contents::named(site, &Name::Sequence(sequence).into()).await?.content;
         // The same change leaves the first call's content as it is, and any other gives another revision.
         let is_left = |id: &&String| blocks::patch(&first, &[], std::slice::from_ref(*id)).is_ok();
         let again = blocks::patch(&first, &self.set, &self.unset.iter().filter(is_left).cloned().collect::<Vec<_>>())?;
         let published = Draft::new(site, request.clone(), |_| ()).await?.repeat_of(sequence).await?;
-        Ok(Some(Published { revision: Some(content::revision(again.as_bytes())), ..published }))
+        Ok(Published { revision: Some(content::revision(again.as_bytes())), ..published })
     }
 
-    async fn store(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
-        let deadline = Instant::now() + site.timeout;
+    async fn store(
+        &self,
+        site: Site<'_>,
+        request: &PublishRequest,
+        object: &EventObject,
+    ) -> Result<Published, OpsError> {
+        let (deadline, mut backoff) = (Instant::now() + site.timeout, Duration::ZERO);
         loop {
+            let start = Instant::now();
             let (built, clusters) = self.build_by(site, request.clone(), deadline).await?;
-            let draft = Draft::new(site, built, |_| ()).await?;
-            if let Some(expected) = &request.expected
-                && let Err(error) = expected.check_against(site, &clusters).await
-            {
-                return draft.unless_repeated(error).await;
+            if let Some(expected) = &request.expected {
+                expected.check_against(site, &clusters).await?;
             }
+            let draft = Draft::with_object(site, built, object.clone()).await?;
             match draft.store(Storing::After(clusters.agreed()?.wanted.newest_sequence)).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
+            // Rivals that all began again at once would all upload the site again, for one of them to win.
+            backoff = (2 * backoff.max(start.elapsed())).min(LONGEST_BACKOFF);
+            tokio::time::sleep_until(deadline.min(Instant::now() + backoff.mul_f32(fastrand::f32()))).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Publishing content: inline if it fits in a message, and as a gzipped object otherwise.
+//! Publishing content: inline if it is small, and as a gzipped object otherwise.
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -7,24 +7,21 @@ use tracing::Span;
 use super::{
     OpsError,
     check::Site,
-    clusters, duplicate,
+    clusters,
+    contents::EventObject,
+    duplicate,
     expect::Expectation,
     results::{ResultReader, Run},
     wanted::WantedByCluster,
 };
 use crate::{
     content,
-    content::gzip,
-    domain::{
-        event::{Details, trace_id},
-        target::Target,
-    },
+    domain::event::{Details, trace_id},
     nats::{
-        Connection, NatsError,
+        NatsError,
         jetstream::once::Placed,
         stores::{
             events::{Events, Storing},
-            objects::Objects,
             results::Results,
         },
         workers::checks::{Ask, Question},
@@ -36,8 +33,9 @@ use crate::{
     },
 };
 
-/// How much is uploaded between two reports of progress.
-const UPLOAD_STEP: usize = 512 << 10;
+/// NATS keeps each event for a week, so larger content goes as a gzipped object even if it fits in a message. Below this
+/// size, that saves too little for the round trips that it takes. The TypeScript client has the same.
+const LARGEST_INLINE: usize = 16 << 10;
 
 #[derive(Clone, Default)]
 pub struct PublishRequest {
@@ -68,15 +66,25 @@ pub struct Published {
     pub results: Option<ResultReader>,
 }
 
-/// An event that is ready to be stored. Its object, if it needs one, has been uploaded.
+/// An event that is ready to be stored. Whatever ends without storing it leaves no object behind.
 pub struct Draft<'a> {
     site: Site<'a>,
+    /// The event, without its content.
     event: PublishEvent,
-    revision: Option<String>,
+    /// `None` for the stored copy.
+    content: Option<DraftContent>,
+    object: EventObject,
     clusters: Vec<String>,
     expected: Option<Expectation>,
     will_wait: bool,
     span: Span,
+}
+
+struct DraftContent {
+    text: Bytes,
+    revision: String,
+    /// Whether the event fits in a message with this content inline.
+    fits: bool,
 }
 
 /// What the workers say about a draft.
@@ -87,11 +95,23 @@ pub struct Review {
 }
 
 impl<'a> Draft<'a> {
-    /// `uploaded` is told how many more bytes have left, if the content goes as an object.
+    /// Content that does not fit in a message is uploaded now, and `uploaded` is told how many more bytes have left.
     pub async fn new(site: Site<'a>, request: PublishRequest, uploaded: impl FnMut(usize)) -> Result<Self, OpsError> {
+        let draft = Self::with_object(site, request, EventObject::new(site)).await?;
+        if draft.content.as_ref().is_some_and(|content| !content.fits) {
+            draft.event_with_content(0, uploaded).await?;
+        }
+        Ok(draft)
+    }
+
+    /// Uploads nothing yet. The content goes into `object` once it is needed there.
+    pub(super) async fn with_object(
+        site: Site<'a>,
+        request: PublishRequest,
+        object: EventObject,
+    ) -> Result<Self, OpsError> {
         let (clusters, span) = (clusters::choose(site.connection, site.clusters).await?, span(site, &request));
         let PublishRequest { content, commit, id, details, expected, will_wait, .. } = request;
-        let revision = content.as_ref().map(|content| content::revision(content.as_bytes()));
         let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
         let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
         let room = Events::new(site.connection).room_for(site.target, &event, &span.traceparent());
@@ -100,17 +120,40 @@ impl<'a> Draft<'a> {
             .content
             .as_ref()
             .is_none_or(|content| content.len() < room && Encoding::Json.encode(&event).len() <= room);
-        if !fits && let Some(content) = event.content.take() {
-            let name = upload(site.connection, site.target, content.into(), uploaded).await;
-            event.object = Some(name.inspect_err(|error| span.fail("NotPublished", &error.to_string()))?);
-        }
-        Ok(Self { site, event, revision, clusters, expected, will_wait, span })
+        let content = event.content.take().map(Bytes::from);
+        let content = content.map(|text| DraftContent { revision: content::revision(&text), text, fits });
+        Ok(Self { site, event, content, object, clusters, expected, will_wait, span })
     }
 
-    /// Asks what the guard would find. Nothing is stored.
+    /// The whole event. Its content is inline if that fits and has at most `largest_inline` bytes.
+    async fn event_with_content(
+        &self,
+        largest_inline: usize,
+        uploaded: impl FnMut(usize),
+    ) -> Result<PublishEvent, NatsError> {
+        let event = self.event.clone();
+        let Some(DraftContent { text, revision, fits }) = &self.content else { return Ok(event) };
+        if !fits || text.len() > largest_inline {
+            let error = match self.object.fill(text, revision, uploaded).await {
+                Ok(name) => return Ok(PublishEvent { object: Some(name), ..event }),
+                Err(error) => error,
+            };
+            self.object.discard().await;
+            // A bucket that is full, or closed to this user, stops only content that cannot do without it.
+            if !fits || !error.needs_a_change() {
+                self.span.fail("NotPublished", &error.to_string());
+                return Err(error);
+            }
+        }
+        Ok(PublishEvent { content: Some(String::from_utf8_lossy(text).into()), ..event })
+    }
+
+    /// Asks what the guard would find. Nothing stays stored, also while the user then thinks about the answer.
     pub async fn review(&self, timeout: std::time::Duration) -> Result<Review, OpsError> {
-        let question = Question { event: Some(&self.event), ..Ask::Wanted.into() };
-        let replies = Site { timeout, ..self.site }.ask(question).await?;
+        let event = self.event_with_content(usize::MAX, |_| ()).await?;
+        let replies = Site { timeout, ..self.site }.ask(Question { event: Some(&event), ..Ask::Wanted.into() }).await;
+        self.object.discard().await;
+        let replies = replies?;
         let mut findings = Vec::new();
         for reply in &replies {
             if !reply.review_error.is_empty() {
@@ -137,27 +180,22 @@ impl<'a> Draft<'a> {
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
         let Some(expected) = &self.expected else { return self.store(Storing::Plainly).await };
+        let stored = self.store_while(expected).await;
+        self.object.discard().await;
+        match stored {
+            Err(error) => self.repeat_of(duplicate::first_or(self.site, &self.event.id, error).await?).await,
+            stored => stored,
+        }
+    }
+
+    async fn store_while(&self, expected: &Expectation) -> Result<Published, OpsError> {
         let deadline = Instant::now() + self.site.timeout;
         loop {
-            let newest = match expected.check(self.site).await {
-                Ok(newest) => newest,
-                Err(error) => return self.unless_repeated(error).await,
-            };
-            match self.store(Storing::After(newest)).await {
+            match self.store(Storing::After(expected.check(self.site).await?)).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
         }
-    }
-
-    /// Gives `error`, unless that is an expectation which an earlier publish with this very id may have ended.
-    pub(super) async fn unless_repeated(&self, error: OpsError) -> Result<Published, OpsError> {
-        if matches!(error, OpsError::Unexpected { .. })
-            && let Some(sequence) = duplicate::sequence_of(self.site, &self.event.id).await?
-        {
-            return self.repeat_of(sequence).await;
-        }
-        Err(error)
     }
 
     /// Stores nothing, since the publish with this sequence has used the draft's id.
@@ -165,17 +203,28 @@ impl<'a> Draft<'a> {
         self.published(Placed { sequence, duplicate: true }, 0).await
     }
 
+    /// After [`OpsError::Overtaken`] the object is still there for the next try, and the caller must discard it.
     pub(super) async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
+        let stored = self.try_store(storing).await;
+        if !matches!(stored, Err(OpsError::Overtaken)) {
+            self.object.discard().await;
+        }
+        stored
+    }
+
+    async fn try_store(&self, storing: Storing) -> Result<Published, OpsError> {
         let (Site { connection, target, .. }, traceparent) = (self.site, self.span.traceparent());
         let results_before = if self.will_wait { Results::new(connection).last_sequence().await? } else { 0 };
-        let stored =
-            Events::new(connection).publish(target, &self.event, &traceparent, storing).await.map_err(|error| {
-                match error {
-                    NatsError::Timeout(_) => OpsError::MaybePublished(error),
-                    error if error.is_conflict() => OpsError::Overtaken,
-                    error => error.into(),
-                }
-            });
+        let event = self.event_with_content(LARGEST_INLINE, |_| ()).await?;
+        let stored = Events::new(connection).publish(target, &event, &traceparent, storing).await;
+        if stored.as_ref().map_or_else(|error| !is_refusal(error), |placed| !placed.duplicate) {
+            self.object.keep().await;
+        }
+        let stored = stored.map_err(|error| match error {
+            NatsError::Timeout(_) => OpsError::MaybePublished(error),
+            error if error.is_conflict() => OpsError::Overtaken,
+            error => error.into(),
+        });
         let placed = stored.inspect_err(|error| self.span.fail("NotPublished", &error.to_string()))?;
         self.span.tag("messaging.message.id", placed.sequence.to_string());
         self.published(placed, results_before).await
@@ -195,7 +244,7 @@ impl<'a> Draft<'a> {
         Ok(Published {
             sequence,
             duplicate,
-            revision: self.revision.clone(),
+            revision: self.content.as_ref().map(|content| content.revision.clone()),
             trace_id: (!duplicate).then(|| trace_id(&self.span.traceparent()).into()),
             clusters: self.clusters.clone(),
             results,
@@ -219,26 +268,7 @@ fn span(site: Site<'_>, request: &PublishRequest) -> Span {
     span
 }
 
-/// Gives the new object's name.
-async fn upload(
-    connection: &Connection,
-    target: &Target,
-    content: Bytes,
-    mut uploaded: impl FnMut(usize),
-) -> Result<String, NatsError> {
-    let name = format!("{}/{:032x}", target.namespace(), fastrand::u128(..));
-    let mut upload = Objects::content(connection).upload(&name);
-    let (size, plain) = (content.len(), content.clone());
-    let packed = tokio::task::spawn_blocking(move || gzip::pack(&plain)).await.ok().flatten();
-    let mut rest = packed.map_or(content, Bytes::from);
-    upload.set_unpacked_size(size);
-    // Progress is told in bytes of the content itself.
-    let shrinkage = size as f64 / rest.len().max(1) as f64;
-    while !rest.is_empty() {
-        let part = rest.split_to(rest.len().min(UPLOAD_STEP));
-        uploaded((part.len() as f64 * shrinkage) as usize);
-        upload.write(part).await?;
-    }
-    upload.finish().await?;
-    Ok(name)
+/// Whether a publish that failed with this error is sure not to have been stored.
+fn is_refusal(error: &NatsError) -> bool {
+    error.is_conflict() || error.needs_a_change() || matches!(error, NatsError::TooLarge(_) | NatsError::IdUnusable)
 }

@@ -1,10 +1,12 @@
 //! Going back to an earlier version.
 
+use futures::FutureExt;
+
 use super::{
     OpsError,
     activity::{Action, Actor, Item, Outcome, Recording, Scope},
     check::Site,
-    contents::{self, Named},
+    contents::{self, EventObject, Named},
     expect::Expectation,
     naming::{Name, RevisionPrefix, VersionName},
     publish::{Draft, PublishRequest, Published},
@@ -81,16 +83,18 @@ impl Rollback {
             None => None,
         };
         let versions = SiteVersions::read(site).await?;
-        let (name, restored) = match to {
-            Some(to) => (to.clone(), contents::named_in(site, &versions, to).await?),
-            None => previous(site, &versions).await?,
-        };
         let undone = versions.lists.newest().map(|newest| newest.version.clone());
-        let diff = async {
-            let undone = undone.as_ref().ok_or_else(|| OpsError::NoVersions(site.target.clone()))?;
-            Ok(Diff::between(&contents::of_version(site, undone).await?, &restored.content)?)
+        let read_restored = async {
+            match to {
+                Some(to) => Ok((to.clone(), contents::named_in(site, &versions, to).await?)),
+                None => previous(site, &versions).await,
+            }
         };
-        let diff = diff.await;
+        let read_undone = async {
+            contents::of_version(site, undone.as_ref().ok_or_else(|| OpsError::NoVersions(site.target.clone()))?).await
+        };
+        let ((name, restored), before) = tokio::try_join!(Box::pin(read_restored), Box::pin(read_undone).map(Ok))?;
+        let diff = before.and_then(|before| Ok(Diff::between(&before, &restored.content)?));
         let mut waiting = clusters.iter().flat_map(WantedByCluster::each).map(|it| &it.wanted.waiting_revision);
         let dropped = waiting.find(|revision| !revision.is_empty()).map(|revision| RevisionPrefix::of(revision));
         let hold = clusters.as_ref().and_then(WantedByCluster::hold).cloned();
@@ -144,7 +148,7 @@ impl Rollback {
             HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
         let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
-        let draft = Draft::new(site, request, |_| ()).await?;
+        let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
         if hold || self.may_be_held {
             if let Some(expected) = expected {
                 expected.check(site).await?;

@@ -1,11 +1,16 @@
 //! Reading content: a version's, the wanted content, the stored copy, or that of a publish which made no version.
+//! Also uploading it for a new event.
 
 mod event;
+mod event_object;
 mod parts;
 
 use std::io::{self, Write};
 
-pub use self::event::{NoContent, of_publish};
+pub use self::{
+    event::{NoContent, of_publish},
+    event_object::EventObject,
+};
 use super::{
     OpsError,
     check::Site,

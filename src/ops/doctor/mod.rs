@@ -116,20 +116,30 @@ async fn check_nats(connection: &Connection, request: &Request, report: &mut Rep
     let (role, checks) = permissions::check(connection, report.role, request).await;
     report.role = role;
     report.checks.extend(checks);
-    let streams = match Streams::read(connection).await {
-        Ok(streams) => streams,
-        Err(error) => return report.checks.push(Area::Streams.unanswered(&error)),
-    };
-    report.checks.extend(streams.existence());
-    report.checks.extend(streams.suitability(connection).await);
-    report.checks.extend(streams.storage(connection).await);
-    let (clusters, checks) = workers::check(connection).await;
-    report.checks.extend(checks);
+    // The probes of the permissions are over, so a refusal of one of these questions cannot pass for an answer to them.
+    let (streams, (clusters, of_clusters)) = tokio::join!(check_streams(connection), check_clusters(connection));
+    match streams {
+        Ok(of_streams) => {
+            report.checks.extend(of_streams.into_iter().chain(of_clusters));
+            report.clusters = clusters;
+        }
+        Err(error) => report.checks.push(Area::Streams.unanswered(&error)),
+    }
+}
+
+async fn check_streams(connection: &Connection) -> Result<Vec<Check>, NatsError> {
+    let streams = Streams::read(connection).await?;
+    let (suitability, storage) = tokio::join!(streams.suitability(connection), streams.storage(connection));
+    Ok(streams.existence().into_iter().chain(suitability).chain(storage).collect())
+}
+
+async fn check_clusters(connection: &Connection) -> (Vec<ClusterWorkers>, Vec<Check>) {
+    let (clusters, mut checks) = workers::check(connection).await;
     let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
     if !names.is_empty() {
-        report.checks.extend(versions::check(connection, &names).await);
+        checks.extend(versions::check(connection, &names).await);
     }
-    report.clusters = clusters;
+    (clusters, checks)
 }
 
 /// What keeps publishes from going live, or soon will, as far as NATS shows it. It asks for no more than `status` may.

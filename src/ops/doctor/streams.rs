@@ -1,6 +1,7 @@
 //! Whether the streams exist, are suitable, and have room.
 
 use bytesize::ByteSize;
+use futures::future::join_all;
 use strum::VariantArray;
 
 use super::{Area, Check, CheckStatus};
@@ -35,8 +36,9 @@ pub struct Streams {
 impl Streams {
     pub async fn read(connection: &Connection) -> Result<Self, NatsError> {
         let mut streams = Self { survey: Survey(Vec::new()), missing: Vec::new(), hidden: 0, lacks_activity: false };
-        for &store in Store::VARIANTS {
-            match StreamState::read(connection, store).await {
+        let states = join_all(Store::VARIANTS.iter().map(|store| StreamState::read(connection, *store))).await;
+        for (&store, state) in Store::VARIANTS.iter().zip(states) {
+            match state {
                 Ok(Some(state)) => streams.survey.0.push(state),
                 Ok(None) if store == Store::Activity => streams.lacks_activity = true,
                 Ok(None) | Err(NatsError::Refused(_)) if !Store::REQUIRED.contains(&store) => {}

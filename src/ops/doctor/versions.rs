@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{Area, Check};
 use crate::{
@@ -19,7 +19,8 @@ use crate::{
 
 /// A version is stored within seconds, unless something is wrong.
 const OVERDUE: Duration = Duration::from_secs(60);
-const READS_AT_ONCE: usize = 32;
+/// Far from NATS, the round trips for a large fleet take longer than its records do.
+const READS_AT_ONCE: usize = 128;
 const FIX: &str = "A worker's log says why. It needs the permissions in deploy/nats-permissions.conf, and room for \
                    the bucket: see The store of versions in docs/nats.md";
 
@@ -37,8 +38,9 @@ pub async fn check(connection: &Connection, clusters: &[&str]) -> Vec<Check> {
 
 async fn look(connection: &Connection, clusters: &[&str]) -> Result<Vec<Check>, NatsError> {
     let (mut checks, mut migrating) = (Vec::new(), 0);
-    for cluster in clusters {
-        let behind = behind(&Records::new(connection, cluster)).await?;
+    let records: Vec<Records> = clusters.iter().map(|cluster| Records::new(connection, cluster)).collect();
+    let (found, old) = tokio::try_join!(try_join_all(records.iter().map(behind)), OldBuckets::streams(connection))?;
+    for (cluster, behind) in clusters.iter().zip(found) {
         migrating += behind.migrating;
         checks.push(match &behind.overdue[..] {
             [] => Area::Versions.ok(format!("{cluster} has no version that is overdue to be stored")),
@@ -50,7 +52,6 @@ async fn look(connection: &Connection, clusters: &[&str]) -> Result<Vec<Check>, 
             }
         });
     }
-    let old = OldBuckets::streams(connection).await?;
     if !old.is_empty() {
         let buckets = old.join(" and ");
         checks.push(if migrating > 0 {

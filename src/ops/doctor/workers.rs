@@ -23,12 +23,13 @@ pub async fn check(connection: &Connection) -> (Vec<ClusterWorkers>, Vec<Check>)
         Err(error) => return (Vec::new(), vec![Area::Workers.unanswered(&error)]),
     };
     let (mut clusters, mut checks) = (Vec::new(), Vec::new());
-    let found = futures::future::join_all(names.iter().map(|name| workers_of(connection, name))).await;
-    for (name, workers) in names.into_iter().zip(found) {
+    let ask = |name| futures::future::join(workers_of(connection, name), consumer(connection, name));
+    let found = futures::future::join_all(names.iter().map(String::as_str).map(ask)).await;
+    for (name, (workers, of_consumer)) in names.into_iter().zip(found) {
         match workers {
             Ok(workers) => {
                 checks.extend(describe(&name, &workers));
-                checks.extend(consumer(connection, &name).await);
+                checks.extend(of_consumer);
                 clusters.push(ClusterWorkers { name, workers });
             }
             Err(error) => checks.push(Area::Workers.unanswered(&error)),

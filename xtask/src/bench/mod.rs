@@ -4,10 +4,12 @@ mod bystander;
 mod capacity;
 mod catalogue;
 mod disk;
+mod far;
 mod fixture;
 mod fleet;
 pub mod floor;
 mod guard;
+mod hard;
 mod latency;
 pub mod pods;
 mod recovery;
@@ -31,7 +33,7 @@ pub struct Args {
     /// Only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Also measure the versions of this folder of blocks
+    /// Also measure the disk and the versions of this folder of blocks
     #[arg(long, value_name = "FOLDER")]
     blocks: Option<PathBuf>,
     #[arg(short, long, default_value = "text", value_parser = ["text", "json"])]
@@ -50,6 +52,9 @@ enum Part {
     Hung,
     Stalled,
     Busy,
+    Hard,
+    Checks,
+    Far,
     Disk,
     Versions,
     DayOne,
@@ -162,6 +167,12 @@ impl Bench {
             }
             Part::Stalled => self.beside_stalled_sites().await,
             Part::Busy => self.beside_a_busy_site().await,
+            Part::Hard => self.hard_content().await,
+            Part::Checks => self.beside_checks_of_hung_sites().await,
+            Part::Far => {
+                self.objects_over_a_narrow_link().await;
+                self.commands_far_from_nats().await;
+            }
             Part::Disk => self.disk_for_edits().await,
             Part::Versions => self.room_for_versions().await,
             Part::DayOne => self.day_one().await,

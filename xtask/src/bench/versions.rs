@@ -40,7 +40,7 @@ impl Bench {
     }
 
     /// The content that `decocast publish` makes of a folder.
-    async fn read_blocks(&self, folder: &Path) -> Value {
+    pub(super) async fn read_blocks(&self, folder: &Path) -> Value {
         let stack = &self.fixture.stack;
         let target = self.fixture.group("read", 1, 1, PodKind::Prompt).await.sites[0].target();
         let mut publish = stack.command(&format!("publish {target} --guard off --wait"));

@@ -1,0 +1,88 @@
+//! A worker and the commands in another region than NATS.
+
+use std::time::Instant;
+
+use testbed::{CommandOutput, Link, PATIENCE, ms, process};
+
+use super::{
+    Bench, MB,
+    catalogue::catalogue,
+    fixture::{Contender, millis_between},
+    pods::PodKind,
+    report::{Row, Timing},
+};
+
+const BYTES_PER_SECOND: f64 = 2.5e6;
+
+impl Bench {
+    pub(super) async fn objects_over_a_narrow_link(&mut self) {
+        let (fixture, stack, objects) = (&self.fixture, &self.fixture.stack, self.pick(6, 20));
+        let large = fixture.group("far-large", objects, 1, PodKind::Prompt).await;
+        let small = fixture.group("far-small", 1, 1, PodKind::Prompt).await;
+        let link = Link::start(&stack.nats[0], ms(150), BYTES_PER_SECOND).await;
+        let worker = fixture.worker(&format!("--nats {}", link.url)).await;
+        stack.until_versions_are_saved().await;
+        let (event, mut waits) = (fixture.event(Contender::Worker, 4 * MB).await, Vec::new());
+
+        let first = fixture.store(Contender::Worker, large.sites.iter(), &event).await;
+        let (mut served, start) = (None, Instant::now());
+        while served.is_none() {
+            assert!(start.elapsed() < 2 * PATIENCE, "the objects are not delivered");
+            tokio::time::sleep(ms(1500)).await;
+            let beside = fixture.event(Contender::Worker, 10_000).await;
+            let sequence = fixture.store(Contender::Worker, small.sites.iter(), &beside).await;
+            let at = fixture.until_served(small.pods.clone(), &beside).await[0].at.unwrap();
+            waits.push(millis_between(fixture.stored_at(Contender::Worker, sequence).await, at));
+            let received = fixture.pods.inspect(large.pods.clone()).await;
+            let have_it = received.iter().all(|received| received.swap.as_ref() == Some(&event.swap));
+            served = received.iter().filter_map(|received| received.at).max().filter(|_| have_it);
+        }
+
+        let took = millis_between(fixture.stored_at(Contender::Worker, first).await, served.unwrap()) / 1000.0;
+        let retries = stack.results(|result| result["outcome"] == "OUTCOME_RETRYING").await.len();
+        let timings = [Timing::new("10 KB beside", waits)];
+        let row = Row::new(format!("{objects} objects of 4 MB, over 2.5 MB/s and 150 ms"), &timings)
+            .at_most("times the link's time", took / ((objects * 4 * MB) as f64 / BYTES_PER_SECOND), 1.2)
+            .at_most("retries", retries as f64, 0.0)
+            .at_most("p99 of a small publish meanwhile, ms", timings[0].p99, 2000.0);
+        self.add(row);
+        worker.stop().await;
+    }
+
+    pub(super) async fn commands_far_from_nats(&mut self) {
+        let (fixture, stack, publishes) = (&self.fixture, &self.fixture.stack, self.pick(100, 2000));
+        let group = fixture.group("far-history", 1, 1, PodKind::Prompt).await;
+        let (_worker, site) = (fixture.worker("--guard off").await, &group.sites[0]);
+        for n in 0..publishes {
+            stack.delivered(stack.publish(site, n as u64 + 1).await).await;
+        }
+        let large = catalogue(4 * MB).to_string();
+        for title in ["One", "Two", "Three"] {
+            stack.file("site.json", large.replacen("Summer sale", title, 1));
+            stack.cli(&format!("publish {} site.json --wait", site.target())).await.exits(0);
+        }
+        fixture.until_drained().await;
+        stack.until_versions_are_saved().await;
+        let link = Link::start(&stack.nats[0], ms(300), 1e9).await;
+
+        stack.cli(&format!("rollback {} --yes --nats {}", site.target(), link.url)).await.exits(0);
+        let mut row = Row::new(format!("a site of 4 MB, after {publishes} publishes"), &[]).at_most(
+            "round trips of `rollback`",
+            link.take_round_trips() as f64,
+            25.0,
+        );
+        fixture.until_drained().await;
+        let mut script = stack.deno(process::root(), &format!("tests/deno/count_requests.ts {}", site.target()));
+        let counted = CommandOutput::of(&mut script, b"").await.exits(0).json();
+        for call in ["diff", "history", "rollback"] {
+            row = row.at_most(format!("requests of the client's `{call}`"), counted[call].as_f64().unwrap(), 20.0);
+        }
+
+        let start = Instant::now();
+        stack.cli(&format!("doctor --nats {}", link.url)).await.exits(0);
+        let took = start.elapsed().as_secs_f64();
+        let doctor = Row::new("`doctor` at 300 ms", &[]).with("round trips", link.take_round_trips() as f64);
+        self.add(row);
+        self.add(doctor.at_most("time, s", took, 5.0));
+    }
+}

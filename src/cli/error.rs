@@ -14,6 +14,8 @@ pub enum CommandError {
     File(FileError),
     #[error("{0}")]
     Canary(String),
+    #[error("{0}")]
+    Waves(String),
     #[error("--set and --unset name the block \"{0}\" twice")]
     BlockTwice(String),
     #[error("--expect is about one site's content: give one NS/NAME")]
@@ -47,6 +49,9 @@ pub enum CommandError {
 impl CommandError {
     /// Whether the command was used rightly and could tell, and the answer is no.
     pub fn is_bad_news(&self) -> bool {
-        matches!(self, Self::Ops(OpsError::Unexpected { .. } | OpsError::OtherContentWaits))
+        matches!(
+            self,
+            Self::Ops(OpsError::Unexpected { .. } | OpsError::OtherContentWaits | OpsError::NothingToPromote(_))
+        )
     }
 }

@@ -13,6 +13,7 @@ mod get;
 mod hold;
 mod holds;
 mod output;
+mod promote;
 mod publish;
 mod published;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod results;
 mod retire;
 mod rollback;
 mod status;
+mod waves;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -94,6 +96,9 @@ enum Command {
     /// List the holds, and how many publishes wait under each
     #[command(after_help = "Example:\n  decocast holds")]
     Holds,
+    /// Let a rollout's next wave begin now
+    #[command(after_help = "Example:\n  decocast promote sites-acme/k3x9f2")]
+    Promote(promote::Args),
     /// Show the last publish per target and cluster
     #[command(
         after_help = "Examples:\n  decocast status --failing --watch\n  decocast status sites-acme/k3x9f2 --history"
@@ -201,6 +206,7 @@ async fn dispatch(Cli { command, output, nats, kube }: Cli) -> CommandResult {
         Command::Hold(args) => hold::hold(args, &nats.connect().await?, &out).await,
         Command::Release(args) => hold::release(args, &nats.connect().await?, &out).await,
         Command::Holds => holds::run(&nats.connect().await?, &out).await,
+        Command::Promote(args) => promote::run(args, &nats.connect().await?, &out).await,
         Command::Status(args) => status::run(args, &nats.connect().await?, &out).await,
         Command::Activity(args) => activity::run(args, &nats.connect().await?, &out).await,
         Command::Check(args) => check::run(args, &nats.connect().await?, &out).await,

@@ -12,6 +12,7 @@ use super::{
     changes,
     output::{self, Output},
     published,
+    waves::WaveArgs,
 };
 use crate::{
     content::{self, diff::Diff, files},
@@ -26,7 +27,7 @@ use crate::{
     ops::{
         OpsError,
         check::Site,
-        contents,
+        clusters, contents,
         expect::Expectation,
         naming::VersionName,
         patch::Patch,
@@ -82,6 +83,8 @@ pub struct Args {
     /// The Host that the canary's requests name, such as the shop's domain [default: the pod's address]
     #[arg(long, value_name = "HOST")]
     guard_host: Option<String>,
+    #[command(flatten)]
+    waves: WaveArgs,
     /// Show the diff and the findings, and publish nothing; exit 1 with findings
     #[arg(long)]
     dry_run: bool,
@@ -115,13 +118,18 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     let limit = args.reach.max_content.0;
     let (guard_paths, guard_host) = (args.guard_path, args.guard_host.unwrap_or_default());
     check_paths(&guard_paths).and_then(|()| check_host(&guard_host)).map_err(CommandError::Canary)?;
+    // A rollback takes no waves, and the variable may be set for every publish.
+    let waves = args.waves.waves()?.filter(|_| args.from.is_none());
     // A bad file is reported also when NATS is away.
     let mut content = args.path.map(|path| files::read(&path, limit)).transpose()?;
     let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
     let site = args.reach.site(&connection, &args.target);
+    if let Some(waves) = &waves {
+        clusters::choose(&connection, &waves.names().cloned().collect::<Vec<_>>()).await?;
+    }
     let for_commit = args.for_commit.unwrap_or_default();
-    let mut details = Details { guard: args.guard, guard_paths, guard_host, for_commit, ..args.byline.into() };
+    let mut details = Details { guard: args.guard, guard_paths, guard_host, for_commit, waves, ..args.byline.into() };
     if let Some(name) = &args.from {
         let named = contents::named(site, name).await?;
         let restores = content::revision(named.content.as_bytes());

@@ -34,9 +34,10 @@ pub async fn report(
         None => format!("this id was published to {target} before, as sequence {sequence}; nothing new was sent"),
     });
 
-    let show = |result: &ResultEvent| match result.sequence {
-        own if own == sequence => results::show(out, &result.cluster, result),
-        later => results::show(out, &format!("{}, sequence {later}", result.cluster), result),
+    let show = |result: &ResultEvent| {
+        let wave = if result.waves > 1 { format!(", wave {} of {}", result.wave, result.waves) } else { String::new() };
+        let later = if result.sequence == sequence { String::new() } else { format!(", sequence {}", result.sequence) };
+        results::show(out, &format!("{}{wave}{later}", result.cluster), result);
     };
     let clusters = match published.results {
         Some(reader) => waiting::wait(site, reader, until, show).await?,
@@ -47,7 +48,7 @@ pub async fn report(
         false => None,
     };
     let result_of = if until == Until::Live { Heard::deciding } else { Heard::own };
-    let is_live = clusters.values().all(|heard| heard.fate() == Fate::Live) && conflict.is_none();
+    let is_live = waiting::is_live(&clusters) && conflict.is_none();
     let mut printed = json!({
         "namespace": target.namespace(),
         "decofile": target.name(),
@@ -80,6 +81,10 @@ fn with_fate(clusters: &BTreeMap<String, Heard>, fate: Fate) -> Vec<&str> {
 /// Also says why, for each cluster in which the publish is not live.
 fn exit(Site { target, timeout, .. }: Site<'_>, clusters: &BTreeMap<String, Heard>) -> Exit {
     let (timeout, mut worst) = (humantime::format_duration(timeout), Exit::Fine);
+    if !clusters.is_empty() && with_fate(clusters, Fate::Absent).len() == clusters.len() {
+        output::note(&format!("It is not live: none of the clusters that it was for has {target}."));
+        return Exit::BadNews;
+    }
     for fate in [Fate::Open, Fate::Failed, Fate::Refused, Fate::Replaced] {
         let names = with_fate(clusters, fate).join(", ");
         if names.is_empty() {

@@ -18,7 +18,7 @@ pub fn is_removable(record: &Record, now: Millis) -> bool {
     // An unsaved version is waited for only while NATS may still have its event.
     let awaits_saver = record.versions.unsaved.iter().any(|version| now.since(version.at) < LONGEST_EVENT_LIFE);
     let is_idle = record.lease.is_none() && record.head.as_ref().is_none_or(Head::has_result);
-    is_idle && !awaits_saver && !overrides_stored_copy(record, now)
+    is_idle && !awaits_saver && record.gate.holds.kept_until.is_none() && !overrides_stored_copy(record, now)
 }
 
 /// Whether a Decofile that is made again would undo a recent rollback, refusal or change, were the record gone.

@@ -74,6 +74,8 @@ pub enum OpsError {
     TooManyHolds,
     #[error("other content has come to wait since that was shown. Nothing was changed")]
     OtherContentWaits,
+    #[error("no publish of {0} waits for a wave, or its rollout has failed. See `decocast status {0}`")]
+    NothingToPromote(Target),
     #[error("other publishes kept coming between, so nothing was published: try again")]
     Overtaken,
     #[error("{0}. Nothing was published")]

@@ -24,6 +24,7 @@ pub mod publish;
 pub mod queued;
 pub mod results;
 pub mod rollback;
+pub mod rollout;
 pub mod sign_outs;
 pub mod status;
 pub mod versions;

@@ -36,6 +36,8 @@ pub enum Fate {
     Refused,
     /// A deploy, a rollback or a change of the Decofile took over.
     Replaced,
+    /// The site is in other clusters, and not in this one.
+    Absent,
 }
 
 /// What one cluster has said about a publish and those after it.
@@ -115,6 +117,7 @@ impl Heard {
             next = match (result.outcome(), successor) {
                 _ if !is_own && self.is_undone_by(result) => return (Fate::Replaced, way),
                 (Outcome::Delivered, _) => return (Fate::Live, way),
+                (Outcome::Skipped, _) => return (Fate::Absent, way),
                 (Outcome::Superseded, Some(successor)) => self.results.get(&successor),
                 (Outcome::Superseded, None) => return (Fate::Replaced, way),
                 (Outcome::DeadLettered, _) if is_own && is_refusal(result) => return (Fate::Refused, way),
@@ -163,6 +166,12 @@ impl Heard {
             each(result);
         }
     }
+}
+
+/// Whether the publish is live in every cluster that has the site, and there is such a cluster.
+pub fn is_live(clusters: &BTreeMap<String, Heard>) -> bool {
+    let mut fates = clusters.values().map(Heard::fate).filter(|fate| *fate != Fate::Absent).peekable();
+    fates.peek().is_some() && fates.all(|fate| fate == Fate::Live)
 }
 
 fn is_refusal(result: &ResultEvent) -> bool {

@@ -104,10 +104,22 @@ impl ActivityRecord {
         }
     }
 
+    /// `cluster` has struck `version` from the stack. `was_top` says that its pods go back.
+    pub fn withdrawal(cluster: &str, target: &Target, version: &Version, was_top: bool) -> Self {
+        let scopes = [Scope::Site(target.clone())];
+        let pods = if was_top { "pods go back" } else { "pods stay on newer content" };
+        Self {
+            detail: format!("revision {:.8}, and {pods}", version.revision),
+            note: version.withdrawn.clone().unwrap_or_default(),
+            ..Self::by_worker(cluster, Action::Withdrawal, &format!("{target}:{}", version.number), &scopes)
+        }
+    }
+
     /// `None` unless `result` is the last word on a rollback or a replay. Its detail is the action that it ends.
     pub fn of_result(result: &ResultEvent, event: &Event) -> Option<Self> {
         let action = match (result.replay, &result.rollback) {
-            _ if !result.is_final() => return None,
+            // Nobody has asked for the run in which a skipped event reaches a new Decofile.
+            _ if !result.is_final() || event.origin == Origin::Skipped => return None,
             (0, None) => return None,
             (0, Some(_)) => Action::Rollback,
             _ if event.details.is_forced => Action::Force,

@@ -1,14 +1,21 @@
 //! The fields of a `PublishEvent` that say who published it and how it is guarded.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::{
     event::{LONGEST_FIELD, is_plain},
+    names::token,
     proto::{self, PublishEvent},
 };
 use crate::domain::{
     event::Details,
-    gate::guard::{Guard, check_host, check_paths},
+    gate::{
+        guard::{Guard, check_host, check_paths},
+        rollout::waves::{DEFAULT_BAKE, Waves},
+    },
+    time::duration_or_zero,
 };
 
 /// In characters. What is longer is cut, since no publish should fail for its note.
@@ -26,6 +33,7 @@ pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
     let guard = proto::Guard::try_from(event.guard).map_err(|_| NO_SUCH_GUARD.to_owned());
     let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths));
     let is_valid = is_valid.and_then(|()| check_host(&event.guard_host)).and_then(|()| check_names(event));
+    let waves = is_valid.and_then(|()| waves(event));
     let rollback = event.rollback.clone().or(event.restores.map(|_| proto::Rollback::default()));
     let details = Details {
         author: cut(&event.author, LONGEST_AUTHOR),
@@ -34,12 +42,34 @@ pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
         restores: event.restores,
         ..Details::default()
     };
-    if is_valid.is_err() {
-        return (details, is_valid);
-    }
+    let waves = match waves {
+        Ok(waves) => waves.filter(|_| rollback.is_none()),
+        Err(flaw) => return (details, Err(flaw)),
+    };
     let (for_commit, built_on) = (event.for_commit.clone(), event.built_on.clone());
     let (guard_paths, guard_host) = (event.guard_paths.clone(), event.guard_host.clone());
-    (Details { guard_paths, guard_host, for_commit, built_on, rollback: rollback.map(Into::into), ..details }, is_valid)
+    (
+        Details { guard_paths, guard_host, for_commit, built_on, waves, rollback: rollback.map(Into::into), ..details },
+        Ok(()),
+    )
+}
+
+fn waves(event: &PublishEvent) -> Result<Option<Waves>, String> {
+    if event.waves.is_empty() {
+        return Ok(None);
+    }
+    let bake = event.bake.map_or(Ok(DEFAULT_BAKE), Duration::try_from);
+    let bake = bake.map_err(|_| "the event's bake is no duration like 300s")?;
+    let waves = Waves { clusters: event.waves.iter().map(|wave| wave.clusters.clone()).collect(), bake };
+    if waves.names().any(|name| token(name).is_err()) {
+        return Err("the event's waves have a name that no cluster can have".into());
+    }
+    waves.check().map(|()| Some(waves))
+}
+
+/// The JSON mapping writes a duration as seconds, and people write minutes too. Anything else becomes a negative one.
+pub(super) fn bake_in_json(text: &str) -> pbjson_types::Duration {
+    duration_or_zero(text).map_or(pbjson_types::Duration { seconds: -1, nanos: 0 }, Into::into)
 }
 
 /// Says what is wrong with the commit and the revisions that the event names, if anything.
@@ -103,6 +133,13 @@ impl From<&Details> for PublishEvent {
             for_commit: details.for_commit.clone(),
             rollback: details.rollback.clone().map(Into::into),
             built_on: details.built_on.clone(),
+            waves: details
+                .waves
+                .iter()
+                .flat_map(|it| it.clusters.clone())
+                .map(|clusters| proto::Wave { clusters })
+                .collect(),
+            bake: details.waves.as_ref().map(|waves| waves.bake.into()),
             ..Self::default()
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Undecodable, details, either,
     names::{Names, Route},
-    proto::{PublishEvent, Rollback},
+    proto::{PublishEvent, Rollback, Wave},
 };
 use crate::{
     content::text::decode_in_place,
@@ -66,6 +66,8 @@ struct Json<'a> {
     rollback: Option<Rollback>,
     #[serde(alias = "built_on")]
     built_on: Option<String>,
+    waves: Option<Vec<Wave>>,
+    bake: Option<String>,
 }
 
 /// An event with its content apart, so that the content need not be copied.
@@ -124,7 +126,15 @@ impl Publish {
     /// The message that this was read from.
     pub fn into_message(self, subject: &str, content_type: &str, payload: Bytes) -> Message {
         let (content_type, details) = (details::cut(content_type, LONGEST_FIELD), Arc::new(self.details));
-        Message { subject: subject.into(), content_type, payload, source: self.source, object_copy: None, details }
+        Message {
+            subject: subject.into(),
+            content_type,
+            payload,
+            source: self.source,
+            object_copy: None,
+            clusters: self.clusters,
+            details,
+        }
     }
 
     pub fn concerns(&self, cluster: &str) -> bool {
@@ -135,6 +145,11 @@ impl Publish {
 /// Reads a message that should be a publish.
 pub fn read_publish(names: &Names, subject: &str, content_type: &str, payload: Bytes) -> Message {
     Publish::in_stream(names, subject, content_type, &payload).into_message(subject, content_type, payload)
+}
+
+/// False only for an event that surely has no waves. This costs far less than reading the event.
+pub fn may_have_waves(payload: &[u8]) -> bool {
+    !payload.starts_with(b"{") || memchr::memmem::find(payload, b"\"waves\"").is_some()
 }
 
 /// Whether `text` may be an id, a commit or an object name.
@@ -171,6 +186,8 @@ fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
         for_commit: json.for_commit.unwrap_or_default(),
         rollback: json.rollback,
         built_on: json.built_on.unwrap_or_default(),
+        waves: json.waves.unwrap_or_default(),
+        bake: json.bake.as_deref().map(details::bake_in_json),
     };
     Ok(Fields { event, content, is_json: true })
 }

@@ -6,6 +6,7 @@ use crate::domain::{event::reason::Reason, target::Target};
 /// cluster can have one of these.
 pub const HOLD: &str = "~hold";
 const WIDE_HOLDS: &str = "~holds";
+const PROMOTE: &str = "~promote";
 const CHANGE: &str = "~change";
 const PUBLISH_BY_OPS: &str = "~publish";
 
@@ -27,6 +28,9 @@ pub enum Route<'a> {
     },
     /// A request to hold or release namespaces, or the fleet.
     WideHold,
+    Promote {
+        target: &'a str,
+    },
     Replay {
         cluster: &'a str,
         target: &'a str,
@@ -83,6 +87,10 @@ impl Names {
         self.subject(&format!("replay.{WIDE_HOLDS}.wide"))
     }
 
+    pub fn promote(&self, target: &Target) -> String {
+        self.replay(PROMOTE, target)
+    }
+
     /// Where ops publish through a hold.
     pub fn publish_by_ops(&self, target: &Target) -> String {
         self.replay(PUBLISH_BY_OPS, target)
@@ -122,6 +130,7 @@ impl Names {
         Some(match self.after("replay", subject)?.split_once('.')? {
             (HOLD, target) => Route::Hold { target },
             (WIDE_HOLDS, _) => Route::WideHold,
+            (PROMOTE, target) => Route::Promote { target },
             (PUBLISH_BY_OPS, target) => Route::Publish { target, by_ops: true },
             (cluster, target) => Route::Replay { cluster, target },
         })

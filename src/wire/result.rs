@@ -50,6 +50,8 @@ impl ResultEvent {
             changed_blocks: event.details.changed_blocks,
             dead_letter: None,
             for_commit: event.details.for_commit.clone(),
+            wave: event.details.wave.map_or(0, |wave| wave.number),
+            waves: event.details.wave.map_or(0, |wave| wave.of),
             rollback: event.details.rollback.clone().map(|it| proto::Rollback::restoring(&event.revision, it)),
         }
     }
@@ -99,6 +101,7 @@ impl proto::Outcome {
             Self::DeadLettered => Some(Outcome::DeadLettered),
             Self::Retrying => Some(Outcome::Retrying),
             Self::Deferred => Some(Outcome::Deferred),
+            Self::Skipped => Some(Outcome::Skipped),
             Self::Unspecified => None,
         }
     }
@@ -110,6 +113,7 @@ impl proto::Outcome {
             Self::DeadLettered => "dead-lettered",
             Self::Retrying => "retrying",
             Self::Deferred => "deferred",
+            Self::Skipped => "skipped",
             Self::Unspecified => "unknown",
         }
     }
@@ -172,6 +176,7 @@ impl From<Outcome> for proto::Outcome {
             Outcome::DeadLettered => Self::DeadLettered,
             Outcome::Retrying => Self::Retrying,
             Outcome::Deferred => Self::Deferred,
+            Outcome::Skipped => Self::Skipped,
         }
     }
 }

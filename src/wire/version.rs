@@ -20,8 +20,14 @@ impl From<&Version> for proto::Version {
             value: version.value.map(|value| value.to_string()).unwrap_or_default(),
             commit: version.commit.clone(),
             changed_blocks: version.changed_blocks,
+            withdrawn: version.withdrawn.clone().unwrap_or_default(),
             ..Self::default()
         };
+        if let Some(withdrawal) = version.withdrawal.clone() {
+            let rollback =
+                proto::Rollback { restores: version.revision.clone(), undoes: withdrawal.undoes, ..Default::default() };
+            return Self { note: withdrawal.message, rollback: Some(rollback), ..of_any };
+        }
         let Some(publish) = version.publish.clone() else { return of_any };
         Self {
             sequence: Some(publish.order.sequence),

@@ -1,5 +1,5 @@
 //! Having a target looked at when no event asks for that: its stored copy when that may have changed or a deploy is
-//! due, and its record when a hold has changed.
+//! due, and its record when a hold or a rollout has changed.
 
 use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
 
@@ -51,6 +51,8 @@ pub struct FollowQueue {
     changed: Timers,
     listed: Timers,
     holds: Timers,
+    /// The next wave, and the way back from a failure, do not wait behind the release of a whole fleet.
+    rollouts: Timers,
 }
 
 /// What a look is at.
@@ -58,12 +60,17 @@ pub struct FollowQueue {
 enum Subject {
     StoredCopy,
     Holds,
+    Rollouts,
 }
 
 impl FollowQueue {
     /// The target's record is to be brought in line with the holds after `delay`.
     pub fn holds_due_in(&self, target: &Target, delay: Duration) {
         self.holds.add(Look::first(target), delay);
+    }
+
+    pub fn rollouts_changed(&self, target: &Target) {
+        self.rollouts.add(Look::first(target), Duration::ZERO);
     }
 
     pub fn changed(&self, target: &Target) {
@@ -123,8 +130,13 @@ pub struct DecofileFollower {
 
 impl DecofileFollower {
     pub async fn run(self, shutdown: Shutdown) {
-        let FollowQueue { changed, listed, holds } = &*self.queue;
-        let lanes = [(changed, Subject::StoredCopy), (listed, Subject::StoredCopy), (holds, Subject::Holds)];
+        let FollowQueue { changed, listed, holds, rollouts } = &*self.queue;
+        let lanes = [
+            (changed, Subject::StoredCopy),
+            (listed, Subject::StoredCopy),
+            (holds, Subject::Holds),
+            (rollouts, Subject::Rollouts),
+        ];
         let work = futures::future::join_all(lanes.map(|(timers, subject)| self.work_through(timers, subject)));
         shutdown.draining.run_until_cancelled(work).await;
         // The worker takes a component that ends for a fault.
@@ -145,6 +157,10 @@ impl DecofileFollower {
         let target = &look.target;
         let delay = match subject {
             Subject::StoredCopy => self.scheduler.follow_in(target),
+            Subject::Rollouts => self
+                .scheduler
+                .lags_rollouts(target, self.controls.rollouts.watched(target).checksum)
+                .then_some(Duration::ZERO),
             Subject::Holds => self.scheduler.reconcile_holds_in(target, &self.controls.last_wide_holds(target)),
         }?;
         if !delay.is_zero() {
@@ -165,6 +181,7 @@ impl DecofileFollower {
         let (drivers, target) = (&self.drivers, &look.target);
         let (disposition, again) = match subject {
             Subject::StoredCopy => (drivers.pacer.in_turn(drivers.follow(target, slot)).await, &self.queue.changed),
+            Subject::Rollouts => (drivers.reconcile(target, slot).await, timers),
             Subject::Holds => (drivers.pacer.in_turn(drivers.reconcile(target, slot)).await, timers),
         };
         match disposition {

@@ -10,8 +10,8 @@
 //! | [`content`], [`reporter`] | carry out the effects that read content, and that publish results and letters |
 //! | [`watches`] | pass on changes to records, Decofiles and pods |
 //! | [`sweep`] | asks pods what they serve, to find those that have gone stale |
-//! | [`follower`] | has a stored copy looked at when it may have changed, and a record when a hold has |
-//! | [`controls`] | reads the holds |
+//! | [`follower`] | has a stored copy looked at when it may have changed, and a record when a hold or a rollout has |
+//! | [`controls`] | reads the holds, and reads and changes the rollouts |
 //! | [`versions`] | saves versions in their store, and removes old ones |
 //! | [`janitor`] | removes what deleted Decofiles leave behind |
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |

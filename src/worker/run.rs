@@ -42,7 +42,7 @@ use crate::{
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
     telemetry::metrics::{Live, Metrics},
-    worker::{controls::ControlReader, reporter::ActivityWriter},
+    worker::{controls::ControlReader, driver::PlacementReader, reporter::ActivityWriter},
 };
 
 const HEALTH_CONNECTIONS: usize = 16;
@@ -116,13 +116,19 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let content = Arc::new(Fetcher::new(nats, kube.clone(), budget.clone(), settings));
     let (kube_events, sending_kube_events) =
         settings.kube_events.then(|| KubeEvents::new(kube.clone(), decofiles.clone(), clock.clone())).unzip();
-    let controls = Arc::new(ControlReader::new(nats, clock.clone()));
+    let controls = Arc::new(ControlReader::new(nats, cluster, clock.clone()));
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
         sites: SiteAccess::new(kube.clone(), decofiles.clone(), pods.clone()),
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
+        placement: PlacementReader {
+            connection: nats.clone(),
+            cluster: cluster.clone(),
+            decofiles: decofiles.clone(),
+            decofile_wait: settings.decofile_wait,
+        },
         activity: ActivityWriter::new(nats, cluster, controls.clone(), shutdown.tasks.clone()),
         controls: controls.clone(),
         content: content.clone(),
@@ -135,6 +141,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         drivers: drivers.clone(),
         acks: Acks::new(nats),
         postponed: postponed.clone(),
+        rollouts: controls.rollouts.clone(),
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
         backlog: Backlog::new(Events::new(nats), clock.clone()),
@@ -237,6 +244,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     components.spawn(Claims::new(scheduler.clone(), drivers, slots, shutdown.clone()).run());
     components.spawn(watches.clone().follow_records(records));
     components.spawn(watches.clone().follow_wide_holds());
+    components.spawn(watches.clone().follow_rollouts());
     components.spawn(watches.clone().follow_decofiles(kube.clone()));
     components.spawn(watches.clone().follow_pods(kube.clone(), PodKind::Labelled));
     components.spawn(watches.follow_pods(kube.clone(), PodKind::UnlabelledRevision));

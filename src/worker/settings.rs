@@ -136,6 +136,7 @@ impl Settings {
         };
         Config {
             worker,
+            cluster: self.cluster.clone(),
             policy,
             ack_wait: self.ack_wait,
             fanout: self.fanout.into(),

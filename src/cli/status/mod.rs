@@ -3,7 +3,7 @@
 mod namer;
 mod tables;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use self::{namer::Namer, tables::age};
 use super::{
@@ -161,6 +161,9 @@ fn print(
         rows.iter().for_each(|row| explain(out, row, args.history));
     }
     wide_holds.iter().for_each(|hold| out.line(&about_hold(hold.scope_name(), hold)));
+    let rollouts: BTreeMap<_, _> =
+        rows.iter().filter_map(|row| Some((row.target(), row.now.rollout.as_ref()?))).collect();
+    rollouts.iter().for_each(|(target, rollout)| out.line(&format!("{target}: {}", rollout.words(ops::now()))));
     rows.iter().for_each(|row| remark(out, row, args.target.is_some()));
     if rows.is_empty() && (unlisted.is_empty() || args.history || args.failing) {
         output::note(&args.why_no_rows());
@@ -198,7 +201,12 @@ fn remark(out: &Output, row: &Row, is_explained: bool) {
     if let Some(hold) = row.now.hold.as_ref().filter(|hold| hold.breadth() == Breadth::Site) {
         out.line(&about_hold(&place(), hold));
     }
-    if let (Some(trouble), Some(_), false) = (&row.now.trouble, &row.now.stopped_deploy, is_explained) {
+    if let Some(trouble) = row
+        .now
+        .trouble
+        .as_ref()
+        .filter(|_| !is_explained && (row.now.stopped_deploy.is_some() || row.follows_withdrawal()))
+    {
         out.line(&format!("{}: {trouble}", place()));
     }
     if let Some(warning) = row.unsaved_warning() {

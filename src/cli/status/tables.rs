@@ -66,6 +66,9 @@ fn trouble(row: &Row) -> String {
     if let Some(stopped) = &row.now.stopped_deploy {
         return format!("deploy stopped: {}", stopped.reason);
     }
+    if row.follows_withdrawal() && !row.has_result() {
+        return "withdrawn".into();
+    }
     match row.result.next_attempt_at.map(|at| Millis::from(at).since(ops::now())) {
         Some(wait) if wait.as_secs() == 0 => format!("{}, next try now", row.result.reason),
         Some(wait) => format!("{}, next try in {}", row.result.reason, rough(wait)),
@@ -102,7 +105,14 @@ pub fn history(out: &Output, rows: &[Row], headlines: &Headlines, with_targets: 
             short(if result.commit.is_empty() { &result.for_commit } else { &result.commit }),
             short(&result.revision),
             result.id.clone(),
-            if row.live { "live".into() } else { String::new() },
+            if row.live {
+                "live"
+            } else if row.is_withdrawn() {
+                "withdrawn"
+            } else {
+                ""
+            }
+            .into(),
             result.changed_blocks.map(|blocks| blocks.to_string()).unwrap_or_default(),
             result.author.clone(),
             result.note.clone(),

@@ -64,7 +64,7 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
         Outcome::DeadLettered => Tone::Bad,
         Outcome::Retrying => Tone::Warn,
         Outcome::Deferred => Tone::Busy,
-        Outcome::Superseded | Outcome::Unspecified => Tone::Plain,
+        Outcome::Superseded | Outcome::Skipped | Outcome::Unspecified => Tone::Plain,
     };
     badge(tone, outcome.words())
 }

@@ -19,6 +19,7 @@ use super::{
     time::Millis,
 };
 use crate::domain::{
+    gate::rollout::waves::{WaveNumber, Waves},
     record::{routes::second_revision, sync::ValueHash},
     site::decofile::Decofile,
     versions::version::{ContentAddress, Rollback},
@@ -63,6 +64,8 @@ pub struct Details {
     pub restores: Option<u64>,
     /// For a change of some blocks, the revision that the other blocks were taken from.
     pub built_on: String,
+    /// As the publisher gave them. A rollback has none.
+    pub waves: Option<Waves>,
     /// It came on a subject that only ops have.
     pub passes_hold: bool,
     /// It is a replay that the guard must not stop.
@@ -72,6 +75,12 @@ pub struct Details {
     pub changed_blocks: Option<u32>,
     /// How its canary went.
     pub remark: String,
+    /// This cluster's wave, if the event has waves of its own or has taken over another's.
+    pub wave: Option<WaveNumber>,
+    /// For an event with a wave, the version that the guard has compared it with.
+    pub baseline: Option<ContentAddress>,
+    /// When the event last stopped waiting for a release or for a wave.
+    pub resumed_at: Option<Millis>,
 }
 
 /// Where an event's content is found again.
@@ -82,6 +91,8 @@ pub enum Origin {
     Message,
     /// Its message may have expired during a hold. The store of versions has its content, unless that `is_stored`.
     Held { is_stored: bool },
+    /// Its message says. The event was skipped, and this run follows because the Decofile has appeared after all.
+    Skipped,
 }
 
 impl Event {
@@ -138,6 +149,8 @@ pub struct Message {
     pub source: Result<Source, String>,
     /// Where its object is instead, since that has expired or soon will.
     pub object_copy: Option<ObjectCopy>,
+    /// The clusters that it concerns. No cluster means all.
+    pub clusters: Vec<String>,
     pub details: Arc<Details>,
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Details, Event, blocker::Blocker, report::EventReport};
 use crate::domain::{
+    event::reason::Reason,
     policy::Policy,
     record::sync::ValueHash,
     site::decofile::{DELETION_GRACE, DecofileIdentity},
@@ -28,6 +29,8 @@ pub struct PendingEvent {
     pub deleted_since: Option<Millis>,
     /// With a final report, so that its findings are not lost.
     pub details: Option<Arc<Details>>,
+    /// See [`Details::resumed_at`].
+    pub resumed_at: Option<Millis>,
 }
 
 impl PendingEvent {
@@ -41,10 +44,22 @@ impl PendingEvent {
         self.revision.clone_from(&event.revision);
         self.value = event.value;
         self.report = report.cloned().or(self.report.take());
+        self.resumed_at.take_if(|_| report.is_some_and(|report| report.reason.is_planned_wait()));
         self.details = self.final_report().map(|_| event.details.clone());
         if self.traceparent.is_empty() {
             self.traceparent.clone_from(&event.traceparent);
         }
+    }
+
+    pub fn was_waiting_for(&self, reason: Reason) -> bool {
+        self.report.as_ref().is_some_and(|report| report.reason == reason)
+    }
+
+    /// Notes that a planned wait may be over, and says whether that is news. Another report of the wait takes it back.
+    pub fn resume(&mut self, now: Millis) -> bool {
+        let is_news = self.resumed_at.is_none() && self.report.as_ref().is_some_and(|it| it.reason.is_planned_wait());
+        self.resumed_at = self.resumed_at.or(is_news.then_some(now));
+        is_news
     }
 
     pub fn final_report(&self) -> Option<&EventReport> {

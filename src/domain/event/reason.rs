@@ -19,6 +19,9 @@ pub enum Reason {
     CanaryFailed,
     CanaryUndecided,
     Held,
+    AwaitingWave,
+    StoppedElsewhere,
+    NotInCluster,
 }
 
 impl Reason {
@@ -29,7 +32,7 @@ impl Reason {
     /// The outcome of an event that waits for this reason, if one can.
     pub fn waiting(self) -> Option<Outcome> {
         match self {
-            Self::RateLimited | Self::CommitMismatch | Self::Held => Some(Outcome::Deferred),
+            Self::RateLimited | Self::CommitMismatch | Self::Held | Self::AwaitingWave => Some(Outcome::Deferred),
             Self::KubernetesUnavailable
             | Self::DecofileNotFound
             | Self::ContentUnavailable
@@ -40,13 +43,20 @@ impl Reason {
             | Self::InvalidEvent
             | Self::MissingReloadToken
             | Self::ContentRefused
-            | Self::CanaryFailed => None,
+            | Self::CanaryFailed
+            | Self::StoppedElsewhere
+            | Self::NotInCluster => None,
         }
     }
 
     /// Whether an event that ends for this reason was kept from the pods by the guard.
     pub fn is_the_guards(self) -> bool {
         matches!(self, Self::ContentRefused | Self::CanaryFailed | Self::CanaryUndecided)
+    }
+
+    /// Whether an event that waits for this reason is meant to, so that the wait counts against no deadline or objective.
+    pub fn is_planned_wait(self) -> bool {
+        matches!(self, Self::Held | Self::AwaitingWave)
     }
 
     /// Whether it is a change to the Decofile that would end the wait.
@@ -59,6 +69,7 @@ impl Reason {
         match self {
             Self::NotificationSucceeded => Outcome::Delivered,
             Self::Superseded => Outcome::Superseded,
+            Self::NotInCluster => Outcome::Skipped,
             _ => Outcome::DeadLettered,
         }
     }
@@ -145,6 +156,7 @@ pub enum Outcome {
     Delivered,
     Superseded,
     DeadLettered,
+    Skipped,
     Retrying,
     Deferred,
 }

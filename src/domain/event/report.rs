@@ -90,13 +90,16 @@ impl EventReport {
             | Reason::ContentUnavailable
             | Reason::ContentRefused
             | Reason::CanaryFailed
-            | Reason::CanaryUndecided => Reason::NotificationFailed,
+            | Reason::CanaryUndecided
+            | Reason::StoppedElsewhere => Reason::NotificationFailed,
             Reason::RateLimited
             | Reason::Superseded
             | Reason::InvalidEvent
             | Reason::DecofileNotFound
             | Reason::CommitMismatch
-            | Reason::Held => return None,
+            | Reason::Held
+            | Reason::AwaitingWave
+            | Reason::NotInCluster => return None,
         };
         Some(Condition::new(reason, &self.message))
     }

@@ -1,6 +1,7 @@
 //! What the gate goes by that is stored outside the target's record.
 
 use super::hold::{Hold, HoldRequest};
+use crate::domain::gate::{Arc, rollout::Rollouts};
 
 /// A worker reads these anew whenever new content asks to pass the gate. So a hold is in force as soon as it is stored,
 /// whichever worker gets to which message first.
@@ -10,4 +11,5 @@ pub struct Controls {
     pub hold_request: Option<HoldRequest>,
     /// The holds of the site's namespace and of the fleet.
     pub wide_holds: Vec<Hold>,
+    pub rollouts: Arc<Rollouts>,
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::controls::Controls;
 use crate::domain::{
-    event::{AckAddress, Event, order::Rank},
+    event::{AckAddress, Event, Origin, order::Rank},
     fingerprint,
     scope::Scope,
     site::decofile::Decofile,
@@ -103,10 +103,13 @@ pub struct Holds {
     pub released_at: Option<Millis>,
     /// The events that have yet to be judged after a release, oldest first.
     pub waiting: Vec<HeldEvent>,
-    /// The newest event that waits, once its message is about to expire. The workers take it up again by themselves.
+    /// An event that no delivery will bring again, and that the workers take up by themselves: the newest that waits,
+    /// once its message is about to expire, or the newest that was skipped.
     pub kept: Option<Box<Event>>,
     /// The kept event is not taken up before this time.
     pub kept_due_at: Millis,
+    /// Set if the kept event was skipped. It is taken up if its Decofile appears before this time.
+    pub kept_until: Option<Millis>,
 }
 
 impl Breadth {
@@ -238,12 +241,35 @@ impl Holds {
 
     /// When a worker must act without being asked: to end a hold, or to take up the kept event.
     pub fn due_at(&self) -> Option<Millis> {
-        let kept = (self.kept.is_some() && !self.is_held()).then_some(self.kept_due_at);
+        let kept = self.kept_until.or(self.kept_is_free().then_some(self.kept_due_at));
         self.hold.iter().chain(&self.wide).filter_map(|hold| hold.until).chain(kept).min()
     }
 
-    pub fn kept_is_due(&self, now: Millis) -> bool {
-        self.kept.is_some() && !self.is_held() && self.kept_due_at <= now
+    /// A skipped event has yet to be listed as one that waits, so a hold does not keep it from being taken up.
+    fn kept_is_free(&self) -> bool {
+        self.kept.as_ref().is_some_and(|kept| !self.is_held() || kept.origin == Origin::Skipped)
+    }
+
+    /// If the kept event is due, this keeps other workers from taking it up before `until`.
+    pub fn claim_kept(&mut self, until: Millis, now: Millis) {
+        if self.kept_until.take().is_some_and(|end| end <= now) {
+            self.kept = None;
+        }
+        if self.kept_is_free() && self.kept_due_at <= now {
+            self.kept_due_at = until;
+        }
+    }
+
+    pub fn keep(&mut self, event: &Event, until: Option<Millis>) {
+        if until.is_none() || self.kept.as_ref().is_none_or(|kept| kept.rank < event.rank) {
+            (self.kept, self.kept_until, self.kept_due_at) = (Some(Box::new(event.clone())), until, Millis::default());
+        }
+    }
+
+    pub fn forget_kept(&mut self, rank: Rank) {
+        if self.kept.take_if(|kept| kept.rank == rank).is_some() {
+            (self.kept_until, self.kept_due_at) = (None, Millis::default());
+        }
     }
 
     /// The events that wait and are newer than `rank`, the newest first.

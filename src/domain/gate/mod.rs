@@ -1,7 +1,8 @@
-//! What stands between new content and the versions: a hold, the guard, and a canary.
+//! What stands between new content and the versions: a hold, the guard, a canary, and the earlier waves.
 //!
 //! Any worker may change the gate, so the lease's owner only ever reads it from the stored record.
 
+pub mod bake;
 pub mod canary;
 pub mod controls;
 pub mod findings;
@@ -10,6 +11,7 @@ pub mod hold;
 pub mod outline;
 pub mod pages;
 pub mod pattern;
+pub mod rollout;
 pub mod trial_plan;
 pub mod wide_holds;
 
@@ -20,7 +22,8 @@ use self::{
     hold::Holds,
 };
 use crate::domain::{
-    event::{Event, reason::Reason},
+    event::{Event, order::Rank, reason::Reason},
+    gate::bake::Bake,
     record::{head::ContentId, sync::RevisionKey},
     site::condition::Mark,
     versions::version::ContentAddress,
@@ -35,6 +38,12 @@ pub struct Gate {
     pub tried: Vec<Tried>,
     /// Canary pods that have yet to get the newest version back.
     pub unproven: Vec<UnprovenPod>,
+    /// The newest event that waits for an earlier wave.
+    pub awaited_wave: Option<Rank>,
+    /// Oldest first. Only the newest version's is run.
+    pub bakes: Vec<Bake>,
+    /// The [`rollout::Rollouts::checksum_for`] that the versions have been checked against since they last changed.
+    pub rollouts_checked: u64,
 }
 
 /// Content that asks to become a version.
@@ -122,7 +131,8 @@ impl Gate {
                 self.canary.take_if(|canary| !canary.change.is_newer_publish_than(change));
                 self.tried.retain(|tried| matches!(tried.content, ContentId::Event(rank) if rank > event.rank));
                 self.holds.waiting.retain(|held| held.rank > event.rank);
-                self.holds.kept.take_if(|kept| kept.rank == event.rank);
+                self.awaited_wave.take_if(|awaited| *awaited <= event.rank);
+                self.holds.forget_kept(event.rank);
             }
             Change::Deploy(_) => self.forget_deploy(),
         }

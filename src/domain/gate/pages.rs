@@ -3,7 +3,7 @@
 //! One answer says little: a pod that has just been sent content may still serve the content before, and upstreams fail
 //! now and then. So a page is fetched until it has been sound twice running, or has kept failing for much longer.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::trial_plan::TrialPlan;
 
@@ -18,6 +18,9 @@ const WEIGHT_OF_FALLBACK: u8 = 1;
 const WEIGHT_OF_SILENCE: u8 = 6;
 /// A page that has come to no verdict by then, and is not failing just then, does not keep failing.
 const MOST_ROUNDS: u8 = 16;
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
+/// A page in doubt is fetched this many times in each `--canary-settle`, so a fault counts only once it has outlasted that.
+const ROUNDS_IN_SETTLE: u32 = 5;
 const MOST_NAMES: usize = 6;
 pub const MOST_PLACES: usize = 64;
 
@@ -251,6 +254,11 @@ impl Watch {
     pub fn record(&mut self, answers: Vec<PageAnswer>) {
         let open = self.watched.iter_mut().filter(|it| it.is_open());
         open.zip(answers).for_each(|(it, answer)| it.record(answer, self.weight_of_fallback));
+    }
+
+    /// How long to wait before the next round.
+    pub fn pause(&self, settle: Duration) -> Duration {
+        if self.is_in_doubt() { BETWEEN_ROUNDS.max(settle / ROUNDS_IN_SETTLE) } else { BETWEEN_ROUNDS }
     }
 
     /// Whether a check that is still open was not sound in the last round.

@@ -10,6 +10,7 @@ use crate::domain::text::{first_few, printable};
 
 /// A canary renders each page twice at once, on a pod that also serves shoppers.
 const MOST_CHANGED_PAGES: usize = 4;
+const MOST_WITH_CARRIED_ON: usize = 12;
 const LONGEST_NAMED_PATH: usize = 80;
 const LONGEST_LOOP: usize = 20;
 
@@ -57,6 +58,16 @@ impl TrialPlan {
             paths,
             host: host.into(),
             needs_second_revision: content.routes != baseline.routes || content.apps != baseline.apps,
+        }
+    }
+
+    /// Adds the pages that are still baking for the baseline, as far as `content` has them.
+    pub fn carry_on<'a>(&mut self, content: &Inventory, baking: impl Iterator<Item = &'a String>) {
+        let pages = content.served_pages();
+        for path in baking.filter(|path| pages.iter().any(|page| page.path == **path)) {
+            if !self.paths.contains(path) && self.paths.len() < MOST_WITH_CARRIED_ON {
+                self.paths.push(path.clone());
+            }
         }
     }
 }

@@ -16,10 +16,11 @@ use super::{
 use crate::domain::{gate::guard::Guard, policy::Policy, record::lease::Lease, time::Now};
 
 /// The settings that the machine decides by.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     /// Names this process in its leases.
     pub worker: u64,
+    pub cluster: String,
     pub policy: Policy,
     /// Also the length of a lease.
     pub ack_wait: Duration,

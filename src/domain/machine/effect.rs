@@ -23,6 +23,7 @@ use crate::domain::{
         controls::Controls,
         hold::{Hold, HoldRequest},
         pages::{PageAnswer, View},
+        rollout::{Rollouts, standing::RolloutStage, update::RolloutUpdate},
     },
     record::{
         KeyState, Record,
@@ -102,6 +103,9 @@ pub enum Notice {
     HoldChanged(HoldRequest),
     /// The site's own hold has ended by itself.
     HoldRanOut(Hold),
+    /// This version has been struck from the stack. The flag says whether pods go back.
+    Withdrawn(Box<Version>, bool),
+    BakeEnded(Rank, RolloutStage),
     /// The owner stopped before its work was done.
     LeaseAbandoned,
     /// A letter was stored about the Decofile with this UID, which may have been deleted meanwhile.
@@ -147,6 +151,10 @@ pub enum Request {
     ErasePending(KeyState),
     /// `Controls`
     ReadControls,
+    /// `Rollouts`, as they are after the update.
+    UpdateRollouts(Box<RolloutUpdate>),
+    /// `Placement`, of a target that has no Decofile here.
+    ReadPlacement,
 
     /// `Site`: the Decofile and its pods, read live.
     ReadSite,
@@ -229,6 +237,8 @@ pub enum Response {
     /// One answer for each view.
     Pages(Vec<PageAnswer>),
     Controls(Controls),
+    Rollouts(Arc<Rollouts>),
+    Placement(SitePlacement),
     /// The message's sequence. A duplicate has that of the first with its id.
     Placed {
         sequence: u64,
@@ -244,6 +254,17 @@ pub enum Response {
     Updated(Updated),
     /// The machine gives itself this answer, for [`super::context::Context::look_up`].
     Lookup(Lookup),
+}
+
+/// What a missing Decofile means.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SitePlacement {
+    /// This cluster has or lately had a Decofile in the namespace, so the missing one may be on its way.
+    MayBeHere,
+    /// This cluster has no use for the namespace, and another has the Decofile.
+    Elsewhere,
+    /// This cluster has no use for the namespace, and no other is known to have the Decofile.
+    Unknown,
 }
 
 /// A report on an event, as it is published.

@@ -1,4 +1,5 @@
-//! Ending an event: its dead letter if it has one, then its result, then the acknowledgement.
+//! Ending an event: a word to the other clusters and its dead letter if it needs those, then its result, then the
+//! acknowledgement.
 //!
 //! Any worker may repeat this after a crash, because the streams keep only the first letter and the first final result.
 
@@ -8,15 +9,19 @@ use super::{
     context::{Context, Step},
     effect::{EventResult, Failure, Notice, OwnLetter, Request, Response},
 };
-use crate::domain::event::{Event, Message, reason::Outcome, report::EventReport};
+use crate::domain::{
+    event::{Event, Message, reason::Outcome, report::EventReport},
+    gate::rollout::{standing::RolloutStage, update::RolloutUpdate},
+};
 
 pub struct Finish {
     result: Arc<EventResult>,
     state: State,
 }
 
-#[derive(Clone, Copy)]
 enum State {
+    /// With the message, where the caller had it.
+    TellingClusters(Option<Arc<Message>>),
     FindingMessage,
     StoringLetter,
     PublishingResult {
@@ -35,18 +40,23 @@ impl Finish {
     /// `message` saves a read, where the caller has it.
     pub fn start(event: Arc<Event>, report: EventReport, message: Option<Arc<Message>>, cx: &mut Context) -> Self {
         let result = Arc::new(EventResult { event, report, at: cx.now.server });
-        let (state, request) = match (result.report.outcome(), message) {
-            (Outcome::DeadLettered, None) => (State::FindingMessage, Request::FindMessage(result.event.clone())),
-            (Outcome::DeadLettered, message) => {
-                (State::StoringLetter, Request::StoreLetter { result: result.clone(), message })
+        let (state, request) = match RolloutStage::of_final(&result.event, &result.report) {
+            Some(stage) => {
+                let update = RolloutUpdate::report(&result.event, &cx.config.cluster, stage);
+                (State::TellingClusters(message), Request::UpdateRollouts(Box::new(update)))
             }
-            _ => (
-                State::PublishingResult { letter: None },
-                Request::PublishResult { result: result.clone(), letter: None },
-            ),
+            None => Self::letter_or_result(result.clone(), message),
         };
         cx.request(request);
         Self { result, state }
+    }
+
+    fn letter_or_result(result: Arc<EventResult>, message: Option<Arc<Message>>) -> (State, Request) {
+        match (result.report.outcome(), message) {
+            (Outcome::DeadLettered, None) => (State::FindingMessage, Request::FindMessage(result.event.clone())),
+            (Outcome::DeadLettered, message) => (State::StoringLetter, Request::StoreLetter { result, message }),
+            _ => (State::PublishingResult { letter: None }, Request::PublishResult { result, letter: None }),
+        }
     }
 
     /// Answers a replay that cannot be run. Its letter stays open as it is, and no other is stored.
@@ -59,7 +69,8 @@ impl Finish {
 
     pub fn resume(self, response: Response, cx: &mut Context) -> Result<Step<Self, ()>, Failure> {
         let result = self.result.clone();
-        let (state, request) = match (self.state, response) {
+        let (state, request) = match (&self.state, response) {
+            (State::TellingClusters(message), Response::Rollouts(_)) => Self::letter_or_result(result, message.clone()),
             (State::FindingMessage, Response::Message(message)) => {
                 (State::StoringLetter, Request::StoreLetter { result, message })
             }
@@ -67,7 +78,7 @@ impl Finish {
                 let letter = Some(OwnLetter { number: sequence, is_earlier: duplicate });
                 (State::PublishingResult { letter: Some(sequence) }, Request::PublishResult { result, letter })
             }
-            (State::PublishingResult { letter }, Response::Placed { sequence, duplicate }) => {
+            (&State::PublishingResult { letter }, Response::Placed { sequence, duplicate }) => {
                 let decofile_uid = &result.event.decofile_identity.uid;
                 if letter.is_some() && !decofile_uid.is_empty() {
                     cx.notice(Notice::LetterStored { decofile_uid: decofile_uid.clone() });
@@ -79,7 +90,7 @@ impl Finish {
                     _ => self.after_result(),
                 }
             }
-            (State::ReadingFirstOutcome { letter }, Response::Outcome(first)) => match first {
+            (&State::ReadingFirstOutcome { letter }, Response::Outcome(first)) => match first {
                 Some(Outcome::DeadLettered) | None => self.after_result(),
                 Some(_) => (State::WithdrawingLetter, Request::CloseLetter(letter)),
             },

@@ -4,12 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use super::version_update::{Standing, note_event};
 use crate::domain::{
-    event::{Event, order::Rank, reason::Reason},
+    event::{
+        Event,
+        order::{Order, Rank},
+        reason::Reason,
+    },
     gate::{
         Change, Gate, Stopped,
+        bake::Bake,
         canary::{Canary, CanaryStage, CanaryVerdict, Tried, UnprovenPod},
         hold::{Hold, HoldRequest, Holds},
         pages::Check,
+        rollout::standing::RolloutStage,
     },
     record::{Record, unconfirmed::UnconfirmedSend},
     site::decofile::Decofile,
@@ -28,6 +34,8 @@ pub enum GateUpdate {
     Wait(Arc<Event>, Vec<Hold>),
     /// The content of an event that waits has been saved, if the event has any of its own.
     Keep(Box<Event>),
+    /// Keeps a skipped event until this time, in case its Decofile appears.
+    KeepSkipped(Box<Event>, Millis),
     ForgetKept(Rank),
     /// Sets when the kept event with this rank is next taken up.
     PostponeKept(Rank, Millis),
@@ -59,6 +67,9 @@ pub enum GateUpdate {
     ForgetCanary(Box<Canary>),
     /// The pods with these UIDs have the head, or are gone.
     Proven(Vec<String>),
+    AdvanceBake(Order, RolloutStage),
+    /// The other clusters have been told of these bakes.
+    BakesReported(Vec<Bake>),
 }
 
 impl GateUpdate {
@@ -81,15 +92,12 @@ impl GateUpdate {
                     gate.holds.kept_due_at = *until;
                 }
             }
-            Self::ClaimKept(length) => {
-                if gate.holds.kept_is_due(now) {
-                    gate.holds.kept_due_at = now + *length;
-                }
-            }
-            Self::Keep(event) => gate.holds.kept = Some(event.clone()),
-            Self::ForgetKept(rank) => {
-                gate.holds.kept.take_if(|kept| kept.rank == *rank);
-            }
+            Self::ClaimKept(length) => gate.holds.claim_kept(now + *length, now),
+            Self::Keep(event) => gate.holds.keep(event, None),
+            Self::KeepSkipped(event, until) => gate.holds.keep(event, Some(*until)),
+            Self::ForgetKept(rank) => gate.holds.forget_kept(*rank),
+            Self::AdvanceBake(order, stage) => gate.advance_bake(*order, stage),
+            Self::BakesReported(bakes) => gate.note_reported(bakes),
             Self::Stop(stopped) => stop(stopped, record, now),
             Self::BeginCanary(canary) => begin_canary(canary, record, now),
             Self::CanarySent { change, pod, checks, lease_id } => {

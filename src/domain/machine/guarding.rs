@@ -19,10 +19,12 @@ use crate::domain::{
         findings::{Finding, add_restored, built_on_undone, summary},
         guard::Guard,
         outline::Outline,
+        rollout::Rollouts,
         trial_plan::TrialPlan,
     },
     record::Record,
     site::decofile::Decofile,
+    versions::Undone,
 };
 
 /// The owner asks for an event as soon as its canary has concluded, so this is only in case that request is lost.
@@ -34,8 +36,12 @@ const CANARY_STARTS_WITHIN: Duration = Duration::from_secs(120);
 pub struct Guarding {
     change: Change,
     level: Guard,
+    /// The content has a wave here, and so gets a canary at any level.
+    has_wave: bool,
     content: Arc<Content>,
     record: Arc<Record>,
+    /// The rollbacks and the failed rollouts whose changes the content must not bring back.
+    undone: Vec<Undone>,
     baseline: Option<Arc<Outline>>,
     /// The baseline's content was looked for and is gone, so a canary's pod could not be given it back.
     baseline_is_gone: bool,
@@ -75,24 +81,34 @@ impl Guarding {
         level: Guard,
         content: Arc<Content>,
         (record, decofile): (Arc<Record>, Arc<Decofile>),
+        rollouts: &Rollouts,
         cx: &mut Context,
     ) -> Transition {
         let head = record.head.as_ref();
         // Content that is wanted already has nothing to prove on a canary.
         let is_wanted = head.is_some_and(|head| head.version.has_content(&content.revision, Some(content.value())));
         let level = if is_wanted { level.min(Guard::Refuse) } else { level };
-        let baseline = head.and_then(|head| head.outline.clone());
-        let begins_canary = needs_canary(level, &change, &content, baseline.as_deref(), &record)
-            && record.gate.canary_for(&change).is_none();
-        let needs_content = begins_canary || (baseline.is_none() && level > Guard::Off);
-        let fetch =
-            head.filter(|_| needs_content).map(|head| Request::FetchVersion(head.version.address(), Some(decofile)));
-        let (review, awaiting) = (Review::default(), Awaiting::BaselineContent);
-        let guarding =
-            Box::new(Self { change, level, content, record, baseline, baseline_is_gone: false, review, awaiting });
-        match fetch {
-            Some(fetch) => {
-                cx.request(fetch);
+        let details = change.event().map(|event| &event.details);
+        let has_wave = !is_wanted && details.is_some_and(|it| it.wave.is_some() && !it.is_forced);
+        // What has failed in its waves may come back through waves, which prove it anew.
+        let failed = if has_wave { Vec::new() } else { rollouts.undone_since(record.versions.whole_at) };
+        let (baseline, address) = (head.and_then(|head| head.outline.clone()), head.map(|head| head.version.address()));
+        let guarding = Box::new(Self {
+            change,
+            level,
+            has_wave,
+            content,
+            undone: [failed, record.versions.undone.clone()].concat(),
+            record,
+            baseline,
+            baseline_is_gone: false,
+            review: Review::default(),
+            awaiting: Awaiting::BaselineContent,
+        });
+        let begins_canary = guarding.needs_canary() && guarding.record.gate.canary_for(&guarding.change).is_none();
+        match address.filter(|_| begins_canary || (guarding.baseline.is_none() && level > Guard::Off)) {
+            Some(address) => {
+                cx.request(Request::FetchVersion(address, Some(decofile)));
                 Step::Next(guarding)
             }
             None => guarding.compare(cx),
@@ -143,11 +159,23 @@ impl Guarding {
     /// A level that can stop content waits for earlier content that may yet be read. Any other goes on without it.
     fn wait_for_content(&self, no_content: NoContent) -> Option<Guarded> {
         match no_content {
-            _ if self.level < Guard::Refuse => None,
+            _ if !self.can_stop() => None,
             NoContent::NoMemory => Some(Guarded::Later(SOON)),
             NoContent::Unavailable(blocker) => Some(Guarded::Blocked(blocker)),
             NoContent::Invalid(_) | NoContent::Missing(_) | NoContent::Outdated => None,
         }
+    }
+
+    fn can_stop(&self) -> bool {
+        self.level >= Guard::Refuse || self.has_wave
+    }
+
+    /// A change of an app's block is the kind that takes every page down. And once a pod has been sent some content,
+    /// only a whole trial accepts that, whatever has become of the baseline.
+    fn needs_canary(&self) -> bool {
+        let apps_before = self.baseline.as_ref().map_or(0, |baseline| baseline.apps);
+        let is_risky = self.content.inventory.apps != apps_before || self.record.gate.tried_for(&self.change).is_some();
+        self.has_wave || self.level == Guard::Canary || (self.level == Guard::Auto && is_risky)
     }
 
     fn compare(mut self: Box<Self>, cx: &mut Context) -> Transition {
@@ -160,10 +188,10 @@ impl Guarding {
             return self.refuse(cx);
         }
         if self.level == Guard::Off {
-            return self.done(Guarded::Pass);
+            return self.judge(cx);
         }
         self.review.findings = inventory.findings(baseline);
-        let rollbacks = self.record.versions.undone.clone();
+        let rollbacks = std::mem::take(&mut self.undone);
         if rollbacks.is_empty() {
             return self.judge(cx);
         }
@@ -174,19 +202,17 @@ impl Guarding {
 
     fn judge(self: Box<Self>, cx: &mut Context) -> Transition {
         let record = self.record.clone();
-        if self.level < Guard::Refuse {
+        if !self.can_stop() {
             return self.done(Guarded::Pass);
         }
         if let Some(stopped) = record.gate.stopped.as_ref().filter(|stopped| stopped.change.is_same_as(&self.change)) {
             return self.stop(stopped.reason, stopped.message.clone(), cx);
         }
-        if !self.review.findings.is_empty() {
+        if !self.review.findings.is_empty() && self.level >= Guard::Refuse {
             return self.refuse(cx);
         }
         match record.gate.canary_for(&self.change) {
-            _ if !needs_canary(self.level, &self.change, &self.content, self.baseline.as_deref(), &record) => {
-                self.done(Guarded::Pass)
-            }
+            _ if !self.needs_canary() => self.done(Guarded::Pass),
             Some(canary) => self.follow_canary(canary, cx),
             None => self.begin_canary(cx),
         }
@@ -200,7 +226,10 @@ impl Guarding {
             };
         };
         let details = self.change.event().map(|event| event.details.clone()).unwrap_or_default();
-        let plan = TrialPlan::new(&self.content.inventory, baseline, &details.guard_paths, &details.guard_host);
+        let mut plan = TrialPlan::new(&self.content.inventory, baseline, &details.guard_paths, &details.guard_host);
+        if let Some(bake) = self.record.newest_version().and_then(|top| self.record.gate.open_bake_of(top)) {
+            plan.carry_on(&self.content.inventory, bake.checks.iter().map(|check| &check.view.path));
+        }
         let until = cx.now.server + CANARY_STARTS_WITHIN;
         let canary = Canary { change: self.change.clone(), plan, stage: CanaryStage::Requested, until };
         self.update(GateUpdate::BeginCanary(canary), Guarded::Later(DURING_OWN_CANARY), cx)
@@ -269,12 +298,4 @@ impl Guarding {
     fn done(self, outcome: Guarded) -> Transition {
         Step::Done((self.review, outcome))
     }
-}
-
-/// A change of an app's block is the kind that takes every page down. And once a pod has been sent some content, only a
-/// whole trial accepts that, whatever has become of the baseline.
-fn needs_canary(level: Guard, change: &Change, content: &Content, baseline: Option<&Outline>, record: &Record) -> bool {
-    let apps_before = baseline.map_or(0, |baseline| baseline.apps);
-    let is_risky = content.inventory.apps != apps_before || record.gate.tried_for(change).is_some();
-    level == Guard::Canary || (level == Guard::Auto && is_risky)
 }

@@ -11,8 +11,8 @@
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
 //! | [`following`] | one for each change to a Decofile | reads its stored copy, and makes that a version if it is the first or a deploy |
-//! | [`reconciling`] | one for each change of a hold | copies the hold into the record, and sets free what waited |
-//! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary |
+//! | [`reconciling`] | one for each change of a hold or a rollout | sets free what waited, reports bakes, and withdraws what has failed |
+//! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary or a bake |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
 
@@ -43,7 +43,7 @@ use self::{
     following::{Followed, Following},
     input::JobId,
     owner::{Ended, NewLease, Owner},
-    reconciling::Reconciling,
+    reconciling::{Reconciled, Reconciling},
     update::Update,
 };
 pub use self::{context::Config, effect::Effect, input::Input};
@@ -216,10 +216,12 @@ impl Machine {
             Ok(Step::Next(reconciling)) => {
                 self.reconciles.insert(job, reconciling);
             }
-            Ok(Step::Done(Some(kept))) => {
+            Ok(Step::Done(Reconciled::Kept(kept))) => {
                 self.admissions.insert(job, Admission::of_kept(job, *kept, cx));
             }
-            Ok(Step::Done(None)) => self.end_job(job, Disposition::Nothing),
+            Ok(Step::Done(Reconciled::Settled)) => self.end_job(job, Disposition::Nothing),
+            Ok(Step::Done(Reconciled::Later(delay))) => self.end_job(job, Disposition::Redeliver(delay)),
+            Ok(Step::Done(Reconciled::Blocked(blocker))) => self.end_job(job, Disposition::Blocked(blocker)),
             Err(failure) => self.end_job(job, Disposition::Failed(failure)),
         }
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::update::Applied;
 use crate::domain::{
     event::{Event, order::Rank, reason::Reason},
-    gate::Change,
+    gate::{Change, bake::Bake},
+    machine::Duration,
     record::{
         Record,
         head::{Head, HeadId, Stage},
@@ -13,7 +14,7 @@ use crate::domain::{
     },
     site::decofile::Decofile,
     time::Millis,
-    versions::{Versions, claims::Fate, stack::Placement, stored_copy::StoredCopy},
+    versions::{Versions, claims::Fate, stack::Placement, stored_copy::StoredCopy, version::Version},
 };
 
 #[derive(Debug)]
@@ -29,6 +30,8 @@ pub enum VersionUpdate {
         decofile: Arc<Decofile>,
         /// The record that the event was judged by. See [`needs_new_judgement`].
         judged_by: Arc<Record>,
+        /// Set if a later wave waits for this cluster.
+        bake: Option<Box<Bake>>,
     },
     /// Accepts a rollback of content that this cluster never had. That supersedes what waits, and makes no version.
     DropWaiting { event: Arc<Event>, judged_by: Arc<Record> },
@@ -38,6 +41,9 @@ pub enum VersionUpdate {
     Found(Box<Sight>, Box<Head>),
     /// Makes the stored copy a version, if it still waits for that and the guard's baseline is still the newest.
     Deploy { head: Box<Head>, baseline: Option<HeadId> },
+    /// Notes that the versions up to the head `seen` have been checked against the rollouts with this `checksum`, and
+    /// withdraws those that have failed. `head` is set if the newest is among them.
+    CheckedRollouts { checksum: u64, seen: Option<HeadId>, rewritten: Vec<Version>, head: Option<Box<Head>> },
 }
 
 /// What one look at a Decofile has shown.
@@ -56,6 +62,8 @@ pub struct Sight {
 pub enum Standing {
     /// The event waits for its Decofile, and may never be delivered. So older events do not give way to it.
     WaitsForDecofile,
+    /// The event waits for an earlier wave.
+    AwaitsWave,
     /// The event waits for anything else.
     Waits,
     /// The event is about to get a final result with this reason.
@@ -65,7 +73,7 @@ pub enum Standing {
 impl VersionUpdate {
     pub fn apply(&self, record: &mut Record, now: Millis) -> Applied {
         match self {
-            Self::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by } => {
+            Self::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by, bake } => {
                 let may_pass = |event: &&Arc<Event>| {
                     may_take_over(event, record, *letter_is_safe) && !needs_new_judgement(event, judged_by, record)
                 };
@@ -73,12 +81,19 @@ impl VersionUpdate {
                     return Applied::default();
                 };
                 let (displaced, top) = (displaced(record), record.newest_version().cloned());
-                record.replace_head(Head::clone(head), *placement, now);
+                let mut head = Head::clone(head);
+                head.version.is_proven |= *placement != Placement::OnTop || repeats_proven_content(event, record, now);
+                record.replace_head(head, *placement, now);
                 // A replay of the newest version accepts no new content, so the guard must go on remembering rollbacks.
                 if record.newest_version().map(|new| new.number) == top.as_ref().map(|top| top.number) {
                     record.versions.accept_replay(event);
+                    record.gate.replay_bake(event.rank);
                 } else {
                     record.versions.accept(event, top.as_ref(), true, now);
+                    let replaced = top.filter(|top| top.has_content(&event.revision, event.value));
+                    record
+                        .gate
+                        .replace_bakes(bake.as_deref().cloned(), replaced.and_then(|top| top.unproven_publish()));
                 }
                 record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
                 record.gate.pass(&Change::Publish(event.clone()));
@@ -114,12 +129,23 @@ impl VersionUpdate {
                 }
                 let (displaced, top) = (displaced(record), record.newest_version().cloned());
                 record.replace_head(Head::clone(head), Placement::OnTop, now);
-                record.versions.accept_deploy(top.as_ref());
+                record.versions.accept_deploy(top.as_ref(), now);
+                record.gate.replace_bakes(None, None);
                 record.gate.stopped = None;
                 record.gate.forget_deploy();
                 Applied { took_over: true, displaced, leased: None }
             }
-            Self::DropWaiting { .. } | Self::See(_) | Self::Found(..) => Applied::default(),
+            Self::CheckedRollouts { checksum, seen, rewritten, head }
+                if record.head_id() == *seen && (head.is_none() || may_be_replaced(record)) =>
+            {
+                let displaced = displaced(record).filter(|_| head.is_some());
+                withdraw(rewritten, head.as_deref(), record, now);
+                record.gate.rollouts_checked = *checksum;
+                Applied { took_over: true, displaced, leased: None }
+            }
+            Self::DropWaiting { .. } | Self::See(_) | Self::Found(..) | Self::CheckedRollouts { .. } => {
+                Applied::default()
+            }
         }
     }
 }
@@ -145,7 +171,9 @@ pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -
     let has_other_stack = event.details.rollback.is_some() && judged_by.head_id() != record.head_id();
     let has_new_rollback = now.undone.iter().any(|rollback| !before.undone.contains(rollback));
     let has_new_hold = !judged_by.gate.holds.is_held() && record.gate.holds.is_held();
-    has_other_stack || has_new_rollback || has_new_hold || before.deployed_at != now.deployed_at
+    let has_withdrawal =
+        judged_by.head_id() != record.head_id() && record.newest_version().is_some_and(|top| top.withdrawal.is_some());
+    has_other_stack || has_new_rollback || has_withdrawal || has_new_hold || before.deployed_at != now.deployed_at
 }
 
 /// A head's dead letter must be completed first, or it would be lost with the head.
@@ -158,6 +186,36 @@ fn displaced(record: &Record) -> Option<Arc<Event>> {
     // If an owner that has begun the result dies first, the event is delivered again and finds that it is superseded.
     let is_being_ended = |head: &Head| head.result_begun && record.lease.is_some();
     record.head.as_ref().filter(|head| head.is_open() && !is_being_ended(head))?.event.clone()
+}
+
+/// Whether `event` brings content that pods have served for so long that no failure in another cluster should take it away.
+fn repeats_proven_content(event: &Event, record: &Record, now: Millis) -> bool {
+    const PROVEN_AFTER: Duration = Duration::from_secs(3600);
+    let is_proven = |top: &Version| {
+        top.unproven_publish().is_none()
+            || (now.since(top.at) > PROVEN_AFTER && record.gate.open_bake_of(top).is_none())
+    };
+    record.newest_version().is_some_and(|top| top.has_content(&event.revision, event.value) && is_proven(top))
+}
+
+fn withdraw(rewritten: &[Version], new_head: Option<&Head>, record: &mut Record, now: Millis) {
+    for version in rewritten {
+        record.versions.list_unsaved(version.clone());
+        if let Some(head) = record.head.as_mut().filter(|head| head.version.number == version.number) {
+            head.version.below = version.below;
+        }
+        let Some(order) = version.unproven_publish().filter(|_| version.withdrawn.is_some()) else { continue };
+        record.gate.bakes.retain(|bake| bake.rank.order != order || !bake.is_open());
+        // A forced replay may make the version again, and must not take itself for one that a deploy has replaced.
+        if let Some(last) = record.versions.last_event.as_mut().filter(|last| last.rank.order == order) {
+            last.made_version = false;
+        }
+    }
+    if let Some(head) = new_head {
+        record.replace_head(head.clone(), Placement::Above(head.version.below), now);
+        // A trial was judged against the withdrawn content, and its pod must go back with the others.
+        record.gate.canary = None;
+    }
 }
 
 fn see(Sight { decofile, copy, condition_is_old, .. }: &Sight, record: &mut Record, now: Millis) {
@@ -200,6 +258,7 @@ fn find(Sight { decofile, copy, .. }: &Sight, head: &Head, record: &mut Record, 
     record.gate.holds.hold.take_if(|hold| !hold.is_on(decofile));
     record.gate.stopped = None;
     record.replace_head(head.clone(), placement, now);
+    record.gate.replace_bakes(None, None);
     record.versions.is_only_watched = true;
 }
 
@@ -210,18 +269,33 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         return;
     }
     let was_only_watched = record.versions.is_only_watched;
+    let is_passed = record.versions.last_rank() > Some(event.rank);
     match standing {
-        Standing::Waits | Standing::WaitsForDecofile if record.versions.last_rank() > Some(event.rank) => return,
-        Standing::Waits | Standing::WaitsForDecofile => record.versions.note(event, Fate::Open, now),
-        Standing::Ends(Reason::Superseded) => record.versions.note_superseded(event, now),
-        Standing::Ends(reason) if reason.is_the_guards() => record.versions.note(event, Fate::Settled(now), now),
+        Standing::Ends(Reason::Superseded) if is_passed || event.details.wave.is_none() => {
+            record.versions.note_superseded(event, now);
+        }
+        // Only events have waves, so the stored copy must not bring as a deploy what the waves have not let through.
+        Standing::Ends(reason)
+            if reason.is_the_guards() || reason == Reason::StoppedElsewhere || event.details.wave.is_some() =>
+        {
+            record.versions.note(event, Fate::Settled(now), now);
+        }
         Standing::Ends(_) => record.versions.note(event, Fate::GaveUp(now), now),
+        _ if is_passed => return,
+        _ => record.versions.note(event, Fate::Open, now),
     }
+    let awaited_before = record.gate.awaited_wave;
+    record.gate.awaited_wave = match standing {
+        Standing::AwaitsWave => awaited_before.max(Some(event.rank)),
+        _ => awaited_before.filter(|awaited| *awaited != event.rank),
+    };
     record.gate.holds.waiting.retain(|held| held.rank != event.rank || standing == Standing::Waits);
     let has_ended = matches!(standing, Standing::Ends(_));
     let canary =
         record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));
-    if canary.is_some() || (was_only_watched && !record.versions.is_only_watched) {
+    // A wave that is awaited ends any pause of the repairs.
+    let begins_to_wait = awaited_before.is_none() && record.gate.awaited_wave.is_some();
+    if canary.is_some() || begins_to_wait || (was_only_watched && !record.versions.is_only_watched) {
         record.wake_owner(now);
     }
 }

@@ -107,6 +107,8 @@ pub struct Upkeep {
     pub is_outdated: bool,
     pub repairs: u32,
     pub repaired_at: Option<Millis>,
+    /// How many containers have restarted under the version while it baked.
+    pub deaths: u32,
 }
 
 impl Head {

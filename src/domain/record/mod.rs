@@ -97,14 +97,26 @@ impl Record {
 
     /// All versions, oldest first, given the `log` of those that have been saved.
     pub fn all_versions(&self, log: Vec<Version>) -> Vec<Version> {
-        // The saved entry of an earlier release's head knows more than the record does, so the log comes last.
-        let known = self.newest_version().into_iter().chain(&self.versions.unsaved).cloned().chain(log);
-        known.map(|version| (version.number, version)).collect::<BTreeMap<_, _>>().into_values().collect()
+        let mut all: BTreeMap<u64, Version> = log.into_iter().map(|version| (version.number, version)).collect();
+        for mut version in self.versions.unsaved.iter().chain(self.newest_version()).cloned() {
+            // A withdrawal rewrites versions in the record first. Only an earlier release's head knows less than its entry.
+            all.get(&version.number).into_iter().for_each(|saved| version.learn_from(saved));
+            all.insert(version.number, version);
+        }
+        all.into_values().collect()
+    }
+
+    /// Whether the cluster had the target's Decofile when its workers last looked.
+    pub fn shows_decofile(&self) -> bool {
+        !self.versions.lacks_decofile && (self.head.is_some() || !self.versions.claims.0.is_empty())
     }
 
     /// Notes that `saved` is in the store of versions. An earlier release's head learns its value from that.
     pub fn note_saved(&mut self, saved: &Version) {
-        self.versions.unsaved.retain(|version| version.number != saved.number);
+        // A withdrawal may have rewritten the version while it was being saved.
+        let is_saved =
+            |it: &Version| (it.number, it.below, &it.withdrawn) == (saved.number, saved.below, &saved.withdrawn);
+        self.versions.unsaved.retain(|version| !is_saved(version));
         if let Some(head) = self.head.as_mut().filter(|head| head.version.number == saved.number) {
             head.version.learn_from(saved);
         }
@@ -148,8 +160,7 @@ impl Record {
         if head.event.as_ref().is_none_or(|event| event.letter.is_some()) {
             self.ask_for_comparison();
         }
-        self.head = Some(head);
-        self.due_at = Some(now);
+        (self.head, self.due_at, self.gate.rollouts_checked) = (Some(head), Some(now), 0);
     }
 
     /// Takes the lease if it is free or has expired, and gives the new owner its own copy to work on.
@@ -210,7 +221,8 @@ impl Record {
         {
             ours.advance(theirs.stage.clone());
             ours.result_begun |= theirs.result_begun;
-            ours.version.learn_from(&theirs.version);
+            let own = std::mem::replace(&mut ours.version, theirs.version.clone());
+            ours.version.learn_from(&own);
         }
         self.gate.clone_from(&stored.gate);
         self.versions.clone_from(&stored.versions);
@@ -269,6 +281,16 @@ impl Record {
         let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due());
         self.comparisons_begun = self.comparisons_asked;
         let mut old = std::mem::take(&mut self.progress);
+        let has_died = |pod: &&Pod| {
+            old.get(&pod.uid)
+                .is_some_and(|known| known.container_start != pod.container_start && known.has_confirmed(head))
+        };
+        if self.gate.open_bake_of(&head.version).is_some()
+            && let Some(head) = self.head_at(head.id())
+        {
+            let deaths = pods.iter().filter(has_died).count().try_into().unwrap_or(u32::MAX);
+            head.upkeep.deaths = head.upkeep.deaths.saturating_add(deaths);
+        }
         for pod in pods {
             let mut progress = match old.remove(&pod.uid) {
                 Some(known) if known.container_start == pod.container_start => known,

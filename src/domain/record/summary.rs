@@ -35,6 +35,12 @@ pub struct Summary {
     pub wide_holds: u64,
     /// See [`hold::Holds::due_at`].
     pub holds_due_at: Option<Millis>,
+    /// A skipped event waits for the Decofile to appear.
+    pub awaits_decofile: bool,
+    /// See [`crate::domain::gate::Gate::rollouts_checked`].
+    pub rollouts_checked: u64,
+    /// The other clusters have yet to be told how some bake stands.
+    pub has_unreported_bake: bool,
     /// The [`Decofile::fingerprint`] under which the stored copy was last read.
     pub copy_read_under: Option<u64>,
     /// The stored copy that was last read is not the newest version.
@@ -75,6 +81,9 @@ impl Summary {
             hold_ends: holds.hold.as_ref().is_some_and(|hold| hold.until.is_some()),
             wide_holds: hold::checksum(&holds.wide),
             holds_due_at: holds.due_at(),
+            awaits_decofile: holds.kept_until.is_some(),
+            rollouts_checked: record.gate.rollouts_checked,
+            has_unreported_bake: record.gate.bakes.iter().any(|bake| bake.is_unreported),
             copy_read_under: versions.stored_copy.as_ref().map(|copy| copy.fingerprint),
             copy_differs: head.is_some_and(|head| versions.stored_copy_differs(&head.version) == Some(true)),
             follow_at,
@@ -104,10 +113,16 @@ impl Summary {
             let has_changed = decofile.is_some_and(|decofile| self.follow_in(decofile, now).is_some());
             self.lease.is_some() || self.due_at.is_some() || has_changed
         };
-        if hold::checksum(wide) != self.wide_holds && (self.wide_holds != 0 || has_work()) {
+        let is_outdated = hold::checksum(wide) != self.wide_holds && (self.wide_holds != 0 || has_work());
+        if is_outdated || (self.awaits_decofile && decofile.is_some()) {
             return Some(Duration::ZERO);
         }
         self.holds_due_at.map(|at| at.since(now))
+    }
+
+    /// Whether the record must be brought in line with the rollouts that have this checksum.
+    pub fn lags_rollouts(&self, checksum: u64) -> bool {
+        self.has_unreported_bake || (checksum != 0 && checksum != self.rollouts_checked && self.head.is_some())
     }
 
     /// Until when the pods' file watchers may load a stored copy that is not the newest version.

@@ -19,9 +19,10 @@ use crate::domain::{
     gate::{
         controls::Controls,
         hold::{HoldRequest, Place},
+        rollout::Rollouts,
     },
     machine::{
-        effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response},
+        effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response, SitePlacement},
         input::{Delivery, OpsRequest, ReplayRequest},
     },
     record::{KeyState, Record, summary::Summary},
@@ -71,6 +72,7 @@ pub struct Nats {
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
     pub versions: VersionStore,
+    pub rollouts: Rollouts,
     /// The part that takes nothing, and until when.
     pub full: Option<(Store, u64)>,
 }
@@ -150,6 +152,7 @@ impl World {
             payload: Default::default(),
             source,
             object_copy: None,
+            clusters: Vec::new(),
             details: Arc::new(details),
         };
         let (time, message) = (self.server_time(), Arc::new(message));
@@ -296,8 +299,21 @@ impl World {
                 let requests = || kept().filter_map(StoredEvent::hold_request);
                 let repeats = requests().take_while(|it| !it.release).skip(1).last().map(|it| it.place);
                 let hold_request = requests().next().map(|latest| HoldRequest { repeats, ..latest });
-                Response::Controls(Controls { hold_request, ..Controls::default() })
+                Response::Controls(Controls {
+                    hold_request,
+                    rollouts: Arc::new(nats.rollouts.clone()),
+                    ..Controls::default()
+                })
             }
+            Request::UpdateRollouts(update) => {
+                update.apply(
+                    &mut nats.rollouts,
+                    std::slice::from_ref(&self.config.cluster),
+                    Millis(self.clock_offset + self.now as i64),
+                );
+                Response::Rollouts(Arc::new(nats.rollouts.clone()))
+            }
+            Request::ReadPlacement => Response::Placement(SitePlacement::MayBeHere),
             Request::SaveContent(content) => {
                 nats.versions.contents.insert(content.revision.clone());
                 Response::Done
@@ -361,6 +377,7 @@ impl World {
                 payload: Default::default(),
                 source: Ok(Source::Object(sequence.to_string())),
                 object_copy: Some(ObjectCopy::Version(event.revision.clone())),
+                clusters: Vec::new(),
                 details: event.details.clone(),
             }));
         }

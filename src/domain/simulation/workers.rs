@@ -371,7 +371,7 @@ impl World {
         let id = self.worker_id(index);
         let (now, fresh_id, worker) = (self.worker_time(index), self.new_id(), &mut self.workers[index]);
         let (machine_id, machine) = worker.machine.get_or_insert_with(|| {
-            let config = Config { worker: id, condition_type: self.config.condition_type.clone(), ..*self.config };
+            let config = Config { worker: id, ..Config::clone(&self.config) };
             let mut machine = Machine::new(Arc::new(config), worker.connection, fresh_id);
             let stopping = [(worker.draining, Input::Drain), (worker.aborting, Input::Abort)];
             stopping.into_iter().filter(|(applies, _)| *applies).for_each(|(_, input)| drop(machine.step(input, now)));

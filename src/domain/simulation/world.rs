@@ -116,6 +116,7 @@ impl World {
             last_id: PODS as u64,
             config: Arc::new(Config {
                 worker: 0,
+                cluster: "eks".into(),
                 policy: Policy { follow_decofiles: flags.follow_decofiles, catch_up, ..POLICY },
                 ack_wait: ACK_WAIT,
                 fanout: 2,

@@ -14,6 +14,7 @@ pub mod stack;
 pub mod stored_copy;
 pub mod version;
 pub mod wanted;
+pub mod withdrawal;
 
 #[cfg(test)]
 mod tests;
@@ -23,8 +24,9 @@ use self::{
     inherited::{EqualCopy, Inherited},
     stack::Placement,
     stored_copy::StoredCopy,
-    version::{ContentAddress, Version},
+    version::{ContentAddress, Version, VersionCause},
 };
+use super::event::Origin;
 use crate::domain::{
     event::{Event, order::Rank, report::EventReport},
     record::head::Head,
@@ -54,6 +56,8 @@ pub struct Versions {
     pub claims: Claims,
     /// The rollbacks since whole content was last accepted, oldest first.
     pub undone: Vec<Undone>,
+    /// When whole content was last accepted.
+    pub whole_at: Option<Millis>,
     /// The versions that are not in the store yet, oldest first.
     pub unsaved: Vec<Version>,
     /// Set while the newest version is an earlier release's head, and the Decofile has not been looked at since.
@@ -62,6 +66,8 @@ pub struct Versions {
     pub lacks_history: bool,
     /// Set until the history is saved, which takes in the content of the migrated version.
     pub equal_copy: Option<EqualCopy>,
+    /// The Decofile has been deleted, so other clusters must not take this record for a sign of the site.
+    pub lacks_decofile: bool,
 }
 
 /// The newest event that has passed the gate. It supersedes every older event.
@@ -71,7 +77,7 @@ pub struct LastEvent {
     pub stored_at: Millis,
     /// The Decofile named the event's `commit`.
     pub is_tied: bool,
-    /// False for a rollback that only dropped what waited.
+    /// False for a rollback that only dropped what waited, and once the version has been withdrawn.
     pub made_version: bool,
 }
 
@@ -102,7 +108,10 @@ impl Versions {
     /// Whether `event`, which no commit ties to the Decofile, would undo a deploy that came after it was stored.
     pub fn is_deployed_over(&self, event: &Event, head: Option<&Head>) -> bool {
         let is_equal = head.is_some_and(|head| head.version.has_content(&event.revision, event.value));
-        self.deployed_at > Some(event.published_at + SAME_CHANGE) && !is_equal
+        // The Decofile that a skipped event has been kept for is no later deploy.
+        let is_awaited =
+            event.origin == Origin::Skipped && head.is_some_and(|it| it.version.cause == VersionCause::Found);
+        self.deployed_at > Some(event.published_at + SAME_CHANGE) && !is_equal && !is_awaited
     }
 
     /// The rollback that took away the content on which `event` changes some blocks, unless that content is back.
@@ -117,15 +126,26 @@ impl Versions {
     pub fn add(&mut self, version: Version, placement: Placement, top: Option<&Version>, now: Millis) -> Version {
         let number = u64::try_from(now.0).unwrap_or(0).max(top.map_or(0, |top| top.number).saturating_add(1));
         let version = Version { number, below: placement.below(&version, top), at: now, ..version };
-        (self.is_only_watched, self.inherited) = (false, None);
-        self.unsaved.push(version.clone());
+        (self.is_only_watched, self.inherited, self.lacks_decofile) = (false, None, false);
+        self.list_unsaved(version.clone());
+        version
+    }
+
+    /// Lists `version` to be saved, in place of any earlier form of it.
+    pub fn list_unsaved(&mut self, version: Version) {
+        self.unsaved.retain(|other| other.number != version.number);
+        self.unsaved.insert(self.unsaved.partition_point(|other| other.number < version.number), version);
         if self.unsaved.len() > MOST_UNSAVED {
             let forgotten = self.unsaved.remove(0);
             for above in self.unsaved.iter_mut().filter(|other| other.below == Some(forgotten.number)) {
                 above.below = forgotten.below;
             }
         }
-        version
+    }
+
+    fn accept_whole(&mut self, now: Millis) {
+        self.undone.clear();
+        self.whole_at = Some(now);
     }
 
     /// Notes that `event` has passed the gate, while `top` was the newest version.
@@ -143,7 +163,7 @@ impl Versions {
                 copy.is_judged |= copy.changed_at <= event.published_at + SAME_CHANGE;
             }
         } else if details.built_on.is_empty() {
-            self.undone.clear();
+            self.accept_whole(now);
         }
         if made_version {
             // An equal copy has nothing left to bring, even if the event's claim has ended.

@@ -206,6 +206,9 @@ mod tests {
             commit: String::new(),
             changed_blocks: None,
             publish: None,
+            is_proven: false,
+            withdrawn: None,
+            withdrawal: None,
         }
     }
 

@@ -64,6 +64,9 @@ impl StoredCopy {
             commit: self.commit.clone(),
             changed_blocks,
             publish: None,
+            is_proven: false,
+            withdrawn: None,
+            withdrawal: None,
         }
     }
 
@@ -76,6 +79,7 @@ impl StoredCopy {
 impl Versions {
     /// Takes in a Decofile that has just been read, and its stored copy if that is current.
     pub fn see(&mut self, decofile: &Decofile, read: Option<StoredCopy>, now: Millis) {
+        self.lacks_decofile = false;
         self.claims.drop_expired(now);
         self.claims.see_spec(decofile);
         let awaited_since = self.awaited_since(decofile);
@@ -153,9 +157,9 @@ impl Versions {
     }
 
     /// Notes that the stored copy has passed the gate, while `top` was the newest version.
-    pub fn accept_deploy(&mut self, top: Option<&Version>) {
+    pub fn accept_deploy(&mut self, top: Option<&Version>, now: Millis) {
         self.claims.give_way_to_decofile(top, None);
-        self.undone.clear();
+        self.accept_whole(now);
         if let Some(copy) = &mut self.stored_copy {
             copy.is_judged = true;
             self.deployed_at = Some(copy.changed_at);

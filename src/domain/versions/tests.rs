@@ -47,7 +47,7 @@ impl Story {
         let mut story = Self { versions: Versions::default(), all: Vec::new(), decofile, now: Millis(0), sequence: 0 };
         story.set_spec(1);
         story.store(1);
-        story.versions.accept_deploy(None);
+        story.versions.accept_deploy(None, Millis(0));
         story.accept(story.event(1), Placement::OnTop);
         story.versions.claims.0.clear();
         story

@@ -32,8 +32,26 @@ pub struct Version {
     pub value: Option<ValueHash>,
     pub commit: String,
     pub changed_blocks: Option<u32>,
-    /// `None` for a deploy, and for what was found.
+    /// `None` for a deploy, for what was found, and for what a withdrawal has brought back.
     pub publish: Option<Publication>,
+    /// No failure of its publish withdraws the version: ops have forced it, or pods had long served the same content.
+    pub is_proven: bool,
+    /// Why the version was struck from the stack, if it was.
+    pub withdrawn: Option<String>,
+    /// Set if the version has brought back the one under a version that was withdrawn.
+    pub withdrawal: Option<Box<Withdrawal>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Withdrawal {
+    /// The revision that was withdrawn.
+    pub undoes: String,
+    /// Which publish was withdrawn, and why.
+    pub message: String,
+    /// Where the content is that was brought back.
+    pub restored: ContentAddress,
+    /// See [`Version::unproven_publish`], of the version that was brought back.
+    pub unproven_publish: Option<Order>,
 }
 
 /// What a version remembers of the event that made it.
@@ -89,6 +107,9 @@ impl Version {
             commit: event.any_commit().into(),
             changed_blocks: details.changed_blocks,
             publish: Some(publish),
+            is_proven: details.is_forced,
+            withdrawn: None,
+            withdrawal: None,
         }
     }
 
@@ -97,7 +118,18 @@ impl Version {
         (self.value, self.below) = (self.value.or(other.value), self.below.or(other.below));
     }
 
+    /// The publish whose failure, in any cluster, withdraws this version.
+    pub fn unproven_publish(&self) -> Option<Order> {
+        match &self.withdrawal {
+            Some(withdrawal) => withdrawal.unproven_publish,
+            None => self.publish.as_ref().map(|publish| publish.order).filter(|_| !self.is_proven),
+        }
+    }
+
     pub fn address(&self) -> ContentAddress {
+        if let Some(withdrawal) = &self.withdrawal {
+            return withdrawal.restored.clone();
+        }
         let event = self.publish.as_ref().map(|publish| (publish.order.sequence, publish.stored_at));
         ContentAddress { revision: self.revision.clone(), event }
     }

@@ -68,8 +68,8 @@ pub fn is_outdated(head: &Head, record: &Record, decofile: &Decofile, condition_
 /// Until when repairs pause, if the Decofile asks for content that has not been judged.
 pub fn pause_ends_at(head: &Head, record: &Record, decofile: &Decofile, policy: &Policy) -> Option<Millis> {
     let (versions, gate) = (&record.versions, &record.gate);
-    // A hold freezes the pods whatever the Decofile says.
-    if gate.holds.is_on(decofile) {
+    // A hold freezes the pods whatever the Decofile says, and so does a wave that has yet to begin here.
+    if gate.holds.is_on(decofile) || gate.awaited_wave.is_some() {
         return None;
     }
     if let Some(copy) = versions.waiting_deploy() {

@@ -77,6 +77,7 @@ impl Role {
                     names.replay(cluster, target),
                     names.hold(target),
                     names.wide_holds(),
+                    names.promote(target),
                     names.publish_by_ops(target),
                 ],
                 closing,

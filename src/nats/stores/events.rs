@@ -124,6 +124,10 @@ impl Events {
         self.request(&self.0.connection.names().wide_holds(), "hold", Encoding::Json.encode(request)).await
     }
 
+    pub async fn request_promotion(&self, target: &Target, request: &proto::PromoteRequest) -> Result<u64, NatsError> {
+        self.request(&self.0.connection.names().promote(target), "promote", Encoding::Json.encode(request)).await
+    }
+
     /// Stores one of ops' requests, and gives its sequence.
     async fn request(&self, subject: &str, kind: &str, json: Bytes) -> Result<u64, NatsError> {
         let headers = headers([("Content-Type", Encoding::Json.content_type()), (OPS_REQUEST, kind)]);

@@ -6,6 +6,7 @@
 //! | [`activity::ActivityLog`] | who has changed what, and what came of it |
 //! | [`records::Records`] | a cluster's records of its targets and of its pending events |
 //! | [`wide_holds::WideHoldStore`] | the holds of namespaces and of the fleet |
+//! | [`rollouts::RolloutStore`] | what the clusters tell each other about a target's publishes |
 //! | [`results::Results`], [`letters::Letters`] | results and dead letters |
 //! | [`objects::Objects`] | a bucket of content |
 //! | [`versions::VersionStore`] | each target's contents, and each cluster's log of its versions |
@@ -19,6 +20,7 @@ pub mod objects;
 pub mod old_buckets;
 pub mod records;
 pub mod results;
+pub mod rollouts;
 pub(super) mod state;
 pub mod versions;
 pub mod wide_holds;

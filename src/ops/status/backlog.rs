@@ -102,7 +102,7 @@ impl Backlog {
             Some(Route::Hold { target }) => {
                 self.hold_requests.extend(Target::from_tokens(target).ok().zip(message.hold_request(names)));
             }
-            Some(Route::Replay { .. } | Route::WideHold) | None => {}
+            Some(Route::Replay { .. } | Route::WideHold | Route::Promote { .. }) | None => {}
         }
     }
 

@@ -11,6 +11,7 @@ mod logs;
 mod present;
 mod reader;
 mod recorded;
+mod rollouts;
 mod row;
 mod tracker;
 

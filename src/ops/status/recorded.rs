@@ -22,6 +22,8 @@ pub struct Recorded {
     pub versions: Versions,
     pub holds: Holds,
     pub held_publishes: u32,
+    /// The record is only there for a skipped event.
+    pub awaits_decofile: bool,
     pub stopped_deploy: Option<StoppedDeploy>,
 }
 
@@ -66,10 +68,17 @@ impl Recorded {
             }),
             _ => None,
         };
-        let Holds { applied, hold, released_at, waiting, .. } = record.gate.holds;
+        let Holds { applied, hold, released_at, waiting, kept_until, .. } = record.gate.holds;
         let holds = Holds { applied, hold, released_at, ..Holds::default() };
         let held_publishes = waiting.len().try_into().unwrap_or(u32::MAX);
-        Self { newest, versions: record.versions, holds, held_publishes, stopped_deploy }
+        Self {
+            newest,
+            versions: record.versions,
+            holds,
+            held_publishes,
+            awaits_decofile: kept_until.is_some(),
+            stopped_deploy,
+        }
     }
 
     pub fn overdue_versions(&self, now: Millis) -> usize {

@@ -5,7 +5,10 @@ use serde::Serialize;
 use super::Place;
 use crate::{
     domain::{target::Target, text::count, time::Millis, versions::version::Version},
-    ops::naming::{Name, RevisionPrefix},
+    ops::{
+        naming::{Name, RevisionPrefix},
+        rollout::RolloutView,
+    },
     wire::proto::{self, Hold, Outcome, ResultEvent},
 };
 
@@ -16,7 +19,7 @@ pub enum State {
     Live,
     /// Some pod lacks the newest version, or the Decofile has long named a commit that the pods were never given.
     Stale,
-    /// A publish is being retried or has an open dead letter, or the guard has stopped a deploy.
+    /// A publish is being retried or has an open dead letter, the guard has stopped a deploy, or a version was withdrawn.
     Failing,
     /// The newest publish's dead letter has closed without a replay, and no pod is known to be in trouble.
     Discarded,
@@ -110,6 +113,8 @@ pub struct Now {
     pub held_publishes: u32,
     /// The scopes of the holds during which the site was redeployed. It is frozen on what it came with.
     pub redeployed_under: Vec<String>,
+    /// The rollout of the site's newest publish, while that is under way or has stopped. It is the same in every cluster.
+    pub rollout: Option<RolloutView>,
 }
 
 impl Row {
@@ -171,10 +176,19 @@ impl Row {
     /// Whether the row is about a publish that waits, is being retried, has an open letter, or has just given way.
     pub fn is_unsettled(&self) -> bool {
         match self.result.outcome() {
-            Outcome::Unspecified | Outcome::Delivered => false,
+            Outcome::Unspecified | Outcome::Delivered | Outcome::Skipped => false,
             Outcome::DeadLettered => self.now.letter.is_some(),
             Outcome::Deferred | Outcome::Retrying | Outcome::Superseded => true,
         }
+    }
+
+    /// Whether the row's version is one that has taken the pods back from a withdrawn version.
+    pub fn follows_withdrawal(&self) -> bool {
+        self.version.as_ref().is_some_and(|version| version.rollback.is_some() && version.sequence.is_none())
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.version.as_ref().is_some_and(|version| !version.withdrawn.is_empty())
     }
 
     pub fn stored_copy_warning(&self) -> Option<&'static str> {

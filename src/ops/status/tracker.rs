@@ -17,6 +17,7 @@ use super::{
     logs::Logs,
     present::Facts,
     reader::{self, Read},
+    rollouts::NewestRollouts,
     row::State,
 };
 use crate::{
@@ -55,6 +56,7 @@ struct Known {
     connection: u64,
     backlog: Backlog,
     decofiles: Decofiles,
+    rollouts: NewestRollouts,
     /// Without the holds that have run out.
     wide_holds: WideHolds,
     indexes: Indexes,
@@ -98,6 +100,9 @@ impl Tracker {
         if known.backlog != before {
             changed.extend(known.backlog.differences(&before));
         }
+        for target in known.rollouts.update(connection, scope).await? {
+            changed.extend(known.backlog.floors.keys().map(|cluster| (target.clone(), cluster.clone())));
+        }
         let wide_holds = read_wide_holds(connection).await?;
         if wide_holds.holds != known.wide_holds.holds {
             changed.extend(known.all_places());
@@ -129,6 +134,7 @@ impl Known {
         Ok(Self {
             connection: connection.number(),
             backlog: Backlog::default(),
+            rollouts: NewestRollouts::default(),
             wide_holds: WideHolds::default(),
             decofiles: Decofiles::default(),
             indexes: Indexes::default(),
@@ -250,6 +256,7 @@ impl Known {
             unfinished: self.backlog.publishes.get(place).copied(),
             hold_request: self.backlog.hold_request(place),
             wide_holds: &self.wide_holds,
+            rollout: self.rollouts.by_target.get(&place.0),
             now,
         }
     }

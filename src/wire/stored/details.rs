@@ -5,13 +5,19 @@ use std::sync::Arc;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{is_default, versions::StoredRollback};
+use super::{
+    is_default,
+    rollout::StoredWaves,
+    versions::{StoredAddress, StoredRollback},
+};
 use crate::domain::{
     event::Details,
     gate::{
         findings::Finding,
         outline::{BlockSums, Home, Outline, Routes, Sums},
+        rollout::waves::WaveNumber,
     },
+    time::Millis,
 };
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -46,6 +52,15 @@ pub struct StoredDetails {
     changed_blocks: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     remark: String,
+    #[serde(skip_serializing_if = "is_default")]
+    waves: Option<StoredWaves>,
+    /// Its number, and how many there are.
+    #[serde(skip_serializing_if = "is_default")]
+    wave: Option<(u32, u32)>,
+    #[serde(skip_serializing_if = "is_default")]
+    baseline: Option<StoredAddress>,
+    #[serde(skip_serializing_if = "is_default")]
+    resumed_at: Option<i64>,
 }
 
 /// The checksums are big-endian and in base64, since each write of the record carries them.
@@ -86,6 +101,10 @@ impl From<&Details> for StoredDetails {
             findings,
             changed_blocks,
             remark,
+            waves,
+            wave,
+            baseline,
+            resumed_at,
         } = details.clone();
         let findings = findings.into_iter().map(|it| (it.kind.to_string(), it.block, it.message)).collect();
         let guard = guard.map(|guard| guard.to_string());
@@ -101,6 +120,10 @@ impl From<&Details> for StoredDetails {
             restores,
             passes_hold,
             forced: is_forced,
+            waves: waves.map(Into::into),
+            wave: wave.map(|wave| (wave.number, wave.of)),
+            baseline: baseline.map(Into::into),
+            resumed_at: resumed_at.map(|at| at.0),
             findings,
             changed_blocks,
             remark,
@@ -125,6 +148,10 @@ impl From<StoredDetails> for Arc<Details> {
             findings,
             changed_blocks,
             remark,
+            waves,
+            wave,
+            baseline,
+            resumed_at,
         } = stored;
         let finding = |(kind, block, message): (String, String, String)| {
             Some(Finding { kind: kind.parse().ok()?, block, message })
@@ -143,6 +170,10 @@ impl From<StoredDetails> for Arc<Details> {
             restores,
             passes_hold,
             is_forced: forced,
+            waves: waves.map(Into::into),
+            wave: wave.map(|(number, of)| WaveNumber { number, of }),
+            baseline: baseline.map(Into::into),
+            resumed_at: resumed_at.map(Millis),
             findings,
             changed_blocks,
             remark,

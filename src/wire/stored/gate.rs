@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use super::{
     Unreadable,
-    head::{StoredEvent, StoredMark},
+    head::{StoredEvent, StoredMark, StoredRank},
     hold::StoredHolds,
     is_default,
+    rollout::StoredBake,
     tried::StoredTried,
     word,
 };
@@ -34,6 +35,12 @@ pub struct StoredGate {
     tried: Vec<StoredTried>,
     /// Each pod's UID and container start.
     unproven: Vec<(String, u64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    awaited_wave: Option<StoredRank>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    bakes: Vec<StoredBake>,
+    #[serde(skip_serializing_if = "is_default")]
+    rollouts_checked: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +108,9 @@ impl From<&Gate> for StoredGate {
         };
         Self {
             holds: (&gate.holds).into(),
+            awaited_wave: gate.awaited_wave.map(StoredRank),
+            bakes: gate.bakes.iter().cloned().map(Into::into).collect(),
+            rollouts_checked: gate.rollouts_checked,
             stopped: gate.stopped.as_ref().map(stopped),
             canary: gate.canary.as_ref().map(canary),
             tried: gate.tried.iter().map(Into::into).collect(),
@@ -123,6 +133,9 @@ impl TryFrom<StoredGate> for Gate {
         };
         Ok(Self {
             holds: stored.holds.into(),
+            awaited_wave: stored.awaited_wave.map(|rank| rank.0),
+            bakes: stored.bakes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            rollouts_checked: stored.rollouts_checked,
             stopped: stored.stopped.map(stopped).transpose()?,
             canary: stored.canary.map(canary).transpose()?,
             tried: stored.tried.into_iter().map(Into::into).collect(),

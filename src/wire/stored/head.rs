@@ -28,8 +28,11 @@ use crate::domain::{
     versions::version::Version,
 };
 
-const ORIGIN_WORDS: [(Origin, &str); 2] =
-    [(Origin::Held { is_stored: false }, "held"), (Origin::Held { is_stored: true }, "held stored")];
+const ORIGIN_WORDS: [(Origin, &str); 3] = [
+    (Origin::Skipped, "skipped"),
+    (Origin::Held { is_stored: false }, "held"),
+    (Origin::Held { is_stored: true }, "held stored"),
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredHead {

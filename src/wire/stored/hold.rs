@@ -27,6 +27,8 @@ pub struct StoredHolds {
     kept: Option<StoredEvent>,
     #[serde(skip_serializing_if = "is_default")]
     kept_due_at: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    kept_until: Option<i64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     wide: Vec<StoredHold>,
     #[serde(skip_serializing_if = "is_default")]
@@ -88,6 +90,7 @@ impl From<&Holds> for StoredHolds {
             wide: holds.wide.iter().cloned().map(Into::into).collect(),
             released_at: holds.released_at.map(|at| at.0),
             kept_due_at: holds.kept_due_at.0,
+            kept_until: holds.kept_until.map(|at| at.0),
             waiting: holds.waiting.iter().map(held).collect(),
             kept: holds.kept.as_deref().map(Into::into),
         }
@@ -107,6 +110,7 @@ impl From<StoredHolds> for Holds {
             wide: stored.wide.into_iter().map(Into::into).collect(),
             released_at: stored.released_at.map(Millis),
             kept_due_at: Millis(stored.kept_due_at),
+            kept_until: stored.kept_until.map(Millis),
             waiting: stored.waiting.into_iter().map(held).collect(),
             kept: stored.kept.map(|event| Box::new(event.into())),
         }

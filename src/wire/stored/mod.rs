@@ -23,6 +23,7 @@ mod pending;
 mod progress;
 mod record;
 mod report;
+mod rollout;
 mod summary;
 mod sync;
 mod tried;

@@ -21,6 +21,8 @@ pub struct StoredPendingEvent {
     deleted_since: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     details: Option<StoredDetails>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    resumed_at: Option<i64>,
 }
 
 impl Stored for PendingEvent {
@@ -37,6 +39,7 @@ impl Stored for PendingEvent {
             setbacks: self.times_blocked,
             verdict: self.report.as_ref().map(Into::into),
             deleted_since: self.deleted_since.map(|at| at.0),
+            resumed_at: self.resumed_at.map(|at| at.0),
             details: self.details.as_deref().map(Into::into),
         }
     }
@@ -50,6 +53,7 @@ impl Stored for PendingEvent {
             traceparent: stored.traceparent,
             times_blocked: stored.setbacks,
             deleted_since: stored.deleted_since.map(Millis),
+            resumed_at: stored.resumed_at.map(Millis),
             details: stored.details.map(Into::into),
             report: stored.verdict.map(TryInto::try_into).transpose()?,
         })

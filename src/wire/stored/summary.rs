@@ -35,6 +35,12 @@ pub struct StoredSummary {
     #[serde(skip_serializing_if = "is_default")]
     holds_due_at: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
+    awaits_decofile: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    rollouts_checked: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    unreported_bake: bool,
+    #[serde(skip_serializing_if = "is_default")]
     copy_read_under: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     copy_differs: bool,
@@ -75,6 +81,9 @@ impl Stored for Summary {
             held_on: self.held_on.clone(),
             hold_ends: self.hold_ends,
             wide_holds: self.wide_holds,
+            awaits_decofile: self.awaits_decofile,
+            rollouts_checked: self.rollouts_checked,
+            unreported_bake: self.has_unreported_bake,
             holds_due_at: self.holds_due_at.map(|at| at.0),
             copy_read_under: self.copy_read_under,
             copy_differs: self.copy_differs,
@@ -111,6 +120,9 @@ impl From<StoredSummary> for Summary {
             held_on: stored.held_on,
             hold_ends: stored.hold_ends,
             wide_holds: stored.wide_holds,
+            awaits_decofile: stored.awaits_decofile,
+            rollouts_checked: stored.rollouts_checked,
+            has_unreported_bake: stored.unreported_bake,
             holds_due_at: stored.holds_due_at.map(Millis),
             copy_read_under: stored.copy_read_under,
             copy_differs: stored.copy_differs,

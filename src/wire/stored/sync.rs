@@ -53,6 +53,8 @@ pub struct StoredUpkeep {
     #[serde(skip_serializing_if = "is_default")]
     repairs: u32,
     #[serde(skip_serializing_if = "is_default")]
+    deaths: u32,
+    #[serde(skip_serializing_if = "is_default")]
     repaired_at: Option<i64>,
 }
 
@@ -136,6 +138,7 @@ impl From<&Upkeep> for StoredUpkeep {
             outdated: upkeep.is_outdated,
             latest: upkeep.latest.as_ref().map(|(reason, message)| (reason.to_string(), message.clone())),
             repairs: upkeep.repairs,
+            deaths: upkeep.deaths,
             repaired_at: upkeep.repaired_at.map(|at| at.0),
         }
     }
@@ -148,6 +151,7 @@ impl From<StoredUpkeep> for Upkeep {
             is_outdated: stored.outdated,
             latest: stored.latest.and_then(|(reason, message)| Some((reason.parse().ok()?, message))),
             repairs: stored.repairs,
+            deaths: stored.deaths,
             repaired_at: stored.repaired_at.map(Millis),
         }
     }

@@ -22,7 +22,7 @@ pub struct StoredTried {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct StoredCheck {
+pub struct StoredCheck {
     path: String,
     #[serde(skip_serializing_if = "is_default")]
     phone: bool,

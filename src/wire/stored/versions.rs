@@ -18,7 +18,7 @@ use crate::domain::{
         claims::{Claim, Claims, Fate},
         inherited::{EqualCopy, Inherited, Standing},
         stored_copy::StoredCopy,
-        version::{ContentAddress, Publication, Rollback, Version},
+        version::{ContentAddress, Publication, Rollback, Version, Withdrawal},
     },
 };
 
@@ -36,6 +36,20 @@ pub struct StoredVersion {
     changed_blocks: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     publish: Option<StoredPublication>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    proven: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    withdrawn: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    withdrawal: Option<StoredWithdrawal>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredWithdrawal {
+    undoes: String,
+    message: String,
+    restored: StoredAddress,
+    unproven_publish: Option<(u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,6 +97,10 @@ pub struct StoredVersions {
     lacks_history: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     equal_copy: Option<(String, StoredStanding)>,
+    #[serde(skip_serializing_if = "is_default")]
+    whole_at: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    lacks_decofile: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -129,8 +147,8 @@ struct StoredUndone {
     note: String,
 }
 
-#[derive(Serialize, Deserialize)]
-struct StoredAddress {
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct StoredAddress {
     revision: String,
     event: Option<(u64, i64)>,
 }
@@ -171,6 +189,14 @@ impl Stored for Version {
             commit: self.commit.clone(),
             changed_blocks: self.changed_blocks,
             publish: self.publish.as_ref().map(publication),
+            proven: self.is_proven,
+            withdrawn: self.withdrawn.clone(),
+            withdrawal: self.withdrawal.clone().map(|it| StoredWithdrawal {
+                undoes: it.undoes,
+                message: it.message,
+                restored: it.restored.into(),
+                unproven_publish: it.unproven_publish.map(|order| (order.epoch, order.sequence)),
+            }),
         }
     }
 
@@ -193,7 +219,30 @@ impl Stored for Version {
             commit: stored.commit,
             changed_blocks: stored.changed_blocks,
             publish: stored.publish.map(publication),
+            is_proven: stored.proven,
+            withdrawn: stored.withdrawn,
+            withdrawal: stored.withdrawal.map(|it| {
+                let unproven_publish = it.unproven_publish.map(|(epoch, sequence)| Order { epoch, sequence });
+                Box::new(Withdrawal {
+                    undoes: it.undoes,
+                    message: it.message,
+                    restored: it.restored.into(),
+                    unproven_publish,
+                })
+            }),
         })
+    }
+}
+
+impl From<ContentAddress> for StoredAddress {
+    fn from(ContentAddress { revision, event }: ContentAddress) -> Self {
+        Self { revision, event: event.map(|(sequence, at)| (sequence, at.0)) }
+    }
+}
+
+impl From<StoredAddress> for ContentAddress {
+    fn from(StoredAddress { revision, event }: StoredAddress) -> Self {
+        Self { revision, event: event.map(|(sequence, at)| (sequence, Millis(at))) }
     }
 }
 
@@ -240,13 +289,9 @@ impl From<&Versions> for StoredVersions {
             let Order { epoch, sequence } = it.order;
             StoredClaim(epoch, sequence, it.commit.clone(), it.value.map(Into::into), it.reached.map(spec), fate)
         };
-        let address = |it: &ContentAddress| StoredAddress {
-            revision: it.revision.clone(),
-            event: it.event.map(|(sequence, at)| (sequence, at.0)),
-        };
         let undone = |it: &Undone| StoredUndone {
-            restored: address(&it.restored),
-            undone: address(&it.undone),
+            restored: it.restored.clone().into(),
+            undone: it.undone.clone().into(),
             author: it.author.clone(),
             note: it.note.clone(),
         };
@@ -272,6 +317,8 @@ impl From<&Versions> for StoredVersions {
             unsaved: versions.unsaved.iter().map(Version::to_format).collect(),
             inherited: versions.inherited.as_ref().map(inherited),
             lacks_history: versions.lacks_history,
+            whole_at: versions.whole_at.map(|at| at.0),
+            lacks_decofile: versions.lacks_decofile,
             equal_copy: versions.equal_copy.as_ref().map(|it| (it.revision.clone(), standing(&it.standing))),
         }
     }
@@ -312,13 +359,9 @@ impl TryFrom<StoredVersions> for Versions {
                 StoredFate::GaveUp(at) => Fate::GaveUp(Millis(at)),
             },
         };
-        let address = |it: StoredAddress| ContentAddress {
-            revision: it.revision,
-            event: it.event.map(|(sequence, at)| (sequence, Millis(at))),
-        };
         let undone = |it: StoredUndone| Undone {
-            restored: address(it.restored),
-            undone: address(it.undone),
+            restored: it.restored.into(),
+            undone: it.undone.into(),
             author: it.author,
             note: it.note,
         };
@@ -342,6 +385,8 @@ impl TryFrom<StoredVersions> for Versions {
             unsaved: stored.unsaved.into_iter().map(Version::from_format).collect::<Result<_, _>>()?,
             inherited: stored.inherited.map(inherited),
             lacks_history: stored.lacks_history,
+            whole_at: stored.whole_at.map(Millis),
+            lacks_decofile: stored.lacks_decofile,
             equal_copy: stored.equal_copy.map(|(revision, it)| EqualCopy { revision, standing: standing(it) }),
         })
     }

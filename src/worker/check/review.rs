@@ -13,6 +13,7 @@ use crate::{
         machine::effect::NoContent,
         record::head::Head,
         site::decofile::Storage,
+        versions::Undone,
     },
     wire::event::Publish,
     worker::content::Fetcher,
@@ -22,11 +23,13 @@ pub async fn review(fetcher: &Fetcher, site: &Site<'_>, publish: Publish) -> Res
     let source = publish.source.clone()?;
     // The baseline's content is let go before the event's is read, so that a review cannot wait for its own memory.
     let baseline = baseline(fetcher, site).await.map_err(why)?;
+    let failed = site.failed.iter().filter(|_| publish.details.waves.is_none());
+    let rollbacks: Vec<Undone> = failed.chain(&site.record.versions.undone).cloned().collect();
     let message = publish.into_message("", "", Default::default());
     let content = fetcher.fetch(site.target, &message, &source, Some(site.decofile)).await.map_err(why)?;
     let mut findings = content.inventory.findings(baseline.as_deref());
-    if let Some(head) = site.head().filter(|_| !site.record.versions.undone.is_empty()) {
-        let (rollbacks, baseline) = (site.record.versions.undone.clone(), head.version.address());
+    if let Some(head) = site.head().filter(|_| !rollbacks.is_empty()) {
+        let baseline = head.version.address();
         let restored = fetcher.find_restored(site.target, &content, rollbacks, Some(&baseline)).await;
         if let Some(rollback) = unless_gone(restored).map_err(why)?.flatten() {
             add_restored(&mut findings, &rollback);

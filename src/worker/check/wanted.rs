@@ -11,7 +11,10 @@ use crate::{
         site::decofile::Decofile,
         target::Target,
         time::Millis,
-        versions::wanted::{self, pause_ends_at},
+        versions::{
+            Undone,
+            wanted::{self, pause_ends_at},
+        },
     },
     nats::{NatsError, stores::records::Records, workers::clock::Clock},
     wire::{
@@ -27,6 +30,8 @@ pub struct Site<'a> {
     pub decofile: &'a Decofile,
     pub record: Record,
     pub hold: Option<Hold>,
+    /// The rollouts that have failed, as the guard remembers them for content without waves.
+    pub failed: Vec<Undone>,
     /// `None` if the record has no version.
     wanted: Option<wanted::Wanted>,
     is_paused: bool,
@@ -48,6 +53,7 @@ impl SiteReader {
             target,
             decofile,
             hold: record.gate.holds.in_force(&controls, Some(decofile), now).into_iter().next(),
+            failed: controls.rollouts.undone_since(record.versions.whole_at),
             wanted: head.map(|head| wanted::wanted(head, &record, decofile, (policy, condition_type), now)),
             is_paused: head.and_then(|head| pause_ends_at(head, &record, decofile, policy)) > Some(now),
             record,
@@ -89,6 +95,8 @@ impl Site<'_> {
             waiting_revision: self.waiting_revision(backlog.waiting).unwrap_or_default(),
             deploy_is_pending,
             pending_commit: self.decofile.github_commit().filter(|_| deploy_is_pending).unwrap_or("").into(),
+            awaits_wave: self.record.gate.awaited_wave.is_some(),
+            held_sequences: self.record.gate.holds.waiting.iter().map(|held| held.rank.order.sequence).collect(),
             ..Wanted::default()
         };
         let Some(Head { version, event, .. }) = self.head() else { return of_any };

@@ -1,10 +1,14 @@
 //! Reading what the gate goes by from outside a target's record. See [`Controls`].
 
+mod rollouts;
 mod wide_holds;
 
 use std::sync::Arc;
 
-pub use self::wide_holds::WideHoldCache;
+pub use self::{
+    rollouts::{QueuedUpdate, RolloutAccess},
+    wide_holds::WideHoldCache,
+};
 use crate::{
     domain::{
         gate::{controls::Controls, hold::Hold},
@@ -15,19 +19,24 @@ use crate::{
 
 pub struct ControlReader {
     pub wide_holds: WideHoldCache,
+    pub rollouts: Arc<RolloutAccess>,
     events: Events,
     clock: Arc<Clock>,
 }
 
 impl ControlReader {
-    pub fn new(connection: &Connection, clock: Arc<Clock>) -> Self {
-        Self { wide_holds: WideHoldCache::new(connection), events: Events::new(connection), clock }
+    pub fn new(connection: &Connection, cluster: &str, clock: Arc<Clock>) -> Self {
+        let rollouts = Arc::new(RolloutAccess::new(connection, cluster, clock.clone()));
+        Self { wide_holds: WideHoldCache::new(connection), rollouts, events: Events::new(connection), clock }
     }
 
     pub async fn read(&self, target: &Target) -> Result<Controls, NatsError> {
-        let (hold_request, table) =
-            tokio::try_join!(self.events.latest_hold_request(target), self.wide_holds.current())?;
-        Ok(Controls { hold_request, wide_holds: table.covering(target, self.clock.now().server) })
+        let (hold_request, table, rollouts) = tokio::try_join!(
+            self.events.latest_hold_request(target),
+            self.wide_holds.current(),
+            self.rollouts.update(target, None)
+        )?;
+        Ok(Controls { hold_request, wide_holds: table.covering(target, self.clock.now().server), rollouts })
     }
 
     /// The wide holds on `target`, as they were last read.

@@ -15,6 +15,7 @@ use crate::{
     worker::{
         content::{Fetcher, Messages},
         controls::ControlReader,
+        driver::PlacementReader,
         reporter::{ActivityWriter, LetterWriter, ResultWriter},
         scheduler::Scheduler,
     },
@@ -28,6 +29,7 @@ pub struct Executor {
     pub pods: PodCaller,
     pub messages: Messages,
     pub controls: Arc<ControlReader>,
+    pub placement: PlacementReader,
     pub content: Arc<Fetcher>,
     pub results: ResultWriter,
     pub letters: LetterWriter,
@@ -86,6 +88,12 @@ impl Executor {
             Request::ErasePending(read) => boxed(async move { self.records.erase(&read).await.map(done) }),
 
             Request::ReadControls => boxed(async move { self.controls.read(&target).await.map(Response::Controls) }),
+            Request::UpdateRollouts(update) => {
+                boxed(
+                    async move { self.controls.rollouts.update(&target, Some(*update)).await.map(Response::Rollouts) },
+                )
+            }
+            Request::ReadPlacement => boxed(async move { self.placement.read(&target).await.map(Response::Placement) }),
             Request::ReadSite => boxed(async move { Ok(Response::Site(self.sites.read(&target).await)) }),
             Request::ReadDecofile => boxed(async move { Ok(Response::Decofile(self.sites.decofile(&target).await)) }),
             Request::WriteConditions { read, conditions, reason } => boxed(async move {

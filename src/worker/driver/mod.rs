@@ -2,6 +2,7 @@
 
 mod executor;
 mod notices;
+mod placement;
 mod pods;
 mod sites;
 mod spans;
@@ -12,7 +13,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
-pub use self::{executor::Executor, pods::PodCaller, sites::SiteAccess};
+pub use self::{executor::Executor, placement::PlacementReader, pods::PodCaller, sites::SiteAccess};
 use self::{spans::Spans, task::Driver};
 use super::{Settings, pacer::Pacer, shutdown::Shutdown};
 use crate::{

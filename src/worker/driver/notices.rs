@@ -2,7 +2,7 @@
 
 use crate::{
     domain::{
-        gate::{canary::CanaryVerdict, hold::HoldRequest},
+        gate::{canary::CanaryVerdict, hold::HoldRequest, rollout::standing::RolloutStage},
         machine::effect::Notice,
         target::Target,
         time::Millis,
@@ -57,6 +57,15 @@ pub fn log(target: &Target, notice: &Notice, now: Millis) {
             tracing::info!(%target, author, note, "the site is {}", if *release { "released" } else { "held" })
         }
         Notice::HoldRanOut(hold) => tracing::info!(%target, author = hold.author, "the site's hold has run out"),
+        Notice::Withdrawn(version, pods_go_back) => {
+            tracing::warn!(%target, revision = version.revision, pods_go_back, why = version.withdrawn, "withdrew a version")
+        }
+        Notice::BakeEnded(rank, RolloutStage::Failed(failed)) => {
+            tracing::warn!(%target, sequence = rank.order.sequence, failure = failed.message, "a bake has failed")
+        }
+        Notice::BakeEnded(rank, stage) => {
+            tracing::info!(%target, sequence = rank.order.sequence, ?stage, "a bake has ended")
+        }
         Notice::LeaseAbandoned => tracing::warn!(%target, "gave up a target's lease before the work was done"),
         Notice::Superseding(..) | Notice::LetterStored { .. } => {}
     }

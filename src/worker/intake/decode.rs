@@ -8,13 +8,14 @@ use crate::{
             Event,
             order::{Order, Rank},
         },
+        gate::rollout::update::{Beginning, RolloutUpdate},
         machine::input::{self, OpsRequest, ReplayRequest},
         target::Target,
     },
     nats::workers::inbox::Delivery,
     wire::{
         self,
-        event::{NO_PUBLISH, Publish},
+        event::{NO_PUBLISH, Publish, may_have_waves},
         names::{Names, Route},
         proto,
     },
@@ -27,6 +28,26 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// What the target's rollouts must be told of a delivery, before any later event of the target is admitted.
+    pub fn rollout_update(&self, delivery: &Delivery) -> Option<(Target, RolloutUpdate)> {
+        let (stored, content_type) = (&delivery.message, delivery.message.header("Content-Type"));
+        let (target, update) = match stored.route(&self.names)? {
+            Route::Promote { target } => {
+                let proto::PromoteRequest { epoch, sequence, waves } =
+                    wire::decode(content_type, &stored.payload).ok()?;
+                (target, RolloutUpdate::Promote { order: Order { epoch, sequence }, waves: waves as usize })
+            }
+            Route::Publish { target, .. } if delivery.times_delivered == 1 && may_have_waves(&stored.payload) => {
+                let Publish { source, details, clusters, .. } = stored.publish(&self.names);
+                let order = Order { epoch: delivery.epoch, sequence: stored.sequence };
+                let waves = Some(details.waves.filter(|_| source.is_ok())?);
+                (target, RolloutUpdate::Begin(Beginning { order, stored_at: stored.time, waves, concerned: clusters }))
+            }
+            _ => return None,
+        };
+        Some((Target::from_tokens(target).ok()?, update))
+    }
+
     /// `None` when the delivery is for other clusters. One that cannot be read is passed on, to be dead-lettered.
     pub fn decode(&self, delivery: Delivery) -> Option<(Target, input::Delivery)> {
         let Delivery { message: stored, epoch, ack_address, redelivered, .. } = delivery;
@@ -37,8 +58,8 @@ impl Decoder {
         let (target, mut publish, request) = match stored.route(&self.names)? {
             Route::Publish { target, .. } => (target, stored.publish(&self.names), None),
             Route::Hold { target } => (target, no_publish(), Some(OpsRequest::Hold(stored.hold_request(&self.names)?))),
-            // Every worker reads these requests from the stream by itself.
-            Route::WideHold => return None,
+            // Every worker reads the wide holds from the stream by itself, and a promotion has been stored by now.
+            Route::WideHold | Route::Promote { .. } => return None,
             Route::Replay { cluster, .. } if cluster != self.cluster => return None,
             Route::Replay { target, .. } => match replay_request(content_type, &stored.payload) {
                 Ok(request) => (target, no_publish(), Some(OpsRequest::Replay(request))),

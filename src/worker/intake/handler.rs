@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +20,12 @@ use crate::{
         NatsError,
         workers::inbox::{Acks, Delivery},
     },
-    worker::{driver::Drivers, scheduler::Scheduler, watches::DecofileIndex},
+    worker::{
+        controls::{QueuedUpdate, RolloutAccess},
+        driver::Drivers,
+        scheduler::Scheduler,
+        watches::DecofileIndex,
+    },
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -61,6 +67,7 @@ pub struct Handler {
     pub postponed: Arc<Postponed>,
     pub decofiles: Arc<DecofileIndex>,
     pub scheduler: Arc<Scheduler>,
+    pub rollouts: Arc<RolloutAccess>,
     pub backlog: Backlog,
     pub turns: Arc<Turns>,
     pub superseded_places: Semaphore,
@@ -68,11 +75,24 @@ pub struct Handler {
 
 impl Handler {
     /// Every `heartbeat`, NATS is told that the event is being worked on.
-    pub(super) async fn handle(&self, delivery: Delivery, decoder: &Decoder, slot: SlotClaim, heartbeat: Duration) {
+    pub(super) async fn handle(
+        &self,
+        delivery: Delivery,
+        queued: Option<QueuedUpdate>,
+        decoder: &Decoder,
+        slot: SlotClaim,
+        heartbeat: Duration,
+    ) {
         let subject = delivery.ack_address.subject.clone();
+        let take_in = async {
+            match OptionFuture::from(queued.map(QueuedUpdate::store)).await {
+                Some(Err(_)) => self.acks.redeliver_in(&subject, AFTER_FAILURE).await,
+                _ => self.take_in(delivery, &subject, decoder, slot).await,
+            }
+        };
         tokio::select! {
             // If the answer cannot be sent, the event comes again after --ack-wait.
-            _ = self.take_in(delivery, &subject, decoder, slot) => {}
+            _ = take_in => {}
             never = self.keep_in_progress(&subject, heartbeat) => match never {},
         }
     }
@@ -140,7 +160,8 @@ impl Handler {
         let sequence = delivery.event.rank.order.sequence;
         delivery.watched_head = self.scheduler.head(target);
         delivery.keep_at = self.scheduler.retention().map(|retention| retention.keep_at(delivery.event.published_at));
-        let decofile_before = self.decofiles.fingerprint(target);
+        let (decofile_before, rollouts_before) =
+            (self.decofiles.fingerprint(target), self.rollouts.watched(target).sequence);
         match self.drivers.deliver(target, delivery, slot).await {
             Disposition::Nothing | Disposition::NoHead => Ok(()),
             Disposition::Ack => self.acks.ack(subject).await,
@@ -156,7 +177,8 @@ impl Handler {
                 // What it waits for may have come while it was being looked at, and so before it was on the list.
                 let decofile_changed =
                     minds_the_decofile(reason) && self.decofiles.fingerprint(target) != decofile_before;
-                if decofile_changed || self.scheduler.head(target) > Some(rank) {
+                let rollouts_changed = self.rollouts.watched(target).sequence != rollouts_before;
+                if decofile_changed || rollouts_changed || self.scheduler.head(target) > Some(rank) {
                     self.acks.redeliver_in(subject, Duration::ZERO).await?;
                 }
                 Ok(())

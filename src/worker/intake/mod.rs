@@ -170,8 +170,12 @@ impl Intake {
         let taken = self.slots.clone().try_acquire_owned().ok();
         let slot = SlotClaim { taken, slots: self.slots.clone(), draining: self.shutdown.draining.clone() };
         let (handler, decoder) = (self.handler.clone(), self.decoder.clone());
+        // This is done here, in the order of delivery, since the tasks run in any order.
+        let queued = decoder
+            .rollout_update(&delivery)
+            .map(|(target, update)| handler.rollouts.queue(target, delivery.message.sequence, update));
         self.shutdown.tasks.spawn(async move {
-            handler.handle(delivery, &decoder, slot, heartbeat).await;
+            handler.handle(delivery, queued, &decoder, slot, heartbeat).await;
             bytes_in_hand.send_modify(|bytes| *bytes -= size);
         });
     }

@@ -38,13 +38,16 @@ struct Entry {
 #[derive(Clone, Copy)]
 pub enum Wake {
     DecofileChanged,
+    /// A wave may have begun, or a failure may have stopped any event that waits.
+    RolloutsChanged,
     /// The target has this head, so older events are superseded.
     Head(Rank),
 }
 
-/// A held event must see the Decofile name its commit, or after the release it would wait for a commit that has passed.
+/// An event that waits for a release or a wave must see the Decofile name its commit. Otherwise it would afterwards
+/// wait for a commit that has passed.
 pub fn minds_the_decofile(reason: Reason) -> bool {
-    reason.waits_for_decofile() || reason == Reason::Held
+    reason.waits_for_decofile() || reason.is_planned_wait()
 }
 
 impl Postponed {
@@ -74,6 +77,7 @@ impl Postponed {
         let Some(entries) = state.events.get_mut(target) else { return Vec::new() };
         let woken = entries.extract_if(.., |rank, entry| match wake {
             Wake::DecofileChanged => minds_the_decofile(entry.reason),
+            Wake::RolloutsChanged => true,
             Wake::Head(head) => head > *rank,
         });
         woken.filter(|(_, entry)| entry.due > Instant::now()).map(|(_, entry)| entry.ack_subject).collect()

@@ -99,13 +99,18 @@ impl Janitor {
     /// A record that is still in use is left. It changes again, and is then looked at again.
     async fn remove_record(&self, target: &Target) -> Result<(), CleanupError> {
         let (record, version) = self.records.read(target).await?;
-        let Some(record) = record else {
+        let Some(mut record) = record else {
             self.records.erase(&version).await?;
             self.scheduler.record_removed(target, if version.exists() { version.sequence } else { u64::MAX });
             return Ok(());
         };
-        if !cleanup::is_removable(&record, self.clock.now().server) || self.kube.decofile(target).await?.is_some() {
+        let is_removable = cleanup::is_removable(&record, self.clock.now().server);
+        if !(is_removable || record.shows_decofile()) || self.kube.decofile(target).await?.is_some() {
             return Ok(());
+        }
+        if !is_removable {
+            record.versions.lacks_decofile = true;
+            return Ok(self.records.write(target, &record, &version).await.map(drop)?);
         }
         if let Some(sequence) = self.records.delete(target, &version).await? {
             self.scheduler.record_removed(target, sequence);

@@ -48,6 +48,9 @@ impl ActivityWriter {
                 let hold = holds.iter().find(|hold| hold.has_frozen_redeploy(version, *deployed_at))?;
                 Some(ActivityRecord::frozen(&self.cluster, target, version, hold))
             }
+            Notice::Withdrawn(version, was_top) => {
+                Some(ActivityRecord::withdrawal(&self.cluster, target, version, *was_top))
+            }
             _ => None,
         }
     }

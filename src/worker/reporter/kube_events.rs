@@ -39,6 +39,7 @@ enum EventReason {
     PodRepaired,
     Held,
     Released,
+    Withdrawn,
 }
 
 pub struct KubeEvents {
@@ -60,7 +61,7 @@ impl KubeEvents {
         let reason = match report.outcome() {
             Outcome::Retrying => EventReason::PublishFailing,
             Outcome::DeadLettered => EventReason::DeadLettered,
-            Outcome::Delivered | Outcome::Superseded | Outcome::Deferred => return,
+            Outcome::Delivered | Outcome::Superseded | Outcome::Skipped | Outcome::Deferred => return,
         };
         let message = format!("{}: {}", report.reason, report.message);
         self.add(target, reason, about(Some(event), letter, &message));
@@ -83,6 +84,13 @@ impl KubeEvents {
             Notice::HoldChanged(request) if !request.release => {
                 let message = request.hold_after(None).unwrap_or_default().message();
                 self.add(target, EventReason::Held, printable(&message, LONGEST_MESSAGE));
+            }
+            Notice::Withdrawn(version, _) => {
+                self.add(
+                    target,
+                    EventReason::Withdrawn,
+                    printable(version.withdrawn.as_deref().unwrap_or(""), LONGEST_MESSAGE),
+                );
             }
             Notice::HoldRanOut(_) => self.add(target, EventReason::Released, "the site's hold has run out".into()),
             Notice::HoldChanged(HoldRequest { author, .. }) => {

@@ -111,7 +111,9 @@ impl ResultWriter {
         let (outcome, reason) = (report.outcome(), report.reason);
         self.metrics.events(outcome, reason).inc();
         if outcome.is_final() && event.rank.replay == 0 {
-            self.metrics.latency.observe(at.since(event.published_at).as_secs_f64());
+            self.metrics
+                .latency
+                .observe(at.since(event.details.resumed_at.unwrap_or(event.published_at)).as_secs_f64());
         }
         let (label, text) = (outcome.label(), printable(&report.message, LONGEST_LOGGED));
         if matches!(outcome, Outcome::DeadLettered | Outcome::Retrying) {

@@ -110,6 +110,11 @@ impl Scheduler {
         delay.or_else(|| summary.reconcile_holds_in(wide, None, now))
     }
 
+    /// Whether the target's record must be brought in line with the rollouts that have this checksum.
+    pub fn lags_rollouts(&self, target: &Target, checksum: u64) -> bool {
+        self.state.lock().entries.get(target).is_some_and(|entry| entry.schedule.summary.lags_rollouts(checksum))
+    }
+
     /// The targets that are swept every few seconds for now.
     pub fn swept_often(&self) -> Vec<Target> {
         let (State { swept_often, entries, .. }, now) = (&mut *self.state.lock(), self.clock.now().server);

@@ -65,5 +65,8 @@ fn version_of(result: ResultEvent) -> Option<Version> {
         commit,
         changed_blocks,
         publish: Some(Publication { order, stored_at, id, author, note, rollback }),
+        is_proven: false,
+        withdrawn: None,
+        withdrawal: None,
     })
 }

@@ -1,6 +1,9 @@
 //! The little that is kept of each watched Decofile.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -22,6 +25,8 @@ struct State {
     entries: HashMap<Target, Entry>,
     /// The first listing is complete.
     listed: bool,
+    /// When each namespace last lost a Decofile.
+    last_deletions: HashMap<String, Instant>,
 }
 
 struct Entry {
@@ -42,6 +47,13 @@ pub enum DecofileChange {
     Deleted,
 }
 
+impl State {
+    fn deleted(&mut self, target: Target) -> (Target, DecofileChange) {
+        self.last_deletions.insert(target.namespace().into(), Instant::now());
+        (target, DecofileChange::Deleted)
+    }
+}
+
 impl DecofileIndex {
     pub fn new(condition_type: String) -> Self {
         Self { condition_type, state: Mutex::default() }
@@ -57,11 +69,12 @@ impl DecofileIndex {
             WatchEvent::Listed => {
                 state.listed = true;
                 let gone = state.entries.extract_if(|_, entry| !entry.confirmed);
-                gone.map(|(target, _)| (target, DecofileChange::Deleted)).collect()
+                let gone: Vec<Target> = gone.map(|(target, _)| target).collect();
+                gone.into_iter().map(|target| state.deleted(target)).collect()
             }
             WatchEvent::Gone((target, _)) => {
                 state.entries.remove(&target);
-                vec![(target, DecofileChange::Deleted)]
+                vec![state.deleted(target)]
             }
             WatchEvent::Present((target, decofile)) => {
                 let entry = self.entry(decofile);
@@ -106,6 +119,14 @@ impl DecofileIndex {
             None if !state.listed => {}
             entry => look(entry.map(|entry| &entry.decofile)),
         }
+    }
+
+    /// Whether the namespace has a Decofile, or has had one within `span`. `None` until the first listing is complete.
+    pub fn has_used(&self, namespace: &str, span: Duration) -> Option<bool> {
+        let mut state = self.state.lock();
+        state.last_deletions.retain(|_, at| at.elapsed() < span);
+        let has_one = state.entries.keys().any(|target| target.namespace() == namespace);
+        state.listed.then(|| has_one || state.last_deletions.contains_key(namespace))
     }
 
     /// Whether the first listing is complete.

@@ -1,11 +1,15 @@
-//! Following the records, the Decofiles and the pods, and telling the components that a change concerns.
+//! Following the records, the holds, the rollouts, the Decofiles and the pods, and telling the components that a change concerns.
 //!
 //! Watches only say when to look. A delivery always goes by live reads.
 
 mod decofile_index;
 mod pod_index;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use self::decofile_index::DecofileChange;
 pub use self::{
@@ -37,6 +41,7 @@ use crate::{
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// An admission reads the holds for itself. This is only how soon a release sets free what waits, and a hold stops a trial.
 const HOLDS_EVERY: Duration = Duration::from_millis(500);
+const ROLLOUTS_REMOVED_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct Watches {
     pub scheduler: Arc<Scheduler>,
@@ -90,6 +95,7 @@ impl Watches {
             self.follows.due_in(&target, delay);
         }
         self.check_holds(&target);
+        self.check_rollouts(&target);
         // Until the owner had saved which groups its pods are in, no change to them could be passed on to it.
         if is_renewal && self.scheduler.has_other_pods(&target) {
             self.drivers.site_changed(&target);
@@ -117,6 +123,7 @@ impl Watches {
 
     fn decofile_changed(&self, target: &Target, change: DecofileChange) {
         self.check_holds(target);
+        self.check_rollouts(target);
         self.wake_events(target, Wake::DecofileChanged);
         if self.decofiles.is_listed() {
             self.follows.changed(target)
@@ -164,6 +171,37 @@ impl Watches {
                 self.scheduler.targets().iter().for_each(|target| self.check_holds(target));
             }
             tokio::time::sleep(HOLDS_EVERY).await;
+        }
+    }
+
+    pub async fn follow_rollouts(self: Arc<Self>) {
+        loop {
+            let Err(error) = self.watch_rollouts().await;
+            tracing::debug!(%error, "watching the rollouts again");
+            tokio::time::sleep(AFTER_FAILURE).await;
+        }
+    }
+
+    async fn watch_rollouts(&self) -> Result<Infallible, NatsError> {
+        let rollouts = &self.controls.rollouts;
+        let (mut cursor, mut removed_at) = (rollouts.store.watch().await?, Instant::now());
+        rollouts.forget_watched();
+        loop {
+            if let Some(change) = cursor.follow().await?.and_then(|message| rollouts.store.change(&message)) {
+                rollouts.see(&change);
+                self.wake_events(&change.target, Wake::RolloutsChanged);
+                self.check_rollouts(&change.target);
+            }
+            if removed_at.elapsed() > ROLLOUTS_REMOVED_EVERY {
+                removed_at = Instant::now();
+                rollouts.remove_forgotten().await?;
+            }
+        }
+    }
+
+    fn check_rollouts(&self, target: &Target) {
+        if self.scheduler.lags_rollouts(target, self.controls.rollouts.watched(target).checksum) {
+            self.follows.rollouts_changed(target);
         }
     }
 

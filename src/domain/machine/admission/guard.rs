@@ -14,6 +14,7 @@ use crate::domain::{
     },
     record::head::Head,
     site::decofile::Decofile,
+    versions::version::Version,
 };
 
 /// An event's content, and the site as it was when the Decofile let the event through.
@@ -40,7 +41,7 @@ impl GuardStep {
     pub(super) fn start(qualified: Qualified, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let step = Self { qualified, awaiting: Awaiting::ContentSaved };
         let is_stored = candidate.message.as_ref().is_some_and(|message| message.source == Ok(Source::Stored));
-        if !is_stored && candidate.event.letter.is_none() && candidate.event.origin == Origin::Message {
+        if !is_stored && candidate.event.letter.is_none() && !matches!(candidate.event.origin, Origin::Held { .. }) {
             return step.guard(candidate, cx);
         }
         cx.request(Request::SaveContent(step.qualified.content.clone()));
@@ -74,14 +75,19 @@ impl GuardStep {
     }
 
     fn guard(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let (event, record) = (&candidate.event, candidate.record.clone());
+        let record = candidate.record.clone();
+        if candidate.event.details.wave.is_some() {
+            Arc::make_mut(&mut candidate.event.details).baseline = record.newest_version().map(Version::address);
+        }
+        let event = &candidate.event;
         let level = event.details.guard.unwrap_or(cx.config.guard);
         // The pods have been sent a replay's content before, if its original is still the newest version.
         let is_replayed = |head: &Head| head.is_of(event) && head.version.revision == event.revision;
         let must_pass = event.details.is_forced || record.head.as_ref().is_some_and(is_replayed);
         let level = if must_pass { level.min(Guard::Warn) } else { level };
         let (content, site) = (self.qualified.content.clone(), (record.clone(), self.qualified.decofile.clone()));
-        let step = Guarding::start(Change::Publish(candidate.shared_event()), level, content, site, cx);
+        let change = Change::Publish(candidate.shared_event());
+        let step = Guarding::start(change, level, content, site, &candidate.controls.rollouts, cx);
         self.after(step, candidate, cx)
     }
 
@@ -99,7 +105,7 @@ impl GuardStep {
             Guarded::Pass => TakeOver::start(self.qualified, candidate, cx),
             Guarded::Stop(reason, message) => Waiting::report(EventReport::ended(reason, message), candidate, cx),
             Guarded::Blocked(blocker) => candidate.reject(blocker, cx),
-            Guarded::Later(delay) if candidate.pending_version.exists() => {
+            Guarded::Later(delay) if candidate.pending_version.exists() && !candidate.has_resumed => {
                 Transition::Done(Disposition::Redeliver(delay))
             }
             Guarded::Later(delay) => {

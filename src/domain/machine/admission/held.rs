@@ -46,16 +46,7 @@ impl Held {
         candidate.holds_in_force(decofile, cx).into_iter().find(comes_after)
     }
 
-    pub(super) fn start(
-        hold: Hold,
-        decofile: Option<&Decofile>,
-        candidate: &mut Candidate,
-        cx: &mut Context,
-    ) -> Transition {
-        // So that it is known to be superseded if the Decofile passes its commit during the hold.
-        if let Some(decofile) = decofile.filter(|_| !candidate.event.is_tied()) {
-            candidate.event.decofile_identity = decofile.identity(&candidate.event.commit);
-        }
+    pub(super) fn start(hold: Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         let holds = &candidate.record.gate.holds;
         let newer: Vec<Rank> = holds.newer_than(candidate.event.rank).collect();
         if let Some(newest) = newer.first().filter(|_| newer.len() >= MOST_HELD || is_expiring(candidate, cx)) {
@@ -171,7 +162,7 @@ impl From<Held> for Transition {
 impl Candidate {
     pub(super) fn was_held(&self) -> bool {
         let is_listed = self.record.gate.holds.waiting.iter().any(|held| held.rank == self.event.rank);
-        is_listed || self.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held)
+        is_listed || self.pending.was_waiting_for(Reason::Held)
     }
 
     fn holds_in_force(&self, decofile: Option<&Decofile>, cx: &Context) -> Vec<Hold> {

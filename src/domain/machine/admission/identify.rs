@@ -99,6 +99,8 @@ impl Identify {
                     candidate.event.value = pending.value;
                     pending.details.iter().for_each(|details| candidate.event.details = details.clone());
                     (candidate.pending, candidate.maybe_finished) = (*pending, false);
+                    candidate.has_resumed = candidate.pending.resume(cx.now.server);
+                    Arc::make_mut(&mut candidate.event.details).resumed_at = candidate.pending.resumed_at;
                 }
                 self.open_span(candidate, cx)
             }

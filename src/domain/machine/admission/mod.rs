@@ -9,8 +9,10 @@ mod held;
 mod hold_request;
 mod identify;
 mod qualify;
+mod skipping;
 mod takeover;
 mod waiting;
+mod waves;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,6 +24,7 @@ use self::{
     hold_request::ApplyingRequest,
     identify::Identify,
     qualify::Qualify,
+    skipping::Skipping,
     takeover::TakeOver,
     waiting::Waiting,
 };
@@ -73,6 +76,8 @@ struct Candidate {
     carries_kept: bool,
     /// The stored copy has been looked at for this event, as far as that was possible.
     has_followed: bool,
+    /// The pending event does not say yet that a planned wait is over.
+    has_resumed: bool,
 }
 
 enum State {
@@ -85,6 +90,8 @@ enum State {
     /// Looking at the stored copy first.
     AfterFollow(Box<AfterFollow>),
     Held(Box<Held>),
+    /// The Decofile is missing, and the site may belong to other clusters.
+    Skipping(Skipping),
     Guarding(GuardStep),
     TakingOver(TakeOver),
     /// Reporting why it cannot take over yet.
@@ -149,6 +156,7 @@ impl Admission {
             (State::Identifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Qualifying(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Waiting(state), Ok(response)) => state.resume(response, &mut candidate, cx),
+            (State::Skipping(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::Ending(state), Ok(response)) => state.resume(response, &mut candidate, cx),
             (State::CleaningUp(disposition), Ok(_)) => Ok(Transition::Done(disposition)),
         };
@@ -198,6 +206,7 @@ impl Candidate {
             controls: Controls::default(),
             carries_kept: false,
             has_followed: false,
+            has_resumed: false,
         }
     }
 

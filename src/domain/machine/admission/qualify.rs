@@ -4,7 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{AfterFollow, Candidate, Dependency, Ending, GuardStep, Held, Qualified, State, Transition, Waiting};
+use super::{
+    AfterFollow, Candidate, Dependency, Ending, GuardStep, Held, Qualified, State, Transition, Waiting,
+    skipping::Skipping,
+};
 use crate::domain::{
     event::{
         Content, Message, Source,
@@ -37,6 +40,7 @@ enum Awaiting {
     FinalResult,
     /// The event has ended before, and may have left its letter open.
     LetterClosed,
+    Rollouts,
     Content(Arc<Snapshot>),
 }
 
@@ -105,6 +109,10 @@ impl Qualify {
                 }
                 None => Transition::Done(Disposition::Ack),
             },
+            (Awaiting::Rollouts, Response::Rollouts(rollouts)) => {
+                candidate.controls.rollouts = rollouts;
+                self.check_gate(candidate, cx)
+            }
             (Awaiting::LetterClosed, Response::Done) => Transition::Done(Disposition::Ack),
             (Awaiting::Content(snapshot), Response::Content(content)) => {
                 guard(content, snapshot.clone(), candidate, cx)
@@ -136,24 +144,50 @@ impl Qualify {
     }
 
     fn check_decofile(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        let Some(lookup) = &self.lookup else {
+        if self.lookup.is_none() {
             // The watch was wrong, and the event is not superseded.
             candidate.watched_head = None;
             return Self::start(candidate, cx);
+        }
+        match candidate.rollout_update(cx) {
+            Some(update) => {
+                cx.request(Request::UpdateRollouts(Box::new(update)));
+                self.wait_for(Awaiting::Rollouts)
+            }
+            None => self.check_gate(candidate, cx),
+        }
+    }
+
+    fn check_gate(self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
+        let Some(lookup) = &self.lookup else {
+            return Transition::Done(Disposition::Failed(Failure::wrong_response()));
         };
+        candidate.snapshot = lookup.as_ref().ok().cloned();
+        candidate.note_wave(cx);
         // A hold is on one Decofile, and ends with it. It does not end because Kubernetes is away.
         let decofile = lookup.as_ref().ok().and_then(|snapshot| snapshot.decofile.as_deref());
+        if let Some(decofile) = decofile {
+            // So that the event is known to be superseded if the Decofile passes its commit while it waits.
+            if !candidate.event.is_tied()
+                && !candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event))
+            {
+                candidate.event.decofile_identity = decofile.identity(&candidate.event.commit);
+            }
+            if let Some(ending) = candidate.end_with_rollout(cx) {
+                return ending;
+            }
+        }
         if (decofile.is_some() || lookup.is_err())
             && let Some(hold) = Held::by(candidate, decofile, cx)
         {
-            return Held::start(hold, decofile, candidate, cx);
+            return Held::start(hold, candidate, cx);
         }
         Held::gives_way(candidate, cx).unwrap_or_else(|| self.admit(candidate, cx))
     }
 
     fn admit(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
         // The time that it was held does not count towards giving up.
-        if candidate.pending.report.as_ref().is_some_and(|report| report.reason == Reason::Held) {
+        if candidate.pending.was_waiting_for(Reason::Held) {
             candidate.pending.since = cx.now.server;
         }
         let snapshot = match self.lookup.take() {
@@ -161,7 +195,7 @@ impl Qualify {
             Some(Err(blocker)) => return candidate.reject(blocker, cx),
             None => return Transition::Done(Disposition::Failed(Failure::wrong_response())),
         };
-        candidate.snapshot = Some(snapshot.clone());
+
         let (stored, decofile) = (self.source == Source::Stored, snapshot.decofile.clone());
         if let Some(until) = candidate.pending.deletion_grace(&candidate.event, decofile.is_some(), cx.now.server)
             && let Some(unchanged) = candidate.pending.report.clone()
@@ -169,10 +203,19 @@ impl Qualify {
             return Waiting::save(unchanged, until, candidate, cx);
         }
         let record = candidate.record.clone();
-        if let Err(rejection) =
-            admit(&mut candidate.event, stored, decofile.as_deref(), &record, &cx.config.condition_type)
-        {
-            return candidate.reject(rejection, cx);
+        let mismatch =
+            match admit(&mut candidate.event, stored, decofile.as_deref(), &record, &cx.config.condition_type) {
+                Ok(()) => None,
+                Err(Rejection::Wait(missing)) if decofile.is_none() => return Skipping::start(missing, cx),
+                Err(Rejection::Wait(mismatch)) => Some(mismatch),
+                Err(ending) => return candidate.reject(ending, cx),
+            };
+        // The admin may update each cluster's Decofile only when its wave has come, so the wave is waited for first.
+        if let Some(waiting) = candidate.await_wave(cx) {
+            return waiting;
+        }
+        if let Some(mismatch) = mismatch {
+            return candidate.reject(mismatch, cx);
         }
         if let Some(decofile) = decofile.clone().filter(|_| !candidate.has_followed)
             && let Some(dependency) = Dependency::of(&candidate.event, &self.source, &record, &decofile, cx)

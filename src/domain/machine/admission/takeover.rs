@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Candidate, Ending, Qualified, State, Transition, redelivered_head};
 use crate::domain::{
     event::{Event, order::Rank, pending::PendingEvent, reason::Reason, report::EventReport},
+    gate::bake::Bake,
     machine::{
         context::{Context, Lifecycle, Step},
         effect::{Disposition, Failure, Notice, Request, Response},
@@ -45,6 +46,7 @@ pub struct Admitted {
     placement: Placement,
     qualified: Qualified,
     judged_by: Arc<Record>,
+    bake: Option<Box<Bake>>,
 }
 
 pub struct OldHead {
@@ -65,7 +67,8 @@ impl TakeOver {
         let (event, since) = (candidate.event.clone(), candidate.pending.since);
         let head = Head::of_event(event, &qualified.decofile, since, cx.now.server, &cx.config.policy);
         let head = Box::new(Head { outline: Some(Arc::new(qualified.content.inventory.outline())), ..head });
-        Self::write(Admitted { head, placement, qualified, judged_by: candidate.record.clone() }, None, cx)
+        let (judged_by, bake) = (candidate.record.clone(), candidate.bake(cx).map(Box::new));
+        Self::write(Admitted { head, placement, qualified, judged_by, bake }, None, cx)
     }
 
     fn roll_back(qualified: Qualified, log: Vec<Version>, candidate: &Candidate, cx: &mut Context) -> Transition {
@@ -151,8 +154,8 @@ impl TakeOver {
         let lease = (cx.lifecycle == Lifecycle::Running).then(|| cx.new_lease());
         let (head, placement, decofile) =
             (admitted.head.clone(), admitted.placement, admitted.qualified.decofile.clone());
-        let judged_by = admitted.judged_by.clone();
-        let update = VersionUpdate::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by };
+        let (judged_by, bake) = (admitted.judged_by.clone(), admitted.bake.clone());
+        let update = VersionUpdate::TakeOver { head, placement, lease, letter_is_safe, decofile, judged_by, bake };
         cx.update_record(Update::Version(Box::new(update)));
         Self::Writing { admitted, begun: cx.now.local }.into()
     }

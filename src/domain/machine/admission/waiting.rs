@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{AFTER_CONFLICT, Candidate, Ending, State, Transition};
 use crate::domain::{
-    event::{blocker::Blocker, report::EventReport},
+    event::{blocker::Blocker, reason::Reason, report::EventReport},
     machine::{
         condition_write::{ConditionWrite, WriteOutcome},
         context::{Context, Step},
@@ -85,7 +85,11 @@ impl Waiting {
             return Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Condition(write) }));
         }
         let Some(retry_at) = report.next_attempt_at else { return Ending::start(report, candidate, cx) };
-        let standing = if report.reason.waits_for_decofile() { Standing::WaitsForDecofile } else { Standing::Waits };
+        let standing = match report.reason {
+            Reason::AwaitingWave => Standing::AwaitsWave,
+            reason if reason.waits_for_decofile() => Standing::WaitsForDecofile,
+            _ => Standing::Waits,
+        };
         candidate.note(standing, false, cx);
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Noted { retry_at } }))
     }

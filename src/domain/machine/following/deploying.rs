@@ -10,6 +10,7 @@ use crate::domain::{
         controls::Controls,
         guard::Guard,
         hold::{Breadth, HeldEvent, Hold},
+        rollout::Rollouts,
     },
     machine::{
         context::{Context, Step},
@@ -68,7 +69,7 @@ impl Deploying {
             (_, Err(failure), _) => return Err(failure),
             (Awaiting::Controls, Ok(Response::Controls(controls)), _) => match self.wait(&controls, cx) {
                 Some(wait) => Step::Done(wait),
-                None => self.guard(cx),
+                None => self.guard(&controls.rollouts, cx),
             },
             (Awaiting::Guard(guarding), Ok(response), _) => self.after_guard_step(guarding.resume(response, cx)?, cx),
             (Awaiting::Stopped, Ok(_), _) => Step::Done(Followed::Settled),
@@ -93,7 +94,7 @@ impl Deploying {
         (now < self.copy.due_at()).then(|| Followed::Later(self.copy.due_at().since(now)))
     }
 
-    fn guard(self, cx: &mut Context) -> Transition {
+    fn guard(self, rollouts: &Rollouts, cx: &mut Context) -> Transition {
         let (commit, revision) = (self.copy.commit.clone(), self.copy.revision.clone());
         let change = Change::Deploy(Deploy { commit, revision, mark: self.site.mark(cx) });
         match self.content.clone() {
@@ -101,7 +102,10 @@ impl Deploying {
                 // A canary writes to a pod, which a deploy that is not followed must not.
                 let most = if cx.config.policy.follow_decofiles { Guard::Canary } else { Guard::Refuse };
                 let site = (self.site.record.clone(), self.site.decofile.clone());
-                self.after_guard_step(Guarding::start(change, cx.config.guard.min(most), content, site, cx), cx)
+                self.after_guard_step(
+                    Guarding::start(change, cx.config.guard.min(most), content, site, rollouts, cx),
+                    cx,
+                )
             }
             Err(flaw) => {
                 let message = format!("the content is invalid: {flaw}");

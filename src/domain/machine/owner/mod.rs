@@ -13,7 +13,9 @@
 //! | [`comparer`] | finds out what pods serve |
 //! | [`reporter`] | writes the condition, and publishes results |
 //! | [`trial`] | runs a canary |
+//! | [`baker`] | runs a bake |
 
+mod baker;
 mod closing_letters;
 mod comparer;
 mod lease;
@@ -27,6 +29,7 @@ mod work;
 use std::{sync::Arc, time::Duration};
 
 use self::{
+    baker::Baker,
     comparer::Comparer,
     lease::{OwnLease, Saved},
     preparer::Preparer,
@@ -86,6 +89,7 @@ pub struct Owner {
     comparer: Comparer,
     reporter: Reporter,
     trials: Trials,
+    baker: Baker,
     /// When there is next something to do, as of the last step.
     due_at: Option<Millis>,
 }
@@ -100,6 +104,7 @@ impl Owner {
             comparer: Comparer::default(),
             reporter: Reporter::default(),
             trials: Trials::default(),
+            baker: Baker::default(),
             due_at: None,
         })
     }
@@ -167,6 +172,8 @@ impl Owner {
             }
         } else if self.trials.awaits(id) {
             self.trials.resume(id, response, work, cx);
+        } else if self.baker.awaits(id) {
+            self.baker.resume(id, response, work, cx);
         } else if self.comparer.awaits(id) {
             self.comparer.resume(id, response, work, cx);
         } else if self.sender.awaits(id) {
@@ -202,6 +209,7 @@ impl Owner {
             self.work.outdate_plan();
             self.due_at = earliest(self.start_work(reports_only, cx), trial_at);
         }
+        self.due_at = earliest(self.due_at, self.baker.advance(&self.work, cx));
         if self.only_waits_from().is_some_and(|at| at <= cx.now.local) {
             self.wait_lightly(cx);
         }
@@ -261,6 +269,7 @@ impl Owner {
             || self.comparer.is_hashing()
             || self.reporter.is_running()
             || self.trials.is_running()
+            || self.baker.is_running()
     }
 
     fn only_waits_from(&self) -> Option<Uptime> {

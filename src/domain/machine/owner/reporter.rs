@@ -91,6 +91,12 @@ impl Reporter {
         if record.gate.stopped_deploy().is_some() && report.basis != Basis::StoppedDeploy {
             report.condition = None;
         }
+        // Pods that have gone back do not have what the Decofile or its last publish asks for.
+        let withdrawal = record.newest_version().and_then(|top| top.withdrawal.as_ref()).filter(|_| stage.is_some());
+        if let (Some(condition), Some(withdrawal)) = (report.condition.as_mut().filter(|it| it.notified()), withdrawal)
+        {
+            *condition = Condition::new(Reason::NotificationFailed, &withdrawal.message);
+        }
         if self.wrote_condition {
             report.decofile = None;
         }

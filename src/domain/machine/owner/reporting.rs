@@ -212,7 +212,7 @@ impl Reporting {
                 publish_progress(event, result, cx);
                 State::PublishingProgress
             }
-            Outcome::Superseded | Outcome::Delivered => {
+            Outcome::Superseded | Outcome::Skipped | Outcome::Delivered => {
                 cx.update_record(Update::BeginResult(self.report.head));
                 State::BeginningResult(result)
             }

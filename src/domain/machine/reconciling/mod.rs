@@ -2,6 +2,11 @@
 //!
 //! A worker does this whenever its watches show a difference, so a crash at any step only repeats the work.
 
+mod rollouts;
+
+use std::{sync::Arc, time::Duration};
+
+use self::rollouts::CheckingRollouts;
 use super::{
     context::{Context, Step},
     effect::{Failure, Notice, Request, Response},
@@ -9,20 +14,30 @@ use super::{
     update::{Update, Updated},
 };
 use crate::domain::{
-    event::Event,
-    gate::{controls::Controls, hold::Holds},
+    event::{Event, blocker::Blocker},
+    gate::{controls::Controls, hold::Holds, rollout::Rollouts},
+    record::Record,
 };
 
 pub enum Reconciling {
     ReadingControls,
-    CopyingHolds,
+    CopyingHolds(Arc<Rollouts>),
     /// This many of the events that waited for a release have yet to be asked for.
-    Waking(usize),
+    Waking(usize, Arc<Record>, Arc<Rollouts>),
+    CheckingRollouts(Box<CheckingRollouts>),
     ClaimingKept,
 }
 
-/// A reconcile ends with the kept event, if this worker is to take that up.
-type Transition = Step<Reconciling, Option<Box<Event>>>;
+/// What a reconcile has come to.
+pub enum Reconciled {
+    Settled,
+    /// This worker is to take up the event that the record has kept.
+    Kept(Box<Event>),
+    Later(Duration),
+    Blocked(Blocker),
+}
+
+type Transition = Step<Reconciling, Reconciled>;
 
 impl Reconciling {
     pub fn start(cx: &mut Context) -> Self {
@@ -32,29 +47,38 @@ impl Reconciling {
 
     pub fn resume(self, response: Response, cx: &mut Context) -> Result<Transition, Failure> {
         Ok(match (self, response) {
-            (Self::ReadingControls, Response::Controls(Controls { wide_holds, .. })) => {
+            (Self::ReadingControls, Response::Controls(Controls { wide_holds, rollouts, .. })) => {
                 update(GateUpdate::Cover(wide_holds), cx);
-                Step::Next(Self::CopyingHolds)
+                Step::Next(Self::CopyingHolds(rollouts))
             }
-            (Self::CopyingHolds, Response::Updated(Updated { before, record, .. })) => {
+            (Self::CopyingHolds(rollouts), Response::Updated(Updated { before, record, .. })) => {
                 let (before, holds) = (&before.gate.holds, &record.gate.holds);
                 if let Some(hold) = before.hold.clone().filter(|_| holds.hold.is_none()) {
                     cx.notice(Notice::HoldRanOut(hold));
                 }
-                Self::after_waking(if before.is_held() { wake_released(holds, cx) } else { 0 }, cx)
+                let asked = if before.is_held() { wake_released(holds, cx) } else { 0 };
+                Self::after_waking(asked, record, rollouts, cx)
             }
-            (Self::Waking(left), Response::Done) => Self::after_waking(left - 1, cx),
+            (Self::Waking(left, record, rollouts), Response::Done) => {
+                Self::after_waking(left - 1, record, rollouts, cx)
+            }
+            (Self::CheckingRollouts(checking), response) => checking.resume(response, cx)?,
             (Self::ClaimingKept, Response::Updated(Updated { before, record, .. })) => {
-                Step::Done(record.gate.holds.kept.clone().filter(|_| before != record))
+                let kept = record.gate.holds.kept.clone().filter(|_| before != record);
+                Step::Done(kept.map_or(Reconciled::Settled, Reconciled::Kept))
             }
             _ => return Err(Failure::wrong_response()),
         })
     }
 
-    fn after_waking(left: usize, cx: &mut Context) -> Transition {
-        if left > 0 {
-            return Step::Next(Self::Waking(left));
+    fn after_waking(left: usize, record: Arc<Record>, rollouts: Arc<Rollouts>, cx: &mut Context) -> Transition {
+        match left {
+            0 => CheckingRollouts::start(record, rollouts, cx),
+            left => Step::Next(Self::Waking(left, record, rollouts)),
         }
+    }
+
+    fn claim_kept(cx: &mut Context) -> Transition {
         update(GateUpdate::ClaimKept(cx.config.ack_wait), cx);
         Step::Next(Self::ClaimingKept)
     }

@@ -25,6 +25,7 @@ use crate::{
         site::decofile::source_of_commit,
         time::Millis,
     },
+    ops::rollout::RolloutView,
     wire::{
         proto,
         proto::{Outcome, ResultEvent, SiteSpec},
@@ -46,6 +47,7 @@ pub struct Facts<'a> {
     pub unfinished: Option<Unfinished>,
     pub hold_request: Option<&'a HoldRequest>,
     pub wide_holds: &'a WideHolds,
+    pub rollout: Option<&'a (Order, RolloutView)>,
     pub now: Millis,
 }
 
@@ -77,7 +79,8 @@ impl<'a> Facts<'a> {
             Listed::Present(_) => true,
             Listed::Absent => false,
             Listed::Unknown => {
-                self.read.record.is_some() || holds.first().is_some_and(|hold| hold.breadth == Breadth::Site)
+                self.read.record.as_ref().is_some_and(|record| !record.awaits_decofile)
+                    || holds.first().is_some_and(|hold| hold.breadth == Breadth::Site)
             }
         };
         let is_open = self.read.results.last().is_some_and(|result| !result.is_final());
@@ -104,6 +107,10 @@ impl<'a> Facts<'a> {
             stopped_deploy: record.and_then(|record| record.stopped_deploy.clone()),
             stored_copy: differs.map(|differs| if differs { StoredCopy::Differs } else { StoredCopy::Same }),
             unsaved_versions: record.map_or(0, |record| record.overdue_versions(self.now)),
+            rollout: self
+                .rollout
+                .filter(|(order, _)| self.newest_publish() <= Some(*order))
+                .map(|(_, view)| view.clone()),
             hold: holds.first().map(shown),
             holds: holds.iter().map(shown).collect(),
             held_publishes: record.filter(|_| !holds.is_empty()).map_or(0, |record| record.held_publishes),
@@ -138,6 +145,11 @@ impl<'a> Facts<'a> {
 
     fn pods(self) -> Option<&'a Pods> {
         self.newest().map(|newest| &newest.pods)
+    }
+
+    /// The place of the newest publish that has made a version or has a result.
+    fn newest_publish(self) -> Option<Order> {
+        self.newest().and_then(Newest::order).max(self.read.results.last().map(|result| result.rank().order))
     }
 
     fn letter_of(self, result: &ResultEvent) -> Option<u64> {
@@ -182,6 +194,9 @@ impl<'a> Facts<'a> {
         if let Some(stopped) = &now.stopped_deploy {
             return Some(self.stopped_message(stopped));
         }
+        if let Some(withdrawal) = self.newest().and_then(|newest| newest.version.withdrawal.as_ref()) {
+            return Some(format!("{}. The pods are back on the version before it", withdrawal.message));
+        }
         let earlier =
             self.failure().filter(|failure| Some(failure.rank()) != self.latest_news().map(|it| it.rank()))?;
         Some(format!("sequence {} has failed with {}: {}", earlier.sequence, earlier.reason, earlier.message))
@@ -219,7 +234,7 @@ impl<'a> Facts<'a> {
             Some(result) => match result.outcome() {
                 Outcome::Delivered => State::Live,
                 Outcome::DeadLettered => State::Discarded,
-                Outcome::Superseded => State::Superseded,
+                Outcome::Superseded | Outcome::Skipped => State::Superseded,
                 Outcome::Deferred | Outcome::Retrying | Outcome::Unspecified => State::Waiting,
             },
             None if self.settled().is_none() && (now.pending_sequence.is_some() || self.newest().is_some()) => {

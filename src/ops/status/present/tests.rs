@@ -16,6 +16,9 @@ fn found(hold: Option<Hold>) -> Read {
         commit: "one".into(),
         changed_blocks: None,
         publish: None,
+        is_proven: false,
+        withdrawn: None,
+        withdrawal: None,
     };
     let source = Some(source_of_commit("one"));
     let newest = Newest { version, source, pods: Pods::AsReported, has_arrived: true, repairs: 0, repaired_at: None };
@@ -39,6 +42,7 @@ fn a_commit_that_the_operator_does_not_store_waits_and_is_then_stale_unless_the_
             letters: None,
             unfinished: None,
             hold_request: None,
+            rollout: None,
             wide_holds: &Default::default(),
             now,
         };

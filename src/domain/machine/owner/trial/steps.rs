@@ -35,9 +35,6 @@ use crate::domain::{
     time::Millis,
 };
 
-const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
-/// A page in doubt is fetched this many times in each `--canary-settle`, so a fault counts only once it has outlasted that.
-const ROUNDS_IN_SETTLE: u32 = 5;
 /// The longest wait for a listing or for the way back, beyond the time that one request may take.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -216,9 +213,8 @@ impl Trial {
                 if watch.open_views().is_empty() {
                     return self.watched(watch, under, work, cx);
                 }
-                let in_doubt =
-                    if watch.is_in_doubt() { cx.config.canary_settle / ROUNDS_IN_SETTLE } else { Duration::ZERO };
-                self.wait(in_doubt.max(BETWEEN_ROUNDS), Phase::Watching(watch, under), cx)
+                let pause = watch.pause(cx.config.canary_settle);
+                self.wait(pause, Phase::Watching(watch, under), cx)
             }
             (Phase::ConfirmingBaseline, Ok(Response::Pod(PodResponse::Revision(named)))) => {
                 self.confirm_baseline(named, work, cx)

@@ -6,6 +6,9 @@ use super::reason::Reason;
 use crate::domain::{policy::Policy, text::printable};
 
 const LONGEST_MESSAGE: usize = 600;
+/// A watch wakes an event once its Decofile is right, but only in the worker that sent the event back. This is how late
+/// the event can be when that worker has gone.
+const LONGEST_DECOFILE_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocker {
@@ -24,6 +27,7 @@ impl Blocker {
     pub fn delay(&self, earlier: u32, policy: &Policy, jitter: f64) -> Duration {
         match self.reason {
             Reason::RateLimited => policy.deferral(self.retry_after),
+            reason if reason.waits_for_decofile() => policy.backoff(earlier, jitter).min(LONGEST_DECOFILE_DELAY),
             _ => policy.backoff(earlier, jitter),
         }
     }

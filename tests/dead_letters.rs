@@ -339,3 +339,19 @@ async fn every_command_has_help_with_an_example_and_completions_work() {
         + "COMP_WORDS=(decocast dlq rep); COMP_CWORD=2; _decocast decocast rep dlq; echo $COMPREPLY";
     assert_eq!(CommandOutput::of(&mut process::isolated("bash"), script.as_bytes()).await.out, "replay\n");
 }
+
+#[tokio::test]
+async fn the_metrics_name_a_hundred_sites_with_letters_and_add_up_the_rest() {
+    let (stack, worker) = Stack::running("").await;
+    for number in 0..103 {
+        stack.send(&stack.site_without_decofile(&format!("s{number:03}")), json!({ "content": {} })).await;
+    }
+
+    worker
+        .until_metric(r#"decocast_site_dead_letters{namespace="",decofile="",reason="InvalidEvent"}"#, Some(3.0))
+        .await;
+
+    let metrics = worker.metrics().await;
+    assert_eq!(metrics.matches("decocast_site_dead_letters{").count(), 101);
+    assert!(metrics.contains(r#"decofile="s099",reason"#) && !metrics.contains(r#"decofile="s100",reason"#));
+}

@@ -48,7 +48,7 @@ async fn a_publish_reaches_every_pod_and_is_reported() {
         Some(1.0)
     );
     assert_eq!(worker.metric(r#"decocast_pod_requests_total{result="delivered"}"#).await, Some(3.0));
-    assert_eq!(worker.metric("decocast_publish_latency_seconds_count").await, Some(1.0));
+    assert_eq!(worker.metric(r#"decocast_publish_latency_seconds_count{outcome="delivered"}"#).await, Some(1.0));
     let lines: Vec<Value> = worker.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let line = lines.iter().find(|line| line["outcome"] == "delivered").unwrap();
     assert_eq!(

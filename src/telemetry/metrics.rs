@@ -1,6 +1,6 @@
-//! The worker's metrics. Labels come from fixed sets, apart from the one gauge per Decofile.
+//! The worker's metrics. Labels come from fixed sets, apart from those that name a Decofile.
 
-use std::{fmt, sync::atomic::AtomicU64};
+use std::{collections::BTreeMap, fmt, sync::atomic::AtomicU64};
 
 use prometheus_client::{
     collector::Collector,
@@ -10,18 +10,23 @@ use prometheus_client::{
         counter::{ConstCounter, Counter},
         family::Family,
         gauge::{ConstGauge, Gauge},
-        histogram::{Histogram, exponential_buckets},
+        histogram::Histogram,
     },
     registry::Registry,
 };
 use strum::{IntoStaticStr, VariantArray};
 
+use super::sites::{self, LettersBySite};
 use crate::domain::{
     event::reason::{Outcome, PodState, Reason},
     target::Target,
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+/// In seconds. The rules in `deploy` count on 5.
+const LATENCY_BUCKETS: [f64; 15] =
+    [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 
 /// What answered 429.
 #[derive(Clone, Copy, Debug, IntoStaticStr, VariantArray)]
@@ -40,7 +45,8 @@ pub struct Metrics {
     dead_letters: Family<Labels<1>, Gauge>,
     storage_bytes: Family<Labels<1>, Gauge>,
     storage_used: Family<Labels<1>, Gauge<f64, AtomicU64>>,
-    pub latency: Histogram,
+    latency: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    pub site_letters: LettersBySite,
     pub backlog: Gauge,
     pub kubernetes_requests: Counter,
 }
@@ -52,7 +58,8 @@ pub struct Readings {
     /// Each reason, and whether it is the one that `/readyz` gives.
     pub not_ready: Vec<(&'static str, bool)>,
     pub notified: Vec<(Target, bool)>,
-    pub stale_pods: u32,
+    /// The sites that have any.
+    pub stale_pods: BTreeMap<Target, u64>,
     pub held_targets: usize,
     pub open_ended_holds: usize,
     pub unsaved_versions: u32,
@@ -74,7 +81,8 @@ impl Metrics {
             dead_letters: Family::default(),
             storage_bytes: Family::default(),
             storage_used: Family::default(),
-            latency: Histogram::new(exponential_buckets(0.005, 2.5, 16)),
+            latency: Family::new_with_constructor(|| Histogram::new(LATENCY_BUCKETS)),
+            site_letters: LettersBySite::default(),
             backlog: Gauge::default(),
             kubernetes_requests: Counter::default(),
         };
@@ -87,9 +95,11 @@ impl Metrics {
             storage_bytes,
             storage_used,
             latency,
+            site_letters,
             backlog,
             kubernetes_requests,
         } = metrics.clone();
+        registry.register_collector(Box::new(site_letters));
         registry.register("decocast_events", "Results published, final or progress", events);
         registry.register("decocast_pod_requests", "Attempts to deliver to a pod", pod_requests);
         registry.register("decocast_repairs", "Attempts to repair a stale pod", repairs);
@@ -99,7 +109,7 @@ impl Metrics {
         registry.register("decocast_storage_used_ratio", "How near it is to its limit, or 0 without one", storage_used);
         registry.register(
             "decocast_publish_latency_seconds",
-            "From an event being stored to its final result",
+            "From an event being stored, or from the end of a planned wait, to its final result",
             latency,
         );
         registry.register("decocast_backlog", "Events without a final result in this cluster", backlog);
@@ -108,6 +118,9 @@ impl Metrics {
             // A held event never ends as such.
             for outcome in reason.waiting().into_iter().chain((*reason != Reason::Held).then(|| reason.ending())) {
                 metrics.events(outcome, *reason);
+                if outcome.is_final() {
+                    metrics.latency(outcome);
+                }
             }
         }
         for &state in PodState::VARIANTS {
@@ -123,6 +136,10 @@ impl Metrics {
 
     pub fn events(&self, outcome: Outcome, reason: Reason) -> Counter {
         self.events.get_or_create(&[("outcome", outcome.label()), ("reason", reason.as_str())]).clone()
+    }
+
+    pub fn latency(&self, outcome: Outcome) -> Histogram {
+        self.latency.get_or_create(&[("outcome", outcome.label())]).clone()
     }
 
     pub fn pod_requests(&self, state: PodState) -> Counter {
@@ -162,6 +179,7 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
             let labels = [("namespace", target.namespace()), ("decofile", target.name())];
             ConstGauge::new(i64::from(*notified)).encode(family.encode_family(&labels)?)?;
         }
+        sites::encode_stale_pods(&readings.stale_pods, &mut encoder)?;
         let help = "The reason that /readyz gives.";
         let mut family = encoder.encode_descriptor("decocast_not_ready", help, None, MetricType::Gauge)?;
         for (reason, holds) in &readings.not_ready {
@@ -172,7 +190,7 @@ impl<F: Fn() -> Readings + Send + Sync + 'static> Collector for Live<F> {
             (
                 "decocast_stale_pods",
                 "Pods that are known to serve other content than is wanted.",
-                readings.stale_pods.into(),
+                readings.stale_pods.values().sum::<u64>().try_into().unwrap_or(i64::MAX),
             ),
             (
                 "decocast_held_targets",

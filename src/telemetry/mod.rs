@@ -2,6 +2,7 @@
 
 pub mod logs;
 pub mod metrics;
+pub mod sites;
 pub mod trace;
 
 /// Logs about one event, with the fields by which ops find it. `now` is the time by NATS.

@@ -20,7 +20,7 @@ use crate::{
             survey::Survey,
             topology::{self, NewStreams},
         },
-        stores::letters::{LetterFilter, Letters},
+        stores::letters::Letters,
         workers::{
             clock::{Clock, ServerTime},
             clusters::Clusters,
@@ -133,12 +133,12 @@ impl NatsUpkeep {
         if self.last.letters == state {
             return Ok(());
         }
+        let open = letters.count_by_site(&self.cluster).await?;
         for reason in Reason::of_dead_letters() {
-            let open = letters
-                .count(LetterFilter { cluster: Some(&self.cluster), reason: Some(reason), target: None })
-                .await?;
-            self.metrics.dead_letters(reason).set(open.try_into().unwrap_or(i64::MAX));
+            let count: u64 = open.iter().filter(|(_, it, _)| *it == reason).map(|(.., count)| count).sum();
+            self.metrics.dead_letters(reason).set(count.try_into().unwrap_or(i64::MAX));
         }
+        self.metrics.site_letters.set(&open);
         self.last.letters = state;
         Ok(())
     }

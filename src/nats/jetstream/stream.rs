@@ -47,19 +47,15 @@ impl Stream {
         self.api("STREAM.INFO", self.handle().await?.get_info()).await
     }
 
-    /// How many messages match `filter`.
-    pub async fn count(&self, filter: &str) -> Result<usize, NatsError> {
+    /// The subjects under `filter` that have messages, and how many each has.
+    pub async fn counts(&self, filter: &str) -> Result<Vec<(String, usize)>, NatsError> {
         let handle = self.handle().await?;
-        let add = async |sum: usize, (_, count): (String, usize)| Ok(sum + count);
-        self.api("STREAM.INFO", async { handle.info_with_subjects(filter).await?.try_fold(0, add).await }).await
+        self.api("STREAM.INFO", async { handle.info_with_subjects(filter).await?.try_collect().await }).await
     }
 
     /// The subjects under `filter` that have a message.
     pub async fn subjects(&self, filter: &str) -> Result<Vec<String>, NatsError> {
-        let handle = self.handle().await?;
-        let listed =
-            async { handle.info_with_subjects(filter).await?.map_ok(|(subject, _)| subject).try_collect().await };
-        self.api("STREAM.INFO", listed).await
+        Ok(self.counts(filter).await?.into_iter().map(|(subject, _)| subject).collect())
     }
 
     pub async fn purge(&self, filter: &str) -> Result<(), NatsError> {

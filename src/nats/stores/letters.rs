@@ -155,8 +155,14 @@ impl Letters {
         Ok((state.messages, state.last_sequence))
     }
 
-    pub async fn count(&self, filter: LetterFilter<'_>) -> Result<usize, NatsError> {
-        self.stream.count(&self.subjects(filter)).await
+    /// How many letters each site has in `cluster`, for each reason.
+    pub async fn count_by_site(&self, cluster: &str) -> Result<Vec<(Target, Reason, u64)>, NatsError> {
+        let filter = self.subjects(LetterFilter { cluster: Some(cluster), ..LetterFilter::default() });
+        let counted = |(subject, count): (String, usize)| {
+            let LetterAddress { reason, target, .. } = self.stream.connection.names().letter_address(&subject);
+            Some((target, reason.parse().ok()?, count.try_into().ok()?))
+        };
+        Ok(self.stream.counts(&filter).await?.into_iter().filter_map(counted).collect())
     }
 
     /// Removes a letter, then its copies. Copies left by a crash in between expire.

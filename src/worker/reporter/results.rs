@@ -112,7 +112,7 @@ impl ResultWriter {
         self.metrics.events(outcome, reason).inc();
         if outcome.is_final() && event.rank.replay == 0 {
             self.metrics
-                .latency
+                .latency(outcome)
                 .observe(at.since(event.details.resumed_at.unwrap_or(event.published_at)).as_secs_f64());
         }
         let (label, text) = (outcome.label(), printable(&report.message, LONGEST_LOGGED));

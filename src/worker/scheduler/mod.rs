@@ -4,7 +4,7 @@ mod claims;
 mod pod_groups;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     task::Poll,
     time::Duration,
@@ -200,10 +200,13 @@ impl Scheduler {
         }
     }
 
-    pub fn stale_pods(&self) -> u32 {
-        let state = self.state.lock();
-        let heads = state.entries.values().filter_map(|entry| entry.schedule.head());
-        heads.map(|head| head.stale_pods).fold(0, u32::saturating_add)
+    /// The targets that have any.
+    pub fn stale_pods(&self) -> BTreeMap<Target, u64> {
+        let stale = |(target, entry): (&Target, &Entry)| {
+            let count = entry.schedule.head()?.stale_pods;
+            (count > 0).then(|| (target.clone(), count.into()))
+        };
+        self.state.lock().entries.iter().filter_map(stale).collect()
     }
 
     /// The targets that have a hold of their own, each with whether that ends by itself.

@@ -10,11 +10,13 @@ spec:
     - name: decocast
       rules:
         - alert: DecocastDeadLetters
-          expr: max by (reason) (decocast_dead_letters) > 0
+          expr: max by (namespace, decofile, reason) (decocast_site_dead_letters) > 0
           for: 5m
           labels: { severity: warning }
           annotations:
-            summary: "Open dead letters for {{ $labels.reason }}: {{ $value }}"
+            summary: >-
+              {{ if $labels.decofile }}{{ $labels.namespace }}/{{ $labels.decofile }}{{ else }}Further sites{{ end }}:
+              {{ $value }} dead-lettered as {{ $labels.reason }}
             runbook_url: docs/runbook.md#decocastdeadletters
         - alert: DecocastRateLimited
           expr: sum by (source) (rate(decocast_rate_limited_total[6m])) > 0
@@ -38,18 +40,20 @@ spec:
             summary: "{{ $labels.namespace }}/{{ $labels.decofile }} may be serving old content"
             runbook_url: docs/runbook.md#decocastsitenotnotified
         - alert: DecocastStalePods
-          expr: max(decocast_stale_pods) > 0
+          expr: max by (namespace, decofile) (decocast_site_stale_pods) > 0
           for: 10m
           labels: { severity: warning }
           annotations:
-            summary: "Pods that serve other content than is wanted: {{ $value }}"
+            summary: >-
+              {{ if $labels.decofile }}{{ $labels.namespace }}/{{ $labels.decofile }}{{ else }}Further sites{{ end }}:
+              {{ $value }} of the pods serve other content than is wanted
             runbook_url: docs/runbook.md#decocaststalepods
         - alert: DecocastHoldForgotten
           expr: max(decocast_open_ended_holds) > 0
           for: 12h
           labels: { severity: warning }
           annotations:
-            summary: "Sites that are frozen, so that their publishes wait: {{ $value }}"
+            summary: "Holds that have no end, so that publishes wait: {{ $value }}"
             runbook_url: docs/runbook.md#decocastholdforgotten
         - alert: DecocastStorageFilling
           expr: max by (store) (decocast_storage_used_ratio) > 0.8
@@ -72,3 +76,54 @@ spec:
           annotations:
             summary: No worker is ready, so no publish goes live
             runbook_url: docs/runbook.md#decocastnoworker
+        - alert: DecocastPublishesLate
+          # The objective allows 1% to be late. 14.4% spends a month's allowance in two days, and 6% in five.
+          expr: |
+            (
+              decocast:live_within_5s:ratio{window="1h"} < 1 - 0.144
+              and on () decocast:live_within_5s:ratio{window="5m"} < 1 - 0.144
+              and on () sum_over_time(decocast:publishes_late:rate5m[1h]) * 60 >= 5
+            ) or on () (
+              decocast:live_within_5s:ratio{window="6h"} < 1 - 0.06
+              and on () decocast:live_within_5s:ratio{window="30m"} < 1 - 0.06
+              and on () sum_over_time(decocast:publishes_late:rate5m[6h]) * 60 >= 5
+            )
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: "Only {{ $value | humanizePercentage }} of publishes were live within 5 s over {{ $labels.window }}"
+            runbook_url: docs/runbook.md#decocastpublisheslate
+    - name: decocast-objective
+      # The alert counts late publishes by this interval.
+      interval: 1m
+      rules:
+        - record: decocast:publishes_in_time:rate5m
+          expr: sum(rate(decocast_publish_latency_seconds_bucket{outcome="delivered",le="5.0"}[5m]))
+        # Content that the guard or a canary stops is not meant to go live.
+        - record: decocast:publishes_late:rate5m
+          expr: |
+            sum(rate(decocast_publish_latency_seconds_count{outcome=~"delivered|superseded"}[5m]))
+            - sum(rate(decocast_publish_latency_seconds_bucket{outcome=~"delivered|superseded",le="5.0"}[5m]))
+            + sum(rate(decocast_events_total{
+                outcome="dead_lettered", reason!~"InvalidEvent|ContentRefused|CanaryFailed|StoppedElsewhere"
+              }[5m]))
+        - record: decocast:publishes_counted:rate5m
+          expr: decocast:publishes_in_time:rate5m + decocast:publishes_late:rate5m
+        - record: decocast:live_within_5s:ratio
+          labels: { window: 5m }
+          expr: decocast:publishes_in_time:rate5m / (decocast:publishes_counted:rate5m > 0)
+        - record: decocast:live_within_5s:ratio
+          labels: { window: 30m }
+          expr: |
+            sum_over_time(decocast:publishes_in_time:rate5m[30m])
+            / (sum_over_time(decocast:publishes_counted:rate5m[30m]) > 0)
+        - record: decocast:live_within_5s:ratio
+          labels: { window: 1h }
+          expr: |
+            sum_over_time(decocast:publishes_in_time:rate5m[1h])
+            / (sum_over_time(decocast:publishes_counted:rate5m[1h]) > 0)
+        - record: decocast:live_within_5s:ratio
+          labels: { window: 6h }
+          expr: |
+            sum_over_time(decocast:publishes_in_time:rate5m[6h])
+            / (sum_over_time(decocast:publishes_counted:rate5m[6h]) > 0)

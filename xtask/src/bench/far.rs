@@ -16,7 +16,7 @@ const BYTES_PER_SECOND: f64 = 2.5e6;
 
 impl Bench {
     pub(super) async fn objects_over_a_narrow_link(&mut self) {
-        let (fixture, stack, objects) = (&self.fixture, &self.fixture.stack, self.pick(6, 20));
+        let (fixture, stack, objects) = (&self.fixture, &self.fixture.stack, self.pick(12, 20));
         let large = fixture.group("far-large", objects, 1, PodKind::Prompt).await;
         let small = fixture.group("far-small", 1, 1, PodKind::Prompt).await;
         let link = Link::start(&stack.nats[0], ms(150), BYTES_PER_SECOND).await;

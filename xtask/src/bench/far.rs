@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures::StreamExt;
 use testbed::{CommandOutput, Link, PATIENCE, ms, process};
 
 use super::{
@@ -24,6 +25,12 @@ impl Bench {
         stack.until_versions_are_saved().await;
         let (event, mut waits) = (fixture.event(Contender::Worker, 4 * MB).await, Vec::new());
 
+        // Each download deletes its consumer once it has the last chunk.
+        let ends = stack.client.subscribe("$JS.API.CONSUMER.DELETE.OBJ_decocast-content.*").await.unwrap();
+        let downloaded = tokio::spawn(async move {
+            ends.take(objects).count().await;
+            jiff::Timestamp::now()
+        });
         let first = fixture.store(Contender::Worker, large.sites.iter(), &event).await;
         let (mut served, start) = (None, Instant::now());
         while served.is_none() {
@@ -38,11 +45,16 @@ impl Bench {
             served = received.iter().filter_map(|received| received.at).max().filter(|_| have_it);
         }
 
-        let took = millis_between(fixture.stored_at(Contender::Worker, first).await, served.unwrap()) / 1000.0;
+        let (stored, link_time) =
+            (fixture.stored_at(Contender::Worker, first).await, (objects * 4 * MB) as f64 / BYTES_PER_SECOND * 1000.0);
         let retries = stack.results(|result| result["outcome"] == "OUTCOME_RETRYING").await.len();
         let timings = [Timing::new("10 KB beside", waits)];
         let row = Row::new(format!("{objects} objects of 4 MB, over 2.5 MB/s and 150 ms"), &timings)
-            .at_most("times the link's time", took / ((objects * 4 * MB) as f64 / BYTES_PER_SECOND), 1.2)
+            .at_most("times the link's time", millis_between(stored, served.unwrap()) / link_time, 1.2)
+            .with(
+                "the same until the last download ends",
+                millis_between(stored, downloaded.await.unwrap()) / link_time,
+            )
             .at_most("retries", retries as f64, 0.0)
             .at_most("p99 of a small publish meanwhile, ms", timings[0].p99, 2000.0);
         self.add(row);

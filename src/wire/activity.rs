@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::proto::{ActivityItem, ActivityOutcome, ActivityRecord, Outcome, ResultEvent};
 use crate::domain::{
-    event::Event,
+    event::{Event, Origin},
     gate::hold::Hold,
     scope::Scope,
     target::Target,

@@ -51,7 +51,11 @@ impl World {
 
     pub fn reconcile_in(&self, index: usize) -> Option<u64> {
         let (_, schedule) = self.workers[index].schedule.as_ref().filter(|_| !self.workers[index].draining)?;
-        schedule.summary.reconcile_holds_in(&[], self.kubernetes.decofile.as_deref(), self.server_time()).map(millis)
+        if schedule.summary.lags_rollouts(self.nats.rollouts.checksum_for(&self.config.cluster)) {
+            return Some(0);
+        }
+        let (decofile, now) = (self.kubernetes.decofile.as_deref(), self.server_time());
+        schedule.summary.reconcile_holds_in(&self.nats.wide_holds_at(now), decofile, now).map(millis)
     }
 
     /// Sets the timer for a reconcile, if the watches show a need. The worker whose share the target is goes first.

@@ -85,6 +85,36 @@ pub enum Check {
     // Guarantee 7: stopped content stays off the pods.
     OnlyVersionsAreSent,
     NoPodIsLeftUnproven,
+    // Guarantees 8 and 9, and all else that takes several clusters.
+    WavesKeepTheirOrder,
+    WavesAreTakenOver,
+    FailedContentEndsNowhere,
+    SoundContentEndsEverywhere,
+    FailureHasACause,
+    StopHasACause,
+    SkippedLacksTheSite,
+    HoldStopsEveryCluster,
+}
+
+impl Check {
+    pub fn is_about_clusters(self) -> bool {
+        self >= Self::WavesKeepTheirOrder
+    }
+
+    fn needs_model(self) -> bool {
+        !matches!(
+            self,
+            Self::NoInvariantBreaks
+                | Self::WorkersComeToRest
+                | Self::NumbersRise
+                | Self::EveryEventEnds
+                | Self::ResultComesBeforeAck
+                | Self::LetterComesBeforeResult
+                | Self::OpenLetterHasItsResult
+                | Self::OneRequestInFlight
+                | Self::ConditionKeepsItsOrder
+        )
+    }
 }
 
 /// How often each check was made with its premise true.
@@ -111,13 +141,19 @@ pub struct Judge {
     pub reached: Reached,
     /// The first check that failed. It ends the run.
     pub violation: Option<(Check, String)>,
+    lacks_model: bool,
 }
 
 impl Judge {
+    /// For one cluster of a fleet, whose versions the model cannot explain.
+    pub fn without_model() -> Self {
+        Self { lacks_model: true, ..Self::default() }
+    }
+
     /// Callers test a check's premise first, so that a check which is never put to the test shows as not reached.
     pub fn require(&mut self, check: Check, holds: bool, otherwise: impl FnOnce() -> String) {
         self.reached.0[check as usize] += 1;
-        if !holds && self.violation.is_none() {
+        if !holds && self.violation.is_none() && !(self.lacks_model && check.needs_model()) {
             self.violation = Some((check, otherwise()));
         }
     }

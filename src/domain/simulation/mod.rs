@@ -3,7 +3,7 @@
 //! A scenario is a list of actions: what users do, pods that misbehave, and faults that strike a worker after any one
 //! of its effects. While it runs, the [`model`] judges each version and result, and [`checks`] the guarantees. Then the
 //! faults stop, and everything must come to rest on the right content. A scenario that fails is shrunk, and told as a
-//! story.
+//! story. The [`fleet`] runs several clusters together.
 //!
 //! `SIMULATION_CASES` asks for a longer run, and `SIMULATION_SEED` for other scenarios.
 
@@ -11,6 +11,7 @@ mod checks;
 mod chores;
 mod contents;
 mod corners;
+mod fleet;
 mod follower;
 mod judge;
 mod kubernetes;
@@ -87,7 +88,7 @@ fn the_guarantees_hold_whatever_happens() {
         }
         Err(TestError::Abort(reason)) => panic!("{reason}"),
     }
-    let counts: Vec<_> = reached.into_inner().counts().collect();
+    let counts: Vec<_> = reached.into_inner().counts().filter(|(check, _)| !check.is_about_clusters()).collect();
     println!("How often each check was reached: {counts:?}");
     let unreached: Vec<_> = counts.iter().filter(|(_, count)| *count == 0).collect();
     assert!(unreached.is_empty(), "no scenario reaches these checks: {unreached:?}");

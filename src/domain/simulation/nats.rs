@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     contents::{VersionStore, content, value_of},
+    fleet::Observation,
     model::{self, Cause},
     scenario::{Fault, Store},
     workers::{WORKERS, WorkerEvent},
@@ -14,18 +15,20 @@ use crate::domain::{
         AckAddress, Content, Details, Event, Message, ObjectCopy, Origin, Source,
         order::{Order, Rank},
         pending::PendingEvent,
-        reason::Reason,
+        reason::{Outcome, Reason},
     },
     gate::{
         controls::Controls,
-        hold::{HoldRequest, Place},
-        rollout::Rollouts,
+        hold::{Hold, HoldRequest, Place},
+        rollout::{Rollouts, standing::RolloutStage, update::RolloutUpdate},
+        wide_holds::WideHolds,
     },
     machine::{
         effect::{Disposition, EventResult, Letter, NoContent, OpenLetter, Request, Response, SitePlacement},
         input::{Delivery, OpsRequest, ReplayRequest},
     },
     record::{KeyState, Record, summary::Summary},
+    target::Target,
     time::Millis,
     versions::version::{Version, VersionCause},
 };
@@ -72,7 +75,13 @@ pub struct Nats {
     pub results: Vec<Arc<EventResult>>,
     pub letters: Vec<StoredLetter>,
     pub versions: VersionStore,
-    pub rollouts: Rollouts,
+    pub rollouts: Arc<Rollouts>,
+    pub rollouts_changed_at: Option<u64>,
+    pub wide_holds: WideHolds,
+    /// The names of the consumers, in a fleet.
+    pub clusters: Vec<String>,
+    /// This cluster lacks the site, and another has a record of it.
+    pub site_is_elsewhere: bool,
     /// The part that takes nothing, and until when.
     pub full: Option<(Store, u64)>,
 }
@@ -101,6 +110,10 @@ impl Nats {
         let is_closable = |letter: &StoredLetter| letter.open && letter.result.report.reason != Reason::InvalidEvent;
         let next = self.letters.iter().zip(1..).find(|(letter, number)| *number > after && is_closable(letter));
         next.map(|(letter, number)| (number, &*letter.result.event))
+    }
+
+    pub fn wide_holds_at(&self, now: Millis) -> Vec<Hold> {
+        self.wide_holds.covering(&Target::new("sites", "a").unwrap(), now)
     }
 
     pub fn has_no_room_for(&self, request: &Request, now: u64) -> bool {
@@ -169,6 +182,34 @@ impl World {
         self.tell(|| format!("   it is {}", name(rank)));
         self.deliver_in(sequence, 1);
         rank
+    }
+
+    /// A message that no machine of this cluster is given.
+    pub fn store_unrelated(&mut self) {
+        self.store_event(Payload::Invalid, Details::default());
+        self.nats.events.last_mut().unwrap().acked = true;
+    }
+
+    pub fn update_rollouts(&mut self, update: &RolloutUpdate) {
+        let mut rollouts = Rollouts::clone(&self.nats.rollouts);
+        update.apply(&mut rollouts, &self.nats.clusters, self.server_time());
+        if rollouts == *self.nats.rollouts {
+            return;
+        }
+        self.tell(|| format!("the rollouts get {update:?}"));
+        if let RolloutUpdate::Report { rank, stage, .. } = update {
+            self.observations.extend(match stage {
+                RolloutStage::Failed(failed) if failed.is_of_bake => Some(Observation::BakeFailed(rank.order.sequence)),
+                RolloutStage::Undecided => Some(Observation::GaveUp(rank.order.sequence)),
+                _ => None,
+            });
+        }
+        self.store_rollouts(Arc::new(rollouts));
+    }
+
+    pub fn store_rollouts(&mut self, rollouts: Arc<Rollouts>) {
+        (self.nats.rollouts, self.nats.rollouts_changed_at) = (rollouts, Some(self.now));
+        self.broadcast(|| WorkerEvent::RolloutsSeen);
     }
 
     fn deliver_in(&mut self, sequence: u64, delay: u64) {
@@ -299,20 +340,14 @@ impl World {
                 let requests = || kept().filter_map(StoredEvent::hold_request);
                 let repeats = requests().take_while(|it| !it.release).skip(1).last().map(|it| it.place);
                 let hold_request = requests().next().map(|latest| HoldRequest { repeats, ..latest });
-                Response::Controls(Controls {
-                    hold_request,
-                    rollouts: Arc::new(nats.rollouts.clone()),
-                    ..Controls::default()
-                })
+                let wide_holds = nats.wide_holds_at(Millis(self.clock_offset + self.now as i64));
+                Response::Controls(Controls { hold_request, wide_holds, rollouts: nats.rollouts.clone() })
             }
             Request::UpdateRollouts(update) => {
-                update.apply(
-                    &mut nats.rollouts,
-                    std::slice::from_ref(&self.config.cluster),
-                    Millis(self.clock_offset + self.now as i64),
-                );
-                Response::Rollouts(Arc::new(nats.rollouts.clone()))
+                self.update_rollouts(&update);
+                Response::Rollouts(self.nats.rollouts.clone())
             }
+            Request::ReadPlacement if nats.site_is_elsewhere => Response::Placement(SitePlacement::Elsewhere),
             Request::ReadPlacement => Response::Placement(SitePlacement::MayBeHere),
             Request::SaveContent(content) => {
                 nats.versions.contents.insert(content.revision.clone());
@@ -408,6 +443,14 @@ impl World {
         });
         if outcome.is_final() {
             self.check_final_result(&result);
+            self.observations.extend(match (outcome, result.report.reason) {
+                (Outcome::Delivered, _) => Some(Observation::Delivered(rank.order.sequence)),
+                (Outcome::Skipped, _) => Some(Observation::Skipped),
+                (Outcome::Superseded, _) => None,
+                (_, Reason::CanaryFailed) => Some(Observation::CanaryFailed(rank.order.sequence)),
+                (_, Reason::StoppedElsewhere) => Some(Observation::StoppedElsewhere(rank.order.sequence)),
+                _ => Some(Observation::GaveUp(rank.order.sequence)),
+            });
             self.nats.results.push(result);
         }
         Response::Placed { sequence: self.nats.results.len() as u64, duplicate: false }

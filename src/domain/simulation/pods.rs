@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     contents::{Writer, hash_of, paths_of, revision, routes_of, value_of},
+    fleet::Observation,
     model::{BREAKS_PAGES, Value},
     nats::name,
     workers::{Call, WorkerEvent},
@@ -141,11 +142,11 @@ impl SimPod {
         paths_of(self.routes_from) != paths_of(self.value())
     }
 
-    fn page(&self, path: &str) -> PageAnswer {
+    fn page(&self, path: &str, broken_contents: &BTreeSet<Value>) -> PageAnswer {
         let status = match self.behavior {
             Behavior::Hang => return PageAnswer::Silence,
             Behavior::Status(status) => status,
-            _ if self.value() == BREAKS_PAGES => 412,
+            _ if self.value() == BREAKS_PAGES || broken_contents.contains(&self.value()) => 412,
             _ if paths_of(self.routes_from).contains(&path) && paths_of(self.value()).contains(&path) => 200,
             _ => 404,
         };
@@ -184,8 +185,12 @@ fn answered(answer: Answer) -> PodResponse {
 }
 
 fn event_of(trace: &Trace) -> Option<&Event> {
-    let (Trace::Head(event) | Trace::Repair(event)) = trace else { unreachable!("only the owner calls pods") };
-    event.as_deref()
+    match trace {
+        Trace::Head(event) | Trace::Repair(event) => event.as_deref(),
+        // A round of a bake asks its pod for the revision.
+        Trace::None => None,
+        Trace::Job(_) => unreachable!("only the owner calls pods"),
+    }
 }
 
 impl World {
@@ -309,6 +314,7 @@ impl World {
             self.check_request(index, call, revision.is_some());
             if let Some(revision) = revision {
                 self.check_upload(index, trace, event, revision);
+                self.observations.push(Observation::Upload(value_of(revision)));
             }
             let (id, pod) = (self.new_id(), &mut self.pods[index]);
             if let Some(Answer { cause, .. }) = answer {
@@ -329,8 +335,12 @@ impl World {
     pub fn fetch_pages(&mut self, call: Call, listed: &Pod, views: &[View]) {
         let pod = self.index_of(listed).map(|index| &self.pods[index]);
         let answers_in = if pod.is_some_and(|pod| pod.behavior == Behavior::Hang) { 5000 } else { 10 };
-        let answers: Vec<PageAnswer> =
-            views.iter().map(|view| pod.map_or(PageAnswer::Silence, |pod| pod.page(&view.path))).collect();
+        let answers: Vec<PageAnswer> = views
+            .iter()
+            .map(|view| pod.map_or(PageAnswer::Silence, |pod| pod.page(&view.path, &self.broken_contents)))
+            .collect();
+        let is_sound = answers.iter().all(|answer| matches!(answer, PageAnswer::Response(200, _)));
+        self.observations.extend(pod.map(|pod| Observation::Pages(pod.value(), is_sound)));
         self.tell(|| format!("worker {} fetches the pages of {}: {answers:?}", call.worker, listed.name));
         self.respond(call, answers_in, Ok(Response::Pages(answers)));
     }

@@ -56,7 +56,7 @@ impl World {
         self.armed.iter_mut().for_each(|(after, _)| *after = after.saturating_sub(1));
         if let Some(fault) = due {
             let lasts = match fault {
-                Fault::Freeze { seconds } | Fault::CutOff { seconds } => seconds * 1000,
+                Fault::Freeze { seconds } | Fault::CutOff { seconds } | Fault::Away { seconds } => seconds * 1000,
                 Fault::Delay { millis } | Fault::Stop { millis } => millis,
                 _ => 0,
             };

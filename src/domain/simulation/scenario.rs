@@ -157,6 +157,10 @@ pub enum Fault {
     CutOff {
         seconds: u64,
     },
+    /// The request takes effect, and every worker of the cluster dies and stays away for this long.
+    Away {
+        seconds: u64,
+    },
     /// SIGTERM, with this long to drain.
     Stop {
         millis: u64,

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::domain::{
     event::{order::Rank, reason::Reason},
+    gate::rollout::update::RolloutUpdate,
     machine::{
         Config, Effect, Input, Machine,
         effect::{Disposition, Failure, Notice, Request, RequestId, Response, Trace},
@@ -44,6 +45,8 @@ pub enum WorkerEvent {
     RecordRemoved(u64),
     DecofileSeen,
     PodsSeen(u64),
+    RolloutsSeen,
+    WideHoldsSeen,
     /// The sum of what the pods named, for the head with this id.
     Swept(HeadId, u64),
     FollowTimer,
@@ -208,6 +211,12 @@ impl World {
             WorkerEvent::Delivered { sequence, mut delivery } => {
                 delivery.watched_head = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.last_event);
                 let ack = delivery.event.ack_address.subject.clone();
+                // The intake begins a rollout at once, so that no later event is admitted without knowing of it.
+                if !delivery.redelivered && delivery.message.details.waves.is_some() {
+                    RolloutUpdate::begin(&delivery.event, &delivery.message)
+                        .iter()
+                        .for_each(|it| self.update_rollouts(it));
+                }
                 let job = self.start_job(index, Job::Delivery { sequence, ack, since: self.now });
                 self.step(index, Input::Delivery(job, delivery));
             }
@@ -241,9 +250,15 @@ impl World {
                 worker.schedule.iter_mut().for_each(|(_, schedule)| schedule.decofile_changed());
                 self.step_if_running(index, Input::SiteChanged);
                 self.follow_after(index, AFTER_A_CHANGE, Look::default());
-                self.wake_postponed(index, |_, reason| reason.waits_for_decofile());
+                self.wake_postponed(index, |_, reason| reason.waits_for_decofile() || reason.is_planned_wait());
+                self.plan_reconcile(index, 0);
                 self.plan_chores(index);
             }
+            WorkerEvent::RolloutsSeen => {
+                self.wake_postponed(index, |_, _| true);
+                self.plan_reconcile(index, 0);
+            }
+            WorkerEvent::WideHoldsSeen => self.plan_reconcile(index, 0),
             WorkerEvent::PodsSeen(sum) => {
                 worker.watched_pods = Some(sum);
                 self.step_if_running(index, Input::SiteChanged);
@@ -299,7 +314,8 @@ impl World {
     fn postpone(&mut self, index: usize, rank: Rank, postponed: Postponed, since: u64) {
         let worker = &mut self.workers[index];
         let last_event = worker.schedule.as_ref().and_then(|(_, schedule)| schedule.summary.last_event);
-        let has_changed = postponed.reason.waits_for_decofile() && self.expectations.decofile_changed_at >= since;
+        let has_changed = (postponed.reason.waits_for_decofile() && self.expectations.decofile_changed_at >= since)
+            || self.nats.rollouts_changed_at >= Some(since);
         worker.postponed.insert(rank, postponed);
         self.wake_postponed(index, |other, _| other == rank && (has_changed || last_event > Some(rank)));
     }
@@ -327,7 +343,7 @@ impl World {
         }
         if worker.draining && worker.is_idle() {
             self.tell(|| format!("worker {index} exits"));
-            return self.kill(index);
+            return self.kill(index, RESTART_DELAY);
         }
         let mut claim_at = None;
         if !worker.draining
@@ -419,6 +435,9 @@ impl World {
             Effect::Notice(Notice::NotFollowed(why)) => {
                 self.tell(|| format!("worker {index} stops the stored copy: {why}"))
             }
+            Effect::Notice(Notice::BakeEnded(rank, stage)) => {
+                self.tell(|| format!("worker {index} ends the bake of event {} as {stage:?}", rank.order.sequence));
+            }
             Effect::Notice(Notice::LetterStored { decofile_uid }) => {
                 if self.kubernetes.decofile.as_ref().is_none_or(|live| live.uid != decofile_uid) {
                     self.tell_worker(index, 1, WorkerEvent::Chore(Chore::ReadLetter { after: 0, was_deleted: false }));
@@ -432,7 +451,8 @@ impl World {
     pub fn strike(&mut self, index: usize, fault: Fault) {
         let worker = &mut self.workers[index];
         match fault {
-            Fault::Crash => self.kill(index),
+            Fault::Crash => self.kill(index, RESTART_DELAY),
+            Fault::Away { seconds } => (0..WORKERS).for_each(|index| self.kill(index, seconds * 1000)),
             Fault::Freeze { seconds } => worker.frozen_until = self.now + seconds * 1000,
             Fault::CutOff { seconds } => {
                 worker.frozen_until = self.now + seconds * 1000;
@@ -463,10 +483,10 @@ impl World {
         self.abandon_uploads();
     }
 
-    fn kill(&mut self, index: usize) {
+    fn kill(&mut self, index: usize, restarts_in: u64) {
         self.workers[index] = Worker { alive: false, ..Worker::started(self.workers[index].life, self.now) };
         self.disconnect(index);
-        self.after(RESTART_DELAY, Happening::Restart { worker: index });
+        self.after(restarts_in, Happening::Restart { worker: index });
     }
 
     pub fn restart_worker(&mut self, index: usize) {

@@ -9,9 +9,10 @@ use std::{
 
 use super::{
     checks::{Expectations, LAST_CONTENT},
+    fleet::Observation,
     judge::{Check, Judge},
     kubernetes::Kubernetes,
-    model::{Flags, HAS_FINDING, History, Kind, Level, Model, Publish, Tie},
+    model::{Flags, HAS_FINDING, History, Kind, Level, Model, Publish, Tie, Value},
     nats::{Nats, Payload},
     pods::{Behavior, PODS, SimPod},
     publishers::guard,
@@ -38,7 +39,7 @@ pub const POLICY: Policy = Policy {
 pub const RETENTION: Retention = Retention(Duration::from_secs(1400));
 pub const ACK_WAIT: Duration = Duration::from_secs(30);
 /// Once the faults have stopped, everything must be at rest within this much time and this many happenings.
-const RESTING_MILLIS: u64 = 86_400_000;
+pub const RESTING_MILLIS: u64 = 86_400_000;
 const MOST_HAPPENINGS: u32 = 200_000;
 
 pub fn millis(duration: Duration) -> u64 {
@@ -96,6 +97,10 @@ pub struct World {
     backup: Option<(Nats, History)>,
     pub kubernetes: Kubernetes,
     pub pods: Vec<SimPod>,
+    /// The contents whose pages fail in this cluster alone.
+    pub broken_contents: BTreeSet<Value>,
+    /// What a fleet's oracle has yet to be shown.
+    pub observations: Vec<Observation>,
     /// Each with the number of requests still to pass before it.
     pub armed: Vec<(u32, Fault)>,
     pub effects_run: u32,
@@ -131,6 +136,8 @@ impl World {
             kubernetes: Kubernetes::new(),
             pods: (0..PODS).map(|index| SimPod::new(index as u64, 0)).collect(),
             armed: Vec::new(),
+            broken_contents: BTreeSet::new(),
+            observations: Vec::new(),
             effects_run: 0,
             expectations: Expectations::default(),
             story: tell.then(Vec::new),
@@ -163,6 +170,14 @@ impl World {
         {
             story.push(format!("{:>9.3}s  {}", self.now as f64 / 1000.0, line()));
         }
+    }
+
+    pub fn take_story(&mut self) -> Vec<String> {
+        self.story.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub fn next_at(&self) -> Option<u64> {
+        self.agenda.first_key_value().map(|((at, _), _)| *at)
     }
 
     /// The story, and the check that ended it.
@@ -320,7 +335,7 @@ impl World {
     }
 
     /// A panic in the machine ends the run as a failed check does, so that its story is told.
-    fn run_until(&mut self, end: u64) {
+    pub fn run_until(&mut self, end: u64) {
         let panic = catch_unwind(AssertUnwindSafe(|| self.run_happenings(end))).err();
         self.judge.require(Check::NoInvariantBreaks, panic.is_none(), || {
             panic.and_then(|panic| panic.downcast::<String>().ok()).map_or("a panic".into(), |message| *message)

@@ -81,6 +81,14 @@ impl Rollouts {
         self.0.iter().filter_map(undone).collect()
     }
 
+    /// Whether a publish after the order `known` must be kept from `cluster`, which has not said a word about it.
+    pub fn keep_unknown_publish_from(&self, cluster: &str, known: Option<Order>) -> bool {
+        let is_unknown = |it: &&Rollout| {
+            Some(it.order) > known && it.waves.names().any(|name| name == cluster) && it.stage_of(cluster).is_none()
+        };
+        self.0.iter().filter(is_unknown).any(|it| it.failure().is_some() || it.turn_of(cluster) != Turn::Come)
+    }
+
     /// Changes whenever `cluster` may have something to withdraw or to report. It is 0 while it surely has not.
     pub fn checksum_for(&self, cluster: &str) -> u64 {
         let part = |rollout: &Rollout| match rollout.failure() {

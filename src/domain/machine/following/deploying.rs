@@ -91,6 +91,14 @@ impl Deploying {
         if holds.stop_deploy(&self.copy) || events_go_first {
             return Some(Followed::Later(SOON));
         }
+        // The copy may be a rollout's content. A cluster that comes back to a backlog reaches that event late.
+        let record = &self.site.record;
+        let known = record.gate.awaited_wave.max(record.versions.last_rank()).map(|rank| rank.order);
+        if controls.rollouts.keep_unknown_publish_from(&cx.config.cluster, known)
+            && now < self.copy.noticed_at + cx.config.policy.give_up_after
+        {
+            return Some(Followed::Later(SAME_CHANGE));
+        }
         (now < self.copy.due_at()).then(|| Followed::Later(self.copy.due_at().since(now)))
     }
 

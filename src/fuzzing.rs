@@ -115,7 +115,7 @@ fn folder(input: &[u8], folder: &Path) {
         // The system refuses some names.
         let _ = fs::write(folder.join(OsStr::from_bytes(name)), bytes);
     }
-    let Ok(content) = files::read(folder, LIMIT) else { return };
+    let Ok(content) = files::read(folder, LIMIT, &mut Vec::new()) else { return };
     assert_eq!(files::check(&content, LIMIT), Ok(()));
     if let [name, _] = parts[..]
         && let Ok(blocks::Members(blocks)) = serde_json::from_str(&content)

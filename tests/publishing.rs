@@ -403,3 +403,23 @@ async fn status_shows_the_newest_publish_of_each_target_and_when_it_tries_next()
         .exits(2)
         .says("Sequence 5 is published and has no result yet");
 }
+
+#[tokio::test]
+async fn every_file_that_does_not_parse_is_named_and_can_be_skipped() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    let pod = site.pod().await;
+    for (name, text) in [("good", "{}"), ("merged", "{\n<<<<<<< HEAD\n}"), ("cut", "{\"a\":"), ("100%", "{}")] {
+        stack.file(&format!("blocks/{name}.json"), text);
+    }
+    let publish = format!("publish {} blocks --wait", site.target());
+
+    let refused = stack.cli(&publish).await.exits(2).says("3 files cannot be used").says("--skip-invalid");
+    refused.says("merged.json: line 2").says("cut.json: line 1").says("100%.json: the runtime");
+    assert_eq!(pod.uploads(), 0);
+
+    stack.cli(&format!("{publish} --skip-invalid")).await.exits(0).says("warning: skipping blocks/merged.json");
+    assert!(pod.serves(r#"{"good":{}}"#));
+    stack.file("blocks/good.json", "{");
+    stack.cli(&format!("{publish} --skip-invalid")).await.exits(2).says("would wipe the site");
+}

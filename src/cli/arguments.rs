@@ -1,10 +1,12 @@
 //! Arguments that several commands share.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use bytesize::ByteSize;
 
+use super::{error::CommandError, output};
 use crate::{
+    content::{files, files::FileError},
     domain::{event::Details, target::Target, time::duration},
     nats::Connection,
     ops::{
@@ -76,5 +78,26 @@ impl From<Byline> for Actor {
     fn from(byline: Byline) -> Self {
         let Details { author, note, .. } = byline.into();
         Self::new(Source::Command, author, note)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Files {
+    /// Leave out a folder's files that do not parse, as the operator does; the site loses those blocks
+    #[arg(long, env = "DECOCAST_SKIP_INVALID")]
+    skip_invalid: bool,
+}
+
+impl Files {
+    /// Names every file of a folder that is no block.
+    pub fn read(&self, path: &Path, limit: u64, failed: fn(FileError) -> CommandError) -> Result<String, CommandError> {
+        let mut invalid = Vec::new();
+        let content = files::read(path, limit, &mut invalid);
+        let kind = if self.skip_invalid { "warning: skipping" } else { "error:" };
+        invalid.iter().for_each(|error| output::note(&format!("{kind} {error}")));
+        match invalid.len() {
+            count @ 1.. if !self.skip_invalid => Err(CommandError::InvalidBlocks(count)),
+            _ => content.map_err(failed),
+        }
     }
 }

@@ -11,7 +11,8 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    content::{diff::Diff, files},
+    cli::arguments::Files,
+    content::diff::Diff,
     domain::target::Target,
     nats::connection::settings::NatsSettings,
     ops::{
@@ -31,6 +32,8 @@ pub struct Args {
     from: Option<Side>,
     /// The same [default: the newest version]
     to: Option<Side>,
+    #[command(flatten)]
+    files: Files,
     #[command(flatten)]
     reach: Reach,
 }
@@ -64,7 +67,7 @@ impl Side {
     }
 }
 
-pub async fn run(Args { target, from, to, reach }: Args, nats: &NatsSettings, out: &Output) -> CommandResult {
+pub async fn run(Args { target, from, to, files, reach }: Args, nats: &NatsSettings, out: &Output) -> CommandResult {
     // Two paths need no NATS.
     let connection = OnceCell::new();
     let site =
@@ -82,7 +85,7 @@ pub async fn run(Args { target, from, to, reach }: Args, nats: &NatsSettings, ou
     let read = async |side: Side| match side {
         Side::Named(name) => Ok(contents::named(site().await?, &name).await?.content),
         Side::Default(version) => Ok(contents::of_version(site().await?, &version).await?),
-        Side::Path(path) => files::read(&path, reach.max_content.0).map_err(CommandError::File),
+        Side::Path(path) => files.read(&path, reach.max_content.0, CommandError::File),
     };
     let (before, after) = tokio::try_join!(read(from), read(to))?;
     let diff = Diff::between(&before, &after).map_err(OpsError::from)?;

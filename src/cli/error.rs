@@ -3,7 +3,8 @@
 use std::io;
 
 use crate::{
-    content::files::FileError, nats::connection::settings::ConnectError, ops::OpsError, telemetry::logs::TelemetryError,
+    content::files::FileError, domain::text::count, nats::connection::settings::ConnectError, ops::OpsError,
+    telemetry::logs::TelemetryError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +35,8 @@ pub enum CommandError {
     Runtime(#[source] io::Error),
     #[error(transparent)]
     Ops(#[from] OpsError),
+    #[error("{} cannot be used. Mend that, or add --skip-invalid to leave those blocks out", count(*.0, "file"))]
+    InvalidBlocks(usize),
     #[error(transparent)]
     Nats(#[from] ConnectError),
     #[error(transparent)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     CommandError, CommandResult, Exit,
-    arguments::{Byline, Expect, Reach},
+    arguments::{Byline, Expect, Files, Reach},
     changes,
     output::{self, Output},
     published,
@@ -49,6 +49,8 @@ pub struct Args {
     target: Target,
     /// A JSON or gzip file, a decofile.bin, - for standard input, a .deco/blocks folder, or the site's root
     path: Option<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// Roll back to this version, through the guard; name it as for get
     #[arg(long, value_name = "VERSION", conflicts_with_all = ["commit", "for_commit"])]
     from: Option<VersionName>,
@@ -121,7 +123,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     // A rollback takes no waves, and the variable may be set for every publish.
     let waves = args.waves.waves()?.filter(|_| args.from.is_none());
     // A bad file is reported also when NATS is away.
-    let mut content = args.path.map(|path| files::read(&path, limit)).transpose()?;
+    let mut content = args.path.map(|path| args.files.read(&path, limit, CommandError::Content)).transpose()?;
     let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
     let site = args.reach.site(&connection, &args.target);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{FileError, Problem, at, read_file};
-use crate::content::validate::{DEEPEST, validate_json};
+use crate::content::validate::{DEEPEST, Flaw, validate_json};
 
 /// The blocks folder itself, given it, `.deco` or the site's root.
 pub(super) fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
@@ -26,11 +26,22 @@ pub(super) fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
     Ok(path.into())
 }
 
-pub(super) fn read_folder(folder: &Path, limit: u64) -> Result<String, FileError> {
+/// Leaves out each file that is no block, and gives it to `invalid`.
+pub(super) fn read_folder(folder: &Path, limit: u64, invalid: &mut Vec<FileError>) -> Result<String, FileError> {
     let mut content = String::from("{");
-    for (id, path) in block_files(folder)? {
-        let block = read_file(&path, limit).map_err(at(&path))?;
-        validate_json(&block, DEEPEST - 1).map_err(at(&path))?;
+    for (id, path) in block_files(folder, invalid)? {
+        let block = match read_file(&path, limit).and_then(|text| Ok(validate_json(&text, DEEPEST - 1).map(|()| text)?))
+        {
+            Ok(block) => block,
+            // Nothing is known to be wrong with such a block, so it must not be dropped from the site.
+            Err(problem @ (Problem::Unreadable(_) | Problem::Invalid(Flaw::TooLarge { .. }))) => {
+                return Err(at(&path)(problem));
+            }
+            Err(problem) => {
+                invalid.push(at(&path)(problem));
+                continue;
+            }
+        };
         if content.len() > 1 {
             content.push(',');
         }
@@ -47,7 +58,7 @@ pub(super) fn read_folder(folder: &Path, limit: u64) -> Result<String, FileError
 }
 
 /// The folder's block files, by block id.
-pub(super) fn block_files(folder: &Path) -> Result<BTreeMap<String, PathBuf>, FileError> {
+pub(super) fn block_files(folder: &Path, invalid: &mut Vec<FileError>) -> Result<BTreeMap<String, PathBuf>, FileError> {
     let listed =
         fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths = listed.map_err(at(folder))?;
@@ -60,7 +71,10 @@ pub(super) fn block_files(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Fi
             continue;
         }
         let Some(stem) = name.strip_suffix(b".json") else { continue };
-        let id = block_id(stem).ok_or(Problem::BadName).map_err(at(&path))?;
+        let Some(id) = block_id(stem) else {
+            invalid.push(at(&path)(Problem::BadName));
+            continue;
+        };
         if let Some(other) = files.insert(id.clone(), path.clone()) {
             return Err(at(&path)(Problem::SameBlock { other, id }));
         }

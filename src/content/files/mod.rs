@@ -58,7 +58,8 @@ fn at<E: Into<Problem>>(path: &Path) -> impl FnOnce(E) -> FileError {
 }
 
 /// Reads valid content of at most `limit` bytes from a file, a folder, or standard input when `path` is `-`.
-pub fn read(path: &Path, limit: u64) -> Result<String, FileError> {
+/// A folder's files that are no blocks are left out, and added to `invalid`.
+pub fn read(path: &Path, limit: u64, invalid: &mut Vec<FileError>) -> Result<String, FileError> {
     if path == Path::new("-") {
         return read_site(io::stdin().lock(), false, limit).map_err(at(Path::new("standard input")));
     }
@@ -69,13 +70,17 @@ pub fn read(path: &Path, limit: u64) -> Result<String, FileError> {
     let blocks = blocks_folder(path);
     let whole = WHOLE_SITE.iter().map(|name| path.join(name)).find(|file| file.is_file());
     let has_blocks_beside = |whole: &Path| match &blocks {
-        Ok(folder) => block_files(folder).map_or(true, |files| files.values().any(|file| file != whole)),
+        Ok(folder) => {
+            let mut misnamed = Vec::new();
+            block_files(folder, &mut misnamed).map_or(true, |files| files.values().any(|file| file != whole))
+                || !misnamed.is_empty()
+        }
         Err(_) => false,
     };
     if let Some(whole) = whole.filter(|whole| !has_blocks_beside(whole)) {
-        return read(&whole, limit);
+        return read(&whole, limit, invalid);
     }
-    let content = read_folder(&blocks?, limit)?;
+    let content = read_folder(&blocks?, limit, invalid)?;
     check(&content, limit).map_err(at(path))?;
     Ok(content)
 }
@@ -208,7 +213,7 @@ mod tests {
                 fs::write(folder.path().join(name), save(&format!("{block:#}\n"), style)).unwrap();
                 expected.insert(id, block);
             }
-            let content = read(folder.path(), 1 << 20).unwrap();
+            let content = read(folder.path(), 1 << 20, &mut Vec::new()).unwrap();
             prop_assert_eq!(content, Value::Object(expected).to_string());
         }
 
@@ -216,9 +221,10 @@ mod tests {
         fn any_bytes_give_valid_content_or_an_error_that_names_the_file(bytes in r#"[\[\]{}",:a1\\ \x00ÿ]{0,12}"#) {
             let folder = tempfile::tempdir().unwrap();
             fs::write(folder.path().join("x.json"), bytes).unwrap();
-            match read(folder.path(), 1 << 20) {
+            let mut invalid = Vec::new();
+            match read(folder.path(), 1 << 20, &mut invalid) {
                 Ok(content) => prop_assert_eq!(serde_json::from_str::<BTreeMap<String, serde::de::IgnoredAny>>(&content).unwrap().len(), 1),
-                Err(error) => prop_assert!(error.to_string().contains("x.json: "), "{}", error),
+                Err(error) => prop_assert!(invalid.len() == 1 && invalid[0].to_string().contains("x.json: "), "{}", error),
             }
         }
     }

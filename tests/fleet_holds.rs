@@ -152,6 +152,42 @@ async fn a_release_on_a_terminal_shows_what_will_go_live_and_lets_nothing_else_g
     CommandOutput::confirmed_after(&mut release(), unseen).await.exits(1).says("unseen");
     assert_eq!(acme.uploads(), 0);
 
+    fleet.ops(&format!("hold {}", acme.site.target())).await.exits(0);
     CommandOutput::on_terminal(&mut release(), "y\n").await.exits(0);
+    let mut of_site = fleet.command(&format!("release {} {}", acme.site.target(), role("ops")));
+    CommandOutput::on_terminal(&mut of_site, "y\n").await.exits(0).says("1 changed");
     acme.until_has(&storefront("three")).await;
+}
+
+#[tokio::test]
+async fn ops_publish_through_a_hold_and_through_the_guard_and_the_hold_stays() {
+    let fleet = Clusters::start(&["eks", "gke"], "").await;
+    let one = storefront("one");
+    let (acme, in_gke) = (fleet.shop("eks", "acme", &one, 1).await, fleet.shop("gke", "acme", &one, 1).await);
+    let publish = format!("publish {} --through-hold --wait", acme.site.target());
+    fleet.ops(&format!("hold {}", fleet.namespace)).await.exits(0);
+    let waiting = fleet.publish_with(&acme, &storefront("two"), "").await;
+    fleet.waits_in("eks", waiting, "Held").await;
+    fleet.file("block.json", r#"{"text":"fix"}"#);
+    fleet.cli(&format!("{publish} --set A=block.json {}", role("admin"))).await.exits(2).says("refused");
+    fleet.ops(&format!("publish {} --set A=block.json", acme.site.target())).await.exits(2).says("--through-hold");
+
+    fleet.ops(&format!("{publish} --unset pages-0")).await.exits(1).says("ContentRefused");
+    assert_eq!(fleet.ops("holds -o json").await.json()[0]["waiting"], 1);
+    let set =
+        async |id: &str| fleet.ops(&format!("{publish} --set {id}=block.json --author ana -o json")).await.exits(0);
+    let (first, second) = tokio::join!(set("A"), set("B"));
+
+    let said = [first, second].map(|printed| printed.json()["supersedes"].clone());
+    assert!(said.contains(&json!([waiting.to_string()])), "{said:?}");
+    let mut mended = one.clone();
+    (mended["A"], mended["B"]) = (json!({ "text": "fix" }), json!({ "text": "fix" }));
+    assert!(acme.has(&mended) && in_gke.has(&mended));
+    fleet.ends_in("gke", waiting, "Superseded").await;
+    fleet.waits_in("gke", fleet.publish_with(&acme, &storefront("three"), "").await, "Held").await;
+    eventually("each has its outcome", async || {
+        let outcomes = activity(&fleet, "through-hold").await.into_iter().map(|it| it["outcome"].clone());
+        outcomes.eq(["DONE", "DONE", "FAILED"].map(|word| json!(format!("ACTIVITY_OUTCOME_{word}"))))
+    })
+    .await;
 }

@@ -1,5 +1,6 @@
 //! A site that is not in every cluster.
 
+use rustix::process::Signal;
 use serde_json::json;
 use testbed::{clusters::*, stack::is_final, storefront::*};
 
@@ -45,4 +46,25 @@ async fn a_missing_decofile_is_waited_for_where_the_namespace_is_in_use_or_no_cl
     fleet.shop("gke", "neighbour", &storefront("one"), 0).await;
 
     fleet.ends_in("gke", fleet.publish_with(&eks, &storefront("three"), "").await, "DecofileNotFound").await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_away_or_lacks_the_site_blocks_no_check_and_no_dry_run() {
+    let mut fleet = Clusters::start(&["eks", "gke", "mgc"], "").await;
+    let shop = fleet.shop("eks", "acme", &storefront("one"), 1).await;
+    let target = shop.site.target();
+    fleet.file("block.json", "{}");
+    fleet.worker_of("gke").signal(Signal::STOP);
+
+    let replies = fleet.ops(&format!("check {target} --timeout 1h -o json")).await.exits(0).json();
+    let dry_run = fleet.ops(&format!("publish {target} --set A=block.json --dry-run --timeout 1h -o json")).await;
+
+    assert_eq!([0, 1, 2].map(|cluster| replies[cluster]["unanswered"] == true), [false, true, false]);
+    let printed = dry_run.exits(0).says("gke has not looked").json();
+    assert_eq!((&printed["added"], &printed["unanswered"]), (&json!(["A"]), &json!(["gke"])));
+    fleet.kill_worker("gke");
+    fleet.ops(&format!("check {target} --strict")).await.exits(2);
+    fleet.kill_worker("eks");
+    fleet.ops(&format!("check {target}")).await.exits(2);
+    fleet.ops(&format!("publish {target} --stored --dry-run --clusters eks,gke")).await.exits(2).says("no worker");
 }

@@ -300,3 +300,20 @@ async fn a_pod_that_restarts_twice_under_the_content_fails_the_bake() {
     assert!(text(&stopped["message"]).contains("2 container restarts"), "{stopped}");
     assert_eq!(gke.uploads(), 0);
 }
+
+#[tokio::test]
+async fn a_change_of_one_block_builds_on_the_wave_that_leads() {
+    let (fleet, [eks, gke]) = fleet_with([1, 1], "").await;
+    let (target, mut content) = (eks.site.target(), storefront("two"));
+    fleet.publish_with(&eks, &content, "--wave eks --bake 1h").await;
+    fleet.file("block.json", r#"{"text":"new"}"#);
+
+    let printed = fleet.ops(&format!("publish {target} --set A=block.json -o json")).await.exits(0).json();
+
+    content["A"] = json!({ "text": "new" });
+    let sequence = text(&printed["sequence"]).parse().unwrap();
+    fleet.delivered_in("eks", sequence).await;
+    fleet.waits_in("gke", sequence, "AwaitingWave").await;
+    assert!(eks.has(&content));
+    assert_eq!((fleet.ops(&format!("get {target}")).await.exits(0).json(), gke.uploads()), (content, 0));
+}

@@ -18,10 +18,11 @@ use crate::{
     ops::{
         check::check,
         check_all::{Fleet, Problem, ProblemKind},
+        wanted::lacks_the_site,
     },
     wire::{
         names::token,
-        proto::{PodCheck, RevisionCheck, StoredCopy, Sync, Verdict, Wanted},
+        proto::{CheckReply, PodCheck, RevisionCheck, StoredCopy, Sync, Verdict, Wanted},
     },
 };
 
@@ -39,7 +40,7 @@ pub struct Args {
     /// Only these clusters, separated by commas
     #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
     clusters: Vec<String>,
-    /// Exit 1 also when a pod is stale
+    /// Exit 1 also when a pod is stale, and 2 when a cluster is away
     #[arg(long, env = "DECOCAST_STRICT")]
     strict: bool,
     /// How long each cluster has to answer
@@ -51,11 +52,13 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     let Some(target) = &args.target else { return check_all(&args, connection, out).await };
     let replies = check(connection, target, &args.clusters, args.timeout).await?;
     out.json(&replies);
-    let mut worst = Exit::Fine;
+    let has_no_say = |reply: &CheckReply| lacks_the_site(reply) || (reply.unanswered && !args.strict);
+    let (mut worst, has_other) = (Exit::Fine, !replies.iter().all(has_no_say));
     for reply in &replies {
         let (verdict, status) = match reply.verdict() {
             Verdict::HotSwap => ("hot swap", Exit::Fine),
             Verdict::FullDeploy => ("full deploy", Exit::BadNews),
+            _ if has_no_say(reply) && has_other => ("unknown", Exit::Fine),
             Verdict::Unknown | Verdict::Unspecified => ("unknown", Exit::CannotTell),
         };
         let is_stale = reply.pods.iter().any(|pod| pod.sync() == Sync::Stale);

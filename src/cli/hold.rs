@@ -1,6 +1,6 @@
 //! `decocast hold` and `decocast release`
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use super::{
     CommandResult, Exit,
     activity::warn_if_unrecorded,
     arguments::{Byline, Expect},
+    changes,
     error::CommandError,
     output::{self, Output},
 };
@@ -21,12 +22,18 @@ use crate::{
     ops::{
         self, OpsError,
         activity::{Actor, Outcome},
+        check::Site,
         hold::{
             self, Confirmation, HoldState,
             listing::{self, Waiting},
         },
+        queued::{Next, Queue},
+        wanted::WantedByCluster,
     },
 };
+
+const DIFF_WITHIN: Duration = Duration::from_secs(10);
+const LARGEST_DIFFED: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 struct Scopes {
@@ -112,6 +119,12 @@ async fn ask_about_waiting(scopes: &[Scope], connection: &Connection, out: &Outp
     let read = async || listing::read(connection, scopes).await.map(|status| listing::set_free_by(&status, scopes));
     let mut shown = read().await?;
     show_waiting(&shown, out);
+    if let ([Scope::Site(target)], false) = (scopes, shown.is_empty()) {
+        let site = Site { connection, target, clusters: &[], timeout: DIFF_WITHIN, max_content: LARGEST_DIFFED };
+        if let Err(error) = show_diffs(site, out).await {
+            output::note(&format!("There is no diff to show: {error}."));
+        }
+    }
     let what = if let [only] = scopes { only.words() } else { count(scopes.len(), "scope") };
     output::confirm(&format!("Release {what}?"), false)?;
     let before = std::mem::replace(&mut shown, read().await?);
@@ -120,6 +133,14 @@ async fn ask_about_waiting(scopes: &[Scope], connection: &Connection, out: &Outp
     }
     show_waiting(&shown, out);
     Err(OpsError::OtherContentWaits.into())
+}
+
+async fn show_diffs(site: Site<'_>, out: &Output) -> Result<(), OpsError> {
+    for Next { clusters, diff, .. } in Queue::read(site).await?.next(site, &WantedByCluster::ask(site).await?).await {
+        output::note(&format!("In {}:", clusters.join(", ")));
+        changes::diff(out, &diff?);
+    }
+    Ok(())
 }
 
 fn show_waiting(waiting: &BTreeSet<Waiting>, out: &Output) {

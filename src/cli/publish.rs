@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     CommandError, CommandResult, Exit,
@@ -15,6 +15,7 @@ use super::{
     waves::WaveArgs,
 };
 use crate::{
+    cli::activity::warn_if_unrecorded,
     content::{self, diff::Diff, files},
     domain::{
         event::Details,
@@ -26,17 +27,20 @@ use crate::{
     nats::connection::settings::NatsSettings,
     ops::{
         OpsError,
+        activity::{Actor, Source},
+        attendance::Attendance,
         check::Site,
         clusters, contents,
         expect::Expectation,
         naming::VersionName,
         patch::Patch,
         publish::{Draft, PublishRequest, Published, Review},
+        through_hold::{self, Superseded},
         waiting::Until,
     },
     wire::{
         event::{LONGEST_FIELD, is_plain},
-        proto::Finding,
+        proto::{CheckReply, Finding},
     },
 };
 
@@ -87,10 +91,13 @@ pub struct Args {
     guard_host: Option<String>,
     #[command(flatten)]
     waves: WaveArgs,
+    /// For ops: publish although the site is held. The guard applies, and the hold stays
+    #[arg(long)]
+    through_hold: bool,
     /// Show the diff and the findings, and publish nothing; exit 1 with findings
     #[arg(long)]
     dry_run: bool,
-    /// On a terminal, do not ask before publishing content with findings
+    /// On a terminal, do not ask before publishing content with findings, or ahead of what a hold keeps waiting
     #[arg(short, long)]
     yes: bool,
     /// Wait, and exit 0 only if each cluster has delivered it, or a later publish that took over
@@ -141,8 +148,11 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
             "This rollback is in pod memory only: new pods boot from the Decofile, and are then repaired. It lasts until the next publish or deploy.",
         );
     }
+    let superseded = if args.through_hold { Superseded::read(site).await? } else { None };
+    let actor = Actor::new(Source::Command, details.author.clone(), details.note.clone());
     let request = PublishRequest {
         content,
+        through_hold: superseded.is_some(),
         commit: args.commit,
         id: args.id,
         details,
@@ -151,53 +161,73 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
         will_wait: args.wait || args.until_live,
     };
     if args.dry_run {
-        return match patch {
-            Some(patch) => dry_run(site, patch.build(site, request).await?, out).await,
-            None => dry_run(site, request, out).await,
-        };
+        return dry_run(site, patch, request, out).await;
     }
-    let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
-    let (what, published) = match patch {
-        Some(patch) => {
-            let what = format!("a change of {}", count(patch.set.len() + patch.unset.len(), "block"));
-            (what, publish_change(site, &patch, request, asks).await?)
-        }
-        None => {
-            let size = request.content.as_ref().map(|content| ByteSize(content.len() as u64));
-            let what = size.map_or_else(|| "the stored copy".into(), |size| size.to_string());
-            (what, publish_whole(site, request, asks).await?)
-        }
+    let waiting = superseded.as_ref().map(Superseded::words).unwrap_or_default();
+    if !waiting.is_empty() {
+        output::note(&format!("Once it has passed the guard, this supersedes what waits: {waiting}."));
+        output::confirm("Publish through the hold?", args.yes || !output::can_ask())?;
+    }
+    let what = match (&patch, &request.content) {
+        (Some(patch), _) => format!("a change of {}", count(patch.set.len() + patch.unset.len(), "block")),
+        (None, Some(content)) => ByteSize(content.len() as u64).to_string(),
+        (None, None) => "the stored copy".into(),
     };
+    let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
+    let storing = Box::pin(prepare(site, patch, request, asks).await?.store(site));
+    let (published, more) = match &superseded {
+        Some(superseded) => {
+            let supersedes: Vec<String> = superseded.publishes.iter().map(u64::to_string).collect();
+            (through_hold::recorded(site, &actor, superseded, storing).await?, json!({ "supersedes": supersedes }))
+        }
+        None => (storing.await?, Value::Null),
+    };
+    warn_if_unrecorded(&actor);
     let until = if args.until_live { Until::Live } else { Until::Outcome };
-    published::report(site, published, &what, until, Value::Null, out).await
+    published::report(site, published, &what, until, more, out).await
 }
 
-async fn publish_whole(site: Site<'_>, request: PublishRequest, asks: bool) -> Result<Published, CommandError> {
-    let size = request.content.as_ref().map_or(0, |content| content.len() as u64);
-    let bar = output::progress(size, "uploading [{bar:30}] {bytes} of {total_bytes}");
-    let mut draft = Draft::new(site, request, |bytes| bar.inc(bytes as u64)).await?;
-    bar.finish_and_clear();
-    if asks && let Some(shown) = ask_about_findings(site, &draft).await? {
-        draft.accept_findings(shown);
+/// A publish about which the user has nothing more to be asked.
+enum Prepared<'a> {
+    Whole(Box<Draft<'a>>),
+    /// It is built again if another publish comes first.
+    Change(Patch, Box<PublishRequest>),
+}
+
+impl Prepared<'_> {
+    async fn store(self, site: Site<'_>) -> Result<Published, OpsError> {
+        match self {
+            Self::Whole(draft) => draft.store_if_expected().await,
+            Self::Change(patch, request) => patch.publish(site, *request).await,
+        }
     }
-    Ok(draft.store_if_expected().await?)
 }
 
-async fn publish_change(
+async fn prepare(
     site: Site<'_>,
-    patch: &Patch,
+    patch: Option<Patch>,
     request: PublishRequest,
     asks: bool,
-) -> Result<Published, CommandError> {
+) -> Result<Prepared<'_>, CommandError> {
+    let Some(patch) = patch else {
+        let size = request.content.as_ref().map_or(0, |content| content.len() as u64);
+        let bar = output::progress(size, "uploading [{bar:30}] {bytes} of {total_bytes}");
+        let mut draft = Draft::new(site, request, |bytes| bar.inc(bytes as u64)).await?;
+        bar.finish_and_clear();
+        if asks && let Some(shown) = ask_about_findings(site, &draft).await? {
+            draft.accept_findings(shown);
+        }
+        return Ok(Prepared::Whole(draft.into()));
+    };
     if asks && patch.repeated(site, &request).await?.is_none() {
         let mut draft = Draft::new(site, patch.build(site, request.clone()).await?, |_| ()).await?;
         // What the user has confirmed is published as it is, and is not built again on other content.
         if let Some(shown) = ask_about_findings(site, &draft).await? {
             draft.accept_findings(shown);
-            return Ok(draft.store_if_expected().await?);
+            return Ok(Prepared::Whole(draft.into()));
         }
     }
-    Ok(patch.publish(site, request).await?)
+    Ok(Prepared::Change(patch, request.into()))
 }
 
 fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Result<Option<Patch>, CommandError> {
@@ -214,7 +244,12 @@ fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Re
 
 /// If there are findings and the user accepts them, this gives the content that they were found against.
 async fn ask_about_findings(site: Site<'_>, draft: &Draft<'_>) -> Result<Option<Expectation>, CommandError> {
-    match draft.review(site.briefly().timeout).await {
+    let review = async {
+        let attendance = Attendance::of(site.connection, site.clusters, site.briefly().timeout).await?;
+        note_away(&attendance);
+        draft.review(site.briefly().only_in(&attendance)?).await
+    };
+    match review.await {
         Ok(Review { findings, .. }) if findings.is_empty() => Ok(None),
         Ok(Review { findings, clusters }) => {
             let shown = Expectation::of(site, &clusters).await?;
@@ -229,7 +264,7 @@ async fn ask_about_findings(site: Site<'_>, draft: &Draft<'_>) -> Result<Option<
     }
 }
 
-async fn dry_run(site: Site<'_>, request: PublishRequest, out: &Output) -> CommandResult {
+async fn dry_run(site: Site<'_>, patch: Option<Patch>, request: PublishRequest, out: &Output) -> CommandResult {
     #[derive(Serialize)]
     struct DryRun<'a> {
         #[serde(flatten)]
@@ -237,13 +272,23 @@ async fn dry_run(site: Site<'_>, request: PublishRequest, out: &Output) -> Comma
         findings: &'a [Finding],
         /// What to give as `--expect`, to publish only while the site is as this has found it.
         expect: Option<&'a str>,
+        unanswered: Vec<&'a str>,
     }
+    let attendance = Attendance::of(site.connection, site.clusters, site.timeout).await?;
+    let site = site.only_in(&attendance)?;
+    let (is_urgent, request) = (
+        request.through_hold,
+        match patch {
+            Some(patch) => patch.build(site, request).await?,
+            None => request,
+        },
+    );
 
     if let Some(expected) = &request.expected {
         expected.check(site).await?;
     }
     let given = request.content.clone();
-    let Review { findings, clusters } = Draft::new(site, request, |_| ()).await?.review(site.timeout).await?;
+    let Review { findings, clusters } = Draft::new(site, request, |_| ()).await?.review(site).await?;
     let cluster = clusters.agreed()?;
     let after = match given {
         Some(content) => content,
@@ -258,10 +303,22 @@ async fn dry_run(site: Site<'_>, request: PublishRequest, out: &Output) -> Comma
     };
     let diff = Diff::between(&before, &after).map_err(OpsError::from)?;
     let newest = [&cluster.wanted.waiting_revision, &cluster.wanted.revision].into_iter().find(|it| !it.is_empty());
-    out.json(&DryRun { diff: &diff, findings: &findings, expect: newest.map(String::as_str) });
+    let unanswered = attendance.away.iter().map(|reply| reply.cluster.as_str()).collect();
+    out.json(&DryRun { diff: &diff, findings: &findings, expect: newest.map(String::as_str), unanswered });
     changes::diff(out, &diff);
     findings.iter().for_each(|finding| out.line(&changes::finding(finding)));
-    clusters.hold().into_iter().for_each(|hold| output::note(&format!("It would wait, because {}.", hold.message())));
+    note_away(&attendance);
+    clusters
+        .hold()
+        .filter(|_| !is_urgent)
+        .into_iter()
+        .for_each(|hold| output::note(&format!("It would wait, because {}.", hold.message())));
     output::note(&format!("Dry run: {}, and nothing was published.", count(findings.len(), "finding")));
     Ok(if findings.is_empty() { Exit::Fine } else { Exit::BadNews })
+}
+
+fn note_away(attendance: &Attendance) {
+    for CheckReply { cluster, message, .. } in &attendance.away {
+        output::note(&format!("warning: {cluster} has not looked at the content: {message}."));
+    }
 }

@@ -87,7 +87,10 @@ impl Action {
         Ok(match self {
             Self::Rollback { target, shown, hold } => {
                 let site = console.site(target)?;
-                Rollback::publish_shown(site, shown, *hold && needs_hold(site).await, actor).await?.items(target)
+                Rollback::publish_shown(site, shown, *hold && needs_hold(site).await, actor)
+                    .await?
+                    .published
+                    .items(target)
             }
             Self::Hold(target) => items(hold::hold(connection, &scopes(target), None, actor).await?, false),
             Self::Release { target, expected } => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::{OpsError, clusters};
+use super::{OpsError, attendance::Attendance, clusters};
 pub use crate::nats::workers::checks::NO_ANSWER;
 use crate::{
     domain::target::Target,
@@ -12,6 +12,7 @@ use crate::{
         Connection, NatsError,
         workers::checks::{Checks, Question},
     },
+    ops::wanted::Silence,
     wire::proto::{CheckReply, Verdict},
 };
 
@@ -29,10 +30,21 @@ pub struct Site<'a> {
     pub max_content: u64,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
     /// The same site, for a question that the caller can do without, so that a worker which hangs holds nothing up.
     pub fn briefly(self) -> Self {
         Self { timeout: self.timeout.min(BRIEFLY), ..self }
+    }
+
+    /// Fails if no cluster is present.
+    pub fn only_in<'p>(self, attendance: &'p Attendance) -> Result<Site<'p>, OpsError>
+    where
+        'a: 'p,
+    {
+        match attendance.away.first().filter(|_| attendance.present.is_empty()) {
+            Some(reply) => Err(Silence::of(reply.clone()).into()),
+            None => Ok(Site { clusters: &attendance.present, ..self }),
+        }
     }
 
     pub(super) async fn ask(self, question: Question<'_>) -> Result<Vec<CheckReply>, OpsError> {
@@ -47,7 +59,12 @@ pub async fn check(
     asked: &[String],
     timeout: Duration,
 ) -> Result<Vec<CheckReply>, OpsError> {
-    ask_all(connection, target, asked, Question::default(), timeout).await
+    let Attendance { present, away: mut replies } = Attendance::of(connection, asked, timeout).await?;
+    let checks = Checks::new(connection);
+    replies
+        .extend(try_join_all(present.iter().map(|it| ask(&checks, it, target, Question::default(), timeout))).await?);
+    replies.sort_by(|one, other| one.cluster.cmp(&other.cluster));
+    Ok(replies)
 }
 
 pub(super) async fn ask_all(
@@ -75,11 +92,10 @@ pub(super) async fn ask(
         Err(NatsError::Timeout(_)) => format!("no worker answered within {}", humantime::format_duration(timeout)),
         Err(error) => return Err(error),
     };
-    Ok(CheckReply {
-        cluster: cluster.into(),
-        verdict: Verdict::Unknown.into(),
-        reason: NO_ANSWER.into(),
-        message,
-        ..CheckReply::default()
-    })
+    Ok(unanswered(cluster, message))
+}
+
+pub(super) fn unanswered(cluster: &str, message: String) -> CheckReply {
+    let (verdict, reason) = (Verdict::Unknown.into(), NO_ANSWER.into());
+    CheckReply { cluster: cluster.into(), verdict, reason, message, unanswered: true, ..CheckReply::default() }
 }

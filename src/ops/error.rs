@@ -60,7 +60,7 @@ pub enum OpsError {
     NotReviewed { cluster: String, cause: String },
     #[error("{1} has no earlier version {0}. See `decocast status {1} --history`")]
     NothingEarlier(&'static str, Target),
-    #[error("{0}, so nothing was published. Ops lift a hold with `decocast release`")]
+    #[error("{0}, so nothing was published. Ops lift a hold with `decocast release`, or pass it with --through-hold")]
     Held(String),
     #[error(
         "the Decofile has changed in {0}, and its stored copy has yet to be judged, so nothing was published. If this change is that commit's, give --commit"

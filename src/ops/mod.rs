@@ -2,6 +2,7 @@
 //! command line and any other front end give the same answers.
 
 pub mod activity;
+pub mod attendance;
 pub mod audit;
 pub mod changed_blocks;
 pub mod check;
@@ -27,6 +28,7 @@ pub mod rollback;
 pub mod rollout;
 pub mod sign_outs;
 pub mod status;
+pub mod through_hold;
 pub mod versions;
 pub mod waiting;
 pub mod wanted;

@@ -17,6 +17,7 @@ use crate::{
     content::{self, blocks, files},
     domain::site::commit,
     nats::stores::events::Storing,
+    wire::proto::Wanted,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -78,7 +79,11 @@ impl Patch {
                 expected.check_against(site, &clusters).await?;
             }
             let draft = Draft::with_object(site, built, object.clone()).await?;
-            match draft.store(Storing::After(clusters.agreed()?.wanted.newest_sequence)).await {
+            let storing = match (&clusters.agreed()?.wanted, request.through_hold) {
+                (wanted, true) => Storing::ThroughHold { after: Some(wanted.last_by_ops) },
+                (wanted, false) => Storing::After(wanted.newest_sequence),
+            };
+            match draft.store(storing).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
@@ -100,7 +105,7 @@ impl Patch {
         mut request: PublishRequest,
         deadline: Instant,
     ) -> Result<(PublishRequest, WantedByCluster), OpsError> {
-        let clusters = settled(site, request.commit.as_ref().unwrap_or(&request.details.for_commit), deadline).await?;
+        let clusters = settled(site, &request, deadline).await?;
         let base = contents::wanted(site, clusters.agreed()?).await?;
         let changed = blocks::patch(&base, &self.set, &self.unset)?;
         files::check(&changed, site.max_content).map_err(OpsError::PatchedContent)?;
@@ -110,15 +115,16 @@ impl Patch {
 }
 
 /// Waits until each cluster has judged every publish so far, and what its Decofile asks for.
-async fn settled(site: Site<'_>, own_commit: &str, deadline: Instant) -> Result<WantedByCluster, OpsError> {
+async fn settled(site: Site<'_>, request: &PublishRequest, deadline: Instant) -> Result<WantedByCluster, OpsError> {
     let mut pause = SHORTEST_PAUSE;
     loop {
         let clusters = WantedByCluster::ask(site).await?;
-        if let Some(hold) = clusters.hold() {
+        if let Some(hold) = clusters.hold().filter(|_| !request.through_hold) {
             return Err(OpsError::Held(hold.message()));
         }
-        let newest = clusters.each().iter().map(|it| it.wanted.newest_sequence).max().unwrap_or(0);
-        match clusters.each().iter().find_map(|it| obstacle(it, newest, own_commit)) {
+        let own_commit = request.commit.as_ref().unwrap_or(&request.details.for_commit);
+        let found = clusters.leading().find_map(|it| obstacle(it, &clusters, own_commit));
+        match found {
             None => return Ok(clusters),
             Some(obstacle) if Instant::now() >= deadline => return Err(obstacle),
             Some(_) => tokio::time::sleep(pause).await,
@@ -127,9 +133,17 @@ async fn settled(site: Site<'_>, own_commit: &str, deadline: Instant) -> Result<
     }
 }
 
-fn obstacle(InCluster { cluster, wanted, .. }: &InCluster, newest: u64, own_commit: &str) -> Option<OpsError> {
-    if wanted.unfinished_sequence > 0 || wanted.newest_sequence < newest {
-        let sequence = Some(wanted.unfinished_sequence).filter(|it| *it > 0).unwrap_or(newest);
+fn obstacle(
+    InCluster { cluster, wanted, hold }: &InCluster,
+    all: &WantedByCluster,
+    own_commit: &str,
+) -> Option<OpsError> {
+    // A cluster that answered a moment before another may not have known of the last publish.
+    let missed =
+        |last: fn(&Wanted) -> u64| all.each().iter().map(|it| last(&it.wanted)).filter(|it| *it > last(wanted)).max();
+    let of_ops = wanted.last_by_ops_is_unfinished.then_some(wanted.last_by_ops).or(missed(|it| it.last_by_ops));
+    let of_editors = Some(wanted.unfinished_sequence).filter(|it| *it > 0).or(missed(|it| it.newest_sequence));
+    if let Some(sequence) = of_ops.or(of_editors.filter(|_| hold.is_none())) {
         return Some(OpsError::Unfinished { cluster: cluster.clone(), sequence });
     }
     // A Decofile that has moved to this change's own commit is waiting for this very event.

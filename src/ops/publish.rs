@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     content,
-    domain::event::{Details, trace_id},
+    domain::{
+        event::{Details, trace_id},
+        target::Target,
+    },
     nats::{
         NatsError,
         jetstream::once::Placed,
@@ -29,7 +32,7 @@ use crate::{
     telemetry::trace::Traced,
     wire::{
         Encoding,
-        proto::{self, Finding, PublishEvent},
+        proto::{self, ActivityItem as Item, ActivityOutcome as Outcome, Finding, PublishEvent},
     },
 };
 
@@ -50,6 +53,8 @@ pub struct PublishRequest {
     pub expected: Option<Expectation>,
     /// Whether the caller will wait for the results, which takes the right to read them.
     pub will_wait: bool,
+    /// The event is to pass a hold, which only ops may ask for.
+    pub through_hold: bool,
 }
 
 pub struct Published {
@@ -66,6 +71,22 @@ pub struct Published {
     pub results: Option<ResultReader>,
 }
 
+impl Published {
+    /// The event in each cluster, as the activity has it until the cluster's result comes.
+    pub fn items(&self, target: &Target) -> Vec<Item> {
+        let item = |cluster: &String| {
+            Item {
+                site: target.to_string(),
+                cluster: cluster.clone(),
+                sequence: Some(self.sequence),
+                ..Item::default()
+            }
+            .ended(Outcome::Pending, "it is published, and has no final result yet")
+        };
+        self.clusters.iter().map(item).collect()
+    }
+}
+
 /// An event that is ready to be stored. Whatever ends without storing it leaves no object behind.
 pub struct Draft<'a> {
     site: Site<'a>,
@@ -77,6 +98,7 @@ pub struct Draft<'a> {
     clusters: Vec<String>,
     expected: Option<Expectation>,
     will_wait: bool,
+    through_hold: bool,
     span: Span,
 }
 
@@ -111,7 +133,7 @@ impl<'a> Draft<'a> {
         object: EventObject,
     ) -> Result<Self, OpsError> {
         let (clusters, span) = (clusters::choose(site.connection, site.clusters).await?, span(site, &request));
-        let PublishRequest { content, commit, id, details, expected, will_wait, .. } = request;
+        let PublishRequest { content, commit, id, details, expected, will_wait, through_hold, .. } = request;
         let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
         let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
         let room = Events::new(site.connection).room_for(site.target, &event, &span.traceparent());
@@ -122,7 +144,7 @@ impl<'a> Draft<'a> {
             .is_none_or(|content| content.len() < room && Encoding::Json.encode(&event).len() <= room);
         let content = event.content.take().map(Bytes::from);
         let content = content.map(|text| DraftContent { revision: content::revision(&text), text, fits });
-        Ok(Self { site, event, content, object, clusters, expected, will_wait, span })
+        Ok(Self { site, event, content, object, clusters, expected, will_wait, through_hold, span })
     }
 
     /// The whole event. Its content is inline if that fits and has at most `largest_inline` bytes.
@@ -148,10 +170,11 @@ impl<'a> Draft<'a> {
         Ok(PublishEvent { content: Some(String::from_utf8_lossy(text).into()), ..event })
     }
 
-    /// Asks what the guard would find. Nothing stays stored, also while the user then thinks about the answer.
-    pub async fn review(&self, timeout: std::time::Duration) -> Result<Review, OpsError> {
+    /// Asks the clusters of `site` what the guard would find.
+    /// Nothing stays stored, also while the user then thinks about the answer.
+    pub async fn review(&self, site: Site<'_>) -> Result<Review, OpsError> {
         let event = self.event_with_content(usize::MAX, |_| ()).await?;
-        let replies = Site { timeout, ..self.site }.ask(Question { event: Some(&event), ..Ask::Wanted.into() }).await;
+        let replies = site.ask(Question { event: Some(&event), ..Ask::Wanted.into() }).await;
         self.object.discard().await;
         let replies = replies?;
         let mut findings = Vec::new();
@@ -165,7 +188,7 @@ impl<'a> Draft<'a> {
             let new: Vec<Finding> = reply.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect();
             findings.extend(new);
         }
-        Ok(Review { findings, clusters: WantedByCluster::of(self.site, replies)? })
+        Ok(Review { findings, clusters: WantedByCluster::of(site, replies)? })
     }
 
     /// Notes that the user has seen the findings against the content that `shown` names, and wants to go on.
@@ -179,7 +202,7 @@ impl<'a> Draft<'a> {
 
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
-        let Some(expected) = &self.expected else { return self.store(Storing::Plainly).await };
+        let Some(expected) = &self.expected else { return self.store(self.storing_or(Storing::Plainly)).await };
         let stored = self.store_while(expected).await;
         self.object.discard().await;
         match stored {
@@ -188,10 +211,14 @@ impl<'a> Draft<'a> {
         }
     }
 
+    fn storing_or(&self, usual: Storing) -> Storing {
+        if self.through_hold { Storing::ThroughHold { after: None } } else { usual }
+    }
+
     async fn store_while(&self, expected: &Expectation) -> Result<Published, OpsError> {
         let deadline = Instant::now() + self.site.timeout;
         loop {
-            match self.store(Storing::After(expected.check(self.site).await?)).await {
+            match self.store(self.storing_or(Storing::After(expected.check(self.site).await?))).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }

@@ -4,7 +4,7 @@ use futures::FutureExt;
 
 use super::{
     OpsError,
-    activity::{Action, Actor, Item, Outcome, Recording, Scope},
+    activity::{Action, Actor, Recording, Scope},
     check::Site,
     contents::{self, EventObject, Named},
     expect::Expectation,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     content::{self, diff::Diff},
-    domain::{event::Details, gate::guard::Guard, target::Target, versions::version},
+    domain::{event::Details, gate::guard::Guard, versions::version},
     nats::{
         NatsError,
         stores::events::{Events, Storing},
@@ -55,18 +55,6 @@ pub struct RolledBack {
     pub published: Published,
     /// The hold that this user may not pass.
     pub waits_for: Option<Hold>,
-}
-
-impl RolledBack {
-    /// The rollback in each cluster, as the activity has it until the cluster's result comes.
-    pub fn items(&self, target: &Target) -> Vec<Item> {
-        let sequence = self.published.sequence;
-        let item = |cluster: &String| {
-            Item { site: target.to_string(), cluster: cluster.clone(), sequence: Some(sequence), ..Item::default() }
-                .ended(Outcome::Pending, "it is published, and has no final result yet")
-        };
-        self.published.clusters.iter().map(item).collect()
-    }
 }
 
 impl Rollback {
@@ -156,7 +144,7 @@ impl Rollback {
             if hold {
                 Events::new(site.connection).request_hold(site.target, &hold_request).await?;
             }
-            match draft.store(Storing::ThroughHold).await {
+            match draft.store(Storing::ThroughHold { after: None }).await {
                 // The admin's rollback waits for the release, like any publish.
                 Err(OpsError::Nats(NatsError::Refused(_))) => {}
                 done => return Ok(RolledBack { published: done?, waits_for: None }),
@@ -195,7 +183,7 @@ async fn end(
     mut recording: Recording<'_>,
     stored: Result<RolledBack, OpsError>,
 ) -> Result<RolledBack, OpsError> {
-    recording.items = stored.iter().flat_map(|it| it.items(site.target)).collect();
+    recording.items = stored.iter().flat_map(|it| it.published.items(site.target)).collect();
     recording.end(stored).await
 }
 

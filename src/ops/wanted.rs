@@ -69,6 +69,12 @@ impl WantedByCluster {
         &self.answers
     }
 
+    /// The same, without the clusters that wait for their wave. What an earlier wave has is the site's newest content.
+    pub fn leading(&self) -> impl Iterator<Item = &InCluster> {
+        let is_any_ahead = self.answers.iter().any(|it| !it.wanted.awaits_wave);
+        self.answers.iter().filter(move |it| !(is_any_ahead && it.wanted.awaits_wave))
+    }
+
     pub fn hold(&self) -> Option<&Hold> {
         self.answers.iter().find_map(|it| it.hold.as_ref())
     }
@@ -83,7 +89,7 @@ impl WantedByCluster {
         if let Some(silence) = self.silent.first() {
             return Err(silence.clone().into());
         }
-        let first = self.answers.iter().min_by_key(|it| it.wanted.version.is_none());
+        let first = self.leading().min_by_key(|it| it.wanted.version.is_none());
         first.filter(|_| self.are_equal()).ok_or_else(|| {
             let describe = |it: &InCluster| format!("{} has {}", it.cluster, describe(&it.wanted));
             OpsError::ClustersDisagree(self.answers.iter().map(describe).collect())
@@ -91,7 +97,7 @@ impl WantedByCluster {
     }
 
     pub(super) fn versions(&self) -> impl Iterator<Item = &Version> {
-        self.answers.iter().filter_map(|it| it.wanted.version.as_ref())
+        self.leading().filter_map(|it| it.wanted.version.as_ref())
     }
 
     pub(super) fn are_equal(&self) -> bool {

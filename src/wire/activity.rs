@@ -115,18 +115,20 @@ impl ActivityRecord {
         }
     }
 
-    /// `None` unless `result` is the last word on a rollback or a replay. Its detail is the action that it ends.
+    /// `None` unless `result` is the last word on a rollback, a replay or a publish through a hold.
+    /// Its detail is the action that it ends.
     pub fn of_result(result: &ResultEvent, event: &Event) -> Option<Self> {
         let action = match (result.replay, &result.rollback) {
             // Nobody has asked for the run in which a skipped event reaches a new Decofile.
             _ if !result.is_final() || event.origin == Origin::Skipped => return None,
+            (0, None) if event.details.passes_hold => Action::ThroughHold,
             (0, None) => return None,
             (0, Some(_)) => Action::Rollback,
             _ if event.details.is_forced => Action::Force,
             _ => Action::Replay,
         };
         // A replay's result names the author of the publish, and not who asked for the replay.
-        let own = |text: &String| if action == Action::Rollback { text.clone() } else { String::new() };
+        let own = |text: &String| if result.replay == 0 { text.clone() } else { String::new() };
         Some(Self {
             author: own(&result.author),
             note: own(&result.note),

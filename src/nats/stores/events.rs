@@ -43,8 +43,10 @@ pub enum Storing {
     Plainly,
     /// Only if this is the sequence of the target's last publish, or 0 and it has none.
     After(u64),
-    /// On the subject that only ops have.
-    ThroughHold,
+    /// On the subject that only ops have. `after` is as in [`Self::After`], for that subject.
+    ThroughHold {
+        after: Option<u64>,
+    },
 }
 
 impl StoredMessage {
@@ -107,7 +109,10 @@ impl Events {
                 headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string());
                 names.publish(target)
             }
-            Storing::ThroughHold => {
+            Storing::ThroughHold { after } => {
+                after
+                    .iter()
+                    .for_each(|sequence| headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, sequence.to_string()));
                 headers.insert(OPS_REQUEST, "publish");
                 names.publish_by_ops(target)
             }
@@ -193,6 +198,10 @@ impl Events {
 
     pub async fn last_publish(&self, target: &Target) -> Result<Option<StoredMessage>, NatsError> {
         self.0.last_on(&self.0.connection.names().publish(target)).await
+    }
+
+    pub async fn last_publish_by_ops(&self, target: &Target) -> Result<Option<StoredMessage>, NatsError> {
+        self.0.last_on(&self.0.connection.names().publish_by_ops(target)).await
     }
 
     pub async fn last_sequence(&self) -> Result<u64, NatsError> {

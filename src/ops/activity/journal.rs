@@ -157,7 +157,11 @@ fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Ve
 /// The entry for a result that nobody has recorded asking for. A rollback's results in all clusters get the same id.
 fn of_a_program((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, ActivityRecord)> {
     let action: Action = record.detail.parse().ok()?;
-    let id = if action == Action::Rollback { record.id.rsplit(':').next()? } else { &record.id };
+    let id = if matches!(action, Action::Rollback | Action::ThroughHold) {
+        record.id.rsplit(':').next()?
+    } else {
+        &record.id
+    };
     let ActivityRecord { author, note, items, outcome, .. } = record.clone();
     let bare = ActivityRecord::new(&format!("{action}-{id}"), action, Source::Program, &[]);
     Some((*time, ActivityRecord { author, note, items, outcome, ..bare }))

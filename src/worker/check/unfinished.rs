@@ -34,6 +34,9 @@ pub struct Backlog {
     pub unfinished_sequence: u64,
     /// The newest publish or replay that has yet to pass the gate.
     pub waiting: Option<Unfinished>,
+    /// The last message on the site's subject for publishes through a hold, or 0.
+    pub last_by_ops: u64,
+    pub last_by_ops_is_unfinished: bool,
 }
 
 pub struct Unfinished {
@@ -69,12 +72,21 @@ impl BacklogReader {
     }
 
     pub async fn read(&self, target: &Target) -> Result<Backlog, NatsError> {
-        let (newest, read) = tokio::try_join!(self.events.last_publish(target), self.records.read(target))?;
+        let (newest, by_ops, read) = tokio::try_join!(
+            self.events.last_publish(target),
+            self.events.last_publish_by_ops(target),
+            self.records.read(target)
+        )?;
         let (record, newest_sequence) = (read.0.unwrap_or_default(), newest.as_ref().map_or(0, |it| it.sequence));
         let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
         let sequence_of = |rank: Rank| (Some(rank.order.epoch) == epoch).then_some(rank.order.sequence);
         let mut unfinished = None;
         let (mut after, mut waiting) = (record.versions.last_rank().and_then(sequence_of).unwrap_or(0), None);
+        let last_by_ops_is_unfinished =
+            match by_ops.as_ref().filter(|it| it.sequence > after && it.route(&self.names).is_some()) {
+                Some(message) => !self.has_ended(target, message, &record).await?,
+                None => false,
+            };
         for count in 0..=MOST_LOOKED_AT {
             let next = match count {
                 _ if after >= newest_sequence => None,
@@ -93,7 +105,8 @@ impl BacklogReader {
             None => None,
         };
         let waiting = waiting.into_iter().chain(self.at_the_gate(&record).await?).max_by_key(|it| it.order);
-        Ok(Backlog { newest_sequence, unfinished_sequence: unfinished.unwrap_or(0), waiting })
+        let (unfinished_sequence, last_by_ops) = (unfinished.unwrap_or(0), by_ops.map_or(0, |it| it.sequence));
+        Ok(Backlog { newest_sequence, unfinished_sequence, waiting, last_by_ops, last_by_ops_is_unfinished })
     }
 
     /// The newest event that waits for a release or for its canary. Only the record knows of a replay, or of a rollback

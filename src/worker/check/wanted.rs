@@ -92,6 +92,8 @@ impl Site<'_> {
             source: WantedSource::None.into(),
             newest_sequence: backlog.newest_sequence,
             unfinished_sequence: backlog.unfinished_sequence,
+            last_by_ops: backlog.last_by_ops,
+            last_by_ops_is_unfinished: backlog.last_by_ops_is_unfinished,
             waiting_revision: self.waiting_revision(backlog.waiting).unwrap_or_default(),
             deploy_is_pending,
             pending_commit: self.decofile.github_commit().filter(|_| deploy_is_pending).unwrap_or("").into(),

@@ -1,0 +1,56 @@
+//! Finding out which clusters are away, so that a question which can do without them does not wait for them.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    OpsError,
+    check::{ask, unanswered},
+    clusters,
+};
+use crate::{
+    domain::target::Target,
+    nats::{
+        Connection,
+        workers::checks::{Checks, Question},
+    },
+    wire::proto::CheckReply,
+};
+
+/// A worker answers at once that a request names no site. So a cluster that is this far behind the first one is away.
+const AFTER_THE_FIRST: Duration = Duration::from_secs(3);
+
+pub struct Attendance {
+    pub present: Vec<String>,
+    /// A reply in place of each other cluster's.
+    pub away: Vec<CheckReply>,
+}
+
+impl Attendance {
+    /// Of the `asked` clusters, or of all. Until one has answered, each has the whole `timeout`.
+    pub async fn of(connection: &Connection, asked: &[String], timeout: Duration) -> Result<Self, OpsError> {
+        let chosen = clusters::choose(connection, asked).await?;
+        if chosen.len() == 1 {
+            return Ok(Self { present: chosen, away: Vec::new() });
+        }
+        let (checks, no_site) = (Checks::new(connection), Target::lossy(""));
+        let mut asking: FuturesUnordered<_> =
+            chosen.iter().map(|cluster| ask(&checks, cluster, &no_site, Question::default(), timeout)).collect();
+        let (mut replies, mut deadline) = (Vec::new(), Instant::now() + timeout + AFTER_THE_FIRST);
+        while let Ok(Some(reply)) = timeout_at(deadline, asking.next()).await {
+            let reply = reply?;
+            if !reply.unanswered {
+                deadline = deadline.min(Instant::now() + AFTER_THE_FIRST);
+            }
+            replies.push(reply);
+        }
+        let reply_of = |cluster: &String| {
+            let reply = replies.iter().find(|reply| reply.cluster == *cluster).cloned();
+            reply.unwrap_or_else(|| unanswered(cluster, "no worker of this cluster answers".into()))
+        };
+        let (away, present): (Vec<_>, Vec<_>) = chosen.iter().map(reply_of).partition(|reply| reply.unanswered);
+        Ok(Self { present: present.into_iter().map(|reply| reply.cluster).collect(), away })
+    }
+}

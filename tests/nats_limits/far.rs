@@ -73,3 +73,15 @@ async fn an_object_is_read_whole_though_other_uploads_lie_between_its_chunks() {
 
     assert!(got.out == contents[1]);
 }
+
+#[tokio::test]
+async fn doctor_tries_every_permission_in_few_round_trips() {
+    let stack = with_roles().await;
+    let _worker = stack.worker(&role("worker")).await;
+    let link = Link::start(&stack.nats[0], ms(100), 1e9).await;
+
+    stack.cli(&format!("doctor --nats {} {}", link.url, role("worker"))).await.exits(0).says("job of the worker role");
+
+    let round_trips = link.take_round_trips();
+    assert!((5..=16).contains(&round_trips), "{round_trips} round trips");
+}

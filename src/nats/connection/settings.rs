@@ -72,7 +72,7 @@ impl NatsSettings {
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let (servers, options) = self.options()?;
         let shown = servers.iter().map(|it| format!("{}:{}", it.host(), it.port())).collect::<Vec<_>>().join(", ");
-        let (violations, _) = broadcast::channel(16);
+        let (violations, _) = broadcast::channel(128);
         let sender = violations.clone();
         let options = options.event_callback(move |event| {
             match event {

@@ -1,6 +1,6 @@
 //! What each role must be allowed on NATS, and finding out what this user is allowed without changing anything.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use strum::VariantArray;
 
@@ -18,6 +18,8 @@ use crate::{
 /// The server checks a message's subject first. It then refuses a reply subject like this one, which it keeps for
 /// itself, and drops the message. So each probe is answered by one of two violations, and reaches nobody.
 const RESERVED_REPLY: &str = "_R_.decocast-doctor";
+/// The answers to one round must fit in the client library's queue of 128 events, which drops any more.
+const PROBES_AT_ONCE: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// The roles of `deploy/nats-permissions.conf`.
@@ -117,10 +119,18 @@ impl Role {
     }
 }
 
-/// Gives the subject as the server refused it, if it did.
-pub async fn refuses_publishing(connection: &Connection, subject: &str) -> Result<Option<String>, NatsError> {
-    let violations = probe(connection, None, subject).await?;
-    Ok(violations.into_iter().find(|it| it.operation == Operation::Publish).map(|it| it.subject))
+/// Those of `subjects` that the server refuses, each with the name that the server has for it.
+pub async fn refused_publishes(
+    connection: &Connection,
+    subjects: &[&str],
+) -> Result<HashMap<String, String>, NatsError> {
+    let mut refused = HashMap::new();
+    for round in subjects.chunks(PROBES_AT_ONCE) {
+        let answers = round.iter().zip(probe(connection, None, round).await?);
+        let refusals = answers.filter(|(_, violation)| violation.operation == Operation::Publish);
+        refused.extend(refusals.map(|(subject, violation)| ((*subject).to_owned(), violation.subject)));
+    }
+    Ok(refused)
 }
 
 /// Without a `subject`, it asks about this user's replies. Gives the subject, if the server refused it.
@@ -130,27 +140,35 @@ pub async fn refuses_subscribing(
 ) -> Result<Option<String>, NatsError> {
     let subject = subject.unwrap_or_else(|| connection.client().new_inbox());
     let harmless = format!("$JS.API.STREAM.INFO.{}", connection.names().publish_stream());
-    let violations = probe(connection, Some(subject), &harmless).await?;
+    let violations = probe(connection, Some(subject), &[&harmless]).await?;
     Ok(violations.into_iter().find(|it| it.operation == Operation::Subscription).map(|it| it.subject))
 }
 
-/// The violations up to the one that answers the publish. A subscription that is allowed gets no answer of its own.
-async fn probe(connection: &Connection, subscribe: Option<String>, publish: &str) -> Result<Vec<Violation>, NatsError> {
+/// The violations up to the one that answers the last publish, in order. A subscription that is allowed gets no answer of its own.
+async fn probe(
+    connection: &Connection,
+    subscribe: Option<String>,
+    publishes: &[&str],
+) -> Result<Vec<Violation>, NatsError> {
     let (client, mut violations) = (connection.client(), connection.violations());
     let exchange = async {
         let _subscriber = match subscribe {
             Some(subject) => Some(client.subscribe(subject).await?),
             None => None,
         };
-        // Should a server ever pass it on, no stream would store it and JetStream could not read it.
-        let (headers, payload) = (headers([("Nats-Expected-Stream", "NONE")]), "?".into());
-        client.publish_with_reply_and_headers(connection.routed(publish), RESERVED_REPLY, headers, payload).await?;
+        for publish in publishes {
+            // Should a server ever pass it on, no stream would store it and JetStream could not read it.
+            let (headers, payload) = (headers([("Nats-Expected-Stream", "NONE")]), "?".into());
+            client.publish_with_reply_and_headers(connection.routed(publish), RESERVED_REPLY, headers, payload).await?;
+        }
         let mut heard = Vec::<Violation>::new();
-        while heard.last().is_none_or(|last| last.operation == Operation::Subscription) {
+        while heard.iter().filter(|it| it.operation != Operation::Subscription).count() < publishes.len() {
             heard.push(violations.recv().await?);
         }
         Ok::<_, async_nats::Error>(heard)
     };
     let answered = tokio::time::timeout(DEADLINE, exchange).await;
-    answered.map_err(|_| NatsError::Timeout(publish.into()))?.map_err(NatsError::Client)
+    answered
+        .map_err(|_| NatsError::Timeout(publishes.first().copied().unwrap_or_default().into()))?
+        .map_err(NatsError::Client)
 }

@@ -1,6 +1,6 @@
 //! Whether this NATS user may do all that its role takes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use strum::VariantArray;
 
@@ -9,7 +9,7 @@ use crate::{
     domain::{target::Target, text::first_few},
     nats::{
         Connection, NatsError,
-        setup::permissions::{Role, refuses_publishing, refuses_subscribing},
+        setup::permissions::{Role, refused_publishes, refuses_subscribing},
     },
 };
 
@@ -25,13 +25,10 @@ pub async fn check_replies(connection: &Connection) -> Option<Check> {
 
 /// Also gives the role that was checked. A user who may do what every role does has none.
 pub async fn check(connection: &Connection, role: Option<Role>, request: &Request) -> (Option<Role>, Vec<Check>) {
-    let (mut prober, mut tried) = (Prober { connection, request, answers: HashMap::new() }, Vec::new());
-    for &role in role.as_ref().map_or(Role::VARIANTS, std::slice::from_ref) {
-        match prober.refused(role).await {
-            Ok(refused) => tried.push((role, refused)),
-            Err(error) => return (Some(role), vec![Area::Permissions.skipped(format!("cannot tell: {error}"))]),
-        }
-    }
+    let tried = match probe(connection, role.as_ref().map_or(Role::VARIANTS, std::slice::from_ref), request).await {
+        Ok(tried) => tried,
+        Err(error) => return (role, vec![Area::Permissions.skipped(format!("cannot tell: {error}"))]),
+    };
     if role.is_none() && tried.iter().all(|(_, refused)| refused.is_empty()) {
         return (None, vec![Area::Permissions.ok("this user may do all that any role does")]);
     }
@@ -59,31 +56,27 @@ fn describe(role: Role, refused: Refused) -> Vec<Check> {
         .collect()
 }
 
-/// The server logs each probe, so none is made twice.
-struct Prober<'a> {
-    connection: &'a Connection,
-    request: &'a Request,
-    answers: HashMap<String, Option<String>>,
-}
-
-impl Prober<'_> {
-    async fn refused(&mut self, role: Role) -> Result<Refused, NatsError> {
-        let (names, mut refused) = (self.connection.names(), Refused::new());
-        let cluster = self.request.cluster.as_deref().unwrap_or("doctor");
-        let target = self.request.target.clone().unwrap_or_else(|| Target::lossy("doctor.doctor"));
-        for permission in role.permissions(names, cluster, &target) {
-            let answer = match self.answers.get(&permission.subject) {
-                Some(known) => known.clone(),
-                None => refuses_publishing(self.connection, &permission.subject).await?,
-            };
-            self.answers.insert(permission.subject, answer.clone());
-            answer.into_iter().for_each(|subject| refused.entry(permission.only_for).or_default().push(subject));
+/// What each of `roles` is refused. The server logs each probe, so none is made twice.
+async fn probe(connection: &Connection, roles: &[Role], request: &Request) -> Result<Vec<(Role, Refused)>, NatsError> {
+    let (names, cluster) = (connection.names(), request.cluster.as_deref().unwrap_or("doctor"));
+    let target = request.target.clone().unwrap_or_else(|| Target::lossy("doctor.doctor"));
+    let needed: Vec<_> = roles.iter().map(|role| role.permissions(names, cluster, &target)).collect();
+    let subjects: BTreeSet<&str> = needed.iter().flatten().map(|permission| permission.subject.as_str()).collect();
+    let answers = refused_publishes(connection, &Vec::from_iter(subjects)).await?;
+    let mut tried = Vec::new();
+    for (&role, permissions) in roles.iter().zip(&needed) {
+        let mut refused = Refused::new();
+        for permission in permissions {
+            if let Some(subject) = answers.get(&permission.subject) {
+                refused.entry(permission.only_for).or_default().push(subject.clone());
+            }
         }
         if role == Role::Worker
-            && let Some(subject) = refuses_subscribing(self.connection, Some(names.check(cluster, &target))).await?
+            && let Some(subject) = refuses_subscribing(connection, Some(names.check(cluster, &target))).await?
         {
             refused.entry(None).or_default().push(format!("a subscription to {subject}"));
         }
-        Ok(refused)
+        tried.push((role, refused));
     }
+    Ok(tried)
 }

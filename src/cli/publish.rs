@@ -192,6 +192,8 @@ enum Prepared<'a> {
     Whole(Box<Draft<'a>>),
     /// It is built again if another publish comes first.
     Change(Patch, Box<PublishRequest>),
+    /// Its id has been used.
+    Repeat(Box<Published>),
 }
 
 impl Prepared<'_> {
@@ -199,6 +201,7 @@ impl Prepared<'_> {
         match self {
             Self::Whole(draft) => draft.store_if_expected().await,
             Self::Change(patch, request) => patch.publish(site, *request).await,
+            Self::Repeat(first) => Ok(*first),
         }
     }
 }
@@ -219,7 +222,10 @@ async fn prepare(
         }
         return Ok(Prepared::Whole(draft.into()));
     };
-    if asks && patch.repeated(site, &request).await?.is_none() {
+    if asks {
+        if let Some(first) = patch.repeated(site, &request).await? {
+            return Ok(Prepared::Repeat(first.into()));
+        }
         let mut draft = Draft::new(site, patch.build(site, request.clone()).await?, |_| ()).await?;
         // What the user has confirmed is published as it is, and is not built again on other content.
         if let Some(shown) = ask_about_findings(site, &draft).await? {

@@ -79,11 +79,12 @@ fn event(input: &[u8]) {
 /// One content or two. serde_json's own tree is the judge wherever it can read them.
 fn content(input: &[u8]) {
     // A worker begins this before it knows that the content is valid.
-    inventory(input);
+    let _ = inventory(input);
     let valid = parts(input).take(2).filter_map(|part| decode_in_place(&Bytes::copy_from_slice(part), validate).ok());
     let texts: Vec<String> = valid.map(|bytes| String::from_utf8(bytes.into()).expect("it is text")).collect();
     for text in &texts {
-        let (hash, found) = (value::hash(text.as_bytes()), inventory(text.as_bytes()).expect("it has an inventory"));
+        // Nothing looks further into content that is past a limit.
+        let (hash, Ok(found)) = (value::hash(text.as_bytes()), inventory(text.as_bytes())) else { return };
         assert!(hash.is_some());
         found.findings(Some(&found.outline()));
         crate::content::file_revision::file_revision(text.as_bytes());

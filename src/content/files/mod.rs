@@ -14,7 +14,7 @@ use self::folder::{block_files, blocks_folder, read_folder};
 use super::{
     config_map::{self, Packed},
     gzip::Unpacker,
-    inventory::try_inventory,
+    inventory::inventory,
     text::decode,
     validate::{DEEPEST, Flaw, validate, validate_json},
 };
@@ -128,7 +128,7 @@ pub fn check(content: &str, limit: u64) -> Result<(), Flaw> {
         return Err(Flaw::TooLarge { limit });
     }
     validate(content)?;
-    try_inventory(content.as_bytes())?;
+    inventory(content.as_bytes())?;
     Ok(())
 }
 

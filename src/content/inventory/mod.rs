@@ -57,7 +57,7 @@ struct Block<'a> {
 /// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
 ///
 /// The pass ends as soon as the content is past a limit.
-pub fn try_inventory(json: &[u8]) -> Result<Inventory, Excess> {
+pub fn inventory(json: &[u8]) -> Result<Inventory, Excess> {
     let (mut inventory, mut notable) = (Inventory::default(), HashMap::new());
     let is_object = json.trim_ascii_start().starts_with(b"{");
     let (mut open, mut tally, mut redirects_left) = (Block::default(), Tally::default(), MOST_REDIRECTS);
@@ -95,11 +95,6 @@ pub fn try_inventory(json: &[u8]) -> Result<Inventory, Excess> {
     notable.into_iter().for_each(|(sums, block)| block.add_to(&mut inventory, sums));
     inventory.used_by.sort_unstable();
     Ok(inventory)
-}
-
-#[cfg(any(test, feature = "fuzzing"))]
-pub fn inventory(json: &[u8]) -> Option<Inventory> {
-    try_inventory(json).ok()
 }
 
 /// About how many bytes of memory an inventory takes.

@@ -26,7 +26,7 @@ use self::{
 use super::Settings;
 use crate::{
     content::{
-        inventory::{memory_of, try_inventory},
+        inventory::{inventory, memory_of},
         sha256,
         text::decode_in_place,
         validate::{DEEPEST, Flaw, validate, validate_json},
@@ -162,7 +162,7 @@ impl Fetcher {
         let work = async {
             let fetched = self.read_whole(read).await?;
             let (length, json) = (fetched.bytes.len(), fetched.bytes.clone());
-            let take = move || try_inventory(json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&json));
+            let take = move || inventory(json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&json));
             let ((bytes, revision), inventory) = if length <= QUICK_TO_CHECK {
                 (check(fetched, validate)?, take())
             } else {

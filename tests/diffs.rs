@@ -147,7 +147,7 @@ async fn a_history_names_the_blocks_that_each_version_changed() {
         is_named(stack.cli(&format!("status {} --history", site.target())).await.out)
     })
     .await;
-    let is_named = |page: String| page.contains(names) && page.contains(">Header<");
+    let is_named = |page: String| page.contains(names) && page.contains("Blocks: Header<");
     eventually("the page names them", async || {
         is_named(get(&format!("{}/sites/{}", console.url, site.target())).await.unwrap().1)
     })

@@ -48,6 +48,7 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
         .await;
     browser.until_says("#cluster-eks", "1 worker alive 3 failing 1 stale 1 pending 1 held 3 live").await;
     browser.until_says("#cluster-gke", "no worker alive").await;
+    browser.until_says("#sites", "2 pods started without a reload token").await;
     browser.until_says("#publishes", "11 delivered 0 superseded 3 dead-lettered").await;
 
     let history = stack.cli(&format!("status {}/flowers --history -o json", stack.namespace)).await.json();

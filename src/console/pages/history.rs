@@ -111,7 +111,7 @@ fn line(
                 @let has_commit = result.note.is_empty() && !result.commit.is_empty();
                 @if has_commit { "commit " (short(&result.commit)) } @else { (shown(&result.note)) }
                 @if let Some(headline) = rows.iter().find_map(|row| headlines.of(row)) {
-                    .quiet { (headline) }
+                    .quiet { "Blocks: " (headline) }
                 } @else if let Some(blocks) = result.changed_blocks {
                     .quiet { (count(blocks as usize, "block")) " changed" }
                 }
@@ -141,8 +141,8 @@ pub fn includes(target: &Target, rows: &[Row], sequence: u64) -> Markup {
     html! {
         @if let Some(others) = taken_over(rows).get(&sequence) {
             p #includes .notice.warn {
-                "Not all of this need be its author's. It superseded " (by_whom(target, others))
-                ", and includes whatever it kept of those changes."
+                "It superseded " (by_whom(target, others))
+                ", so this diff includes what it kept of those changes, and is not its author's alone."
             }
         }
     }

@@ -156,20 +156,25 @@ fn reason(visit: &Visit, filter: &Filter, group: &[&Letter], all: &[&Letter]) ->
         return html! {};
     };
     let total = all.iter().filter(|letter| letter.reason == example.reason).count();
-    let (verb, label) = if example.advice().replay { ("replay", "Replay") } else { ("discard", "Discard") };
+    let for_all = |verb: &str| {
+        let parameters = [("all", "true"), ("reason", &example.reason), ("q", &filter.q)];
+        html! {
+            a.button href=(with_query(&format!("/letters/{}", verb.to_lowercase()), &parameters)) {
+                (verb) @if total > 1 { " all " (number(total)) } "…"
+            }
+        }
+    };
     html! {
         section.card id={ "reason-" (example.reason) } data-group {
             .toolbar {
                 h2 { (badge(Tone::Bad, &example.reason)) " " span.quiet { (count(total, "letter")) } }
-                @if visit.may_change() {
-                    a.button href=(with_query(&format!("/letters/{verb}"),
-                        &[("all", "true"), ("reason", &example.reason), ("q", &filter.q)])) {
-                        (label) @if total > 1 { " all " (number(total)) } "…"
-                    }
-                }
+                @if visit.may_change() { .actions {
+                    (for_all(if example.advice().replay { "Replay" } else { "Discard" }))
+                    @if example.advice().force { (for_all("Force")) }
+                } }
             }
             p { strong { "Next step. " } (next_step(example)) }
-            @if visit.may_change() { label.all { input type="checkbox" data-all; "Select these " (group.len()) } }
+            @if visit.may_change() { label.all { input type="checkbox" data-all; "Select all" } }
             table {
                 thead { tr {
                     @if visit.may_change() { th.tick {} }

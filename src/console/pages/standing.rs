@@ -88,8 +88,11 @@ pub fn explanation(row: &Row) -> Markup {
 fn gist(row: &Row) -> Option<String> {
     let (now, standing) = (&row.now, Standing::of(row));
     let is_pending = now.pending_sequence.is_some() || now.pending_deploy.is_some();
+    let has_failed = matches!(row.result.outcome(), Outcome::DeadLettered | Outcome::Retrying);
     let cause = row.version.as_ref().map(|version| version.cause());
     Some(match (&now.trouble, &now.hold, now.state) {
+        // That the pods lack the content says less than why its delivery has failed.
+        _ if standing == Standing::Failing && has_failed && now.stopped_deploy.is_none() => row.result.message.clone(),
         (Some(trouble), ..) => trouble.clone(),
         (_, Some(hold), _) if standing == Standing::Held => hold.message(),
         (.., Some(State::Discarded)) => "its dead letter was discarded".into(),

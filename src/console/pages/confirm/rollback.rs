@@ -33,12 +33,12 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
     if is_wanted && plan.dropped.is_none() {
         return Err(Refusal::new(StatusCode::CONFLICT, "the site has that content now, so there is nothing to undo"));
     }
-    // A cluster that is away has said nothing of what waits, and the results may.
-    let waiting = Queue::read(site).await?.publishes;
+    // The plan knows whether anything waits. The list only adds names, and its failure must not block a rollback.
+    let waiting = Queue::read(site).await.map(|queue| queue.publishes).unwrap_or_default();
     let rows = || visit.rows_of(&target);
     let hold = rows().find_map(|row| row.now.hold.as_ref());
-    let deploy_waits =
-        rows().any(|row| row.now.pending_deploy.is_some()) || (plan.dropped.is_some() && waiting.is_empty());
+    let deploy_waits = rows().any(|row| row.now.pending_deploy.is_some());
+    let unnamed = plan.dropped.as_ref().filter(|_| !deploy_waits && waiting.is_empty());
     let lead = html! {
         @if let Some(undone) = &plan.undone { "This undoes " (version_by(&target, undone)) " " }
         "The content of " (diff::name(&target, &plan.to))
@@ -46,10 +46,11 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
     };
     let changes = changes_on_the_site(plan.diff).await;
     let preview = html! {
-        @if deploy_waits || !waiting.is_empty() { #dropped .notice.warn {
+        @if deploy_waits || !waiting.is_empty() || unnamed.is_some() { #dropped .notice.warn {
             p { strong { "What is waiting is dropped," } " and does not go live on a release:" }
             (publishes(&target, waiting.iter()))
             @if deploy_waits { ul.publishes { li { "The deploy of the Decofile's new content" } } }
+            @if let Some(revision) = unnamed { ul.publishes { li { "The content " code { (revision) } } } }
         } }
         @if let Some(hold) = hold { p #held .notice.held { (sentence(&hold.message())) " That hold stays as it is." } }
         @if !plan.restored.is_own {

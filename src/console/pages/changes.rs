@@ -91,7 +91,7 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
             } } }
         }
         (pages)
-        @if activity.is_cut { p.quiet { "There is too much activity to hold, so the oldest is left out." } }
+        @if activity.is_cut { p.quiet { "There is too much activity to hold, so the oldest is left out. " code { "decocast activity" } " goes further back." } }
     }
 }
 

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use prost::Message;
+
 use super::{Action, Entry, Filter, Item, Outcome, Scope, Source};
 use crate::{
     domain::time::Millis,
@@ -16,15 +18,19 @@ use crate::{
     wire::proto::{ActivityRecord, ChangeRecord},
 };
 
-/// The most records and items that are kept, which is some 100 MB at worst. Beyond that, the oldest records go.
-const MOST_KEPT: usize = 200_000;
+/// About how many bytes of records a long-running reader keeps, which is over 100,000 of them. Beyond that, the oldest go.
+const ROOM: usize = 64 << 20;
+/// The same for one reading, which lets its memory go again.
+const ROOM_OF_ONE_READING: usize = 512 << 20;
+/// About what a record, an item or a scope takes beside its text.
+const OVERHEAD: usize = 160;
 /// Somebody else may have ended a letter's replay this long before an entry asked for the same. A result from before
 /// that is of another event, whose sequence a recreated stream has given out again.
 const RESULT_PRECEDES_BY: Duration = Duration::from_secs(600);
 
 /// The records that have been read so far. Each is read from NATS once.
-#[derive(Default)]
 pub struct Journal {
+    room: usize,
     since: Option<Millis>,
     read: Extent,
     /// The last of 0.2's changes, by its sequence in the publish stream.
@@ -46,18 +52,28 @@ fn run(item: &Item) -> Option<Run<'_>> {
 pub async fn read(connection: &Connection, filter: &Filter) -> Result<(Vec<Entry>, bool), OpsError> {
     // An entry that began just before `since` must be seen to, or its end would pass for a later entry.
     let since = filter.since.map(|since| Millis(since.0 - Duration::from_hours(24).as_millis() as i64));
-    let mut journal = Journal { since, ..Journal::default() };
+    let mut journal = Journal::new(ROOM_OF_ONE_READING, since);
     journal.update(connection).await?;
     Ok((journal.entries().into_iter().filter(|entry| filter.includes(entry)).collect(), journal.is_cut))
 }
 
+impl Default for Journal {
+    fn default() -> Self {
+        Self::new(ROOM, None)
+    }
+}
+
 impl Journal {
+    fn new(room: usize, since: Option<Millis>) -> Self {
+        Self { room, since, read: Extent::default(), read_of_0_2: 0, records: VecDeque::new(), kept: 0, is_cut: false }
+    }
+
     /// Reads what is new, and says whether there was any.
     pub async fn update(&mut self, connection: &Connection) -> Result<bool, OpsError> {
         let log = ActivityLog::new(connection);
         let (extent, before) = (log.extent().await?.unwrap_or_default(), (self.read, self.read_of_0_2));
         if extent.created != self.read.created || extent.last < self.read.last {
-            *self = Self { since: self.since, read: Extent { last: 0, ..extent }, ..Self::default() };
+            *self = Self { read: Extent { last: 0, ..extent }, ..Self::new(self.room, self.since) };
         }
         while let Some(message) = log.next_of_0_2(self.read_of_0_2).await? {
             self.read_of_0_2 = message.sequence;
@@ -75,10 +91,11 @@ impl Journal {
     }
 
     fn keep(&mut self, time: Millis, record: ActivityRecord) {
-        let weight = |record: &ActivityRecord| 1 + record.items.len() + record.scopes.len();
+        let weight =
+            |record: &ActivityRecord| record.encoded_len() + OVERHEAD * (1 + record.items.len() + record.scopes.len());
         self.kept += weight(&record);
         self.records.push_back((time, record));
-        while self.kept > MOST_KEPT
+        while self.kept > self.room
             && let Some((_, oldest)) = self.records.pop_front()
         {
             (self.kept, self.is_cut) = (self.kept - weight(&oldest), true);
@@ -175,4 +192,44 @@ fn of_0_2(ChangeRecord { id, author, action, summary, note, letters, target }: C
     let action = if summary.ends_with("past the guard") { Action::Force.to_string() } else { action };
     let detail = summary.split_once(" back ").map(|(_, to)| to.into()).unwrap_or_default();
     ActivityRecord { action, author, note, detail, items, ..bare }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(id: &str, action: Action, outcome: Outcome, item: Outcome) -> ActivityRecord {
+        let item = Item { site: "a/b".into(), sequence: Some(7), replay: 1, ..Item::default() }.ended(item, "");
+        ActivityRecord {
+            outcome: outcome.into(),
+            items: vec![item],
+            ..ActivityRecord::new(id, action, Source::Command, &[])
+        }
+    }
+
+    fn outcomes(journal: &Journal) -> Vec<Outcome> {
+        journal.entries().iter().map(|entry| entry.outcome).collect()
+    }
+
+    #[test]
+    fn a_late_beginning_undoes_no_end_and_a_result_from_long_before_ends_no_entry() {
+        let mut journal = Journal::default();
+        journal.keep(Millis(0), record("old", Action::Result, Outcome::Done, Outcome::Done));
+        journal.keep(Millis(1_000_000), record("a", Action::Replay, Outcome::Done, Outcome::Pending));
+        journal.keep(Millis(1_000_001), record("a", Action::Replay, Outcome::Unspecified, Outcome::Unspecified));
+        assert_eq!(outcomes(&journal), [Outcome::Pending]);
+        journal.keep(Millis(1_000_002), record("new", Action::Result, Outcome::Done, Outcome::Failed));
+        assert_eq!(outcomes(&journal), [Outcome::Failed]);
+    }
+
+    #[test]
+    fn long_notes_count_against_the_room_and_the_oldest_entries_go() {
+        let mut journal = Journal::new(10_000, None);
+        for id in 0..10 {
+            let bare = ActivityRecord::new(&id.to_string(), Action::Hold, Source::Command, &[]);
+            journal.keep(Millis(id), ActivityRecord { note: "x".repeat(4000), ..bare });
+        }
+        let ids: Vec<String> = journal.entries().into_iter().map(|entry| entry.id).collect();
+        assert_eq!((ids, journal.is_cut), (vec!["9".into(), "8".into()], true));
+    }
 }

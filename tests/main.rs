@@ -29,8 +29,6 @@ mod nats_limits;
 mod on_call;
 mod package;
 mod pages;
-mod pages_confirming;
-mod pages_showing;
 mod patching;
 mod placement;
 mod pool;

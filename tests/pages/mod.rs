@@ -1,5 +1,8 @@
 //! The console's pages, in a real browser.
 
+mod confirming;
+mod showing;
+
 use serde_json::json;
 use testbed::{
     Behavior, PodSpec, Stack, Worker,

@@ -102,8 +102,8 @@ fn line(
             td.nowrap {
                 @if row.has_result() { (if result.rollback.is_some() { "rollback " } else { "publish " }) }
                 (subject_link(target, row)) @if result.replay > 0 { " replay " (result.replay) }
-                @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
                 @if is_live { " " span.tag { "wanted" } }
+                @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
             }
             td.nowrap { @for row in rows { .line { (outcome(row)) } } }
             td.author { (shown(&result.author)) }

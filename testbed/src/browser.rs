@@ -50,7 +50,14 @@ impl Kind {
     /// No name resolves, so nothing that the browser does by itself can leave this machine.
     fn capabilities(self) -> Value {
         if self == Self::Firefox {
-            let prefs = json!({ "network.dns.disabled": true, "network.proxy.type": 0, "ui.useOverlayScrollbars": 1 });
+            // The fonts are unpacked beside Firefox, where its pages' processes would not look for them.
+            let fonts = tool("firefox").canonicalize().unwrap().with_file_name("usr/share/fonts/");
+            let prefs = json!({
+                "network.dns.disabled": true,
+                "network.proxy.type": 0,
+                "security.sandbox.content.read_path_whitelist": fonts,
+                "ui.useOverlayScrollbars": 1,
+            });
             let args = ["-headless", "--width=1280", "--height=1000"];
             return json!({ "moz:firefoxOptions": { "binary": tool("firefox"), "args": args, "prefs": prefs } });
         }

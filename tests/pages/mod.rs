@@ -24,6 +24,19 @@ pub async fn visit(console: &Worker, path: &str) -> Browser {
 
 const FORMS: [(&str, u32, bool); 2] = [("wide", 1280, false), ("phone", 360, true)];
 
+/// Nothing sticks out of the window, and so nothing scrolls sideways.
+async fn assert_fits(browser: &Browser, name: &str) {
+    let sticks_out = "it => it.getBoundingClientRect().right > innerWidth && !it.closest('option')";
+    let too_wide =
+        format!("[...document.querySelectorAll('body *')].filter({sticks_out}).map(it => it.outerHTML.slice(0, 80))");
+    assert_eq!(browser.value(&too_wide).await, json!([]), "{name}");
+    assert_eq!(
+        browser.value("document.documentElement.scrollWidth - innerWidth").await.as_i64().max(Some(0)),
+        Some(0),
+        "{name}"
+    );
+}
+
 /// `SCREENSHOTS=folder` keeps a picture of the page, in each form.
 pub async fn keep_picture(browser: &Browser, name: &str) {
     let Ok(folder) = std::env::var("SCREENSHOTS") else { return };
@@ -81,11 +94,7 @@ async fn every_state_shows_with_trouble_first_and_every_page_fits_a_phone_in_the
             browser.emulate(width, 900, is_dark).await;
             browser.open(&format!("{}{path}", console.url)).await;
             browser.until_says("main", words).await;
-            assert_eq!(
-                browser.value("document.documentElement.scrollWidth <= innerWidth").await,
-                true,
-                "{name} is too wide"
-            );
+            assert_fits(&browser, name).await;
             let background = browser.value("getComputedStyle(document.body).backgroundColor").await;
             assert_eq!(background, if is_dark { "rgb(16, 19, 24)" } else { "rgb(245, 246, 248)" });
             if is_dark {

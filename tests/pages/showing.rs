@@ -20,7 +20,7 @@ use testbed::{
 
 use crate::{
     activity::refused_letter,
-    pages::{keep_picture, visit},
+    pages::{assert_fits, keep_picture, visit},
 };
 
 #[tokio::test]
@@ -154,9 +154,7 @@ async fn on_a_phone_no_long_word_scrolls_sideways_all_can_be_selected_and_times_
             browser.text("main").await.contains("WWW") && browser.text(".notice.busy").await.is_empty()
         })
         .await;
-        let too_wide = "[...document.querySelectorAll('main *')].filter(it => it.getBoundingClientRect().right > 360 && !it.closest('option')).map(it => it.outerHTML.slice(0, 80))";
-        assert_eq!(browser.value(too_wide).await, json!([]), "{path}");
-        assert_eq!(browser.value("document.documentElement.scrollWidth <= 360").await, true, "{path}");
+        assert_fits(&browser, &path).await;
     }
     browser.click("[data-all]").await;
     browser.until_says("#selection", "2 selected").await;

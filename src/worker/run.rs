@@ -120,7 +120,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let executor = Executor {
         records: records.clone(),
         scheduler: scheduler.clone(),
-        sites: SiteAccess::new(kube.clone(), decofiles.clone(), pods.clone()),
+        sites: SiteAccess::new(nats, kube.clone(), decofiles.clone(), pods.clone()),
         pods: PodCaller::new(reloader.clone(), metrics.clone(), clock.clone()),
         messages: Messages::new(nats, cluster),
         placement: PlacementReader {

@@ -31,6 +31,25 @@ async fn a_reply_past_max_payload_loses_healthy_pods_and_then_notes() {
 }
 
 #[tokio::test]
+async fn a_record_past_max_payload_is_packed_and_a_site_with_more_pods_is_told_the_limit() {
+    let stack = with_max_payload("8KB").await;
+    let _worker = stack.worker("--give-up-after 3s").await;
+    let site = stack.site("acme").await;
+    let pods = site.pods(61, PodSpec::default).await;
+    stack.delivered(stack.publish(&site, 1).await).await;
+    assert!(stack.record(&site).await.is_string(), "the record is packed");
+    stack.cli("status").await.exits(0).says("live");
+    assert!(pods.iter().all(|pod| pod.uploads() == 1));
+
+    let _one_more = site.pod().await;
+    let result = stack.dead(stack.publish(&site, 2).await, "NotificationFailed").await;
+
+    assert!(text(&result["message"]).contains("max_payload of 8192 bytes allows a site 61 pods"), "{result}");
+    assert!(pods.iter().all(|pod| pod.uploads() == 1));
+    stack.cli("doctor").await.says("allows a site 61 pods");
+}
+
+#[tokio::test]
 async fn checks_that_hang_hold_up_no_other_kind_of_question() {
     let stack = Stack::new().await;
     let proxy = KubeProxy::start(&stack).await;

@@ -24,6 +24,11 @@ use crate::{
 
 /// A record's summary travels in this header, so that watches need not carry whole records.
 const SUMMARY: &str = "Decocast-Summary";
+/// Room for the header that makes a write a compare-and-swap.
+const SWAP_HEADER: usize = 128;
+/// What a packed record takes: for a small site without its pods, and at worst for each pod.
+const RECORD_BYTES: usize = 2048;
+const BYTES_PER_POD: usize = 100;
 /// How long a deletion's marker stays, so that watches see it.
 const MARKER_LIFE: Duration = Duration::from_millis(20);
 
@@ -45,6 +50,23 @@ pub struct RecordChange {
 pub struct ChangedRecords {
     bucket: StateBucket,
     after: u64,
+}
+
+/// How many pods a site may have, since its record must fit one message.
+pub struct PodLimit {
+    pub pods: usize,
+    max_payload: usize,
+}
+
+impl PodLimit {
+    pub fn of(connection: &Connection) -> Self {
+        let max_payload = connection.client().max_payload();
+        Self { pods: max_payload.saturating_sub(RECORD_BYTES) / BYTES_PER_POD, max_payload }
+    }
+
+    pub fn words(&self) -> String {
+        format!("NATS's max_payload of {} bytes allows a site {} pods", self.max_payload, self.pods)
+    }
 }
 
 impl ChangedRecords {
@@ -92,8 +114,11 @@ impl Records {
     ) -> Result<Option<KeyState>, NatsError> {
         let summary = stored::encode(&Summary::of(record), None);
         let headers = headers([(SUMMARY, &String::from_utf8_lossy(&summary))]);
-        let payload = stored::encode(record, read.original.as_ref());
-        self.bucket.swap(&self.target_key(&target.tokens()), headers, payload, read).await
+        let plain = stored::encode(record, read.original.as_ref());
+        let fits = plain.len() + SWAP_HEADER <= self.bucket.stream.connection.room_beside(&headers);
+        let payload = if fits { plain.clone() } else { stored::pack::<Record>(plain.clone()) };
+        let written = self.bucket.swap(&self.target_key(&target.tokens()), headers, payload, read).await?;
+        Ok(written.map(|written| KeyState { original: written.original.map(|_| plain), ..written }))
     }
 
     /// Deletes a record unless it has changed since it was `read`, and gives the sequence of the deletion.

@@ -1,5 +1,6 @@
 //! Whether the streams exist, are suitable, and have room.
 
+use crate::nats::stores::records::PodLimit;
 use bytesize::ByteSize;
 use futures::future::join_all;
 use strum::VariantArray;
@@ -22,6 +23,8 @@ use crate::{
 /// The same as in the alerts.
 const FILLING: f64 = 0.8;
 const FULL: f64 = 0.98;
+/// The pods of a large site on its busiest day.
+const LARGE_SITE: usize = 1000;
 const MORE_STREAMS: &str = "Raise the account's max_streams: decocast needs 8";
 const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastStorageFull in docs/runbook.md";
 
@@ -83,6 +86,10 @@ impl Streams {
         {
             let message = format!("the state is replicated on NATS {version}, where two workers can hold one lease");
             checks.push(Area::Streams.failed(message, "Upgrade NATS to 2.10 or later"));
+        }
+        let limit = PodLimit::of(connection);
+        if limit.pods < LARGE_SITE {
+            checks.push(Area::Streams.warning(limit.words(), "Raise the server's max_payload, whose default is 1MB"));
         }
         checks
     }

@@ -1,7 +1,7 @@
 //! The formats of the values in the state bucket. They are types of their own, so that renaming or reshaping a domain
 //! type cannot change what is stored.
 //!
-//! Every value is `{"version": N, "value": …}`, and each kind of value counts its versions by itself. Workers of two
+//! Every value is `{"version": N, "value": …}`, or is [`packed`]. Each kind of value counts its versions by itself. Workers of two
 //! releases share the bucket during an upgrade, so a format grows in one of these ways:
 //!
 //! | Change | Do | An earlier release |
@@ -19,6 +19,7 @@ mod gate;
 mod head;
 mod hold;
 mod migration;
+mod packed;
 mod pending;
 mod progress;
 mod record;
@@ -35,6 +36,8 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
+
+pub use self::packed::pack;
 
 /// A domain value that has a stored format.
 pub trait Stored: Sized {
@@ -82,10 +85,19 @@ pub fn encode<T: Stored>(value: &T, original: Option<&Bytes>) -> Bytes {
 }
 
 pub fn decode<T: Stored>(bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
-    let Envelope { version, value } = serde_json::from_slice::<Envelope<&RawValue>>(bytes)?;
-    if version > T::VERSION {
-        return Err(Unreadable::LaterVersion(version));
+    let envelope = open::<T>(bytes)?;
+    match packed::unpack(envelope.value)? {
+        Some(plain) => decode_plain(open::<T>(&plain)?, &plain),
+        None => decode_plain(envelope, bytes),
     }
+}
+
+fn open<T: Stored>(bytes: &Bytes) -> Result<Envelope<&RawValue>, Unreadable> {
+    let envelope: Envelope<&RawValue> = serde_json::from_slice(bytes)?;
+    if envelope.version > T::VERSION { Err(Unreadable::LaterVersion(envelope.version)) } else { Ok(envelope) }
+}
+
+fn decode_plain<T: Stored>(Envelope { version, value }: Envelope<&RawValue>, bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
     if version < T::VERSION {
         return Ok(Decoded { value: T::migrate(value.get())?, original: None });
     }

@@ -14,19 +14,21 @@ use crate::{
         target::Target,
     },
     k8s::Kube,
+    nats::{Connection, stores::records::PodLimit},
     telemetry::trace::Traced,
     worker::watches::{DecofileIndex, PodIndex},
 };
 
 pub struct SiteAccess {
+    connection: Connection,
     kube: Kube,
     decofiles: Arc<DecofileIndex>,
     pods: Arc<PodIndex>,
 }
 
 impl SiteAccess {
-    pub fn new(kube: Kube, decofiles: Arc<DecofileIndex>, pods: Arc<PodIndex>) -> Self {
-        Self { kube, decofiles, pods }
+    pub fn new(connection: &Connection, kube: Kube, decofiles: Arc<DecofileIndex>, pods: Arc<PodIndex>) -> Self {
+        Self { connection: connection.clone(), kube, decofiles, pods }
     }
 
     pub async fn read(&self, target: &Target) -> Result<LiveSite, Blocker> {
@@ -52,7 +54,16 @@ impl SiteAccess {
             (Some(live), Some(pods)) if Some(&live.deployment_id) == watched_id.as_ref() => pods,
             (Some(live), _) => list(&live.deployment_id).await,
         };
-        Ok(LiveSite { decofile: decofile.map(Arc::new), pods: pods.map_err(Into::into) })
+        let limit = PodLimit::of(&self.connection);
+        let pods = pods.map_err(Blocker::from).and_then(|site| match site.pods.len() {
+            // No owner could store what these pods have answered, so each would send to them all again.
+            count if count > limit.pods => Err(Blocker::new(
+                Reason::NotificationFailed,
+                format!("{}, and this one has {count}: raise it", limit.words()),
+            )),
+            _ => Ok(site),
+        });
+        Ok(LiveSite { decofile: decofile.map(Arc::new), pods })
     }
 
     pub async fn decofile(&self, target: &Target) -> Result<Option<Arc<Decofile>>, Blocker> {

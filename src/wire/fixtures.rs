@@ -9,18 +9,21 @@ use super::{
     proto::{ChangeRecord, DeadLetter, HoldRequest, PublishEvent, ReplayRequest, ResultEvent},
     stored::{self, Stored, Unreadable},
 };
-use crate::domain::{
-    event::{
-        Details, Source,
-        order::{Checkpoint, Epoch},
-        pending::PendingEvent,
+use crate::{
+    domain::{
+        event::{
+            Details, Source,
+            order::{Checkpoint, Epoch},
+            pending::PendingEvent,
+        },
+        gate::{guard::Guard, rollout::Rollouts, wide_holds::WideHolds},
+        record::{Record, summary::Summary},
+        versions::{
+            inherited::Standing,
+            version::{Version, VersionCause},
+        },
     },
-    gate::guard::Guard,
-    record::{Record, summary::Summary},
-    versions::{
-        inherited::Standing,
-        version::{Version, VersionCause},
-    },
+    wire::proto::ActivityRecord,
 };
 
 fn read(name: &str) -> Vec<u8> {
@@ -180,6 +183,29 @@ fn what_versions_and_trials_store_opens_whole() {
     record::<Record>("v3/record-held");
     record::<Summary>("v3/summary");
     record::<Version>("v3/version");
+}
+
+#[test]
+fn what_a_fleet_stores_opens_whole() {
+    for name in ["v3/record-baking", "v3/record-awaiting-wave", "v3/record-withdrawn"] {
+        record::<Record>(name);
+    }
+    record::<Rollouts>("v3/rollouts-baking");
+    record::<Rollouts>("v3/rollouts-failed");
+    record::<WideHolds>("v3/holds");
+    let waves = Publish::decode("", &read("v3/event-waves.json").into()).details.waves.unwrap();
+    assert_eq!((waves.clusters, waves.bake.as_secs()), (vec![vec!["eks".to_owned()]], 3600));
+    let activity = read("v3/activity.json");
+    let opened = serde_json::to_value(super::decode::<ActivityRecord>("", &activity).unwrap()).unwrap();
+    assert!(keeps(&opened, &serde_json::from_slice(&activity).unwrap()));
+}
+
+#[test]
+fn a_packed_record_opens_whole_and_one_that_is_cut_short_is_damaged() {
+    let packed = read("v3/record-packed.json");
+    assert_eq!(stored::decode::<Record>(&packed.clone().into()).unwrap().value.progress.len(), 61);
+    let cut = [&packed[..packed.len() - 402], br#""}"#].concat();
+    assert!(matches!(stored::decode::<Record>(&cut.into()).map(drop), Err(Unreadable::Damaged(_))));
 }
 
 #[test]

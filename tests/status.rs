@@ -351,3 +351,27 @@ async fn a_history_has_each_version_and_each_publish_that_made_none_under_a_name
     stack.cli(&format!("rollback {target} --to {} --yes --wait", names[4])).await.exits(0);
     assert!(pod.has(&first));
 }
+
+#[tokio::test]
+async fn status_says_why_a_stored_copy_cannot_be_read_also_the_first_and_that_of_a_branch() {
+    let (stack, _worker) = Stack::running("").await;
+    let bucket = std::net::SocketAddr::from((address(), 18_000));
+    let _bucket = proxy::serve(bucket, axum::Router::new().route("/1", axum::routing::get(async || content(1)))).await;
+    let site = stack.site_without_decofile("acme");
+    site.create(json!({ "target": "s3", "github": { "commit": "main" } })).await;
+    let store = async |number: u64| {
+        let (url, hash) = (format!("http://{bucket}/{number}"), revision(content(number).as_bytes()));
+        site.set_status(json!({ "s3URL": url, "contentHash": hash, "githubCommit": "main" })).await;
+    };
+    let until_row = async |state: &str, is_troubled: bool| {
+        let fits = |row: &Value| row["state"] == state && text(&row["trouble"]).contains("404") == is_troubled;
+        eventually(state, async || fits(&stack.cli("status -o json").await.json()[0])).await;
+    };
+
+    store(2).await;
+    until_row("no_version", true).await;
+    store(1).await;
+    until_row("live", false).await;
+    store(3).await;
+    until_row("waiting", true).await;
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::reason::Reason;
 use crate::domain::{policy::Policy, text::printable};
 
-const LONGEST_MESSAGE: usize = 600;
+pub const LONGEST_MESSAGE: usize = 600;
 /// A watch wakes an event once its Decofile is right, but only in the worker that sent the event back. This is how late
 /// the event can be when that worker has gone.
 const LONGEST_DECOFILE_DELAY: Duration = Duration::from_secs(15);

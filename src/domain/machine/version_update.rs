@@ -37,6 +37,8 @@ pub enum VersionUpdate {
     DropWaiting { event: Arc<Event>, judged_by: Arc<Record> },
     /// Takes in a Decofile and, if it is current, its stored copy.
     See(Box<Sight>),
+    /// Notes why this Decofile's stored copy cannot be taken in.
+    CannotRead(Arc<Decofile>, String),
     /// Makes the stored copy that was seen the first version, or the first after an outdated one.
     Found(Box<Sight>, Box<Head>),
     /// Makes the stored copy a version, if it still waits for that and the guard's baseline is still the newest.
@@ -111,6 +113,10 @@ impl VersionUpdate {
             }
             Self::See(sight) if sight.is_news_to(record) => {
                 see(sight, record, now);
+                Applied::default()
+            }
+            Self::CannotRead(decofile, cause) => {
+                record.versions.fail_to_read(decofile, cause, now);
                 Applied::default()
             }
             Self::Found(sight, head) if sight.is_news_to(record) && may_be_replaced(record) => {

@@ -32,6 +32,7 @@ use crate::domain::{
     record::head::Head,
     site::decofile::SAME_CHANGE,
     time::Millis,
+    versions::stored_copy::UnreadCopy,
 };
 
 /// The most versions that may wait to be saved. Beyond that, the oldest are forgotten.
@@ -49,6 +50,8 @@ pub struct Versions {
     pub is_only_watched: bool,
     /// The stored copy as it was last read.
     pub stored_copy: Option<StoredCopy>,
+    /// Set from a failure to read the stored copy until one has been read.
+    pub unread_copy: Option<UnreadCopy>,
     /// The [`Decofile::source`] whose copy the operator has yet to store, and when the spec came to ask for it.
     ///
     /// [`Decofile::source`]: crate::domain::site::decofile::Decofile::source

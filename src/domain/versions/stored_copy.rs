@@ -35,6 +35,15 @@ pub struct StoredCopy {
     pub is_redeploy: bool,
 }
 
+/// A stored copy that cannot be read, or a first one that is no valid decofile.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreadCopy {
+    /// The [`Decofile::fingerprint`] under which it was tried.
+    pub fingerprint: u64,
+    pub since: Millis,
+    pub cause: String,
+}
+
 impl StoredCopy {
     pub fn new(decofile: &Decofile, revision: &str, value: ValueHash, now: Millis) -> Self {
         Self {
@@ -86,6 +95,7 @@ impl Versions {
         let is_awaited = read.is_none() && self.stored_copy.is_some();
         self.awaited = awaited_since.or(decofile.changed_at()).filter(|_| is_awaited).map(|at| (decofile.source(), at));
         let Some(mut copy) = read else { return };
+        self.unread_copy = None;
         copy.changed_at = awaited_since.unwrap_or(copy.changed_at);
         match &self.stored_copy {
             Some(seen) if seen.value == copy.value => {
@@ -110,6 +120,14 @@ impl Versions {
         self.claims.see_copy(&copy, self.stored_copy.as_ref().is_some_and(|seen| seen.value != copy.value));
         self.stored_copy = Some(copy);
         self.settle_stored_copy();
+    }
+
+    /// Only the first failure under a fingerprint is noted, so that retries write nothing.
+    pub fn fail_to_read(&mut self, decofile: &Decofile, cause: &str, now: Millis) {
+        let fingerprint = decofile.fingerprint();
+        if !self.has_read(decofile) && self.unread_copy.as_ref().is_none_or(|it| it.fingerprint != fingerprint) {
+            self.unread_copy = Some(UnreadCopy { fingerprint, since: now, cause: cause.into() });
+        }
     }
 
     /// When the spec came to name the commit that the operator lags behind. Another edit of the spec leaves that date.

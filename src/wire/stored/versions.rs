@@ -17,7 +17,7 @@ use crate::domain::{
         LastEvent, Undone, Versions,
         claims::{Claim, Claims, Fate},
         inherited::{EqualCopy, Inherited, Standing},
-        stored_copy::StoredCopy,
+        stored_copy::{StoredCopy, UnreadCopy},
         version::{ContentAddress, Publication, Rollback, Version, Withdrawal},
     },
 };
@@ -101,6 +101,8 @@ pub struct StoredVersions {
     whole_at: Option<i64>,
     #[serde(skip_serializing_if = "is_default")]
     lacks_decofile: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unread_copy: Option<(u64, i64, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -319,6 +321,7 @@ impl From<&Versions> for StoredVersions {
             lacks_history: versions.lacks_history,
             whole_at: versions.whole_at.map(|at| at.0),
             lacks_decofile: versions.lacks_decofile,
+            unread_copy: versions.unread_copy.as_ref().map(|it| (it.fingerprint, it.since.0, it.cause.clone())),
             equal_copy: versions.equal_copy.as_ref().map(|it| (it.revision.clone(), standing(&it.standing))),
         }
     }
@@ -387,6 +390,11 @@ impl TryFrom<StoredVersions> for Versions {
             lacks_history: stored.lacks_history,
             whole_at: stored.whole_at.map(Millis),
             lacks_decofile: stored.lacks_decofile,
+            unread_copy: stored.unread_copy.map(|(fingerprint, since, cause)| UnreadCopy {
+                fingerprint,
+                since: Millis(since),
+                cause,
+            }),
             equal_copy: stored.equal_copy.map(|(revision, it)| EqualCopy { revision, standing: standing(it) }),
         })
     }

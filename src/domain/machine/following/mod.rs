@@ -15,7 +15,12 @@ use super::{
     version_update::{Sight, VersionUpdate},
 };
 use crate::domain::{
-    event::{Content, blocker::Blocker, reason::Reason, report::EventReport},
+    event::{
+        Content,
+        blocker::{Blocker, LONGEST_MESSAGE},
+        reason::Reason,
+        report::EventReport,
+    },
     machine::gate_update::GateUpdate,
     record::{
         Record,
@@ -26,6 +31,7 @@ use crate::domain::{
         condition::{Mark, observed_condition},
         decofile::{Decofile, Storage},
     },
+    text::printable,
     versions::{
         stored_copy::StoredCopy,
         version::{Version, VersionCause},
@@ -60,6 +66,8 @@ pub enum Following {
     /// The copy is saved before it becomes a version, since the operator may replace it at any time.
     SavingFound(Site, Arc<Content>),
     Noting(Arc<Decofile>, Result<Arc<Content>, String>),
+    /// With what the look has come to.
+    NotingFailure(Followed),
     /// With the head that the record had before.
     NotingSpec(Option<HeadId>),
     Deploying(Box<Deploying>),
@@ -104,6 +112,7 @@ impl Following {
         Ok(match (self, response) {
             // A version whose content could not be saved is a version all the same, and is saved later.
             (Self::SavingFound(site, content), _) => site.add_found(&content, cx),
+            (Self::NotingFailure(followed), _) => Step::Done(followed),
             (Self::Deploying(deploying), response) => deploying.resume(response, cx)?,
             // After a failure the displaced event is delivered again, and finds by itself that it is superseded.
             (Self::Superseding(finish), response) => match response.and_then(|response| finish.resume(response, cx)) {
@@ -174,7 +183,12 @@ impl Site {
             // The operator writes the Decofile's status after the first copy, so the watch says when there is one.
             Err(NoContent::Missing(_)) if self.decofile.stored_at.is_none() => return Step::Done(Followed::Settled),
             Err(no_content) => {
-                return Step::Done(no_content.blocker().map_or(Followed::Later(SOON), Followed::Blocked));
+                return match no_content.blocker() {
+                    Some(blocker) if blocker.reason == Reason::ContentUnavailable => {
+                        self.note_failure(blocker.message.clone(), Followed::Blocked(blocker), cx)
+                    }
+                    blocker => Step::Done(blocker.map_or(Followed::Later(SOON), Followed::Blocked)),
+                };
             }
         };
         cx.request(Request::ReadDecofile);
@@ -188,8 +202,9 @@ impl Site {
                 Step::Next(Following::LookingForHold(self, content))
             }
             (true, Err(flaw)) => {
+                let cause = printable(&format!("its content is invalid: {flaw}"), LONGEST_MESSAGE);
                 cx.notice(Notice::NotFollowed(flaw));
-                Step::Done(Followed::Settled)
+                self.note_failure(cause, Followed::Settled, cx)
             }
             (false, content) => {
                 // All invalid copies count as one value, which the guard stops.
@@ -199,6 +214,11 @@ impl Site {
                 Step::Next(Following::Noting(self.decofile, content))
             }
         }
+    }
+
+    fn note_failure(self, cause: String, followed: Followed, cx: &mut Context) -> Transition {
+        update(VersionUpdate::CannotRead(self.decofile, cause), cx);
+        Step::Next(Following::NotingFailure(followed))
     }
 
     fn save_found(self, content: Arc<Content>, cx: &mut Context) -> Transition {

@@ -24,6 +24,7 @@ use crate::{
         },
         site::decofile::source_of_commit,
         time::Millis,
+        versions::stored_copy::UnreadCopy,
     },
     ops::rollout::RolloutView,
     wire::{
@@ -125,7 +126,8 @@ impl<'a> Facts<'a> {
         } else {
             self.calm_state(&now)
         });
-        Some(Now { trouble: failing.or(stale), ..now })
+        let unread = || self.unread_copy().map(|it| format!("the stored copy cannot be used: {}", it.cause));
+        Some(Now { trouble: failing.or(stale).or_else(unread), ..now })
     }
 
     pub fn newest(self) -> Option<&'a Newest> {
@@ -218,9 +220,10 @@ impl<'a> Facts<'a> {
         }
         // A hold is meant to keep a deploy waiting.
         let deploy = now.pending_deploy.as_ref().filter(|_| now.hold.is_none())?;
-        let cause = match deploy.revision.as_str() {
-            "" => "the operator has not stored its content, or no worker can read that",
-            _ => "the workers have not judged it",
+        let cause = match (self.unread_copy(), deploy.revision.as_str()) {
+            (Some(unread), _) => &unread.cause,
+            (None, "") => "the operator has not stored its content",
+            (None, _) => "the workers have not judged it",
         };
         (self.now.since(deploy.since.into()) > DEPLOYED_WITHIN)
             .then(|| format!("{} has not reached the pods, because {cause}", deploy.words()))
@@ -269,6 +272,12 @@ impl<'a> Facts<'a> {
         )
     }
 
+    /// A version that has come since matters more than a copy which nobody could read before it.
+    fn unread_copy(self) -> Option<&'a UnreadCopy> {
+        let unread = self.read.record.as_ref()?.versions.unread_copy.as_ref();
+        unread.filter(|unread| self.newest().is_none_or(|newest| newest.version.at < unread.since))
+    }
+
     fn pending_deploy(self) -> Option<PendingDeploy> {
         let (versions, newest) = (&self.read.record.as_ref()?.versions, self.newest()?);
         let is_unread = |spec: &&SiteSpec| {
@@ -279,6 +288,11 @@ impl<'a> Facts<'a> {
         if let Some(spec) = self.spec().filter(is_unread) {
             let since = spec.changed_at.map_or(newest.version.at, Millis::from).into();
             return Some(PendingDeploy { commit: spec.commit.clone(), revision: String::new(), since });
+        }
+        // The copy of a branch changes under one spec.
+        if let Some(unread) = self.unread_copy() {
+            let commit = self.spec().map(|spec| spec.commit.clone()).unwrap_or_default();
+            return Some(PendingDeploy { commit, revision: String::new(), since: unread.since.into() });
         }
         let copy = versions.waiting_deploy()?;
         // A deploy that a hold has kept waiting is not late when it is released.

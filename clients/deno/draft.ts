@@ -1,6 +1,7 @@
 /** Builds an event, with its content inline if that is small, and as a gzipped object otherwise. */
 
 import { randomBytes } from "node:crypto";
+import { isIPv4 } from "node:net";
 import { headers, type MsgHdrs } from "@nats-io/transport-node";
 import { type Bus, tokens } from "./bus.ts";
 import { type Content, revisionOf, toText } from "./content.ts";
@@ -82,7 +83,7 @@ export class Draft {
     if (guardPaths && (guardPaths.length > 10 || !guardPaths.every(isPagePath))) {
       throw new DecocastError("InvalidArgument", "give at most 10 guardPaths, each like /sale and within 512 bytes");
     }
-    if (guardHost && !(/^[\w.:-]{1,255}$/.test(guardHost) && URL.canParse(`http://${guardHost}`))) {
+    if (guardHost && !isHost(guardHost)) {
       throw new DecocastError("InvalidArgument", "guardHost is a host name in ASCII, like www.acme.example");
     }
     const guarding = { guard: guard && guardName(guard), guardPaths, guardHost };
@@ -159,6 +160,13 @@ function isPlain(text: string, mostBytes: number): boolean {
 
 function isPagePath(path: string): boolean {
   return /^\/(?!\/)[^\\]*$/.test(path) && isPlain(path, 512);
+}
+
+/** The workers' rule. A name that ends in a number must be an IPv4 address in its usual form. */
+export function isHost(host: string): boolean {
+  const [, name, port = "80"] = /^([\w.-]+)(?::(\d+))?$/.exec(host) ?? [];
+  if (!name || host.length > 255 || Number(port) > 65_535) return false;
+  return !/(?:^|\.)\d*$/.test(name.replace(/\.+$/, "")) || isIPv4(name);
 }
 
 function guardName(guard: string): string {

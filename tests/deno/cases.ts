@@ -1,6 +1,7 @@
 // Run by tests/client.rs. It holds the client's choices to the table that the command is held to. It needs no server.
 
 import assert from "node:assert/strict";
+import { isHost } from "../../clients/deno/draft.ts";
 import { merge } from "../../clients/deno/history.ts";
 import { Heard } from "../../clients/deno/liveness.ts";
 import { parseName } from "../../clients/deno/names.ts";
@@ -55,6 +56,13 @@ for (const [kind, run] of Object.entries(KINDS)) {
   }
 }
 assert.throws(() => parseName("at:2026-02-30T00:00:00Z"), { code: "InvalidArgument" });
+
+for (const host of ["shop.example", "shop.example.:8443", "_a", "10.0.0.1:0", "1a", "xn--a"]) {
+  assert.ok(isHost(host), host);
+}
+for (const host of ["a:", ":80", ".", "a:65536", "a:1:2", "1", "a.1", "1.2.3", "01.2.3.4", "1.2.3.4.", "é", "a/b"]) {
+  assert.ok(!isHost(host), host);
+}
 
 // The fate of publish 1, by the results that follow it.
 const result = (sequence, outcome, more = {}) => {

@@ -1,6 +1,6 @@
 /** Reads what workers write, as JSON or as protobuf, into the JSON form. */
 
-import { base64Encode, BinaryReader } from "@bufbuild/protobuf/wire";
+import { base64Encode, BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import type { StoredMsg } from "@nats-io/jetstream";
 import type { CheckReply, DeadLetter, ResultEvent, RollbackRevisions } from "./types.ts";
 
@@ -44,6 +44,7 @@ const VERSION: Schema = {
   12: ["note", "string"],
   13: ["changedBlocks", "uint32", "optional"],
   14: ["rollback", ROLLBACK, "optional"],
+  20: ["withdrawn", "string"],
 };
 
 const RESULT: Schema = {
@@ -54,7 +55,7 @@ const RESULT: Schema = {
   5: ["decofile", "string"],
   6: ["commit", "string"],
   7: ["revision", "string"],
-  8: ["outcome", named("OUTCOME", "DELIVERED", "SUPERSEDED", "DEAD_LETTERED", "RETRYING", "DEFERRED")],
+  8: ["outcome", named("OUTCOME", "DELIVERED", "SUPERSEDED", "DEAD_LETTERED", "RETRYING", "DEFERRED", "SKIPPED")],
   9: ["reason", "string"],
   10: ["message", "string"],
   11: ["replay", "uint32"],
@@ -74,6 +75,8 @@ const RESULT: Schema = {
   25: ["deadLetter", "uint64", "optional"],
   26: ["forCommit", "string"],
   27: ["rollback", ROLLBACK, "optional"],
+  40: ["wave", "uint32"],
+  41: ["waves", "uint32"],
 };
 
 const WANTED: Schema = {
@@ -89,6 +92,18 @@ const WANTED: Schema = {
   12: ["isSent", "bool"],
   13: ["storedCopy", named("STORED_COPY", "SAME", "DIFFERS")],
   14: ["pendingCommit", "string"],
+  20: ["awaitsWave", "bool"],
+  21: ["heldSequences", "uint64", "repeated"],
+  22: ["lastByOps", "uint64"],
+  23: ["lastByOpsIsUnfinished", "bool"],
+};
+
+const HOLD: Schema = {
+  1: ["author", "string"],
+  2: ["note", "string"],
+  3: ["since", "time", "optional"],
+  4: ["until", "time", "optional"],
+  5: ["scope", "string"],
 };
 
 const PART: Schema = {
@@ -113,7 +128,7 @@ const CHECK: Schema = {
   6: ["cluster", "string"],
   7: ["findings", FINDING, "repeated"],
   8: ["reviewError", "string"],
-  9: ["hold", { 1: ["author", "string"], 2: ["note", "string"], 3: ["since", "time", "optional"] }, "optional"],
+  9: ["hold", HOLD, "optional"],
   10: ["wanted", WANTED, "optional"],
   12: ["versions", { 1: ["versions", VERSION, "repeated"], 2: ["hasMore", "bool"] }, "optional"],
   13: ["content", PART, "optional"],
@@ -122,6 +137,7 @@ const CHECK: Schema = {
     { 1: ["results", RESULT, "repeated"], 2: ["hasMore", "bool"], 3: ["nextOffset", "uint64"] },
     "optional",
   ],
+  21: ["unanswered", "bool"],
 };
 
 const EVENT: Schema = {
@@ -200,8 +216,15 @@ function fields(bytes: Uint8Array, schema: Schema): Record<string, unknown> {
       continue;
     }
     const [name, kind, form] = schema[number];
-    if (form === "repeated") (message[name] as unknown[]).push(value(reader, kind));
-    else message[name] = value(reader, kind);
+    if (form !== "repeated") {
+      message[name] = value(reader, kind);
+    } else if (kind === "uint64" && wireType === WireType.LengthDelimited) {
+      // A list of numbers is packed into one field.
+      const packed = new BinaryReader(reader.bytes());
+      while (packed.pos < packed.len) (message[name] as unknown[]).push(value(packed, kind));
+    } else {
+      (message[name] as unknown[]).push(value(reader, kind));
+    }
   }
   return message;
 }

@@ -35,6 +35,8 @@ export interface HistoryEntry extends PastPublish {
   /** Empty if the content was never read. */
   revision: string;
   changedBlocks?: number;
+  /** Why the version was withdrawn, if a cluster has withdrawn it. */
+  withdrawn?: string;
   /** The clusters that keep their pods on it now. One that does not answer, or could not deliver it, is left out. */
   liveIn: string[];
 }
@@ -123,6 +125,7 @@ function entry(sources: Sources, tops: Set<Listed>): HistoryEntry {
     !deliveredIn.includes(cluster) && results.some((it) => it.cluster === cluster);
   const revision = version?.revision ?? results.find((it) => it.revision)?.revision ?? "";
   const changedBlocks = [...sources.versions, ...results].find((it) => it.changedBlocks !== undefined)?.changedBlocks;
+  const withdrawn = sources.versions.find((it) => it.withdrawn)?.withdrawn;
   return {
     sequence: nameOf(sequence, revision),
     ...version && { cause: CAUSES[version.cause] },
@@ -135,6 +138,7 @@ function entry(sources: Sources, tops: Set<Listed>): HistoryEntry {
     ...result?.publishedAt && { publishedAt: result.publishedAt },
     ...result?.restores && { restores: result.restores },
     ...changedBlocks !== undefined && { changedBlocks },
+    ...withdrawn && { withdrawn },
     deliveredIn,
     liveIn: sources.versions.filter((it) => tops.has(it) && !isUndelivered(it.cluster)).map(({ cluster }) => cluster),
     results,

@@ -20,9 +20,9 @@ export interface Published {
 
 export interface Liveness {
   /**
-   * Every cluster delivered the publish, a replay of it, or a later publish that took over from it. A deploy or a
-   * rollback that took over does not count. For an id that was used before, it is false if that publish had other
-   * content, or a later one has replaced it.
+   * Every cluster that has the site delivered the publish, a replay of it, or a later publish that took over from it.
+   * A deploy or a rollback that took over does not count. For an id that was used before, it is false if that publish
+   * had other content, or a later one has replaced it.
    */
   live: boolean;
   /** The publish's own latest result from each cluster. */
@@ -31,12 +31,13 @@ export interface Liveness {
   unanswered: string[];
 }
 
-const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED"];
+const FINAL: Outcome[] = ["OUTCOME_DELIVERED", "OUTCOME_SUPERSEDED", "OUTCOME_DEAD_LETTERED", "OUTCOME_SKIPPED"];
 
 /** Content that was stopped for these reasons is not made live by whatever takes over from it. */
 const STOPPED: string[] = ["InvalidEvent", "ContentRefused", "CanaryFailed", "CanaryUndecided"];
 
-type Fate = "live" | "lost" | "open";
+/** A publish is absent from a cluster that does not have the site. */
+type Fate = "live" | "lost" | "open" | "absent";
 
 export class Heard {
   readonly #published: Published;
@@ -71,9 +72,11 @@ export class Heard {
   liveness(): Liveness {
     const { duplicate, revision, sequence, clusters } = this.#published;
     const results = [...this.#latest.values()].flatMap((inCluster) => inCluster.get(sequence) ?? []);
-    const isOther = (result: ResultEvent): boolean => revision !== undefined && result.revision !== revision;
+    const isOther = (result: ResultEvent): boolean =>
+      revision !== undefined && result.revision !== revision && result.outcome !== "OUTCOME_SKIPPED";
     const isStaleRepeat = duplicate && (this.#replaced || results.some(isOther));
-    const live = !isStaleRepeat && clusters.every((cluster) => this.#fate(cluster) === "live");
+    const fates = clusters.map((cluster) => this.#fate(cluster)).filter((fate) => fate !== "absent");
+    const live = !isStaleRepeat && fates.length > 0 && fates.every((fate) => fate === "live");
     return { live, results, unanswered: this.#unanswered() };
   }
 
@@ -90,6 +93,7 @@ export class Heard {
       if (sequence !== own && result?.rollback && result.rollback.restores !== revision) return "lost";
       if (!result || !FINAL.includes(result.outcome)) return "open";
       if (result.outcome === "OUTCOME_DELIVERED") return "live";
+      if (result.outcome === "OUTCOME_SKIPPED") return "absent";
       const next = result.outcome === "OUTCOME_SUPERSEDED" ? result.supersededBy : undefined;
       if (next === undefined || BigInt(next) <= BigInt(sequence) || this.#stoppedIn.has(cluster)) return "lost";
       sequence = next;

@@ -6,7 +6,8 @@ export type Outcome =
   | "OUTCOME_SUPERSEDED"
   | "OUTCOME_DEAD_LETTERED"
   | "OUTCOME_RETRYING"
-  | "OUTCOME_DEFERRED";
+  | "OUTCOME_DEFERRED"
+  | "OUTCOME_SKIPPED";
 
 export type PodState =
   | "POD_STATE_UNSPECIFIED"
@@ -40,6 +41,7 @@ export interface ResultEvent {
   commit: string;
   revision: string;
   outcome: Outcome;
+  /** Such as `ContentRefused`, `Held`, `AwaitingWave`, `StoppedElsewhere` or `NotInCluster`. Releases add more. */
   reason: string;
   message: string;
   replay: number;
@@ -63,6 +65,9 @@ export interface ResultEvent {
   forCommit?: string;
   /** Set if the event is a rollback. */
   rollback?: RollbackRevisions;
+  /** This cluster's wave, counted from 1, and the number of waves. Both are 0 for a publish without waves. */
+  wave?: number;
+  waves?: number;
 }
 
 /** Something that is wrong with the new content, and was not wrong before. */
@@ -78,6 +83,10 @@ export interface Hold {
   author: string;
   note: string;
   since?: string;
+  /** When the hold ends by itself. */
+  until?: string;
+  /** `namespace/name` for the site's own hold, the namespace for its namespace's, or `*` for the fleet's. */
+  scope?: string;
 }
 
 /** What a rollback brings back and takes away. */
@@ -113,6 +122,8 @@ export interface Version {
   note: string;
   changedBlocks?: number;
   rollback?: RollbackRevisions;
+  /** Why the version was withdrawn, if it was. */
+  withdrawn?: string;
 }
 
 export type WantedSource =
@@ -138,6 +149,10 @@ export interface Wanted {
   isSent: boolean;
   storedCopy: StoredCopy;
   pendingCommit: string;
+  awaitsWave?: boolean;
+  heldSequences?: string[];
+  lastByOps?: string;
+  lastByOpsIsUnfinished?: boolean;
 }
 
 export interface CheckReply {
@@ -149,6 +164,8 @@ export interface CheckReply {
   pods: { name: string; answer: string; httpStatus: number; revision: string; sync: Sync }[];
   findings?: Finding[];
   reviewError?: string;
+  /** True if no worker of the cluster has answered, and the client has made this reply in its place. */
+  unanswered?: boolean;
   hold?: Hold;
   wanted?: Wanted;
   versions?: { versions: Version[]; hasMore: boolean };

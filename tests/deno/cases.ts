@@ -85,6 +85,8 @@ for (
       [refused(1), result(2, "DELIVERED"), superseded(1, 2, { replay: 1 })],
       "lost",
     ],
+    ["it is skipped everywhere", [result(1, "SKIPPED")], "lost"],
+    ["it is skipped, and the Decofile appears", [result(1, "SKIPPED"), result(1, "DELIVERED", { replay: 1 })], "live"],
     ["it is refused, and forced", [refused(1), result(1, "DELIVERED", { replay: 1 })], "live"],
   ]
 ) {

@@ -53,6 +53,7 @@ assert.deepEqual({ ...(await decocast.review(held, { content: one })).hold, sinc
   author: "ana",
   note: "sale",
   since: "",
+  scope: held,
 });
 await assert.rejects(decocast.patch(held, { unset: ["pages-9"] }), { code: "Held", message: /by ana: sale/ });
 const waiting = await decocast.rollback(held, { to: 1 }), stop = new AbortController();

@@ -11,6 +11,7 @@ import {
 } from "@nats-io/jetstream";
 import { Objm } from "@nats-io/obj";
 import type { MsgHdrs, NatsConnection } from "@nats-io/transport-node";
+import { optionalSetting, type Variables } from "./connect.ts";
 import { noWorker } from "./errors.ts";
 import { DecocastError } from "./types.ts";
 
@@ -21,6 +22,8 @@ export interface Options {
   maxContent?: number;
   /** As the workers' `--nats-domain`. */
   domain?: string;
+  /** In place of the process's own. */
+  variables?: Variables;
 }
 
 type Stream = "PUBLISH" | "RESULT";
@@ -32,15 +35,18 @@ export class Bus {
   readonly nats: NatsConnection;
   readonly prefix: string;
   readonly maxContent: number;
+  /** Reads the variable `DECOCAST_<name>`, if this process may. */
+  readonly setting: (name: string) => string | undefined;
   readonly #js: JetStreamClient;
   /** Starts the subjects of JetStream's API. */
   readonly #api: string;
 
-  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20, domain }: Options) {
+  constructor(nats: NatsConnection, { prefix = "decocast", maxContent = 64 * 2 ** 20, domain, variables }: Options) {
     checkTokens({ prefix, domain });
     this.nats = nats;
     this.prefix = prefix;
     this.maxContent = maxContent;
+    this.setting = (name) => optionalSetting(name, variables);
     this.#api = domain ? `$JS.${domain}.API` : "$JS.API";
     this.#js = jetstream(nats, { checkAPI: false, apiPrefix: this.#api });
   }

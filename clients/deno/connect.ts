@@ -30,6 +30,13 @@ export function setting(name: string, variables: Variables = process.env): strin
   return variables[`DECOCAST_${name}`] || undefined;
 }
 
+/** The same for a variable that a program need not be allowed to read. Deno would throw, or stop to ask the user. */
+export function optionalSetting(name: string, variables?: Variables): string | undefined {
+  const { Deno } = globalThis as { Deno?: { permissions?: { querySync?(what: object): { state: string } } } };
+  const state = Deno?.permissions?.querySync?.({ name: "env", variable: `DECOCAST_${name}` }).state ?? "granted";
+  return variables || state === "granted" ? setting(name, variables) : undefined;
+}
+
 /**
  * Opens a connection that reconnects for as long as it takes, and reads its credential files again each time.
  * `overrides` go to the NATS client as they are.

@@ -11,6 +11,7 @@ import type { Published } from "./liveness.ts";
 import { type EventObject, withObject } from "./object.ts";
 import { store } from "./store.ts";
 import { DecocastError, type RollbackRevisions } from "./types.ts";
+import { bakingMs, type Rollout, waveFields, type Waves, wavesOf } from "./waves.ts";
 
 /** As the workers' `--guard`. */
 export type Guard = "off" | "warn" | "refuse" | "auto" | "canary";
@@ -28,7 +29,7 @@ export interface Details extends Expecting {
   traceparent?: string;
 }
 
-export interface GuardedDetails extends Details {
+export interface GuardedDetails extends Details, Rollout {
   /** Delivery waits until the Decofile names this commit. */
   commit?: string;
   /** The commit that the Decofile will be given once this is delivered. Delivery does not wait for it. */
@@ -67,6 +68,7 @@ export class Draft {
   readonly #fields: { id: string; clusters: string[] };
   readonly #content: ReturnType<typeof toText> | undefined;
   readonly #trace: string;
+  readonly #waves: Waves | undefined;
 
   /** Nothing is sent yet. */
   constructor(bus: Bus, target: string, publish: Publish, lineage: Lineage = {}) {
@@ -90,7 +92,9 @@ export class Draft {
     const fields = { id, commit, forCommit, clusters, author, note, ...guarding };
     this.#bus = bus;
     this.#target = target;
-    this.#fields = { ...fields, ...lineage };
+    // A rollback takes no waves, and the variables may be set for every publish.
+    this.#waves = lineage.rollback ? undefined : wavesOf(publish, bus.setting);
+    this.#fields = { ...fields, ...lineage, ...this.#waves && waveFields(this.#waves) };
     this.#content = publish.content === undefined ? undefined : toText(publish.content, bus.maxContent);
     // Without a trace to continue, each cluster would start its own.
     this.#trace = TRACEPARENT.test(traceparent) ? traceparent : `00-${randomHex(16)}-${randomHex(8)}-01`;
@@ -99,6 +103,13 @@ export class Draft {
   /** The stored copy has none. */
   revision(): string | undefined {
     return this.#content && revisionOf(this.#content.bytes);
+  }
+
+  /** The clusters that the event concerns. It throws if the event names a cluster that does not exist. */
+  async clusters(): Promise<string[]> {
+    const bus = this.#bus, named = this.#waves?.clusters.flat();
+    const [concerned] = await Promise.all([bus.clusters(this.#fields.clusters), named && bus.clusters(named)]);
+    return concerned;
   }
 
   /** The event, to go with the headers `head`. Its content goes into `object`, unless it fits and is small enough. */
@@ -130,7 +141,7 @@ export class Draft {
     head.set("Content-Type", "application/json");
     head.set("traceparent", this.#trace);
     if (after !== undefined) head.set(EXPECTED, after);
-    const [clusters, results] = await Promise.all([bus.clusters(this.#fields.clusters), bus.info("RESULT")]);
+    const [clusters, results] = await Promise.all([this.clusters(), bus.info("RESULT")]);
     const subject = bus.subject("publish", target), payload = await this.payload(head, object, LARGEST_INLINE);
     const ack = await store(bus.nats, subject, payload, head, this.#messageId()).catch((error: unknown): never => {
       if (!isRefusal(error)) object.keep();
@@ -145,6 +156,7 @@ export class Draft {
       ...(this.#content && { revision: this.revision() }),
       ...(!duplicate && { traceId: this.#trace.split("-")[1] }),
       clusters,
+      ...(this.#waves && { bakingMs: bakingMs(this.#waves, clusters) }),
       resultsAfter: duplicate ? 0 : results.state.last_seq,
     };
   }

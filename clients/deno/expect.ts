@@ -5,7 +5,7 @@ import { Overtaken } from "./errors.ts";
 import type { Published } from "./liveness.ts";
 import { parsePrefix } from "./names.ts";
 import { type EventObject, withObject } from "./object.ts";
-import type { InCluster, Site } from "./site.ts";
+import { type InCluster, leading, type Site } from "./site.ts";
 import { DecocastError } from "./types.ts";
 import { areEqual } from "./versions.ts";
 import { pause } from "./wait.ts";
@@ -75,7 +75,7 @@ export async function checkExpected(site: Site, replies: InCluster[], expect: st
 
 /** What the leading cluster wants, under each revision that a cluster has for that value. */
 async function leadingRevisions(site: Site, replies: InCluster[]): Promise<string[]> {
-  const tops = replies.flatMap(({ wanted }) => wanted.version ?? []);
-  const leading = tops.every((top) => areEqual(top, tops[0])) ? tops[0] : (await site.listAgain()).versions.newest();
-  return tops.filter((top) => leading && areEqual(top, leading)).map(({ revision }) => revision);
+  const tops = leading(replies).flatMap(({ wanted }) => wanted.version ?? []);
+  const newest = tops.every((top) => areEqual(top, tops[0])) ? tops[0] : (await site.listAgain()).versions.newest();
+  return tops.filter((top) => newest && areEqual(top, newest)).map(({ revision }) => revision);
 }

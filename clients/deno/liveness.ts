@@ -14,6 +14,8 @@ export interface Published {
   traceId?: string;
   /** The clusters that will answer. */
   clusters: string[];
+  /** How long its waves bake in all, if it was given waves. */
+  bakingMs?: number;
   /** Its results come after this place in the result stream. */
   resultsAfter: number;
 }

@@ -11,7 +11,7 @@
 
 import type { ConnectionOptions, NatsConnection } from "@nats-io/transport-node";
 import { Bus, checkTokens, type Options } from "./bus.ts";
-import { connectToNats, setting, type Variables } from "./connect.ts";
+import { connectToNats, setting } from "./connect.ts";
 import type { Blocks } from "./content.ts";
 import { between, type Diff } from "./diff.ts";
 import { Draft, type Publish } from "./draft.ts";
@@ -44,10 +44,9 @@ export type { Side } from "./sides.ts";
 export type { Reach, Review } from "./site.ts";
 export * from "./types.ts";
 export type { WaitOptions } from "./wait.ts";
+export type { Rollout } from "./waves.ts";
 
 export interface ConnectOptions extends Options {
-  /** In place of the process's own. */
-  variables?: Variables;
   /** For the NATS client. They win over the variables. */
   nats?: ConnectionOptions;
 }
@@ -60,7 +59,7 @@ export class Decocast {
   static async connect({ variables, nats, ...options }: ConnectOptions = {}): Promise<Decocast> {
     const { prefix = setting("PREFIX", variables), domain = setting("NATS_DOMAIN", variables) } = options;
     checkTokens({ prefix, domain });
-    return new Decocast(await connectToNats(variables, nats), { ...options, prefix, domain });
+    return new Decocast(await connectToNats(variables, nats), { ...options, prefix, domain, variables });
   }
 
   constructor(nats: NatsConnection, options: Options = {}) {

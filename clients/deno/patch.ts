@@ -8,8 +8,9 @@ import { contentOfEvent, type StoredEvent } from "./events.ts";
 import { type Build, checkExpected, storeOnto } from "./expect.ts";
 import type { Published } from "./liveness.ts";
 import { once } from "./repeats.ts";
-import type { InCluster, Site } from "./site.ts";
-import { DecocastError, type Hold } from "./types.ts";
+import { type InCluster, leading, type Site } from "./site.ts";
+import { DecocastError, type Hold, type Wanted } from "./types.ts";
+import { wavesOf } from "./waves.ts";
 
 export interface Patch extends GuardedDetails {
   /** Blocks to add or replace, by id. */
@@ -21,8 +22,11 @@ export interface Patch extends GuardedDetails {
 }
 
 /** Stores the changed content unless another publish has come between, and else builds it again. */
-export function patch(site: Site, { set = {}, unset = [], ...details }: Patch): Promise<Published> {
+export async function patch(site: Site, { set = {}, unset = [], ...details }: Patch): Promise<Published> {
   check(set, unset);
+  // A mistake in the waves is reported before the wait for earlier publishes.
+  const waves = wavesOf(details, site.bus.setting);
+  if (waves) await site.bus.clusters(waves.clusters.flat());
 
   const build: Build = async (replies) => {
     const waitsFor = obstacle(replies, details.commit || details.forCommit);
@@ -42,7 +46,7 @@ export function patch(site: Site, { set = {}, unset = [], ...details }: Patch): 
     return { ...first, revision: revisionOf(isDeepStrictEqual(JSON.parse(again), blocks) ? text : again) };
   };
 
-  return once(site, details.id, () => storeOnto(site, build), recall);
+  return await once(site, details.id, () => storeOnto(site, build), recall);
 }
 
 async function baseOf(site: Site, replies: InCluster[]): Promise<string> {
@@ -69,16 +73,19 @@ function check(set: Blocks, unset: string[]): void {
 }
 
 /** What has yet to be judged may become wanted, and a patch of what is wanted now would undo it. */
-function obstacle(replies: InCluster[], ownCommit = ""): string | undefined {
+export function obstacle(replies: InCluster[], ownCommit = ""): string | undefined {
   const hold = replies.find((reply) => reply.hold)?.hold;
   if (hold) throw held(hold);
-  const newest = Math.max(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
-  const behind = replies.find(({ wanted }) =>
-    wanted.unfinishedSequence !== "0" || Number(wanted.newestSequence) < newest
+  // A cluster that answered a moment before another may not have known of the last publish.
+  const hasMissed = (one: Wanted, last: "newestSequence" | "lastByOps"): boolean =>
+    replies.some(({ wanted }) => Number(wanted[last] ?? 0) > Number(one[last] ?? 0));
+  const behind = leading(replies).find(({ wanted }) =>
+    wanted.unfinishedSequence !== "0" || wanted.lastByOpsIsUnfinished ||
+    hasMissed(wanted, "newestSequence") || hasMissed(wanted, "lastByOps")
   );
   if (behind) return `an earlier publish has yet to be judged in ${behind.cluster}`;
   // A Decofile that has moved to this change's own commit is waiting for this very event.
-  const deploying = replies.find(({ wanted }) =>
+  const deploying = leading(replies).find(({ wanted }) =>
     wanted.deployIsPending && !isSameCommit(ownCommit, wanted.pendingCommit)
   );
   return deploying && `the Decofile has changed in ${deploying.cluster}, and its workers have yet to judge that`;

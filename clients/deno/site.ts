@@ -182,11 +182,21 @@ export class Site {
   }
 }
 
-/** A reply that stands for all, if all want content that is equal by value. A cluster without a version has no say. */
-export function agreed(replies: InCluster[]): InCluster {
+/** Leaves out the clusters that wait for their wave. What an earlier wave has is the site's newest content. */
+export function leading(replies: InCluster[]): InCluster[] {
+  const ahead = replies.filter(({ wanted }) => !wanted.awaitsWave);
+  return ahead.length > 0 ? ahead : replies;
+}
+
+/**
+ * A reply that stands for all, if the leading clusters want content that is equal by value. A cluster without a version
+ * has no say.
+ */
+export function agreed(all: InCluster[]): InCluster {
+  const replies = leading(all);
   const reply = replies.find(({ wanted }) => wanted.version) ?? replies[0], first = reply.wanted.version;
   if (replies.every(({ wanted: { version } }) => !version || !first || areEqual(version, first))) return reply;
-  throw disagreement(replies.map(({ cluster, wanted }) => `${cluster} has ${describe(wanted.version)}`));
+  throw disagreement(all.map(({ cluster, wanted }) => `${cluster} has ${describe(wanted.version)}`));
 }
 
 function describe(version: Version | undefined): string {

@@ -8,17 +8,17 @@ import { Heard, type Liveness, type Published } from "./liveness.ts";
 import type { DecocastError, ResultEvent } from "./types.ts";
 
 export interface WaitOptions {
-  /** Two minutes unless given. */
+  /** Unless given, two minutes more than the publish's waves bake. */
   timeoutMs?: number;
   signal?: AbortSignal;
-  /** Called for each result, progress included. */
+  /** Called for each result, progress included. In a rollout, each says its `wave` of `waves`. */
   onResult?: (result: ResultEvent) => void;
 }
 
 export async function waitUntilLive(
   bus: Bus,
   published: Published,
-  { timeoutMs = 120_000, signal, onResult }: WaitOptions,
+  { timeoutMs = 120_000 + (published.bakingMs ?? 0), signal, onResult }: WaitOptions,
 ): Promise<Liveness> {
   tokens(published.target);
   const heard = new Heard(published), start = performance.now();

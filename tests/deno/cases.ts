@@ -5,7 +5,9 @@ import { isHost } from "../../clients/deno/draft.ts";
 import { merge } from "../../clients/deno/history.ts";
 import { Heard } from "../../clients/deno/liveness.ts";
 import { parseName } from "../../clients/deno/names.ts";
+import { obstacle } from "../../clients/deno/patch.ts";
 import { Versions } from "../../clients/deno/versions.ts";
+import { wavesOf } from "../../clients/deno/waves.ts";
 
 const table = JSON.parse(Deno.readTextFileSync(new URL("../cases/versions.json", import.meta.url)));
 const CODES = {
@@ -62,6 +64,41 @@ for (const host of ["shop.example", "shop.example.:8443", "_a", "10.0.0.1:0", "1
 }
 for (const host of ["a:", ":80", ".", "a:65536", "a:1:2", "1", "a.1", "1.2.3", "01.2.3.4", "1.2.3.4.", "é", "a/b"]) {
   assert.ok(!isHost(host), host);
+}
+
+const wavesWith = (variables, rollout = {}) => wavesOf(rollout, (name) => variables[name]);
+for (const WAVES of ["eks;gke,mgc", " eks  gke , mgc;"]) {
+  assert.deepEqual(wavesWith({ WAVES }), { clusters: [["eks"], ["gke", "mgc"]], bakeMs: 60_000 });
+}
+assert.equal(wavesWith({ WAVES: "eks" }, { waves: [] }), undefined);
+for (
+  const [bake, ms] of [[undefined, 300_000], [0, 0], ["0", 0], [1500, 1500], ["1h 30min", 5_400_000], ["1.5s", 1500]]
+) {
+  assert.equal(wavesWith({ WAVES: "eks", BAKE: "5m" }, { bake }).bakeMs, ms);
+}
+const eleven = [..."abcdefghijk"].map((name) => [name]);
+for (const waves of [["eks"], "eks", [[]], [["eks"], ["eks"]], [["a.b"]], [[undefined]], eleven]) {
+  assert.throws(() => wavesWith({}, { waves }), { code: "InvalidArgument", message: /^waves: / });
+}
+for (const bake of ["5", "", "soon", "5m!", "5M", "13h", -1, NaN, true]) {
+  assert.throws(() => wavesWith({}, { waves: [["eks"]], bake }), { code: "InvalidArgument", message: /^bake: / });
+}
+for (const WAVES of [";", "eks,"]) assert.throws(() => wavesWith({ WAVES }), { message: /^DECOCAST_WAVES: / });
+
+// Whether a patch waits, by what gke says beside a cluster that has judged everything.
+const judged = { newestSequence: "4", unfinishedSequence: "0", lastByOps: "3" };
+for (
+  const [gke, waits] of [
+    [{}, false],
+    [{ unfinishedSequence: "4" }, true],
+    [{ unfinishedSequence: "4", awaitsWave: true }, false],
+    [{ newestSequence: "2" }, true],
+    [{ lastByOpsIsUnfinished: true }, true],
+    [{ lastByOps: "0" }, true],
+  ]
+) {
+  const replies = [{ cluster: "eks", wanted: judged }, { cluster: "gke", wanted: { ...judged, ...gke } }];
+  assert.equal(obstacle(replies) !== undefined, waits, JSON.stringify(gke));
 }
 
 // The fate of publish 1, by the results that follow it.

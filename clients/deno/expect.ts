@@ -24,16 +24,18 @@ export interface Expecting {
 /** Makes an event from the clusters' replies, or says why it is too early for that. */
 export type Build = (replies: InCluster[]) => Promise<Draft | { waitsFor: string }>;
 
+type Ask = () => Promise<InCluster[]>;
+
 /** Stores what `build` makes. If it must wait, or another publish comes between, the clusters are asked again. */
-export function storeOnto(site: Site, build: Build): Promise<Published> {
-  return withObject(site.bus, site.target, (object) => tryUntilStored(site, build, object));
+export function storeOnto(site: Site, ask: Ask, build: Build): Promise<Published> {
+  return withObject(site.bus, site.target, (object) => tryUntilStored(site, ask, build, object));
 }
 
-async function tryUntilStored(site: Site, build: Build, object: EventObject): Promise<Published> {
+async function tryUntilStored(site: Site, ask: Ask, build: Build, object: EventObject): Promise<Published> {
   const start = performance.now();
   let backoffMs = 0;
   while (true) {
-    const begun = performance.now(), replies = await site.wanted();
+    const begun = performance.now(), replies = await ask();
     const built = await build(replies);
     // If one cluster answered before a publish that another has seen, NATS refuses the event.
     const lastSeen = Math.min(...replies.map(({ wanted }) => Number(wanted.newestSequence)));
@@ -55,9 +57,10 @@ async function tryUntilStored(site: Site, build: Build, object: EventObject): Pr
   }
 }
 
-/** Stores the draft, if the site's newest content is the expected one. */
+/** Stores the draft, if the site's newest content is the expected one. A cluster that is away has no say. */
 export function storeExpecting(site: Site, draft: Draft, expect: string): Promise<Published> {
-  return storeOnto(site, (replies) => checkExpected(site, replies, expect).then(() => draft));
+  const build: Build = (replies) => checkExpected(site, replies, expect).then(() => draft);
+  return storeOnto(site, () => site.wantedWhereKnown(), build);
 }
 
 /** What waits in any cluster is newer than what is wanted. A cluster that trails does not spoil an expectation. */

@@ -83,7 +83,7 @@ export class Decocast {
     return isReplaced ? { ...liveness, live: false } : liveness;
   }
 
-  /** Asks each cluster whether `target` can take a hot swap. A cluster that does not answer is `VERDICT_UNKNOWN`. */
+  /** Asks each cluster whether `target` can take a hot swap. A cluster that is away is marked `unanswered`. */
   check(target: string, reach: Reach = {}): Promise<CheckReply[]> {
     return this.#about(target, reach, (site) => site.check());
   }

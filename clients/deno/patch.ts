@@ -46,7 +46,7 @@ export async function patch(site: Site, { set = {}, unset = [], ...details }: Pa
     return { ...first, revision: revisionOf(isDeepStrictEqual(JSON.parse(again), blocks) ? text : again) };
   };
 
-  return await once(site, details.id, () => storeOnto(site, build), recall);
+  return await once(site, details.id, () => storeOnto(site, () => site.wanted(), build), recall);
 }
 
 async function baseOf(site: Site, replies: InCluster[]): Promise<string> {

@@ -3,6 +3,7 @@
 import { Buffer } from "node:buffer";
 import { gunzipSync } from "node:zlib";
 import { headers, type MsgHdrs } from "@nats-io/transport-node";
+import { present } from "./attendance.ts";
 import { type Bus, tokens } from "./bus.ts";
 import { revisionOf } from "./content.ts";
 import { decodeCheck } from "./decode.ts";
@@ -14,6 +15,9 @@ import { areEqual, Versions } from "./versions.ts";
 
 /** For a question that the caller can do without, so that a worker which hangs holds nothing up. */
 export const BRIEFLY_MS = 10_000;
+
+/** In a subject, in place of a target. A worker answers at once that it names no site. */
+const NO_SITE = "_._";
 
 export interface Reach {
   /** Only these clusters. */
@@ -30,6 +34,8 @@ export interface Review {
   findings: Finding[];
   /** Set if a publish would wait, because ops have frozen the site. */
   hold?: Hold;
+  /** The clusters that have not looked at the content, if there are any. The findings are those of the others. */
+  unanswered?: string[];
 }
 
 export interface Listing {
@@ -58,13 +64,22 @@ export class Site {
     return new Site(this.bus, `${this.target.split("/")[0]}/${name}`, this);
   }
 
-  check(): Promise<CheckReply[]> {
-    return this.#askAll(headers());
+  async check(): Promise<CheckReply[]> {
+    return await this.#askPresent(await this.bus.clusters(this.clusters), headers());
   }
 
   /** What each cluster keeps the site's pods on. There is at least one. */
   async wanted(): Promise<InCluster[]> {
-    return this.#withSite(await this.#askAll(asking("wanted")));
+    const clusters = await this.bus.clusters(this.clusters);
+    const replies = await Promise.all(clusters.map((cluster) => this.#ask(cluster, asking("wanted"))));
+    const silent = replies.find(isSilent);
+    if (silent) throw cannotSay(silent);
+    return this.#withSite(replies);
+  }
+
+  /** The same, from the clusters that can tell. */
+  async wantedWhereKnown(): Promise<InCluster[]> {
+    return this.#withSite(await this.#askPresent(await this.bus.clusters(this.clusters), asking("wanted")));
   }
 
   /** Every cluster's versions. They are read once, so that one call of the client sees one list. */
@@ -89,15 +104,18 @@ export class Site {
   async review(draft: Draft): Promise<Review> {
     const head = asking("wanted");
     head.set("Content-Type", "application/json");
-    const replies = await withObject(this.bus, this.target, async (object) => {
-      return this.#withSite(await this.#askAll(head, await draft.payload(head, object)));
+    const clusters = await draft.clusters();
+    const all = await withObject(this.bus, this.target, async (object) => {
+      return await this.#askPresent(clusters, head, await draft.payload(head, object));
     });
+    const replies = this.#withSite(all), unanswered = all.filter(isSilent).map(({ cluster }) => cluster);
     const failed = replies.find((reply) => reply.reviewError);
     if (failed) {
       throw new DecocastError("Unavailable", `${failed.cluster} could not look at the content: ${failed.reviewError}`);
     }
     const found = replies.flatMap((reply) => reply.findings ?? []), hold = replies.find((reply) => reply.hold)?.hold;
-    return { findings: [...new Map(found.map((it) => [JSON.stringify(it), it])).values()], ...hold && { hold } };
+    const findings = [...new Map(found.map((it) => [JSON.stringify(it), it])).values()];
+    return { findings, ...hold && { hold }, ...unanswered.length > 0 && { unanswered } };
   }
 
   async listAgain(): Promise<Listing> {
@@ -149,21 +167,26 @@ export class Site {
     }
   }
 
-  async #askAll(head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply[]> {
-    const clusters = await this.bus.clusters(this.clusters);
-    return await Promise.all(clusters.map((cluster) => this.#ask(cluster, head, payload)));
+  /** Gives a reply for each of `clusters`, and does not wait for those that are away. */
+  async #askPresent(clusters: string[], head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply[]> {
+    // A user who may ask only about some sites is refused the roll call, and then waits for every cluster.
+    const answers = (cluster: string): Promise<boolean> =>
+      this.#ask(cluster, headers(), undefined, NO_SITE).then(({ unanswered }) => !unanswered, () => true);
+    const there = await present(clusters, answers);
+    return await Promise.all(
+      clusters.map((cluster) => there.includes(cluster) ? this.#ask(cluster, head, payload) : noAnswer(cluster)),
+    );
   }
 
-  async #ask(cluster: string, head: MsgHdrs, payload?: Uint8Array): Promise<CheckReply> {
-    const subject = this.bus.subject(`check.${cluster}`, this.target);
+  async #ask(cluster: string, head: MsgHdrs, payload?: Uint8Array, about = tokens(this.target)): Promise<CheckReply> {
+    const subject = `${this.bus.prefix}.check.${cluster}.${about}`;
     const options = { timeout: this.timeoutMs, ...head.keys().length > 0 && { headers: head } };
     try {
       const reply = await explained(() => this.bus.nats.request(subject, payload, options));
       return decodeCheck({ data: reply.data, contentType: reply.headers?.get("Content-Type") });
     } catch (error) {
       if (error instanceof DecocastError && error.code === "Refused") throw error;
-      const message = "no worker answered";
-      return { cluster, verdict: "VERDICT_UNKNOWN", reason: "NoAnswer", message, revisions: [], pods: [] };
+      return noAnswer(cluster);
     }
   }
 
@@ -172,13 +195,10 @@ export class Site {
   }
 
   #withSite(replies: CheckReply[]): InCluster[] {
-    const found = replies.filter((reply) => !lacksSite(reply));
-    if (found.length === 0) throw this.#noSuchSite();
-    return found.map(({ wanted, ...reply }): InCluster => {
-      if (wanted) return { ...reply, wanted };
-      const { cluster, message } = reply;
-      throw new DecocastError("Unavailable", `${cluster} cannot say what the site should serve: ${message}`);
-    });
+    const found = replies.flatMap(({ wanted, ...reply }) => wanted ? { ...reply, wanted } : []);
+    if (found.length > 0) return found;
+    const silent = replies.find(isSilent);
+    throw silent ? cannotSay(silent) : this.#noSuchSite();
   }
 }
 
@@ -206,6 +226,20 @@ function describe(version: Version | undefined): string {
 
 function lacksSite({ reason }: CheckReply): boolean {
   return reason === "DecofileNotFound";
+}
+
+/** Whether a cluster that may have the site has not said what is wanted. */
+function isSilent(reply: CheckReply): boolean {
+  return !reply.wanted && !lacksSite(reply);
+}
+
+function cannotSay({ cluster, message }: CheckReply): DecocastError {
+  return new DecocastError("Unavailable", `${cluster} cannot say what the site should serve: ${message}`);
+}
+
+function noAnswer(cluster: string): CheckReply {
+  const why = { reason: "NoAnswer", message: "no worker answered", unanswered: true };
+  return { cluster, verdict: "VERDICT_UNKNOWN", ...why, revisions: [], pods: [] };
 }
 
 function asking(

@@ -5,6 +5,8 @@ import { type Bus, tokens } from "./bus.ts";
 import { readResult } from "./decode.ts";
 import { explained } from "./errors.ts";
 import { Heard, type Liveness, type Published } from "./liveness.ts";
+import { pagedResults } from "./results.ts";
+import { Site } from "./site.ts";
 import type { DecocastError, ResultEvent } from "./types.ts";
 
 export interface WaitOptions {
@@ -15,6 +17,9 @@ export interface WaitOptions {
   onResult?: (result: ResultEvent) => void;
 }
 
+/** A worker that hangs delays the wait by this much. */
+const PAGE_WITHIN_MS = 5000;
+
 export async function waitUntilLive(
   bus: Bus,
   published: Published,
@@ -23,6 +28,17 @@ export async function waitUntilLive(
   tokens(published.target);
   const heard = new Heard(published), start = performance.now();
   let after = published.resultsAfter, born: Date | undefined;
+  const hear = (result: ResultEvent): void => {
+    signal?.throwIfAborted();
+    if (heard.add(result)) onResult?.(result);
+  };
+  if (published.duplicate) {
+    // The first publish's results may be anywhere in a week of the site's. What no worker gives is read below.
+    const site = new Site(bus, published.target, { timeoutMs: PAGE_WITHIN_MS });
+    const paged = await pagedResults(site).catch(() => undefined);
+    paged?.results.forEach(hear);
+    after = paged?.after ?? after;
+  }
   const next = async (): Promise<StoredMsg | null> => {
     // Results of an earlier publish stream may carry the same sequence.
     born ??= new Date(published.resultsAfter > 0 ? 0 : (await bus.info("PUBLISH")).created);
@@ -43,7 +59,7 @@ export async function waitUntilLive(
     }
     after = message.seq;
     const result = born && message.time < born ? undefined : readResult(message);
-    if (result && heard.add(result)) onResult?.(result);
+    if (result) hear(result);
   }
 }
 

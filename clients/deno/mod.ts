@@ -21,12 +21,12 @@ import type { Liveness, Published } from "./liveness.ts";
 import type { Sequence } from "./names.ts";
 import { type Patch, patch } from "./patch.ts";
 import { publish } from "./publish.ts";
-import { isDeployedOver } from "./repeats.ts";
 import { type Rollback, rollback, type RolledBack } from "./rollback.ts";
 import { blocksOf, type Side, sides } from "./sides.ts";
 import { type Reach, type Review, Site } from "./site.ts";
+import { settledIn, waitUntilLive } from "./standing.ts";
 import type { CheckReply } from "./types.ts";
-import { type WaitOptions, waitUntilLive } from "./wait.ts";
+import type { WaitOptions } from "./wait.ts";
 
 export type { Options } from "./bus.ts";
 export { connectToNats, type Variables } from "./connect.ts";
@@ -77,10 +77,16 @@ export class Decocast {
   }
 
   /** Waits for each cluster's final result. It reads the stored results, so it cannot miss an early one. */
-  async waitUntilLive(published: Published, options: WaitOptions = {}): Promise<Liveness> {
-    const liveness = await waitUntilLive(this.#bus, published, options);
-    const isReplaced = liveness.live && published.duplicate && await isDeployedOver(this.#bus, published, liveness);
-    return isReplaced ? { ...liveness, live: false } : liveness;
+  waitUntilLive(published: Published, options: WaitOptions = {}): Promise<Liveness> {
+    return waitUntilLive(this.#bus, published, options);
+  }
+
+  /**
+   * The clusters whose Decofile can be given the publish's commit now. Each has delivered the publish, and no later commit
+   * or rollback. There are none while a wave is still to come, or once a canary or a bake has failed. It does not wait.
+   */
+  settledIn(published: Published): Promise<string[]> {
+    return settledIn(this.#bus, published);
   }
 
   /** Asks each cluster whether `target` can take a hot swap. A cluster that is away is marked `unanswered`. */

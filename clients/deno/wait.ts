@@ -4,7 +4,7 @@ import type { StoredMsg } from "@nats-io/jetstream";
 import { type Bus, tokens } from "./bus.ts";
 import { readResult } from "./decode.ts";
 import { explained } from "./errors.ts";
-import { Heard, type Liveness, type Published } from "./liveness.ts";
+import { Heard, type Published } from "./liveness.ts";
 import { pagedResults } from "./results.ts";
 import { Site } from "./site.ts";
 import type { DecocastError, ResultEvent } from "./types.ts";
@@ -20,11 +20,12 @@ export interface WaitOptions {
 /** A worker that hangs delays the wait by this much. */
 const PAGE_WITHIN_MS = 5000;
 
-export async function waitUntilLive(
+/** Reads results until each cluster has its final one, or the time is up. */
+export async function listen(
   bus: Bus,
   published: Published,
   { timeoutMs = 120_000 + (published.bakingMs ?? 0), signal, onResult }: WaitOptions,
-): Promise<Liveness> {
+): Promise<Heard> {
   tokens(published.target);
   const heard = new Heard(published), start = performance.now();
   let after = published.resultsAfter, born: Date | undefined;
@@ -53,7 +54,7 @@ export async function waitUntilLive(
     });
     if (!message) {
       const waited = performance.now() - start;
-      if (heard.isComplete() || waited >= timeoutMs) return heard.liveness();
+      if (heard.isComplete() || waited >= timeoutMs) return heard;
       await pause(waited);
       continue;
     }

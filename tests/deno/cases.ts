@@ -133,6 +133,28 @@ for (
   assert.equal(live ? "live" : unanswered.length > 0 ? "open" : "lost", fate, about);
 }
 
+// Whether eks, which has delivered publish 1, can be given its commit.
+const inGke = (outcome, more) => result(1, outcome, { cluster: "gke", ...more });
+const [firstWave, lastWave] = [1, 2].map((wave) => ({ wave, waves: 2 }));
+for (
+  const [about, own, others, isSettled] of [
+    ["gke is away", {}, [], true],
+    ["the canary fails in gke", {}, [inGke("DEAD_LETTERED", { reason: "CanaryFailed" })], false],
+    ["a later commit is delivered", {}, [result(2, "DELIVERED", { forCommit: "c3" })], false],
+    ["it is rolled back", {}, [result(2, "DELIVERED", { rollback: { restores: "0b1a" } })], false],
+    ["a patch without a commit follows", {}, [result(2, "DELIVERED")], true],
+    ["the last wave has said nothing", firstWave, [], false],
+    ["the last wave waits", firstWave, [inGke("DEFERRED", lastWave)], false],
+    ["the last wave has delivered", firstWave, [inGke("DELIVERED", lastWave)], true],
+  ]
+) {
+  for (const clusters of [["eks"], ["eks", "gke"]]) {
+    const heard = new Heard({ sequence: "1", duplicate: false, clusters });
+    [result(1, "DELIVERED", own), ...others].forEach((it) => heard.add(it));
+    assert.equal(heard.settledIn().includes("eks"), isSettled, about);
+  }
+}
+
 // Each version is one entry of the history, however many clusters have it.
 const historyOf = (site) =>
   merge(new Versions(Object.entries(table.sites[site])).lists(), [])

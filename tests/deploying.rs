@@ -133,9 +133,7 @@ async fn alerts_fire_when_they_should_and_every_metric_that_is_named_exists() {
     let _stale = site.pod_with(PodSpec::behavior(Behavior::Ignore)).await;
     stack.send(&site, json!({ "content": {} })).await;
     let labels = format!(r#"namespace="{}",decofile="acme""#, stack.namespace);
-    worker
-        .until_metric(&format!(r#"decocast_site_dead_letters{{{labels},reason="InvalidEvent"}}"#), Some(1.0))
-        .await;
+    worker.until_metric(&format!(r#"decocast_site_dead_letters{{{labels},reason="InvalidEvent"}}"#), Some(1.0)).await;
     worker.until_metric(&format!("decocast_site_stale_pods{{{labels}}}"), Some(1.0)).await;
     let in_time = r#"decocast_publish_latency_seconds_bucket{le="5.0",outcome="delivered"}"#;
     assert!(worker.metric(in_time).await.is_some(), "the rules count on this bucket");

@@ -5,6 +5,7 @@ mod canary;
 mod canary_pages;
 mod canary_trials;
 mod client;
+mod client_fleet;
 mod cold_start;
 mod connecting;
 mod console;

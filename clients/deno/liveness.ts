@@ -23,8 +23,8 @@ export interface Published {
 export interface Liveness {
   /**
    * Every cluster that has the site delivered the publish, a replay of it, or a later publish that took over from it.
-   * A deploy or a rollback that took over does not count, nor does a version that has been withdrawn. For an id that was
-   * used before, it is false if that publish had other content, or a later one has replaced it.
+   * A deploy or a rollback that took over does not count, nor does a version that has been withdrawn. For an id that
+   * was used before, it is false if that publish had other content, or a later one has replaced it.
    */
   live: boolean;
   /** The publish's own latest result from each cluster. */

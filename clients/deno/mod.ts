@@ -82,8 +82,8 @@ export class Decocast {
   }
 
   /**
-   * The clusters whose Decofile can be given the publish's commit now. Each has delivered the publish, and no later commit
-   * or rollback. There are none while a wave is still to come, or once a canary or a bake has failed. It does not wait.
+   * The clusters whose Decofile can be given the publish's commit now. Each has delivered the publish, and no later
+   * commit or rollback. There are none while a wave is still to come, or once a canary or a bake has failed.
    */
   settledIn(published: Published): Promise<string[]> {
     return settledIn(this.#bus, published);

@@ -15,7 +15,8 @@ export async function waitUntilLive(bus: Bus, published: Published, options: Wai
 }
 
 export async function settledIn(bus: Bus, published: Published): Promise<string[]> {
-  const heard = await listen(bus, published, { timeoutMs: 0 }), clusters = heard.settledIn();
+  // A result that could not be read may be the one that stops the publish.
+  const heard = await listen(bus, published, { timeoutMs: 0, failsOnError: true }), clusters = heard.settledIn();
   return clusters.length > 0 && await isWithdrawn(bus, published, heard) ? [] : clusters;
 }
 

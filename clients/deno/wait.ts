@@ -17,6 +17,11 @@ export interface WaitOptions {
   onResult?: (result: ResultEvent) => void;
 }
 
+interface ListenOptions extends WaitOptions {
+  /** Without it, a read that fails is tried again, and what has been read by the end of the time is the answer. */
+  failsOnError?: boolean;
+}
+
 /** A worker that hangs delays the wait by this much. */
 const PAGE_WITHIN_MS = 5000;
 
@@ -24,7 +29,7 @@ const PAGE_WITHIN_MS = 5000;
 export async function listen(
   bus: Bus,
   published: Published,
-  { timeoutMs = 120_000 + (published.bakingMs ?? 0), signal, onResult }: WaitOptions,
+  { timeoutMs = 120_000 + (published.bakingMs ?? 0), signal, onResult, failsOnError }: ListenOptions,
 ): Promise<Heard> {
   tokens(published.target);
   const heard = new Heard(published), start = performance.now();
@@ -49,7 +54,7 @@ export async function listen(
   while (true) {
     signal?.throwIfAborted();
     const message = await explained(next).catch((error: DecocastError): null => {
-      if (error.code === "Refused" || bus.nats.isClosed()) throw error;
+      if (failsOnError || error.code === "Refused" || bus.nats.isClosed()) throw error;
       return null;
     });
     if (!message) {

@@ -9,8 +9,8 @@ export interface Rollout {
    */
   waves?: string[][];
   /**
-   * How long each wave but the last is watched before the next begins: milliseconds, or text such as `"5m"`. The default
-   * is `DECOCAST_BAKE`, or else a minute.
+   * How long each wave but the last is watched before the next begins: milliseconds, or text such as `"5m"`. The
+   * default is `DECOCAST_BAKE`, or else a minute.
    */
   bake?: number | string;
 }

@@ -28,6 +28,8 @@ export interface Options {
 
 type Stream = "PUBLISH" | "RESULT";
 
+/** How long JetStream has to answer. The time includes whatever else keeps this process busy, such as gzipping. */
+const DEADLINE_MS = 10_000;
 const LABEL = "[a-z0-9](?:[a-z0-9-]*[a-z0-9])?";
 const TARGET = new RegExp(`^(?=.{1,63}/.{1,253}$)${LABEL}/${LABEL}(?:\\.${LABEL})*$`);
 
@@ -48,7 +50,7 @@ export class Bus {
     this.maxContent = maxContent;
     this.setting = (name) => optionalSetting(name, variables);
     this.#api = domain ? `$JS.${domain}.API` : "$JS.API";
-    this.#js = jetstream(nats, { checkAPI: false, apiPrefix: this.#api });
+    this.#js = jetstream(nats, { checkAPI: false, apiPrefix: this.#api, timeout: DEADLINE_MS });
   }
 
   /** `kind` is what comes between the prefix and the target. */
@@ -82,7 +84,7 @@ export class Bus {
   /** The `asked` clusters, or all if none is. */
   async clusters(asked: string[]): Promise<string[]> {
     const reply = await this.nats.request(`${this.#api}.CONSUMER.NAMES.${this.#name("PUBLISH")}`, "{}", {
-      timeout: 5000,
+      timeout: DEADLINE_MS,
     });
     const start = `${this.prefix}-`, names = reply.json<{ consumers?: string[] }>().consumers ?? [];
     const known = names.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));

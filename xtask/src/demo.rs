@@ -1,7 +1,8 @@
-//! Publishes, the on-call loop for one that fails, the repair of a stale pod, versions, and bad content stopped and undone.
+//! Publishes, the on-call loop for one that fails, the repair of a stale pod, versions, bad content stopped and undone,
+//! and a rollout that stops in its first wave.
 
 use serde_json::{Value, json};
-use testbed::{fleet, jaeger::Jaeger, storefront::*, *};
+use testbed::{clusters::Clusters, fleet, jaeger::Jaeger, storefront::*, *};
 
 struct Demo {
     stack: Stack,
@@ -76,11 +77,44 @@ async fn bad_content(demo: &Demo) -> Vec<Pod> {
     pods
 }
 
-pub async fn run(keep: bool) {
-    println!("Starting NATS, etcd, kube-apiserver{} and a worker on loopback…", if keep { ", Jaeger" } else { "" });
-    let demo = Demo { stack: Stack::new().await, jaeger: if keep { Some(Jaeger::start().await) } else { None } };
+/// The two clusters have a NATS of their own, so that the stack which `--keep` leaves up has one cluster.
+async fn stopped_rollout() {
+    println!("\n== 11. A risky change goes to the cluster eks first, and gke waits. Each has an API server of its own");
+    let (fleet, good) = (Clusters::start(&["eks", "gke"], "").await, storefront("Summer sale"));
+    let (eks, gke) = tokio::join!(fleet.shop("eks", "market", &good, 2), fleet.shop("gke", "market", &good, 2));
+    let (target, risky) = (eks.site.target(), with_section(good.clone(), "pages-1", shelf(products("sale"))));
+    let shows = async |words: &str, code: i32| {
+        let output = fleet.ops(words).await.exits(code);
+        print!("\n$ decocast {words}\n{}{}", output.out, output.err);
+        output
+    };
+    let (status, activity) = (format!("status {target}"), format!("activity {target}"));
+    let until_says = async |words: &str, news: &str| {
+        eventually(&format!("{words} says {news}"), async || fleet.ops(words).await.out.contains(news)).await;
+    };
+    fleet.file("site.json", risky.to_string());
+    shows(&format!("publish {target} site.json --wave eks --bake 1m --author editor --note new-shelf"), 0).await;
+    fleet.waits_in("gke", 1, "AwaitingWave").await;
+    until_says(&status, "eks baking").await;
+    shows(&status, 0).await.says("is in wave 1 of 2: eks baking").says("then gke waiting");
+    assert!(eks.has(&risky));
+
+    println!("\n== 12. The new shelf's upstream fails during the bake. eks goes back, and gke never gets the change");
+    eks.pods.iter().for_each(|pod| pod.set_upstream(Upstream::RefusesOneIn(1, 500)));
+    fleet.ends_in("gke", 1, "StoppedElsewhere").await;
+    eks.until_has(&good).await;
+    until_says(&activity, "withdrawal").await;
+    shows(&status, 1).await.says("has stopped in wave 1 of 2: eks failed").says("the bake failed");
+    shows(&activity, 0).await;
+    assert!(gke.has(&good) && gke.uploads() == 0);
+    println!("\nuploads to the pods: {} in eks, {} in gke", eks.uploads(), gke.uploads());
+    drop(fleet);
+    [eks, gke].iter().for_each(|shop| shop.site.api.stop());
+}
+
+/// Gives a site that takes publishes, and the pods of all the sites that it makes.
+async fn one_cluster(demo: &Demo, worker: &Worker) -> (Site, Vec<Pod>) {
     let stack = &demo.stack;
-    let worker = Worker::start(stack.run("--sweep 1s").env_remove("DECOCAST_GUARD").envs(demo.tracing())).await;
     let headline = |title: &str| drop(stack.file("blocks/home.json", format!(r#"{{ "title": "{title}" }}"#)));
     let (shop, outlet) = (stack.site("shop").await, stack.site("outlet").await);
     shop.deploy(&PodSpec::default(), true).await;
@@ -136,29 +170,41 @@ pub async fn run(keep: bool) {
     demo.shows("status", 0).await;
     assert!(pods.iter().chain(&redeployed).all(|pod| pod.serves(r#"{"home":{"title":"Last day"}}"#)));
 
-    let _store = bad_content(&demo).await;
+    let store = bad_content(demo).await;
+    (shop, pods.into_iter().chain(redeployed).chain(store).collect())
+}
 
-    if let Some(jaeger) = &demo.jaeger {
-        let _fleet = fleet::in_every_state(stack).await;
-        let console = stack.console(&format!("--allow-changes --trace-url {}", jaeger.url())).await;
-        println!("\nThe console, over a fleet that has a site in every state: {}", console.url);
-        println!("\nThe stack stays up until Ctrl-C. In another terminal:\n");
-        let path = [worker::binary(), tool("kubectl")]
-            .map(|program| program.parent().unwrap().display().to_string())
-            .join(":");
-        println!("export PATH={path}:$PATH");
-        println!(
-            "export NATS_URL={} KUBECONFIG={}",
-            stack.nats_url(),
-            stack.api.kubeconfig(stack.folder.path(), api::ADMIN).display()
-        );
-        println!(
-            "export {}",
-            demo.tracing().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
-        );
-        println!("echo '{{\"home\":{{\"title\":\"Hello\"}}}}' | decocast publish {} - --wait", shop.target());
-        println!("kubectl get decofiles -n {} -o yaml\ncurl {}/metrics", stack.namespace, worker.url);
-        std::future::pending::<()>().await;
-    }
-    worker.stop().await;
+pub async fn run(keep: bool) {
+    println!("Starting NATS, etcd, kube-apiserver{} and a worker on loopback…", if keep { ", Jaeger" } else { "" });
+    let demo = Demo { stack: Stack::new().await, jaeger: if keep { Some(Jaeger::start().await) } else { None } };
+    let stack = &demo.stack;
+    let worker = Worker::start(stack.run("--sweep 1s").env_remove("DECOCAST_GUARD").envs(demo.tracing())).await;
+    let (shop, pods) = one_cluster(&demo, &worker).await;
+    let Some(jaeger) = &demo.jaeger else {
+        worker.stop().await;
+        // This frees the API server for one of the rollout's clusters, which saves starting another.
+        drop((shop, pods, demo));
+        return stopped_rollout().await;
+    };
+    stopped_rollout().await;
+
+    let _fleet = fleet::in_every_state(stack).await;
+    let console = stack.console(&format!("--allow-changes --trace-url {}", jaeger.url())).await;
+    println!("\nThe console, over a fleet that has a site in every state: {}", console.url);
+    println!("\nThe stack stays up until Ctrl-C. In another terminal:\n");
+    let path =
+        [worker::binary(), tool("kubectl")].map(|program| program.parent().unwrap().display().to_string()).join(":");
+    println!("export PATH={path}:$PATH");
+    println!(
+        "export NATS_URL={} KUBECONFIG={}",
+        stack.nats_url(),
+        stack.api.kubeconfig(stack.folder.path(), api::ADMIN).display()
+    );
+    println!(
+        "export {}",
+        demo.tracing().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    );
+    println!("echo '{{\"home\":{{\"title\":\"Hello\"}}}}' | decocast publish {} - --wait", shop.target());
+    println!("kubectl get decofiles -n {} -o yaml\ncurl {}/metrics", stack.namespace, worker.url);
+    std::future::pending::<()>().await;
 }

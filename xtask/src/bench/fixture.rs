@@ -78,13 +78,7 @@ impl Fixture {
             let more = async || Some(self.recorded().await).filter(|now| *now > recorded);
             recorded = until("more sites are recorded", more).await;
         }
-        let calm = async || {
-            let before = worker.cpu_seconds();
-            tokio::time::sleep(ms(400)).await;
-            // That leaves room for a sweep.
-            worker.cpu_seconds() - before < 0.015
-        };
-        eventually("the worker is idle", calm).await;
+        until_idle(&worker).await;
         worker
     }
 
@@ -216,6 +210,16 @@ impl Fixture {
         let received = self.pods.inspect(group.pods.clone()).await;
         assert!(received.iter().all(|received| received.swap.as_ref() == Some(&event.swap)), "a pod lacks the content");
     }
+}
+
+pub async fn until_idle(worker: &Worker) {
+    let calm = async || {
+        let before = worker.cpu_seconds();
+        tokio::time::sleep(ms(400)).await;
+        // That leaves room for a sweep.
+        worker.cpu_seconds() - before < 0.015
+    };
+    eventually("the worker is idle", calm).await;
 }
 
 pub fn millis_between(start: jiff::Timestamp, end: jiff::Timestamp) -> f64 {

@@ -10,10 +10,12 @@ mod fleet;
 pub mod floor;
 mod guard;
 mod hard;
+mod holds;
 mod latency;
 pub mod pods;
 mod recovery;
 mod report;
+mod rollouts;
 mod versions;
 
 use std::{path::PathBuf, time::Instant};
@@ -58,6 +60,8 @@ enum Part {
     Disk,
     Versions,
     DayOne,
+    Holds,
+    Rollouts,
     Scale,
     Fleet,
     /// The last row of `fleet`, without the rows before it
@@ -176,6 +180,8 @@ impl Bench {
             Part::Disk => self.disk_for_edits().await,
             Part::Versions => self.room_for_versions().await,
             Part::DayOne => self.day_one().await,
+            Part::Holds => self.holds().await,
+            Part::Rollouts => self.wave_after_a_bake().await,
             Part::Scale => self.ten_times_the_sites().await,
             Part::Fleet => self.large_fleet().await,
             Part::Sweep => self.sweep_alone().await,

@@ -159,7 +159,7 @@ impl Player<'_> {
             world.while_answering(world.stack.cli(&format!("get {target} {flag}"))).await
         } else {
             let options = json!({ "clusters": Vec::from_iter(name) });
-            world.while_answering(world.client.call("get", &target, options, None)).await
+            world.while_answering(world.client().call("get", &target, options, None)).await
         };
         expect_exit("get", &output, if expected.is_some() { 0 } else { 2 })?;
         if blocks::content_of(&serde_json::from_str(&output.out).unwrap_or_default()) != expected {

@@ -191,7 +191,7 @@ impl<'a> Player<'a> {
                 CommandOutput::of(&mut command, call.input.as_bytes()).await
             }
             By::Client => {
-                self.world.client.call(call.method, &self.target(), call.options, wait.map(|it| it.as_millis())).await
+                self.world.client().call(call.method, &self.target(), call.options, wait.map(|it| it.as_millis())).await
             }
         };
         self.last_event = Instant::now();

@@ -1,10 +1,15 @@
-//! What all stories share: one NATS, two clusters with an API server and a worker each, and the client.
+//! What the stories of one family share: one NATS, clusters with an API server and a worker each, and the client.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use async_nats::jetstream::{self, consumer::pull::OrderedConfig};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use futures::StreamExt;
+use futures::{StreamExt, future::join_all};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use testbed::{
@@ -14,18 +19,16 @@ use testbed::{
 };
 use tokio::sync::{RwLock, Semaphore};
 
-use super::{client::Client, step::CLUSTERS};
+use super::client::Client;
 
 /// More calls at once would only make each slower, until those with a time limit fail on a busy machine.
 const CALLS_AT_ONCE: usize = 6;
 
 pub struct World {
     pub stack: Stack,
-    pub client: Client,
-    clusters: [(Api, PathBuf); 2],
-    workers: [Mutex<Option<Worker>>; 2],
-    /// The log of the worker that each cluster had before its last restart.
-    earlier_logs: [Mutex<String>; 2],
+    client: OnceLock<Client>,
+    clusters: Vec<Cluster>,
+    flags: &'static str,
     /// A restart locks this, since a question that no worker answers rightly fails.
     answering: RwLock<()>,
     calls: Semaphore,
@@ -33,35 +36,50 @@ pub struct World {
     results: Arc<Mutex<HashMap<(String, String), Value>>>,
 }
 
+struct Cluster {
+    name: &'static str,
+    api: Api,
+    kubeconfig: PathBuf,
+    worker: Mutex<Option<Worker>>,
+    /// The logs of the workers that the cluster has had before this one.
+    earlier_logs: Mutex<String>,
+}
+
 impl World {
-    pub async fn start() -> Self {
-        let (stack, second) = tokio::join!(Stack::new(), Api::shared());
-        second.create("/api/v1/namespaces", &json!({ "metadata": { "name": stack.namespace } })).await;
+    /// Each cluster's worker runs with `flags`.
+    pub async fn start(names: &[&'static str], flags: &'static str) -> Self {
+        let (stack, others) = tokio::join!(Stack::new(), join_all(names[1..].iter().map(|_| Api::shared())));
+        for api in &others {
+            api.create("/api/v1/namespaces", &json!({ "metadata": { "name": stack.namespace } })).await;
+        }
+        let cluster = |(name, api): (&&'static str, Api)| {
+            let kubeconfig = api.kubeconfig(stack.folder.path(), api::WORKER);
+            Cluster { name, api, kubeconfig, worker: Mutex::default(), earlier_logs: Mutex::default() }
+        };
         let world = Self {
-            client: Client::start(&stack),
-            clusters: [stack.api.clone(), second].map(|api| {
-                let kubeconfig = api.kubeconfig(stack.folder.path(), api::WORKER);
-                (api, kubeconfig)
-            }),
+            clusters: names.iter().zip([stack.api.clone()].into_iter().chain(others)).map(cluster).collect(),
             stack,
-            workers: Default::default(),
-            earlier_logs: Default::default(),
+            client: OnceLock::new(),
+            flags,
             answering: RwLock::default(),
             calls: Semaphore::new(CALLS_AT_ONCE),
             results: Arc::default(),
         };
-        for cluster in 0..CLUSTERS.len() {
+        for cluster in &world.clusters {
             world.start_worker(cluster).await;
         }
         world.read_results().await;
         world
     }
 
-    /// A worker has its default settings, except that a killed one's work is taken over sooner.
-    async fn start_worker(&self, cluster: usize) {
-        let mut command = self.stack.command(&format!("run --cluster {} --ack-wait 10s", CLUSTERS[cluster]));
-        let worker = Worker::start(command.env("KUBECONFIG", &self.clusters[cluster].1)).await;
-        *self.workers[cluster].lock() = Some(worker);
+    pub fn client(&self) -> &Client {
+        self.client.get_or_init(|| Client::start(&self.stack))
+    }
+
+    async fn start_worker(&self, cluster: &Cluster) {
+        let mut command = self.stack.command(&format!("run --cluster {} {}", cluster.name, self.flags));
+        let worker = Worker::start(command.env("KUBECONFIG", &cluster.kubeconfig)).await;
+        *cluster.worker.lock() = Some(worker);
     }
 
     async fn read_results(&self) {
@@ -84,14 +102,18 @@ impl World {
 
     pub async fn restart_worker(&self, cluster: usize, is_killed: bool) {
         let _alone = self.answering.write().await;
-        let mut worker = self.workers[cluster].lock().take().unwrap();
-        *self.earlier_logs[cluster].lock() = worker.log();
         if is_killed {
-            worker.kill();
-        } else {
-            worker.stop().await;
+            return self.kill_worker(cluster, Duration::ZERO).await;
         }
-        self.start_worker(cluster).await;
+        self.clusters[cluster].take_worker().stop().await;
+        self.start_worker(&self.clusters[cluster]).await;
+    }
+
+    /// The cluster has no worker for the time `away`, whatever the stories are doing.
+    pub async fn kill_worker(&self, cluster: usize, away: Duration) {
+        self.clusters[cluster].take_worker().kill();
+        tokio::time::sleep(away).await;
+        self.start_worker(&self.clusters[cluster]).await;
     }
 
     /// Runs something that can go on while a worker restarts.
@@ -107,26 +129,37 @@ impl World {
     }
 
     pub fn site(&self, cluster: usize, name: &str) -> Site {
-        Site { api: self.clusters[cluster].0.clone(), ..self.stack.site_without_decofile(name) }
+        Site { api: self.clusters[cluster].api.clone(), ..self.stack.site_without_decofile(name) }
     }
 
     /// Null while the event has no result in that cluster.
     pub fn result(&self, cluster: usize, sequence: &str) -> Value {
-        self.results.lock().get(&(CLUSTERS[cluster].into(), sequence.into())).cloned().unwrap_or_default()
+        self.results.lock().get(&(self.clusters[cluster].name.into(), sequence.into())).cloned().unwrap_or_default()
     }
 
     /// Null while the site has no record in that cluster.
     pub async fn record(&self, cluster: usize, site: &Site) -> Value {
-        let subject = format!("$KV.decocast-state.target.{}.{}", CLUSTERS[cluster], site.tokens());
+        let subject = format!("$KV.decocast-state.target.{}.{}", self.clusters[cluster].name, site.tokens());
         let got = self.stack.js(&format!("STREAM.MSG.GET.{STATE}"), json!({ "last_by_subj": subject })).await;
         let payload = STANDARD.decode(text(&got["message"]["data"])).unwrap();
         serde_json::from_slice::<Value>(&payload).unwrap_or_default()["value"].take()
     }
 
-    /// What the cluster's last two workers have logged about a site.
-    pub fn log_of(&self, cluster: usize, site: &Site) -> String {
-        let latest = self.workers[cluster].lock().as_ref().map(|worker| worker.log()).unwrap_or_default();
-        let log = self.earlier_logs[cluster].lock().clone() + &latest;
-        log.lines().filter(|line| line.contains(&site.name)).collect::<Vec<_>>().join("\n")
+    /// For a report: the site's record in that cluster, and what its workers have logged about the site.
+    pub async fn evidence(&self, cluster: usize, site: &Site) -> String {
+        let (record, Cluster { name, worker, earlier_logs, .. }) =
+            (self.record(cluster, site).await, &self.clusters[cluster]);
+        let latest = worker.lock().as_ref().map(|worker| worker.log()).unwrap_or_default();
+        let log = earlier_logs.lock().clone() + &latest;
+        let lines: Vec<&str> = log.lines().filter(|line| line.contains(&site.name)).collect();
+        format!("--- the record and the log in {name}\n{record}\n{}\n", lines.join("\n"))
+    }
+}
+
+impl Cluster {
+    fn take_worker(&self) -> Worker {
+        let worker = self.worker.lock().take().unwrap();
+        self.earlier_logs.lock().push_str(&worker.log());
+        worker
     }
 }

@@ -111,6 +111,7 @@ pub(super) async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()>
     }
     let swap = Swap::from(&start, &crc);
     pod.log.lock().received.push(swap.clone());
+    pod.log.lock().arrivals.push((Instant::now(), swap.revision.clone()));
     match behavior {
         Behavior::Slow(delay) => tokio::time::sleep(delay).await,
         Behavior::Hold => released.changed().await.ok()?,

@@ -87,6 +87,8 @@ pub struct Log {
     /// In the order of arrival, and in the order in which they took effect.
     pub received: Vec<Swap>,
     pub swaps: Vec<Swap>,
+    /// When each upload had been read to its end, and its revision.
+    pub arrivals: Vec<(Instant, String)>,
     pub swapped_at: Option<Instant>,
     pub most_in_flight: usize,
     pub crashes: usize,
@@ -140,6 +142,7 @@ impl Log {
     /// Forgets all but the latest content.
     pub fn keep_last(&mut self) {
         self.requests.clear();
+        self.arrivals.clear();
         for swaps in [&mut self.received, &mut self.swaps] {
             swaps.drain(..swaps.len().saturating_sub(1));
         }

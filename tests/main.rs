@@ -18,6 +18,7 @@ mod doctor;
 mod events;
 mod expiry;
 mod faults;
+mod fleet_crossed;
 mod fleet_holds;
 mod following;
 mod guard;

@@ -213,7 +213,7 @@ impl World {
                 let ack = delivery.event.ack_address.subject.clone();
                 // The intake begins a rollout at once, so that no later event is admitted without knowing of it.
                 if !delivery.redelivered && delivery.message.details.waves.is_some() {
-                    RolloutUpdate::begin(&delivery.event, &delivery.message)
+                    RolloutUpdate::begin(&delivery.event, &delivery.message, None)
                         .iter()
                         .for_each(|it| self.update_rollouts(it));
                 }

@@ -41,7 +41,11 @@ impl Decoder {
                 let Publish { source, details, clusters, .. } = stored.publish(&self.names);
                 let order = Order { epoch: delivery.epoch, sequence: stored.sequence };
                 let waves = Some(details.waves.filter(|_| source.is_ok())?);
-                (target, RolloutUpdate::Begin(Beginning { order, stored_at: stored.time, waves, concerned: clusters }))
+                let (stored_at, concerned) = (stored.time, clusters);
+                (
+                    target,
+                    RolloutUpdate::Begin(Beginning { order, stored_at, waves, concerned, passes_hold_since: None }),
+                )
             }
             _ => return None,
         };

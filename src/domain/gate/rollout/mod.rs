@@ -33,7 +33,8 @@ pub struct Rollouts(pub Vec<Rollout>);
 pub struct Rollout {
     pub order: Order,
     pub stored_at: Millis,
-    /// Every cluster that the publish concerns. There are none for a publish without waves whose canary has failed.
+    /// Every cluster that the publish concerns. There are none for a publish without waves whose canary has failed,
+    /// nor for one whose waves name an unknown cluster.
     pub waves: Waves,
     /// A name in the publisher's waves that no cluster has.
     pub unknown_cluster: Option<String>,
@@ -61,13 +62,19 @@ impl Rollouts {
         self.0.iter().find(|rollout| rollout.order == order)
     }
 
-    /// The rollout that a publish without waves takes over, since it is built on that one's unproven content.
-    pub fn taken_over_by(&self, order: Order, stored_at: Millis) -> Option<&Rollout> {
-        let earlier = self.0.iter().rev().filter(|it| it.order < order && it.has_waves());
+    /// The rollout that later waves still wait in, and that a publish without waves would take over now.
+    pub fn under_way(&self) -> Option<&Rollout> {
+        self.under_way_at(Millis(i64::MAX), |_| true)
+    }
+
+    /// The newest of the rollouts that `count`, if its content was unproven and on its way at the time `at`.
+    fn under_way_at(&self, at: Millis, count: impl Fn(&Rollout) -> bool) -> Option<&Rollout> {
+        // A single wave has no bake, and so proves nothing about the content that it is built on.
+        let counted = self.0.iter().rev().filter(|it| it.waves.last_index() > 0 && count(it));
         // The times decide, and not how things stand now, so that clusters which look at other moments agree.
-        earlier
+        counted
             .take_while(|it| !it.is_proven() || it.failure().is_some())
-            .find(|it| !it.is_proven() && it.given_up_at().is_none_or(|at| at > stored_at))
+            .find(|it| !it.is_proven() && it.given_up_at().is_none_or(|given_up_at| given_up_at > at))
     }
 
     /// What the failed rollouts have taken back, as the guard remembers a rollback. Whole content that was accepted at
@@ -138,14 +145,44 @@ impl Rollout {
         self.current_wave() == self.waves.last_index()
     }
 
+    /// The clusters after the current wave, less those that lack the site.
+    fn later_clusters(&self) -> impl Iterator<Item = &String> {
+        let later = self.waves.clusters.iter().skip(self.current_wave() + 1).flatten();
+        later.filter(|cluster| self.stage_of(cluster) != Some(&RolloutStage::Absent))
+    }
+
+    /// Whether a later cluster could still deliver the publish, if ops ended the wait.
+    pub fn can_be_promoted(&self) -> bool {
+        let is_superseded = |cluster: &String| matches!(self.stage_of(cluster), Some(RolloutStage::Superseded(_)));
+        let mut current = self.awaited_by(self.current_wave() + 1);
+        self.failure().is_none() && !current.any(is_superseded) && !self.later_clusters().all(is_superseded)
+    }
+
     /// When it became clear that the publish will not get through its waves by itself.
     pub fn given_up_at(&self) -> Option<Millis> {
         let is_awaited = |cluster: &String| self.awaited_by(self.waves.last_index()).any(|it| it == cluster);
         let ends = |(cluster, standing): &(&String, &Standing)| match standing.stage {
-            RolloutStage::Failed(_) | RolloutStage::DeadLettered(Reason::AwaitingWave) => true,
+            RolloutStage::Failed(_) | RolloutStage::DeadLettered(Reason::AwaitingWave | Reason::InvalidEvent) => true,
             _ => !standing.stage.is_under_way() && is_awaited(cluster),
         };
-        self.standings.iter().filter(ends).map(|(_, standing)| standing.at).min()
+        self.standings.iter().filter(ends).map(|(_, standing)| standing.at).chain(self.overtaken_at()).min()
+    }
+
+    /// When later events had left the publish no wave to go on to, while no cluster is baking it. A cluster that is
+    /// away cannot say so itself, and would keep a rollout open that ops have rolled back.
+    fn overtaken_at(&self) -> Option<Millis> {
+        let ends = self.later_clusters().map(|cluster| {
+            let standing = self.standings.get(cluster)?;
+            matches!(standing.stage, RolloutStage::Superseded(Some(_))).then_some(standing.at)
+        });
+        let is_idle = !self.standings.values().any(|standing| standing.stage.is_under_way());
+        ends.collect::<Option<Vec<_>>>()?.into_iter().max().filter(|_| is_idle)
+    }
+
+    /// Whether a hold that began at `since` has kept the publish out of every cluster.
+    fn is_kept_out_since(&self, since: Millis) -> bool {
+        let has_passed_gate = |it: &Standing| it.stage.is_under_way() || matches!(it.stage, RolloutStage::Baked(_));
+        self.stored_at >= since && !self.standings.values().any(has_passed_gate)
     }
 
     /// Whether `cluster` has yet to say how its bake has ended.

@@ -39,6 +39,7 @@ fn baked() -> RolloutStage {
 struct Fleet {
     rollouts: Rollouts,
     now: Millis,
+    passes_hold_since: Option<Millis>,
 }
 
 impl Fleet {
@@ -55,6 +56,7 @@ impl Fleet {
             stored_at,
             waves,
             concerned: names(concerned),
+            passes_hold_since: self.passes_hold_since,
         }))
     }
 
@@ -145,5 +147,45 @@ fn a_publish_takes_over_the_waves_of_content_that_was_unproven_when_it_was_store
         assert_eq!(fleet.waves(2), takes_over.then(|| "a b,c,d".into()), "{stage:?} {is_stored_before}");
         let ends_at = fleet.rollouts.of(order(2)).and_then(|it| it.bake_terms("a")?.ends_at);
         assert_eq!(ends_at, (stage == baking).then_some(Millis(50_000)));
+    }
+}
+
+#[test]
+fn a_publish_takes_over_no_rollout_that_has_nowhere_left_to_go() {
+    let (superseded, absent) = (RolloutStage::Superseded(Some(2)), RolloutStage::Absent);
+    for (waves, reports, takes_over) in [
+        ("typo", vec![], false),
+        ("a", vec![("b", RolloutStage::DeadLettered(Reason::InvalidEvent))], false),
+        ("a,b", vec![("c", superseded.clone()), ("d", absent.clone())], false),
+        ("a,b", vec![("c", superseded.clone())], true),
+        ("a,b", vec![("c", absent.clone()), ("d", absent.clone())], true),
+        ("a,b,c", vec![("d", RolloutStage::Superseded(None))], true),
+        ("a,b,c", vec![("a", RolloutStage::Delivered), ("d", superseded.clone())], true),
+    ] {
+        let mut fleet = Fleet::default();
+        fleet.publish(1, waves);
+        for (cluster, stage) in &reports {
+            fleet.report(cluster, 0, stage.clone());
+        }
+        assert_eq!(fleet.publish(3, "").waves(3).is_some(), takes_over, "{waves} {reports:?}");
+    }
+}
+
+#[test]
+fn a_publish_to_one_wave_does_not_end_the_rollout_for_the_others() {
+    let mut fleet = Fleet::default();
+    let now = fleet.publish(1, "a").now;
+    assert_eq!(fleet.begin(2, "", "b", now).publish(3, "").waves(3).unwrap(), "a b,c,d");
+}
+
+#[test]
+fn a_change_through_a_hold_takes_over_only_what_the_hold_has_not_kept_out() {
+    for (held_since, is_delivered, takes_over) in [(0, false, false), (0, true, true), (1, false, true)] {
+        let mut fleet = Fleet::default();
+        fleet.publish(1, "a").passes_hold_since = Some(Millis(held_since));
+        if is_delivered {
+            fleet.report("a", 0, RolloutStage::Delivered);
+        }
+        assert_eq!(fleet.publish(2, "").waves(2).is_some(), takes_over, "{held_since} {is_delivered}");
     }
 }

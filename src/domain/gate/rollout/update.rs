@@ -41,14 +41,22 @@ pub struct Beginning {
     pub waves: Option<Waves>,
     /// The clusters that the event concerns. No cluster means all.
     pub concerned: Vec<String>,
+    /// Set for a change of some blocks that passes a hold, to when the hold began. The change is made to what is live,
+    /// and so is not built on what the hold keeps waiting.
+    pub passes_hold_since: Option<Millis>,
 }
 
 impl RolloutUpdate {
-    /// `None` for a rollback, which takes no waves.
-    pub fn begin(event: &Event, message: &Message) -> Option<Self> {
-        let (order, stored_at, details) = (event.rank.order, event.published_at, &message.details);
-        let beginning =
-            Beginning { order, stored_at, waves: details.waves.clone(), concerned: message.clusters.clone() };
+    /// `None` for a rollback, which takes no waves. `held_since` is when the oldest hold on the site began.
+    pub fn begin(event: &Event, message: &Message, held_since: Option<Millis>) -> Option<Self> {
+        let details = &message.details;
+        let beginning = Beginning {
+            order: event.rank.order,
+            stored_at: event.published_at,
+            waves: details.waves.clone(),
+            concerned: message.clusters.clone(),
+            passes_hold_since: held_since.filter(|_| details.passes_hold && !details.built_on.is_empty()),
+        };
         details.rollback.is_none().then_some(Self::Begin(beginning))
     }
 
@@ -99,11 +107,17 @@ impl Beginning {
     fn rollout(&self, rollouts: &Rollouts, known: &[String]) -> Option<Rollout> {
         let rollout = Rollout { order: self.order, stored_at: self.stored_at, ..Rollout::default() };
         if let Some(waves) = &self.waves {
-            let unknown_cluster = waves.names().find(|name| !known.contains(name)).cloned();
-            let waves = waves.clone().with_the_rest(known).narrowed_to(&self.concerned);
-            return Some(Rollout { waves, unknown_cluster, ..rollout });
+            return Some(match waves.names().find(|name| !known.contains(name)) {
+                // The event is invalid, and the next publish must not take over a wait for a cluster that cannot answer.
+                Some(unknown) => Rollout { unknown_cluster: Some(unknown.clone()), ..rollout },
+                None => Rollout { waves: waves.clone().with_the_rest(known).narrowed_to(&self.concerned), ..rollout },
+            });
         }
-        let earlier = rollouts.taken_over_by(self.order, self.stored_at)?;
+        // A publish without waves takes over the rollout whose unproven content it is built on.
+        let is_built_on = |earlier: &Rollout| {
+            earlier.order < self.order && !self.passes_hold_since.is_some_and(|since| earlier.is_kept_out_since(since))
+        };
+        let earlier = rollouts.under_way_at(self.stored_at, is_built_on)?;
         let bake_ends = |(cluster, standing): (&String, &Standing)| match standing.stage {
             RolloutStage::Baking { until } => Some((cluster.clone(), until)),
             RolloutStage::Baked(_) => Some((cluster.clone(), standing.at)),

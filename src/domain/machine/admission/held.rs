@@ -165,7 +165,7 @@ impl Candidate {
         is_listed || self.pending.was_waiting_for(Reason::Held)
     }
 
-    fn holds_in_force(&self, decofile: Option<&Decofile>, cx: &Context) -> Vec<Hold> {
+    pub(super) fn holds_in_force(&self, decofile: Option<&Decofile>, cx: &Context) -> Vec<Hold> {
         self.record.gate.holds.in_force(&self.controls, decofile, cx.now.server)
     }
 }

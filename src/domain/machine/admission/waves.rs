@@ -23,7 +23,8 @@ impl Candidate {
     /// What the rollouts must be told before the event goes on, if anything.
     pub(super) fn rollout_update(&self, cx: &Context) -> Option<RolloutUpdate> {
         let event = Some(&self.event).filter(|event| !event.details.is_forced)?;
-        let begin = RolloutUpdate::begin(event, self.message.as_ref()?);
+        let held_since = self.holds_in_force(None, cx).iter().map(|hold| hold.since.at).min();
+        let begin = RolloutUpdate::begin(event, self.message.as_ref()?, held_since);
         let replay =
             (event.rank.replay > 0).then(|| RolloutUpdate::report(event, &cx.config.cluster, RolloutStage::Replaying));
         begin.into_iter().chain(replay).find(|update| update.would_change(&self.controls.rollouts, cx.now.server))

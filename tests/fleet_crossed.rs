@@ -1,0 +1,64 @@
+//! Rollouts that meet other publishes, rollbacks, holds and bad input.
+
+use serde_json::{Value, json};
+use testbed::{clusters::*, roles::role, storefront::*, *};
+
+/// The site `acme` on `storefront("one")`, with a pod in each of the clusters `eks` and `gke`.
+async fn two_clusters() -> (Clusters, Shop, Shop) {
+    let (fleet, one) = (Clusters::start(&["eks", "gke"], "").await, storefront("one"));
+    let (eks, gke) = (fleet.shop("eks", "acme", &one, 1).await, fleet.shop("gke", "acme", &one, 1).await);
+    (fleet, eks, gke)
+}
+
+/// What `status` shows of the site's rollout.
+async fn rollout(fleet: &Clusters, shop: &Shop) -> Value {
+    fleet.ops(&format!("status {} -o json", shop.site.target())).await.json()[0]["rollout"].clone()
+}
+
+async fn until_baking(fleet: &Clusters, shop: &Shop) {
+    let is_baking = async || rollout(fleet, shop).await["waves"][0]["clusters"][0]["state"] == "baking";
+    eventually("the first wave bakes", is_baking).await;
+}
+
+/// Publishes without waves, and checks that `gke` delivers that without having taken over any. Gives its sequence.
+async fn goes_straight_to_gke(fleet: &Clusters, shop: &Shop, title: &str) -> u64 {
+    let sequence = fleet.publish_with(shop, &storefront(title), "").await;
+    let first = fleet.result_in("gke", sequence, 0, |_| true).await;
+    assert_eq!((&first["outcome"], &first["waves"]), (&json!("OUTCOME_DELIVERED"), &json!(0)), "{first}");
+    sequence
+}
+
+#[tokio::test]
+async fn a_rollout_that_has_ended_holds_up_no_later_publish_although_its_first_wave_has_not_answered() {
+    let (mut fleet, _eks, gke) = two_clusters().await;
+    let in_waves = |content: Value, first: &str| json!({ "content": content, "waves": [{ "clusters": [first] }] });
+    fleet.ends_in("gke", fleet.send(&gke.site, in_waves(storefront("x"), "typo")).await, "InvalidEvent").await;
+    let sound = goes_straight_to_gke(&fleet, &gke, "two").await;
+
+    fleet.kill_worker("eks");
+    fleet.ends_in("gke", fleet.send(&gke.site, in_waves(json!("{"), "eks")).await, "InvalidEvent").await;
+    goes_straight_to_gke(&fleet, &gke, "three").await;
+
+    let unwanted = fleet.publish_with(&gke, &storefront("four"), "--wave eks").await;
+    fleet.waits_in("gke", unwanted, "AwaitingWave").await;
+    fleet.ops(&format!("rollback {} --to {sound} --yes", gke.site.target())).await.exits(0);
+    fleet.ends_in("gke", unwanted, "Superseded").await;
+    goes_straight_to_gke(&fleet, &gke, "five").await;
+}
+
+#[tokio::test]
+async fn an_urgent_change_does_not_take_over_the_waves_that_the_hold_keeps_waiting() {
+    let (fleet, eks, gke) = two_clusters().await;
+    fleet.ops(&format!("hold {}", fleet.namespace)).await.exits(0);
+    let waiting = fleet.publish_with(&eks, &storefront("two"), "--wave eks --bake 1h").await;
+    fleet.waits_in("gke", waiting, "Held").await;
+    fleet.file("block.json", r#"{"text":"fix"}"#);
+
+    let publish = format!("publish {} --set A=block.json --through-hold --wait --timeout 1m", eks.site.target());
+    fleet.ops(&publish).await.exits(0);
+
+    let mut mended = storefront("one");
+    mended["A"] = json!({ "text": "fix" });
+    assert!(eks.has(&mended) && gke.has(&mended));
+    fleet.ends_in("gke", waiting, "Superseded").await;
+}

@@ -47,6 +47,29 @@ async fn a_rollout_that_has_ended_holds_up_no_later_publish_although_its_first_w
 }
 
 #[tokio::test]
+async fn a_rollout_goes_on_past_a_publish_that_is_refused_or_is_for_one_cluster() {
+    let (mut fleet, eks, gke) = two_clusters().await;
+    fleet.join("mgc").await;
+    let mgc = fleet.shop("mgc", "acme", &storefront("one"), 1).await;
+    let first = fleet.publish_with(&eks, &storefront("two"), "--wave eks --bake 1h").await;
+    until_baking(&fleet, &eks).await;
+    fleet.delivered_in("mgc", fleet.publish_with(&eks, &storefront("local"), "--clusters mgc").await).await;
+
+    let refused = fleet.publish_with(&eks, &json!({ "Header": { "title": "nothing else" } }), "").await;
+
+    fleet.ends_in("eks", refused, "ContentRefused").await;
+    fleet.ends_in("gke", refused, "StoppedElsewhere").await;
+    assert_eq!(rollout(&fleet, &eks).await["sequence"], first.to_string());
+    fleet
+        .ops(&format!("promote {} --yes", eks.site.target()))
+        .await
+        .exits(0)
+        .says(&format!("sequence {first} goes on"));
+    fleet.delivered_in("gke", first).await;
+    assert!(gke.has(&storefront("two")) && mgc.has(&storefront("local")));
+}
+
+#[tokio::test]
 async fn an_urgent_change_does_not_take_over_the_waves_that_the_hold_keeps_waiting() {
     let (fleet, eks, gke) = two_clusters().await;
     fleet.ops(&format!("hold {}", fleet.namespace)).await.exits(0);

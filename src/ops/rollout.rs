@@ -97,14 +97,16 @@ impl RolloutView {
             bake_seconds: rollout.waves.bake.as_secs_f64(),
             stopped: rollout.given_up_at().is_some(),
             failure: rollout.why_failed(),
-            can_be_promoted: can_be_promoted(rollout),
+            can_be_promoted: rollout.can_be_promoted(),
         }
     }
 
-    /// The newest rollout, if it has stopped or some cluster is not through with it.
+    /// The rollout that is under way. Otherwise the newest, if it has stopped or some cluster is not through with it.
+    ///
+    /// With it is the order of the newest publish that has waves, since a publish after that has ended them all.
     pub fn newest(rollouts: &Rollouts) -> Option<(Order, Self)> {
         let rollout = rollouts.0.iter().rfind(|rollout| rollout.has_waves())?;
-        let view = Self::of(rollout);
+        let view = Self::of(rollouts.under_way().unwrap_or(rollout));
         let is_open =
             |it: &ClusterView| matches!(it.state, WaveState::Waiting | WaveState::Pending | WaveState::Baking);
         let is_news =
@@ -151,11 +153,6 @@ impl ClusterView {
     }
 }
 
-fn can_be_promoted(rollout: &Rollout) -> bool {
-    let is_superseded = |cluster: &String| matches!(rollout.stage_of(cluster), Some(RolloutStage::Superseded(_)));
-    !rollout.is_proven() && rollout.failure().is_none() && !rollout.waves.names().any(is_superseded)
-}
-
 /// A promotion as it has been shown. It ends the wait for these waves of this publish, whatever has happened since.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Promotion {
@@ -172,7 +169,8 @@ impl Promotion {
     ) -> Result<(Self, RolloutView), OpsError> {
         let (rollouts, _) = RolloutStore::new(connection).read(target).await?;
         let newest = rollouts.0.iter().rfind(|rollout| rollout.has_waves() && rollout.failure().is_none());
-        let Some(rollout) = newest.filter(|rollout| can_be_promoted(rollout)) else {
+        // An older publish goes on when a newer one that took over its waves has been stopped.
+        let Some(rollout) = rollouts.under_way().or(newest).filter(|rollout| rollout.can_be_promoted()) else {
             return Err(OpsError::NothingToPromote(target.clone()));
         };
         let waves = if all_waves { rollout.waves.last_index() } else { rollout.current_wave() + 1 };

@@ -85,3 +85,23 @@ async fn an_urgent_change_does_not_take_over_the_waves_that_the_hold_keeps_waiti
     assert!(eks.has(&mended) && gke.has(&mended));
     fleet.ends_in("gke", waiting, "Superseded").await;
 }
+
+#[tokio::test]
+async fn neither_a_repeat_nor_a_later_publish_makes_one_live_that_has_failed_its_bake() {
+    let (fleet, eks, _gke) = two_clusters().await;
+    fleet.file("risky.json", with_section(storefront("two"), "pages-1", shelf(products("sale"))).to_string());
+    let publish = format!("publish {} risky.json --wave eks --bake 1h --id risky", eks.site.target());
+    let fail_and_publish_again = async {
+        until_baking(&fleet, &eks).await;
+        eks.pods[0].set_upstream(Upstream::RefusesOneIn(1, 500));
+        eventually("the later wave is stopped", async || fleet.letters().await.len() == 1).await;
+        eks.until_has(&storefront("one")).await;
+        fleet.ops(&publish).await.exits(1).says("it has been withdrawn since");
+        goes_straight_to_gke(&fleet, &eks, "three").await;
+    };
+    let until_live = format!("{publish} --until-live");
+
+    let (printed, ()) = tokio::join!(fleet.ops(&until_live), fail_and_publish_again);
+
+    printed.exits(1).says("the bake failed");
+}

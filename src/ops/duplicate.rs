@@ -30,6 +30,8 @@ pub enum Conflict {
     Replaced(u64),
     #[error("and a deploy has replaced it since")]
     Deployed,
+    #[error("and it has been withdrawn since")]
+    Withdrawn,
 }
 
 /// Compares what the caller gave, if that has a `revision`, with what became of the first publish.
@@ -56,13 +58,17 @@ pub async fn conflict(site: Site<'_>, sequence: u64, revision: Option<&str>) -> 
     if successor.is_some() || delivered_in.is_empty() {
         return Ok(successor.map(Conflict::Replaced));
     }
-    // A deploy has no result, so only the workers can tell of one.
+    // Deploys and withdrawals have no result, so only the workers can tell of one.
     let Ok(clusters) = WantedByCluster::ask(site.briefly()).await else { return Ok(None) };
     let delivered = clusters.each().iter().filter(|it| delivered_in.contains(&it.cluster));
-    let is_deployed = delivered
-        .filter_map(|it| it.wanted.version.as_ref())
-        .any(|newest| newest.cause() == VersionCause::Deploy && first_revision.as_ref() != Some(&newest.revision));
-    Ok(is_deployed.then_some(Conflict::Deployed))
+    let newest = delivered.filter_map(|it| it.wanted.version.as_ref());
+    Ok(newest.filter(|it| first_revision.as_ref() != Some(&it.revision)).find_map(|it| {
+        match (it.cause(), it.sequence) {
+            (VersionCause::Deploy, _) => Some(Conflict::Deployed),
+            (VersionCause::Rollback, None) => Some(Conflict::Withdrawn),
+            _ => None,
+        }
+    }))
 }
 
 /// The sequence of the publish that has used `id` before, or else the `error` with which this call has failed.

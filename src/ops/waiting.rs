@@ -61,7 +61,8 @@ pub async fn wait(
     let (deadline, mut may_read_records) = (Instant::now() + site.timeout, until == Until::Live);
     while Instant::now() < deadline {
         let any = |fate: Fate| clusters.values().any(|heard| heard.fate() == fate);
-        let may_mend = until == Until::Live && any(Fate::Failed) && !any(Fate::Refused) && !any(Fate::Replaced);
+        let is_lost = any(Fate::Refused) || any(Fate::Replaced) || has_failed_its_bake(&clusters);
+        let may_mend = until == Until::Live && any(Fate::Failed) && !is_lost;
         if !any(Fate::Open) && !may_mend {
             break;
         }
@@ -78,6 +79,16 @@ pub async fn wait(
         }
     }
     Ok(clusters)
+}
+
+/// A publish that is stopped, although no cluster has a letter of its own making, has not come through its bake. It is
+/// withdrawn where it was delivered, and so no later publish carries its changes on.
+fn has_failed_its_bake(clusters: &BTreeMap<String, Heard>) -> bool {
+    let is_stopped = |result: &ResultEvent| result.reason.parse() == Ok(Reason::StoppedElsewhere);
+    let has_passed = |result: &ResultEvent| matches!(result.outcome(), Outcome::Delivered | Outcome::Skipped);
+    let first_runs = || clusters.values().map(|heard| heard.deciding().filter(|it| it.replay == 0));
+    first_runs().flatten().any(is_stopped)
+        && first_runs().all(|result| result.is_some_and(|it| is_stopped(it) || has_passed(it)))
 }
 
 async fn read_records(site: Site<'_>, clusters: &mut BTreeMap<String, Heard>) -> Result<(), NatsError> {

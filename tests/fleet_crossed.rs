@@ -105,3 +105,23 @@ async fn neither_a_repeat_nor_a_later_publish_makes_one_live_that_has_failed_its
 
     printed.exits(1).says("the bake failed");
 }
+
+#[tokio::test]
+async fn flags_for_waves_are_refused_where_they_would_do_nothing_and_variables_are_not() {
+    let fleet = Clusters::start(&["eks"], "").await;
+    let shop = fleet.shop("eks", "acme", &storefront("one"), 0).await;
+    let sequence = fleet.publish_with(&shop, &storefront("two"), "--wait").await;
+    let publish = format!("publish {} {}", shop.site.target(), role("ops"));
+
+    for (words, flag, (variable, value), why) in [
+        ("site.json".into(), "--bake", ("DECOCAST_BAKE", "5m"), "name the clusters that go first"),
+        (format!("--from {sequence}"), "--wave", ("DECOCAST_WAVES", "eks"), "takes no waves"),
+    ] {
+        fleet.cli(&format!("{publish} {words} {flag} {value}")).await.exits(2).says(why);
+        let mut command = fleet.command(&format!("{publish} {words} --wait -o json"));
+        assert_eq!(
+            CommandOutput::of(command.env(variable, value), b"").await.exits(0).json()["results"][0]["waves"],
+            0
+        );
+    }
+}

@@ -21,14 +21,16 @@ use crate::{
     },
 };
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
 #[derive(Debug, clap::Args)]
 pub struct Reach {
     /// Only these clusters, separated by commas
     #[arg(long, env = "DECOCAST_CLUSTERS", value_delimiter = ',', value_name = "NAMES", value_parser = token)]
     clusters: Vec<String>,
-    /// How long to wait
-    #[arg(long, env = "DECOCAST_TIMEOUT", default_value = "2m", value_name = "DURATION", value_parser = duration)]
-    timeout: Duration,
+    /// How long to wait [default: 2m, besides the bakes of a publish's waves]
+    #[arg(long, env = "DECOCAST_TIMEOUT", value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
     /// The largest content that the workers accept
     #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
     pub max_content: ByteSize,
@@ -36,7 +38,13 @@ pub struct Reach {
 
 impl Reach {
     pub fn site<'a>(&'a self, connection: &'a Connection, target: &'a Target) -> Site<'a> {
-        Site { connection, target, clusters: &self.clusters, timeout: self.timeout, max_content: self.max_content.0 }
+        let timeout = self.timeout_with(Duration::ZERO);
+        Site { connection, target, clusters: &self.clusters, timeout, max_content: self.max_content.0 }
+    }
+
+    /// How long to wait for something that is planned to take `planned`. A time that the user has given stands.
+    pub fn timeout_with(&self, planned: Duration) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT.saturating_add(planned))
     }
 }
 
@@ -98,6 +106,23 @@ impl Files {
         match invalid.len() {
             count @ 1.. if !self.skip_invalid => Err(CommandError::InvalidBlocks(count)),
             _ => content.map_err(failed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::gate::rollout::waves::{DEFAULT_BAKE, Waves};
+
+    #[test]
+    fn only_the_default_timeout_allows_for_the_bakes() {
+        let clusters = ["eks", "gke", "mgc"].map(String::from);
+        let waves = Waves { clusters: vec![vec!["eks".into()], vec!["gke".into()]], bake: DEFAULT_BAKE };
+        for (given, concerned, seconds) in [(None, 3, 240), (None, 2, 180), (None, 1, 120), (Some(30), 3, 30)] {
+            let reach =
+                Reach { clusters: Vec::new(), timeout: given.map(Duration::from_secs), max_content: ByteSize(0) };
+            assert_eq!(reach.timeout_with(waves.baking_among(&clusters[..concerned])).as_secs(), seconds);
         }
     }
 }

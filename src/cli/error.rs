@@ -17,6 +17,10 @@ pub enum CommandError {
     Canary(String),
     #[error("{0}")]
     Waves(String),
+    #[error("--bake is the time between waves: name the clusters that go first with --wave")]
+    BakeWithoutWaves,
+    #[error("--from is a rollback, which takes no waves: leave out --wave, or `get` the version and publish that file")]
+    RollbackInWaves,
     #[error("--set and --unset name the block \"{0}\" twice")]
     BlockTwice(String),
     #[error("--expect is about one site's content: give one NS/NAME")]

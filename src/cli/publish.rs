@@ -127,8 +127,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     let limit = args.reach.max_content.0;
     let (guard_paths, guard_host) = (args.guard_path, args.guard_host.unwrap_or_default());
     check_paths(&guard_paths).and_then(|()| check_host(&guard_host)).map_err(CommandError::Canary)?;
-    // A rollback takes no waves, and the variable may be set for every publish.
-    let waves = args.waves.waves()?.filter(|_| args.from.is_none());
+    let waves = args.waves.waves(args.from.is_some())?;
     // A bad file is reported also when NATS is away.
     let mut content = args.path.map(|path| args.files.read(&path, limit, CommandError::Content)).transpose()?;
     let patch = read_patch(args.set, args.unset, limit)?;
@@ -138,7 +137,8 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
         clusters::choose(&connection, &waves.names().cloned().collect::<Vec<_>>()).await?;
     }
     let for_commit = args.for_commit.unwrap_or_default();
-    let mut details = Details { guard: args.guard, guard_paths, guard_host, for_commit, waves, ..args.byline.into() };
+    let mut details =
+        Details { guard: args.guard, guard_paths, guard_host, for_commit, waves: waves.clone(), ..args.byline.into() };
     if let Some(name) = &args.from {
         let named = contents::named(site, name).await?;
         let restores = content::revision(named.content.as_bytes());
@@ -184,6 +184,8 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     };
     warn_if_unrecorded(&actor);
     let until = if args.until_live { Until::Live } else { Until::Outcome };
+    let baking = waves.map(|waves| waves.baking_among(&published.clusters)).unwrap_or_default();
+    let site = Site { timeout: args.reach.timeout_with(baking), ..site };
     published::report(site, published, &what, until, more, out).await
 }
 

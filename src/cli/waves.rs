@@ -4,18 +4,24 @@ use std::time::Duration;
 
 use super::error::CommandError;
 use crate::{
-    domain::{gate::rollout::waves::Waves, time::duration_or_zero},
+    domain::{
+        gate::rollout::waves::{DEFAULT_BAKE, Waves},
+        time::duration_or_zero,
+    },
     wire::names::token,
 };
+
+const WAVES_VARIABLE: &str = "DECOCAST_WAVES";
+const BAKE_VARIABLE: &str = "DECOCAST_BAKE";
 
 #[derive(Debug, clap::Args)]
 pub struct WaveArgs {
     /// The clusters of one wave, separated by commas; may be repeated, or separate waves by semicolons. Other clusters go last
-    #[arg(long, env = "DECOCAST_WAVES", value_name = "NAMES", value_parser = Named::parse)]
+    #[arg(long, env = WAVES_VARIABLE, value_name = "NAMES", value_parser = Named::parse)]
     wave: Vec<Named>,
-    /// How long each wave but the last is watched before the next begins
-    #[arg(long, env = "DECOCAST_BAKE", default_value = "1m", value_name = "DURATION", value_parser = duration_or_zero)]
-    bake: Duration,
+    /// How long each wave but the last is watched before the next begins [default: 1m]
+    #[arg(long, env = BAKE_VARIABLE, value_name = "DURATION", value_parser = duration_or_zero)]
+    bake: Option<Duration>,
 }
 
 /// The waves that one value names.
@@ -34,9 +40,17 @@ impl Named {
 }
 
 impl WaveArgs {
-    pub fn waves(self) -> Result<Option<Waves>, CommandError> {
-        let waves = Waves { clusters: self.wave.into_iter().flat_map(|named| named.0).collect(), bake: self.bake };
+    /// A variable may be set for every publish, so it is passed over where it does not apply. A flag is refused there,
+    /// since the content would go to every cluster at once although its publisher has asked for care.
+    pub fn waves(self, is_rollback: bool) -> Result<Option<Waves>, CommandError> {
+        let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+        let clusters = self.wave.into_iter().flat_map(|named| named.0).collect();
+        let waves = Waves { clusters, bake: self.bake.unwrap_or(DEFAULT_BAKE) };
         waves.check().map_err(CommandError::Waves)?;
-        Ok((!waves.clusters.is_empty()).then_some(waves))
+        match waves.clusters.is_empty() {
+            true if self.bake.is_some() && !is_set(BAKE_VARIABLE) => Err(CommandError::BakeWithoutWaves),
+            false if is_rollback && !is_set(WAVES_VARIABLE) => Err(CommandError::RollbackInWaves),
+            has_none => Ok((!has_none && !is_rollback).then_some(waves)),
+        }
     }
 }

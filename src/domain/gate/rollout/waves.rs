@@ -61,6 +61,12 @@ impl Waves {
         self
     }
 
+    /// How long a publish to these `clusters` bakes in all.
+    pub fn baking_among(&self, clusters: &[String]) -> Duration {
+        let bakes = self.clone().with_the_rest(clusters).narrowed_to(clusters).last_index();
+        self.bake.saturating_mul(bakes.try_into().unwrap_or(u32::MAX))
+    }
+
     /// Counted from 0. A cluster that has joined since the rollout began goes with the last wave.
     pub fn index_of(&self, cluster: &str) -> usize {
         self.clusters.iter().position(|wave| wave.iter().any(|it| it == cluster)).unwrap_or(self.last_index())

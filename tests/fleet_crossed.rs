@@ -84,6 +84,9 @@ async fn an_urgent_change_does_not_take_over_the_waves_that_the_hold_keeps_waiti
     mended["A"] = json!({ "text": "fix" });
     assert!(eks.has(&mended) && gke.has(&mended));
     fleet.ends_in("gke", waiting, "Superseded").await;
+    let rollback = fleet.cli(&format!("rollback {} --yes {}", eks.site.target(), role("admin"))).await;
+    rollback.exits(0).says(&format!("waits for `decocast release {}`", fleet.namespace));
+    fleet.ops("release --all").await.exits(0).says("narrower holds");
 }
 
 #[tokio::test]

@@ -90,11 +90,13 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         warn_if_unrecorded(&actor);
     }
     let exit = published::report(site, published, &format!("the content of {to}"), Until::Outcome, more, out).await;
-    let release = format!("`decocast release {target}`");
     if let Some(hold) = waits_for {
+        let release = format!("`decocast release {}`", hold.breadth().around(target).argument());
         output::note(&format!("Only ops can pass a hold, and {}. The rollback waits for {release}.", hold.message()));
     } else if args.hold {
-        output::note(&format!("The site is held. Publishes and deploys of content wait for {release}."));
+        output::note(&format!(
+            "The site is held. Publishes and deploys of content wait for `decocast release {target}`."
+        ));
     } else if matches!(exit, Ok(Exit::Fine)) {
         output::note("The rollback lasts until the next publish or deploy.");
     }

@@ -98,7 +98,10 @@ impl Confirmation {
                 let (sites, until) = (sites.unwrap_or_default(), until.unwrap_or_default());
                 format!("{scope} is held{sites}, until {until}`decocast release {}`", self.scope.argument())
             }
-            HoldState::Free => format!("{scope} is released, and takes publishes"),
+            HoldState::Free => match self.scope {
+                Scope::Site(_) => format!("{scope} is released, and takes publishes"),
+                _ => format!("{scope} is released, but for any narrower holds: `decocast holds` lists those"),
+            },
             HoldState::StillCovered => format!("{scope} is released, but publishes go on waiting, because {wider}"),
             HoldState::OnlyCovered => format!("{scope} has no hold of its own to end, and {wider}"),
             HoldState::NoDecofile => format!("there is no such Decofile as {scope}"),

@@ -60,11 +60,10 @@ async fn a_rollout_goes_on_past_a_publish_that_is_refused_or_is_for_one_cluster(
     fleet.ends_in("eks", refused, "ContentRefused").await;
     fleet.ends_in("gke", refused, "StoppedElsewhere").await;
     assert_eq!(rollout(&fleet, &eks).await["sequence"], first.to_string());
-    fleet
-        .ops(&format!("promote {} --yes", eks.site.target()))
-        .await
-        .exits(0)
-        .says(&format!("sequence {first} goes on"));
+    fleet.ops(&format!("hold {}", fleet.namespace)).await.exits(0);
+    let promoted = fleet.ops(&format!("promote {} --yes", eks.site.target())).await.exits(0);
+    promoted.says(&format!("sequence {first} goes on")).says("still waits for a release");
+    fleet.ops(&format!("release {}", fleet.namespace)).await.exits(0);
     fleet.delivered_in("gke", first).await;
     assert!(gke.has(&storefront("two")) && mgc.has(&storefront("local")));
 }

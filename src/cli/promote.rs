@@ -9,9 +9,9 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    domain::target::Target,
+    domain::{scope::Scope, target::Target},
     nats::Connection,
-    ops::{self, rollout::Promotion},
+    ops::{self, hold::listing, rollout::Promotion},
 };
 
 #[derive(Debug, clap::Args)]
@@ -53,6 +53,11 @@ pub async fn run(Args { target, full, yes, byline }: Args, connection: &Connecti
         output::note(&format!(
             "Where it is a dead letter already, replay that: `decocast dlq list --target {target}`."
         ));
+    }
+    // The promotion is stored by now, so a failure to read the holds does not fail the command.
+    let rows = listing::read(connection, &[Scope::Site(target)]).await.map(|status| status.rows).unwrap_or_default();
+    if let Some(hold) = rows.iter().find_map(|row| row.now.hold.as_ref()) {
+        output::note(&format!("It still waits for a release, because {}.", hold.message()));
     }
     Ok(Exit::Fine)
 }

@@ -167,7 +167,7 @@ pub struct Advice {
     pub first: &'static str,
     /// False if the letter can only be discarded.
     pub replay: bool,
-    /// The guard would stop a plain replay again.
+    /// The guard, or a failure in another cluster, would stop a plain replay again.
     pub force: bool,
 }
 
@@ -231,6 +231,11 @@ impl Letter {
                 let first = "Find out why the canary's pages or pods fail. Once they work, or if the content is as it should be";
                 return Advice { first, replay: true, force: true };
             }
+            Ok(Reason::StoppedElsewhere) => {
+                let first = "Mend what failed in the other cluster, and publish again or replay all clusters' letters together. Or, if this cluster should have the content whatever failed";
+                return Advice { first, replay: true, force: true };
+            }
+            Ok(Reason::AwaitingWave) => "Start the workers of the earlier wave, or promote the publish past it. Then",
             Ok(Reason::MissingReloadToken) => "Redeploy the site: only new pods can get a token. Then",
             Ok(Reason::DecofileNotFound) => "Check the name, and that the Decofile has reached this cluster. Then",
             Ok(Reason::CommitMismatch) => "Once the Decofile names the event's commit",

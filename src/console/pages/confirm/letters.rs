@@ -31,7 +31,7 @@ pub async fn replay(visit: Visit) -> Result<Markup, Refusal> {
     let effect = "Each event is tried again in its original place in the order, so none can undo a newer publish.";
     let preview = html! {
         @if !stopped.is_empty() { p.notice.warn {
-            "The guard stopped " (count(stopped.len(), "letter")) " of these, and checks the content again. "
+            "The guard, or a failure in another cluster, stopped " (count(stopped.len(), "letter")) " of these, and may do so again. "
             "If the content is as it should be, " a #force href=(force) { "force it instead" } "."
         } }
         (table(&letters, effect))
@@ -57,7 +57,7 @@ pub async fn force(visit: Visit) -> Result<Markup, Refusal> {
     let preview = html! {
         section #danger .card.warning.bad role="alert" {
             h2 { "This can break the site for its visitors" }
-            p { "The content goes to every pod at once. The guard does not stop it, and no canary tries it first. It was stopped for this:" }
+            p { "The content goes to every pod at once. Neither the guard nor a failure in another cluster stops it, and no canary tries it first. It was stopped for this:" }
             ul.findings { @for ((kind, message), numbers) in &affected { li {
                 (badge(Tone::Bad, kind)) " " (sentence(message)) " In "
                 @for (index, number) in numbers.iter().enumerate() { @if index > 0 { ", " } (letter_link(*number)) } "."

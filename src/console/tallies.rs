@@ -1,9 +1,15 @@
 //! The last day's publishes in numbers, for the chart. A publish counts once, by its gravest and slowest cluster.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::{
-    domain::{event::order::Order, time::Millis},
+    domain::{
+        event::{order::Order, reason::Reason},
+        time::Millis,
+    },
     wire::proto::{Outcome, ResultEvent},
 };
 
@@ -28,14 +34,16 @@ pub struct Tallies {
     periods: BTreeMap<i64, Tally>,
     /// The period in which each of the latest publishes is counted, and as what.
     counted: BTreeMap<Order, (i64, Fate)>,
+    /// The latest publishes that a hold has kept waiting.
+    held: BTreeSet<Order>,
 }
 
 /// The gravest is the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
     Superseded,
-    /// With its class of latencies.
-    Delivered(i32),
+    /// With its class of latencies, unless it was meant to wait: under a hold, or for its wave.
+    Delivered(Option<i32>),
     DeadLettered,
 }
 
@@ -55,7 +63,7 @@ impl Tally {
             Fate::DeadLettered => add(&mut self.dead_lettered),
             Fate::Delivered(class) => {
                 add(&mut self.delivered);
-                add(self.latencies.entry(class).or_default());
+                class.into_iter().for_each(|class| add(self.latencies.entry(class).or_default()));
                 self.latencies.retain(|_, count| *count > 0);
             }
         }
@@ -84,16 +92,20 @@ impl Tally {
 }
 
 impl Tallies {
-    /// A replay is no publish, and is left out.
+    /// A replay is no publish, and is left out. So is a cluster that lacks the site.
     pub fn add(&mut self, result: &ResultEvent, stored_at: Millis) {
         let order = result.rank().order;
         let is_forgotten = self.counted.len() >= MOST_REMEMBERED && self.counted.keys().next() > Some(&order);
-        if result.replay > 0 || !result.is_final() || is_forgotten {
+        if result.reason.parse() == Ok(Reason::Held) && self.held.insert(order) && self.held.len() > MOST_REMEMBERED {
+            self.held.pop_first();
+        }
+        if result.replay > 0 || !result.is_final() || result.outcome() == Outcome::Skipped || is_forgotten {
             return;
         }
         let millis = result.published_at.map_or(1, |at| stored_at.since(at.into()).as_millis().max(1));
         let fate = match result.outcome() {
-            Outcome::Delivered => Fate::Delivered((millis as f64).log(CLASS_GROWTH).round() as i32),
+            Outcome::Delivered if result.wave > 1 || self.held.contains(&order) => Fate::Delivered(None),
+            Outcome::Delivered => Fate::Delivered(Some((millis as f64).log(CLASS_GROWTH).round() as i32)),
             Outcome::DeadLettered => Fate::DeadLettered,
             _ => Fate::Superseded,
         };
@@ -149,6 +161,25 @@ mod tests {
         for (share, millis) in [(0.5, 500), (0.99, 990)] {
             assert!(day.latency(share).unwrap().as_millis().abs_diff(millis) < millis / 30);
         }
+    }
+
+    #[test]
+    fn a_skipped_cluster_is_not_counted_and_waiting_for_a_wave_or_a_release_is_no_latency() {
+        use Outcome::{Deferred, Delivered, Skipped};
+        let (mut tallies, now) = (Tallies::default(), Millis(1_000_000_000));
+        for (sequence, outcome, reason, wave, took) in [
+            (1, Skipped, "NotInCluster", 0, 1),
+            (2, Delivered, "", 1, 100),
+            (2, Delivered, "", 2, 90_000),
+            (3, Deferred, "Held", 0, 1),
+            (3, Delivered, "", 0, 90_000),
+        ] {
+            let (outcome, reason, published_at) = (outcome.into(), reason.into(), Some(Millis(now.0 - took).into()));
+            tallies.add(&ResultEvent { outcome, reason, wave, sequence, published_at, ..Default::default() }, now);
+        }
+        let day = Tally::sum(tallies.last_day(now).iter().map(|(_, tally)| tally));
+        assert_eq!((day.delivered, day.total()), (2, 2));
+        assert!(day.latency(0.99).unwrap().as_millis().abs_diff(100) < 5);
     }
 
     #[test]

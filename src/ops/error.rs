@@ -132,15 +132,13 @@ impl OpsError {
                 format!("{what} cannot be read: it is no longer kept, or no worker answers")
             }
             Self::NothingEarlier(what, target) => format!("{target} has no earlier version {what}"),
-            Self::Nats(error) => match error {
-                NatsError::Timeout(_) | NatsError::NoResponders(_) => "NATS did not answer in time",
-                NatsError::Refused(_) => "NATS does not permit this to this user: `decocast doctor` says what it lacks",
-                NatsError::Full { .. } | NatsError::NoRoom { .. } => {
-                    "NATS has no room left: see DecocastStorageFull in the runbook"
-                }
-                _ => "a call to NATS failed: `decocast doctor` may say why",
+            Self::NothingToPromote(target) => {
+                format!("no publish of {target} waits for a wave, or its rollout has failed")
             }
-            .into(),
+            Self::TooManyHolds => {
+                "so many holds do not fit one NATS message, so nothing was held: release some, or hold the fleet".into()
+            }
+            Self::Nats(error) => error.plain_words().into(),
             other => other.to_string(),
         }
     }

@@ -77,6 +77,23 @@ impl NatsError {
         matches!(self, Self::Api(error) if error.error_code() == code)
     }
 
+    /// Without subjects and flags, for pages, results and the activity. The error itself belongs in the log.
+    pub fn plain_words(&self) -> &'static str {
+        match self {
+            Self::Timeout(_) | Self::NoResponders(_) | Self::NoJetStream => "NATS did not answer in time",
+            Self::Refused(_) => "NATS does not permit this to this user: `decocast doctor` says what it lacks",
+            Self::Full { .. } | Self::NoRoom { .. } => "NATS has no room left: see DecocastStorageFull in the runbook",
+            Self::Record(..) => "what NATS has stored about it cannot be read: the log says why",
+            _ => "a call to NATS failed: `decocast doctor` may say why",
+        }
+    }
+
+    /// Logs the error, and gives the words that a worker's result or reply has in its place.
+    pub fn reported(&self) -> String {
+        tracing::warn!(error = %self, "a call to NATS has failed");
+        self.plain_words().into()
+    }
+
     /// Whether a compare-and-swap has lost to another write.
     pub fn is_conflict(&self) -> bool {
         /// What a replicated stream answers while that write is still in flight.

@@ -151,8 +151,7 @@ impl Checker {
             Ask::Versions => reply.versions = Some(self.versions.page(target?, *before).await?),
             Ask::Results => {
                 let page = self.results.page(target?, *offset, self.checks.room(self.encoding)).await;
-                reply.results =
-                    Some(page.map_err(|error| Blocker::new(Reason::ContentUnavailable, error.to_string()))?);
+                reply.results = Some(page.map_err(|error| Blocker::new(Reason::ContentUnavailable, error.reported()))?);
             }
             Ask::Content => {
                 // Versions outlive their Decofile, whose stored copy is only one more place to look.
@@ -168,7 +167,7 @@ impl Checker {
             Ask::Wanted => {
                 let target = target?;
                 let decofile = self.decofile(target).await?;
-                let unavailable = |error: NatsError| Blocker::new(Reason::ContentUnavailable, error.to_string());
+                let unavailable = |error: NatsError| Blocker::new(Reason::ContentUnavailable, error.reported());
                 let backlog = self.backlogs.read(target).await.map_err(unavailable)?;
                 let site = self.sites.read(target, &decofile).await.map_err(unavailable)?;
                 self.describe(&site, backlog, request, reply).await;
@@ -180,7 +179,7 @@ impl Checker {
                 let site = self.sites.read(target, &decofile).await;
                 match &site {
                     Ok(site) => self.describe(site, Backlog::default(), request, reply).await,
-                    Err(error) if request.event().is_some() => reply.review_error = error.to_string(),
+                    Err(error) if request.event().is_some() => reply.review_error = error.reported(),
                     Err(_) => {}
                 }
                 let assessment = self.examine(target, &decofile, site.ok(), turn, reply).await?;

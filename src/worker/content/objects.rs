@@ -45,7 +45,8 @@ impl Fetcher {
         least: u64,
     ) -> Result<Fetched, FetchError> {
         let failed = |error: ObjectError| {
-            let message = format!("the object {name} cannot be read: {error}");
+            let cause = if let ObjectError::Nats(error) = &error { error.reported() } else { error.to_string() };
+            let message = format!("the object {name} cannot be read: {cause}");
             match error {
                 ObjectError::Missing | ObjectError::Incomplete => FetchError::missing(message),
                 ObjectError::Corrupt | ObjectError::Nats(_) => FetchError::unavailable(message),

@@ -50,7 +50,7 @@ impl VersionContents {
 
 impl From<NatsError> for FetchError {
     fn from(error: NatsError) -> Self {
-        Self::unavailable(error.to_string())
+        Self::unavailable(error.reported())
     }
 }
 

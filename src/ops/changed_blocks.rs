@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 use parking_lot::Mutex;
 
 use super::{OpsError, check::Site, contents, status::Row, versions::SiteVersions};
-use crate::content::diff::Diff;
+use crate::content::diff::{Diff, DiffError};
 
 const MOST_REMEMBERED: usize = 4096;
 
@@ -62,7 +62,10 @@ impl ChangedBlocks {
                 None => contents::of_version(site, version).await,
             };
             let (Ok(after), Ok(old)) = (after, contents::of_version(site, before).await) else { continue };
-            let compare = move || (Diff::between(&old, &after).map(|diff| diff.headline()), old);
+            let compare = move || match Diff::bounded(&old, &after) {
+                Err(DiffError::TooManyValues) => (Ok("too large to compare here".into()), old),
+                diff => (diff.map(|diff| diff.headline()), old),
+            };
             let Ok((Ok(headline), old)) = tokio::task::spawn_blocking(compare).await else { continue };
             last_baseline = Some((&before.revision, old));
             let mut known = self.0.lock();

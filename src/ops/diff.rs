@@ -1,13 +1,19 @@
 //! Which two contents to compare, when the caller names fewer.
 
 use super::{OpsError, check::Site, choosing::NoChoice, contents, naming::Name, versions::SiteVersions};
-use crate::wire::proto::Version;
+use crate::{content::diff::Diff, wire::proto::Version};
 
 /// Some content, and the version that it is compared with.
 pub struct Sides {
     /// `None` when no earlier version is kept.
     pub baseline: Option<(Version, String)>,
     pub content: String,
+}
+
+/// The diff that a confirmation or a page shows. Its work is bounded, and keeps no other task waiting.
+pub async fn preview(before: String, after: String) -> Result<Diff, OpsError> {
+    let compared = tokio::task::spawn_blocking(move || Diff::bounded(&before, &after)).await;
+    Ok(compared.map_err(|error| OpsError::Unreadable { what: "the diff".into(), cause: error.to_string() })??)
 }
 
 /// The site's newest version, and the one before it if there is one.

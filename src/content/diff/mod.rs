@@ -21,6 +21,9 @@ use self::{
 };
 use super::validate::Flaw;
 
+/// A diff's time grows with the number of values, far more than with their bytes.
+const MOST_PREVIEWED: usize = 1_000_000;
+
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
     /// A renamed block is in both of these, for programs that know of no renames.
@@ -103,9 +106,19 @@ pub enum DiffError {
     Invalid(#[from] Flaw),
     #[error("one has more than {MOST_CHILDREN} blocks")]
     TooManyBlocks,
+    #[error("one has more than {MOST_PREVIEWED} values, which only `decocast diff` compares")]
+    TooManyValues,
 }
 
 impl Diff {
+    /// For a diff that is shown beside something else, and so must not take long.
+    pub fn bounded(before: &str, after: &str) -> Result<Self, DiffError> {
+        if [before, after].into_iter().any(|text| has_more_values(text, MOST_PREVIEWED)) {
+            return Err(DiffError::TooManyValues);
+        }
+        Self::between(before, after)
+    }
+
     pub fn between(before: &str, after: &str) -> Result<Self, DiffError> {
         let (before, after) = (Tree::new(before)?, Tree::new(after)?);
         let (old, new) = (blocks_of(before.root())?, blocks_of(after.root())?);
@@ -135,6 +148,17 @@ impl Diff {
     pub fn is_empty(&self) -> bool {
         self.added.is_empty() && self.removed.is_empty() && self.changed.is_empty()
     }
+}
+
+/// Each value inside a list or an object follows a comma or an opening bracket.
+fn has_more_values(json: &str, most: usize) -> bool {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let begins_value = |byte: &u8| {
+        is_in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !is_in_string && matches!(byte, b',' | b'[' | b'{')
+    };
+    json.len() > most && json.bytes().filter(begins_value).nth(most).is_some()
 }
 
 fn blocks_of(content: Value<'_>) -> Result<Vec<Member<'_>>, DiffError> {

@@ -44,6 +44,14 @@ fn a_block_lists_a_thousand_fields_and_a_list_past_the_limit_is_one() {
 }
 
 #[test]
+fn a_bounded_diff_counts_values_and_not_the_commas_in_text() {
+    let commas = json!({ "a": format!("\"{}\\", ",".repeat(MOST_PREVIEWED)) }).to_string();
+    assert_eq!(Diff::bounded("{}", &commas).unwrap().added, ["a"]);
+    let values = format!(r#"{{"a":"\\","b":[{}0]}}"#, "0,".repeat(MOST_PREVIEWED));
+    assert!(matches!(Diff::bounded(&values, "{}"), Err(DiffError::TooManyValues)));
+}
+
+#[test]
 fn the_deepest_content_is_compared_and_anything_but_blocks_is_refused() {
     let deep = |leaf: &str| format!(r#"{{"a":{}{leaf}{}}}"#, "[".repeat(255), "]".repeat(255));
     assert_eq!(diff(&deep("1"), &deep("2"))["changed"][0]["fields"][0]["path"], "[0]".repeat(255));

@@ -23,7 +23,7 @@ async fn doctor(stack: &Stack, flags: &str, exit: i32) -> Value {
     stack.cli(&format!("doctor -o json {flags}")).await.exits(exit).json()
 }
 
-async fn with_users(program: &'static str, config: &str) -> Stack {
+pub async fn with_users(program: &'static str, config: &str) -> Stack {
     let nats = vec![Nats::configured(program, address(), config).await];
     Stack::connected(Api::shared().await, nats, ConnectOptions::with_user_and_password("root".into(), "root".into()))
         .await

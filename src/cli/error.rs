@@ -58,7 +58,12 @@ impl CommandError {
     pub fn is_bad_news(&self) -> bool {
         matches!(
             self,
-            Self::Ops(OpsError::Unexpected { .. } | OpsError::OtherContentWaits | OpsError::NothingToPromote(_))
+            Self::Ops(
+                OpsError::Unexpected { .. }
+                    | OpsError::OtherContentWaits
+                    | OpsError::NothingToPromote(_)
+                    | OpsError::RolloutMovedOn
+            )
         )
     }
 }

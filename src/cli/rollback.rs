@@ -19,7 +19,6 @@ use crate::{
         activity::Actor,
         naming::VersionName,
         publish::PublishRequest,
-        queued::needs_hold,
         rollback::{Rollback, RolledBack},
         waiting::Until,
     },
@@ -76,15 +75,14 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         ..PublishRequest::default()
     };
     let actor: Actor = args.byline.into();
-    let RolledBack { published, waits_for } =
-        match rollback.publish(site, request, args.hold && needs_hold(site).await, &actor).await {
-            Err(error @ OpsError::Unexpected { .. }) if !args.yes => {
-                output::note("The site has changed since that was shown. Now a rollback would do this:");
-                Rollback::plan(site, args.to.as_ref()).await.iter().for_each(|anew| show(anew, out));
-                return Err(error.into());
-            }
-            stored => stored?,
-        };
+    let RolledBack { published, waits_for } = match rollback.publish(site, request, args.hold, &actor).await {
+        Err(error @ OpsError::Unexpected { .. }) if !args.yes => {
+            output::note("The site has changed since that was shown. Now a rollback would do this:");
+            Rollback::plan(site, args.to.as_ref()).await.iter().for_each(|anew| show(anew, out));
+            return Err(error.into());
+        }
+        stored => stored?,
+    };
     // The admin may roll back and may not write activity, so the workers record that rollback.
     if !matches!(actor.unrecorded(), Some(NatsError::Refused(_))) {
         warn_if_unrecorded(&actor);

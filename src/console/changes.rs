@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{Console, refusal::Refusal};
 use crate::{
-    domain::target::Target,
+    domain::{target::Target, time::Millis},
     ops::{
         self, OpsError,
         activity::{self, Actor, Entry, Item, Outcome, Scope},
@@ -28,8 +28,8 @@ use crate::{
             self, Choice, Detail,
             replay::{Replays, results_so_far},
         },
-        queued::needs_hold,
         rollback::{Rollback, Shown},
+        rollout::Promotion,
     },
 };
 
@@ -39,10 +39,34 @@ const MOST_REMEMBERED: usize = 100;
 const MOST_RUNNING: usize = 16;
 
 pub enum Action {
-    Rollback { target: Target, shown: Shown, hold: bool },
-    Hold(Target),
-    Release { target: Target, expected: Option<Expectation> },
-    Replay { letters: BTreeSet<u64>, force: bool },
+    Rollback {
+        target: Target,
+        shown: Shown,
+        hold: bool,
+    },
+    /// `replaces` is the checksum of the holds that the confirmation said it would replace.
+    Hold {
+        scopes: Vec<Scope>,
+        until: Option<Millis>,
+        replaces: u64,
+    },
+    Release {
+        target: Target,
+        expected: Option<Expectation>,
+    },
+    /// `shown` is the checksum of what the confirmation said would go live.
+    ReleaseMany {
+        scopes: Vec<Scope>,
+        shown: u64,
+    },
+    Promote {
+        target: Target,
+        promotion: Promotion,
+    },
+    Replay {
+        letters: BTreeSet<u64>,
+        force: bool,
+    },
     Discard(BTreeSet<u64>),
 }
 
@@ -62,19 +86,22 @@ pub struct Changes {
 }
 
 impl Action {
-    /// Whether the action is refused when its site has changed since the confirmation showed it.
+    /// Whether the action is refused when what it touches has changed since the confirmation showed it.
     pub fn has_expectation(&self) -> bool {
-        matches!(self, Self::Rollback { .. } | Self::Release { .. })
+        !matches!(self, Self::Replay { .. } | Self::Discard(_))
     }
 
-    fn kind_and_site(&self) -> (activity::Action, Option<&Target>) {
+    fn kind_and_scopes(&self) -> (activity::Action, Vec<Scope>) {
+        let site = |target: &Target| vec![Scope::Site(target.clone())];
         match self {
-            Self::Rollback { target, .. } => (activity::Action::Rollback, Some(target)),
-            Self::Hold(target) => (activity::Action::Hold, Some(target)),
-            Self::Release { target, .. } => (activity::Action::Release, Some(target)),
-            Self::Replay { force: false, .. } => (activity::Action::Replay, None),
-            Self::Replay { force: true, .. } => (activity::Action::Force, None),
-            Self::Discard(_) => (activity::Action::Discard, None),
+            Self::Rollback { target, .. } => (activity::Action::Rollback, site(target)),
+            Self::Hold { scopes, .. } => (activity::Action::Hold, scopes.clone()),
+            Self::Release { target, .. } => (activity::Action::Release, site(target)),
+            Self::ReleaseMany { scopes, .. } => (activity::Action::Release, scopes.clone()),
+            Self::Promote { target, .. } => (activity::Action::Promote, site(target)),
+            Self::Replay { force: false, .. } => (activity::Action::Replay, Vec::new()),
+            Self::Replay { force: true, .. } => (activity::Action::Force, Vec::new()),
+            Self::Discard(_) => (activity::Action::Discard, Vec::new()),
         }
     }
 
@@ -83,19 +110,25 @@ impl Action {
         let select =
             |numbers: &BTreeSet<u64>| letters::select(connection, Choice::Numbers(numbers.clone()), Detail::Brief);
         let items = |all: Vec<Confirmation>, release: bool| all.iter().map(|it| it.item(release)).collect();
-        let scopes = |target: &Target| [Scope::Site(target.clone())];
         Ok(match self {
             Self::Rollback { target, shown, hold } => {
-                let site = console.site(target)?;
-                Rollback::publish_shown(site, shown, *hold && needs_hold(site).await, actor)
-                    .await?
-                    .published
-                    .items(target)
+                Rollback::publish_shown(console.site(target)?, shown, *hold, actor).await?.published.items(target)
             }
-            Self::Hold(target) => items(hold::hold(connection, &scopes(target), None, actor).await?, false),
+            // The snapshot is what is asked, since a freeze must not wait for the whole fleet to be read.
+            Self::Hold { scopes, replaces, .. } if console.fleet.snapshot().holds_of(scopes).1 != *replaces => {
+                return Err(OpsError::OtherHolds);
+            }
+            Self::Hold { scopes, until, .. } => items(hold::hold(connection, scopes, *until, actor).await?, false),
             Self::Release { target, expected } => {
-                items(hold::release(connection, &scopes(target), expected.as_ref(), actor).await?, true)
+                items(hold::release(connection, &[Scope::Site(target.clone())], expected.as_ref(), actor).await?, true)
             }
+            Self::ReleaseMany { scopes, shown } => {
+                items(hold::release_shown(connection, scopes, *shown, actor).await?, true)
+            }
+            Self::Promote { target, promotion } => match promotion.ask(connection, target, actor).await? {
+                true => Vec::new(),
+                false => vec![Promotion::untaken(target)],
+            },
             Self::Replay { letters, force } => {
                 let (results_before, chosen) = (results_so_far(connection).await?, select(letters).await?);
                 Replays::plan(connection, &chosen, *force, results_before).await?.ask(PATIENCE, actor, |_| ()).await?
@@ -112,7 +145,7 @@ impl Change {
 
     /// What this replica knows of the change, in the activity's form.
     pub fn entry(&self) -> Entry {
-        let (Actor { id, author, note, .. }, (action, site)) = (&self.actor, self.action.kind_and_site());
+        let (Actor { id, author, note, .. }, (action, scopes)) = (&self.actor, self.action.kind_and_scopes());
         let (outcome, message, items) = match self.ended.get() {
             None => (Outcome::Unspecified, String::new(), Vec::new()),
             Some(Ok(items)) => (Outcome::Done, String::new(), items.clone()),
@@ -124,7 +157,7 @@ impl Change {
             action: action.to_string(),
             author: author.clone(),
             note: note.clone(),
-            scopes: site.iter().map(ToString::to_string).collect(),
+            scopes: scopes.iter().map(ToString::to_string).collect(),
             outcome,
             message,
             items,

@@ -7,11 +7,12 @@ use tokio::{sync::watch, time::Instant};
 
 use super::refusal::Refusal;
 use crate::{
-    domain::target::Target,
+    domain::{fingerprint, scope::Scope, target::Target},
     ops::{
         Connection, OpsError,
+        hold::listing::{self, ListedHold},
         letters::{Letter, open::OpenLetters},
-        status::{Row, Scope, Tracker},
+        status::{self, Row, Tracker},
         workers::{self, ClusterWorkers},
     },
 };
@@ -23,6 +24,8 @@ const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(3);
 pub struct Snapshot {
     /// By target and cluster.
     pub rows: Arc<Vec<Row>>,
+    /// The widest first.
+    pub holds: Arc<Vec<ListedHold>>,
     /// The oldest first.
     pub letters: Arc<Vec<Arc<Letter>>>,
     /// `None` until they have been asked.
@@ -40,6 +43,17 @@ pub struct Fleet {
     snapshot: watch::Sender<Snapshot>,
     /// How often each target has changed.
     versions: Mutex<HashMap<Target, u64>>,
+}
+
+impl Snapshot {
+    /// The holds that a new hold of `scopes` would replace, and a checksum of them.
+    pub fn holds_of(&self, scopes: &[Scope]) -> (Vec<&ListedHold>, u64) {
+        let is_own = |it: &&ListedHold| it.hold.scope.parse().is_ok_and(|scope| scopes.contains(&scope));
+        let own: Vec<&ListedHold> = self.holds.iter().filter(is_own).collect();
+        let each = own.iter().map(|it| fingerprint([it.hold.scope.as_str(), it.hold.message().as_str()]));
+        let checksum = each.fold(0, u64::wrapping_add);
+        (own, checksum)
+    }
 }
 
 impl Fleet {
@@ -69,7 +83,7 @@ impl Fleet {
     }
 
     pub async fn follow(&self, connection: &Connection) -> Infallible {
-        let (mut tracker, mut letters) = (Tracker::new(connection, Scope::default()), OpenLetters::default());
+        let (mut tracker, mut letters) = (Tracker::new(connection, status::Scope::default()), OpenLetters::default());
         loop {
             if let Err(error) = self.update(connection, &mut tracker, &mut letters).await {
                 self.failed(&error, error.plain_words());
@@ -91,9 +105,13 @@ impl Fleet {
         }
         let letters =
             (letters.update(connection).await? || had_failed).then(|| letters.by_number.values().cloned().collect());
-        let rows = (had_failed || !changed.is_empty()).then(|| tracker.status().rows);
+        // In a fleet without sites, a hold changes no place.
+        let is_news = had_failed || !changed.is_empty() || self.snapshot.borrow().rows.is_empty();
+        let status = is_news.then(|| tracker.status()).map(|status| (listing::holds(&status), status.rows));
         self.snapshot.send_modify(|snapshot| {
-            rows.into_iter().for_each(|rows| snapshot.rows = Arc::new(rows));
+            if let Some((holds, rows)) = status {
+                (snapshot.holds, snapshot.rows) = (Arc::new(holds), Arc::new(rows));
+            }
             letters.into_iter().for_each(|letters| snapshot.letters = Arc::new(letters));
             (snapshot.read_at, snapshot.tried_at, snapshot.failure) = (Some(Instant::now()), Some(begun), None);
         });

@@ -13,14 +13,13 @@ use super::{
     short_diff::ShortDiff,
 };
 use crate::{
-    content::diff::Diff,
     domain::{target::Target, time::Millis},
     ops::{
         self, OpsError,
         activity::{Entry, Journal},
         changed_blocks::{ChangedBlocks, Headlines, Place},
         check::{NO_ANSWER, Site, check},
-        diff::{Sides, of_publish, of_version},
+        diff::{Sides, of_publish, of_version, preview},
         history::{Story, story},
         letters::{Choice, Detail, Letter, select},
         status::{HistoryFilter, Row, Scope, status},
@@ -97,15 +96,14 @@ impl Probe {
 pub struct PublishDiff {
     /// `None` when no earlier version is kept, and so every block is new.
     pub against: Option<Version>,
-    pub diff: ShortDiff,
+    /// Contents that cannot be compared never will be, so that answer is kept as long as a diff.
+    pub diff: Result<ShortDiff, Refusal>,
 }
 
 impl PublishDiff {
-    async fn of(Sides { baseline, content: after }: Sides) -> Result<Self, Refusal> {
+    async fn of(Sides { baseline, content: after }: Sides) -> Self {
         let (against, before) = baseline.map_or((None, "{}".into()), |(version, content)| (Some(version), content));
-        let compare = move || Diff::between(&before, &after).map(|diff| ShortDiff::from(&diff));
-        let diff = tokio::task::spawn_blocking(compare).await.map_err(Refusal::of_crash)?;
-        Ok(Self { against, diff: diff.map_err(OpsError::from)? })
+        Self { against, diff: ShortDiff::of(preview(before, after).await).await }
     }
 }
 
@@ -157,7 +155,7 @@ impl Console {
 
     pub(super) async fn diff(self: &Arc<Self>, target: &Target, sequence: u64) -> Cached<PublishDiff> {
         let (console, asked) = (self.clone(), target.clone());
-        let load = async move { PublishDiff::of(of_publish(console.site(&asked)?, sequence).await?).await };
+        let load = async move { Ok(PublishDiff::of(of_publish(console.site(&asked)?, sequence).await?).await) };
         self.reads.diffs.get((target.clone(), sequence), 0, load).await
     }
 
@@ -170,7 +168,7 @@ impl Console {
         let (console, asked, clusters) = (self.clone(), target.clone(), [cluster.to_owned()]);
         let load = async move {
             let sides = of_version(Site { clusters: &clusters, ..console.site(&asked)? }, number).await?;
-            PublishDiff::of(sides.ok_or_else(Refusal::no_such_version)?).await
+            Ok(PublishDiff::of(sides.ok_or_else(Refusal::no_such_version)?).await)
         };
         self.reads.version_diffs.get((target.clone(), cluster.into(), number), 0, load).await
     }

@@ -67,6 +67,7 @@ impl From<OpsError> for Refusal {
             OpsError::NoContent { .. }
             | OpsError::NothingEarlier(..)
             | OpsError::ClustersDisagree(_)
+            | OpsError::NothingToPromote(_)
             | OpsError::Unexpected { .. } => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };

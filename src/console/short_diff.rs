@@ -1,9 +1,13 @@
 //! A diff cut down to what a page shows, so that no content stays in memory.
 
-use crate::content::diff::{
-    Diff, Field,
-    wording::{Entry, Verb, name},
-    words::{Marker, Piece, Visible},
+use super::refusal::Refusal;
+use crate::{
+    content::diff::{
+        Diff, Field,
+        wording::{Entry, Verb, name},
+        words::{Marker, Piece, Visible},
+    },
+    ops::OpsError,
 };
 
 const MOST_ENTRIES: usize = 400;
@@ -53,6 +57,11 @@ impl From<&Diff> for ShortDiff {
 }
 
 impl ShortDiff {
+    pub async fn of(compared: Result<Diff, OpsError>) -> Result<Self, Refusal> {
+        let diff = compared?;
+        tokio::task::spawn_blocking(move || Self::from(&diff)).await.map_err(Refusal::of_crash)
+    }
+
     /// `None` once the page is full.
     fn field(&mut self, field: &Field) -> Option<ShortField> {
         let path = name(&field.path);

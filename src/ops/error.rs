@@ -74,8 +74,12 @@ pub enum OpsError {
     TooManyHolds,
     #[error("other content has come to wait since that was shown. Nothing was changed")]
     OtherContentWaits,
+    #[error("a hold of that scope has changed since it was shown. Nothing was changed")]
+    OtherHolds,
     #[error("no publish of {0} waits for a wave, or its rollout has failed. See `decocast status {0}`")]
     NothingToPromote(Target),
+    #[error("the rollout has gone on to another wave or another publish since that was shown. Nothing was changed")]
+    RolloutMovedOn,
     #[error("other publishes kept coming between, so nothing was published: try again")]
     Overtaken,
     #[error("{0}. Nothing was published")]

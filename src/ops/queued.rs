@@ -6,14 +6,14 @@ use super::{
     OpsError,
     check::Site,
     contents,
+    diff::preview,
     status::{HistoryFilter, Scope, status},
     wanted::{InCluster, WantedByCluster},
 };
 use crate::{
     content::{self, diff::Diff},
-    domain::target::Target,
     nats::stores::events::Events,
-    wire::proto::{Hold, ResultEvent, Version},
+    wire::proto::{ResultEvent, Version},
 };
 
 pub struct Queue {
@@ -29,19 +29,6 @@ pub struct Next {
     pub publish: Option<ResultEvent>,
     /// Against what those clusters want now, or why that cannot be shown.
     pub diff: Result<Diff, OpsError>,
-}
-
-/// Whether `hold` is the site's own, and not its namespace's or the fleet's. Workers of release 0.2 name no scope.
-pub fn is_own(hold: &Hold, target: &Target) -> bool {
-    hold.scope.is_empty() || hold.scope == target.to_string()
-}
-
-/// Whether the site lacks a hold of its own. Asking for one that is in force would replace its author and its reason.
-pub async fn needs_hold(site: Site<'_>) -> bool {
-    let is_held = |all: WantedByCluster| {
-        all.each().iter().all(|it| it.hold.as_ref().is_some_and(|hold| is_own(hold, site.target)))
-    };
-    !WantedByCluster::ask(site.briefly()).await.is_ok_and(is_held)
 }
 
 impl Queue {
@@ -86,7 +73,7 @@ impl Queue {
                     Some(version) => contents::of_version(site, version).await?,
                     None => "{}".into(),
                 };
-                Ok(Diff::between(&before, &after?)?)
+                preview(before, after?).await
             };
             all.push(Next { clusters, revision: cluster.wanted.waiting_revision.clone(), publish, diff: diff.await });
         }

@@ -7,15 +7,20 @@ use super::{
     activity::{Action, Actor, Recording, Scope},
     check::Site,
     contents::{self, EventObject, Named},
+    diff::preview,
     expect::Expectation,
     naming::{Name, RevisionPrefix, VersionName},
     publish::{Draft, PublishRequest, Published},
     versions::SiteVersions,
-    wanted::WantedByCluster,
+    wanted::{InCluster, WantedByCluster},
 };
 use crate::{
     content::{self, diff::Diff},
-    domain::{event::Details, gate::guard::Guard, versions::version},
+    domain::{
+        event::Details,
+        gate::{guard::Guard, hold::Breadth},
+        versions::version,
+    },
     nats::{
         NatsError,
         stores::events::{Events, Storing},
@@ -32,6 +37,8 @@ pub struct Rollback {
     pub undone: Option<Version>,
     /// Against the undone version, or why that cannot be shown.
     pub diff: Result<Diff, OpsError>,
+    /// Why the restored content was withdrawn, if that is how its last version ended in some cluster.
+    pub withdrawn: Option<String>,
     /// The newest content that waits. The rollback drops it, and everything older.
     pub dropped: Option<RevisionPrefix>,
     /// That the site stays as this plan has found it. `None` if no worker has said how it is.
@@ -82,15 +89,30 @@ impl Rollback {
             contents::of_version(site, undone.as_ref().ok_or_else(|| OpsError::NoVersions(site.target.clone()))?).await
         };
         let ((name, restored), before) = tokio::try_join!(Box::pin(read_restored), Box::pin(read_undone).map(Ok))?;
-        let diff = before.and_then(|before| Ok(Diff::between(&before, &restored.content)?));
+        let diff = async { preview(before?, restored.content.clone()).await }.await;
+        let revision = content::revision(restored.content.as_bytes());
+        let last_tried = versions.lists.0.values().filter_map(|list| list.iter().find(|it| it.revision == revision));
+        let withdrawn = last_tried.map(|it| it.withdrawn.clone()).find(|why| !why.is_empty());
         let mut waiting = clusters.iter().flat_map(WantedByCluster::each).map(|it| &it.wanted.waiting_revision);
         let dropped = waiting.find(|revision| !revision.is_empty()).map(|revision| RevisionPrefix::of(revision));
         let hold = clusters.as_ref().and_then(WantedByCluster::hold).cloned();
         let may_be_held = hold.is_some() || clusters.as_ref().is_none_or(|it| !it.have_all_answered());
-        Ok(Self { to: name, restored, undone, diff, dropped, shown, is_chosen: to.is_some(), hold, may_be_held })
+        Ok(Self {
+            to: name,
+            restored,
+            undone,
+            diff,
+            withdrawn,
+            dropped,
+            shown,
+            is_chosen: to.is_some(),
+            hold,
+            may_be_held,
+        })
     }
 
-    /// With `hold`, the site is frozen first, so that no publish can come between the two.
+    /// With `hold`, the site is frozen first, so that no publish can come between the two. A hold that the site
+    /// has already stays as it is.
     pub async fn publish(
         self,
         site: Site<'_>,
@@ -141,7 +163,7 @@ impl Rollback {
             if let Some(expected) = expected {
                 expected.check(site).await?;
             }
-            if hold {
+            if hold && needs_hold(site).await {
                 Events::new(site.connection).request_hold(site.target, &hold_request).await?;
             }
             match draft.store(Storing::ThroughHold { after: None }).await {
@@ -170,6 +192,12 @@ impl Rollback {
             ..Details::default()
         }
     }
+}
+
+/// Whether the site lacks a hold of its own. Asking for one that is in force would replace its author and its reason.
+async fn needs_hold(site: Site<'_>) -> bool {
+    let has_own = |it: &InCluster| it.hold.as_ref().is_some_and(|hold| hold.breadth() == Breadth::Site);
+    !WantedByCluster::ask(site.briefly()).await.is_ok_and(|all| all.each().iter().all(has_own))
 }
 
 async fn begin<'a>(site: Site<'_>, to: &VersionName, hold: bool, actor: &'a Actor) -> Result<Recording<'a>, OpsError> {

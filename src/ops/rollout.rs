@@ -153,7 +153,8 @@ impl ClusterView {
     }
 }
 
-/// A promotion as it has been shown. It ends the wait for these waves of this publish, whatever has happened since.
+/// A promotion as it has been shown. It ends the wait for these waves of this publish, and is refused once another
+/// publish or a later wave is under way.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Promotion {
     pub order: Order,
@@ -184,17 +185,23 @@ impl Promotion {
         let mut recording = recording.with_detail(detail).begin().await?;
         let is_taken = self.store(connection, target).await;
         if matches!(is_taken, Ok(false)) {
-            let item = Item { site: target.to_string(), ..Item::default() };
-            recording.items.push(item.ended(Outcome::Pending, "it is stored, and no worker has taken it in yet"));
+            recording.items.push(Self::untaken(target));
         }
         recording.end(is_taken).await
+    }
+
+    /// How the activity has a request that no worker has taken in.
+    pub fn untaken(target: &Target) -> Item {
+        let item = Item { site: target.to_string(), ..Item::default() };
+        item.ended(Outcome::Pending, "it is stored, and no worker has taken it in yet")
     }
 
     async fn store(self, connection: &Connection, target: &Target) -> Result<bool, OpsError> {
         let (store, deadline) = (RolloutStore::new(connection), Instant::now() + TAKEN_WITHIN);
         let read = async || store.read(target).await.map(|(rollouts, _)| rollouts.of(self.order).cloned());
-        if read().await?.is_none_or(|rollout| rollout.failure().is_some()) {
-            return Err(OpsError::NothingToPromote(target.clone()));
+        let (next, _) = Self::plan(connection, target, false).await?;
+        if next.order != self.order || next.waves > self.waves {
+            return Err(OpsError::RolloutMovedOn);
         }
         let (Order { epoch, sequence }, waves) = (self.order, self.waves.try_into().unwrap_or(u32::MAX));
         Events::new(connection).request_promotion(target, &PromoteRequest { epoch, sequence, waves }).await?;

@@ -1,6 +1,8 @@
 //! The console's pages, in a real browser.
 
 mod confirming;
+mod holding;
+mod rolling_out;
 mod showing;
 
 use serde_json::json;
@@ -35,6 +37,14 @@ async fn assert_fits(browser: &Browser, name: &str) {
         Some(0),
         "{name}"
     );
+}
+
+/// The page as it is now fits a phone. Its picture is kept too.
+async fn assert_fits_a_phone(browser: &Browser, name: &str) {
+    browser.emulate(360, 800, false).await;
+    assert_fits(browser, name).await;
+    browser.emulate(1280, 900, false).await;
+    keep_picture(browser, name).await;
 }
 
 /// `SCREENSHOTS=folder` keeps a picture of the page, in each form.

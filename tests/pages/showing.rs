@@ -14,12 +14,13 @@ use serde_json::json;
 use testbed::{
     Behavior, PodSpec, Stack, address,
     browser::Browser,
-    eventually, get, http_client, proxy,
+    eventually, get, http_client, process, proxy, roles,
     storefront::{storefront, with, without},
 };
 
 use crate::{
     activity::refused_letter,
+    doctor::with_users,
     pages::{assert_fits, keep_picture, visit},
 };
 
@@ -142,6 +143,8 @@ async fn on_a_phone_no_long_word_scrolls_sideways_all_can_be_selected_and_times_
         format!("{site}/publishes/2"),
         format!("{site}/rollback"),
         format!("{site}/release"),
+        format!("{site}/hold"),
+        "/holds".into(),
         "/changes".into(),
         format!("/changes/{}", testbed::text(&change)),
         "/letters/2".into(),
@@ -173,12 +176,50 @@ async fn no_parsers_error_reaches_a_page() {
         "/sites/a/%ff",
         "/sites/a/b/rollback?to=rev:x",
         "/sites/a/b/rollback",
+        "/sites/a/b/promote",
+        "/holds/hold?scopes=A/b",
+        "/holds/release?scopes=*",
     ] {
         let (status, page) = get(&format!("{}{path}", console.url)).await.unwrap();
         let said = page.split_once("<main").unwrap().1;
         assert!((400..500).contains(&status), "{path}: {status}");
         assert!(!["parse", "u64", "deserialize", "UTF-8", "--"].iter().any(|raw| said.contains(raw)), "{path}: {said}");
     }
+}
+
+#[tokio::test]
+async fn a_worker_keeps_the_subjects_of_nats_in_its_log_and_off_the_pages() {
+    let others = ["DECOCAST_PUBLISH", "DECOCAST_RESULT", "DECOCAST_DEAD", "KV_decocast-state", "OBJ_decocast-versions"];
+    let all_but_uploads = others.map(|stream| format!("\"$JS.API.STREAM.MSG.GET.{stream}\"")).join("\n");
+    let config = roles::configuration(process::root()).replacen("\"$JS.API.STREAM.MSG.GET.*\"", &all_but_uploads, 1);
+    let stack = with_users("nats-server", &config).await;
+    let (worker, site) = (stack.worker(&roles::role("worker")).await, stack.site("acme").await);
+    stack.send(&site, json!({ "object": "upload" })).await;
+    let console = stack.console(&roles::role("ops")).await;
+
+    let browser = visit(&console, "/").await;
+    browser.until_says("#sites", "The object upload cannot be read: NATS does not permit this").await;
+    assert!(!browser.text("main").await.contains("$JS"));
+    assert!(worker.log().contains("$JS.API.STREAM.MSG.GET.OBJ_decocast-content"));
+}
+
+#[tokio::test]
+async fn content_with_too_many_values_has_no_diff_on_a_page_and_can_be_rolled_back() {
+    let (stack, _worker) = Stack::running("").await;
+    let site = stack.site("acme").await;
+    for lists in [0, 11] {
+        stack.file("site.json", json!({ "a": { "lists": vec![vec![0; 100_000]; lists] } }).to_string());
+        stack.cli(&format!("publish {} site.json --wait", site.target())).await.exits(0);
+    }
+    let (console, path) = (stack.console("--allow-changes").await, format!("/sites/{}", site.target()));
+    let browser = visit(&console, &format!("{path}/publishes/2")).await;
+    browser.until_says("#diff", "values, which only decocast diff compares").await;
+    browser.click(".crumbs a:last-child").await;
+    browser.until_says("#history", "too large to compare here").await;
+    browser.click("#rollback").await;
+    browser.until_says("#diff", "There is no diff to show").await;
+    browser.click("#confirm").await;
+    browser.until_says("#state", "done").await;
 }
 
 #[tokio::test]

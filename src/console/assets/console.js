@@ -39,22 +39,22 @@ function morphChildren(old, fresh) {
   }
 }
 
-// The selection is a set of letters' numbers. It belongs to the tab, and so outlasts paging, Back and Cancel.
-const SELECTION = "decocast-letters";
-let unstored = [];
+// A selection is a set of letters' numbers or of sites' names, by the name of its boxes. It belongs to the tab, and so
+// outlasts paging, Back and Cancel.
+const unstored = {};
 
-function selected() {
+function selected(kind) {
   try {
-    return new Set(JSON.parse(sessionStorage.getItem(SELECTION)) ?? []);
+    return new Set(JSON.parse(sessionStorage.getItem(`decocast-${kind}`)) ?? []);
   } catch {
-    return new Set(unstored);
+    return new Set(unstored[kind]);
   }
 }
 
-function select(numbers) {
-  unstored = [...numbers];
+function select(kind, values) {
+  unstored[kind] = [...values];
   try {
-    sessionStorage.setItem(SELECTION, JSON.stringify(unstored));
+    sessionStorage.setItem(`decocast-${kind}`, JSON.stringify(unstored[kind]));
   } catch {
     // Where the browser denies storage, the selection lasts as long as the page.
   }
@@ -70,22 +70,24 @@ function asRanges(numbers) {
   return ranges.map(([first, last]) => first === last ? first : `${first}-${last}`).join(".");
 }
 
-const boxesIn = (within) => [...within.querySelectorAll("input[name=letter]")];
+const boxesIn = (within) => [...within.querySelectorAll("input[type=checkbox][name]")];
 
 function showSelection() {
-  const open = document.getElementById("letters")?.dataset.open?.split(".").map((it) => it.split("-").map(Number));
-  if (!open) return;
-  const isOpen = (number) => open.some(([first, last = first]) => first <= number && number <= last);
-  const numbers = new Set([...selected()].filter(isOpen));
-  select(numbers);
-  for (const box of boxesIn(page)) box.checked = numbers.has(Number(box.value));
-  const elsewhere = numbers.size - boxesIn(page).filter((box) => box.checked).length;
-  const tally = `${numbers.size} selected${elsewhere > 0 ? `, ${elsewhere} not on this page` : ""}`;
+  const form = page.querySelector("[data-selects]");
+  if (!form) return;
+  const open = form.dataset.open?.split(".").map((it) => it.split("-").map(Number));
+  const isOpen = (value) => open?.some(([first, last = first]) => first <= value && value <= last) ?? true;
+  const values = new Set([...selected(form.dataset.selects)].filter(isOpen));
+  select(form.dataset.selects, values);
+  for (const box of boxesIn(form)) box.checked = values.has(box.value);
+  // A site has a box in each of its clusters' rows.
+  const elsewhere = values.size - new Set(boxesIn(form).filter((box) => box.checked).map((box) => box.value)).size;
+  const tally = `${values.size} selected${elsewhere > 0 ? `, ${elsewhere} not on this page` : ""}`;
   for (const output of page.querySelectorAll("[data-selected]")) {
-    const words = numbers.size === 0 ? "Tick letters to act on several" : tally;
+    const words = values.size === 0 ? output.dataset.selected : tally;
     if (output.textContent !== words) output.textContent = words;
   }
-  for (const button of page.querySelectorAll("[data-needs-selection]")) button.disabled = numbers.size === 0;
+  for (const button of page.querySelectorAll("[data-needs-selection]")) button.disabled = values.size === 0;
   for (const all of page.querySelectorAll("[data-all]")) {
     const own = boxesIn(all.closest("[data-group]"));
     all.checked = own.every((box) => box.checked);
@@ -126,28 +128,31 @@ async function update() {
 }
 
 page.addEventListener("change", ({ target }) => {
+  const kind = target.form?.dataset.selects;
+  if (!kind) return;
   const boxes = target.hasAttribute("data-all") ? boxesIn(target.closest("[data-group]")) : [target];
-  const numbers = selected();
-  for (const box of boxes.filter((box) => box.name === "letter")) {
-    numbers[target.checked ? "add" : "delete"](Number(box.value));
-  }
-  select(numbers);
+  const values = selected(kind);
+  for (const box of boxes) values[target.checked ? "add" : "delete"](box.value);
+  select(kind, values);
   showSelection();
 });
 
 page.addEventListener("click", ({ target }) => {
   if (target.id !== "clear") return;
-  select([]);
+  select(target.form.dataset.selects, []);
   showSelection();
 });
 
 page.addEventListener("formdata", ({ target, formData }) => {
-  if (target.id === "letters") {
-    formData.delete("letter");
-    formData.set("letters", asRanges(selected()));
-  } else if (formData.has("letters")) {
-    const confirmed = new Set(formData.get("letters").split(" ").map(Number));
-    select([...selected()].filter((number) => !confirmed.has(number)));
+  for (const kind of ["letter", "scope"]) {
+    const values = [...selected(kind)];
+    if (target.dataset.selects === kind) {
+      formData.delete(kind);
+      formData.set(`${kind}s`, kind === "letter" ? asRanges(values.map(Number)) : values.join(" "));
+    } else if (target.method === "post" && formData.has(`${kind}s`)) {
+      const confirmed = new Set(formData.get(`${kind}s`).split(" "));
+      select(kind, values.filter((value) => !confirmed.has(value)));
+    }
   }
 });
 

@@ -4,10 +4,10 @@ use axum::extract::{Path, Query};
 use maud::{Markup, html};
 
 use super::{
-    changes::{entry_badge, outcome_badge, path, scopes, title, who},
+    changes::{entry_badge, outcome_badge, path, scopes, title, unconfirmed, who},
     layout::{Section, Visit},
     parts::{
-        Paging, ago, facts, letter_link, paged, publish_link, said, shown, site_link, site_path, when_read, with_query,
+        Paging, ago, facts, letter_link, paged, publish_link, said, scope_link, shown, site_path, when_read, with_query,
     },
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     domain::target::Target,
     ops::{
         OpsError,
-        activity::{Entry, Item, Outcome},
+        activity::{Action, Entry, Item, Outcome},
     },
 };
 
@@ -48,6 +48,9 @@ pub async fn page(visit: Visit, Path(id): Path<String>, Query(paging): Query<Pag
                 ("Sites", scopes(entry, SCOPES_SHOWN)),
             ]))
             @if !entry.message.is_empty() { p #failure .notice.bad { (said(&entry.message)) } }
+            @if let Some(words) = unconfirmed(entry) {
+                p #unconfirmed .notice.warn { (words) " The request is stored, and workers go by it as soon as they are back." }
+            }
             @if is_repeat { p.notice.plain { (said(&OpsError::AlreadyMade.to_string())) } }
             @if own.as_ref().is_some_and(|own| own.actor.unrecorded().is_some()) {
                 p #unrecorded .notice.warn {
@@ -67,6 +70,9 @@ fn way_back(entry: &Entry) -> Markup {
     match site {
         _ if !entry.letters().is_empty() => html! { a #back .button href="/letters" { "Back to the dead letters" } },
         Some(target) => html! { a #back .button href=(site_path(&target)) { "Back to the site" } },
+        None if matches!(entry.action.parse(), Ok(Action::Hold | Action::Release)) => {
+            html! { a #back .button href="/holds" { "Back to the holds" } }
+        }
         None => html! { a #back .button href="/" { "Back to the fleet" } },
     }
 }
@@ -101,7 +107,7 @@ fn line(visit: &Visit, item: &Item) -> Markup {
     html! {
         tr {
             td.nowrap { (outcome_badge(item.outcome())) }
-            td.name { @if let Some(target) = &target { (site_link(target)) } }
+            td.name { (scope_link(&item.site)) }
             td.nowrap { (shown(&item.cluster)) }
             td.nowrap {
                 @if let Some(number) = item.letter { (letter_link(number)) " " }

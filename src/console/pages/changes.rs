@@ -12,8 +12,8 @@ use serde::Deserialize;
 use super::{
     confirm::{Again, confirmation_of},
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, paged, said, shown, site_link, when_read, with_query},
-    search::{Words, active_filters},
+    parts::{Tone, ago, badge, empty, paged, said, scope_link, shown, when_read, with_query},
+    search::{Words, active_filters, text_of},
 };
 use crate::{
     console::{reads::Activity, refusal::Refusal},
@@ -66,7 +66,7 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
     if activity.entries.is_empty() {
         return empty(
             "Nobody has changed anything",
-            html! { "Holds, releases, rollbacks, replays and discards are listed here for 90 days." },
+            html! { "Holds, releases, rollbacks, promotions, replays and discards are listed here for 90 days." },
         );
     }
     if matching.is_empty() {
@@ -87,6 +87,7 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
                     (shown(&entry.note))
                     @let why = entry.explanation();
                     @if !why.is_empty() { .quiet { (said(&why)) } }
+                    @if let Some(words) = unconfirmed(entry) { .quiet { (words) } }
                 }
             } } }
         }
@@ -99,7 +100,8 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
 fn text(entry: &Entry) -> String {
     let Entry { action, author, note, source, cluster, message, .. } = entry;
     let mut text = format!("{} {action} {author} {note} {source} {cluster} {message}", title(entry));
-    entry.scopes.iter().map(String::as_str).chain([entry.outcome.words()]).for_each(|it| text.extend([" ", it]));
+    text.extend([" ", entry.outcome.words(), " ", &unconfirmed(entry).unwrap_or_default()]);
+    text += &text_of(&scopes(entry, usize::MAX));
     for item in &entry.items {
         text.extend([" ", &item.cluster, " ", &item.message]);
         item.letter.iter().for_each(|number| text += &format!(" letter {number}"));
@@ -121,12 +123,17 @@ pub fn title(entry: &Entry) -> String {
         Ok(Action::Replay) => "Replay",
         Ok(Action::Force) => "Force",
         Ok(Action::Discard) => "Discard",
-        Ok(Action::Withdrawal) => "Withdrawal",
+        Ok(Action::Withdrawal) => "Withdrawal of",
         Ok(Action::HoldEnded) => "Hold ran out",
-        Ok(Action::Frozen) => "Deployed under a hold",
+        Ok(Action::Frozen) => "Under a hold:",
         Ok(Action::Result | Action::LetterClosed | Action::SignedOut) | Err(_) => &entry.action,
     };
     format!("{action} {}", entry.what()).trim_end().into()
+}
+
+pub fn unconfirmed(entry: &Entry) -> Option<String> {
+    let clusters = Vec::from_iter(entry.unconfirmed());
+    (!clusters.is_empty()).then(|| format!("Not confirmed by {}.", shown(&clusters.join(", "))))
 }
 
 pub fn who(entry: &Entry) -> Markup {
@@ -138,11 +145,7 @@ pub fn who(entry: &Entry) -> Markup {
 
 pub fn scopes(entry: &Entry, most: usize) -> Markup {
     html! {
-        @for scope in entry.scopes.iter().take(most) { .line { @match scope.parse() {
-            Ok(Scope::Site(target)) => (site_link(&target)),
-            Ok(Scope::Fleet) => "the whole fleet",
-            _ => (shown(scope)),
-        } } }
+        @for scope in entry.scopes.iter().take(most) { .line { (scope_link(scope)) } }
         @if entry.scopes.len() > most { .line.quiet { "and " (entry.scopes.len() - most) " more" } }
     }
 }

@@ -2,9 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::parts::{publish_link, shown};
+use super::parts::{publish_link, said, shown};
 use crate::{
-    console::short_diff::{ShortDiff, ShortEntry, ShortField},
+    console::{
+        refusal::Refusal,
+        short_diff::{ShortDiff, ShortEntry, ShortField},
+    },
     content::diff::{wording::Verb, words::Piece},
     domain::target::Target,
     ops::naming::{Name, VersionName},
@@ -18,7 +21,14 @@ pub fn name(target: &Target, name: &VersionName) -> Markup {
     }
 }
 
-pub fn render(diff: &ShortDiff) -> Markup {
+pub fn render_or_explain(diff: &Result<ShortDiff, Refusal>) -> Markup {
+    match diff {
+        Ok(diff) => render(diff),
+        Err(refusal) => html! { p.notice.warn { "There is no diff to show. " (said(&refusal.message)) } },
+    }
+}
+
+fn render(diff: &ShortDiff) -> Markup {
     let having = |verb: Verb| diff.entries.iter().filter(move |entry| entry.verb == verb);
     let listed = |verb: Verb, class: &str| {
         html! {

@@ -9,17 +9,21 @@ use strum::VariantArray;
 
 use super::{
     chart::charts,
+    holds,
     layout::{Section, Visit},
     parts::{Tone, ago, badge, empty, number, paged, shown, site_link, subject_link, with_query},
+    rollout::{ROLLING_OUT, STOPPED},
     search::{Words, active_filters, text_of},
     standing::{Standing, badges, explanation},
 };
 use crate::{
     console::refusal::Refusal,
-    domain::{text::count, time::Millis},
+    domain::{gate::hold::Breadth, text::count, time::Millis},
     ops::{self, status::Row},
     wire::presence::WorkerReport,
 };
+
+const HOLDS_SHOWN: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -44,10 +48,11 @@ impl Filter {
 
 /// What the row shows, and what its publish's page adds.
 fn text(row: &Row) -> String {
-    let (result, mut text) = (&row.result, text_of(&line(row)));
+    let (result, mut text) = (&row.result, text_of(&line(row, false)));
     let findings = result.findings.iter().flat_map(|it| [&it.kind, &it.message]);
     let more = [&result.reason, &result.author, &result.note, &result.commit, &result.id];
-    more.into_iter().chain(findings).for_each(|it| text.extend([" ", it]));
+    let holds = row.now.holds.iter().flat_map(|it| [&it.author, &it.note]);
+    more.into_iter().chain(findings).chain(holds).for_each(|it| text.extend([" ", it]));
     result
         .pods
         .iter()
@@ -79,7 +84,8 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
     let (shown_rows, pages) = paged(&listed, filter.page, |page| filter.address(&filter.state, page));
     let periods = visit.console.feed.tallies.lock().last_day(ops::now());
     let body = html! {
-        .heading { h1 { "Fleet" } p { (headline(&visit)) } }
+        .heading { h1 { "Fleet" } p { (headline(&visit)) (rollouts(&visit)) } }
+        #held { (wide_holds(&visit)) }
         #clusters .clusters { @for name in &clusters { (cluster(&visit, name)) } }
         #overview {
             (charts(&periods))
@@ -87,7 +93,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
                 .toolbar { (tabs(&filter, state, &matching)) (search(&filter, &clusters)) }
                 (active_filters("/", &[("Search", "q", &filter.q), ("Cluster", "cluster", &filter.cluster), ("State", "state", &filter.state)]))
                 @if !shown_rows.is_empty() {
-                    (table(shown_rows))
+                    @if visit.may_change() { (selectable(shown_rows)) } @else { (table(shown_rows, false)) }
                     (pages)
                 } @else if !rows.is_empty() {
                     (empty("No site matches", html! { "Change the search, or " a href="/" { "show all sites" } "." }))
@@ -106,18 +112,37 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
     Ok(visit.live_page("Fleet", Section::Fleet, body))
 }
 
+/// A site counts once, however many clusters have it.
+fn count_sites(visit: &Visit, keep: impl Fn(&Row) -> bool) -> usize {
+    let rows = visit.snapshot.rows.iter().filter(|row| keep(row));
+    let mut names: Vec<_> = rows.map(|row| (&row.result.namespace, &row.result.decofile)).collect();
+    names.dedup();
+    names.len()
+}
+
+fn rollouts(visit: &Visit) -> Markup {
+    html! {
+        @for (words, is_stopped) in [(STOPPED, true), (ROLLING_OUT, false)] {
+            @let sites = count_sites(visit, |row| row.now.rollout.as_ref().is_some_and(|it| it.stopped == is_stopped));
+            @if sites > 0 { " " a href=(with_query("/", &[("q", words)])) {
+                @if is_stopped { (count(sites, "rollout")) " stopped" } @else { (number(sites)) " " (words) }
+            } "." }
+        }
+    }
+}
+
+fn wide_holds(visit: &Visit) -> Markup {
+    let wide: Vec<_> = visit.snapshot.holds.iter().filter(|it| it.hold.breadth() != Breadth::Site).collect();
+    html! {
+        @for listed in wide.iter().take(HOLDS_SHOWN) { (holds::notice(visit, &listed.hold)) }
+        @if wide.len() > HOLDS_SHOWN {
+            p.notice.held { a href="/holds" { "See the holds of " (count(wide.len() - HOLDS_SHOWN, "more namespace")) } "." }
+        }
+    }
+}
+
 fn headline(visit: &Visit) -> String {
-    let sites = |keep: fn(&Row) -> bool| {
-        let mut names: Vec<_> = visit
-            .snapshot
-            .rows
-            .iter()
-            .filter(|row| keep(row))
-            .map(|row| (&row.result.namespace, &row.result.decofile))
-            .collect();
-        names.dedup();
-        names.len()
-    };
+    let sites = |keep: fn(&Row) -> bool| count_sites(visit, keep);
     match (sites(Row::is_failing), sites(|_| true)) {
         (_, 0) => String::new(),
         (0, 1) => "The one site is neither failing nor stale.".into(),
@@ -197,20 +222,38 @@ fn search(filter: &Filter, clusters: &BTreeSet<&str>) -> Markup {
     }
 }
 
-fn table(rows: &[&Row]) -> Markup {
+fn selectable(rows: &[&Row]) -> Markup {
     html! {
-        table {
-            thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Latest" } th.wide { "What happened" } } }
-            tbody { @for row in rows { (line(row)) } }
+        form #ticked action="/holds/hold" autocomplete="off" data-selects="scope" data-group {
+            label.all { input type="checkbox" data-all; "Select all on this page" }
+            (table(rows, true))
+            #selection .selection {
+                output data-selected="Tick sites to hold or release them" { "Tick sites to hold or release them" }
+                button #hold data-needs-selection { "Hold…" }
+                button #release formaction="/holds/release" data-needs-selection { "Release…" }
+                button #clear .link type="button" data-needs-selection { "Clear" }
+            }
         }
     }
 }
 
-fn line(row: &Row) -> Markup {
+fn table(rows: &[&Row], can_be_ticked: bool) -> Markup {
+    html! {
+        table {
+            thead { tr { th { "State" } th { "Site" } th { "Cluster" } th { "Latest" } th.wide { "What happened" } } }
+            tbody { @for row in rows { (line(row, can_be_ticked)) } }
+        }
+    }
+}
+
+fn line(row: &Row, can_be_ticked: bool) -> Markup {
     let (target, result) = (row.target(), &row.result);
     html! {
         tr id={ (target) "@" (result.cluster) } {
-            td.nowrap { (badges(row)) }
+            td.state {
+                @if can_be_ticked { input type="checkbox" name="scope" value=(target) aria-label={ "Select " (target) }; }
+                (badges(row))
+            }
             td.name { (site_link(&target)) }
             td.nowrap { (shown(&result.cluster)) }
             td.nowrap { (subject_link(&target, row)) @if let Some(at) = row.time { " " span.quiet { (ago(at)) } } }

@@ -94,15 +94,19 @@ fn line(
         Some(version) => format!("version-{}", version.number),
         None => format!("publish-{}", result.rank()),
     };
-    let is_live = rows.iter().any(|row| row.live);
-    let way_back =
-        row.name.as_ref().filter(|_| !is_live && version.is_some_and(|it| !visit.is_wanted(target, &it.revision)));
+    let live_in: Vec<&str> = rows.iter().filter(|row| row.live).map(|row| row.result.cluster.as_str()).collect();
+    // During a rollout the version before it is still wanted in the later waves, and is the way back for the earlier.
+    let (is_live, is_rolling) = (!live_in.is_empty(), visit.rollout_of(target).is_some());
+    let way_back = row
+        .name
+        .as_ref()
+        .filter(|_| (is_rolling || !is_live) && version.is_some_and(|it| !visit.is_wanted(target, &it.revision)));
     html! {
         tr id=(id) {
-            td.nowrap {
+            td.subject {
                 @if row.has_result() { (if result.rollback.is_some() { "rollback " } else { "publish " }) }
                 (subject_link(target, row)) @if result.replay > 0 { " replay " (result.replay) }
-                @if is_live { " " span.tag { "wanted" } }
+                @if is_live { " " span.tag { "wanted" @if is_rolling { " in " (shown(&live_in.join(", "))) } } }
                 @if let Some(at) = row.time { " " span.quiet { (ago(at)) } }
             }
             td.nowrap { @for row in rows { .line { (outcome(row)) } } }
@@ -115,7 +119,7 @@ fn line(
                 } @else if let Some(blocks) = result.changed_blocks {
                     .quiet { (count(blocks as usize, "block")) " changed" }
                 }
-                @if let Some(others) = taken_over.get(&result.sequence) { .quiet { "Includes " (by_whom(target, others)) } }
+                @if let Some(others) = taken_over.get(&result.sequence) { .quiet { "Includes " (by_whom(target, others)) ", as far as it kept those changes" } }
                 (first_findings(&result.findings))
             }
             td.nowrap { (trace_link(&visit.console.settings, &result.trace_id)) }
@@ -142,7 +146,7 @@ pub fn includes(target: &Target, rows: &[Row], sequence: u64) -> Markup {
         @if let Some(others) = taken_over(rows).get(&sequence) {
             p #includes .notice.warn {
                 "It superseded " (by_whom(target, others))
-                ", so this diff includes what it kept of those changes, and is not its author's alone."
+                ", so this diff includes what it kept of those changes, and may not be its author's alone."
             }
         }
     }
@@ -151,7 +155,8 @@ pub fn includes(target: &Target, rows: &[Row], sequence: u64) -> Markup {
 fn outcome(row: &Row) -> Markup {
     let result = &row.result;
     html! {
-        @if row.has_result() { (outcome_badge(result.outcome())) } @else { (badge(Tone::Plain, "accepted")) }
+        @if row.is_withdrawn() { (badge(Tone::Bad, "withdrawn")) }
+        @else if row.has_result() { (outcome_badge(result.outcome())) } @else { (badge(Tone::Plain, "accepted")) }
         " " (shown(&result.cluster))
         @if row.has_result() && !matches!(result.outcome(), Outcome::Delivered | Outcome::Superseded) {
             " " span.quiet { (shown(&result.reason)) }

@@ -1,6 +1,6 @@
 //! What every page has: the navigation, and the warning when its data is not current.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{cmp::Reverse, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     extract::FromRequestParts,
@@ -8,11 +8,15 @@ use axum::{
 };
 use maud::{DOCTYPE, Markup, html};
 
-use super::parts::{said, shown};
+use super::{
+    parts::{said, shown},
+    rollout::awaits_wave,
+};
 use crate::{
     console::{Console, access::User, fleet::Snapshot},
-    domain::{target::Target, time::rough},
-    ops::status::Row,
+    domain::{scope::Scope, target::Target, time::rough},
+    ops::{rollout::RolloutView, status::Row},
+    wire::proto::Hold,
 };
 
 /// An update that takes this long is worth a warning, even before it fails.
@@ -31,6 +35,7 @@ pub struct Visit {
 pub enum Section {
     None,
     Fleet,
+    Holds,
     Letters,
     Changes,
 }
@@ -59,9 +64,29 @@ impl Visit {
     }
 
     /// Whether this is the newest version's revision in every cluster, so that a rollback to it would undo nothing.
+    /// A cluster that awaits its wave has no say, since a rollback to the rollout's content would only skip the waves.
     pub fn is_wanted(&self, target: &Target, revision: &str) -> bool {
-        let mut versions = self.rows_of(target).filter_map(|row| row.version.as_ref()).peekable();
+        let leading = self.rows_of(target).filter(|row| !awaits_wave(row));
+        let mut versions = leading.filter_map(|row| row.version.as_ref()).peekable();
         versions.peek().is_some() && versions.all(|version| version.revision == revision)
+    }
+
+    /// The rollout of the site's newest publish, while that is under way or has stopped.
+    pub fn rollout_of(&self, target: &Target) -> Option<&RolloutView> {
+        self.rows_of(target).find_map(|row| row.now.rollout.as_ref())
+    }
+
+    /// The holds that cover the site, the narrowest first.
+    pub fn holds_on(&self, target: &Target) -> Vec<&Hold> {
+        let mut holds: Vec<&Hold> = self.rows_of(target).flat_map(|row| &row.now.holds).collect();
+        holds.sort_by_key(|hold| Reverse(hold.scope.parse::<Scope>().ok()));
+        holds.dedup_by_key(|hold| hold.breadth());
+        holds
+    }
+
+    /// Whether the cluster is known to have no worker.
+    pub fn is_away(&self, cluster: &str) -> bool {
+        self.snapshot.workers.iter().flat_map(|all| all.iter()).any(|it| it.name == cluster && it.workers.is_empty())
     }
 
     pub fn parameters(&self) -> Vec<(String, String)> {
@@ -121,6 +146,9 @@ impl Visit {
         html! {
             nav aria-label="Sections" {
                 a href="/" aria-current=[here(Section::Fleet)] { "Fleet" }
+                a href="/holds" aria-current=[here(Section::Holds)] {
+                    "Holds" @if !self.snapshot.holds.is_empty() { " " span.count.held { (self.snapshot.holds.len()) } }
+                }
                 a href="/letters" aria-current=[here(Section::Letters)] {
                     "Dead letters" @if letters > 0 { " " span.count { (letters) } }
                 }

@@ -93,7 +93,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
         (reasons(&filter, &found))
         (active_filters("/letters", &[("Search", "q", &filter.q), ("Reason", "reason", &filter.reason)]))
         // A browser would restore ticks by their places in the form, where other letters may be by then.
-        form #letters action="/letters/replay" autocomplete="off" data-open=[open] {
+        form #letters action="/letters/replay" autocomplete="off" data-selects="letter" data-open=[open] {
             @for (name, value) in visit.parameters().iter().filter(|(name, _)| ["q", "reason", "page"].contains(&name.as_str())) {
                 input type="hidden" name=(name) value=(value);
             }
@@ -120,7 +120,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
                 }
             } @else if visit.may_change() {
                 #selection .selection {
-                    output data-selected { "Tick letters to act on several" }
+                    output data-selected="Tick letters to act on several" { "Tick letters to act on several" }
                     button #replay .primary data-needs-selection { "Replay…" }
                     button #discard formaction="/letters/discard" data-needs-selection { "Discard…" }
                     button #clear .link type="button" data-needs-selection { "Clear" }

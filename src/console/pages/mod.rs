@@ -9,11 +9,13 @@ mod confirmed;
 mod diff;
 mod fleet;
 mod history;
+mod holds;
 mod layout;
 mod letter;
 mod letters;
 mod parts;
 mod publish;
+mod rollout;
 mod search;
 mod selection;
 mod sign_in;
@@ -43,8 +45,12 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/sites/{namespace}/{name}/publishes/{sequence}", get(publish::page))
         .route("/sites/{namespace}/{name}/versions/{cluster}/{number}", get(version::page))
         .route("/sites/{namespace}/{name}/rollback", get(confirm::rollback::page))
-        .route("/sites/{namespace}/{name}/hold", get(confirm::hold::hold))
-        .route("/sites/{namespace}/{name}/release", get(confirm::hold::release))
+        .route("/sites/{namespace}/{name}/hold", get(confirm::hold::of_site))
+        .route("/sites/{namespace}/{name}/release", get(confirm::release::of_site))
+        .route("/sites/{namespace}/{name}/promote", get(confirm::promote::page))
+        .route("/holds", get(holds::page))
+        .route("/holds/hold", get(confirm::hold::of_scopes))
+        .route("/holds/release", get(confirm::release::of_scopes))
         .route("/letters", get(letters::page))
         .route("/letters/replay", get(confirm::letters::replay))
         .route("/letters/force", get(confirm::letters::force))

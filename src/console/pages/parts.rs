@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use crate::{
     console::{Settings, cache::Cached},
     domain::{
+        scope::Scope,
         target::Target,
         text::{count, printable},
         time::{Millis, rough},
@@ -71,7 +72,23 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
 
 /// Both how long ago and when, since a phone cannot hover.
 pub fn ago(time: impl Into<Millis>) -> Markup {
-    let (time, now) = (time.into(), ops::now());
+    let time = time.into();
+    moment(time, &format!("{} ago", rough(ops::now().since(time))))
+}
+
+/// Both how soon and when. The last hour is counted down by the second.
+pub fn ahead(time: impl Into<Millis>) -> Markup {
+    let time = time.into();
+    let words = match time.since(ops::now()).as_secs() {
+        0 => "any moment now".into(),
+        seconds @ 120..3600 => format!("in {}m {}s", seconds / 60, seconds % 60),
+        seconds => format!("in {}", rough(Duration::from_secs(seconds))),
+    };
+    moment(time, &words)
+}
+
+fn moment(time: Millis, words: &str) -> Markup {
+    let now = ops::now();
     let (stamp, today) = (jiff::Timestamp::from(time), jiff::Timestamp::from(now));
     let is_same = |format: &str| stamp.strftime(format).to_string() == today.strftime(format).to_string();
     let format = match (is_same("%Y"), is_same("%F")) {
@@ -80,7 +97,7 @@ pub fn ago(time: impl Into<Millis>) -> Markup {
         _ => "%-d %b %Y %H:%M",
     };
     html! {
-        time datetime=(format!("{stamp:.0}")) { (rough(now.since(time))) " ago " small { "(" (stamp.strftime(format)) " UTC)" } }
+        time datetime=(format!("{stamp:.0}")) { (words) " " small { "(" (stamp.strftime(format)) " UTC)" } }
     }
 }
 
@@ -109,15 +126,43 @@ pub fn site_link(target: &Target) -> Markup {
     html! { a.site href=(site_path(target)) { span.namespace { (target.namespace()) "/" } wbr; (target.name()) } }
 }
 
+/// A site links to its page, and a namespace to its sites.
+pub fn scope_link(scope: &str) -> Markup {
+    match scope.parse() {
+        Ok(Scope::Site(target)) => site_link(&target),
+        Ok(Scope::Namespace(name)) => {
+            html! { a href=(with_query("/", &[("q", &format!("{name}/"))])) { span.namespace { "the namespace " } (name) } }
+        }
+        Ok(Scope::Fleet) => html! { "the whole fleet" },
+        Err(_) => html! { (shown(scope)) },
+    }
+}
+
 pub fn publish_link(target: &Target, sequence: u64) -> Markup {
     html! { a href={ (site_path(target)) "/publishes/" (sequence) } { "#" (sequence) } }
+}
+
+/// Whether the workers made the version, to take the pods back from a withdrawn one.
+pub fn follows_withdrawal(version: &Version) -> bool {
+    version.rollback.is_some() && version.sequence.is_none()
+}
+
+/// Why these rows' version was withdrawn, and in which clusters. It is empty if none has withdrawn it.
+pub fn withdrawal<'a>(rows: impl Iterator<Item = &'a Row>) -> Markup {
+    let rows: Vec<&Row> = rows.filter(|row| row.is_withdrawn()).collect();
+    let clusters: Vec<&str> = rows.iter().map(|row| row.result.cluster.as_str()).collect();
+    html! {
+        @if let Some(version) = rows.first().and_then(|row| row.version.as_ref()) {
+            p.withdrawn.notice.bad { strong { "Withdrawn in " (shown(&clusters.join(", "))) ". " } (sentence(&version.withdrawn)) }
+        }
+    }
 }
 
 /// A version by its cause, with the sequence or the revision that names it.
 pub fn version_link(target: &Target, cluster: &str, version: &Version) -> Markup {
     html! {
         a href={ (site_path(target)) "/versions/" (cluster) "/" (version.number) } {
-            (version.cause().words()) " "
+            (if follows_withdrawal(version) { "withdrawal, back to" } else { version.cause().words() }) " "
             @match version.sequence {
                 Some(sequence) => { "#" (sequence) },
                 None => code { (shown(&version.revision.chars().take(8).collect::<String>())) },
@@ -132,6 +177,7 @@ pub fn version_by(target: &Target, version: &Version) -> Markup {
         @match (version.sequence, version.cause()) {
             (Some(sequence), cause) => { (cause.words()) " " (publish_link(target, sequence)) },
             (None, VersionCause::Deploy) => { "the deploy of " (short(if version.commit.is_empty() { &version.revision } else { &version.commit })) },
+            (None, VersionCause::Rollback) => { "the return to " (short(&version.revision)) " after a withdrawal" },
             (None, _) => { "the stored copy " (short(&version.revision)) },
         }
         @if !version.author.is_empty() { " by " strong { (shown(&version.author)) } }

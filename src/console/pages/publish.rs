@@ -8,8 +8,9 @@ use super::{
     layout::{Section, Visit},
     parts::{
         ago, byline, empty, facts, findings, letter_link, outcome_badge, pods, publish_link, sentence, shown,
-        site_path, span, version_by, when_read,
+        site_path, span, version_by, when_read, withdrawal,
     },
+    rollout,
 };
 use crate::{
     console::{reads::PublishDiff, refusal::Refusal},
@@ -51,8 +52,12 @@ pub async fn page(
                 p { "It is a rollback to " code { (shown(&RevisionPrefix::of(&rollback.restores).to_string())) } "." }
             }
             @if let Some(undone) = undone_by(result, rows) { p #undoes { "It undoes " (version_by(&target, undone)) } }
+            (withdrawal(rows.iter().filter(|row| row.result.rank().order == result.rank().order)))
             (findings(&result.findings))
         } } }
+        @if let Some(view) = visit.rollout_of(&target).filter(|view| view.sequence == sequence.to_string()) {
+            (rollout::card(&visit, &target, view, html! {}))
+        }
         #story { (when_read(&story, "the results", |story| clusters(&target, story))) }
         section #diff .card { (when_read(&compared, "the content", |compared| what_changed(&target, compared, history::includes(&target, rows, sequence)))) }
     };
@@ -107,12 +112,15 @@ pub(super) fn what_changed(target: &Target, PublishDiff { against, diff }: &Publ
             h2 { "What it changed" }
             span.quiet {
                 @match against {
-                    Some(earlier) => { "Against " (diff::name(target, &earlier.name().into())) ": " (diff.summary) },
+                    Some(earlier) => {
+                        "Against " (diff::name(target, &earlier.name().into()))
+                        @if let Ok(diff) = diff { ": " (diff.summary) }
+                    },
                     None => "No earlier version is kept, so every block shows as new",
                 }
             }
         }
         (remark)
-        (diff::render(diff))
+        (diff::render_or_explain(diff))
     }
 }

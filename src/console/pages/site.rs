@@ -6,18 +6,18 @@ use axum::extract::{Path, Query};
 use maud::{Markup, html};
 
 use super::{
-    history,
+    history, holds,
     layout::{Section, Visit},
     parts::{
-        Paging, Tone, ago, badge, facts, publish_link, sentence, short, shown, site_path, version_link, when_read,
-        with_query,
+        Paging, Tone, ago, badge, facts, publish_link, short, shown, site_path, version_link, when_read, with_query,
     },
+    rollout,
     standing::{badges, explanation},
 };
 use crate::{
     console::{cache::Cached, reads::Probe, refusal::Refusal},
-    domain::{target::Target, time::Millis},
-    ops::{self, check::NO_ANSWER, queued::is_own, status::Row, wanted::lacks_the_site},
+    domain::{gate::hold::Breadth, target::Target, time::Millis},
+    ops::{self, check::NO_ANSWER, status::Row, wanted::lacks_the_site},
     wire::proto::{CheckReply, StoredCopy, Sync, Verdict},
 };
 
@@ -41,9 +41,11 @@ pub async fn page(
             "no cluster has the Decofile {target}, or a version of it: check the name"
         )));
     }
-    let having = replies.iter().filter(|reply| !lacks_the_site(reply)).map(|reply| reply.cluster.as_str());
+    // A cluster that is away has a row if it is known to have the site.
+    let may_have = |reply: &CheckReply| !lacks_the_site(reply) && (reply.reason != NO_ANSWER || rows.is_empty());
+    let having = replies.iter().filter(|reply| may_have(reply)).map(|reply| reply.cluster.as_str());
     let clusters: BTreeSet<&str> = rows.iter().map(|row| row.result.cluster.as_str()).chain(having).collect();
-    let (hold, path) = (rows.iter().find_map(|row| row.now.hold.as_ref()), site_path(&target));
+    let (covering, path) = (visit.holds_on(&target), site_path(&target));
     let may_change = visit.may_change() && !is_gone;
     let table = match &history {
         Some(Ok(rows)) => history::table(&visit, &target, rows, paging.page, may_change).await,
@@ -57,16 +59,21 @@ pub async fn page(
             h1 { (name) }
             @if may_change { .actions {
                 a #rollback .button href={ (path) "/rollback" } { "Roll back…" }
-                @if hold.is_some_and(|hold| is_own(hold, &target)) { a #release .button.primary href={ (path) "/release" } { "Release…" } }
+                @if covering.iter().any(|hold| hold.breadth() == Breadth::Site) { a #release .button.primary href={ (path) "/release" } { "Release…" } }
                 @else { a #hold .button href={ (path) "/hold" } { "Hold…" } }
             } }
         }
-        #held { @if let Some(hold) = hold {
-            p.notice.held {
-                (sentence(&hold.message())) @if let Some(since) = hold.since { " That was " (ago(since)) "." }
-                " Publishes wait until it is released."
+        #held {
+            @for hold in &covering { (holds::notice(&visit, hold)) }
+            @if rows.iter().any(|row| !row.now.redeployed_under.is_empty()) {
+                p.notice.warn { "The site was redeployed during a hold, and is frozen on the content that it came with." }
             }
-        } }
+        }
+        @if let Some(view) = visit.rollout_of(&target) {
+            (rollout::card(&visit, &target, view, html! {
+                @if may_change && view.can_be_promoted { a #promote .button href={ (path) "/promote" } { "Promote…" } }
+            }))
+        }
         #clusters {
             @for name in &clusters {
                 (cluster(&visit, &target, name, rows.iter().copied().find(|row| row.result.cluster == *name), &check))
@@ -86,8 +93,7 @@ pub async fn page(
 }
 
 fn cluster(visit: &Visit, target: &Target, name: &str, row: Option<&Row>, check: &Cached<Vec<Probe>>) -> Markup {
-    let has_no_worker =
-        visit.snapshot.workers.iter().flat_map(|all| all.iter()).any(|it| it.name == name && it.workers.is_empty());
+    let has_no_worker = visit.is_away(name);
     let pods = |probes: &Vec<Probe>| match probes.iter().find(|probe| probe.reply.cluster == name) {
         Some(probe) if probe.reply.reason == NO_ANSWER => html! {
             p.notice.warn { "No worker of this cluster answers, so what its pods serve is not known." }

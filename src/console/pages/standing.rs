@@ -2,11 +2,14 @@
 
 use maud::{Markup, html};
 
-use super::parts::{Tone, ago, badge, letter_link, said, sentence};
+use super::{
+    parts::{Tone, ago, badge, letter_link, said, sentence},
+    rollout,
+};
 use crate::{
-    domain::text::count,
+    domain::{event::reason::Reason, gate::hold::Breadth, text::count},
     ops::status::{Row, State, StoredCopy},
-    wire::proto::{Outcome, VersionCause},
+    wire::proto::{Hold, Outcome, VersionCause},
 };
 
 /// Trouble comes first.
@@ -61,6 +64,7 @@ pub fn badges(row: &Row) -> Markup {
     html! {
         (badge(standing.tone(), standing.word()))
         @if row.now.hold.is_some() && standing != Standing::Held { " " (badge(Tone::Held, "held")) }
+        @if let Some(view) = &row.now.rollout { " " (rollout::mark(view)) }
         @if row.now.stored_copy == Some(StoredCopy::Differs) { " " span.tag { "stored copy differs" } }
     }
 }
@@ -76,12 +80,18 @@ pub fn explanation(row: &Row) -> Markup {
             " " (sentence(&format!("{} is waiting", deploy.words())))
         }
         @if let Some(at) = now.repaired_at { " " (count(now.repairs as usize, "repair")) ", the last " (ago(at)) "." }
-        @if let Some(hold) = now.hold.as_ref().filter(|hold| !gist(row).is_some_and(|it| it.contains(&hold.message()))) {
+        @if let Some(hold) = own_hold(row).filter(|hold| !gist(row).is_some_and(|it| it.contains(&hold.message()))) {
             " " (sentence(&hold.message()))
         }
+        @if let Some(view) = &now.rollout { " " (rollout::progress(view, &row.result.cluster)) }
         @if let Some(number) = now.letter { " See " (letter_link(number)) "." }
         @if let Some(warning) = row.unsaved_warning() { " " (said(&warning)) }
     }
+}
+
+/// A page gives the hold of a namespace or of the fleet once, and not in each row.
+fn own_hold(row: &Row) -> Option<&Hold> {
+    row.now.hold.as_ref().filter(|hold| hold.breadth() == Breadth::Site)
 }
 
 /// The one thing to say first, unless that is what is pending.
@@ -90,11 +100,12 @@ fn gist(row: &Row) -> Option<String> {
     let is_pending = now.pending_sequence.is_some() || now.pending_deploy.is_some();
     let has_failed = matches!(row.result.outcome(), Outcome::DeadLettered | Outcome::Retrying);
     let cause = row.version.as_ref().map(|version| version.cause());
-    Some(match (&now.trouble, &now.hold, now.state) {
+    Some(match (&now.trouble, own_hold(row), now.state) {
         // That the pods lack the content says less than why its delivery has failed.
         _ if standing == Standing::Failing && has_failed && now.stopped_deploy.is_none() => row.result.message.clone(),
         (Some(trouble), ..) => trouble.clone(),
         (_, Some(hold), _) if standing == Standing::Held => hold.message(),
+        _ if now.hold.is_some() && row.result.reason.parse() == Ok(Reason::Held) => "it waits for a release".into(),
         (.., Some(State::Discarded)) => "its dead letter was discarded".into(),
         (.., Some(State::NoVersion)) => "it has had no publish, and no stored copy has been read".into(),
         _ if standing == Standing::Pending && is_pending && row.result.outcome() != Outcome::Deferred => return None,

@@ -6,7 +6,9 @@ use maud::{Markup, html};
 use super::{
     history::includes,
     layout::{Section, Visit},
-    parts::{ago, byline, facts, publish_link, rollback_path, shown, site_path, when_read},
+    parts::{
+        ago, byline, facts, follows_withdrawal, publish_link, rollback_path, shown, site_path, when_read, withdrawal,
+    },
     publish::what_changed,
 };
 use crate::{
@@ -51,6 +53,9 @@ fn about(visit: &Visit, target: &Target, row: &Row) -> Markup {
     let cause = match row.version.as_ref().map(|version| version.cause()) {
         Some(VersionCause::Found) => "It was the stored copy when the site had no version.",
         Some(VersionCause::Deploy) => "A deploy made it: the stored copy changed, and no publish claimed the change.",
+        _ if row.version.as_ref().is_some_and(follows_withdrawal) => {
+            "The workers made it: the version before it had failed, and was withdrawn."
+        }
         Some(VersionCause::Rollback) => "A rollback made it.",
         _ => "A publish made it.",
     };
@@ -60,6 +65,7 @@ fn about(visit: &Visit, target: &Target, row: &Row) -> Markup {
     html! {
         section.card {
             p { (cause) @if row.has_result() { " See the results of " (publish_link(target, row.result.sequence)) "." } }
+            (withdrawal([row].into_iter()))
             (facts(&all))
         }
     }

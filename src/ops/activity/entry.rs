@@ -92,6 +92,13 @@ impl Entry {
         self.items.iter().filter_map(|item| item.letter).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// The clusters whose workers had not confirmed a hold or a release when it was made.
+    pub fn unconfirmed(&self) -> BTreeSet<&str> {
+        let needs_confirming = matches!(self.action.parse(), Ok(Action::Hold | Action::Release));
+        let pending = self.items.iter().filter(|item| needs_confirming && item.outcome() == Outcome::Pending);
+        pending.map(|item| item.cluster.as_str()).collect()
+    }
+
     /// The first few scopes.
     pub fn scopes_in_words(&self) -> String {
         let words = |scope: &String| match scope.parse() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    domain::{event::reason::Reason, scope::Scope},
+    domain::{event::reason::Reason, fingerprint, scope::Scope},
     nats::Connection,
     ops::{
         OpsError,
@@ -30,7 +30,7 @@ pub struct ListedHold {
 }
 
 /// The newest content that waits for one site, and is judged first when the site is released.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Waiting {
     pub site: String,
     /// `None` for a deploy.
@@ -86,7 +86,27 @@ fn listed(hold: &Hold, rows: &[&Row]) -> ListedHold {
 pub fn set_free_by(status: &Status, scopes: &[Scope]) -> BTreeSet<Waiting> {
     let ends = |hold: &Hold| hold.scope.parse().is_ok_and(|scope| scopes.contains(&scope));
     let is_freed = |row: &&Row| !row.now.holds.is_empty() && row.now.holds.iter().all(ends);
-    status.rows.iter().filter(is_freed).filter_map(newest_waiting).collect()
+    let freed = || status.rows.iter().filter(is_freed);
+    let mut waiting: BTreeSet<Waiting> = freed().filter_map(newest_waiting).collect();
+    // A publish that no worker has seen yet goes live too, and only its sequence is known.
+    let known: BTreeSet<_> = waiting.iter().map(|it| (it.site.clone(), it.sequence)).collect();
+    let unseen = freed()
+        .filter_map(|row| Some((row.target().to_string(), Some(row.now.pending_sequence.as_ref()?.parse().ok()?))));
+    waiting.extend(unseen.filter(|it| !known.contains(it)).map(|(site, sequence)| Waiting {
+        site,
+        sequence,
+        ..Waiting::default()
+    }));
+    waiting
+}
+
+/// Stands for what a release lets go, so that a form can carry it for any number of sites.
+pub fn checksum(waiting: &BTreeSet<Waiting>) -> u64 {
+    let part = |it: &Waiting| match it.sequence {
+        Some(sequence) => format!("{} {sequence}", it.site),
+        None => format!("{} {} {}", it.site, it.commit, it.revision),
+    };
+    waiting.iter().map(|it| fingerprint([part(it).as_str()])).fold(0, u64::wrapping_add)
 }
 
 fn newest_waiting(row: &Row) -> Option<Waiting> {

@@ -67,6 +67,23 @@ pub async fn release(
     end(recording, true, made.await).await
 }
 
+/// Releases only while what that lets go has the [`listing::checksum`] that was `shown`.
+pub async fn release_shown(
+    connection: &Connection,
+    scopes: &[Scope],
+    shown: u64,
+    actor: &Actor,
+) -> Result<Vec<Confirmation>, OpsError> {
+    let recording = Recording::new(connection, actor, Action::Release, scopes).begin().await?;
+    let made = async {
+        if listing::checksum(&listing::set_free_by(&listing::read(connection, scopes).await?, scopes)) != shown {
+            return Err(OpsError::OtherContentWaits);
+        }
+        change(connection, scopes, &HoldRequest { release: true, ..request_by(actor) }).await
+    };
+    end(recording, true, made.await).await
+}
+
 fn request_by(actor: &Actor) -> HoldRequest {
     HoldRequest { author: actor.author.clone(), note: actor.note.clone(), ..HoldRequest::default() }
 }

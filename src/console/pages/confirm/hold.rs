@@ -1,80 +1,89 @@
-//! Confirming a hold, and a release.
+//! Confirming a hold of sites, namespaces or the fleet.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use super::{Confirmation, Site, changes_on_the_site, clusters, publishes, target_to_change};
+use super::{
+    Confirmation, Site, clusters, scopes_field, scopes_in_words, scopes_to_change, target_to_change, way_back,
+};
 use crate::{
     console::{
         pages::{
+            holds,
             layout::{Section, Visit},
-            parts::{sentence, short, shown, site_path},
+            parts::scope_link,
         },
         refusal::Refusal,
     },
-    domain::target::Target,
-    ops::{
-        expect::Expectation,
-        queued::{Next, Queue, is_own},
-        wanted::WantedByCluster,
-    },
+    domain::{scope::Scope, target::Target, text::count},
+    ops::status::Row,
 };
 
-pub async fn hold(visit: Visit, site: Site) -> Result<Markup, Refusal> {
-    let target = target_to_change(&visit, site)?;
-    let effect = "Its pods stay on their content in every cluster. Publishes wait for a release, and rollbacks do not.";
-    Ok(page(&visit, &target, "Hold", clusters(&visit, &target, html! { (effect) }), None))
+const EFFECT: &str = "Pods stay on their content in every cluster. Publishes and deploys wait until the hold ends, and rollbacks do not.";
+
+pub async fn of_site(visit: Visit, site: Site) -> Result<Markup, Refusal> {
+    Ok(page(&visit, &[Scope::Site(target_to_change(&visit, site)?)]))
 }
 
-pub async fn release(visit: Visit, site: Site) -> Result<Markup, Refusal> {
-    let target = target_to_change(&visit, site)?;
-    let _turn = visit.console.unshared_reads.acquire().await;
-    let site = visit.console.site(&target)?;
-    let answers = WantedByCluster::ask(site.briefly()).await?;
-    let (expected, queue) = (Expectation::of(site, &answers).await?, Queue::read(site).await?);
-    let all = queue.next(site, &answers).await;
-    let is_next = |sequence: u64| all.iter().flat_map(|next| &next.publish).any(|it| it.sequence == sequence);
-    let others: Vec<_> = queue.publishes.iter().filter(|it| !is_next(it.sequence)).collect();
-    let wider = visit.rows_of(&target).flat_map(|row| &row.now.holds).find(|hold| !is_own(hold, &target));
-    let effect = match all.is_empty() {
-        _ if wider.is_some() => "This ends the site's own hold. Nothing goes live until the wider hold has ended too.",
-        true => "Nothing waits, so the pods keep their content. Later publishes are delivered again.",
-        false => "The newest content that waits is checked by the guard at once, and goes live if it passes.",
-    };
-    let mut cards = Vec::new();
-    for Next { clusters, revision, publish, diff } in all {
-        let changes = changes_on_the_site(diff).await;
-        cards.push(html! {
-            section.card {
-                .toolbar { h2 { (if wider.is_some() { "What goes on waiting in " } else { "What goes live in " }) (shown(&clusters.join(", "))) } (short(&revision)) }
-                @match &publish {
-                    Some(publish) => (publishes(&target, [publish].into_iter())),
-                    None => p { "The deploy of the Decofile's new content" },
-                }
-                (changes)
-            }
-        });
-    }
+pub async fn of_scopes(visit: Visit) -> Result<Markup, Refusal> {
+    Ok(page(&visit, &scopes_to_change(&visit)?))
+}
+
+fn page(visit: &Visit, scopes: &[Scope]) -> Markup {
+    let (replaced, checksum) = visit.snapshot.holds_of(scopes);
+    let is_fleet = scopes.contains(&Scope::Fleet);
     let preview = html! {
-        @if let Some(hold) = wider { p #held .notice.held { (sentence(&hold.message())) } }
-        @if !answers.have_all_answered() {
-            p.notice.warn { "A cluster does not answer, so more may be waiting there than this page shows." }
-        }
-        (clusters(&visit, &target, html! { (effect) }))
-        #waiting { @for card in cards { (card) } }
-        @if !others.is_empty() { section #others .card {
-            .toolbar { h2 { "Also waiting" } }
-            p { "These are superseded if newer content passes, and else have their turn, the newest first." }
-            (publishes(&target, others.into_iter()))
+        @if is_fleet { section #danger .card.warning.bad role="alert" {
+            h2 { "This freezes every site in every cluster" }
+            p { "No editor's publish goes live anywhere until the hold ends, also on sites that come later." }
         } }
+        @if !replaced.is_empty() { section #replaced .card.warning.warn {
+            h2 { "This replaces the author, the reason and the end of " (count(replaced.len(), "hold")) }
+            (holds::table(&replaced, false))
+        } }
+        @match scopes {
+            [Scope::Site(target)] if visit.rows_of(target).next().is_some() => (clusters(visit, target, html! { (EFFECT) })),
+            _ => (table(visit, scopes)),
+        }
     };
-    Ok(page(&visit, &target, "Release", preview, Some(expected)))
+    let fields = html! {
+        (scopes_field(scopes))
+        input type="hidden" name="shown" value=(checksum);
+        label {
+            "Until " span.quiet { "(optional: a duration like 36h, or a time in UTC like 2030-11-30 08:00)" }
+            input #until type="text" name="until" maxlength="64" value=[visit.parameter("until")];
+        }
+    };
+    let (title, back) = (format!("Hold {}", scopes_in_words(scopes)), way_back(scopes));
+    let button = if is_fleet { "Hold the whole fleet" } else { "Hold" };
+    Confirmation { title, preview, fields, action: "hold", button, is_dangerous: is_fleet, back }
+        .page(visit, Section::Holds)
 }
 
-fn page(visit: &Visit, target: &Target, button: &str, preview: Markup, expected: Option<Expectation>) -> Markup {
-    let fields = html! {
-        input type="hidden" name="target" value=(target);
-        @if let Some(expected) = expected { input type="hidden" name="expect" value=(expected); }
+fn table(visit: &Visit, scopes: &[Scope]) -> Markup {
+    let targets: BTreeSet<Target> = visit.snapshot.rows.iter().map(Row::target).collect();
+    let mut in_namespace = BTreeMap::<&str, usize>::new();
+    targets.iter().for_each(|target| *in_namespace.entry(target.namespace()).or_default() += 1);
+    let covers = |scope: &Scope| match scope {
+        Scope::Site(target) if targets.contains(target) => "the site".into(),
+        Scope::Site(_) => "nothing, since no cluster is known to have this Decofile".into(),
+        Scope::Namespace(name) => match in_namespace.get(name.as_str()) {
+            Some(sites) => format!("{}, and any that it gets", count(*sites, "site")),
+            None => "no site so far, so check the name. Any that it gets is held".into(),
+        },
+        Scope::Fleet => format!("{}, and any that it gets", count(targets.len(), "site")),
     };
-    let (title, action, back) = (format!("{button} {target}"), &button.to_lowercase(), site_path(target));
-    Confirmation { title, preview, fields, action, button, is_dangerous: false, back }.page(visit, Section::Fleet)
+    html! {
+        section #chosen .card {
+            p #effect { (EFFECT) " No hold can stop a redeploy." }
+            table {
+                thead { tr { th { "Scope" } th.wide { "Covers" } } }
+                tbody { @for scope in scopes { tr {
+                    td.name { (scope_link(&scope.to_string())) }
+                    td.wide data-label="Covers" { (covers(scope)) }
+                } } }
+            }
+        }
+    }
 }

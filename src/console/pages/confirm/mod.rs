@@ -2,7 +2,11 @@
 
 pub mod hold;
 pub mod letters;
+pub mod promote;
+pub mod release;
 pub mod rollback;
+
+use std::collections::BTreeSet;
 
 use axum::extract::Path;
 use maud::{Markup, html};
@@ -10,13 +14,13 @@ use maud::{Markup, html};
 use super::{
     diff,
     layout::{Section, Visit},
-    parts::{ago, is_own_address, publish_link, said, shown, subject_link, with_query},
+    parts::{ago, is_own_address, publish_link, shown, site_path, subject_link, with_query},
     standing::{badges, explanation},
 };
 use crate::{
     console::{access, refusal::Refusal, short_diff::ShortDiff},
     content::diff::Diff,
-    domain::target::Target,
+    domain::{scope::Scope, target::Target, text::count},
     ops::{OpsError, activity::Actor},
     wire::{details::LONGEST_NOTE, proto::ResultEvent},
 };
@@ -24,7 +28,9 @@ use crate::{
 type Site = Path<(String, String)>;
 
 /// The parameters that belong to one showing of a confirmation, and not to its change.
-const OF_ONE_SHOWING: [&str; 3] = ["again", "note", "hold"];
+const OF_ONE_SHOWING: [&str; 4] = ["again", "note", "hold", "until"];
+/// Their names must fit an address.
+const MOST_SCOPES: usize = 500;
 
 struct Confirmation<'a> {
     title: String,
@@ -45,6 +51,7 @@ struct Confirmation<'a> {
 pub enum Again {
     Changed,
     SignedOut,
+    BadEnd,
 }
 
 impl Again {
@@ -55,8 +62,11 @@ impl Again {
 
     fn words(self) -> &'static str {
         match self {
-            Self::Changed => "The site changed after you opened this page. Below is what would happen now.",
+            Self::Changed => "Something changed after you opened this page. Below is what would happen now.",
             Self::SignedOut => "Your session had ended. Confirm again, if you still want this.",
+            Self::BadEnd => {
+                "The end must be a duration of up to a year, like 36h, or a time to come, like 2030-11-30 08:00."
+            }
         }
     }
 }
@@ -107,6 +117,48 @@ fn target_to_change(visit: &Visit, Path((namespace, name)): Site) -> Result<Targ
     Ok(Target::new(&namespace, &name)?)
 }
 
+/// From `scopes`, and from `scope`, which a browser without scripts sends for each tick. The widest comes first.
+fn scopes_to_change(visit: &Visit) -> Result<Vec<Scope>, Refusal> {
+    check_may_change(visit)?;
+    let parameters = visit.parameters();
+    let values = parameters.iter().filter(|(name, _)| name == "scope" || name == "scopes");
+    let named = values.flat_map(|(_, value)| value.split([' ', ','])).filter(|name| !name.is_empty());
+    let scopes: BTreeSet<Scope> = named.map(str::parse).collect::<Result<_, _>>().map_err(Refusal::bad_request)?;
+    match scopes.len() {
+        0 => Err(Refusal::bad_request("no site is ticked: go back, and tick at least one")),
+        1..=MOST_SCOPES => Ok(scopes.into_iter().collect()),
+        _ => Err(Refusal::bad_request(format!(
+            "that is more than {MOST_SCOPES} sites: choose fewer, or their namespaces"
+        ))),
+    }
+}
+
+/// The form names each scope, so that nothing else is touched.
+fn scopes_field(scopes: &[Scope]) -> Markup {
+    let names: Vec<String> = scopes.iter().map(Scope::to_string).collect();
+    html! { input type="hidden" name="scopes" value=(names.join(" ")); }
+}
+
+fn scopes_in_words(scopes: &[Scope]) -> String {
+    let sites = scopes.iter().filter_map(Scope::site).count();
+    match (scopes, sites, scopes.len() - sites) {
+        ([Scope::Fleet, ..], ..) => "the whole fleet".into(),
+        ([only], ..) => only.words(),
+        (_, sites, 0) => count(sites, "site"),
+        (_, 0, namespaces) => count(namespaces, "namespace"),
+        (_, sites, namespaces) => format!("{} and {}", count(namespaces, "namespace"), count(sites, "site")),
+    }
+}
+
+/// Where Cancel leads.
+fn way_back(scopes: &[Scope]) -> String {
+    match scopes {
+        [Scope::Site(target)] => site_path(target),
+        [Scope::Site(_), ..] => "/".into(),
+        _ => "/holds".into(),
+    }
+}
+
 /// The site in each cluster, as it is now.
 fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
     let rows: Vec<_> = visit.rows_of(target).collect();
@@ -117,7 +169,7 @@ fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
                 thead { tr { th { "Cluster" } th { "Now" } th { "Latest" } th.wide { "What happened" } } }
                 tbody { @for row in rows { tr {
                     td.name { (shown(&row.result.cluster)) }
-                    td.nowrap { (badges(row)) }
+                    td.state { (badges(row)) }
                     td.nowrap { (subject_link(target, row)) }
                     td.wide { (explanation(row)) }
                 } } }
@@ -140,13 +192,9 @@ fn publishes<'a>(target: &Target, publishes: impl Iterator<Item = &'a ResultEven
 
 /// The inside of a card.
 async fn changes_on_the_site(compared: Result<Diff, OpsError>) -> Markup {
-    let short = tokio::task::spawn_blocking(move || compared.map(|diff| ShortDiff::from(&diff))).await;
-    let short = short.map_err(Refusal::of_crash).and_then(|short| Ok(short?));
+    let short = ShortDiff::of(compared).await;
     html! {
         .toolbar { h2 { "What changes on the site" } @if let Ok(diff) = &short { span.quiet { (diff.summary) } } }
-        @match &short {
-            Ok(found) => (diff::render(found)),
-            Err(refusal) => p.notice.warn { "There is no diff to show. " (said(&refusal.message)) },
-        }
+        (diff::render_or_explain(&short))
     }
 }

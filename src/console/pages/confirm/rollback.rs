@@ -14,11 +14,8 @@ use crate::{
         refusal::Refusal,
     },
     content,
-    ops::{
-        naming::VersionName,
-        queued::{Queue, is_own},
-        rollback::Rollback,
-    },
+    domain::gate::hold::Breadth,
+    ops::{naming::VersionName, queued::Queue, rollback::Rollback},
 };
 
 pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
@@ -47,12 +44,20 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
     let changes = changes_on_the_site(plan.diff).await;
     let preview = html! {
         @if deploy_waits || !waiting.is_empty() || unnamed.is_some() { #dropped .notice.warn {
-            p { strong { "What is waiting is dropped," } " and does not go live on a release:" }
+            p { strong { "What is waiting is dropped," } " and does not go live later:" }
             (publishes(&target, waiting.iter()))
             @if deploy_waits { ul.publishes { li { "The deploy of the Decofile's new content" } } }
             @if let Some(revision) = unnamed { ul.publishes { li { "The content " code { (revision) } } } }
         } }
         @if let Some(hold) = hold { p #held .notice.held { (sentence(&hold.message())) " That hold stays as it is." } }
+        @if visit.rollout_of(&target).is_some_and(|rollout| !rollout.stopped) {
+            p #no-waves .notice.warn { "A rollback takes no waves. It ends the rollout, and goes to every cluster at once." }
+        }
+        @if let Some(why) = &plan.withdrawn {
+            p #withdrawn .notice.bad {
+                strong { "That content has failed, and was withdrawn. " } (sentence(why)) " No canary tries a rollback."
+            }
+        }
         @if !plan.restored.is_own {
             p #unproven .notice.warn { "That content is another Decofile's, so the guard checks it first." }
         } @else if !plan.restored.is_version {
@@ -70,12 +75,13 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
         @if let Some(expected) = &plan.shown { input type="hidden" name="expect" value=(expected); }
         label.choice {
             input #and-hold type="checkbox" name="hold" value="true" checked[visit.parameter("hold").is_some()];
-            @if hold.is_some_and(|hold| is_own(hold, &target)) { "Hold the site again, if it is released meanwhile" }
+            @if hold.is_some_and(|hold| hold.breadth() == Breadth::Site) { "Hold the site again, if it is released meanwhile" }
             @else { "Also hold the site, so that no publish undoes this" }
         }
     };
     let (title, back) = (format!("Roll {target} back to {}", plan.to.words()), site_path(&target));
+    let is_dangerous = plan.withdrawn.is_some();
     let confirmation =
-        Confirmation { title, preview, fields, action: "rollback", button: "Roll back", is_dangerous: false, back };
+        Confirmation { title, preview, fields, action: "rollback", button: "Roll back", is_dangerous, back };
     Ok(confirmation.page(&visit, Section::Fleet))
 }

@@ -259,7 +259,7 @@ pub enum Response {
 /// What a missing Decofile means.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SitePlacement {
-    /// This cluster has or lately had a Decofile in the namespace, so the missing one may be on its way.
+    /// This cluster is the only one, or has or lately had a Decofile in the namespace. The missing one may be on its way.
     MayBeHere,
     /// This cluster has no use for the namespace, and another has the Decofile.
     Elsewhere,

@@ -26,6 +26,9 @@ impl PlacementReader {
         }
         let mut others = Clusters::new(&self.connection).names().await?;
         others.retain(|cluster| *cluster != self.cluster);
+        if others.is_empty() {
+            return Ok(SitePlacement::MayBeHere);
+        }
         let read = async |cluster: &String| Records::new(&self.connection, cluster).read(target).await;
         let records = join_all(others.iter().map(read)).await;
         // A record that cannot be read leaves the event waiting, as if there were no other cluster.

@@ -81,6 +81,9 @@ impl Candidate {
             return None;
         };
         let end = self.pending.since + cx.config.policy.give_up_after + rollout.baking_before(cluster);
+        // An event that a hold has delayed may expire first. It becomes a dead letter before that, which keeps a copy.
+        let is_kept = self.record.gate.holds.kept.as_ref().is_some_and(|kept| kept.rank == self.event.rank);
+        let end = self.keep_at.filter(|_| !is_kept).map_or(end, |keep_at| end.min(keep_at));
         let message = match now < end {
             true => format!("it waits until it has baked in {clusters}"),
             false => format!("it has not baked in {clusters} in time. Promote it or mend that, and replay this letter"),

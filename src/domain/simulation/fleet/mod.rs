@@ -170,3 +170,11 @@ fn rollouts_keep_their_guarantees_with_a_crash_or_a_cluster_away_after_each_effe
         }
     }
 }
+
+#[test]
+fn a_rollout_that_is_released_shortly_before_or_after_its_event_expires_loses_nothing() {
+    for seconds in [1150, 1300, 1500] {
+        let (hold, wait) = (FleetAction::HoldAll { seconds: Some(seconds) }, FleetAction::Wait { millis: 2_500_000 });
+        assert_holds([true; 3], &[hold, scenario::rollout([0, 1, 2], 200), wait]);
+    }
+}

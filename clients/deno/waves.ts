@@ -38,6 +38,7 @@ export function wavesOf({ waves, bake }: Rollout, setting: (name: string) => str
   if (typeof bakeMs !== "number" || !(bakeMs >= 0 && bakeMs <= LONGEST_BAKE_MS)) {
     throw invalid(bake === undefined ? "DECOCAST_BAKE" : "bake", "write it like 30s, 5m or 2h, and 12h at most");
   }
+  if (clusters.length === 0 && bake !== undefined) throw invalid("bake", "it needs waves");
   return clusters.length > 0 ? { clusters, bakeMs: Math.round(bakeMs) } : undefined;
 }
 

@@ -80,6 +80,7 @@ const eleven = [..."abcdefghijk"].map((name) => [name]);
 for (const waves of [["eks"], "eks", [[]], [["eks"], ["eks"]], [["a.b"]], [[undefined]], eleven]) {
   assert.throws(() => wavesWith({}, { waves }), { code: "InvalidArgument", message: /^waves: / });
 }
+assert.throws(() => wavesWith({}, { bake: "5m" }), { code: "InvalidArgument", message: /needs waves/ });
 for (const bake of ["5", "", "soon", "5m!", "5M", "13h", -1, NaN, true]) {
   assert.throws(() => wavesWith({}, { waves: [["eks"]], bake }), { code: "InvalidArgument", message: /^bake: / });
 }

@@ -37,7 +37,7 @@ async fn a_record_past_max_payload_is_packed_and_a_site_with_more_pods_is_told_t
     let site = stack.site("acme").await;
     let pods = site.pods(61, PodSpec::default).await;
     stack.delivered(stack.publish(&site, 1).await).await;
-    assert!(stack.record(&site).await.is_string(), "the record is packed");
+    eventually("the record is packed", async || stack.record(&site).await.is_string()).await;
     stack.cli("status").await.exits(0).says("live");
     assert!(pods.iter().all(|pod| pod.uploads() == 1));
 

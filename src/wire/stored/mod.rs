@@ -97,7 +97,10 @@ fn open<T: Stored>(bytes: &Bytes) -> Result<Envelope<&RawValue>, Unreadable> {
     if envelope.version > T::VERSION { Err(Unreadable::LaterVersion(envelope.version)) } else { Ok(envelope) }
 }
 
-fn decode_plain<T: Stored>(Envelope { version, value }: Envelope<&RawValue>, bytes: &Bytes) -> Result<Decoded<T>, Unreadable> {
+fn decode_plain<T: Stored>(
+    Envelope { version, value }: Envelope<&RawValue>,
+    bytes: &Bytes,
+) -> Result<Decoded<T>, Unreadable> {
     if version < T::VERSION {
         return Ok(Decoded { value: T::migrate(value.get())?, original: None });
     }

@@ -87,7 +87,11 @@ pub async fn run(Args { target, from, to, files, reach }: Args, nats: &NatsSetti
         Side::Default(version) => Ok(contents::of_version(site().await?, &version).await?),
         Side::Path(path) => files.read(&path, reach.max_content.0, CommandError::File),
     };
-    let (before, after) = tokio::try_join!(read(from), read(to))?;
+    // Reading a file blocks, and would run any request to NATS beside it into its deadline.
+    let (before, after) = match [&from, &to].iter().any(|side| matches!(side, Side::Path(_))) {
+        true => (read(from).await?, read(to).await?),
+        false => tokio::try_join!(read(from), read(to))?,
+    };
     let diff = Diff::between(&before, &after).map_err(OpsError::from)?;
     drop((before, after));
     out.json(&diff);

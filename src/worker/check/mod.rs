@@ -168,8 +168,7 @@ impl Checker {
                 let target = target?;
                 let decofile = self.decofile(target).await?;
                 let unavailable = |error: NatsError| Blocker::new(Reason::ContentUnavailable, error.reported());
-                let backlog = self.backlogs.read(target).await.map_err(unavailable)?;
-                let site = self.sites.read(target, &decofile).await.map_err(unavailable)?;
+                let (backlog, site) = self.backlog_and_site(target, &decofile).await.map_err(unavailable)?;
                 self.describe(&site, backlog, request, reply).await;
             }
             Ask::Verdict => {
@@ -192,6 +191,25 @@ impl Checker {
     async fn decofile(&self, target: &Target) -> Result<Decofile, Blocker> {
         let decofile = self.kube.decofile(target).await?;
         decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))
+    }
+
+    /// Both are read again if an event has passed the gate in between. The backlog may not know of that event, and its
+    /// version would then look like a disagreement with the other clusters.
+    async fn backlog_and_site<'a>(
+        &self,
+        target: &'a Target,
+        decofile: &'a Decofile,
+    ) -> Result<(Backlog, Site<'a>), NatsError> {
+        const MOST_READS: usize = 3;
+        let mut reads = 0;
+        loop {
+            let backlog = self.backlogs.read(target).await?;
+            let site = self.sites.read(target, decofile).await?;
+            reads += 1;
+            if backlog.passed == site.record.versions.last_rank() || reads == MOST_READS {
+                return Ok((backlog, site));
+            }
+        }
     }
 
     async fn describe(&self, site: &Site<'_>, backlog: Backlog, request: &CheckRequest, reply: &mut CheckReply) {

@@ -37,6 +37,8 @@ pub struct Backlog {
     /// The last message on the site's subject for publishes through a hold, or 0.
     pub last_by_ops: u64,
     pub last_by_ops_is_unfinished: bool,
+    /// The newest event that had passed the gate when this was read.
+    pub passed: Option<Rank>,
 }
 
 pub struct Unfinished {
@@ -72,10 +74,11 @@ impl BacklogReader {
     }
 
     pub async fn read(&self, target: &Target) -> Result<Backlog, NatsError> {
-        let (newest, by_ops, read) = tokio::try_join!(
+        // The record is asked for first, so that it names no event which the other two answers lack.
+        let (read, newest, by_ops) = tokio::try_join!(
+            self.records.read(target),
             self.events.last_publish(target),
-            self.events.last_publish_by_ops(target),
-            self.records.read(target)
+            self.events.last_publish_by_ops(target)
         )?;
         let (record, newest_sequence) = (read.0.unwrap_or_default(), newest.as_ref().map_or(0, |it| it.sequence));
         let epoch = self.joined.borrow().map(|membership| membership.epoch.epoch);
@@ -106,7 +109,14 @@ impl BacklogReader {
         };
         let waiting = waiting.into_iter().chain(self.at_the_gate(&record).await?).max_by_key(|it| it.order);
         let (unfinished_sequence, last_by_ops) = (unfinished.unwrap_or(0), by_ops.map_or(0, |it| it.sequence));
-        Ok(Backlog { newest_sequence, unfinished_sequence, waiting, last_by_ops, last_by_ops_is_unfinished })
+        Ok(Backlog {
+            newest_sequence,
+            unfinished_sequence,
+            waiting,
+            last_by_ops,
+            last_by_ops_is_unfinished,
+            passed: record.versions.last_rank(),
+        })
     }
 
     /// The newest event that waits for a release or for its canary. Only the record knows of a replay, or of a rollback

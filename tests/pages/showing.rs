@@ -248,6 +248,9 @@ async fn when_a_proxys_session_ends_the_page_says_so_and_stops_asking() {
     for ending in 1..=3 {
         way.store(0, Ordering::Relaxed);
         browser.open(&format!("http://{at}/")).await;
+        // The script must have loaded before the proxy refuses it too.
+        let has_loaded = "!!document.getElementById('page') && document.readyState === 'complete'";
+        eventually("the page has loaded", async || browser.value(has_loaded).await == true).await;
         way.store(ending, Ordering::Relaxed);
         browser.until_says("#unreachable", "You are no longer signed in").await;
         // The page's own timer, were it still running, would fire before this one.

@@ -24,7 +24,7 @@ pub async fn run(connection: &Connection, out: &Output) -> CommandResult {
             hold.scope_name().into(),
             hold.author.clone(),
             hold.since.map(time).unwrap_or_default(),
-            hold.until.map_or("released".into(), time),
+            hold.until.map_or("no end".into(), time),
             sites.to_string(),
             format!("{waiting}{deploys}"),
             hold.note.clone(),

@@ -192,9 +192,9 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
 /// A publish about which the user has nothing more to be asked.
 enum Prepared<'a> {
     Whole(Box<Draft<'a>>),
-    /// It is built again if another publish comes first.
+    /// A change of some blocks, which is built again if another publish comes first.
     Change(Patch, Box<PublishRequest>),
-    /// Its id has been used.
+    /// The earlier publish that has used the request's id.
     Repeat(Box<Published>),
 }
 

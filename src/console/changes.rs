@@ -71,7 +71,7 @@ pub enum Action {
 }
 
 pub struct Change {
-    /// Its id is from the form that confirmed the change, so a second click brings the same.
+    /// The actor's id is from the form that confirmed the change, so a second click brings the same id.
     pub actor: Actor,
     pub action: Action,
     time: jiff::Timestamp,

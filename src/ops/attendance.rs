@@ -29,7 +29,7 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// Of the `asked` clusters, or of all. Until one has answered, each has the whole `timeout`.
+    /// Calls the `asked` clusters, or all if none is named. Until some cluster has answered, each has the whole `timeout`.
     pub async fn of(connection: &Connection, asked: &[String], timeout: Duration) -> Result<Self, OpsError> {
         let chosen = clusters::choose(connection, asked).await?;
         if chosen.len() == 1 {

@@ -162,7 +162,7 @@ pub struct Promotion {
 }
 
 impl Promotion {
-    /// Of the wave that is under way or, with `all_waves`, of every wave.
+    /// Plans the promotion of the wave that is under way or, with `all_waves`, of every wave.
     pub async fn plan(
         connection: &Connection,
         target: &Target,

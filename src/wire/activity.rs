@@ -116,7 +116,7 @@ impl ActivityRecord {
     }
 
     /// `None` unless `result` is the last word on a rollback, a replay or a publish through a hold.
-    /// Its detail is the action that it ends.
+    /// The record's detail names the action that the result ends.
     pub fn of_result(result: &ResultEvent, event: &Event) -> Option<Self> {
         let action = match (result.replay, &result.rollback) {
             // Nobody has asked for the run in which a skipped event reaches a new Decofile.

@@ -82,7 +82,7 @@ impl Browser {
         let (kind, home) = (Kind::chosen(), tempfile::tempdir().unwrap());
         let (program, args, before_port) = kind.driver();
         let mut command = isolated(tool(program));
-        // It has a process group of its own, so that the browser ends with it.
+        // The driver has a process group of its own, so that the browser ends with the driver.
         command.args(args).env("HOME", home.path()).env("TMPDIR", home.path()).process_group(0);
         let driver = Process::spawn(&mut command);
         let port = async || Some(driver.log().split_once(before_port)?.1.split_once(['.', '\n'])?.0.to_owned());
@@ -183,7 +183,7 @@ impl Browser {
     pub async fn emulate(&self, width: u32, height: u32, is_dark: bool) {
         let scheme = if is_dark { "dark" } else { "light" };
         if self.kind == Kind::Firefox {
-            // Its window cannot be as narrow as a phone, and the page inside the window can.
+            // Firefox's window cannot be as narrow as a phone, but the page inside the window can.
             let size =
                 format!("min-width: {width}px; max-width: {width}px; min-height: {height}px; max-height: {height}px");
             let page = "gBrowser.selectedBrowser";

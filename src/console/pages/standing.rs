@@ -101,7 +101,7 @@ fn gist(row: &Row) -> Option<String> {
     let has_failed = matches!(row.result.outcome(), Outcome::DeadLettered | Outcome::Retrying);
     let cause = row.version.as_ref().map(|version| version.cause());
     Some(match (&now.trouble, own_hold(row), now.state) {
-        // That the pods lack the content says less than why its delivery has failed.
+        // The result says why the delivery has failed, where the row's trouble says only that pods lack the content.
         _ if standing == Standing::Failing && has_failed && now.stopped_deploy.is_none() => row.result.message.clone(),
         (Some(trouble), ..) => trouble.clone(),
         (_, Some(hold), _) if standing == Standing::Held => hold.message(),

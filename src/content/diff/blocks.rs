@@ -32,7 +32,7 @@ pub fn renames<'m, 'a>(removed: &[&'m Member<'a>], added: &[&'m Member<'a>]) -> 
     origins.into_iter().zip(added).filter_map(|(old, new)| Some((old?, *new))).collect()
 }
 
-/// Of two pages with one path, the runtime serves the last. So even the order of blocks can reroute a path.
+/// The runtime serves the last of the pages that share a path. So even the order of blocks can reroute a path.
 pub fn rerouted<'a>(old: &[Member<'a>], new: &[Member<'a>], renames: &[Rename<'_, 'a>]) -> Vec<Rerouted> {
     let new_ids: HashMap<&[u8], &[u8]> = renames.iter().map(|(old, new)| (&*old.key, &*new.key)).collect();
     let mut answered: HashMap<String, &Member<'a>> =

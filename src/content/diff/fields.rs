@@ -34,7 +34,7 @@ enum Place<'a> {
 
 struct Lister<'r> {
     room: &'r mut usize,
-    /// Of the value that is being compared.
+    /// The path of the value that is being compared.
     path: String,
     edits: Edits,
 }

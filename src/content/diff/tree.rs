@@ -121,7 +121,7 @@ impl<'a> Children<'a> {
             return self.fold(b'['.into(), |hash, item| mix(hash, item.value.hash));
         }
         let mut members: Vec<(Hash, Hash)> = self.map(|member| (xxh3_64(&member.key), member.value.hash)).collect();
-        // Of two members with one key, JavaScript keeps the last.
+        // JavaScript keeps the last of the members that share a key.
         members.reverse();
         members.sort_by_key(|(key, _)| *key);
         members.dedup_by_key(|(key, _)| *key);

@@ -122,7 +122,7 @@ fn marked(old: &str, new: &str, time_left: Duration) -> [Vec<Piece>; 2] {
     sides
 }
 
-/// Of a long `text`, it keeps this many characters at the start and at the end.
+/// A long `text` is shortened to its first `at_start` and its last `at_end` characters.
 fn add_unchanged(sides: &mut [Vec<Piece>; 2], text: &str, at_start: usize, at_end: usize) {
     let length = text.chars().count();
     let text: String = match length > at_start + at_end + CONTEXT {

@@ -91,7 +91,7 @@ pub enum Origin {
     Message,
     /// Its message may have expired during a hold. The store of versions has its content, unless that `is_stored`.
     Held { is_stored: bool },
-    /// Its message says. The event was skipped, and this run follows because the Decofile has appeared after all.
+    /// The event was skipped, and the Decofile has appeared after all. The event's message says where the content is.
     Skipped,
 }
 

@@ -119,7 +119,7 @@ impl Role {
     }
 }
 
-/// Those of `subjects` that the server refuses, each with the name that the server has for it.
+/// Gives the `subjects` that the server refuses, each with the name that the server has for that subject.
 pub async fn refused_publishes(
     connection: &Connection,
     subjects: &[&str],

@@ -25,7 +25,7 @@ pub struct Entry {
     /// What the change named, and the sites of its items.
     pub scopes: BTreeSet<String>,
     pub detail: String,
-    /// Of the request and its items together.
+    /// The outcome of the request and its items together.
     pub outcome: Outcome,
     /// Why the request failed.
     pub message: String,

@@ -33,7 +33,7 @@ pub async fn requested(connection: &Connection, letters: &[Letter]) -> Result<BT
         .filter_map(|(cluster, target)| Some(events.replay_requests(cluster, target, *floors.get(cluster)?)))
         .collect();
     let requests: Vec<ReplayRequest> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
-    // Of two requests for one letter the first decides, so it is put in last.
+    // A letter's first request decides, so that request goes into the map last.
     Ok(requests.into_iter().rev().map(|request| (request.letter, request.force)).collect())
 }
 

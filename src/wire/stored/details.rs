@@ -54,7 +54,7 @@ pub struct StoredDetails {
     remark: String,
     #[serde(skip_serializing_if = "is_default")]
     waves: Option<StoredWaves>,
-    /// Its number, and how many there are.
+    /// The number of this cluster's wave, and how many waves there are.
     #[serde(skip_serializing_if = "is_default")]
     wave: Option<(u32, u32)>,
     #[serde(skip_serializing_if = "is_default")]

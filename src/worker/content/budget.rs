@@ -158,8 +158,8 @@ impl Budget {
 
     /// Counts `more` bytes that are in memory already, for as long as `content` is.
     ///
-    /// It neither waits nor fails. If the budget has no room, the bytes are owed: they take their place in the line of
-    /// large contents, and nothing behind them is let in until they have been given room or are dropped.
+    /// The charge neither waits nor fails. If the budget has no room, the bytes are owed: they take their place in the
+    /// line of large contents, and nothing behind them is let in until they have been given room or are dropped.
     pub fn charge_beside(&self, content: Bytes, more: u64) -> Bytes {
         if let Some(reservation) = self.reserve_now(more) {
             return Bytes::from_owner(Held(content, reservation));

@@ -46,7 +46,7 @@ enum HoldEnd {
 #[derive(Clone, Default)]
 struct Publish {
     waves: Option<Waves>,
-    /// Its own content, after that of the publish whose bake it has taken over.
+    /// The contents whose bake counts for this publish: that of any publish which it has taken over, and then its own.
     baked_as: Vec<usize>,
     /// When ops ended the wait for how many waves.
     promotions: Vec<(Instant, usize)>,

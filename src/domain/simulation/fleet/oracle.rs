@@ -53,7 +53,7 @@ struct Progress {
     bake_failed: bool,
     was_stopped: bool,
     was_delivered: bool,
-    /// It has failed or been given up at some time, whatever a replay has done since.
+    /// The publish has failed or been given up in this cluster at some time, whatever a replay has done since.
     had_trouble: bool,
     was_forced: bool,
 }

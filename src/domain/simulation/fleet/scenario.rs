@@ -34,7 +34,7 @@ pub enum FleetAction {
     RollBack {
         back: usize,
     },
-    /// Of the cluster's newest open letter.
+    /// Ops replay the cluster's newest open letter.
     Replay {
         cluster: usize,
         force: bool,

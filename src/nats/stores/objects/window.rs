@@ -17,7 +17,7 @@ const LARGEST: u64 = 16 << 20;
 const QUEUE_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Window {
-    /// Those who wait for a place stand in this lock's line, first come, first served.
+    /// Downloads that wait for a place queue on this lock, and so are served in order.
     line: tokio::sync::Mutex<()>,
     state: Mutex<State>,
     freed: Notify,

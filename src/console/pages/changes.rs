@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{
     confirm::{Again, confirmation_of},
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, paged, said, scope_link, shown, when_read, with_query},
+    parts::{Tone, ago, badge, empty, paged, said, scope_link, search_form, shown, when_read, with_query},
     search::{Words, active_filters, text_of},
 };
 use crate::{
@@ -46,12 +46,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Response
     let body = html! {
         .heading {
             h1 { "Changes" }
-            form.search role="search" action="/changes" {
-                input #search type="search" name="q" value=(filter.q) placeholder="Who, site, letter or note"
-                    aria-label="Search";
-                @if !filter.scope.is_empty() { input type="hidden" name="scope" value=(filter.scope); }
-                button { "Search" }
-            }
+            (search_form("/changes", &filter.q, "Who, site, letter or note", ("scope", &filter.scope)))
         }
         (active_filters("/changes", &[("Search", "q", &filter.q), ("Touching", "scope", &filter.scope)]))
         section.card { (when_read(&activity, "the changes", |activity| table(activity, &filter, &in_scope))) }

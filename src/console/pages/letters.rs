@@ -8,7 +8,9 @@ use serde::Deserialize;
 
 use super::{
     layout::{Section, Visit},
-    parts::{Tone, ago, badge, empty, first_findings, number, paged, sentence, shown, site_link, with_query},
+    parts::{
+        Tone, ago, badge, empty, first_findings, number, paged, search_form, sentence, shown, site_link, with_query,
+    },
     search::{Words, active_filters, text_of},
     selection::Selection,
 };
@@ -83,12 +85,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
     let body = html! {
         .heading {
             h1 { "Dead letters" }
-            form.search role="search" action="/letters" {
-                input #search type="search" name="q" value=(filter.q) placeholder="Site, number or evidence"
-                    aria-label="Search";
-                @if !filter.reason.is_empty() { input type="hidden" name="reason" value=(filter.reason); }
-                button { "Search" }
-            }
+            (search_form("/letters", &filter.q, "Site, number or evidence", ("reason", &filter.reason)))
         }
         (reasons(&filter, &found))
         (active_filters("/letters", &[("Search", "q", &filter.q), ("Reason", "reason", &filter.reason)]))

@@ -334,3 +334,14 @@ pub fn pods(result: &ResultEvent) -> Markup {
         @if unlisted > 0 { p.quiet { (number(unlisted)) " more pods are not listed. Those in trouble come first." } }
     }
 }
+
+/// The search box of the page at `path`. A search keeps the page's one other filter, given by its name and value.
+pub fn search_form(path: &str, query: &str, placeholder: &str, (name, value): (&str, &str)) -> Markup {
+    html! {
+        form.search role="search" action=(path) {
+            input #search type="search" name="q" value=(query) placeholder=(placeholder) aria-label="Search";
+            @if !value.is_empty() { input type="hidden" name=(name) value=(value); }
+            button { "Search" }
+        }
+    }
+}

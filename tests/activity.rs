@@ -1,10 +1,9 @@
 //! Who has changed what, and what came of it.
 
-use async_nats::ConnectOptions;
 use serde_json::{Value, json};
 use testbed::{
     Api, Behavior, Nats, Pod, PodSpec, Site, Stack, address, content, eventually, get,
-    roles::{role, with_roles},
+    roles::{connect_as_admin, role, with_roles},
     storefront::{storefront, without},
     text, until,
 };
@@ -95,13 +94,7 @@ async fn the_admin_cannot_write_activity_and_the_workers_record_its_rollback() {
     let _workers =
         [stack.worker(&role("worker")).await, stack.worker(&format!("--cluster gke {}", role("worker"))).await];
     let site = stack.site("acme").await;
-    let (refusals, mut refused) = tokio::sync::mpsc::unbounded_channel();
-    let options = ConnectOptions::with_user_and_password("admin".into(), "admin".into()).custom_inbox_prefix("_ADMIN");
-    let options = options.event_callback(move |event| {
-        let _ = refusals.send(event.to_string());
-        std::future::ready(())
-    });
-    let admin = options.connect(stack.nats_url()).await.unwrap();
+    let (admin, mut refused) = connect_as_admin(&stack).await;
     admin.publish("decocast.activity.hold", "{}".into()).await.unwrap();
     eventually("it is refused", async || refused.try_recv().is_ok_and(|event| event.contains("activity.hold"))).await;
     // An answer can be steered onto the subject, and has no header.

@@ -24,11 +24,6 @@ fn as_admin(fleet: &Clusters, words: &str) -> Command {
     command
 }
 
-/// Its page `/sale` is sound for as long as the pod's upstream is.
-fn with_shelf(title: &str) -> Value {
-    with_section(storefront(title), "pages-1", shelf(products("sale")))
-}
-
 /// The guide's `publish.ts`, with a proxy to each cluster's API server.
 struct Guide {
     apis: Value,

@@ -1,12 +1,11 @@
 //! Credentials, TLS and permissions, on real servers.
 
-use async_nats::ConnectOptions;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use serde_json::{Value, json};
 use testbed::{
     certs::Authority,
-    roles::{role, with_roles},
+    roles::{connect_as_admin, role, with_roles},
     *,
 };
 
@@ -253,13 +252,7 @@ async fn the_admin_cannot_forge_a_result_or_a_replay_and_a_refusal_is_called_one
     let stack = with_roles().await;
     let _worker = stack.worker(&role("worker")).await;
     let site = stack.site("acme").await;
-    let (refusals, mut refused) = tokio::sync::mpsc::unbounded_channel();
-    let options = ConnectOptions::with_user_and_password("admin".into(), "admin".into()).custom_inbox_prefix("_ADMIN");
-    let options = options.event_callback(move |event| {
-        let _ = refusals.send(event.to_string());
-        std::future::ready(())
-    });
-    let admin = options.connect(stack.nats_url()).await.unwrap();
+    let (admin, mut refused) = connect_as_admin(&stack).await;
 
     for kind in ["result.eks", "replay.eks", "dead.eks.InvalidEvent"] {
         let subject = format!("decocast.{kind}.{}", site.tokens());

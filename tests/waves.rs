@@ -13,11 +13,6 @@ async fn fleet_with<const N: usize>(pods: [usize; N], flags: &str) -> (Clusters,
     (fleet, shops.try_into().ok().unwrap())
 }
 
-/// Its page `/sale` is sound for as long as the pod's upstream is.
-fn with_shelf(title: &str) -> Value {
-    with_section(storefront(title), "pages-1", shelf(products("sale")))
-}
-
 fn broken() -> Value {
     with_missing_loader(storefront("one"), "pages-1")
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use async_nats::ConnectOptions;
+use async_nats::{Client, ConnectOptions};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::{Api, Nats, Stack, address, process::root};
 
@@ -29,4 +30,15 @@ pub async fn with_roles_of(tree: &Path) -> Stack {
 /// The flags with which a command connects in this role.
 pub fn role(name: &str) -> String {
     format!("--nats-user {name} --nats-password {name} --nats-inbox-prefix _{}", name.to_uppercase())
+}
+
+/// A plain NATS client in the admin's role, and the text of its events, among which are the server's refusals.
+pub async fn connect_as_admin(stack: &Stack) -> (Client, UnboundedReceiver<String>) {
+    let (refusals, refused) = unbounded_channel();
+    let options = ConnectOptions::with_user_and_password("admin".into(), "admin".into()).custom_inbox_prefix("_ADMIN");
+    let options = options.event_callback(move |event| {
+        let _ = refusals.send(event.to_string());
+        std::future::ready(())
+    });
+    (options.connect(stack.nats_url()).await.unwrap(), refused)
 }

@@ -121,3 +121,8 @@ pub fn fonts() -> Value {
 pub fn with_missing_loader(blocks: Value, id: &str) -> Value {
     with_section(blocks, id, shelf(reference("site/loaders/product.ts")))
 }
+
+/// A storefront whose page `/sale` is sound for as long as the pod's upstream is.
+pub fn with_shelf(title: &str) -> Value {
+    with_section(storefront(title), "pages-1", shelf(products("sale")))
+}

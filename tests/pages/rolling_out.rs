@@ -1,14 +1,9 @@
 //! Following and promoting a rollout, and reading one that has stopped.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{clusters::Clusters, eventually, roles::role, storefront::*, *};
 
 use super::{assert_fits_a_phone, visit};
-
-/// Its page `/sale` is sound for as long as the pod's upstream is.
-fn with_shelf(title: &str) -> Value {
-    with_section(storefront(title), "pages-1", shelf(products("sale")))
-}
 
 #[tokio::test]
 async fn a_rollout_counts_down_and_only_the_publish_that_was_shown_is_promoted() {

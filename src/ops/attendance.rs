@@ -19,17 +19,19 @@ use crate::{
     wire::proto::CheckReply,
 };
 
-/// A worker answers at once that a request names no site. So a cluster that is this far behind the first one is away.
+/// How long the other clusters get once the first has answered. A worker answers at once a request that names no site,
+/// so a cluster that takes longer is away.
 const AFTER_THE_FIRST: Duration = Duration::from_secs(3);
 
 pub struct Attendance {
     pub present: Vec<String>,
-    /// A reply in place of each other cluster's.
+    /// For each cluster that has not answered, a reply that says so.
     pub away: Vec<CheckReply>,
 }
 
 impl Attendance {
-    /// Calls the `asked` clusters, or all if none is named. Until some cluster has answered, each has the whole `timeout`.
+    /// Asks the `asked` clusters, or all if none is named. Until some cluster has answered, each has the whole
+    /// `timeout`.
     pub async fn of(connection: &Connection, asked: &[String], timeout: Duration) -> Result<Self, OpsError> {
         let chosen = clusters::choose(connection, asked).await?;
         if chosen.len() == 1 {

@@ -1,4 +1,4 @@
-//! Finding the Knative revisions whose next publish would fail. It needs Kubernetes alone, and only reads.
+//! Finding the Knative revisions whose next publish would fail. The audit needs only Kubernetes, and only reads.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -24,7 +24,7 @@ pub struct Audit {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Problem {
-    /// Set when one was asked for.
+    /// The kubeconfig context, if the user has named one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
     pub namespace: String,
@@ -37,13 +37,14 @@ pub struct Problem {
     pub running: bool,
 }
 
-/// Audits each context that `settings` name. One that fails does not stop the others, and is returned with its error.
+/// Audits each context that `settings` name. A context that fails does not stop the others, and is returned with its
+/// error.
 pub async fn audit_contexts(
     settings: &KubeSettings,
     namespace: Option<&str>,
 ) -> (Audit, Vec<(Option<String>, OpsError)>) {
     let (mut all, mut failures) = (Audit::default(), Vec::new());
-    // One after the other, since an exec plugin may ask on the terminal.
+    // The contexts are audited in turn, since an exec plugin may prompt on the terminal.
     for context in settings.contexts() {
         let audited = async { audit(&settings.connect_command(context).await?, namespace).await };
         let context = context.map(str::to_owned);
@@ -59,7 +60,8 @@ pub async fn audit_contexts(
     (all, failures)
 }
 
-/// The publishes of two Decofiles have no common order, so on the same pods they would overwrite each other.
+/// The reason given for Decofiles that share a deployment id. Their publishes have no common order, so on the same pods
+/// they would overwrite each other.
 pub const SHARED_ID: &str = "SharedDeploymentId";
 
 fn shared_ids(decofiles: &[(Target, Decofile)]) -> Vec<Problem> {

@@ -1,7 +1,7 @@
 //! Naming the blocks that each version of a history changed.
 //!
-//! A version stores only how many there were. The names come from its diff, so they are the diff's own words, and
-//! versions from earlier releases have them too.
+//! A version stores only how many blocks it changed. The names come from a diff with the version before it, so they are
+//! worded as in `diff`, and versions from earlier releases have them too.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -15,11 +15,11 @@ const MOST_REMEMBERED: usize = 4096;
 /// A version, by its cluster and its number there.
 pub type Place = (String, u64);
 
-/// What has been compared before, by the revisions of the two contents.
+/// A cache of headlines, by the revisions of the two contents that were compared.
 #[derive(Default)]
 pub struct ChangedBlocks(Mutex<HashMap<[String; 2], String>>);
 
-/// For each version, a few words that are safe to print.
+/// For each version, a few words that name its changed blocks and are safe to print.
 #[derive(Default)]
 pub struct Headlines(HashMap<Place, String>);
 
@@ -34,8 +34,8 @@ impl Headlines {
 }
 
 impl ChangedBlocks {
-    /// Goes through `places` in their order, for as long as `patience` lasts. It leaves out a site's first version, and
-    /// any whose contents cannot be read, since a history is of use without the names.
+    /// Makes headlines for `places` in their order, until `patience` runs out. A site's first version is left out, and
+    /// so is any whose contents cannot be read, since a history is of use without the names.
     pub async fn read(&self, site: Site<'_>, places: &[Place], patience: Duration) -> Headlines {
         let mut headlines = Headlines::default();
         if !places.is_empty() {

@@ -23,7 +23,7 @@ const BRIEFLY: Duration = Duration::from_secs(10);
 pub struct Site<'a> {
     pub connection: &'a Connection,
     pub target: &'a Target,
-    /// Empty means all.
+    /// The clusters to ask. Empty means all.
     pub clusters: &'a [String],
     /// How long each cluster has to answer.
     pub timeout: Duration,
@@ -31,12 +31,13 @@ pub struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// The same site, for a question that the caller can do without, so that a worker which hangs holds nothing up.
+    /// The same site with a short time-out. It is for a question that the caller can do without, so that a hung worker
+    /// does not delay the caller for long.
     pub fn briefly(self) -> Self {
         Self { timeout: self.timeout.min(BRIEFLY), ..self }
     }
 
-    /// Fails if no cluster is present.
+    /// The same site in only the clusters that have answered. Fails if none has.
     pub fn only_in<'p>(self, attendance: &'p Attendance) -> Result<Site<'p>, OpsError>
     where
         'a: 'p,

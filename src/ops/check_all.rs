@@ -25,12 +25,12 @@ use crate::{
     wire::proto::{CheckReply, PodCheck, Sync, Verdict},
 };
 
-/// As many as one worker answers at once.
+/// One worker answers this many checks at once.
 const CHECKS_AT_ONCE: usize = 16;
 /// Bounds the listing of a worker that never sends the last page.
 const MOST_PAGES: usize = 1000;
 
-/// The gravest first.
+/// What is wrong with a site. The gravest kind comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
@@ -48,16 +48,16 @@ pub enum ProblemKind {
 #[derive(Serialize)]
 pub struct Problem {
     pub cluster: String,
-    /// `None` when it is about the whole cluster.
+    /// `None` when the problem is about the whole cluster.
     pub target: Option<String>,
     pub problem: ProblemKind,
     pub message: String,
 }
 
-/// What there is to check.
+/// The sites to check.
 #[derive(Default)]
 pub struct Fleet {
-    /// Each with its cluster.
+    /// Each target with its cluster's name.
     pub sites: Vec<(String, Target)>,
     /// The clusters whose sites could not all be listed.
     pub problems: Vec<Problem>,
@@ -105,7 +105,7 @@ impl Fleet {
         Ok(targets)
     }
 
-    /// One item for each site, as its answer comes.
+    /// Gives one item for each site as its answer comes, with `None` for a site that has no problem.
     pub fn check<'a>(
         &'a self,
         checks: &'a Checks,
@@ -140,7 +140,7 @@ fn judge(reply: &CheckReply) -> Option<(ProblemKind, String)> {
             let kind = if only_limited { ProblemKind::Unknown } else { ProblemKind::Unreachable };
             Some((kind, first_few(troubled.into_iter().map(|(_, words)| words))))
         }
-        // A Decofile that was just deleted, or that nothing runs from, has no pod to be wrong.
+        // A Decofile that was just deleted, or that no revision runs from, has no pods that could be in trouble.
         _ if lacks_the_site(reply) || reply.reason == "NoRevision" => None,
         Verdict::Unknown | Verdict::Unspecified => Some((ProblemKind::Unknown, reply.message.clone())),
     }

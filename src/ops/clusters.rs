@@ -10,7 +10,8 @@ use crate::{
     },
 };
 
-/// The clusters that were `asked` for, or all if none was. A name that no cluster has would never be answered.
+/// The clusters that were `asked` for, or all if none was. An unknown name is an error, since a request to that cluster
+/// would never be answered.
 pub async fn choose(connection: &Connection, asked: &[String]) -> Result<Vec<String>, OpsError> {
     let mut known = Clusters::new(connection).names().await?;
     if known.is_empty() {
@@ -27,7 +28,7 @@ pub async fn choose(connection: &Connection, asked: &[String]) -> Result<Vec<Str
 pub struct Retirement {
     clusters: Clusters,
     cluster: String,
-    /// The events that will never get a result there.
+    /// How many events will never get a result in this cluster.
     pub unfinished: u64,
 }
 

@@ -10,7 +10,7 @@ pub struct Sides {
     pub content: String,
 }
 
-/// The diff that a confirmation or a page shows. Its work is bounded, and keeps no other task waiting.
+/// Makes the diff that a confirmation or a page shows. The work is bounded, and runs on a thread for blocking tasks.
 pub async fn preview(before: String, after: String) -> Result<Diff, OpsError> {
     let compared = tokio::task::spawn_blocking(move || Diff::bounded(&before, &after)).await;
     Ok(compared.map_err(|error| OpsError::Unreadable { what: "the diff".into(), cause: error.to_string() })??)

@@ -1,4 +1,5 @@
-//! An id that was published before. NATS stores nothing for it, so what the caller gave may not be what pods serve.
+//! Publishes under an id that was used before. NATS stores nothing for such a publish, so the content that the caller
+//! gave may not be what pods serve.
 
 use std::time::Duration;
 
@@ -34,7 +35,8 @@ pub enum Conflict {
     Withdrawn,
 }
 
-/// Compares what the caller gave, if that has a `revision`, with what became of the first publish.
+/// Says why a repeated publish is not live, if it is not. `sequence` is the first publish's, and `revision` is that of
+/// the content which the caller gave this time.
 pub async fn conflict(site: Site<'_>, sequence: u64, revision: Option<&str>) -> Result<Option<Conflict>, OpsError> {
     let (mut first_revision, mut delivered_in, mut successor) = (None, Vec::new(), None);
     let read = each_result(site, |result| {
@@ -82,7 +84,7 @@ pub(super) async fn first_or(site: Site<'_>, id: &str, error: OpsError) -> Resul
     sequence_of(site, id).await.ok().flatten().ok_or(error)
 }
 
-/// The publish that the stream remembers under `id`.
+/// The sequence of the publish that the stream remembers under `id`.
 pub(super) async fn sequence_of(site: Site<'_>, id: &str) -> Result<Option<u64>, OpsError> {
     if id.is_empty() {
         return Ok(None);
@@ -110,8 +112,8 @@ pub(super) async fn sequence_of(site: Site<'_>, id: &str) -> Result<Option<u64>,
     }
 }
 
-/// Shows `each` the site's results. Any cluster's workers give them all, in pages. Without a worker they are read one by
-/// one, if this user may.
+/// Calls `each` with all of the site's results. Any cluster's workers can give them, in pages. If no worker answers,
+/// the results are read one by one from NATS, if this user may.
 async fn each_result(site: Site<'_>, mut each: impl FnMut(ResultEvent)) -> Result<(), OpsError> {
     let (checks, mut after) = (Checks::new(site.connection), 0);
     for cluster in clusters::choose(site.connection, site.clusters).await? {

@@ -115,7 +115,8 @@ impl OpsError {
         }
     }
 
-    /// For a page and for the activity, whose readers have typed no command: without flags and NATS's subjects.
+    /// The message without flags and NATS subjects. It is for pages and the activity, whose readers have typed no
+    /// command.
     pub fn plain_words(&self) -> String {
         match self {
             Self::NoJetStream => "JetStream does not answer on this NATS server".into(),

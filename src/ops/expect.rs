@@ -16,7 +16,7 @@ pub struct Expectation(Vec<RevisionPrefix>);
 
 /// A site's newest content, by revision.
 enum Newest {
-    /// What waits in any cluster.
+    /// The revisions of the content that waits in any cluster.
     Waiting(BTreeSet<String>),
     /// What is wanted in the cluster that leads, under each revision that a cluster has for that value.
     Wanted(BTreeSet<String>),
@@ -44,12 +44,13 @@ impl Newest {
 }
 
 impl Expectation {
-    /// That the site stays as `clusters` have described it.
+    /// The expectation that the site stays as `clusters` have described it.
     pub async fn of(site: Site<'_>, clusters: &WantedByCluster) -> Result<Self, OpsError> {
         Ok(Newest::of(site, clusters).await?.shown())
     }
 
-    /// Gives the sequence of the site's last publish, so that the caller can tell if another comes after this check.
+    /// Fails unless the expectation holds. Gives the sequence of the site's last publish, so that the caller can tell
+    /// if another comes after this check.
     pub async fn check(&self, site: Site<'_>) -> Result<u64, OpsError> {
         let clusters = WantedByCluster::ask(site.briefly()).await?;
         self.check_against(site, &clusters).await?;

@@ -11,7 +11,8 @@ use crate::{
     wire::proto::ResultEvent,
 };
 
-/// A place in the result stream. The time still holds when a recreated stream gives out the sequences again.
+/// A place in the result stream. The time keeps positions in order when a recreated stream gives out the sequences
+/// again.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Position {
     pub time: Millis,
@@ -23,7 +24,7 @@ pub struct Reader {
     start: Position,
 }
 
-/// The result is `None` for a message that cannot be read.
+/// A result and its position. The result is `None` for a message that cannot be read.
 pub type Stored = (Position, Option<ResultEvent>);
 
 impl Position {
@@ -41,7 +42,8 @@ impl Position {
         Self::of_sequence(connection, last).await
     }
 
-    /// A sequence that the stream lacks has expired or is of an earlier stream, so all that is kept comes after it.
+    /// The position of the result with this sequence. If the stream lacks that result, it has expired or was in an
+    /// earlier stream, so every result that is kept comes after the position.
     pub async fn of_sequence(connection: &Connection, sequence: u64) -> Result<Self, OpsError> {
         let found = Results::new(connection).get(sequence).await?;
         Ok(found.map_or(Self { time: Millis(0), sequence }, |message| Self::of(&message)))
@@ -58,7 +60,7 @@ impl Reader {
         Ok(Self { cursor: Results::new(connection).read_since(start.time).await?, start })
     }
 
-    /// `None` at the end of what is stored now.
+    /// The next result, or `None` at the end of what is stored now.
     pub async fn next(&mut self) -> Result<Option<Stored>, OpsError> {
         while let Some(message) = self.cursor.next().await? {
             if let Some(stored) = self.unless_seen(&message) {
@@ -68,7 +70,7 @@ impl Reader {
         Ok(None)
     }
 
-    /// Waits for as long as it takes.
+    /// Waits for the next result, for as long as that takes.
     pub async fn follow(&mut self) -> Result<Stored, OpsError> {
         loop {
             if let Some(stored) = self.cursor.follow().await?.and_then(|message| self.unless_seen(&message)) {

@@ -1,4 +1,4 @@
-//! What became of one publish, as far as its results tell. The admin may read this too.
+//! What became of one publish, as far as its results tell. The admin's role may read the results too.
 
 use std::{
     cmp::Reverse,
@@ -33,8 +33,9 @@ pub async fn story(site: Site<'_>, sequence: u64) -> Result<Story, OpsError> {
     Ok(story)
 }
 
-/// For each publish in a site's history, the publishes that it superseded before they became versions, the newest first.
-/// No version has their changes as its own, so they show in its diff. A rollback takes nothing over.
+/// For each publish in a site's history, the publishes that it superseded before they became versions, the newest
+/// first. Their changes belong to no version of their own, and so show in that publish's diff. A rollback takes nothing
+/// over.
 pub fn taken_over(rows: &[Row]) -> HashMap<u64, Vec<&ResultEvent>> {
     let epoch = rows.iter().map(|row| row.result.epoch).max();
     let mut rows: Vec<&Row> = rows.iter().filter(|row| Some(row.result.epoch) == epoch).collect();

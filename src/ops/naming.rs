@@ -27,7 +27,7 @@ pub enum Name {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct VersionName {
-    /// Another Decofile of the site's namespace, whose version is meant.
+    /// Set if the version meant is that of another Decofile in the site's namespace.
     pub other: Option<String>,
     pub name: Name,
 }

@@ -32,7 +32,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// Stores the changed content unless another publish has come between, and else builds it again.
+    /// Builds the changed content and stores it. If another publish comes in between, the content is built again.
     pub async fn publish(&self, site: Site<'_>, request: PublishRequest) -> Result<Published, OpsError> {
         let object = EventObject::new(site);
         let stored = self.store(site, &request, &object).await;
@@ -45,8 +45,8 @@ impl Patch {
         self.repeat_of(site, &request, first).await
     }
 
-    /// The publish that has used the request's id, if one has. It is for a caller that would otherwise ask the user about
-    /// a change which cannot be stored.
+    /// The earlier publish that has used the request's id, if there is one. A caller looks for it before asking the
+    /// user about a change that would not be stored anyway.
     pub async fn repeated(&self, site: Site<'_>, request: &PublishRequest) -> Result<Option<Published>, OpsError> {
         match duplicate::sequence_of(site, request.id.as_deref().unwrap_or("")).await? {
             Some(first) => self.repeat_of(site, request, first).await.map(Some),
@@ -54,11 +54,12 @@ impl Patch {
         }
     }
 
-    /// Describes the first call under the request's id. The change cannot be built again for that, since the first call
-    /// has changed the site: the block to remove is gone.
+    /// Describes the first call under the request's id. The change cannot be built again on the wanted content, since
+    /// the first call has changed that: a block that it removed is gone.
     async fn repeat_of(&self, site: Site<'_>, request: &PublishRequest, sequence: u64) -> Result<Published, OpsError> {
         let first = contents::named(site, &Name::Sequence(sequence).into()).await?.content;
-        // The same change leaves the first call's content as it is, and any other gives another revision.
+        // Repeating the same change leaves the first call's content as it is, while any other change gives another
+        // revision.
         let is_left = |id: &&String| blocks::patch(&first, &[], std::slice::from_ref(*id)).is_ok();
         let again = blocks::patch(&first, &self.set, &self.unset.iter().filter(is_left).cloned().collect::<Vec<_>>())?;
         let published = Draft::new(site, request.clone(), |_| ()).await?.repeat_of(sequence).await?;
@@ -87,18 +88,19 @@ impl Patch {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
-            // Rivals that all began again at once would all upload the site again, for one of them to win.
+            // If competing publishers all tried again at once, each would upload the whole site and only one would win.
             backoff = (2 * backoff.max(start.elapsed())).min(LONGEST_BACKOFF);
             tokio::time::sleep_until(deadline.min(Instant::now() + backoff.mul_f32(fastrand::f32()))).await;
         }
     }
 
-    /// Gives `request` the changed content.
+    /// Gives back `request` with the changed content in it.
     pub async fn build(&self, site: Site<'_>, request: PublishRequest) -> Result<PublishRequest, OpsError> {
         Ok(self.build_by(site, request, Instant::now() + site.timeout).await?.0)
     }
 
-    /// It builds on what is wanted once nothing is left to be judged, and so never on content that the guard stops.
+    /// Applies the change to the wanted content once nothing is left to be judged, so that it never builds on content
+    /// that the guard stops.
     async fn build_by(
         &self,
         site: Site<'_>,

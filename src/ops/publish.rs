@@ -36,8 +36,8 @@ use crate::{
     },
 };
 
-/// NATS keeps each event for a week, so larger content goes as a gzipped object even if it fits in a message. Below this
-/// size, that saves too little for the round trips that it takes. The TypeScript client has the same.
+/// NATS keeps each event for a week, so larger content goes as a gzipped object even if it fits in a message. Below
+/// this size, an object saves too little to be worth its round trips. The TypeScript client has the same limit.
 const LARGEST_INLINE: usize = 16 << 10;
 
 #[derive(Clone, Default)]
@@ -51,7 +51,7 @@ pub struct PublishRequest {
     pub traceparent: Option<String>,
     /// What the site's newest content must be for the event to be stored.
     pub expected: Option<Expectation>,
-    /// Whether the caller will wait for the results, which takes the right to read them.
+    /// Whether the caller will wait for the results, which needs the permission to read them.
     pub will_wait: bool,
     /// The event is to pass a hold, which only ops may ask for.
     pub through_hold: bool,
@@ -61,7 +61,7 @@ pub struct Published {
     pub sequence: u64,
     /// The id had been published before, and `sequence` is that publish's. Nothing new was stored.
     pub duplicate: bool,
-    /// Of the content that was given. `None` for the stored copy.
+    /// The revision of the content that was given. `None` for the stored copy.
     pub revision: Option<String>,
     /// `None` for a duplicate.
     pub trace_id: Option<String>,
@@ -72,7 +72,7 @@ pub struct Published {
 }
 
 impl Published {
-    /// The event in each cluster, as the activity has it until the cluster's result comes.
+    /// The activity's items for this event, one for each cluster. Each is pending until that cluster's result comes.
     pub fn items(&self, target: &Target) -> Vec<Item> {
         let item = |cluster: &String| {
             Item {
@@ -87,7 +87,7 @@ impl Published {
     }
 }
 
-/// An event that is ready to be stored. Whatever ends without storing it leaves no object behind.
+/// An event that is ready to be stored. A method that ends without storing the event discards its uploaded object.
 pub struct Draft<'a> {
     site: Site<'a>,
     /// The event, without its content.
@@ -111,13 +111,14 @@ struct DraftContent {
 
 /// What the workers say about a draft.
 pub struct Review {
-    /// Those of all clusters, each once.
+    /// The findings of all clusters, each once.
     pub findings: Vec<Finding>,
     pub clusters: WantedByCluster,
 }
 
 impl<'a> Draft<'a> {
-    /// Content that does not fit in a message is uploaded now, and `uploaded` is told how many more bytes have left.
+    /// Content that does not fit in a message is uploaded now, and `uploaded` is told how many more bytes have been
+    /// sent.
     pub async fn new(site: Site<'a>, request: PublishRequest, uploaded: impl FnMut(usize)) -> Result<Self, OpsError> {
         let draft = Self::with_object(site, request, EventObject::new(site)).await?;
         if draft.content.as_ref().is_some_and(|content| !content.fits) {
@@ -137,7 +138,7 @@ impl<'a> Draft<'a> {
         let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
         let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
         let room = Events::new(site.connection).room_for(site.target, &event, &span.traceparent());
-        // Quoting only makes content longer, so what is too long already need not be encoded to tell.
+        // JSON escapes only make content longer, so content that is too long already need not be encoded.
         let fits = event
             .content
             .as_ref()
@@ -161,7 +162,7 @@ impl<'a> Draft<'a> {
                 Err(error) => error,
             };
             self.object.discard().await;
-            // A bucket that is full, or closed to this user, stops only content that cannot do without it.
+            // If the bucket is full or closed to this user, content that fits in a message goes inline instead.
             if !fits || !error.needs_a_change() {
                 self.span.fail("NotPublished", &error.to_string());
                 return Err(error);
@@ -192,7 +193,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Notes that the user has seen the findings against the content that `shown` names, and wants to go on.
-    /// A level that the user has asked for stands.
+    /// A guard level that the user has asked for is kept.
     pub fn accept_findings(&mut self, shown: Expectation) {
         if self.event.guard() == proto::Guard::Unspecified {
             self.event.set_guard(proto::Guard::Warn);
@@ -225,12 +226,13 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Stores nothing, since the publish with this sequence has used the draft's id.
+    /// Describes the earlier publish with this sequence, which has used the draft's id. Nothing is stored.
     pub(super) async fn repeat_of(&self, sequence: u64) -> Result<Published, OpsError> {
         self.published(Placed { sequence, duplicate: true }, 0).await
     }
 
-    /// After [`OpsError::Overtaken`] the object is still there for the next try, and the caller must discard it.
+    /// Stores the event. After [`OpsError::Overtaken`] the object is still there for the next try, and the caller must
+    /// discard it.
     pub(super) async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
         let stored = self.try_store(storing).await;
         if !matches!(stored, Err(OpsError::Overtaken)) {

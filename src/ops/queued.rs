@@ -17,7 +17,8 @@ use crate::{
 };
 
 pub struct Queue {
-    /// The newest first, each by its latest result. One that has no result yet lacks its revision.
+    /// The waiting publishes, the newest first, each by its latest result. A publish with no result yet lacks its
+    /// revision.
     pub publishes: Vec<ResultEvent>,
 }
 
@@ -27,7 +28,7 @@ pub struct Next {
     pub revision: String,
     /// `None` for a deploy.
     pub publish: Option<ResultEvent>,
-    /// Against what those clusters want now, or why that cannot be shown.
+    /// The diff against the content that those clusters want now, or why it cannot be shown.
     pub diff: Result<Diff, OpsError>,
 }
 
@@ -58,7 +59,7 @@ impl Queue {
         Ok(Self { publishes })
     }
 
-    /// One for each pair of waiting and wanted content, so usually one or none.
+    /// Gives an entry for each distinct pair of waiting and wanted content, so usually one or none.
     pub async fn next(&self, site: Site<'_>, clusters: &WantedByCluster) -> Vec<Next> {
         let mut alike = BTreeMap::<_, (&InCluster, Vec<String>)>::new();
         for it in clusters.each().iter().filter(|it| !it.wanted.waiting_revision.is_empty()) {

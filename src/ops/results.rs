@@ -1,6 +1,6 @@
-//! Waiting for final results. It reads the result stream, so none that came early is missed.
+//! Waiting for final results. They are read from the result stream, so none that came early is missed.
 //!
-//! It polls, because the right to create consumers would let a publisher redirect messages onto any subject.
+//! The reader polls, because the right to create consumers would let a publisher redirect messages onto any subject.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +16,7 @@ use crate::{
     wire::proto::ResultEvent,
 };
 
-/// Polls are a tenth of the time waited so far apart, within these bounds.
+/// The pause between polls is a tenth of the time waited so far, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -55,7 +55,8 @@ pub struct ResultReader {
 }
 
 impl ResultReader {
-    /// Waits for `runs`, which are all of `target` if one is given, from the result stream's sequence `after`.
+    /// A reader that waits for `runs`, starting after the result stream's sequence `after`. If `target` is given, all
+    /// runs must be that target's.
     pub(super) fn new(
         connection: &Connection,
         target: Option<Target>,
@@ -73,7 +74,8 @@ impl ResultReader {
         }
     }
 
-    /// Ignores earlier results. Those from before the publish stream was created may carry the same sequences.
+    /// Ignores the results that were stored before this time. Results from before the publish stream was created may
+    /// carry the same sequences.
     pub(super) fn not_before(self, not_before: Millis) -> Self {
         Self { not_before, ..self }
     }
@@ -82,7 +84,7 @@ impl ResultReader {
         &self.answers.unanswered
     }
 
-    /// The next result, whichever run it is of. `None` at the deadline.
+    /// The next result, whichever run it belongs to. `None` at the deadline.
     pub(super) async fn next(&mut self, deadline: Instant) -> Result<Option<ResultEvent>, OpsError> {
         while let Ok(read) =
             tokio::time::timeout_at(deadline, self.results.next(self.target.as_ref(), self.after)).await

@@ -30,18 +30,18 @@ use crate::{
 
 /// A rollback that has been worked out, and not yet published.
 pub struct Rollback {
-    /// What it brings back: the name that the user gave, or else the one that the user would give.
+    /// The version to bring back, by the name that the user gave or else by a name that the user could give.
     pub to: VersionName,
     pub restored: Named,
     /// The site's newest version, if that is known.
     pub undone: Option<Version>,
-    /// Against the undone version, or why that cannot be shown.
+    /// The diff against the undone version, or why it cannot be shown.
     pub diff: Result<Diff, OpsError>,
     /// Why the restored content was withdrawn, if that is how its last version ended in some cluster.
     pub withdrawn: Option<String>,
     /// The newest content that waits. The rollback drops it, and everything older.
     pub dropped: Option<RevisionPrefix>,
-    /// That the site stays as this plan has found it. `None` if no worker has said how it is.
+    /// The expectation that the site stays as this plan has found it. `None` if no worker has described the site.
     pub shown: Option<Expectation>,
     is_chosen: bool,
     hold: Option<Hold>,
@@ -52,7 +52,7 @@ pub struct Rollback {
 #[derive(Clone)]
 pub struct Shown {
     pub to: VersionName,
-    /// The user named `to`. Otherwise it is where a plain rollback led.
+    /// True if the user named `to`. Otherwise `to` is where a plain rollback led.
     pub is_chosen: bool,
     pub expected: Option<Expectation>,
 }
@@ -65,11 +65,12 @@ pub struct RolledBack {
 }
 
 impl Rollback {
-    /// Without `to`, it goes back to the first version under the newest that has other content.
+    /// Works out a rollback. Without `to`, it goes back to the first version under the newest that has other content.
     pub async fn plan(site: Site<'_>, to: Option<&VersionName>) -> Result<Self, OpsError> {
-        // This comes before the list is read, so that a version which the list lacks fails the expectation.
+        // The expectation is taken before the versions are listed, so that it fails if a version has come which the
+        // list lacks.
         let clusters = match WantedByCluster::ask(site.briefly()).await {
-            // A version that is named needs no worker.
+            // A rollback to a named version can do without a worker.
             Err(OpsError::CannotTell { .. }) if to.is_some() => None,
             clusters => Some(clusters?),
         };
@@ -194,7 +195,8 @@ impl Rollback {
     }
 }
 
-/// Whether the site lacks a hold of its own. Asking for one that is in force would replace its author and its reason.
+/// Whether the site may lack a hold of its own. Asking again for a hold that is in force would replace its author and
+/// its note.
 async fn needs_hold(site: Site<'_>) -> bool {
     let has_own = |it: &InCluster| it.hold.as_ref().is_some_and(|hold| hold.breadth() == Breadth::Site);
     !WantedByCluster::ask(site.briefly()).await.is_ok_and(|all| all.each().iter().all(has_own))

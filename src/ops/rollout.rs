@@ -24,7 +24,8 @@ use crate::{
     wire::proto::PromoteRequest,
 };
 
-/// The request is stored by then, so workers that are away are not waited for.
+/// How long to wait for a worker to take a promotion in. The request is stored by then, so there is no need to wait for
+/// workers that are away.
 const TAKEN_WITHIN: Duration = Duration::from_secs(5);
 const BETWEEN_READS: Duration = Duration::from_millis(50);
 
@@ -56,7 +57,7 @@ pub struct ClusterView {
     pub name: String,
     pub state: WaveState,
     pub bakes_until: Option<jiff::Timestamp>,
-    /// For people: how the bake went, or the reason of the letter.
+    /// How the bake went, or the dead letter's reason, in words for people.
     pub message: String,
 }
 
@@ -101,9 +102,9 @@ impl RolloutView {
         }
     }
 
-    /// The rollout that is under way. Otherwise the newest, if it has stopped or some cluster is not through with it.
+    /// The rollout that is under way. Otherwise the newest, if it has stopped or some cluster has not finished it.
     ///
-    /// With it is the order of the newest publish that has waves, since a publish after that has ended them all.
+    /// Also gives the order of the newest publish that has waves, since any later publish has ended all the rollouts.
     pub fn newest(rollouts: &Rollouts) -> Option<(Order, Self)> {
         let rollout = rollouts.0.iter().rfind(|rollout| rollout.has_waves())?;
         let view = Self::of(rollouts.under_way().unwrap_or(rollout));
@@ -153,8 +154,8 @@ impl ClusterView {
     }
 }
 
-/// A promotion as it has been shown. It ends the wait for these waves of this publish, and is refused once another
-/// publish or a later wave is under way.
+/// A promotion as it was shown to the user. It ends the wait for the first `waves` waves of this publish, and is
+/// refused once another publish or a later wave is under way.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Promotion {
     pub order: Order,
@@ -178,7 +179,7 @@ impl Promotion {
         Ok((Self { order: rollout.order, waves }, RolloutView::of(rollout)))
     }
 
-    /// Says whether a worker has taken the request in.
+    /// Asks for the promotion, and says whether a worker has taken the request in.
     pub async fn ask(self, connection: &Connection, target: &Target, actor: &Actor) -> Result<bool, OpsError> {
         let detail = format!("sequence {} to wave {}", self.order.sequence, self.waves + 1);
         let recording = Recording::new(connection, actor, Action::Promote, &[Scope::Site(target.clone())]);
@@ -190,7 +191,7 @@ impl Promotion {
         recording.end(is_taken).await
     }
 
-    /// How the activity has a request that no worker has taken in.
+    /// The activity's item for a request that no worker has taken in.
     pub fn untaken(target: &Target) -> Item {
         let item = Item { site: target.to_string(), ..Item::default() };
         item.ended(Outcome::Pending, "it is stored, and no worker has taken it in yet")

@@ -15,7 +15,7 @@ use crate::{
     wire::proto::ActivityRecord,
 };
 
-/// `session` is a digest, which lets nobody sign in.
+/// Records a sign-out. `session` is a digest, so nobody who reads it can sign in with it.
 pub async fn record(connection: &Connection, session: &str) -> Result<(), OpsError> {
     let record = ActivityRecord::new(session, Action::SignedOut, Source::Console, &[]);
     Ok(ActivityLog::new(connection).add(&record, Step::Ended).await.map(drop)?)
@@ -23,7 +23,7 @@ pub async fn record(connection: &Connection, session: &str) -> Result<(), OpsErr
 
 /// Reads each sign-out at least once.
 pub struct SignOuts {
-    /// The time and the sequence of the last that was read.
+    /// The time and the sequence of the last sign-out that was read.
     last: (Millis, u64),
 }
 

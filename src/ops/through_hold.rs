@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{domain::scope::Scope, wire::activity::Action};
 
-/// What has waited under the hold, and gives way once the urgent publish has passed the guard.
+/// What has waited under the hold, and is superseded once the urgent publish has passed the guard.
 #[derive(Default)]
 pub struct Superseded {
     pub publishes: BTreeSet<u64>,
@@ -36,7 +36,7 @@ impl Superseded {
         Ok((clusters.hold().is_some() || !clusters.have_all_answered()).then_some(superseded))
     }
 
-    /// Empty if nothing waits.
+    /// Lists what waits, in words. Empty if nothing does.
     pub fn words(&self) -> String {
         let publishes = self.publishes.iter().map(|sequence| format!("publish {sequence}"));
         publishes.chain(self.other.iter().map(|revision| format!("rev:{revision:.12}"))).collect::<Vec<_>>().join(", ")

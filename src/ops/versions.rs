@@ -26,7 +26,8 @@ const MOST_PAGES: usize = 1000;
 /// A site's versions in each cluster, also if its Decofile has been deleted.
 pub struct SiteVersions {
     pub lists: VersionLists,
-    /// The clusters whose workers gave no list. Theirs is what this user may read from NATS, and can lack the newest.
+    /// The clusters whose workers gave no list. Their lists are what this user may read from NATS, and can lack the
+    /// newest versions.
     pub silent: Vec<Silence>,
 }
 
@@ -84,13 +85,13 @@ async fn from_workers(site: Site<'_>, cluster: &str) -> Result<Result<Vec<Versio
 }
 
 async fn from_nats(site: Site<'_>, cluster: &str) -> Result<Vec<Version>, NatsError> {
-    // The record comes first, so that a version which is saved meanwhile is in one of the two.
+    // The record is read before the log, so that a version which is saved meanwhile is in one of the two.
     let record = unless_refused(Records::new(site.connection, cluster).read(site.target).await.map(|read| read.0))?;
     let log = unless_refused(VersionStore::new(site.connection).log(cluster, site.target).await)?;
     Ok(record.unwrap_or_default().all_versions(log).iter().rev().map(Version::from).collect())
 }
 
-/// The admin's role may not read everything that ops may.
+/// Treats a refused read as empty, since the admin's role may not read everything that ops may.
 fn unless_refused<T: Default>(read: Result<T, NatsError>) -> Result<T, NatsError> {
     match read {
         Err(NatsError::Refused(_)) => Ok(T::default()),

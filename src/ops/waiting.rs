@@ -81,8 +81,9 @@ pub async fn wait(
     Ok(clusters)
 }
 
-/// A publish that is stopped, although no cluster has a letter of its own making, has not come through its bake. It is
-/// withdrawn where it was delivered, and so no later publish carries its changes on.
+/// Whether the publish has failed its bake. The sign is that some cluster has stopped it for a failure elsewhere, while
+/// no cluster has a dead letter for another reason. The publish is then withdrawn where it was delivered, so no later
+/// publish carries its changes on.
 fn has_failed_its_bake(clusters: &BTreeMap<String, Heard>) -> bool {
     let is_stopped = |result: &ResultEvent| result.reason.parse() == Ok(Reason::StoppedElsewhere);
     let has_passed = |result: &ResultEvent| matches!(result.outcome(), Outcome::Delivered | Outcome::Skipped);

@@ -69,7 +69,8 @@ impl WantedByCluster {
         &self.answers
     }
 
-    /// The same, without the clusters that wait for their wave. What an earlier wave has is the site's newest content.
+    /// Like [`Self::each`], without the clusters that wait for their wave. What an earlier wave has is the site's
+    /// newest content.
     pub fn leading(&self) -> impl Iterator<Item = &InCluster> {
         let is_any_ahead = self.answers.iter().any(|it| !it.wanted.awaits_wave);
         self.answers.iter().filter(move |it| !(is_any_ahead && it.wanted.awaits_wave))
@@ -84,7 +85,7 @@ impl WantedByCluster {
     }
 
     /// The answer of a cluster that stands for all, if all have answered and want the same content by value.
-    /// A cluster that has no version yet has no say.
+    /// A cluster that has no version yet is not compared.
     pub fn agreed(&self) -> Result<&InCluster, OpsError> {
         if let Some(silence) = self.silent.first() {
             return Err(silence.clone().into());

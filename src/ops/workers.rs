@@ -17,7 +17,7 @@ pub struct ClusterWorkers {
     pub workers: Vec<WorkerReport>,
 }
 
-/// A cluster that has been retired is not among them.
+/// The workers of each cluster. A cluster that has been retired is left out.
 pub async fn of_each_cluster(connection: &Connection) -> Result<Vec<ClusterWorkers>, NatsError> {
     let each =
         |name: String| async { workers_of(connection, &name).await.map(|workers| ClusterWorkers { name, workers }) };

@@ -1,4 +1,4 @@
-//! One change as it is read.
+//! One entry of the activity: a change, who asked for it, and what came of it.
 
 use std::collections::BTreeSet;
 
@@ -15,14 +15,14 @@ use crate::domain::{
 pub struct Entry {
     pub id: String,
     pub time: jiff::Timestamp,
-    /// A word, so that the actions of a later release are shown too.
+    /// The action is kept as text, so that the actions of a later release are shown too.
     pub action: String,
     pub author: String,
     pub note: String,
     pub source: String,
-    /// Set if a worker wrote the entry.
+    /// The cluster of the worker that wrote the entry. Empty if no worker wrote it.
     pub cluster: String,
-    /// What the change named, and the sites of its items.
+    /// The scopes that the change named, and the sites of its items.
     pub scopes: BTreeSet<String>,
     pub detail: String,
     /// The outcome of the request and its items together.
@@ -54,7 +54,7 @@ pub fn closer_of<'a>(number: u64, entries: &'a [Entry], closings: &'a [Entry]) -
         .iter()
         .chain(closings)
         .filter_map(|entry| Some((entry, entry.items.iter().find(|item| item.letter == Some(number))?)));
-    // A replay that comes too late ends without effect, so only the lack of anything else makes it the cause.
+    // A replay that comes too late ends without effect, so such a replay counts as the cause only if nothing else does.
     let weight = |(entry, item): &(&Entry, &Item)| match (entry.action.parse().ok()?, item.outcome()) {
         (Action::Discard, Outcome::Done) => Some(0),
         (Action::Replay | Action::Force, Outcome::Done | Outcome::Failed) if item.sequence.is_some() => Some(1),
@@ -99,7 +99,7 @@ impl Entry {
         pending.map(|item| item.cluster.as_str()).collect()
     }
 
-    /// The first few scopes.
+    /// Names the first few scopes.
     pub fn scopes_in_words(&self) -> String {
         let words = |scope: &String| match scope.parse() {
             Ok(Scope::Fleet) => "the whole fleet".into(),
@@ -108,7 +108,7 @@ impl Entry {
         first_few(self.scopes.iter().map(words))
     }
 
-    /// The detail, and the first few letters.
+    /// Names the first few letters that the entry is about or, if there are none, gives its detail.
     pub fn what(&self) -> String {
         match self.letters().as_slice() {
             [] => self.detail.clone(),
@@ -117,7 +117,8 @@ impl Entry {
         }
     }
 
-    /// Why the entry has its outcome: the failure, how the items ended if they differ, or what the first one says.
+    /// Explains the outcome by the request's failure, by a count of the items' outcomes if those differ, or else by the
+    /// first item's message.
     pub fn explanation(&self) -> String {
         let tally = |outcome: Outcome| {
             let number = self.items.iter().filter(|item| item.outcome() == outcome).count();

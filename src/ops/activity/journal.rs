@@ -18,14 +18,15 @@ use crate::{
     wire::proto::{ActivityRecord, ChangeRecord},
 };
 
-/// About how many bytes of records a long-running reader keeps, which is over 100,000 of them. Beyond that, the oldest go.
+/// About how many bytes of records a long-running reader keeps, which is over 100,000 of them. Beyond that, the oldest
+/// go.
 const ROOM: usize = 64 << 20;
-/// The same for one reading, which lets its memory go again.
+/// The same limit for a one-off reading. It is higher, since that memory is soon freed.
 const ROOM_OF_ONE_READING: usize = 512 << 20;
-/// About what a record, an item or a scope takes beside its text.
+/// About how many bytes a record, an item or a scope takes beside its text.
 const OVERHEAD: usize = 160;
-/// Somebody else may have ended a letter's replay this long before an entry asked for the same. A result from before
-/// that is of another event, whose sequence a recreated stream has given out again.
+/// Somebody else's replay of a letter may have ended up to this long before an entry asked for the same replay. An
+/// older result belongs to another event, whose sequence a recreated stream has given out again.
 const RESULT_PRECEDES_BY: Duration = Duration::from_secs(600);
 
 /// The records that have been read so far. Each is read from NATS once.
@@ -33,11 +34,11 @@ pub struct Journal {
     room: usize,
     since: Option<Millis>,
     read: Extent,
-    /// The last of 0.2's changes, by its sequence in the publish stream.
+    /// The sequence of the last change that was read from the publish stream, where release 0.2 recorded them.
     read_of_0_2: u64,
     records: VecDeque<(Millis, ActivityRecord)>,
     kept: usize,
-    /// Older records have been dropped, to bound the memory.
+    /// True once the oldest records have been dropped to bound the memory.
     pub is_cut: bool,
 }
 
@@ -50,7 +51,8 @@ fn run(item: &Item) -> Option<Run<'_>> {
 
 /// The entries that match, the newest first, and whether older ones had to be left out.
 pub async fn read(connection: &Connection, filter: &Filter) -> Result<(Vec<Entry>, bool), OpsError> {
-    // An entry that began just before `since` must be seen to, or its end would pass for a later entry.
+    // Reading starts a day early. Otherwise the end of an entry that began just before `since` would pass for a later
+    // entry.
     let since = filter.since.map(|since| Millis(since.0 - Duration::from_hours(24).as_millis() as i64));
     let mut journal = Journal::new(ROOM_OF_ONE_READING, since);
     journal.update(connection).await?;
@@ -68,7 +70,7 @@ impl Journal {
         Self { room, since, read: Extent::default(), read_of_0_2: 0, records: VecDeque::new(), kept: 0, is_cut: false }
     }
 
-    /// Reads what is new, and says whether there was any.
+    /// Reads the new records, and says whether there were any.
     pub async fn update(&mut self, connection: &Connection) -> Result<bool, OpsError> {
         let log = ActivityLog::new(connection);
         let (extent, before) = (log.extent().await?.unwrap_or_default(), (self.read, self.read_of_0_2));
@@ -111,7 +113,7 @@ impl Journal {
         merged(self.of_action(Action::LetterClosed))
     }
 
-    /// The newest first.
+    /// The entries with the workers' results filled in, the newest first.
     pub fn entries(&self) -> Vec<Entry> {
         let is_entry = |record: &ActivityRecord| {
             !matches!(record.action.parse(), Ok(Action::Result | Action::LetterClosed | Action::SignedOut))
@@ -142,7 +144,7 @@ impl Journal {
     }
 }
 
-/// An entry for each id, in the order of their first records.
+/// Merges the records that share an id into one entry. The entries are in the order of their first records.
 fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Vec<Entry> {
     let (mut entries, mut places, mut item_places) = (Vec::<Entry>::new(), HashMap::new(), HashMap::new());
     for (time, record) in records {
@@ -152,7 +154,7 @@ fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Ve
             entries.push(Entry { id, time: (*time).into(), action, author, note, source, cluster, ..Entry::default() });
         }
         let entry = &mut entries[place];
-        // A beginning that timed out can land after its end.
+        // The write of a beginning can time out, and still be stored after the record of the end.
         let is_late = record.outcome() == Outcome::Unspecified && entry.outcome != Outcome::Unspecified;
         if !is_late {
             (entry.outcome, entry.message) = (record.outcome(), record.message.clone());
@@ -171,7 +173,8 @@ fn merged<'a>(records: impl Iterator<Item = &'a (Millis, ActivityRecord)>) -> Ve
     entries
 }
 
-/// The entry for a result that nobody has recorded asking for. A rollback's results in all clusters get the same id.
+/// Makes an entry of a result that no recorded request accounts for, such as that of the admin's rollback. A rollback's
+/// results in all clusters get the same id, and so become one entry.
 fn of_a_program((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, ActivityRecord)> {
     let action: Action = record.detail.parse().ok()?;
     let id = if matches!(action, Action::Rollback | Action::ThroughHold) {
@@ -184,7 +187,8 @@ fn of_a_program((time, record): &(Millis, ActivityRecord)) -> Option<(Millis, Ac
     Some((*time, ActivityRecord { author, note, items, outcome, ..bare }))
 }
 
-/// Release 0.2 recorded no outcome, and no site for a letter. Only its summary tells of a force, and where a rollback led.
+/// Converts a change that release 0.2 recorded. Such a change has no outcome, and no site for a letter. Only its
+/// summary shows that a replay was forced, or where a rollback led.
 fn of_0_2(ChangeRecord { id, author, action, summary, note, letters, target }: ChangeRecord) -> ActivityRecord {
     let scopes: Vec<Scope> = target.parse().into_iter().collect();
     let items = letters.into_iter().map(|letter| Item { letter: Some(letter), ..Item::default() }).collect();

@@ -35,7 +35,7 @@ impl Actor {
         format!("{:032x}", fastrand::u128(..))
     }
 
-    /// Why the activity lacks this change or its outcome, if it does. The user should be told.
+    /// The error that kept this change or its outcome out of the activity, if there was one. The user should be told.
     pub fn unrecorded(&self) -> Option<&NatsError> {
         self.unrecorded.get()
     }
@@ -48,7 +48,7 @@ pub struct Recording<'a> {
     actor: &'a Actor,
     record: ActivityRecord,
     is_begun: bool,
-    /// The use case keeps these current, and [`Self::end`] records them.
+    /// The use case keeps the items current, and [`Self::end`] records them.
     pub items: Vec<Item>,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Recording<'a> {
         Self { log: ActivityLog::new(connection), actor, record, is_begun: false, items: Vec::new() }
     }
 
-    /// What was asked beyond the action, such as "to sequence 41".
+    /// Adds what was asked for beyond the action, such as "to sequence 41".
     pub fn with_detail(mut self, detail: String) -> Self {
         self.record.detail = detail;
         self
@@ -79,7 +79,7 @@ impl<'a> Recording<'a> {
         match self.log.add(record, Step::Begun).await {
             Ok(false) => return Err(OpsError::AlreadyMade),
             Ok(true) => self.is_begun = true,
-            // The end is worth a try, and has the whole entry.
+            // Writing the end is still worth a try, and that record then carries the whole entry.
             Err(NatsError::Timeout(_)) => {}
             Err(error) => drop(actor.unrecorded.set(error)),
         }

@@ -1,6 +1,6 @@
 //! Choosing among a site's versions: what a name means, what a diff compares with, and what a rollback goes back to.
 //!
-//! These rules are pure. The TypeScript client has the same, and both run `tests/cases/versions.json`.
+//! These rules are pure. The TypeScript client has the same rules, and both run `tests/cases/versions.json`.
 
 #[cfg(test)]
 mod tests;
@@ -28,9 +28,9 @@ pub struct Listed<'a> {
 #[derive(Debug, PartialEq)]
 pub enum NoChoice {
     NotFound,
-    /// The revisions that a prefix fits.
+    /// The prefix fits all of these revisions.
     Ambiguous(Vec<String>),
-    /// What each cluster has under the name, in words.
+    /// The clusters have different content under the name. Each text says what one cluster has.
     Disagree(Vec<String>),
     /// No version under the newest has other content.
     NothingEarlier,
@@ -64,7 +64,7 @@ impl<'a> Listed<'a> {
         self.newest_where(|other| other.number < self.version.number)
     }
 
-    /// The next version down the stack. Numbers only fall, so a damaged list cannot make a walk go round.
+    /// The next version down the stack. Its number must be lower, so that a damaged list cannot cause an endless loop.
     fn below(self) -> Option<Self> {
         self.newest_where(|other| other.number == self.version.below && other.number < self.version.number)
     }
@@ -78,8 +78,8 @@ impl<'a> Listed<'a> {
         self.newest_where(is_origin)?.version.sequence
     }
 
-    /// Whether this version comes after `other`, of another cluster. Times come last, since a cluster that trails
-    /// makes older content a version at a later time.
+    /// Whether this version comes after `other`, which is another cluster's. Times are the last resort, since a cluster
+    /// that trails makes older content a version at a later time.
     fn leads(self, other: Self) -> bool {
         let order = |it: Self| it.version.sequence.map(|sequence| (it.version.epoch, sequence));
         let has_had = |one: Self, other: Self| one.list.iter().any(|version| version.is_equal_to(other.version));
@@ -151,7 +151,7 @@ impl VersionLists {
         latest(self.tops().filter_map(|top| top.newest_where(is_earlier)))
     }
 
-    /// What a rollback restores when the user names nothing. It undoes [`Self::newest`].
+    /// The version that a rollback restores when the user names none. Such a rollback undoes [`Self::newest`].
     pub fn previous(&self) -> Result<Listed<'_>, NoChoice> {
         let undone = self.newest().ok_or(NoChoice::NotFound)?.version;
         let first_other = |top| {

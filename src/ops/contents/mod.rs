@@ -30,12 +30,12 @@ use crate::{
     wire::proto::Version,
 };
 
-/// The content that a name has led to.
+/// The content that a version's name refers to.
 pub struct Named {
     pub content: String,
     /// False for a publish that made no version.
     pub is_version: bool,
-    /// False for another Decofile's.
+    /// False if the content is another Decofile's.
     pub is_own: bool,
     /// The site's publish that first brought the content, if one did.
     pub first_sequence: Option<u64>,
@@ -55,7 +55,7 @@ pub async fn named(site: Site<'_>, name: &VersionName) -> Result<Named, OpsError
     }
 }
 
-/// The same, for a caller that has read the site's `versions` already.
+/// Like [`named`], for a caller that has read the site's `versions` already.
 pub(super) async fn named_in(site: Site<'_>, versions: &SiteVersions, name: &VersionName) -> Result<Named, OpsError> {
     match other_target(site, name)? {
         Some(other) => of_other(Site { target: &other, ..site }, &name.name).await,
@@ -84,8 +84,8 @@ async fn own(site: Site<'_>, versions: &SiteVersions, name: &Name) -> Result<Nam
     }
 }
 
-/// It is read from the store of versions or its event, which needs no worker. Only a worker can give a stored copy
-/// that has yet to be saved, and only a worker serves a user who may read neither.
+/// Reads a version's content from the store of versions or from its event, which needs no worker. The workers are asked
+/// last: only they can give a stored copy that has yet to be saved, or serve a user who may read neither.
 pub async fn of_version(site: Site<'_>, version: &Version) -> Result<String, OpsError> {
     let is_its_own = |text: &String| content::revision(text.as_bytes()) == version.revision;
     let saved = VersionStore::new(site.connection).read(site.target, &version.revision, site.max_content).await;
@@ -107,7 +107,8 @@ pub async fn of_version(site: Site<'_>, version: &Version) -> Result<String, Ops
     Err(OpsError::Unreadable { what: format!("the content of {}", version.words()), cause: causes.join("; ") })
 }
 
-/// A site that has no version yet gives its stored copy, which is about to be found.
+/// Reads the content that is wanted in `cluster`. A site that has no version yet gives its stored copy, which is about
+/// to become its `found` version.
 pub async fn wanted(site: Site<'_>, cluster: &InCluster) -> Result<String, OpsError> {
     match &cluster.wanted.version {
         Some(version) => of_version(site, version).await,

@@ -11,7 +11,7 @@ use crate::{
 
 const AREA: Area = Area::Kubernetes;
 
-/// Without a `role`, the account is held to a worker's.
+/// Without a `role`, the account is checked for the rights that a worker needs.
 pub async fn check(settings: &KubeSettings, context: Option<&str>, role: Option<Role>) -> Vec<Check> {
     if role == Some(Role::Admin) {
         return vec![AREA.skipped("a publisher needs no Kubernetes")];
@@ -64,7 +64,7 @@ async fn cluster(kube: &Kube, role: Option<Role>) -> Result<Vec<Check>, KubeErro
     Ok(vec![crd, knative, rights])
 }
 
-/// Completes "may not …", unless the account has all the `rights`.
+/// Lists the `rights` that the account lacks, in words that complete "may not …". `None` if it lacks none.
 async fn lacking(kube: &Kube, rights: &[Right]) -> Result<Option<String>, KubeError> {
     let allowed = futures::future::try_join_all(rights.iter().map(|right| kube.allows(*right))).await?;
     let lacking = rights.iter().zip(allowed).filter(|(_, allowed)| !allowed);

@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub struct Request {
-    /// Without one, it goes by the inbox prefix, or else by what this user is allowed.
+    /// Without a role, the check goes by the inbox prefix, or else by what this user is allowed.
     pub role: Option<Role>,
     /// Permissions are tried for this cluster and site, since they may be narrowed to some.
     pub cluster: Option<String>,
@@ -26,7 +26,7 @@ pub struct Request {
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    /// No check has failed.
+    /// True if no check has failed.
     pub ok: bool,
     pub role: Option<Role>,
     pub checks: Vec<Check>,
@@ -38,7 +38,7 @@ pub struct Check {
     pub area: Area,
     pub status: CheckStatus,
     pub message: String,
-    /// Every warning and failure has one.
+    /// How to mend the problem. Every warning and failure has a fix.
     pub fix: Option<String>,
 }
 
@@ -60,9 +60,9 @@ pub enum Area {
 #[strum(serialize_all = "lowercase")]
 pub enum CheckStatus {
     Ok,
-    /// This role cannot tell, or does not need it.
+    /// This role cannot make the check, or does not need what is checked.
     Skipped,
-    /// Publishes go live, and some guarantee is narrower.
+    /// Publishes still go live, but some guarantee is weakened.
     Warning,
     Failed,
 }
@@ -84,7 +84,7 @@ impl Area {
         Check { status: CheckStatus::Failed, ..self.warning(message, fix) }
     }
 
-    /// For a question that NATS did not answer.
+    /// The check to report when NATS has refused a question or has not answered it.
     fn unanswered(self, error: &NatsError) -> Check {
         match error {
             NatsError::Refused(violation) => self.skipped(format!("this user may not ask: {violation}")),
@@ -116,7 +116,7 @@ async fn check_nats(connection: &Connection, request: &Request, report: &mut Rep
     let (role, checks) = permissions::check(connection, report.role, request).await;
     report.role = role;
     report.checks.extend(checks);
-    // The probes of the permissions are over, so a refusal of one of these questions cannot pass for an answer to them.
+    // The permission probes have ended, so a refusal of one of these requests cannot be mistaken for a probe's answer.
     let (streams, (clusters, of_clusters)) = tokio::join!(check_streams(connection), check_clusters(connection));
     match streams {
         Ok(of_streams) => {
@@ -142,7 +142,8 @@ async fn check_clusters(connection: &Connection) -> (Vec<ClusterWorkers>, Vec<Ch
     (clusters, checks)
 }
 
-/// What keeps publishes from going live, or soon will, as far as NATS shows it. It asks for no more than `status` may.
+/// The problems that keep publishes from going live, or soon will, as far as NATS shows them. This needs no permission
+/// beyond those that `status` needs.
 pub async fn obstacles(connection: &Connection) -> Vec<Check> {
     let Ok(streams) = Streams::read(connection).await else { return Vec::new() };
     let mut checks = streams.suitability(connection).await;

@@ -13,17 +13,18 @@ use crate::{
     },
 };
 
-/// The subjects that a role is refused, under what is lost without them. `None` stands for the role's whole job.
+/// The subjects that a role is refused, keyed by the feature that needs them. `None` stands for the role's whole job.
 type Refused = BTreeMap<Option<&'static str>, Vec<String>>;
 
-/// Without the right to hear replies, no other question is answered.
+/// Gives a failure if this user may not subscribe to its own replies. No other check would then get an answer.
 pub async fn check_replies(connection: &Connection) -> Option<Check> {
     let subject = refuses_subscribing(connection, None).await.ok()??;
     let fix = "Give this role's --nats-inbox-prefix: _ADMIN, _WORKER or _OPS in deploy/nats-permissions.conf";
     Some(Area::Permissions.failed(format!("this user may not subscribe to its replies on {subject}"), fix))
 }
 
-/// Also gives the role that was checked. A user who may do what every role does has none.
+/// Checks the permissions of `role`, or else of the role that fits best, and also gives the role that was checked. A
+/// user who may do what every role does has no role.
 pub async fn check(connection: &Connection, role: Option<Role>, request: &Request) -> (Option<Role>, Vec<Check>) {
     let tried = match probe(connection, role.as_ref().map_or(Role::VARIANTS, std::slice::from_ref), request).await {
         Ok(tried) => tried,

@@ -20,10 +20,10 @@ use crate::{
     },
 };
 
-/// The same as in the alerts.
+/// The shares of a limit at which storage gives a warning, and a failure. The alerts use the same thresholds.
 const FILLING: f64 = 0.8;
 const FULL: f64 = 0.98;
-/// The pods of a large site on its busiest day.
+/// How many pods a large site has on its busiest day.
 const LARGE_SITE: usize = 1000;
 const MORE_STREAMS: &str = "Raise the account's max_streams: decocast needs 8";
 const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastStorageFull in docs/runbook.md";
@@ -31,7 +31,7 @@ const MAKE_ROOM: &str = "Raise its limit, or remove old messages: see DecocastSt
 pub struct Streams {
     survey: Survey,
     missing: Vec<(Store, String)>,
-    /// How many of those that are required this user may not look at.
+    /// How many of the required streams this user may not look at.
     hidden: usize,
     lacks_activity: bool,
 }
@@ -152,7 +152,7 @@ fn fullness(what: &str, used: f64) -> Option<Check> {
 }
 
 fn account_limits(account: &Account, missing_streams: u64) -> Vec<Check> {
-    /// Each download, and each `status`, takes one for a moment.
+    /// Each download, and each `status`, takes a consumer for a moment.
     const SPARE_CONSUMERS: u64 = 8;
     let storage = account.max_storage().map_or_else(|| "no limit".into(), |most| ByteSize(most).to_string());
     let required = if account.requires_max_bytes() { ", and requires max_bytes" } else { "" };

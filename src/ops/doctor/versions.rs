@@ -19,7 +19,7 @@ use crate::{
 
 /// A version is stored within seconds, unless something is wrong.
 const OVERDUE: Duration = Duration::from_secs(60);
-/// Far from NATS, the round trips for a large fleet take longer than its records do.
+/// Far from NATS, round trips dominate the time that a large fleet's records take, so many are read at once.
 const READS_AT_ONCE: usize = 128;
 const FIX: &str = "A worker's log says why. It needs the permissions in deploy/nats-permissions.conf, and room for \
                    the bucket: see The store of versions in docs/nats.md";
@@ -28,7 +28,7 @@ const FIX: &str = "A worker's log says why. It needs the permissions in deploy/n
 #[derive(Default)]
 struct Behind {
     overdue: Vec<Target>,
-    /// These may still need the old buckets.
+    /// How many records are still being migrated, and so may need the old buckets.
     migrating: usize,
 }
 

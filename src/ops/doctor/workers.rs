@@ -61,7 +61,7 @@ fn describe(cluster: &str, workers: &[WorkerReport]) -> Vec<Check> {
     [alive].into_iter().chain(not_ready).collect()
 }
 
-/// Ops may have made or changed the cluster's consumer.
+/// Checks the cluster's consumer for harmful limits, since ops may have created or changed it.
 async fn consumer(connection: &Connection, cluster: &str) -> Option<Check> {
     let state = Clusters::new(connection).consumer(cluster).await.ok()??;
     let name = connection.names().consumer(cluster);

@@ -21,7 +21,7 @@ pub enum HoldState {
     /// The scope had no hold of its own, and a wider hold covers it.
     OnlyCovered,
     NoDecofile,
-    /// The cluster's workers go by the request as soon as they are back.
+    /// No worker of the cluster has confirmed the request. The workers obey it as soon as they are back.
     Unconfirmed,
 }
 
@@ -57,7 +57,8 @@ impl Confirmation {
         Self { scope: Scope::Site(target.clone()), cluster: reply.cluster, state, sites: None, hold: reply.hold }
     }
 
-    /// `sequence` is the request's, and `hold` the narrowest that the request leaves on the scope.
+    /// Reads a cluster's reply about a namespace or the fleet. `sequence` is the request's, and `hold` is the narrowest
+    /// hold that the request leaves on the scope.
     pub(super) fn of_wide(scope: &Scope, reply: &CheckReply, sequence: u64, hold: Option<Hold>, had_own: bool) -> Self {
         let known = reply.wide_holds.as_ref().filter(|known| known.sequence >= sequence);
         let sites = known.and_then(|known| known.sites.get(&scope.to_string()).copied());
@@ -79,7 +80,7 @@ impl Confirmation {
         }
     }
 
-    /// As the activity has it.
+    /// The confirmation as an item of the activity.
     pub fn item(&self, release: bool) -> Item {
         let message =
             if self.state == HoldState::Held { format!("{} is held", self.scope.words()) } else { self.words() };

@@ -25,7 +25,7 @@ pub struct ListedHold {
     pub waiting: u32,
     /// How many sites have a deploy that waits.
     pub waiting_deploys: usize,
-    /// The sites that were redeployed during the hold, and are frozen on what they came with.
+    /// The sites that were redeployed during the hold, and are frozen on the content that the redeploy brought.
     pub redeployed: BTreeSet<String>,
 }
 
@@ -52,7 +52,7 @@ pub async fn read(connection: &Connection, scopes: &[Scope]) -> Result<Status, O
     status::status(connection, scope).await
 }
 
-/// The widest hold first.
+/// Lists each hold once, the widest first.
 pub fn holds(status: &Status) -> Vec<ListedHold> {
     let mut covered = BTreeMap::<Scope, (&Hold, Vec<&Row>)>::new();
     let of_rows = status.rows.iter().flat_map(|row| row.now.holds.iter().map(move |hold| (hold, Some(row))));
@@ -82,7 +82,7 @@ fn listed(hold: &Hold, rows: &[&Row]) -> ListedHold {
     }
 }
 
-/// What a release of `scopes` lets go. A site that another hold covers lets nothing go.
+/// The waiting content that a release of `scopes` would let through. Sites that another hold covers are left out.
 pub fn set_free_by(status: &Status, scopes: &[Scope]) -> BTreeSet<Waiting> {
     let ends = |hold: &Hold| hold.scope.parse().is_ok_and(|scope| scopes.contains(&scope));
     let is_freed = |row: &&Row| !row.now.holds.is_empty() && row.now.holds.iter().all(ends);
@@ -100,7 +100,7 @@ pub fn set_free_by(status: &Status, scopes: &[Scope]) -> BTreeSet<Waiting> {
     waiting
 }
 
-/// Stands for what a release lets go, so that a form can carry it for any number of sites.
+/// A checksum of the content that a release lets through, so that a form can carry it for any number of sites.
 pub fn checksum(waiting: &BTreeSet<Waiting>) -> u64 {
     let part = |it: &Waiting| match it.sequence {
         Some(sequence) => format!("{} {sequence}", it.site),

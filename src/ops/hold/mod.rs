@@ -30,12 +30,13 @@ use crate::{
     wire::proto::{CheckReply, Hold, HoldRequest},
 };
 
-/// The request is stored by then, so a cluster that is away is not waited for.
+/// How long a cluster has to confirm a request. The request is stored by then, so there is no need to wait for a
+/// cluster that is away.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 const EXPECTED_WITHIN: Duration = Duration::from_secs(10);
 const SITES_AT_ONCE: usize = 16;
 
-/// Says how each scope stands in each cluster afterwards. A hold with `until` ends by itself.
+/// Holds `scopes`, and says how each stands in each cluster afterwards. A hold with `until` ends by itself.
 pub async fn hold(
     connection: &Connection,
     scopes: &[Scope],
@@ -48,7 +49,7 @@ pub async fn hold(
     end(recording, false, change(connection, scopes, &request).await).await
 }
 
-/// `expected` is about each of the scopes that is a site.
+/// Releases `scopes`. With `expected`, each scope that is a site must meet that expectation first.
 pub async fn release(
     connection: &Connection,
     scopes: &[Scope],
@@ -67,7 +68,7 @@ pub async fn release(
     end(recording, true, made.await).await
 }
 
-/// Releases only while what that lets go has the [`listing::checksum`] that was `shown`.
+/// Releases `scopes` only if the content that this lets through still has the [`listing::checksum`] that was `shown`.
 pub async fn release_shown(
     connection: &Connection,
     scopes: &[Scope],
@@ -125,7 +126,8 @@ async fn change_site(
         let table = WideHoldStore::new(connection).read().await;
         table.is_ok_and(|folded| !folded.table.covering(target, super::now()).is_empty())
     };
-    // Under a wider hold the site is held before and after, and only a look beforehand shows whether it had its own.
+    // Under a wider hold the site is held both before and after a release, so only a look beforehand shows whether the
+    // site had a hold of its own.
     let before = if request.release && is_covered().await { ask().await? } else { Vec::new() };
     let has_own = |reply: &CheckReply| reply.hold.as_ref().is_some_and(|hold| hold.breadth() == Breadth::Site);
     Events::new(connection).request_hold(target, request).await?;

@@ -43,7 +43,7 @@ pub enum Detail {
     Whole,
 }
 
-/// What its subject says about a letter, and its contents if they can be read.
+/// A dead letter: what its subject says, and its body if that can be read.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Letter {
@@ -108,7 +108,7 @@ pub async fn select(connection: &Connection, choice: Choice<'_>, detail: Detail)
     Ok(selection)
 }
 
-/// Closes letters without delivering them, and says what came of each. `ended` is called after each.
+/// Closes letters without delivering them, and says what came of each. `ended` is called as each letter is dealt with.
 pub async fn discard(
     connection: &Connection,
     chosen: &Selection,
@@ -147,7 +147,7 @@ pub async fn discard(
     recording.end(failure.map_or(Ok(items), Err)).await
 }
 
-/// False if the letter had closed already.
+/// Closes a letter. Gives false if it had closed already.
 async fn close(letters: &Letters, number: u64) -> Result<bool, NatsError> {
     let Some(message) = letters.get(number).await? else { return Ok(false) };
     letters.close(&message).await.map(|()| true)
@@ -163,7 +163,7 @@ impl Selection {
 
 /// What ops should do about a letter.
 pub struct Advice {
-    /// Leads up to the command, as in "Redeploy the site. Then".
+    /// The words that lead up to the command, as in "Redeploy the site. Then".
     pub first: &'static str,
     /// False if the letter can only be discarded.
     pub replay: bool,

@@ -16,13 +16,14 @@ const FEW: usize = 256;
 
 #[derive(Default)]
 pub struct OpenLetters {
-    /// With the number of the NATS connection, since a server that was wiped hands out the same numbers again.
+    /// The number of the NATS connection, and the version of the letters. The version alone is not enough, since a
+    /// server that was wiped hands out the same numbers again.
     version: Option<(u64, (u64, u64))>,
     pub by_number: BTreeMap<u64, Arc<Letter>>,
 }
 
 impl OpenLetters {
-    /// Says whether they have changed.
+    /// Reads the letters that have opened, drops those that have closed, and says whether the list may have changed.
     pub async fn update(&mut self, connection: &Connection) -> Result<bool, OpsError> {
         let letters = Letters::new(connection);
         let version = Some((connection.number(), letters.version().await?));

@@ -25,10 +25,11 @@ use crate::{
     wire::proto::{ReplayRequest, ResultEvent},
 };
 
-/// Replays share a stream with live publishes, which never wait behind more than twice this many.
+/// How many replays are asked for at once. Replays share a stream with live publishes, which thus never wait behind
+/// more than two batches.
 const BATCH: usize = 32;
 const POLL: Duration = Duration::from_millis(20);
-/// How long, and for how many letters, to wait until those that were replayed have closed.
+/// How long to wait for replayed letters to close, and how many letters to wait for at most.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 const MOST_WATCHED_CLOSING: usize = 256;
 
@@ -65,22 +66,22 @@ pub struct Replays<'a> {
     connection: &'a Connection,
     chosen: &'a Selection,
     force: bool,
-    /// The result stream's last sequence before any of them was asked for.
+    /// The result stream's last sequence before any of the replays was asked for.
     results_before: u64,
     pub replays: Vec<Replay<'a>>,
-    /// By the letter's number.
+    /// The letters that cannot be replayed, each by its number and with the cause.
     pub left_out: Vec<(u64, NotReplayable)>,
 }
 
 /// Where the results of replays that are asked for from now on will start.
 ///
-/// Take it before choosing the letters: somebody else may replay one of them first, and there is only one result.
+/// Call this before choosing the letters: somebody else may replay one of them first, and a replay has only one result.
 pub async fn results_so_far(connection: &Connection) -> Result<u64, OpsError> {
     Ok(Results::new(connection).last_sequence().await?)
 }
 
 impl<'a> Replays<'a> {
-    /// Works out what to ask for, and asks nothing yet. With `force`, the guard will stop none of them.
+    /// Works out which replays to ask for, and asks for none yet. With `force`, the guard will stop none of them.
     pub async fn plan(
         connection: &'a Connection,
         chosen: &'a Selection,
@@ -137,7 +138,7 @@ impl<'a> Replays<'a> {
         recording.end(result.map(|()| items)).await
     }
 
-    /// One for each letter that was chosen. Those that are replayed come first, and have no outcome yet.
+    /// An item for each letter that was chosen. The letters to be replayed come first, and have no outcome yet.
     fn items(&self) -> Vec<Item> {
         let causes: BTreeMap<_, _> = self.left_out.iter().map(|(number, cause)| (number, cause)).collect();
         let left_out = |letter: &Letter| Some(letter.item().ended(Outcome::Failed, causes.get(&letter.number)?));
@@ -175,7 +176,8 @@ impl<'a> Replays<'a> {
         Ok(())
     }
 
-    /// Waits for the results, until none has ended for `timeout`. `each` sees them as they come.
+    /// Waits for the replays' results, and gives up once no replay has ended for `timeout`. `each` sees the results as
+    /// they come.
     pub async fn wait(&self, timeout: Duration, each: impl FnMut(&ResultEvent)) -> Result<Answers, OpsError> {
         let runs = self.replays.iter().map(Replay::run);
         let answers = ResultReader::new(self.connection, None, runs, self.results_before).wait(timeout, each).await?;
@@ -185,7 +187,7 @@ impl<'a> Replays<'a> {
         Ok(answers)
     }
 
-    /// What was asked for and what came of it, as programs are told.
+    /// What was asked for and what came of it, as the JSON that the command and the API give.
     pub fn summary(&self, answers: &Answers) -> serde_json::Value {
         let number = |replay: &Replay<'_>| replay.letter.number;
         let unanswered = self.replays.iter().filter(|replay| answers.unanswered.contains(&replay.run()));

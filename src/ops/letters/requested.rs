@@ -1,7 +1,7 @@
 //! Which letters have a replay that has been asked for, and has not ended.
 //!
-//! A letter has one next replay, however often that is asked for. So a second request cannot have its own way, and a
-//! discard cannot stop a replay that is being delivered.
+//! A letter has only one next replay, however often that is asked for. So a second request cannot change whether the
+//! replay is forced, and a discard cannot stop a replay that is being delivered.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ use crate::{
 
 const READS_AT_ONCE: usize = 32;
 
-/// For each such letter by its number, whether its replay is forced.
+/// For each letter whose replay is still to end, by its number, whether that replay is forced.
 pub async fn requested(connection: &Connection, letters: &[Letter]) -> Result<BTreeMap<u64, bool>, NatsError> {
     let (clusters, events, mut floors) = (Clusters::new(connection), Events::new(connection), BTreeMap::new());
     for cluster in letters.iter().map(|letter| &letter.cluster).collect::<BTreeSet<_>>() {

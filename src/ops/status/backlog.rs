@@ -14,7 +14,7 @@ use crate::{
     wire::names::{Names, Route},
 };
 
-/// The most recent messages are all read. In a longer backlog, each target's last is read as well.
+/// This many of the latest messages are all read. In a longer backlog, each target's last message is read as well.
 const MOST_SCANNED: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -25,11 +25,11 @@ pub struct Unfinished {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Backlog {
-    /// For each cluster, the sequence up to which it has finished everything.
+    /// For each cluster, its floor: the sequence up to which it has finished everything.
     pub floors: BTreeMap<String, u64>,
-    /// The newest publish above its cluster's floor. It may have a result already.
+    /// Each place's newest publish above its cluster's floor. That publish may have a result already.
     pub publishes: BTreeMap<Place, Unfinished>,
-    /// Each target's latest, while it is above some cluster's floor.
+    /// Each target's latest hold request, while that is above some cluster's floor.
     hold_requests: BTreeMap<Target, HoldRequest>,
     scanned: u64,
 }
@@ -106,7 +106,7 @@ impl Backlog {
         }
     }
 
-    /// The places about which the two differ.
+    /// The places about which the two backlogs differ.
     pub fn differences(&self, other: &Self) -> Vec<Place> {
         let held = self.hold_requests.keys().chain(other.hold_requests.keys());
         let held = held.flat_map(|target| self.floors.keys().map(|cluster| (target.clone(), cluster.clone())));
@@ -118,7 +118,8 @@ impl Backlog {
         places.filter(differs).collect()
     }
 
-    /// Once a cluster has dealt with a request, its record says whether that was for a Decofile which it has.
+    /// The target's latest hold request, unless the cluster has dealt with it. From then on, the cluster's record says
+    /// whether the request was for a Decofile that it has.
     pub fn hold_request(&self, (target, cluster): &Place) -> Option<&HoldRequest> {
         self.hold_requests
             .get(target)

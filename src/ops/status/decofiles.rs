@@ -24,14 +24,14 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 const MOST_PAGES: u32 = 1000;
 /// A list is asked for again after this long for each page that it took, so that a watch costs workers little.
 const REST_PER_PAGE: Duration = Duration::from_millis(200);
-/// After a failure, workers are left alone for this many times as long as it took, so that one which hangs holds up
-/// few updates.
+/// After a failure, the workers are not asked again for this many times as long as the attempt took, so that a hung
+/// worker delays few updates.
 const REST_PER_TIME_TAKEN: u32 = 3;
 
 #[derive(Default)]
 pub struct Decofiles(BTreeMap<String, Listing>);
 
-/// A worker of an earlier release names its Decofiles, and gives no specs.
+/// Each Decofile's spec. A worker of an earlier release names its Decofiles, and gives no specs.
 type Specs = BTreeMap<Target, Option<SiteSpec>>;
 
 struct Listing {

@@ -1,4 +1,4 @@
-//! A history: each version, and each publish that made none.
+//! The rows of a history: one for each version, and one for each publish that made no version.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -21,7 +21,7 @@ pub fn rows<'a>(places: impl Iterator<Item = (Facts<'a>, Option<&'a Log>)>, filt
     dated.into_iter().map(|(_, row)| row).collect()
 }
 
-/// The newest first, each with the date by which it is sorted.
+/// One place's rows, the newest first, each with the date by which it is sorted.
 fn of_place(facts: Facts<'_>, log: Option<&Log>) -> Vec<(Millis, Row)> {
     let mut rows: Vec<Row> = facts.read.results.iter().cloned().map(Row::of_result).collect();
     let results = rows.len();
@@ -41,7 +41,7 @@ fn of_place(facts: Facts<'_>, log: Option<&Log>) -> Vec<(Millis, Row)> {
     let mut dated = newest_first(rows);
     let Some(now) = facts.standing() else { return dated };
     if let Some(newest) = facts.newest().filter(|newest| newest.has_arrived) {
-        // Of a publish and its replays, the last run is marked.
+        // Of a publish and its replays, only the last run is marked as live.
         let is_live = |row: &Row| match newest.order() {
             Some(order) => row.result.rank().order == order,
             None => row.version.as_ref().is_some_and(|version| version.number == newest.version.number),
@@ -58,7 +58,8 @@ fn of_place(facts: Facts<'_>, log: Option<&Log>) -> Vec<(Millis, Row)> {
     dated
 }
 
-/// All of a place's versions, oldest first. A saved entry knows more than the record does, and so comes last.
+/// All of a place's versions, oldest first. A saved entry knows more than the record does, and so replaces the
+/// record's.
 fn versions<'a>(facts: Facts<'a>, log: Option<&'a Log>) -> impl Iterator<Item = &'a Version> {
     let unsaved = facts.read.record.iter().flat_map(|record| &record.versions.unsaved);
     let known = facts.newest().map(|newest| &newest.version).into_iter().chain(unsaved);
@@ -67,7 +68,8 @@ fn versions<'a>(facts: Facts<'a>, log: Option<&'a Log>) -> impl Iterator<Item = 
     by_number.into_values()
 }
 
-/// `results` are in the order of their ranks. A publish that was refused makes its version in a forced replay.
+/// Finds the run that made `version`. That may be a forced replay, if the publish itself was refused. `results` must be
+/// in the order of their ranks.
 fn run_that_made<'a>(version: &Version, results: &'a mut [Row]) -> Option<&'a mut Row> {
     let order = version.publish.as_ref()?.order;
     let first = results.partition_point(|row| row.result.rank().order < order);

@@ -1,4 +1,4 @@
-//! Finding the result that speaks for each publish, by the results' headers alone.
+//! Finding the result that stands for each publish, by the results' headers alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ const FEW: u64 = 256;
 /// The results of one target in one cluster. They are stored as they happen, not in the order of their events.
 #[derive(Default)]
 pub struct Index {
-    /// The result that speaks for each run: a final one if there is any, and else the latest.
+    /// The result that stands for each run: a final one if there is any, and else the latest.
     pub runs: BTreeMap<Rank, Entry>,
     pub last_delivered: Option<Rank>,
 }
@@ -27,13 +27,14 @@ pub struct Entry {
     was_tried: bool,
 }
 
-/// Whether a publish with this outcome says how the site is. One that only waits, or has given way, does not.
+/// Whether a publish with this outcome was tried, and so tells how the site stands. A publish that only waits, or was
+/// superseded or skipped, does not.
 pub fn was_tried(outcome: Outcome) -> bool {
     matches!(outcome, Outcome::Delivered | Outcome::Retrying | Outcome::DeadLettered)
 }
 
 impl Index {
-    /// Keeps what the present needs: the newest run, and the newest that was tried.
+    /// Keeps only what a status without a history needs: the newest run, and the newest run that was tried.
     fn trim(&mut self) {
         let newest = self.runs.keys().next_back().copied();
         let tried = self.runs.iter().rev().find(|(_, entry)| entry.was_tried).map(|(rank, _)| *rank);

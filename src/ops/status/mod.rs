@@ -31,13 +31,13 @@ const READS_AT_ONCE: usize = 32;
 /// A target, and a cluster's name.
 pub type Place = (Target, String);
 
-/// What a status is of. `None` stands for any.
+/// What a status covers. `None` stands for any.
 #[derive(Clone, Default)]
 pub struct Scope {
     pub target: Option<Target>,
     pub namespace: Option<String>,
     pub cluster: Option<String>,
-    /// With this, there is a row for each version and publish, and not only for the present.
+    /// If this is set, there is a row for each version and publish, and not only for the present state.
     pub history: Option<HistoryFilter>,
 }
 
@@ -50,7 +50,7 @@ pub struct HistoryFilter {
 
 #[derive(Default)]
 pub struct Status {
-    /// By target and cluster; in a history, the newest first.
+    /// The rows are sorted by target and cluster or, in a history, with the newest first.
     pub rows: Vec<Row>,
     /// The results that were left out, by their sequence in the result stream, and why.
     pub unreadable: Vec<(u64, String)>,

@@ -14,11 +14,11 @@ use crate::{
 
 #[derive(Default)]
 pub struct Read {
-    /// The result that speaks for each run in the index, the oldest first.
+    /// The result that stands for each run in the index, the oldest first.
     pub results: Vec<ResultEvent>,
     pub last_delivered: Option<Rank>,
     pub record: Option<Box<Recorded>>,
-    /// Each by its sequence in the result stream, and why.
+    /// The results that cannot be decoded, each by its sequence in the result stream and with the cause.
     pub unreadable: Vec<(u64, String)>,
 }
 
@@ -30,7 +30,7 @@ pub async fn read(
     let records = token(cluster).ok().map(|cluster| Records::new(connection, &cluster));
     let record = match &records {
         Some(records) => match records.read(target).await {
-            // The results still say something where the record is a later release's, or may not be read.
+            // If the record is a later release's, or this user may not read it, the results are still worth showing.
             Err(NatsError::Record(..) | NatsError::Refused(_)) => Some(Record::default()),
             read => read?.0,
         },
@@ -60,7 +60,8 @@ pub async fn read(
     Ok(Read { record: record.map(|record| Box::new(Recorded::of(record))), ..read })
 }
 
-/// Progress is published only when something changes, so its time may be long past. The workers' records are current.
+/// When the event is next tried, according to the workers' records. The time in its last result may be long past, since
+/// progress is published only when something changes.
 async fn next_attempt(records: &Records, rank: Rank, record: Option<&Record>) -> Option<Millis> {
     match records.read_pending(rank).await.ok()?.0 {
         Some(pending) => pending.report?.next_attempt_at,

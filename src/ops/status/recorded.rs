@@ -50,7 +50,8 @@ pub enum Pods {
         stale: u32,
         why: String,
     },
-    /// Every serving pod has been found to have the version since its result. This is the message about that.
+    /// Since the version's result, every serving pod has been found to have the version. The text is the message that
+    /// says so.
     CaughtUp(String),
     /// Nothing has been learned since the result.
     AsReported,
@@ -101,7 +102,7 @@ impl Newest {
         }
     }
 
-    /// The place of the publish that made the version, if one did.
+    /// The order of the publish that made the version, if a publish did.
     pub fn order(&self) -> Option<Order> {
         self.version.publish.as_ref().map(|publish| publish.order)
     }

@@ -11,13 +11,13 @@ use crate::{
     ops::rollout::RolloutView,
 };
 
-/// What is left over is taken in by the next update.
+/// The most changes that one update reads. The next update reads the rest.
 const MOST_CHANGES: usize = 2000;
 
 #[derive(Default)]
 pub struct NewestRollouts {
     pub by_target: BTreeMap<Target, (Order, RolloutView)>,
-    /// The sequence of the state bucket up to which all is known.
+    /// The sequence of the state bucket up to which every change has been read.
     read_up_to: Option<u64>,
 }
 
@@ -25,7 +25,8 @@ impl NewestRollouts {
     /// Gives the targets whose rollout may have changed.
     pub async fn update(&mut self, connection: &Connection, scope: &Scope) -> Result<Vec<Target>, NatsError> {
         let read = match self.read(&RolloutStore::new(connection), scope).await {
-            // The results still say something where the state is a later release's, or may not be read.
+            // If the rollouts are a later release's, or this user may not read them, the results are still worth
+            // showing.
             Err(NatsError::Record(..) | NatsError::Refused(_)) => Vec::new(),
             read => read?,
         };

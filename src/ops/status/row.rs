@@ -19,13 +19,14 @@ pub enum State {
     Live,
     /// Some pod lacks the newest version, or the Decofile has long named a commit that the pods were never given.
     Stale,
-    /// A publish is being retried or has an open dead letter, the guard has stopped a deploy, or a version was withdrawn.
+    /// A publish is being retried or has an open dead letter, the guard has stopped a deploy, or a version was
+    /// withdrawn.
     Failing,
     /// The newest publish's dead letter has closed without a replay, and no pod is known to be in trouble.
     Discarded,
     /// A publish is deferred or has no result yet, or a deploy is on its way.
     Waiting,
-    /// The newest publish gave way, and no version has been settled since.
+    /// The newest publish was superseded or skipped, and no version has been settled since.
     Superseded,
     /// The site is held, and has had no publish lately.
     Held,
@@ -34,7 +35,7 @@ pub enum State {
     NoVersion,
 }
 
-/// The content that new pods boot from, against the newest version.
+/// How the content that new pods boot from compares with the newest version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -62,11 +63,12 @@ pub struct StoppedDeploy {
     pub message: String,
 }
 
-/// A row is about one publish, or about one version. The row of the present is about whichever is the latest news.
+/// A row is about one publish, or about one version. Outside a history, it is about whichever says more about the
+/// site's present state.
 #[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
-    /// A version that has no result fills in what it knows. With neither, this only names the site.
+    /// For a version that has no result, this is filled in from the version. With neither, it only names the site.
     #[serde(flatten)]
     pub result: ResultEvent,
     /// What `diff` and `rollback --to` call the row's content.
@@ -77,7 +79,7 @@ pub struct Row {
     pub version: Option<proto::Version>,
     /// The row's content is what the pods are kept on.
     pub live: bool,
-    /// The sequence of the newest publish that was delivered there.
+    /// The sequence of the newest publish that was delivered in this cluster.
     pub last_delivered: Option<String>,
     #[serde(flatten)]
     pub now: Now,
@@ -93,10 +95,10 @@ pub struct Now {
     /// The number of the dead letter that makes the site fail, while that is open.
     pub letter: Option<u64>,
     pub stale_pods: u32,
-    /// Of the content that is wanted now.
+    /// How many repairs the content that is wanted now has needed.
     pub repairs: u32,
     pub repaired_at: Option<jiff::Timestamp>,
-    /// A newer publish that has no result there yet.
+    /// The sequence of a newer publish that has no result in this cluster yet.
     pub pending_sequence: Option<String>,
     pub pending_since: Option<jiff::Timestamp>,
     pub pending_deploy: Option<PendingDeploy>,
@@ -111,9 +113,11 @@ pub struct Now {
     pub holds: Vec<Hold>,
     /// How many publishes wait for a release.
     pub held_publishes: u32,
-    /// The scopes of the holds during which the site was redeployed. It is frozen on what it came with.
+    /// The scopes of the holds during which the site was redeployed. The site is frozen on the content that the
+    /// redeploy brought.
     pub redeployed_under: Vec<String>,
-    /// The rollout of the site's newest publish, while that is under way or has stopped. It is the same in every cluster.
+    /// The rollout of the site's newest publish, while that is under way or has stopped. It is the same in every
+    /// cluster.
     pub rollout: Option<RolloutView>,
 }
 
@@ -129,7 +133,7 @@ impl Row {
         Self { name, time: result.published_at.map(|at| Millis::from(at).into()), result, ..Self::default() }
     }
 
-    /// For a version that no event made, or whose result is not there.
+    /// The row of a version that no event made, or whose result is missing.
     pub(super) fn of_version(place: &Place, version: &Version) -> Self {
         let shown = proto::Version::from(version);
         let result = ResultEvent {
@@ -173,7 +177,7 @@ impl Row {
         }
     }
 
-    /// Whether the row is about a publish that waits, is being retried, has an open letter, or has just given way.
+    /// Whether the row is about a publish that waits, is being retried, has an open letter, or was superseded.
     pub fn is_unsettled(&self) -> bool {
         match self.result.outcome() {
             Outcome::Unspecified | Outcome::Delivered | Outcome::Skipped => false,

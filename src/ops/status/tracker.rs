@@ -35,10 +35,10 @@ use crate::{
     wire::proto::Hold,
 };
 
-/// What is left over is taken in by the next update.
+/// The most changed records that one update reads. The next update reads the rest.
 const MOST_RECORD_CHANGES: usize = 2000;
 /// Nothing announces a record's removal, a waiting event's next attempt, or that a deploy or a save is now overdue. So
-/// sites that are not calm are read this often anyway.
+/// a site that is not live, has unsaved versions or has a hold of its own is read again this often.
 const REREAD_TROUBLED: Duration = Duration::from_secs(30);
 
 /// The number of each event's open letter.
@@ -47,17 +47,17 @@ type OpenLetters = BTreeMap<Place, BTreeMap<Order, u64>>;
 pub struct Tracker {
     connection: Connection,
     scope: Scope,
-    /// It is dropped after a failure, since NATS may have lost its storage meanwhile.
+    /// What has been read so far. A failure drops it, since NATS may have lost its storage meanwhile.
     known: Option<Known>,
 }
 
 struct Known {
-    /// The number of the NATS connection on which it was read.
+    /// The number of the NATS connection on which all this was read.
     connection: u64,
     backlog: Backlog,
     decofiles: Decofiles,
     rollouts: NewestRollouts,
-    /// Without the holds that have run out.
+    /// The holds of namespaces and the fleet, without those that have run out.
     wide_holds: WideHolds,
     indexes: Indexes,
     logs: Logs,
@@ -83,7 +83,8 @@ impl Tracker {
                 (true, Known::nothing(connection).await?)
             }
         };
-        // Read in this order, an event that ends meanwhile is still found: as pending, or by its result and its letter.
+        // The backlog is read before the results and letters, so that an event which ends meanwhile is still found: as
+        // pending, or by its result and its letter.
         let before = known.backlog.clone();
         known.backlog.update(connection, scope).await?;
         let (mut decofiles, clusters) =
@@ -112,7 +113,7 @@ impl Tracker {
         Ok(changed)
     }
 
-    /// As of the last update that succeeded, and empty after one that failed.
+    /// The status as of the last update. It is empty if that update failed.
     pub fn status(&self) -> Status {
         let Some(known) = &self.known else { return Status::default() };
         let (places, nothing, now) = (known.all_places(), Read::default(), ops::now());
@@ -264,7 +265,7 @@ impl Known {
 
 async fn read_wide_holds(connection: &Connection) -> Result<WideHolds, NatsError> {
     let mut table = match WideHoldStore::new(connection).read().await {
-        // The results still say something where the state may not be read.
+        // If this user may not read the state bucket, the results are still worth showing.
         Err(NatsError::Refused(_)) => WideHolds::default(),
         read => read?.table,
     };

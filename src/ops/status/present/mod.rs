@@ -53,7 +53,7 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// `None` where there is no Decofile, and no publish that needs one.
+    /// The place's row. `None` if the cluster lacks the Decofile, and no publish to it is open or failing.
     pub fn row(self) -> Option<Row> {
         let now = self.standing()?;
         let newest = self.newest();
@@ -73,7 +73,7 @@ impl<'a> Facts<'a> {
         Some(Row { version: newest.map(|newest| (&newest.version).into()), last_delivered, now, ..row })
     }
 
-    /// `None` as for [`Self::row`].
+    /// How the site stands. `None` in the same cases as [`Self::row`].
     pub fn standing(self) -> Option<Now> {
         let (failure, pending, holds) = (self.failure(), self.pending_publish(), self.holds());
         let has_decofile = match self.listed {
@@ -97,7 +97,7 @@ impl<'a> Facts<'a> {
                 .is_some_and(|(record, it)| hold.has_frozen_redeploy(&it.version, record.versions.deployed_at))
         };
         let mut now = Now {
-            // The letter of a publish whose pods have caught up is no failure, and is open all the same.
+            // Once the pods have caught up with a publish, its letter no longer counts as a failure, but is still open.
             letter: failure.or(self.read.results.last()).and_then(|result| self.letter_of(result)),
             stale_pods: if let Some(Pods::Lack { stale, .. }) = self.pods() { *stale } else { 0 },
             repairs: newest.map_or(0, |newest| newest.repairs),
@@ -149,7 +149,7 @@ impl<'a> Facts<'a> {
         self.newest().map(|newest| &newest.pods)
     }
 
-    /// The place of the newest publish that has made a version or has a result.
+    /// The order of the newest publish that has made a version or has a result.
     fn newest_publish(self) -> Option<Order> {
         self.newest().and_then(Newest::order).max(self.read.results.last().map(|result| result.rank().order))
     }
@@ -158,7 +158,7 @@ impl<'a> Facts<'a> {
         self.letters?.get(&result.rank().order).copied()
     }
 
-    /// The newest publish's result, unless the newest version is later news than that.
+    /// The newest publish's result, if the row should show that and not the newest version.
     fn latest_news(self) -> Option<&'a ResultEvent> {
         let result = self.read.results.last()?;
         let Some(settled) = self.settled() else { return Some(result) };
@@ -262,7 +262,7 @@ impl<'a> Facts<'a> {
 
     fn holds(self) -> Vec<Hold> {
         let mut holds = self.read.record.as_ref().map(|record| record.holds.clone()).unwrap_or_default();
-        // The record forgets a hold that a new deployment id has ended only when it is next written.
+        // A new deployment id ends a site's hold, but the record goes on naming the hold until it is next written.
         holds.hold.take_if(|hold| self.spec().is_some_and(|spec| !hold.is_on_deployment(&spec.deployment_id)));
         let wide_holds = self.wide_holds.covering(&self.place.0, self.now);
         holds.in_force(
@@ -272,7 +272,7 @@ impl<'a> Facts<'a> {
         )
     }
 
-    /// A version that has come since matters more than a copy which nobody could read before it.
+    /// The stored copy that could not be read, unless a version has come since and matters more.
     fn unread_copy(self) -> Option<&'a UnreadCopy> {
         let unread = self.read.record.as_ref()?.versions.unread_copy.as_ref();
         unread.filter(|unread| self.newest().is_none_or(|newest| newest.version.at < unread.since))
@@ -289,7 +289,7 @@ impl<'a> Facts<'a> {
             let since = spec.changed_at.map_or(newest.version.at, Millis::from).into();
             return Some(PendingDeploy { commit: spec.commit.clone(), revision: String::new(), since });
         }
-        // The copy of a branch changes under one spec.
+        // If the spec names a branch, the stored copy can change while the spec stays the same.
         if let Some(unread) = self.unread_copy() {
             let commit = self.spec().map(|spec| spec.commit.clone()).unwrap_or_default();
             return Some(PendingDeploy { commit, revision: String::new(), since: unread.since.into() });
@@ -302,7 +302,8 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// Programs that go by the outcome must see neither a past failure nor none at all, where the site is live.
+/// Shows a live site's result as delivered, since a program that goes by the outcome must see neither a past failure
+/// nor a missing outcome there.
 fn show_as_delivered(result: &mut ResultEvent, pods: &Pods) {
     if let (Outcome::DeadLettered | Outcome::Superseded, Pods::CaughtUp(message)) = (result.outcome(), pods) {
         let message = format!("caught up after {}: {message}", result.reason);

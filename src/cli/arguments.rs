@@ -42,7 +42,8 @@ impl Reach {
         Site { connection, target, clusters: &self.clusters, timeout, max_content: self.max_content.0 }
     }
 
-    /// How long to wait for something that is planned to take `planned`. A time that the user has given stands.
+    /// How long to wait for something that is planned to take `planned`. A time-out that the user has given is used as
+    /// it is.
     pub fn timeout_with(&self, planned: Duration) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT.saturating_add(planned))
     }
@@ -97,7 +98,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// Names every file of a folder that is no block.
+    /// Reads the content at `path`. Each file of a folder that is not a valid block is named on standard error.
     pub fn read(&self, path: &Path, limit: u64, failed: fn(FileError) -> CommandError) -> Result<String, CommandError> {
         let mut invalid = Vec::new();
         let content = files::read(path, limit, &mut invalid);

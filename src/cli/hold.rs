@@ -114,7 +114,7 @@ pub async fn release(args: ReleaseArgs, connection: &Connection, out: &Output) -
     report(&scopes, true, &hold::release(connection, &scopes, expected.as_ref(), &actor).await?, &actor, out)
 }
 
-/// Fails unless the user agrees, and what waits is then still what was shown.
+/// Shows what waits, and fails unless the user agrees and no other content has come to wait meanwhile.
 async fn ask_about_waiting(scopes: &[Scope], connection: &Connection, out: &Output) -> Result<(), CommandError> {
     let read = async || listing::read(connection, scopes).await.map(|status| listing::set_free_by(&status, scopes));
     let mut shown = read().await?;

@@ -37,12 +37,12 @@ impl Output {
         self.format == Format::Json
     }
 
-    /// Writes as it is, so the text must be our own.
+    /// Writes the text without escaping it, so it must not come from pods or events.
     pub fn write(&self, text: &str) {
         self.stream(|to| to.write_all(text.as_bytes()));
     }
 
-    /// The same, for text that may be too long to put together first.
+    /// Like [`Self::write`], for text that may be too long to put together first.
     pub fn stream(&self, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         let mut to = BufWriter::new(io::stdout());
         if self.failed.get().is_none()
@@ -71,7 +71,7 @@ impl Output {
         self.table_of(&header, rows.into_iter().map(Vec::from));
     }
 
-    /// The same, for a number of columns that varies.
+    /// Like [`Self::table`], for a number of columns that varies.
     pub fn table_of(&self, header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         if self.is_json() {
             return;
@@ -98,14 +98,14 @@ impl Output {
         }
     }
 
-    /// The same on one line, for a program that reads one answer after another.
+    /// Like [`Self::json`] but on one line, for a program that reads one answer after another.
     pub fn json_line(&self, value: &impl Serialize) {
         if self.is_json() {
             self.safe_json(|to| Ok(serde_json::to_writer(to, value)?));
         }
     }
 
-    /// Makes way for a newer text: a terminal is cleared, and anything else gets an empty line.
+    /// Starts the next frame of a watch: a terminal is cleared, and any other output gets an empty line.
     pub fn next_frame(&self) {
         if !self.is_json() {
             self.write(if io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" });
@@ -116,12 +116,12 @@ impl Output {
         self.failed.get().is_some()
     }
 
-    /// Prints a decofile. Anywhere but on a terminal, it keeps its bytes.
+    /// Prints a site's content. A terminal gets it with more escapes, and any other output gets its exact bytes.
     pub fn content(&self, json: &str) {
         if io::stdout().is_terminal() { self.safe_json(|to| to.write_all(json.as_bytes())) } else { self.write(json) }
     }
 
-    /// Prints some JSON, and a line's end.
+    /// Prints JSON through [`SafeJson`], and then a newline.
     fn safe_json(&self, print: impl FnOnce(&mut SafeJson<'_>) -> io::Result<()>) {
         self.stream(|to| {
             print(&mut SafeJson(to))?;
@@ -146,8 +146,8 @@ impl Output {
     }
 }
 
-/// Passes on the same value with more escapes, since JSON itself escapes only the ASCII controls. Each write must be
-/// whole characters, as serde_json's are.
+/// Passes JSON on with every unprintable character escaped, since JSON itself escapes only the ASCII controls. The
+/// value stays the same. Each write must be whole characters, as serde_json's are.
 struct SafeJson<'a>(&'a mut dyn Write);
 
 impl Write for SafeJson<'_> {

@@ -128,7 +128,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
     let (guard_paths, guard_host) = (args.guard_path, args.guard_host.unwrap_or_default());
     check_paths(&guard_paths).and_then(|()| check_host(&guard_host)).map_err(CommandError::Canary)?;
     let waves = args.waves.waves(args.from.is_some())?;
-    // A bad file is reported also when NATS is away.
+    // The files are read before connecting, so that a bad file is reported also when NATS is away.
     let mut content = args.path.map(|path| args.files.read(&path, limit, CommandError::Content)).transpose()?;
     let patch = read_patch(args.set, args.unset, limit)?;
     let connection = nats.connect().await?;
@@ -250,7 +250,8 @@ fn read_patch(set: Vec<(String, PathBuf)>, unset: Vec<String>, limit: u64) -> Re
     Ok((!set.is_empty() || !unset.is_empty()).then_some(Patch { set, unset }))
 }
 
-/// If there are findings and the user accepts them, this gives the content that they were found against.
+/// Asks the user about the guard's findings, if there are any. If the user accepts them, this gives the expectation
+/// that the site still has the content which they were found against.
 async fn ask_about_findings(site: Site<'_>, draft: &Draft<'_>) -> Result<Option<Expectation>, CommandError> {
     let review = async {
         let attendance = Attendance::of(site.connection, site.clusters, site.briefly().timeout).await?;
@@ -278,7 +279,7 @@ async fn dry_run(site: Site<'_>, patch: Option<Patch>, request: PublishRequest, 
         #[serde(flatten)]
         diff: &'a Diff,
         findings: &'a [Finding],
-        /// What to give as `--expect`, to publish only while the site is as this has found it.
+        /// The value for `--expect` that publishes only while the site is as the dry run has found it.
         expect: Option<&'a str>,
         unanswered: Vec<&'a str>,
     }

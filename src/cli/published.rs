@@ -19,7 +19,8 @@ use crate::{
     wire::proto::ResultEvent,
 };
 
-/// `what` was published. `more` are further fields for the JSON output.
+/// Says that `what` was published, and waits for the results if that was asked for. `more` has further fields for the
+/// JSON output.
 pub async fn report(
     site: Site<'_>,
     published: Published,
@@ -78,7 +79,7 @@ fn with_fate(clusters: &BTreeMap<String, Heard>, fate: Fate) -> Vec<&str> {
     clusters.iter().filter(|(_, heard)| heard.fate() == fate).map(|(cluster, _)| cluster.as_str()).collect()
 }
 
-/// Also says why, for each cluster in which the publish is not live.
+/// Chooses the exit status, and says why for each cluster in which the publish is not live.
 fn exit(Site { target, timeout, .. }: Site<'_>, clusters: &BTreeMap<String, Heard>) -> Exit {
     let (timeout, mut worst) = (humantime::format_duration(timeout), Exit::Fine);
     if !clusters.is_empty() && with_fate(clusters, Fate::Absent).len() == clusters.len() {

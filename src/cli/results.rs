@@ -16,7 +16,7 @@ pub fn exit(answers: &Answers) -> Exit {
     }
 }
 
-/// A result in one line, its findings, and the pods that are in trouble.
+/// Prints a result in one line, then its findings and the pods that are in trouble.
 pub fn show(out: &Output, lead: &str, result: &ResultEvent) {
     out.line(&format!("{lead}: {} ({}): {}", result.outcome().words(), result.reason, result.message));
     result.findings.iter().for_each(|finding| out.line(&format!("  {}", changes::finding(finding))));

@@ -40,8 +40,9 @@ impl Named {
 }
 
 impl WaveArgs {
-    /// A variable may be set for every publish, so it is passed over where it does not apply. A flag is refused there,
-    /// since the content would go to every cluster at once although its publisher has asked for care.
+    /// The waves that were asked for. An environment variable may be set for every publish, so it is ignored where it
+    /// does not apply. A flag is refused there, since the content would go to every cluster at once although its
+    /// publisher has asked for care.
     pub fn waves(self, is_rollback: bool) -> Result<Option<Waves>, CommandError> {
         let is_set = |variable: &str| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
         let clusters = self.wave.into_iter().flat_map(|named| named.0).collect();

@@ -31,7 +31,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Refuses to mean "every letter" by saying nothing.
+    /// Fails if no argument chooses letters, so that a bare command never acts on all of them.
     pub fn explicit(&self) -> Result<&Self, CommandError> {
         let filtered = self.reason.is_some() || self.target.is_some() || self.cluster.is_some() || self.since.is_some();
         if filtered || self.all || !self.numbers.is_empty() {
@@ -44,7 +44,8 @@ impl Filter {
         self.numbers.len() == 1
     }
 
-    /// Gives the letters, and bad news if one that was asked for is not open. Letters that cannot be read are named.
+    /// Gives the letters, and [`Exit::BadNews`] if one that was asked for is not open. Letters that are not open or
+    /// cannot be read are named on standard error.
     pub async fn select(&self, connection: &Connection, detail: Detail) -> Result<(Selection, Exit), CommandError> {
         let choice = if self.numbers.is_empty() {
             let filter =

@@ -82,7 +82,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     let namer = Namer::new(connection, &args, out);
     let headlines = namer.read(&status.rows).await;
     let exit = updated.map(|_| print(&args, &status, &headlines, out));
-    // They come last, where the eye falls, and may explain an error too.
+    // The warnings are printed last, where the user looks first, and also after an error, which they may explain.
     for Check { message, fix, .. } in obstacles {
         output::note(&format!("warning: {message}. {}.", fix.unwrap_or_default()));
     }
@@ -90,7 +90,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     Ok(if args.watch { watch(&args, tracker, status, &namer, out).await } else { exit })
 }
 
-/// Ends only when its output is closed.
+/// Prints the status again whenever it changes. The loop ends only when the output is closed.
 async fn watch(args: &Args, mut tracker: Tracker, first: Status, namer: &Namer<'_>, out: &Output) -> Exit {
     let (mut shown, mut is_away) = (first.rows, false);
     while !out.has_failed() {
@@ -195,7 +195,7 @@ fn about_hold(what: &str, hold: &Hold) -> String {
     format!("{what}, for {}: {}", hold.since.map(age).unwrap_or_default(), hold.message())
 }
 
-/// What the table has no room for, and a reader of the whole fleet must see too.
+/// Prints the remarks that the table has no room for, and that a reader of the whole fleet must see too.
 fn remark(out: &Output, row: &Row, is_explained: bool) {
     let place = || format!("{} in {}", row.target(), row.result.cluster);
     if let Some(hold) = row.now.hold.as_ref().filter(|hold| hold.breadth() == Breadth::Site) {
@@ -214,7 +214,7 @@ fn remark(out: &Output, row: &Row, is_explained: bool) {
     }
 }
 
-/// For one site, what else the table has no room for.
+/// Prints the further details that the table has no room for. They are shown only when one site was asked for.
 fn explain(out: &Output, row: &Row, history: bool) {
     let (cluster, now) = (&row.result.cluster, &row.now);
     if let Some(trouble) = &now.trouble {

@@ -13,7 +13,8 @@ use crate::{
     },
 };
 
-/// Each version takes a reading of its content, so only the newest rows get names, and only for this long.
+/// Naming a version's changed blocks means reading its content, so only the newest rows get names, and only within
+/// `PATIENCE`.
 const MOST_NAMED: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(2);
 const LARGEST_CONTENT: u64 = 64 << 20;

@@ -19,7 +19,7 @@ use crate::{
 
 /// How a program that has the token says who it acts for.
 const AUTHOR_HEADER: &str = "decocast-author";
-/// Longer than the longest wait for a replay.
+/// The deadline of every request. It is longer than the longest wait for a replay.
 const DEADLINE: Duration = Duration::from_secs(150);
 const LONGEST_REJECTION: usize = 4096;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -56,7 +56,7 @@ pub async fn check(State(console): State<Arc<Console>>, mut request: Request, ne
     response
 }
 
-/// Gives `None` for what is served without a sign-in.
+/// Identifies the user, or refuses the request. Gives `None` for a path that is served without a sign-in.
 async fn admit(console: &Console, headers: &HeaderMap, uri: &Uri, is_read: bool) -> Result<Option<User>, Refusal> {
     let settings = &console.settings;
     let forbidden = |message: &str| Err(Refusal::new(StatusCode::FORBIDDEN, message));
@@ -119,7 +119,8 @@ fn is_api(uri: &Uri) -> bool {
     uri.path().starts_with("/api/")
 }
 
-/// A foreign page can point its own name at loopback, and would then be allowed to read the answers.
+/// Guards against DNS rebinding: a foreign page can point its own name at loopback, and would then be allowed to read
+/// the answers.
 fn is_own_host(host: &str, allowed: &[String]) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host().trim_matches(['[', ']']);
@@ -130,7 +131,7 @@ fn is_own_host(host: &str, allowed: &[String]) -> bool {
 
 fn is_own_origin(headers: &HeaderMap, is_api: bool) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
-        // Only a browser can set this, and it holds also where a proxy has changed the host.
+        // No page can forge `Sec-Fetch-Site`, and the header holds also where a proxy has changed the host.
         ("same-origin", _) => true,
         // No page can make a browser send JSON without an Origin.
         ("", "") => is_api && matches!(text(headers, "content-type").split(';').next(), Some("" | "application/json")),
@@ -141,7 +142,7 @@ fn is_own_origin(headers: &HeaderMap, is_api: bool) -> bool {
     }
 }
 
-/// Gives a refusal its page or its JSON. That includes the router's own, which are plain text or empty.
+/// Gives a refusal its page or its JSON. That includes the router's own refusals, which are plain text or empty.
 async fn explained(
     response: Response,
     console: &Arc<Console>,
@@ -164,7 +165,7 @@ async fn explained(
                 StatusCode::BAD_REQUEST => "a part of this address is not understood: check it for a typing error",
                 _ => "this address does not take such a request",
             };
-            // A parser's own words help a program's author, and not a page's reader.
+            // A parser's own message helps a program's author and not a page's reader, so only the API passes it on.
             Refusal::new(
                 status,
                 if body.is_empty() || !is_api(uri) { standard.into() } else { String::from_utf8_lossy(&body) },

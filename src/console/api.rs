@@ -186,7 +186,7 @@ async fn events(State(console): Shared, headers: HeaderMap) -> Result<Response, 
                 Event::default().event("gap").data(json!({ "error": "some results have expired" }).to_string())
             }
         });
-    // A first line makes proxies and clients pass the headers on.
+    // An opening comment line makes proxies and clients pass the headers on before the first result comes.
     let all = stream::iter([Event::default().comment("results follow")]).chain(results).map(Ok::<_, Infallible>);
     Ok(([("x-accel-buffering", "no")], Sse::new(all).keep_alive(KeepAlive::new().interval(KEEP_ALIVE))).into_response())
 }

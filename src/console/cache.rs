@@ -16,7 +16,7 @@ use super::refusal::Refusal;
 const MOST_ENTRIES: usize = 64;
 const LOADS_AT_ONCE: usize = 4;
 const LOAD_DEADLINE: Duration = Duration::from_secs(60);
-/// However often its subject changes, an answer is not read again sooner.
+/// An answer is not read again sooner than this, however often its subject changes.
 const SHORTEST_LIFE: Duration = Duration::from_millis(500);
 const LIFE_OF_FAILURE: Duration = Duration::from_secs(3);
 /// How long a request waits for a load that has only just begun.
@@ -35,7 +35,7 @@ struct Entry<V> {
     version: u64,
     begun: Instant,
     used: Instant,
-    /// Its sender lives for as long as the load runs.
+    /// The latest answer. The channel's sender lives for as long as the load runs.
     answer: watch::Receiver<Cached<V>>,
 }
 

@@ -1,7 +1,7 @@
 //! Making the changes that users confirm, through the same use cases as the command line.
 //!
 //! What comes of a change is read from the activity, so any replica can follow it, for as long as it takes. A replica
-//! remembers its own changes only for when the activity has no word of them.
+//! remembers its own changes only in case the activity lacks them.
 //!
 //! A new action needs a variant of [`Action`], its arms here, its fields in `pages/confirmed.rs`, and a page in
 //! `pages/confirm` that shows what it will touch.
@@ -33,7 +33,7 @@ use crate::{
     },
 };
 
-/// How long the workers may take no replay, or end none that a program waits for.
+/// How long to wait while the workers take no replay request, or end no replay that a program waits for.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 const MOST_REMEMBERED: usize = 100;
 const MOST_RUNNING: usize = 16;
@@ -114,7 +114,7 @@ impl Action {
             Self::Rollback { target, shown, hold } => {
                 Rollback::publish_shown(console.site(target)?, shown, *hold, actor).await?.published.items(target)
             }
-            // The snapshot is what is asked, since a freeze must not wait for the whole fleet to be read.
+            // The holds are checked against the snapshot, since a hold must not wait for the whole fleet to be read.
             Self::Hold { scopes, replaces, .. } if console.fleet.snapshot().holds_of(scopes).1 != *replaces => {
                 return Err(OpsError::OtherHolds);
             }
@@ -179,7 +179,8 @@ impl Changes {
 }
 
 impl Console {
-    /// The change goes on when the user leaves the page. One that has been started is not started again.
+    /// Starts the change in a task of its own, so that it goes on when the user leaves the page. A change whose id has
+    /// been started already is not started again.
     pub(super) fn start(self: &Arc<Self>, change: Change) -> Result<Arc<Change>, Refusal> {
         self.connection()?;
         let (mut latest, change) = (self.changes.latest.lock(), Arc::new(change));

@@ -20,9 +20,9 @@ use crate::{
     },
 };
 
-/// How far a listener may fall behind before it has to read from NATS.
+/// How many results a listener may fall behind before it has to read from NATS.
 const SHARED: usize = 1024;
-/// They share the listener's connections with the pages.
+/// Listeners share the HTTP server's limit on connections with the pages, and must leave room for those.
 const MOST_LISTENERS: usize = 128;
 /// Each listener that catches up has a batch of results in memory.
 const CATCHING_UP_AT_ONCE: usize = 8;
@@ -32,7 +32,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 type Item = (Position, Option<Arc<str>>);
 
 pub enum Heard {
-    /// With the id by which a listener can return to this place.
+    /// A result, with the id by which a listener can resume after it.
     Result { id: String, json: Arc<str> },
     /// Some results since the listener's last have expired.
     Gap,
@@ -85,7 +85,7 @@ impl Feed {
 
 struct Listener {
     console: Arc<Console>,
-    /// The last result that it has been given.
+    /// The position of the last result that the listener has been given.
     position: Position,
     to: mpsc::Sender<Heard>,
 }

@@ -22,19 +22,19 @@ const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
-    /// By target and cluster.
+    /// The rows are sorted by target and cluster.
     pub rows: Arc<Vec<Row>>,
-    /// The widest first.
+    /// The holds in force, the widest first.
     pub holds: Arc<Vec<ListedHold>>,
-    /// The oldest first.
+    /// The open letters, the oldest first.
     pub letters: Arc<Vec<Arc<Letter>>>,
-    /// `None` until they have been asked.
+    /// `None` until the workers have been listed, and while that fails.
     pub workers: Option<Arc<Vec<ClusterWorkers>>>,
     /// When the last update that succeeded ended.
     pub read_at: Option<Instant>,
-    /// When the last update that has ended began.
+    /// When the last finished update began or, if it failed, when it failed.
     pub tried_at: Option<Instant>,
-    /// Why that one failed. The rest is then from an earlier one.
+    /// Why the last update failed. The other fields are then from an earlier update.
     pub failure: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl Fleet {
         self.versions.lock().get(target).copied().unwrap_or(0)
     }
 
-    /// The log gets the `error`, and the pages get the `words`.
+    /// Notes that the fleet cannot be read. The log gets the `error`, and the pages get the `words`.
     pub fn failed(&self, error: &dyn std::error::Error, words: String) {
         self.snapshot.send_modify(|snapshot| {
             if snapshot.failure.replace(words).is_none() {

@@ -1,4 +1,4 @@
-//! `decocast console`: pages and JSON over the use cases in [`crate::ops`]. It needs NATS alone.
+//! `decocast console`: pages and JSON over the use cases in [`crate::ops`]. The console needs only NATS.
 //!
 //! What many tabs show is read once: the fleet by [`fleet`], results by [`feed`], and the rest through a [`cache`].
 //! A page follows changes by asking for itself again, which is answered from memory.
@@ -38,7 +38,7 @@ use crate::{
 
 const CONNECTIONS: usize = 512;
 const LARGEST_BODY: usize = 256 << 10;
-/// Of the reads that no other request shares. Each may hold two contents.
+/// How many reads that no other request shares may run at once. Each may hold two contents.
 const READS_AT_ONCE: usize = 4;
 const BETWEEN_CONNECTS: Duration = Duration::from_secs(1);
 /// How long changes that are under way get to finish after a signal.
@@ -80,7 +80,8 @@ impl Console {
         Ok(self.connected()?)
     }
 
-    /// Ends only on a setting that can never work. Until NATS is reached, the pages say that it is away.
+    /// Connects to NATS and keeps the shared readings current. This ends only on a setting that can never work. Until
+    /// NATS is reached, the pages say that it is away.
     async fn follow_nats(&self, nats: &NatsSettings) -> ConnectError {
         let connection = loop {
             match nats.connect().await {
@@ -92,7 +93,8 @@ impl Console {
             }
             tokio::time::sleep(BETWEEN_CONNECTS).await;
         };
-        // This comes before anything can be read, so that a restart revives no session that was signed out.
+        // The sign-outs are read before any page can use the connection, so that a restart revives no session that was
+        // signed out.
         let has_sessions = self.settings.token_file.is_some();
         if has_sessions && let Err(error) = self.sessions.exchange(&connection).await {
             tracing::warn!(%error, "the sign-outs cannot be read yet");
@@ -137,7 +139,7 @@ pub async fn run(settings: Settings, nats: &NatsSettings) -> Result<(), ConsoleE
 
 fn routes(console: Arc<Console>) -> Router {
     let asked = console.clone();
-    // It is ready also while NATS is away, since its pages are what says so.
+    // The console is ready also while NATS is away, since its pages must be reachable in order to say so.
     let readyz = async move || match asked.fleet.snapshot().tried_at {
         Some(_) => (StatusCode::OK, "ready\n"),
         None => (StatusCode::SERVICE_UNAVAILABLE, "reading the fleet\n"),

@@ -29,7 +29,7 @@ use crate::{
 
 /// Long enough for a worker to give up on a hung pod, and to compare the others.
 const WORKERS_ANSWER_WITHIN: Duration = Duration::from_secs(15);
-/// How long the names of changed blocks are worked out at one go.
+/// How long one load may spend on naming changed blocks.
 const NAMED_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Reads {
@@ -44,13 +44,13 @@ pub struct Reads {
     changed_blocks: ChangedBlocks,
     letters: Cache<u64, Letter>,
     activity: Cache<(), Activity>,
-    /// With what was last made of it.
+    /// The journal, and the activity that was last built from it.
     journal: tokio::sync::Mutex<(Journal, Option<Activity>)>,
 }
 
 #[derive(Clone)]
 pub struct Activity {
-    /// The newest first.
+    /// The entries, the newest first.
     pub entries: Arc<Vec<Entry>>,
     pub closings: Arc<Vec<Entry>>,
     pub is_cut: bool,
@@ -79,7 +79,7 @@ impl Default for Reads {
 pub struct Probe {
     pub at: Millis,
     pub reply: CheckReply,
-    /// No worker answered when they were last asked.
+    /// True if no worker answered when the cluster was last asked. The reply may then be an earlier one.
     pub is_unanswered: bool,
 }
 
@@ -96,7 +96,7 @@ impl Probe {
 pub struct PublishDiff {
     /// `None` when no earlier version is kept, and so every block is new.
     pub against: Option<Version>,
-    /// Contents that cannot be compared never will be, so that answer is kept as long as a diff.
+    /// Contents that cannot be compared never can be, so that failure is cached for as long as a diff is.
     pub diff: Result<ShortDiff, Refusal>,
 }
 
@@ -123,7 +123,7 @@ impl Console {
         self.reads.histories.get(target.clone(), self.fleet.version_of(target), load).await
     }
 
-    /// What the versions at `places` changed. They are those of one `page` of the site's history.
+    /// What the versions at `places` changed. The places are those on one `page` of the site's history.
     pub(super) async fn headlines(
         self: &Arc<Self>,
         target: &Target,
@@ -173,7 +173,7 @@ impl Console {
         self.reads.version_diffs.get((target.clone(), cluster.into(), number), 0, load).await
     }
 
-    /// With its pods, and without its event.
+    /// An open letter with its pods, and without its event's bytes.
     pub(super) async fn letter(self: &Arc<Self>, number: u64, is_listed: bool) -> Cached<Letter> {
         let console = self.clone();
         let load = async move {
@@ -193,7 +193,7 @@ impl Console {
         let console = self.clone();
         let load = async move {
             let (journal, made) = &mut *console.reads.journal.lock().await;
-            // A read that fails halfway leaves nothing made, so the next one makes it anew.
+            // A read that fails halfway leaves no activity behind, so the next read builds it anew.
             let before = made.take();
             let has_changed = journal.update(console.connection()?).await?;
             let anew = || Activity {

@@ -25,9 +25,10 @@ use crate::{
 const BETWEEN_EXCHANGES: Duration = Duration::from_secs(1);
 
 pub struct Sessions {
-    /// When each was found to be signed out. One that has expired since is forgotten.
+    /// The signed-out sessions by id, each with when this replica learned of it. An id is forgotten once its session
+    /// must have expired.
     ended: Mutex<HashMap<String, Instant>>,
-    /// Signed out at this replica, and not yet on record.
+    /// The sessions that were signed out at this replica, and are not yet recorded in NATS.
     unrecorded: Mutex<BTreeSet<String>>,
     recorded: tokio::sync::Mutex<SignOuts>,
 }
@@ -46,7 +47,8 @@ impl Default for Sessions {
 }
 
 impl Sessions {
-    /// The header is read as bytes, since other applications' cookies are in it and need not be text.
+    /// The request's session, unless it has expired or been signed out. The header is read as bytes, since other
+    /// applications' cookies are in it and need not be text.
     pub fn of_request(&self, token: &Token, headers: &HeaderMap) -> Option<Session> {
         let start = format!("{}=", cookie_name(token, headers));
         let cookies = headers.get_all(header::COOKIE).iter().flat_map(|all| all.as_bytes().split(|byte| *byte == b';'));

@@ -30,7 +30,7 @@ pub struct Settings {
     pub max_content: ByteSize,
 }
 
-/// Gives a URL that has `{id}`.
+/// Turns the value of `--trace-url` into a URL that contains `{id}`.
 fn trace_url(text: &str) -> Result<String, &'static str> {
     if !text.starts_with("http://") && !text.starts_with("https://") {
         return Err("it must start with http:// or https://");
@@ -45,7 +45,7 @@ fn trace_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl Settings {
-    /// `None` without `--trace-url`, and for what is no trace id.
+    /// The link to a trace. `None` without `--trace-url`, or if `id` is not a trace id.
     pub fn trace_link(&self, id: &str) -> Option<String> {
         let is_id = id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         self.trace_url.as_ref().filter(|_| is_id).map(|url| url.replace("{id}", id))

@@ -11,14 +11,14 @@ use crate::{
 };
 
 const MOST_ENTRIES: usize = 400;
-/// The bytes that all the fields of a page may take, and one side of one field.
+/// How many bytes all the fields of a page may take, and how many one side of one field may take.
 const ROOM: usize = 256 << 10;
 const LONGEST_SIDE: usize = 64 << 10;
-/// About the bytes of the markup around a field, and around a piece.
+/// About how many bytes of markup surround a field, and a piece.
 const COST_OF_FIELD: usize = 128;
 const COST_OF_PIECE: usize = 16;
 
-/// All of its text is safe to show.
+/// A diff whose text is all safe to show.
 pub struct ShortDiff {
     pub summary: String,
     pub entries: Vec<ShortEntry>,
@@ -36,7 +36,7 @@ pub struct ShortEntry {
 
 pub struct ShortField {
     pub path: String,
-    /// A move has this in place of sides.
+    /// Says where a value has moved. A move has no `sides`.
     pub movement: Option<String>,
     pub sides: [Option<Vec<Piece>>; 2],
 }
@@ -62,7 +62,7 @@ impl ShortDiff {
         tokio::task::spawn_blocking(move || Self::from(&diff)).await.map_err(Refusal::of_crash)
     }
 
-    /// `None` once the page is full.
+    /// Cuts a field down to the room that is left. `None` once the page is full.
     fn field(&mut self, field: &Field) -> Option<ShortField> {
         let path = name(&field.path);
         self.room = self.room.checked_sub(path.len() + COST_OF_FIELD)?;

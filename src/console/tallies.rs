@@ -1,4 +1,5 @@
-//! The last day's publishes in numbers, for the chart. A publish counts once, by its gravest and slowest cluster.
+//! The last day's publishes in numbers, for the chart. A publish counts once, with the worst outcome and the longest
+//! latency that any cluster had for it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +18,7 @@ pub const PERIOD: Duration = Duration::from_secs(1800);
 pub const PERIODS: i64 = 48;
 /// Each class of latencies ends this much higher than the one before, which bounds the error of a quantile.
 const CLASS_GROWTH: f64 = 1.05;
-/// A cluster that trails the others by more publishes than this is left out.
+/// The most publishes that are remembered. A result from a cluster that trails the others by more is left out.
 const MOST_REMEMBERED: usize = 100_000;
 
 #[derive(Clone, Default)]
@@ -38,11 +39,11 @@ pub struct Tallies {
     held: BTreeSet<Order>,
 }
 
-/// The gravest is the greatest.
+/// How a publish is counted. The worst fate compares as the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fate {
     Superseded,
-    /// With its class of latencies, unless it was meant to wait: under a hold, or for its wave.
+    /// Holds the class of its latency, unless the publish was meant to wait: under a hold, or for its wave.
     Delivered(Option<i32>),
     DeadLettered,
 }
@@ -92,7 +93,8 @@ impl Tally {
 }
 
 impl Tallies {
-    /// A replay is no publish, and is left out. So is a cluster that lacks the site.
+    /// Counts a final result. A replay is no publish, and is left out. So is the result of a cluster that lacks the
+    /// site.
     pub fn add(&mut self, result: &ResultEvent, stored_at: Millis) {
         let order = result.rank().order;
         let is_forgotten = self.counted.len() >= MOST_REMEMBERED && self.counted.keys().next() > Some(&order);

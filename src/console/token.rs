@@ -27,14 +27,14 @@ pub struct TokenError {
 
 pub struct Session {
     pub user: String,
-    /// A digest, which lets nobody sign in.
+    /// A digest of the session, so nobody who reads it can sign in with it.
     pub id: String,
 }
 
 pub struct Token(hmac::Key);
 
 impl Token {
-    /// It is read for each request, so that a renewed Secret takes effect at once.
+    /// Reads the token file. This is done for each request, so that a renewed Secret takes effect at once.
     pub async fn read(path: &Path) -> Result<Self, TokenError> {
         let failed = |cause: String| TokenError { path: path.display().to_string(), cause };
         let mut bytes = Vec::new();
@@ -53,7 +53,7 @@ impl Token {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, token.as_bytes())))
     }
 
-    /// It compares signatures, so the time taken says nothing about the token.
+    /// Whether `given` is the token. Signatures are compared, so the time taken says nothing about the token.
     pub fn is(&self, given: &str) -> bool {
         let theirs = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, given.trim().as_bytes()), b"token");
         hmac::verify(&self.0, b"token", theirs.as_ref()).is_ok()

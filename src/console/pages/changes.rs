@@ -24,7 +24,7 @@ use crate::{
 };
 
 const SCOPES_SHOWN: usize = 3;
-/// An entry without an outcome that is older than this was cut off.
+/// An entry that has no outcome after this long was cut off.
 const LONGEST_REQUEST: Duration = Duration::from_secs(300);
 
 #[derive(Default, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Filter {
 }
 
 pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Response, Refusal> {
-    // A sign-in has come between a confirmation and its change, and has turned the request into a read.
+    // A sign-in has come between a confirmation and its change, and has turned the form's POST into this GET.
     if let Some(confirmation) = confirmation_of(&visit) {
         return Ok(Redirect::to(&Again::SignedOut.address(&confirmation, &[])).into_response());
     }
@@ -91,7 +91,7 @@ fn table(activity: &Activity, filter: &Filter, in_scope: &activity::Filter) -> M
     }
 }
 
-/// All that the entry's row and its page show.
+/// The text that a search looks in: all that the entry's row and its page show.
 fn text(entry: &Entry) -> String {
     let Entry { action, author, note, source, cluster, message, .. } = entry;
     let mut text = format!("{} {action} {author} {note} {source} {cluster} {message}", title(entry));

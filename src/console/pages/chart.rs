@@ -7,10 +7,10 @@ use maud::{Markup, html};
 use super::parts::{number, span};
 use crate::{console::tallies::Tally, domain::time::Millis};
 
-/// In the drawings' own units.
+/// The height of a chart and the width of one period, in SVG units.
 const HEIGHT: f64 = 100.0;
 const STEP: usize = 10;
-/// One dead letter among thousands of publishes must still show.
+/// A bar is at least this high, so that one dead letter among thousands of publishes still shows.
 const LOWEST_BAR: f64 = 3.0;
 
 pub fn charts(periods: &[(Millis, Tally)]) -> Markup {

@@ -29,7 +29,7 @@ use crate::{
     wire::details::{LONGEST_NOTE, cut},
 };
 
-/// A change that takes longer to be refused says so on its own page.
+/// How long a form waits to learn whether its change is refused. A later refusal shows on the change's own page.
 const CHECKED_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Default, Deserialize)]
@@ -53,7 +53,8 @@ pub struct Confirmed {
 }
 
 impl Confirmed {
-    /// A duration, or a time that is in UTC unless it has an offset. `None` for anything else, and for a time that has passed.
+    /// Reads when a hold is to end: after a duration, or at a time that is in UTC unless it has an offset. `None` for
+    /// anything else, and for a time that has passed.
     fn end(&self) -> Option<Millis> {
         let (text, now) = (self.until.trim(), ops::now());
         let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();

@@ -46,7 +46,7 @@ impl Filter {
     }
 }
 
-/// What the row shows, and what its publish's page adds.
+/// The text that a search looks in: what the row shows, and what its publish's page adds.
 fn text(row: &Row) -> String {
     let (result, mut text) = (&row.result, text_of(&line(row, false)));
     let findings = result.findings.iter().flat_map(|it| [&it.kind, &it.message]);
@@ -76,7 +76,8 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
     let matching = filter.matching(rows);
     let mut listed: Vec<&Row> =
         matching.iter().copied().filter(|row| state.is_none_or(|state| state.includes(row))).collect();
-    // Among sites in trouble the latest is the likeliest to matter. The others keep their places while one reads.
+    // Among sites in trouble the latest is the likeliest to matter. The other sites stay in the order of their names,
+    // so that they do not move while the user reads.
     listed.sort_by_cached_key(|row| {
         let standing = Standing::of(row);
         (standing, Reverse(row.time.filter(|_| standing <= Standing::Stale).map(Millis::from)))
@@ -112,7 +113,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Result<Markup, 
     Ok(visit.live_page("Fleet", Section::Fleet, body))
 }
 
-/// A site counts once, however many clusters have it.
+/// Counts the sites that have a row to `keep`. A site counts once, however many clusters have it.
 fn count_sites(visit: &Visit, keep: impl Fn(&Row) -> bool) -> usize {
     let rows = visit.snapshot.rows.iter().filter(|row| keep(row));
     let mut names: Vec<_> = rows.map(|row| (&row.result.namespace, &row.result.decofile)).collect();

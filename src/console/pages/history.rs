@@ -23,7 +23,7 @@ use crate::{
 
 const PUBLISHES_NAMED: usize = 5;
 
-/// What makes rows of different clusters one line.
+/// What a line of the history is about. Rows of different clusters with the same subject share a line.
 #[derive(PartialEq, Eq, Hash)]
 enum Subject<'a> {
     Run(Rank),
@@ -95,7 +95,8 @@ fn line(
         None => format!("publish-{}", result.rank()),
     };
     let live_in: Vec<&str> = rows.iter().filter(|row| row.live).map(|row| row.result.cluster.as_str()).collect();
-    // During a rollout the version before it is still wanted in the later waves, and is the way back for the earlier.
+    // During a rollout the version before it is still wanted in the later waves, and the earlier waves must be able to
+    // roll back to it.
     let (is_live, is_rolling) = (!live_in.is_empty(), visit.rollout_of(target).is_some());
     let way_back = row
         .name
@@ -140,7 +141,8 @@ fn by_whom(target: &Target, publishes: &[&ResultEvent]) -> Markup {
     }
 }
 
-/// What a diff of the publish with this sequence must be read with, if anything.
+/// Warns that the diff of the publish with this sequence includes changes of publishes that it superseded. Empty if it
+/// superseded none.
 pub fn includes(target: &Target, rows: &[Row], sequence: u64) -> Markup {
     html! {
         @if let Some(others) = taken_over(rows).get(&sequence) {

@@ -66,7 +66,7 @@ pub async fn page(visit: Visit, Query(filter): Query<Filter>) -> Markup {
     visit.live_page("Holds", Section::Holds, body)
 }
 
-/// The confirmation of a hold or a release.
+/// The address of the page that confirms a hold or a release.
 pub fn path(verb: &str, scope: &str) -> String {
     with_query(&format!("/holds/{verb}"), &[("scopes", scope)])
 }
@@ -111,7 +111,7 @@ fn line(ListedHold { hold, sites, waiting, waiting_deploys, redeployed }: &Liste
     }
 }
 
-/// A hold on a page about something else. That of a namespace or the fleet leads to its own release.
+/// Shows a hold on a page about something else. The hold of a namespace or the fleet comes with a link to its release.
 pub fn notice(visit: &Visit, hold: &Hold) -> Markup {
     let what = match hold.scope.parse() {
         Ok(scope @ (Scope::Fleet | Scope::Namespace(_))) => scope.words(),

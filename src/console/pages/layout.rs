@@ -57,14 +57,15 @@ impl Visit {
         self.console.settings.allow_changes
     }
 
-    /// The site in each cluster.
+    /// The site's row in each cluster.
     pub fn rows_of<'a>(&'a self, target: &Target) -> impl Iterator<Item = &'a Row> {
         let is_own = |row: &&Row| row.result.namespace == target.namespace() && row.result.decofile == target.name();
         self.snapshot.rows.iter().filter(is_own)
     }
 
     /// Whether this is the newest version's revision in every cluster, so that a rollback to it would undo nothing.
-    /// A cluster that awaits its wave has no say, since a rollback to the rollout's content would only skip the waves.
+    /// A cluster that awaits its wave is not counted, since a rollback to the rollout's content would only skip the
+    /// waves.
     pub fn is_wanted(&self, target: &Target, revision: &str) -> bool {
         let leading = self.rows_of(target).filter(|row| !awaits_wave(row));
         let mut versions = leading.filter_map(|row| row.version.as_ref()).peekable();

@@ -42,7 +42,7 @@ pub async fn page(visit: Visit, Path(number): Path<u64>) -> Result<Markup, Refus
     Ok(visit.live_page(&title, Section::Letters, body))
 }
 
-/// `None` if nothing is on record about the letter.
+/// The page of a letter that has closed. `None` if nothing is on record about the letter.
 async fn closed(visit: &Visit, number: u64) -> Option<Markup> {
     let (title, activity) = (format!("Letter {number}"), visit.console.activity().await);
     let Some(Ok(read)) = &activity else {

@@ -29,7 +29,7 @@ impl Filter {
         with_query("/letters", &[("q", &self.q), ("reason", reason), ("page", page)])
     }
 
-    /// Whatever their reason.
+    /// The letters that match the search, whatever their reason.
     fn found<'a>(&self, visit: &'a Visit) -> Vec<&'a Letter> {
         let words = Words::of(&self.q);
         let text = |letter: &Letter| {
@@ -53,7 +53,7 @@ impl Filter {
     }
 }
 
-/// Empty if the letter asks for no redeploy.
+/// Names the Services to redeploy. Empty if the letter asks for no redeploy.
 pub fn to_redeploy(letter: &Letter) -> String {
     let services = letter.body.iter().flat_map(|body| &body.redeploy);
     let each =
@@ -147,7 +147,7 @@ fn reasons(filter: &Filter, found: &[&Letter]) -> Markup {
     }
 }
 
-/// `group` is the part of this reason's letters that is on the page.
+/// The card of one reason. `group` is the part of that reason's letters which is on this page.
 fn reason(visit: &Visit, filter: &Filter, group: &[&Letter], all: &[&Letter]) -> Markup {
     let Some(example) = group.iter().min_by_key(|letter| letter.has_lost_its_event() || letter.error.is_some()) else {
         return html! {};

@@ -63,12 +63,12 @@ pub fn routes() -> Router<Arc<Console>> {
         .route("/assets/{name}", get(assets::serve))
 }
 
-/// Whether it is served without a sign-in.
+/// Whether `path` is served without a sign-in.
 pub fn is_public(path: &str) -> bool {
     matches!(path, "/sign-in" | "/sign-out") || path.starts_with("/assets/")
 }
 
-/// `is_read` says that the request can simply be made again.
+/// The page that explains a refusal. `is_read` says that the request changes nothing, and so can simply be made again.
 pub fn refusal(console: &Arc<Console>, user: Option<User>, refusal: &Refusal, uri: &Uri, is_read: bool) -> Markup {
     let visit = Visit::new(console.clone(), user, uri.clone());
     let confirmation = confirm::confirmation_of(&visit);

@@ -21,7 +21,7 @@ const LONGEST_TEXT: usize = 2000;
 const FINDINGS_IN_A_ROW: usize = 3;
 const MOST_PODS: usize = 200;
 
-/// Each has a symbol as well as a colour.
+/// The look of a badge. Each tone has a symbol as well as a colour.
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Tone {
@@ -33,7 +33,8 @@ pub enum Tone {
     Plain,
 }
 
-/// Text from events and pods. The template escapes markup, and this the characters that would reorder a line.
+/// Makes text from events and pods safe to show, by escaping the characters that would reorder a line. The template
+/// escapes markup.
 pub fn shown(text: &str) -> String {
     printable(text, LONGEST_TEXT)
 }
@@ -49,7 +50,7 @@ pub fn sentence(message: &str) -> String {
     text + "."
 }
 
-/// A sentence, with what it has between backticks as code.
+/// A message as a sentence, in which text between backticks is shown as code.
 pub fn said(message: &str) -> Markup {
     let text = sentence(message);
     html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
@@ -70,13 +71,13 @@ pub fn outcome_badge(outcome: Outcome) -> Markup {
     badge(tone, outcome.words())
 }
 
-/// Both how long ago and when, since a phone cannot hover.
+/// Shows both how long ago a time was and the time itself, since a phone cannot hover for a tooltip.
 pub fn ago(time: impl Into<Millis>) -> Markup {
     let time = time.into();
     moment(time, &format!("{} ago", rough(ops::now().since(time))))
 }
 
-/// Both how soon and when. The last hour is counted down by the second.
+/// Shows both how soon a time comes and the time itself. The last hour is counted down by the second.
 pub fn ahead(time: impl Into<Millis>) -> Markup {
     let time = time.into();
     let words = match time.since(ops::now()).as_secs() {
@@ -109,7 +110,7 @@ pub fn span(length: Duration) -> String {
     }
 }
 
-/// With a comma between thousands.
+/// Writes a number with a comma between thousands.
 pub fn number(n: impl TryInto<u64>) -> String {
     indicatif::HumanCount(n.try_into().unwrap_or(0)).to_string()
 }
@@ -254,7 +255,7 @@ pub fn empty(title: &str, advice: Markup) -> Markup {
     html! { .empty { h3 { (title) } p { (advice) } } }
 }
 
-/// `what` completes "Reading …".
+/// Renders a cached value, or says that it is still being read or cannot be. `what` completes "Reading …".
 pub fn when_read<V>(cached: &Cached<V>, what: &str, render: impl FnOnce(&V) -> Markup) -> Markup {
     match cached {
         Some(Ok(value)) => render(value),
@@ -263,7 +264,7 @@ pub fn when_read<V>(cached: &Cached<V>, what: &str, render: impl FnOnce(&V) -> M
     }
 }
 
-/// Those of the `facts` that have a value.
+/// Lists the `facts`, without those whose value is empty.
 pub fn facts(facts: &[(&str, Markup)]) -> Markup {
     html! {
         dl.facts {
@@ -298,7 +299,7 @@ pub fn findings(findings: &[Finding]) -> Markup {
     }
 }
 
-/// For a row of a table.
+/// The first few findings, for a row of a table.
 pub fn first_findings(all: &[Finding]) -> Markup {
     html! {
         (findings(all.get(..FINDINGS_IN_A_ROW).unwrap_or(all)))

@@ -1,4 +1,4 @@
-//! One publish: its story in each cluster, and what it changed.
+//! One publish: its results in each cluster, and what it changed.
 
 use axum::extract::Path;
 use maud::{Markup, html};

@@ -27,13 +27,13 @@ pub fn mark(rollout: &RolloutView) -> Markup {
     let mut clusters = rollout.waves.iter().flat_map(|wave| &wave.clusters);
     match rollout.stopped {
         false => badge(Tone::Busy, ROLLING_OUT),
-        // A rollout that other content has replaced needs nobody.
+        // A rollout that other content has replaced needs no attention.
         true if clusters.any(|it| it.state == WaveState::Superseded) => badge(Tone::Plain, STOPPED),
         true => badge(Tone::Bad, STOPPED),
     }
 }
 
-/// For a row of the fleet.
+/// How far the rollout has come, in words for a row of the fleet.
 pub fn progress(rollout: &RolloutView, cluster: &str) -> Markup {
     let own = rollout.waves.iter().flat_map(|wave| &wave.clusters).find(|it| it.name == cluster);
     html! {

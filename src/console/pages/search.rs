@@ -14,7 +14,7 @@ impl Words {
         Self(query.split_whitespace().take(MOST_WORDS).map(str::to_lowercase).collect())
     }
 
-    /// `text` is asked for only if there is something to look for.
+    /// Whether the text has all the words. `text` is called only if there is something to look for.
     pub fn are_in(&self, text: impl FnOnce() -> String) -> bool {
         self.0.is_empty() || {
             let text = text().to_lowercase();
@@ -47,7 +47,8 @@ pub fn text_of(row: &Markup) -> String {
     text.replace("&lt;", "<").replace("&gt;", ">").replace("&quot;", "\"").replace("&amp;", "&")
 }
 
-/// The filters that have a value, each with a link that takes it off. Each is a label, a parameter and its value.
+/// The filters that have a value, each with a link that removes it. A filter is given as its label, parameter and
+/// value.
 pub fn active_filters(path: &str, filters: &[(&str, &str, &str)]) -> Markup {
     let active: Vec<_> = filters.iter().filter(|(.., value)| !value.is_empty()).collect();
     let without = |gone: &str| {

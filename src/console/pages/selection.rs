@@ -1,8 +1,9 @@
-//! A set of letters' numbers that is short enough for an address, such as `1-5.9`. The script writes and reads it too.
+//! A set of letters' numbers that is short enough for an address, such as `1-5.9`. The console's script writes and
+//! reads this form too.
 
 use std::fmt;
 
-/// Ranges with both ends, in order.
+/// Inclusive ranges, in order.
 #[derive(Default)]
 pub struct Selection(Vec<(u64, u64)>);
 
@@ -11,7 +12,7 @@ impl Selection {
         Self::of_ranges(numbers.map(|number| (number, number)).collect())
     }
 
-    /// From `letters`, and from `letter`, which a browser without scripts sends for each tick.
+    /// Reads the parameters `letters` and `letter`. A browser without scripts sends `letter` once for each ticked box.
     pub fn in_parameters(parameters: &[(String, String)]) -> Self {
         let values = parameters.iter().filter(|(name, _)| name == "letter" || name == "letters");
         let range = |text: &str| {

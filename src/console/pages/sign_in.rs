@@ -39,7 +39,7 @@ pub async fn page(visit: Visit) -> Response {
     }
 }
 
-/// `next` is where to go afterwards.
+/// The sign-in page. `next` is where to go afterwards.
 pub fn form(visit: &Visit, next: &str, problem: Option<&str>) -> Markup {
     let body = html! {
         form.card.confirm.narrow method="post" action="/sign-in" {
@@ -74,7 +74,7 @@ pub async fn sign_in(visit: Visit, headers: HeaderMap, Form(given): Form<Credent
     }
     let cookie =
         Cookie::build((cookie_name(&token, &headers), token.session(&name, ops::now()))).path("/").http_only(true);
-    // Lax lets a link in an alert open a page that is signed in.
+    // With `SameSite=Lax`, a link in an alert opens its page without another sign-in.
     let cookie = cookie.same_site(SameSite::Lax).secure(text(&headers, "origin").starts_with("https://"));
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
 }

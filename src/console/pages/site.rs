@@ -22,7 +22,7 @@ use crate::{
 };
 
 const MOST_PODS: usize = 200;
-/// An open page has the pods probed every ten seconds.
+/// An open page has the pods probed every ten seconds, so a probe older than this is shown with a warning.
 const PROBE_IS_OLD_AFTER: Duration = Duration::from_secs(20);
 
 pub async fn page(

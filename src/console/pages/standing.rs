@@ -12,7 +12,7 @@ use crate::{
     wire::proto::{Hold, Outcome, VersionCause},
 };
 
-/// Trouble comes first.
+/// The variants are in the order in which the fleet lists sites, with trouble first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Standing {
@@ -38,7 +38,7 @@ impl Standing {
         }
     }
 
-    /// A site that is held and in trouble counts under both.
+    /// Whether the row counts under this standing. A site that is held and in trouble counts under both.
     pub fn includes(self, row: &Row) -> bool {
         self == Self::of(row) || (self == Self::Held && row.now.hold.is_some())
     }
@@ -89,12 +89,13 @@ pub fn explanation(row: &Row) -> Markup {
     }
 }
 
-/// A page gives the hold of a namespace or of the fleet once, and not in each row.
+/// The site's own hold. A page shows the hold of a namespace or of the fleet once, and not in each row.
 fn own_hold(row: &Row) -> Option<&Hold> {
     row.now.hold.as_ref().filter(|hold| hold.breadth() == Breadth::Site)
 }
 
-/// The one thing to say first, unless that is what is pending.
+/// The first thing to say about the row. `None` if that is a pending publish or deploy, which [`explanation`] words
+/// itself.
 fn gist(row: &Row) -> Option<String> {
     let (now, standing) = (&row.now, Standing::of(row));
     let is_pending = now.pending_sequence.is_some() || now.pending_deploy.is_some();

@@ -19,9 +19,9 @@ use crate::{
     ops::letters::Letter,
 };
 
-/// Their numbers must fit the form.
+/// The most letters in one confirmation. Their numbers must fit in the form's body.
 const MOST_LETTERS: usize = 10_000;
-/// Nothing is forced unseen, so all of it must fit a page.
+/// The most findings that a force can show. No letter is forced with a finding unseen, so more than this is refused.
 const MOST_FINDINGS: usize = 2000;
 
 pub async fn replay(visit: Visit) -> Result<Markup, Refusal> {

@@ -1,4 +1,4 @@
-//! What a change will touch, shown before it is made. Each of these pages has an id of its own for the change.
+//! The pages that show what a change will touch before it is made. Each showing has a new id for its change.
 
 pub mod hold;
 pub mod letters;
@@ -29,7 +29,7 @@ type Site = Path<(String, String)>;
 
 /// The parameters that belong to one showing of a confirmation, and not to its change.
 const OF_ONE_SHOWING: [&str; 4] = ["again", "note", "hold", "until"];
-/// Their names must fit an address.
+/// The most scopes in one confirmation. Their names must fit in a URL.
 const MOST_SCOPES: usize = 500;
 
 struct Confirmation<'a> {
@@ -55,7 +55,7 @@ pub enum Again {
 }
 
 impl Again {
-    /// `typed` is what the user had put into the form.
+    /// The address that shows `confirmation` again for this reason. `typed` is what the user had put into the form.
     pub fn address(self, confirmation: &str, typed: &[(&str, &str)]) -> String {
         with_query(confirmation, &[&[("again", self.into())], typed].concat())
     }
@@ -117,7 +117,8 @@ fn target_to_change(visit: &Visit, Path((namespace, name)): Site) -> Result<Targ
     Ok(Target::new(&namespace, &name)?)
 }
 
-/// From `scopes`, and from `scope`, which a browser without scripts sends for each tick. The widest comes first.
+/// Reads the parameters `scopes` and `scope`. A browser without scripts sends `scope` once for each ticked box. The
+/// widest scope comes first.
 fn scopes_to_change(visit: &Visit) -> Result<Vec<Scope>, Refusal> {
     check_may_change(visit)?;
     let parameters = visit.parameters();
@@ -159,7 +160,7 @@ fn way_back(scopes: &[Scope]) -> String {
     }
 }
 
-/// The site in each cluster, as it is now.
+/// A card that shows how the site stands now in each cluster.
 fn clusters(visit: &Visit, target: &Target, lead: Markup) -> Markup {
     let rows: Vec<_> = visit.rows_of(target).collect();
     html! {
@@ -190,7 +191,7 @@ fn publishes<'a>(target: &Target, publishes: impl Iterator<Item = &'a ResultEven
     }
 }
 
-/// The inside of a card.
+/// The diff with its heading, for the caller to put in a card.
 async fn changes_on_the_site(compared: Result<Diff, OpsError>) -> Markup {
     let short = ShortDiff::of(compared).await;
     html! {

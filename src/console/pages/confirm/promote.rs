@@ -28,7 +28,8 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
         Promotion::plan(site.connection, &target, visit.parameter("full").is_some()).await?;
     let freed = view.waves.iter().take(waves + 1).skip(view.wave).flat_map(|wave| &wave.clusters);
     let freed: Vec<&str> = freed.map(|cluster| cluster.name.as_str()).collect();
-    // The earlier waves may have had publishes that these clusters never got, so the diff is against what these have.
+    // The earlier waves may have had publishes that the promoted clusters never got, so the diff is against the content
+    // that those clusters have.
     let mut having = visit.rows_of(&target).filter(|row| freed.contains(&row.result.cluster.as_str()));
     let present = having.find_map(|row| row.version.as_ref());
     let freed = shown(&freed.join(", "));

@@ -47,7 +47,7 @@ async fn page(visit: &Visit, scopes: &[Scope]) -> Result<Markup, Refusal> {
     let _turn = visit.console.unshared_reads.acquire().await;
     let [Scope::Site(target)] = scopes else { return many(visit, scopes).await };
     match WantedByCluster::ask(visit.console.site(target)?.briefly()).await {
-        // Only the diff needs a worker.
+        // Only the diff needs a worker, so the release can still be confirmed on the page that has no diff.
         Err(OpsError::CannotTell { .. }) => many(visit, scopes).await,
         answers => one(visit, target.clone(), answers?).await,
     }

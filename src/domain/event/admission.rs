@@ -13,9 +13,9 @@ use crate::domain::{
 /// Why an event does not take over now.
 #[derive(Debug)]
 pub enum Rejection {
-    /// It never will, and ends with this report.
+    /// The event will never take over, and ends with this report.
     End(Box<EventReport>),
-    /// It may later.
+    /// The event may take over later.
     Wait(Blocker),
 }
 
@@ -82,7 +82,8 @@ pub fn admit(
     if decofile.names(&event.commit) == Some(false) {
         let message = mismatch("commit", &decofile.commit, &event.commit);
         return Err(match event.letter {
-            // The Decofile has never named it, and may yet. Ops are waiting, so it is a letter again at once.
+            // The Decofile has never named the commit, and may yet. But ops are waiting for this replay, so it is
+            // dead-lettered again at once.
             Some(_) => EventReport::ended(Reason::CommitMismatch, message).into(),
             None => Blocker::new(Reason::CommitMismatch, message).into(),
         });

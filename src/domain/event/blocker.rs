@@ -6,15 +6,15 @@ use super::reason::Reason;
 use crate::domain::{policy::Policy, text::printable};
 
 pub const LONGEST_MESSAGE: usize = 600;
-/// A watch wakes an event once its Decofile is right, but only in the worker that sent the event back. This is how late
-/// the event can be when that worker has gone.
+/// The longest pause of an event that waits for its Decofile. A watch wakes the event sooner, but only in the worker
+/// that sent it back, so this bounds the delay when that worker has gone.
 const LONGEST_DECOFILE_DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocker {
     pub reason: Reason,
     pub message: String,
-    /// What a 429 asked for.
+    /// The `Retry-After` of a 429.
     pub retry_after: Option<Duration>,
 }
 
@@ -23,7 +23,7 @@ impl Blocker {
         Self { reason, message: printable(message.as_ref(), LONGEST_MESSAGE), retry_after: None }
     }
 
-    /// How long to wait before the next try, when it has been blocked `earlier` times in a row before.
+    /// How long to wait before the next try, when the event has been blocked `earlier` times in a row before.
     pub fn delay(&self, earlier: u32, policy: &Policy, jitter: f64) -> Duration {
         match self.reason {
             Reason::RateLimited => policy.deferral(self.retry_after),
@@ -32,7 +32,7 @@ impl Blocker {
         }
     }
 
-    /// How long an event may wait for this in all.
+    /// How long in all an event may wait for this blocker to clear.
     pub fn longest_wait(&self, policy: &Policy) -> Duration {
         if self.reason.waits_for_decofile() {
             policy.decofile_wait.min(policy.give_up_after)

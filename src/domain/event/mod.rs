@@ -39,10 +39,11 @@ pub struct Event {
     pub published_at: Millis,
     pub traceparent: String,
     pub ack_address: AckAddress,
-    /// The number of the dead letter that it replays.
+    /// For a replay, the number of its dead letter.
     pub letter: Option<u64>,
     pub decofile_identity: DecofileIdentity,
-    /// A higher order that the condition named when this event was admitted, and that it may write over all the same.
+    /// A higher order that the condition named when this event was admitted. NATS has lost that order in a restore, so
+    /// this event may overwrite the condition all the same.
     pub overrides: Option<Order>,
     pub details: Arc<Details>,
     pub origin: Origin,
@@ -53,7 +54,7 @@ pub struct Event {
 pub struct Details {
     pub author: String,
     pub note: String,
-    /// `None` leaves it to the worker.
+    /// `None` leaves the level to the worker's `--guard`.
     pub guard: Option<Guard>,
     pub guard_paths: Vec<String>,
     pub guard_host: String,
@@ -64,16 +65,16 @@ pub struct Details {
     pub restores: Option<u64>,
     /// For a change of some blocks, the revision that the other blocks were taken from.
     pub built_on: String,
-    /// As the publisher gave them. A rollback has none.
+    /// The waves as the publisher gave them. A rollback has none.
     pub waves: Option<Waves>,
-    /// It came on a subject that only ops have.
+    /// The event came on a subject that only ops may publish to, so no hold stops it.
     pub passes_hold: bool,
-    /// It is a replay that the guard must not stop.
+    /// The event is a replay that the guard must not stop.
     pub is_forced: bool,
 
     pub findings: Vec<Finding>,
     pub changed_blocks: Option<u32>,
-    /// How its canary went.
+    /// How the event's canary went, in words.
     pub remark: String,
     /// This cluster's wave, if the event has waves of its own or has taken over another's.
     pub wave: Option<WaveNumber>,
@@ -86,10 +87,11 @@ pub struct Details {
 /// Where an event's content is found again.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Origin {
-    /// Its message says.
+    /// The event's message says where the content is.
     #[default]
     Message,
-    /// Its message may have expired during a hold. The store of versions has its content, unless that `is_stored`.
+    /// The event's message may have expired during a hold. The store of versions has the content, unless the event asks
+    /// for the stored copy (`is_stored`).
     Held { is_stored: bool },
     /// The event was skipped, and the Decofile has appeared after all. The event's message says where the content is.
     Skipped,
@@ -135,7 +137,7 @@ pub fn trace_id(traceparent: &str) -> &str {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AckAddress {
     pub subject: String,
-    /// When its consumer was created. To a later consumer of the same name, the subject means another delivery.
+    /// When the consumer was created. To a later consumer of the same name, the subject means another delivery.
     pub consumer: Millis,
 }
 
@@ -145,18 +147,18 @@ pub struct Message {
     pub subject: String,
     pub content_type: String,
     pub payload: Bytes,
-    /// Where it says that its content is, or why it is no valid event.
+    /// Where the message says that its content is, or why the message is no valid event.
     pub source: Result<Source, String>,
-    /// Where its object is instead, since that has expired or soon will.
+    /// A copy of the message's object, for when the original has expired or soon will.
     pub object_copy: Option<ObjectCopy>,
-    /// The clusters that it concerns. No cluster means all.
+    /// The clusters that the event concerns. An empty list means all.
     pub clusters: Vec<String>,
     pub details: Arc<Details>,
 }
 
 #[derive(Clone, Debug)]
 pub enum ObjectCopy {
-    /// A dead letter's own, by its name.
+    /// The copy that a dead letter keeps, by its object name.
     Letter(String),
     /// The content that was saved for a hold in the store of versions, by its revision.
     Version(String),

@@ -72,7 +72,7 @@ pub struct Epoch {
 /// they know already. A new epoch began then.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rewind {
-    /// The events that were stored until this time came back with the backup, and keep their epoch.
+    /// The events that were stored until this time came back with the backup, and keep `earlier_epoch`.
     pub until: Millis,
     pub earlier_epoch: u64,
 }

@@ -13,7 +13,7 @@ use crate::domain::{
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PendingEvent {
-    /// When a worker first took it up.
+    /// When a worker first took the event up.
     pub since: Millis,
     pub decofile_identity: DecofileIdentity,
     /// Set once the content has been found valid, so that it is not read again on each try.
@@ -21,13 +21,13 @@ pub struct PendingEvent {
     pub value: Option<ValueHash>,
     /// Keeps every try in one trace, also when the publisher began none.
     pub traceparent: String,
-    /// How many times in a row it has been held up for the same reason.
+    /// How many times in a row the event has been held up for the same reason.
     pub times_blocked: u32,
-    /// The latest. Once it is final it never changes, and whichever worker finds it completes it.
+    /// The latest report. A final report never changes, and whichever worker finds it completes the event's ending.
     pub report: Option<EventReport>,
-    /// Since when the Decofile that it matched has been gone.
+    /// Since when the Decofile that named the event's commit has been gone.
     pub deleted_since: Option<Millis>,
-    /// With a final report, so that its findings are not lost.
+    /// The event's details. They are stored only with a final report, so that the guard's findings are not lost.
     pub details: Option<Arc<Details>>,
     /// See [`Details::resumed_at`].
     pub resumed_at: Option<Millis>,
@@ -55,7 +55,8 @@ impl PendingEvent {
         self.report.as_ref().is_some_and(|report| report.reason == reason)
     }
 
-    /// Notes that a planned wait may be over, and says whether that is news. Another report of the wait takes it back.
+    /// Notes that a planned wait may be over, and says whether that is news. [`Self::remember`] clears the note if the
+    /// wait is reported again.
     pub fn resume(&mut self, now: Millis) -> bool {
         let is_news = self.resumed_at.is_none() && self.report.as_ref().is_some_and(|it| it.reason.is_planned_wait());
         self.resumed_at = self.resumed_at.or(is_news.then_some(now));
@@ -66,7 +67,8 @@ impl PendingEvent {
         self.report.as_ref().filter(|report| report.outcome().is_final())
     }
 
-    /// Notes whether the Decofile is there. If it has only just been deleted, this gives the end of the grace.
+    /// Notes whether the Decofile exists. If it has only just been deleted, gives the time until which the event waits
+    /// for it to be created again.
     pub fn deletion_grace(&mut self, event: &Event, decofile_exists: bool, now: Millis) -> Option<Millis> {
         let could_return = !decofile_exists && event.is_tied();
         self.deleted_since = could_return.then(|| self.deleted_since.unwrap_or(now));

@@ -29,7 +29,7 @@ impl Reason {
         self.into()
     }
 
-    /// The outcome of an event that waits for this reason, if one can.
+    /// The outcome of an event that waits for this reason. `None` if no event can wait for it.
     pub fn waiting(self) -> Option<Outcome> {
         match self {
             Self::RateLimited | Self::CommitMismatch | Self::Held | Self::AwaitingWave => Some(Outcome::Deferred),
@@ -54,7 +54,7 @@ impl Reason {
         matches!(self, Self::ContentRefused | Self::CanaryFailed | Self::CanaryUndecided)
     }
 
-    /// Whether an event that waits for this reason is meant to, so that the wait counts against no deadline or objective.
+    /// Whether a wait for this reason is intended, and so counts against no deadline or objective.
     pub fn is_planned_wait(self) -> bool {
         matches!(self, Self::Held | Self::AwaitingWave)
     }
@@ -120,7 +120,7 @@ impl Cause {
         }
     }
 
-    /// Whether the same pod may do better next time.
+    /// Whether a retry on the same pod may succeed.
     pub fn is_transient(self) -> bool {
         matches!(
             self,

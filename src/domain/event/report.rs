@@ -29,7 +29,7 @@ pub struct PodReport {
     pub cause: Option<Cause>,
     pub status: u16,
     pub attempts: u32,
-    /// What it said, if it failed.
+    /// What the pod answered, if it failed.
     pub detail: String,
 }
 
@@ -43,7 +43,7 @@ pub struct EventReport {
     pub superseded_by: Option<u64>,
     pub pods: Vec<PodReport>,
     pub pods_omitted: u32,
-    /// What started the pods that have no reload token.
+    /// The Knative revisions whose pods have no reload token.
     pub redeploy: Vec<KnativeOwner>,
 }
 
@@ -60,7 +60,7 @@ impl EventReport {
         }
     }
 
-    /// Waits until `retry_at`, unless it is time to give up.
+    /// The report of an event that waits until `retry_at`. From `end` on, the report is final instead.
     pub fn waiting(reason: Reason, message: impl Into<String>, retry_at: Millis, end: Millis, now: Millis) -> Self {
         Self { next_attempt_at: (now < end).then_some(retry_at.min(end)), ..Self::ended(reason, message) }
     }
@@ -104,13 +104,13 @@ impl EventReport {
         Some(Condition::new(reason, &self.message))
     }
 
-    /// Equal for reports that differ only in attempts and times, which are not worth making.
+    /// A hash that leaves out attempts and times, since a report that differs only in those is not worth publishing.
     pub fn fingerprint(&self) -> u64 {
         let pods = self.pods.iter().flat_map(|pod| [pod.name.as_str(), pod.cause.map_or("", Cause::as_str)]);
         fingerprint([self.outcome().label(), self.reason.as_str()].into_iter().chain(pods))
     }
 
-    /// What the first failing pod that said anything has said.
+    /// The text of the first failing pod's answer that had any.
     pub fn detail(&self) -> Option<&str> {
         self.pods.iter().map(|pod| pod.detail.as_str()).find(|detail| !detail.is_empty())
     }
@@ -120,7 +120,8 @@ impl EventReport {
     }
 }
 
-/// The report on `head`, from the answers of the pods that `counts` picks. `None` until each has had its quick attempts.
+/// The report on `head`, from the answers of the pods that `counts` picks. `None` until each of those pods has had its
+/// quick attempts.
 pub fn judge(
     head: &Head,
     pods: &[Pod],
@@ -142,7 +143,8 @@ pub fn judge(
             reports.push((pod, pod_report(pod, attempt, &pod_progress.detail)));
         }
     }
-    // While another Decofile's pods have all the traffic, one of our own that is starting can still mend that.
+    // While another Decofile's pods have all the traffic, a pod of this Decofile that is starting may still take it
+    // over, so the event waits.
     let is_starting =
         |pod: &PodReport| matches!(pod.cause, Some(Cause::NotRunning | Cause::NoAddress | Cause::NotReady));
     let has_stranger = reports.iter().any(|(_, pod)| pod.cause == Some(Cause::OtherDecofile));

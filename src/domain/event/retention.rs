@@ -9,7 +9,8 @@ use crate::domain::time::Millis;
 pub struct Retention(pub Duration);
 
 impl Retention {
-    /// A day of the usual seven, so that a short outage of the workers loses nothing.
+    /// How long before its expiry an event is saved: a day of the usual seven, so that a short outage of the workers
+    /// loses nothing.
     fn margin(self) -> Duration {
         (self.0 / 7).max((self.0 / 2).min(Duration::from_secs(60)))
     }

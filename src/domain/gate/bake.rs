@@ -17,7 +17,8 @@ use crate::domain::{
     versions::version::{ContentAddress, Version},
 };
 
-/// A bake rests while a newer version is on top, and goes on if that is withdrawn. Each takes room in the record.
+/// The most bakes that a record keeps. A bake pauses while a newer version is on top, and goes on if that version is
+/// withdrawn.
 const MOST_BAKES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +40,7 @@ pub struct Bake {
     pub baseline: Option<ContentAddress>,
     /// `None` until the pods have the content.
     pub stage: Option<RolloutStage>,
-    /// The other clusters have yet to be told of the stage.
+    /// The other clusters have yet to be told of `stage`.
     pub is_unreported: bool,
 }
 
@@ -92,7 +93,7 @@ impl Gate {
         self.bakes.iter().find(|bake| Some(bake.rank.order) == version.unproven_publish() && bake.is_open())
     }
 
-    /// A new version is on top, which bakes here as `next` or not at all.
+    /// Updates the bakes for a new top version. `next` is that version's bake, if it has one in this cluster.
     ///
     /// A bake that has begun is kept under a version that bakes too, unless that takes its version's place on the
     /// stack. A bake that has ended is kept until it has been reported.
@@ -103,7 +104,7 @@ impl Gate {
         self.bakes.drain(..self.bakes.len().saturating_sub(MOST_BAKES));
     }
 
-    /// The newest version's publish is delivered again, as this run.
+    /// Moves a publish's bake to its replay with this `rank`, and has the bake's stage reported again.
     pub fn replay_bake(&mut self, rank: Rank) {
         for bake in self.bakes.iter_mut().filter(|bake| bake.rank.order == rank.order) {
             (bake.rank, bake.is_unreported) = (rank, bake.stage.is_some());

@@ -9,13 +9,13 @@ use crate::domain::{
 
 pub const NO_BASELINE: &str = "there is no earlier content that a pod could be given back";
 
-/// A target's one canary. An event that it is for waits in NATS meanwhile.
+/// A target's canary. There is at most one, and its event waits in NATS while it runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Canary {
     pub change: Change,
     pub plan: TrialPlan,
     pub stage: CanaryStage,
-    /// After this, nobody starts it or waits for it.
+    /// After this time the canary is dropped or replaced, unless its content is on a pod just then.
     pub until: Millis,
 }
 
@@ -29,15 +29,15 @@ pub enum CanaryStage {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum CanaryVerdict {
-    /// It passed, or there was nothing to try. `pod` is the UID of one that has the content, and keeps it.
+    /// The content passed, or there was nothing to try. `pod` is the UID of a pod that has the content, and keeps it.
     Accepted {
         remark: String,
         pod: Option<String>,
     },
     Failed(String),
-    /// It is tried again later.
+    /// The canary is tried again later.
     Blocked(Blocker),
-    /// Its worker stopped, and it is tried again at once.
+    /// The worker that ran the canary stopped, and the canary is tried again at once.
     Interrupted,
 }
 
@@ -45,7 +45,8 @@ pub enum CanaryVerdict {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tried {
     pub content: ContentId,
-    /// The first trial's. A later one might find a page broken that the content itself has broken, and excuse it.
+    /// The checks of the first trial. A later trial might find a page broken that the content itself has broken, and
+    /// excuse it.
     pub checks: Vec<Check>,
     /// How many pods may have been sent the content.
     pub sends: u32,
@@ -61,7 +62,8 @@ pub struct UnprovenPod {
 }
 
 impl Gate {
-    /// The remark for content that cannot be tried, for the reason `why`. Once a trial has begun, it waits instead.
+    /// The remark for content that passes without a canary, for the reason `why`. Content whose trial has begun may not
+    /// pass untried, and gets a blocker instead.
     pub fn pass_untried(&self, change: &Change, why: &str) -> Result<String, Blocker> {
         match self.tried_for(change) {
             None => Ok(format!("no canary was tried: {why}")),
@@ -71,7 +73,8 @@ impl Gate {
 }
 
 impl Canary {
-    /// Whether repairs must leave this pod alone, although no owner is trying it any more.
+    /// Whether repairs must leave this pod alone, because the content has passed on it and is about to become a
+    /// version.
     pub fn spares(&self, uid: &str) -> bool {
         matches!(&self.stage, CanaryStage::Concluded(CanaryVerdict::Accepted { pod: Some(pod), .. }) if pod == uid)
     }

@@ -1,10 +1,10 @@
-//! What the gate goes by that is stored outside the target's record.
+//! The gate's inputs that are stored outside the target's record.
 
 use super::hold::{Hold, HoldRequest};
 use crate::domain::gate::{Arc, rollout::Rollouts};
 
-/// A worker reads these anew whenever new content asks to pass the gate. So a hold is in force as soon as it is stored,
-/// whichever worker gets to which message first.
+/// A worker reads the controls anew whenever new content asks to pass the gate. So a hold is in force as soon as it is
+/// stored, whichever worker gets to which message first.
 #[derive(Clone, Debug, Default)]
 pub struct Controls {
     /// The latest request to hold or release this very site.

@@ -16,7 +16,7 @@ const FEWEST_FOR_MASS_DELETION: usize = 10;
 const FEWEST_FOR_LOST_PATHS: usize = 6;
 const LONGEST_NAMED_PATH: usize = 80;
 
-/// Findings are listed in this order, the gravest first.
+/// Findings are listed in this order, the most severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString, strum::VariantArray)]
 pub enum FindingKind {
     NotBlocks,
@@ -30,7 +30,7 @@ pub enum FindingKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub kind: FindingKind,
-    /// Empty when it is about the whole site.
+    /// Empty when the finding is about the whole site.
     pub block: String,
     pub message: String,
 }
@@ -57,7 +57,7 @@ impl Inventory {
         not_blocks(&scalars).into_iter().chain(of_site).chain(routes).chain(dangling).take(MOST_FINDINGS).collect()
     }
 
-    /// A block that is only renamed keeps its old faults.
+    /// The faults that `baseline` lacks. A renamed block's old faults do not count as new.
     fn new_faults(&self, baseline: &Outline) -> Vec<&Fault> {
         if self.faults.is_empty() {
             return Vec::new();
@@ -152,7 +152,7 @@ fn dangling_reference(Fault { block, missing, .. }: &Fault) -> Finding {
     Finding { kind: FindingKind::DanglingReference, block: block.clone(), message }
 }
 
-/// Adds the finding that the content still has all that `rollback` took back, in its place by gravity.
+/// Adds the finding that the content still has all that `rollback` took back, at its place in the order of severity.
 pub fn add_restored(findings: &mut Vec<Finding>, rollback: &Undone) {
     let finding = about_rollback("the content still has every change of", rollback);
     let place = findings.partition_point(|finding| finding.kind != FindingKind::DanglingReference);

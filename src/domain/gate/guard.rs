@@ -14,7 +14,7 @@ pub enum Guard {
     Canary,
 }
 
-/// Whether a canary may ask a pod for this. It can name no other host.
+/// Whether a canary may request `path` from a pod. A path that could name another host is refused.
 pub fn is_page_path(path: &str) -> bool {
     path.starts_with('/')
         && !path.starts_with("//")
@@ -33,7 +33,7 @@ pub fn check_paths(paths: &[String]) -> Result<(), String> {
     }
 }
 
-/// Says what is wrong with the host that a publisher has given, if anything. An empty host is none.
+/// Says what is wrong with the host that a publisher has given, if anything. An empty `host` means that none was given.
 pub fn check_host(host: &str) -> Result<(), String> {
     // The runtime answers 500 under a host that makes no URL, whatever its content, so a canary could tell nothing.
     let (name, port) = host.split_once(':').unwrap_or((host, "80"));

@@ -38,7 +38,8 @@ pub struct Place {
 }
 
 impl Place {
-    /// Sequences start again after a restore, and times can step back when a stream changes its leader.
+    /// Compares by time, or by sequence if the times are close. Neither is enough alone: sequences start again after a
+    /// restore, and times can step back when a stream changes its leader.
     pub fn is_after(self, other: Self) -> bool {
         const LONGEST_STEP_MILLIS: u64 = 2000;
         if self.at.0.abs_diff(other.at.0) > LONGEST_STEP_MILLIS {
@@ -85,7 +86,7 @@ pub struct Hold {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeldEvent {
     pub rank: Rank,
-    /// Release 0.2 did not store this.
+    /// Release 0.2 did not store this time.
     pub published_at: Option<Millis>,
     pub ack_address: AckAddress,
 }
@@ -93,7 +94,7 @@ pub struct HeldEvent {
 /// All that a target's record has about holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holds {
-    /// Of the latest request that has been applied.
+    /// The place of the latest request that has been applied.
     pub applied: Option<Place>,
     /// The site's own hold.
     pub hold: Option<Hold>,
@@ -132,7 +133,8 @@ impl Breadth {
 }
 
 impl HoldRequest {
-    /// The hold that this request leaves in force. A request to hold what is held already changes only who, why and until when.
+    /// The hold that this request leaves in force. A request to hold what is held already changes only who, why and
+    /// until when.
     pub fn hold_after(&self, earlier: Option<&Hold>) -> Option<Hold> {
         let running = earlier.filter(|earlier| !earlier.has_run_out(self.place.at)).cloned();
         let hold = running.unwrap_or(Hold { since: self.place, ..Hold::default() });
@@ -197,7 +199,8 @@ impl Holds {
         self.hold.iter().chain(&self.wide).any(|hold| hold.is_on(decofile))
     }
 
-    /// No hold can stop a redeploy, whose pods have started with its content. A redeploy has ended the site's own hold.
+    /// Whether the holds stop the deploy of `copy`. No wide hold stops a redeploy, whose pods have started with its
+    /// content, and a redeploy has already ended the site's own hold.
     pub fn stop_deploy(&self, copy: &StoredCopy) -> bool {
         self.hold.is_some() || (self.is_held() && !copy.is_redeploy)
     }
@@ -211,7 +214,7 @@ impl Holds {
         if is_recent { &self.waiting } else { &[] }
     }
 
-    /// When a hold last ended, or the site's own last began.
+    /// When a hold last ended, or the latest request about the site's own hold was stored.
     pub fn last_changed_at(&self) -> Option<Millis> {
         self.applied.map(|place| place.at).max(self.released_at)
     }
@@ -245,12 +248,14 @@ impl Holds {
         self.hold.iter().chain(&self.wide).filter_map(|hold| hold.until).chain(kept).min()
     }
 
-    /// A skipped event has yet to be listed as one that waits, so a hold does not keep it from being taken up.
+    /// Whether no hold stops the kept event from being taken up. A skipped event is always free, since it has yet to be
+    /// listed among the events that wait.
     fn kept_is_free(&self) -> bool {
         self.kept.as_ref().is_some_and(|kept| !self.is_held() || kept.origin == Origin::Skipped)
     }
 
-    /// If the kept event is due, this keeps other workers from taking it up before `until`.
+    /// If the kept event is due, keeps other workers from taking it up before `until`. A skipped event whose time has
+    /// run out is dropped.
     pub fn claim_kept(&mut self, until: Millis, now: Millis) {
         if self.kept_until.take().is_some_and(|end| end <= now) {
             self.kept = None;

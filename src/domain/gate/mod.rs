@@ -40,7 +40,7 @@ pub struct Gate {
     pub unproven: Vec<UnprovenPod>,
     /// The newest event that waits for an earlier wave.
     pub awaited_wave: Option<Rank>,
-    /// Oldest first. Only the newest version's is run.
+    /// The bakes, oldest first. Only the newest version's bake is run.
     pub bakes: Vec<Bake>,
     /// The [`rollout::Rollouts::checksum_for`] that the versions have been checked against since they last changed.
     pub rollouts_checked: u64,
@@ -111,7 +111,7 @@ impl Gate {
         self.canary.as_ref().filter(|canary| canary.change.is_same_as(change))
     }
 
-    /// A replay goes on where its original's trials ended.
+    /// What the trials of `change` have shown. A replay goes on where its original's trials ended.
     pub fn tried_for(&self, change: &Change) -> Option<&Tried> {
         self.tried.iter().find(|tried| tried.content.has_content_of(change.content_id()))
     }
@@ -123,7 +123,7 @@ impl Gate {
         }
     }
 
-    /// `change` has passed, which ends what the gate had about it and about older changes.
+    /// Notes that `change` has passed, and forgets what the gate had about it and about older changes.
     pub fn pass(&mut self, change: &Change) {
         self.stopped.take_if(|stopped| !stopped.change.is_newer_publish_than(change));
         match change {
@@ -138,7 +138,7 @@ impl Gate {
         }
     }
 
-    /// The stored copy has passed or been replaced, which ends what the gate had about it.
+    /// Forgets what the gate had about the stored copy, once that has passed or been replaced.
     pub fn forget_deploy(&mut self) {
         self.stopped.take_if(|stopped| stopped.change.event().is_none());
         self.forget_deploys_canary();

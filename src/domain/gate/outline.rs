@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use crate::domain::{fingerprint, record::sync::ValueHash};
 
-/// An outline is stored with each head, so a larger site's has only a sample of its blocks.
+/// The most blocks that an outline lists in full. An outline is stored with each head, so a larger site's outline has
+/// only a sample.
 const MOST_BLOCKS: usize = 1024;
 const SAMPLE: usize = 256;
 /// The most faults, and the most paths, that an outline has.
@@ -66,7 +67,7 @@ impl Routes {
     pub const UNKNOWN: Self = Self(u32::MAX);
 }
 
-/// What one pass over some content has found. Its names are printable and cut short.
+/// What one pass over some content has found. The names in it are printable and cut short.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     /// The hash of the whole content's value.
@@ -82,11 +83,11 @@ pub struct Inventory {
     pub pages: Vec<Page>,
     pub redirects: Vec<Redirect>,
     pub broken_routes: Vec<BrokenRoute>,
-    /// The checksums of a block's id and of the id of a block that refers to it, in order.
+    /// Sorted pairs of checksums: a block's id, and the id of a block that refers to it.
     pub used_by: Vec<(u32, u32)>,
 }
 
-/// Enough of an inventory to judge the next content by, without reading this one again.
+/// Enough of an inventory to judge the next content by, without reading the earlier content again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outline {
     pub block_count: usize,
@@ -123,7 +124,8 @@ impl Sums {
         Self(sums)
     }
 
-    /// What is beyond a full list may have been there, and a false alarm is the worse mistake.
+    /// Whether `sum` may be in the set. A sum above the end of a full list counts as present, since a false alarm is
+    /// the worse mistake.
     pub fn may_have(&self, sum: u32) -> bool {
         (self.0.len() >= MOST_SUMS && self.0.last() < Some(&sum)) || self.0.binary_search(&sum).is_ok()
     }
@@ -134,14 +136,14 @@ pub fn path_sum(path: &str) -> u32 {
 }
 
 impl Fault {
-    /// The same for this fault in any content, if the checksum of its block's id is `block` there.
+    /// A key for this fault that is the same in any content. `block` is the checksum of its block's id in that content.
     pub fn key_in(&self, block: u32) -> u32 {
         block.wrapping_mul(0x9e37_79b1).rotate_left(13) ^ self.missing_sum
     }
 }
 
 impl Page {
-    /// Whether the path is `/`, or a pattern such as `/*` or `/:locale?` that takes it in.
+    /// Whether the path is `/`, or a pattern such as `/*` or `/:locale?` that matches `/`.
     pub fn matches_root(&self) -> bool {
         let rest = self.path.strip_prefix('/').unwrap_or(&self.path);
         let is_optional_group = rest.starts_with(':') && rest.ends_with(['?', '*']) && !rest.contains('/');
@@ -187,7 +189,7 @@ impl Inventory {
         pages
     }
 
-    /// The runtime prefers an exact path to a pattern.
+    /// The page that answers `/`. The runtime prefers an exact path to a pattern.
     fn home(&self) -> Option<&Page> {
         self.served_pages().into_iter().filter(|page| page.matches_root()).max_by_key(|page| page.path == "/")
     }

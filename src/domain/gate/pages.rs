@@ -10,16 +10,19 @@ use super::trial_plan::TrialPlan;
 const SOUND_AFTER: u8 = 2;
 /// A page has failed once its bad answers in a row weigh this much.
 const FAILED_AT: u8 = 16;
-/// An upstream that fails one request in five does so eight times running once in 400,000 tries.
+/// The weight of an error status. An upstream that fails one request in five does so eight times running only once in
+/// 400,000 tries.
 const WEIGHT_OF_STATUS: u8 = 2;
-/// One section may ask its upstream several times, and so break on every other visit through no fault of the content.
+/// The weight of a broken section. One section may ask its upstream several times, and so break on every other visit
+/// through no fault of the content.
 const WEIGHT_OF_FALLBACK: u8 = 1;
-/// A page that gives no answer takes seconds to do so.
+/// The weight of no answer. It is high because each such request takes seconds.
 const WEIGHT_OF_SILENCE: u8 = 6;
-/// A page that has come to no verdict by then, and is not failing just then, does not keep failing.
+/// After this many rounds a page is fetched no more and has not failed, unless it is failing just then.
 const MOST_ROUNDS: u8 = 16;
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
-/// A page in doubt is fetched this many times in each `--canary-settle`, so a fault counts only once it has outlasted that.
+/// A page in doubt is fetched this many times in each `--canary-settle`, so a fault counts only once it has outlasted
+/// that.
 const ROUNDS_IN_SETTLE: u32 = 5;
 const MOST_NAMES: usize = 6;
 pub const MOST_PLACES: usize = 64;
@@ -53,7 +56,8 @@ pub struct BrokenSections {
     pub count: u32,
     /// The first few different names.
     pub names: Vec<String>,
-    /// The first [`MOST_PLACES`], each as its id in the page and its name. They tell one answer's sections from the next's.
+    /// The first [`MOST_PLACES`] broken sections, each as its id in the page and its name. They show whether the same
+    /// sections are broken in the next answer.
     pub places: Vec<(String, String)>,
 }
 
@@ -84,7 +88,7 @@ impl BrokenSections {
     }
 }
 
-/// A view, and what it is held to.
+/// A view, and the earlier state that its answers are compared with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
     pub view: View,
@@ -94,14 +98,16 @@ pub struct Check {
 /// How a page was under the baseline.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Before {
-    /// The status is a 4xx only if no page of the trial did better. That page then fails only by being down.
+    /// The page worked, with this status and these broken sections. The status is a 4xx only if no page of the trial
+    /// did better, and the page then fails only by being down.
     Sound(u16, BrokenSections),
     /// The baseline has no such page, and whatever else answers its path may be down.
     Missing { was_down: bool },
 }
 
 impl PageAnswer {
-    /// 412 is the runtime's answer to every page when an app has failed to install.
+    /// Whether the answer is silence, a loop, a 5xx or a 412. The runtime answers 412 to every page when an app has
+    /// failed to install.
     fn is_down(&self) -> bool {
         !matches!(self, Self::Response(status, _) if *status < 500 && *status != 412)
     }
@@ -125,7 +131,7 @@ pub struct Failure {
     pub answer: PageAnswer,
 }
 
-/// Some checks on one pod, round by round.
+/// The progress of some checks on one pod, round by round.
 #[derive(Debug)]
 pub struct Watch {
     watched: Vec<Watched>,
@@ -136,12 +142,13 @@ pub struct Watch {
 struct Watched {
     check: Check,
     rounds: u8,
-    /// The last answer, and the last that was sound. They have only the broken sections that have lasted.
+    /// The last answer, and the last sound answer. Both list only the broken sections that have lasted.
     last: PageAnswer,
     last_sound: Option<PageAnswer>,
     /// The sections that must be broken in the next answer too, if they are to count.
     suspects: Option<BrokenSections>,
-    /// The length or the weight of each kind's run of answers. A 429 teaches nothing, and so ends neither of the others.
+    /// The current runs of sound, failed and rate-limited answers: `failed` is a weight, and the others are lengths. A
+    /// 429 says nothing about the page, and so ends neither of the other runs.
     sound: u8,
     failed: u8,
     rate_limited: u8,
@@ -165,7 +172,8 @@ impl Watched {
         !has_verdict && (self.rounds < MOST_ROUNDS || self.failed > 0)
     }
 
-    /// A page with many sections is rarely whole while an upstream fails now and then, but other sections break each time.
+    /// Leaves out the broken sections that have not lasted. While an upstream fails now and then, a page with many
+    /// sections is rarely whole, but other sections break each time.
     fn without_passing_faults(&mut self, answer: PageAnswer) -> PageAnswer {
         let PageAnswer::Response(status @ ..400, broken) = answer else { return answer };
         let lasting = self.suspects.take().map_or_else(|| broken.clone(), |suspects| broken.also_in(&suspects));
@@ -193,9 +201,10 @@ impl Watched {
         self.last = answer;
     }
 
-    /// What a page is held to, given that this was its watch under the baseline. `None` if it can tell nothing.
+    /// What new content must match on this page, given these answers under the baseline. `None` if the page can tell
+    /// nothing.
     fn before(&self, site_is_up: bool) -> Option<Before> {
-        // A page that is sound only now and then can still tell content under which it never is.
+        // A page that is sound only now and then can still expose content under which it is never sound.
         let answer = match self.has_failed() {
             true => &self.last,
             false => self.last_sound.as_ref().filter(|_| !self.is_rate_limited())?,
@@ -231,7 +240,8 @@ impl Watch {
         Self { watched: checks.into_iter().map(watched).collect(), weight_of_fallback: WEIGHT_OF_FALLBACK }
     }
 
-    /// The watch under the baseline. It expects every page to be faultless, so that a fault is excused only if it lasts.
+    /// The watch under the baseline. It expects every page to be faultless, so that a fault is excused only if it
+    /// lasts.
     pub fn of_baseline(plan: &TrialPlan) -> Self {
         let check = |path: &String, device| Check {
             view: View { path: path.clone(), device },

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-/// True only if `route` surely does not compile. Escapes, braces and regular expressions get the benefit of the doubt.
+/// True only if `route` surely does not compile. Escapes, braces and regular expressions are assumed to be valid.
 pub fn is_invalid(route: &str) -> bool {
     let route = route.split('#').next().unwrap_or_default();
     let (path, query) = route.split_once('?').unwrap_or((route, ""));

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::domain::text::{first_few, printable};
 
-/// A canary renders each page twice at once, on a pod that also serves shoppers.
+/// Few pages are tried, because a canary renders each one twice at once, on a pod that also serves shoppers.
 const MOST_CHANGED_PAGES: usize = 4;
 const MOST_WITH_CARRIED_ON: usize = 12;
 const LONGEST_NAMED_PATH: usize = 80;
@@ -49,7 +49,8 @@ impl TrialPlan {
             let had_page = baseline.paths.may_have(path_sum(path)) || (*path == "/" && baseline.home.is_some());
             !had_page && pages.iter().any(|page| page.path == **path)
         };
-        // A header is used by every page, and the pages that were tried stand for the others. None stands for a pattern.
+        // A shared block, such as a header, affects many pages, and those that are tried stand for the rest. No tried
+        // page stands for a page whose path is a pattern.
         let worth_naming = changed.iter().chain(affected.iter().filter(|page| !is_literal(&page.path)));
         let untried: Vec<&&Page> = worth_naming.filter(|page| !paths.contains(&page.path)).collect();
         Self {
@@ -61,7 +62,7 @@ impl TrialPlan {
         }
     }
 
-    /// Adds the pages that are still baking for the baseline, as far as `content` has them.
+    /// Adds the pages that are still baking for the baseline, if `content` still has them.
     pub fn carry_on<'a>(&mut self, content: &Inventory, baking: impl Iterator<Item = &'a String>) {
         let pages = content.served_pages();
         for path in baking.filter(|path| pages.iter().any(|page| page.path == **path)) {

@@ -38,7 +38,8 @@ pub struct Rollout {
     pub waves: Waves,
     /// A name in the publisher's waves that no cluster has.
     pub unknown_cluster: Option<String>,
-    /// For a publish that has taken over another's waves, when that one's bake ends in each cluster where it had begun.
+    /// For a publish that has taken over another's waves: when the earlier publish's bake ends in each cluster where
+    /// that bake had begun.
     pub bakes_end: BTreeMap<String, Millis>,
     /// Ops have ended the wait for this many waves.
     pub promoted: usize,
@@ -49,11 +50,12 @@ pub struct Rollout {
 #[derive(Debug, PartialEq)]
 pub enum Turn {
     Come,
-    /// With the clusters that are waited for, in words.
+    /// The earlier waves have not finished. The text names the clusters that are waited for.
     Awaited(String),
-    /// An earlier wave has ended without baking the publish, as this says.
+    /// An earlier wave has ended without baking the publish. The text says how.
     Stopped(String),
-    /// Other content has replaced the publish in this cluster before it had baked. With it is that content's sequence.
+    /// Other content has replaced the publish in the named cluster before it had baked. The number is that content's
+    /// sequence.
     Superseded(String, Option<u64>),
 }
 
@@ -62,7 +64,7 @@ impl Rollouts {
         self.0.iter().find(|rollout| rollout.order == order)
     }
 
-    /// The rollout that later waves still wait in, and that a publish without waves would take over now.
+    /// The rollout whose later waves are still waiting, and which a publish without waves would take over now.
     pub fn under_way(&self) -> Option<&Rollout> {
         self.under_way_at(Millis(i64::MAX), |_| true)
     }
@@ -71,14 +73,14 @@ impl Rollouts {
     fn under_way_at(&self, at: Millis, count: impl Fn(&Rollout) -> bool) -> Option<&Rollout> {
         // A single wave has no bake, and so proves nothing about the content that it is built on.
         let counted = self.0.iter().rev().filter(|it| it.waves.last_index() > 0 && count(it));
-        // The times decide, and not how things stand now, so that clusters which look at other moments agree.
+        // The stored times decide, and not the present state, so that clusters which look at different moments agree.
         counted
             .take_while(|it| !it.is_proven() || it.failure().is_some())
             .find(|it| !it.is_proven() && it.given_up_at().is_none_or(|given_up_at| given_up_at > at))
     }
 
-    /// What the failed rollouts have taken back, as the guard remembers a rollback. Whole content that was accepted at
-    /// `whole_at` has ended the memory of those that failed before.
+    /// What the failed rollouts have taken back, in the form in which the guard remembers a rollback. Failures from
+    /// before `whole_at`, when whole content was last accepted, are left out.
     pub fn undone_since(&self, whole_at: Option<Millis>) -> Vec<Undone> {
         let undone = |rollout: &Rollout| {
             let (.., failed) = rollout.failure().filter(|(_, at, _)| Some(*at) >= whole_at)?;
@@ -88,7 +90,7 @@ impl Rollouts {
         self.0.iter().filter_map(undone).collect()
     }
 
-    /// Whether a publish after the order `known` must be kept from `cluster`, which has not said a word about it.
+    /// Whether a publish after the order `known`, which `cluster` has not reported on, must be kept from that cluster.
     pub fn keep_unknown_publish_from(&self, cluster: &str, known: Option<Order>) -> bool {
         let is_unknown = |it: &&Rollout| {
             Some(it.order) > known && it.waves.names().any(|name| name == cluster) && it.stage_of(cluster).is_none()
@@ -96,7 +98,8 @@ impl Rollouts {
         self.0.iter().filter(is_unknown).any(|it| it.failure().is_some() || it.turn_of(cluster) != Turn::Come)
     }
 
-    /// Changes whenever `cluster` may have something to withdraw or to report. It is 0 while it surely has not.
+    /// A checksum that changes whenever `cluster` may have something to withdraw or to report. It is 0 while there is
+    /// surely nothing.
     pub fn checksum_for(&self, cluster: &str) -> u64 {
         let part = |rollout: &Rollout| match rollout.failure() {
             Some((_, at, _)) => Some(format!("{} {}", rollout.order, at.0)),
@@ -190,7 +193,7 @@ impl Rollout {
         self.bake_terms(cluster).is_some() && self.stage_of(cluster).is_none_or(RolloutStage::is_under_way)
     }
 
-    /// `None` in the last wave.
+    /// The terms on which `cluster` bakes the publish. `None` in the last wave, which does not bake.
     pub fn bake_terms(&self, cluster: &str) -> Option<BakeTerms> {
         let terms = BakeTerms { length: self.waves.bake, ends_at: self.bakes_end.get(cluster).copied() };
         (self.waves.index_of(cluster) < self.waves.last_index()).then_some(terms)

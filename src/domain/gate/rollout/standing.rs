@@ -31,9 +31,9 @@ pub enum RolloutStage {
     },
     /// No pod could be tried for `--give-up-after` beyond the end of the bake.
     Undecided,
-    /// With the sequence of the publish that took over, if one did.
+    /// The publish was superseded. The number is the sequence of the publish that took over, if one did.
     Superseded(Option<u64>),
-    /// With how that went, for people.
+    /// The bake has passed. The text tells people how it went.
     Baked(String),
     Failed(Box<PagesFailed>),
 }
@@ -73,7 +73,8 @@ impl RolloutStage {
         })
     }
 
-    /// Within one run, a cluster only moves forward through the stages, so workers can report them in any order.
+    /// The stage's place in a run. Within one run, a cluster only moves forward through the stages, so workers can
+    /// report them in any order.
     fn position(&self) -> u8 {
         match self {
             Self::Absent => 0,

@@ -14,7 +14,7 @@ use crate::domain::{
     time::Millis,
 };
 
-/// A hold lets 16 events wait, and each may have a rollout.
+/// The most rollouts that a target's list keeps. A hold lets 16 events wait, and each may have a rollout.
 const MOST_ROLLOUTS: usize = 32;
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub struct Beginning {
     pub order: Order,
     pub stored_at: Millis,
     pub waves: Option<Waves>,
-    /// The clusters that the event concerns. No cluster means all.
+    /// The clusters that the event concerns. An empty list means all.
     pub concerned: Vec<String>,
     /// Set for a change of some blocks that passes a hold, to when the hold began. The change is made to what is live,
     /// and so is not built on what the hold keeps waiting.
@@ -108,7 +108,8 @@ impl Beginning {
         let rollout = Rollout { order: self.order, stored_at: self.stored_at, ..Rollout::default() };
         if let Some(waves) = &self.waves {
             return Some(match waves.names().find(|name| !known.contains(name)) {
-                // The event is invalid, and the next publish must not take over a wait for a cluster that cannot answer.
+                // The event is invalid, and the next publish must not take over a wait for a cluster that cannot
+                // answer.
                 Some(unknown) => Rollout { unknown_cluster: Some(unknown.clone()), ..rollout },
                 None => Rollout { waves: waves.clone().with_the_rest(known).narrowed_to(&self.concerned), ..rollout },
             });
@@ -125,7 +126,7 @@ impl Beginning {
         };
         let mut bakes_end = earlier.bakes_end.clone();
         bakes_end.extend(earlier.standings.iter().filter_map(bake_ends));
-        // Content that has failed has earned no time for the content that is built on it.
+        // Time that failed content spent baking does not count for the content that is built on it.
         bakes_end.retain(|_, _| earlier.failure().is_none());
         let waves = earlier.waves.clone().narrowed_to(&self.concerned);
         let is_promoted = |wave: &&Vec<String>| wave.iter().all(|it| earlier.waves.index_of(it) < earlier.promoted);
@@ -145,7 +146,7 @@ impl Rollouts {
         self.0.drain(..self.0.len().saturating_sub(MOST_ROLLOUTS));
     }
 
-    /// When nothing in the list bears on any event any more, unless the list changes.
+    /// When the list stops mattering to any event, unless it changes before then.
     pub fn forgotten_at(&self) -> Millis {
         self.0.iter().map(Rollout::forgotten_at).max().unwrap_or_default()
     }

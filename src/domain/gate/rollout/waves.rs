@@ -3,7 +3,8 @@
 use std::{collections::HashSet, time::Duration};
 
 pub const DEFAULT_BAKE: Duration = Duration::from_secs(60);
-/// With these two limits, the last wave begins before NATS drops the event.
+/// The limits on a bake's length and on the number of waves ensure that the last wave begins before NATS drops the
+/// event.
 const LONGEST_BAKE: Duration = Duration::from_secs(12 * 3600);
 const MOST_WAVES: usize = 10;
 const MOST_CLUSTERS: usize = 100;
@@ -52,7 +53,8 @@ impl Waves {
         self
     }
 
-    /// Leaves out the clusters that an event does not concern, and the waves that are empty then. No cluster means all.
+    /// Leaves out the clusters that an event does not concern, and the waves that are empty then. An empty `concerned`
+    /// means all clusters.
     pub fn narrowed_to(mut self, concerned: &[String]) -> Self {
         for wave in &mut self.clusters {
             wave.retain(|cluster| concerned.is_empty() || concerned.contains(cluster));
@@ -67,7 +69,8 @@ impl Waves {
         self.bake.saturating_mul(bakes.try_into().unwrap_or(u32::MAX))
     }
 
-    /// Counted from 0. A cluster that has joined since the rollout began goes with the last wave.
+    /// The wave of `cluster`, counted from 0. A cluster that has joined since the rollout began goes with the last
+    /// wave.
     pub fn index_of(&self, cluster: &str) -> usize {
         self.clusters.iter().position(|wave| wave.iter().any(|it| it == cluster)).unwrap_or(self.last_index())
     }

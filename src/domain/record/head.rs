@@ -57,7 +57,7 @@ impl ContentId {
         }
     }
 
-    /// Whether this was sent for an earlier head than `head`, and not for a canary since.
+    /// Whether this content was sent for an earlier head than `head`, and not for a later canary.
     pub fn is_before(self, head: Self) -> bool {
         match (self, head) {
             (Self::Event(one), Self::Event(head)) => one < head,
@@ -79,7 +79,8 @@ pub struct Head {
     pub outline: Option<Arc<Outline>>,
     /// The routes of the version before this one, or `None` if there was no earlier version.
     pub routes_before: Option<Routes>,
-    /// What a pod names that has loaded the version from a file, once a pod has named another revision than ours.
+    /// The revision that a pod names after loading the version from a file. It is worked out only once a pod has named
+    /// another revision than the version's.
     pub file_revision: Option<RevisionKey>,
     pub stage: Stage,
     /// The owner has set out to publish the final result, so a worker that replaces the head must not publish another.
@@ -101,7 +102,7 @@ pub struct Head {
 pub struct Upkeep {
     /// Every serving pod has had the version at some time.
     pub was_live: bool,
-    /// What the pods last came to, since the result.
+    /// The latest verdict on the pods since the result, as a reason and a message.
     pub latest: Option<(Reason, String)>,
     /// The owner has found the version outdated, and the stored copy is to be found anew.
     pub is_outdated: bool,
@@ -135,7 +136,7 @@ impl Head {
             stage: Stage::Finished,
             result_begun: false,
             give_up_at: now + policy.give_up_after,
-            // Even without a catch-up time, a deploy must reach the pods that there are now.
+            // Even with `--catch-up 0`, a deploy must reach the pods that exist now.
             catch_up_until: now + policy.catch_up.max(policy.request_timeout),
             reported: None,
             times_blocked: 0,

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-/// How long after it began its last successful write a lease owner that is named may begin an upload.
+/// How long after the start of its last successful write an owner may begin an upload, if the lease names its worker.
 pub const UPLOAD_WINDOW: Duration = Duration::from_secs(1);
 /// How long the lease of a worker that is gone must be seen unchanged.
 pub const AFTER_DISCONNECT: Duration = Duration::from_millis(1250);
@@ -20,7 +20,7 @@ pub struct Lease {
     /// Grows with each write by the owner.
     pub renewals: u64,
     pub millis: u64,
-    /// The owner's process.
+    /// The owner's process. `None` once the owner has taken its name off the lease.
     pub worker: Option<u64>,
 }
 
@@ -29,12 +29,12 @@ impl Lease {
         Self { id, renewals: 0, millis: length.as_millis().try_into().unwrap_or(u64::MAX), worker: Some(worker) }
     }
 
-    /// How long another worker must see it unchanged before taking it.
+    /// How long another worker must see the lease unchanged before taking it.
     pub fn length(&self) -> Duration {
         Duration::from_millis(self.millis)
     }
 
-    /// The same, given whether its worker has lost its connection.
+    /// Like [`Self::length`], but shorter if the lease names a worker that has lost its connection.
     pub fn expires_after(&self, worker_is_gone: bool) -> Duration {
         if worker_is_gone && self.worker.is_some() { self.length().min(AFTER_DISCONNECT) } else { self.length() }
     }

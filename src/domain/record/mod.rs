@@ -33,9 +33,9 @@ use super::{
 };
 use crate::domain::versions::{Versions, stack::Placement, version::Version};
 
-/// A record must fit one message, however many pods fail.
+/// The most pods whose failing answers a record keeps. A record must fit one message, however many pods fail.
 const MOST_DETAILS: usize = 32;
-/// Without a catch-up time, the record need not say which pods are owed the head after it.
+/// The end of an unlimited catch-up time. The record then need not say which pods are owed the head.
 const NEVER: Millis = Millis(i64::MAX);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +49,7 @@ pub struct Record {
     pub abandoned: Option<UnconfirmedSend>,
     /// When a worker should next take the lease, while nobody has it.
     pub due_at: Option<Millis>,
-    /// By pod UID.
+    /// Each pod's progress, by the pod's UID.
     pub progress: BTreeMap<String, PodProgress>,
     /// The pods as they were last listed.
     pub pods: SiteChecksum,
@@ -57,9 +57,9 @@ pub struct Record {
     pub notified: Option<bool>,
     /// When a worker last set out to store a dead letter. While it is unset, a delivery has no letters to close.
     pub letter_begun_at: Option<Millis>,
-    /// Any worker raises this to have the owner ask every pod for its revision.
+    /// Any worker raises this counter to have the owner ask every pod for its revision.
     pub comparisons_asked: u64,
-    /// The value of that when the owner last did so.
+    /// The value of `comparisons_asked` when the owner last began to ask the pods.
     pub comparisons_begun: u64,
     pub values: KnownValues,
     pub gate: Gate,
@@ -99,7 +99,8 @@ impl Record {
     pub fn all_versions(&self, log: Vec<Version>) -> Vec<Version> {
         let mut all: BTreeMap<u64, Version> = log.into_iter().map(|version| (version.number, version)).collect();
         for mut version in self.versions.unsaved.iter().chain(self.newest_version()).cloned() {
-            // A withdrawal rewrites versions in the record first. Only an earlier release's head knows less than its entry.
+            // A withdrawal rewrites versions in the record first, so the record's copy wins. Only an earlier release's
+            // head knows less than its entry in the log.
             all.get(&version.number).into_iter().for_each(|saved| version.learn_from(saved));
             all.insert(version.number, version);
         }
@@ -111,7 +112,7 @@ impl Record {
         !self.versions.lacks_decofile && (self.head.is_some() || !self.versions.claims.0.is_empty())
     }
 
-    /// Notes that `saved` is in the store of versions. An earlier release's head learns its value from that.
+    /// Notes that `saved` is in the store of versions. An earlier release's head takes its missing value from `saved`.
     pub fn note_saved(&mut self, saved: &Version) {
         // A withdrawal may have rewritten the version while it was being saved.
         let is_saved =
@@ -156,7 +157,8 @@ impl Record {
         if self.lease.is_some() {
             UnconfirmedSend::add(&mut self.sending, UnconfirmedSend::about(&head.version.revision));
         }
-        // Only a first publish is sent without asking. Otherwise what a pod once confirmed may be the same content.
+        // Only the first run of a publish is sent without asking the pods first. After a deploy or a replay, a pod may
+        // have the content already.
         if head.event.as_ref().is_none_or(|event| event.letter.is_some()) {
             self.ask_for_comparison();
         }
@@ -235,7 +237,7 @@ impl Record {
         self.due_at = due_at;
     }
 
-    /// Notes that a lease owner stopped before its work was done, or found its lease gone, having `sent` this.
+    /// Notes that an owner stopped before its work was done, or found its lease gone. `sent` is what it had sent.
     pub fn abandon(&mut self, lease_id: u64, sent: Option<UnconfirmedSend>, now: Millis) {
         let mut sending = None;
         if self.is_owned_by(lease_id) {
@@ -317,7 +319,7 @@ impl Record {
 pub struct KeyState {
     /// The sequence of the key's message, or 0 for a key that is not there.
     pub sequence: u64,
-    /// The NATS connection on which it was read. A wiped server hands out the same sequences again, so a version
+    /// The NATS connection on which the key was read. A wiped server hands out the same sequences again, so a sequence
     /// means nothing on a later connection.
     pub connection: u64,
     /// The stored bytes, if a later release wrote fields in them that a rewrite must keep.

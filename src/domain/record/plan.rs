@@ -14,9 +14,10 @@ use crate::domain::{
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// Indexes of pods. Those that failed last time come last, so that they cannot crowd out the others.
+    /// The indexes of the pods to send to. Pods that failed last time come last, so that they cannot crowd out the
+    /// others.
     pub send: Vec<usize>,
-    /// Pods to ask for their revision, or for the content of this one.
+    /// The indexes of the pods to ask for their revision or, where a revision is given, for its content.
     pub inspect: Vec<(usize, Option<RevisionKey>)>,
     /// A retry is due, and the pods must be listed again first, because addresses are reused.
     pub needs_lookup: bool,
@@ -27,7 +28,7 @@ pub struct Plan {
 /// What may be done with one pod.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// The pod has a request in flight and gets no second one, or it is a canary's.
+    /// The pod has a request in flight and gets no second one, or a canary is using it.
     None,
     Compare,
     Send,

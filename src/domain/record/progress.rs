@@ -47,13 +47,14 @@ pub struct PodProgress {
     /// See [`Pod::container_start`].
     pub container_start: u64,
     pub last: Option<Attempt>,
-    /// What the pod said, if that attempt failed.
+    /// What the pod said, if the last attempt failed.
     pub detail: String,
-    /// Counted across events.
+    /// The pod's failed attempts in a row, counted across events.
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
     pub sync: PodSync,
-    /// The pod was there within the catch-up time and has not confirmed the head, so it is sent that even afterwards.
+    /// The pod existed within the catch-up time and has not confirmed the head, so it is sent the head even after that
+    /// time.
     pub is_owed: bool,
     pub routes: PodRoutes,
 }
@@ -62,9 +63,9 @@ pub struct PodProgress {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     Content,
-    /// To be asked for its revision.
+    /// The pod must be asked for its revision.
     Question,
-    /// The value of the revision that it named, and that of the head.
+    /// The revision that the pod named must be compared with the head by value.
     Comparison(RevisionKey),
 }
 
@@ -104,7 +105,7 @@ impl PodProgress {
         self.has_confirmed(head) && !self.sync.to_ask && self.sync.undecided(head.content_id()).is_none()
     }
 
-    /// Whether it has `head`, and nothing is on its way that could change that.
+    /// Whether the pod has `head`, and no request is on its way that could change that.
     pub fn is_sure_to_keep(&self, head: &Head) -> bool {
         self.is_known_to_serve(head)
             && !self.unconfirmed.as_ref().is_some_and(|it| it.could_overwrite(&head.version.revision))
@@ -117,7 +118,7 @@ impl PodProgress {
         (self.sync.named, self.sync.to_ask) = (Named::Other(RevisionKey::of(canary_revision)), false);
     }
 
-    /// What the pod needs next, and from when. What need not wait is due since the start of time.
+    /// What the pod needs next, and from when. A need that is due at once has the time 0.
     pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
         pod.address.ok()?;
         let content = head.content_id();
@@ -146,7 +147,7 @@ impl PodProgress {
         self.has_confirmed(head) && (self.routes.second_at.is_some() || head.changes_routes())
     }
 
-    /// Notes the answer to a second revision that nothing else needed.
+    /// Notes the answer to a request whose only purpose was to bring the second revision.
     pub fn record_second(&mut self, sent: &Sent, answer: Answer, now: Millis, policy: &Policy) {
         if answer.abandoned {
             UnconfirmedSend::add(&mut self.unconfirmed, UnconfirmedSend::about(&sent.revision));
@@ -250,12 +251,13 @@ impl PodProgress {
             sync.repairs.repaired_at = sync.is_stale(sent.content).then_some(now);
             self.note_named_revision(answer);
         } else if sync.named == Named::Wanted || sync.comparison_with(sent.content).is_none() {
-            // So the next sweep finds something new in whatever it names.
+            // Forgetting the pod's revision makes the next sweep compare whichever revision the pod names.
             sync.named = Named::Nothing;
         }
     }
 
-    /// Notes that the pod gave no answer to a question, or a 429. That is a failed attempt only if one was due.
+    /// Notes that the pod gave no answer to a question, or a 429. Says whether that counts as a failed attempt, which
+    /// it does only if an upload was due.
     pub fn record_unanswered_question(&mut self, pod: &Pod, head: &Head, now: Millis) -> bool {
         (self.sync.to_ask, self.sync.named) = (false, Named::Nothing);
         !self.has_confirmed(head) && self.due_at(pod, head, now).is_some_and(|at| at <= now)
@@ -269,7 +271,7 @@ impl PodProgress {
         match (named, known) {
             (Named::Wanted, _) => self.conclude(Sync::Current, head, now, policy),
             (Named::Nothing, None) => self.conclude(Sync::Unknown, head, now, policy),
-            // The publish itself is still on its way to this pod, which is not stale for that.
+            // The publish is still on its way to this pod, so another revision does not make the pod stale.
             (Named::Other(_), None) if head.is_open() && !self.has_confirmed(head) => self.stop_skipping(),
             (Named::Other(_), _) if known.is_none() || named != before => {
                 self.sync.comparison = Some(Comparison { content: head.content_id(), sync: None });

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::domain::{gate::outline::Routes, policy::Policy, time::Millis};
 
-/// The pod's reinstall is over by then.
+/// How long after a swap the second revision is sent. The pod's reinstall is over by then.
 const SECOND_AFTER: Duration = Duration::from_secs(3);
 const MOST_FAILURES: u32 = 5;
 const SECOND_SUFFIX: &str = ".2";
@@ -31,7 +31,8 @@ pub struct PodRoutes {
 }
 
 impl PodRoutes {
-    /// Notes that the pod is found to have content with `routes`. It had `likely_before`, unless more is known.
+    /// Notes that the pod has content with `routes`. If its earlier routes are unknown, they are taken to be
+    /// `likely_before`.
     pub fn see(&mut self, routes: Routes, likely_before: Option<Routes>, now: Millis) {
         let before = self.last.replace(routes).or(likely_before);
         if routes != Routes::NONE && before.is_some_and(|before| before != routes) {
@@ -39,7 +40,8 @@ impl PodRoutes {
         }
     }
 
-    /// Like [`Self::see`], for content that the pod has just swapped in. A second revision that was owed still is.
+    /// Like [`Self::see`], for content that the pod has just swapped in. A second revision that was owed stays owed,
+    /// and its wait starts again.
     pub fn swapped(&mut self, routes: Routes, likely_before: Option<Routes>, now: Millis) {
         self.second_at = self.second_at.map(|_| now + SECOND_AFTER);
         self.see(routes, likely_before, now);
@@ -54,7 +56,8 @@ impl PodRoutes {
         (self.second_at, self.failures) = (None, 0);
     }
 
-    /// The pod has the content all the same, so this is no failure of the delivery.
+    /// Schedules another try of the second revision. The pod has the content all the same, so the delivery has not
+    /// failed.
     pub fn second_failed(&mut self, policy: &Policy, now: Millis) {
         self.second_at = Some(now + policy.backoff(self.failures, 0.5)).filter(|_| self.failures < MOST_FAILURES);
         self.failures = self.failures.saturating_add(1);

@@ -25,7 +25,7 @@ const BETWEEN_CLAIMS: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub struct Due {
     pub observed_lease: Option<ObservedLease>,
-    /// The checksum of its pods by the watch, if that differs from the record's.
+    /// The checksum of the target's pods as the watch has them, if that differs from the record's.
     pub watched_pods: Option<u64>,
     pub decofile_changed: bool,
     /// The pods are to be compared with the head, by whichever worker has the lease.
@@ -37,16 +37,17 @@ pub struct TargetSchedule {
     pub summary: Summary,
     /// Since when the lease has been as it is.
     lease_seen: Uptime,
-    /// NATS has lost the connection of the worker that it names.
+    /// NATS has lost the connection of the worker that the lease names.
     owner_is_gone: bool,
     record_seen: Uptime,
     /// The checksum of the pods by the watch, while it differs from the record's.
     other_pods: Option<u64>,
-    /// A checksum that a lease owner has looked into already, under this head. The watch and a live list can differ for good.
+    /// A checksum that a lease owner has looked into already, under this head. The watch and a live list can differ for
+    /// good.
     checked_pods: Option<(Option<HeadId>, u64)>,
     decofile_changed: bool,
     compare: bool,
-    /// Since when the head has been the one that it is.
+    /// When this worker first saw the present head.
     head_seen: Uptime,
     decofile: WatchedDecofile,
     /// See [`Summary::file_watchers_until`].
@@ -141,7 +142,8 @@ impl TargetSchedule {
         Some(now) < self.file_watchers_until
     }
 
-    /// What to sweep for. Pods that were sent a publish under half an interval ago have only just confirmed it.
+    /// The head that a sweep should check. `None` if it is under half an interval old, since the pods have only just
+    /// confirmed it.
     pub fn to_sweep(&self, interval: Duration, now: Now) -> Option<&HeadSummary> {
         self.head().filter(|_| now.local.since(self.head_seen) >= interval / 2)
     }
@@ -171,7 +173,7 @@ impl TargetSchedule {
         Some(at.max(self.not_before))
     }
 
-    /// Whether it would be claimed only to try again what has failed, which can give way to other work.
+    /// Whether the target would be claimed only to retry what has failed, which can give way to other work.
     pub fn is_only_retrying(&self) -> bool {
         let has_news = self.compare || self.decofile_changed || self.other_pods.is_some();
         self.summary.lease.is_none() && !has_news
@@ -196,7 +198,7 @@ impl TargetSchedule {
         self.compare |= due.compare;
     }
 
-    /// This worker has taken the lease for `due`, so its owner looks into all of that.
+    /// Notes that this worker has taken the lease for `due`, so that the same causes do not lead to another claim.
     pub fn claimed(&mut self, due: Due) {
         if let Some(sum) = due.watched_pods {
             self.checked_pods = Some((self.summary.head_id(), sum));

@@ -29,7 +29,7 @@ pub struct Summary {
     pub notified: Option<bool>,
     /// The deployment id of the Decofile that a hold is on.
     pub held_on: Option<String>,
-    /// The site's own hold ends by itself.
+    /// The site's own hold has a time at which it ends by itself.
     pub hold_ends: bool,
     /// The [`hold::checksum`] of the record's copy of the wide holds.
     pub wide_holds: u64,

@@ -10,11 +10,11 @@ use crate::domain::{fingerprint, gate::outline::Routes, time::Millis};
 
 /// The most revisions whose values a record remembers.
 const MOST_STORED: usize = 16;
-/// With this many repairs of one pod undone within the window, there is another writer.
+/// Once this many repairs of one pod have been undone within the window, another writer is assumed.
 const MOST_UNDONE: usize = 3;
 const MOST_DOUBLINGS: u32 = 6;
 
-/// A hash of what some content means, however it is written.
+/// A hash of some content's value, which is the same for contents that are equal by value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ValueHash(pub u128);
 
@@ -75,17 +75,17 @@ impl Named {
 pub enum Sync {
     Current,
     Stale,
-    /// It names no revision, or its content cannot be read.
+    /// The pod names no revision, or its content cannot be read.
     Unknown,
 }
 
 /// What is known about one pod's content, beyond its answers to uploads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodSync {
-    /// It is to be asked for its revision.
+    /// The pod is to be asked for its revision.
     pub to_ask: bool,
     pub named: Named,
-    /// `None` after it has confirmed or named the wanted revision, and before it has been asked.
+    /// `None` before the pod has been asked, and after it has confirmed or named the wanted revision.
     pub comparison: Option<Comparison>,
     pub repairs: RepairHistory,
 }
@@ -119,7 +119,7 @@ impl PodSync {
 /// Enough of one container's repairs to notice that something keeps undoing them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RepairHistory {
-    /// Set while the last content that it confirmed was a repair.
+    /// Set while the last content that the container confirmed was a repair.
     pub repaired_at: Option<Millis>,
     pub undone_at: Vec<Millis>,
     /// How many times in a row repairs have been paused.
@@ -131,7 +131,8 @@ impl RepairHistory {
         self.undone_at.retain(|at| *at >= since);
     }
 
-    /// Notes that the pod has lost the content that it had. Gives how long to leave it alone, if there is another writer.
+    /// Notes that the pod has lost the content that it had. Gives how long to leave it alone, if there is another
+    /// writer.
     pub fn record_loss(&mut self, window: Duration, now: Millis) -> Option<Duration> {
         if now.since(self.repaired_at.take()?) > window {
             self.pauses = 0;
@@ -163,14 +164,15 @@ impl KnownValues {
         self.0.iter().find(|(key, _)| *key == revision).map(|(_, value)| *value)
     }
 
-    /// There is room for each of the site's `pods` to have a revision of its own, as those that boot from a URL may.
+    /// Remembers `value`. There is room for each of the site's `pods` to have a revision of its own, as pods that boot
+    /// from a URL may.
     pub fn insert(&mut self, revision: RevisionKey, value: PodContent, pods: usize) {
         self.0.retain(|(key, _)| *key != revision);
         self.0.insert(0, (revision, value));
         self.0.truncate(MOST_STORED + pods);
     }
 
-    /// The part that is worth storing. A pod's own verdict is stored with the pod.
+    /// The newest values, which are the only ones that are stored. Each pod's own verdict is stored with its progress.
     pub fn latest(&self) -> impl Iterator<Item = &(RevisionKey, PodContent)> {
         self.0.iter().take(MOST_STORED)
     }

@@ -9,7 +9,8 @@ use crate::domain::time::Millis;
 pub struct UnconfirmedSend {
     /// The content that it carried. `None` when there were several requests, with different contents.
     pub revision: Option<String>,
-    /// Set once the pod has confirmed other content. A confirmed request that began after this time settles it.
+    /// When to resend, set once the pod has confirmed other content. The risk is over once the pod confirms a request
+    /// that began at or after this time.
     pub resend_at: Option<Millis>,
 }
 

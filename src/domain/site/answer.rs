@@ -34,7 +34,7 @@ pub struct Answer {
     pub retry_after: Option<Duration>,
     /// The content was sent and never answered, so the pod may still apply it.
     pub abandoned: bool,
-    /// It named the revision that it was sent. Runtimes from before 2026 name none.
+    /// The pod named the revision that it was sent. Runtimes from before 2026 name none.
     pub named_revision: bool,
 }
 
@@ -50,7 +50,8 @@ impl Answer {
         Self { abandoned, ..classify(result, pod) }
     }
 
-    /// A 200 is no proof: a pod that has another source of content answers it, and swaps nothing.
+    /// Checks the revision that the pod `named` against the one that was `sent`. A 200 is no proof: a pod that has
+    /// another source of content answers 200, and swaps nothing.
     pub fn checked_against(self, sent: &str, named: Option<&str>) -> Self {
         match named.filter(|_| self.cause.is_none()) {
             Some(named) if named == sent => Self { named_revision: true, ..self },
@@ -59,7 +60,8 @@ impl Answer {
         }
     }
 
-    /// For a probe that only asks for the revision. `None` if the pod is there to be sent content, whatever it said.
+    /// The answer to a probe that only asks for the revision, if the pod was silent or gave a 429. `None` for any other
+    /// response, since the pod can then be sent content.
     pub fn of_unanswered_question(result: HttpResult, pod: &Pod) -> Option<Self> {
         Some(classify(result, pod)).filter(|answer| matches!(answer.status, 0 | 429))
     }
@@ -69,7 +71,8 @@ impl Answer {
         Some(classify(result, pod)).filter(|answer| answer.cause.is_some() && answer.status != 400)
     }
 
-    /// A pod that refuses an upload breaks it, so the probe that follows says what the refusal was.
+    /// The answer to an upload whose connection broke. A pod that refuses an upload breaks it, so the `probe` that
+    /// follows says what the refusal was.
     pub fn of_broken_upload(probe: HttpResult, pod: &Pod) -> Self {
         match Self::of_probe(probe, pod).filter(|answer| answer.status != 0) {
             // Only a 4xx shows that the upload was refused unread.

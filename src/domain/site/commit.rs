@@ -11,7 +11,7 @@ fn is_sha(text: &str) -> bool {
     text.len() >= SHORTEST_SHA && is_hex(text)
 }
 
-/// A branch stands for other content from one day to the next.
+/// Whether `commit` is a branch name, which can stand for other content from one day to the next.
 pub fn is_branch(commit: &str) -> bool {
     !is_hex(commit)
 }

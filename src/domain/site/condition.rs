@@ -83,13 +83,13 @@ impl About {
 /// Our condition, as it was read from a Decofile. The orders are `None` if another program wrote it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ObservedCondition {
-    /// Its status is True.
+    /// The condition's status is True.
     pub notified: bool,
-    /// Of the event that it is about.
+    /// The order of the event that the condition is about.
     pub order: Option<Order>,
-    /// Of the newest event that is known to have taken over.
+    /// The order of the newest event that is known to have taken over.
     pub head: Option<Order>,
-    /// When the event was stored. Version 0.1 did not say.
+    /// When the event was stored. Release 0.1 did not write this time.
     pub published_at: Option<Millis>,
     pub generation: Option<i64>,
     changed_at: Option<Millis>,
@@ -130,7 +130,7 @@ impl Condition {
         Some(all)
     }
 
-    /// Clients match on `commit:` or `timestamp:`.
+    /// The condition's message. Clients match on its `commit:` or `timestamp:`.
     fn message(&self, About { commit, revision, mark }: &About, observed: Option<ObservedCondition>) -> String {
         let content = match (commit.as_str(), revision.as_str()) {
             ("", "") => String::new(),
@@ -155,8 +155,8 @@ impl ObservedCondition {
         self.head.filter(|head| *head > mark.order && self.is_newer_than(mark))
     }
 
-    /// The order that this names, if it is above that of `event` although `event` was stored later. NATS has then been
-    /// restored from a backup, and hands out sequences for the second time.
+    /// The order that the condition names, if it is above that of `event` although `event` was stored later. NATS has
+    /// then been restored from a backup, and hands out sequences for the second time.
     pub fn order_lost_before(&self, event: &Event) -> Option<Order> {
         // Without the event's time, the status's last change is the best guess. A replay must not rest on a guess.
         let time = self.published_at.or(self.changed_at.filter(|_| event.rank.replay == 0))?;

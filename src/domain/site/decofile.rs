@@ -42,14 +42,14 @@ pub struct Decofile {
     pub is_inline: bool,
     pub created_at: Option<Millis>,
     pub spec_changed_at: Option<Millis>,
-    /// Kept whole, because a patch must write the other writers' conditions back as they are.
+    /// The conditions are kept whole, because a patch must write the other writers' conditions back as they are.
     pub conditions: Vec<serde_json::Value>,
 }
 
 /// The Decofile that an event was checked against, so that a later change to it can be noticed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DecofileIdentity {
-    /// Empty until the event has been checked against one.
+    /// Empty until the event has been checked against a Decofile.
     pub uid: String,
     /// The Decofile's generation when it first named the event's commit. `None` until it does.
     pub generation: Option<i64>,
@@ -58,7 +58,7 @@ pub struct DecofileIdentity {
 /// One state of one Decofile's spec.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spec {
-    /// A short fingerprint of the Decofile's UID, since a record holds many of these.
+    /// A fingerprint of the Decofile's UID. It is short because a record holds many specs.
     pub decofile: u32,
     pub generation: i64,
 }
@@ -94,7 +94,8 @@ impl Decofile {
         Spec::new(&self.uid, self.generation)
     }
 
-    /// Changes when the spec may ask for other content. For an inline source, that is any change of the spec.
+    /// A fingerprint that changes when the spec may ask for other content. For an inline source, that is any change of
+    /// the spec.
     pub fn source(&self) -> u64 {
         if self.is_inline {
             fingerprint([&*self.uid, &self.generation.to_string()])
@@ -105,7 +106,8 @@ impl Decofile {
 
     /// When the spec came to be as it is.
     pub fn changed_at(&self) -> Option<Millis> {
-        // The time of the spec's writer also moves with a label, so it counts only once the spec has ever changed.
+        // `spec_changed_at` also moves when the spec's writer sets a label, so it counts only after the first
+        // generation.
         self.spec_changed_at.filter(|_| self.generation > 1).or(self.created_at)
     }
 
@@ -120,7 +122,7 @@ impl Decofile {
         match (self.github_commit(), &self.stored_commit) {
             (None, _) => false,
             (Some(named), Some(stored)) => !commit::same(named, stored),
-            // The operator writes that field late. While the spec has never changed, any copy is of its commit.
+            // The operator writes `stored_commit` late. While the spec has never changed, any copy is of its commit.
             (Some(_), None) => self.generation > 1,
         }
     }
@@ -138,7 +140,7 @@ impl Decofile {
         self.changed_at() > Some(published_at + SAME_CHANGE)
     }
 
-    /// Changes with the spec and with the stored copy, and not with conditions.
+    /// A fingerprint that changes with the spec and with the stored copy, and not with conditions.
     pub fn fingerprint(&self) -> u64 {
         let rest = format!("{} {:?} {:?} {:?}", self.generation, self.stored_commit, self.stored_at, self.storage);
         fingerprint([&*self.uid, &rest])

@@ -10,7 +10,7 @@ pub struct KnativeService {
     pub deployment_id: Option<String>,
     pub latest_created: Option<String>,
     pub latest_ready: Option<String>,
-    /// The revisions that it routes to, each with its share in percent.
+    /// The revisions that the Service routes to, each with its share in percent.
     pub traffic: Vec<(String, u32)>,
 }
 
@@ -33,7 +33,7 @@ pub struct KnativeRevision {
 }
 
 impl KnativeRevision {
-    /// The deployment id under which it takes publishes. `None` if it is retired or never took any.
+    /// The deployment id under which the revision takes publishes. `None` if it is retired or never took any.
     pub fn takes_publishes<'a>(&'a self, service: Option<&'a KnativeService>, has_pods: bool) -> Option<&'a str> {
         let name = Some(self.name.as_str());
         let in_use = match service {

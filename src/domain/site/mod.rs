@@ -61,7 +61,7 @@ pub struct Candidates<'a> {
     pub namespace: &'a str,
     pub deployment_id: &'a str,
     pub labelled: Vec<Pod>,
-    /// Knative's pods with another id or none. At least those of `services` are here.
+    /// Knative's pods with another deployment id or none. The list has at least the pods of `services`.
     pub others: Vec<Pod>,
     /// The Services that have the id. `None` if they were not looked up.
     pub services: Option<Vec<KnativeService>>,
@@ -126,6 +126,6 @@ impl Candidates<'_> {
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
     Traffic,
-    /// It is reached by a tag alone, or is the revision that a site without serving pods is about to use.
+    /// The pod's revision is reached by a tag alone, or a site without serving pods is about to use it.
     Standby,
 }

@@ -9,7 +9,7 @@ use crate::domain::event::reason::Cause;
 #[derive(Clone, Debug)]
 pub enum Token {
     Missing,
-    /// There may be one, but its value is not in the pod's spec.
+    /// The pod may have a token, but its value is not in the pod's spec.
     Unreadable,
     Readable(Arc<SecretString>),
 }
@@ -25,14 +25,15 @@ pub struct KnativeOwner {
 pub struct Pod {
     pub name: String,
     pub uid: String,
-    /// Identifies one run of the site's container. It changes when that restarts, and so loses the content in its memory.
+    /// Identifies one run of the site's container. It changes when the container restarts, and so loses the content in
+    /// its memory.
     pub container_start: u64,
     /// Where to send, or why the pod is skipped.
     pub address: Result<SocketAddr, Cause>,
     pub ready: bool,
     pub token: Token,
     pub owner: KnativeOwner,
-    /// Its `app.deco/deploymentId` label.
+    /// The pod's `app.deco/deploymentId` label.
     pub deployment_id: Option<String>,
 }
 

@@ -16,12 +16,12 @@ use crate::domain::{
     time::Millis,
 };
 
-/// Each write of the record carries the claims. Beyond this many, those of the oldest events are dropped.
+/// The most claims that a record keeps, since each write carries them all. The oldest events' claims are dropped first.
 const MOST_CLAIMS: usize = 32;
 /// How long after its result an event claims copies that the Decofile has not reached.
 const AFTER_RESULT: Duration = Duration::from_secs(86_400);
 
-/// By the order of their events, oldest first.
+/// A target's claims, in the order of their events, oldest first.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claims(pub Vec<Claim>);
 
@@ -61,7 +61,8 @@ impl Claim {
         self.names(&copy.commit) || self.value == Some(copy.value)
     }
 
-    /// A claim that ends before its event has settled stays as an empty one, or the event's next try would take it up again.
+    /// Empties the claim. A claim that ends before its event has settled stays in the list, or the event's next try
+    /// would make it again.
     fn end(&mut self) {
         (self.commit, self.value, self.reached) = (String::new(), None, None);
     }
@@ -118,15 +119,16 @@ impl Claims {
         self.0.retain(|claim| claim.order != order || claim.is_settled());
     }
 
-    /// The Decofile's own order has replaced the version `top`, and passed over the events before `waiting_before`.
-    /// If the Decofile comes to their content after all, that is a deploy.
+    /// Ends the claims that the Decofile's own order has overtaken: that of the replaced version `top`, and those of
+    /// the unsettled events before `waiting_before`. If the Decofile comes to their content after all, that is a
+    /// deploy.
     pub(super) fn give_way_to_decofile(&mut self, top: Option<&Version>, waiting_before: Option<Order>) {
         let replaced = top.and_then(|top| top.publish.as_ref()).map(|publish| publish.order);
         let is_passed_over = |claim: &Claim| !claim.is_settled() && Some(claim.order) < waiting_before;
         self.0.retain(|claim| Some(claim.order) != replaced && !is_passed_over(claim));
     }
 
-    /// The event with this order has superseded every older one.
+    /// Settles the claims of the events that the event with this order has superseded, which are all the older ones.
     pub(super) fn settle_older_than(&mut self, order: Order, now: Millis) {
         // Settling starts a claim's day anew, which must not bring back a claim whose day is over.
         self.drop_expired(now);
@@ -148,7 +150,8 @@ impl Claims {
         }
     }
 
-    /// Notes which claims `copy` has reached, and ends those that it has left. `is_new` says that its value has just come.
+    /// Notes which claims `copy` has reached, and ends those that it has left. `is_new` says that its value has just
+    /// come.
     pub(super) fn see_copy(&mut self, copy: &StoredCopy, is_new: bool) {
         self.0.retain_mut(|claim| {
             if claim.covers(copy) {

@@ -7,18 +7,18 @@ use crate::domain::site::decofile::{Decofile, DecofileIdentity};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inherited {
-    /// While the head itself was wanted. `None` if it had been given up for good.
+    /// The state of the Decofile in which the head itself was wanted. `None` if the head had been given up for good.
     pub own: Option<Standing>,
-    /// While a hold, a stopped event or a canary kept the head wanted all the same.
+    /// The states of the Decofile in which a hold, a stopped event or a canary kept the head wanted all the same.
     pub kept_by: Vec<Standing>,
 }
 
 /// Release 0.2 kept no bytes of a head that was equal by value to the stored copy, and sent that copy in its place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EqualCopy {
-    /// The head's.
+    /// The head's revision.
     pub revision: String,
-    /// While the stored copy is the one that was compared.
+    /// The state of the Decofile in which its stored copy is the one that was compared.
     pub standing: Standing,
 }
 

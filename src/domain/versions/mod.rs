@@ -61,13 +61,13 @@ pub struct Versions {
     pub undone: Vec<Undone>,
     /// When whole content was last accepted.
     pub whole_at: Option<Millis>,
-    /// The versions that are not in the store yet, oldest first.
+    /// The versions that are not in the store of versions yet, oldest first.
     pub unsaved: Vec<Version>,
     /// Set while the newest version is an earlier release's head, and the Decofile has not been looked at since.
     pub inherited: Option<Inherited>,
     /// The publishes from before the record was migrated have yet to be saved as versions.
     pub lacks_history: bool,
-    /// Set until the history is saved, which takes in the content of the migrated version.
+    /// Set until the history has been saved, and the migrated version's content with it.
     pub equal_copy: Option<EqualCopy>,
     /// The Decofile has been deleted, so other clusters must not take this record for a sign of the site.
     pub lacks_decofile: bool,
@@ -80,7 +80,7 @@ pub struct LastEvent {
     pub stored_at: Millis,
     /// The Decofile named the event's `commit`.
     pub is_tied: bool,
-    /// False for a rollback that only dropped what waited, and once the version has been withdrawn.
+    /// False for a rollback that only dropped the waiting changes, and once the version has been withdrawn.
     pub made_version: bool,
 }
 
@@ -111,7 +111,8 @@ impl Versions {
     /// Whether `event`, which no commit ties to the Decofile, would undo a deploy that came after it was stored.
     pub fn is_deployed_over(&self, event: &Event, head: Option<&Head>) -> bool {
         let is_equal = head.is_some_and(|head| head.version.has_content(&event.revision, event.value));
-        // The Decofile that a skipped event has been kept for is no later deploy.
+        // A skipped event was kept for this very Decofile, so the Decofile's found version does not count as a later
+        // deploy.
         let is_awaited =
             event.origin == Origin::Skipped && head.is_some_and(|it| it.version.cause == VersionCause::Found);
         self.deployed_at > Some(event.published_at + SAME_CHANGE) && !is_equal && !is_awaited
@@ -161,7 +162,8 @@ impl Versions {
         self.last_event = Some(LastEvent { rank: event.rank, stored_at: event.published_at, is_tied, made_version });
         if details.rollback.is_some() {
             self.remember_rollback(event, top.filter(|_| made_version));
-            // A rollback drops what waits, and that includes a deploy, unless the deploy came while the rollback waited.
+            // A rollback drops every waiting change, and that includes a deploy, unless the deploy came while the
+            // rollback waited.
             if let Some(copy) = &mut self.stored_copy {
                 copy.is_judged |= copy.changed_at <= event.published_at + SAME_CHANGE;
             }

@@ -18,7 +18,7 @@ const ORPHAN_AFTER: Duration = Duration::from_secs(600);
 /// All that the store of versions has of one target. Each list is in the order of storing.
 #[derive(Clone, Debug, Default)]
 pub struct Shelf {
-    /// By cluster.
+    /// Each cluster's log of versions, by the cluster's name.
     pub logs: BTreeMap<String, Vec<Entry>>,
     pub contents: Vec<StoredContent>,
     pub parts: Vec<StoredPart>,
@@ -53,7 +53,7 @@ pub struct StoredPart {
 /// Why versions are to go.
 #[derive(Clone, Copy, Debug)]
 pub enum Limit<'a> {
-    /// This cluster keeps a version for this long after it was last wanted. Other clusters see to their own logs.
+    /// This cluster keeps a version for this long after it was last wanted. Other clusters prune their own logs.
     Age { cluster: &'a str, keep: Duration },
     /// The store is running out of room, so the versions that any cluster made up to this time go.
     Room { made_by: Millis },
@@ -61,7 +61,8 @@ pub enum Limit<'a> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Pruning {
-    /// The sequences of the messages to remove. Whatever is left after any number of them can still be read.
+    /// The sequences of the messages to remove, in an order that leaves the rest readable if the removal stops
+    /// part-way.
     pub remove: Vec<u64>,
     /// The cluster no longer has the target, and its log has yet to say so.
     pub notes_gone: bool,
@@ -131,8 +132,8 @@ fn kept_numbers(log: &[Entry], record: Option<&Record>, cluster: &str, limit: Li
     kept
 }
 
-/// The versions whose entries stay, with or without their contents: all since the oldest that is `kept`. The way back
-/// can be far older than the rest, and across a gap in the log it would pass for what was wanted all that time.
+/// The versions whose entries stay, with or without their contents: all since the oldest that is `kept`. A rollback's
+/// target can be far older than the rest, and across a gap in the log it would seem to have been wanted all that time.
 fn listed_numbers(log: &[Entry], kept: &BTreeSet<u64>) -> BTreeSet<u64> {
     let Some(oldest) = kept.first() else { return BTreeSet::new() };
     let numbers: BTreeSet<u64> = log.iter().filter_map(|entry| Some(entry.version.as_ref()?.number)).collect();
@@ -148,7 +149,8 @@ fn down_to_rollback(versions: &[Version]) -> Vec<u64> {
     stack.iter().take(equal + 1).map(|version| version.number).collect()
 }
 
-/// `released` has the revisions of the log entries that go. A delta comes before its base, and parts come last.
+/// The sequences of the contents and parts to remove. A delta comes before its base, and parts come last. `released`
+/// has the revisions of the versions that are not kept.
 fn unneeded_contents<'a>(
     shelf: &'a Shelf,
     needed: BTreeSet<&'a str>,
@@ -157,7 +159,8 @@ fn unneeded_contents<'a>(
 ) -> Vec<u64> {
     let bases: BTreeMap<&str, &str> =
         shelf.contents.iter().filter_map(|it| Some((it.revision.as_str(), it.base.as_deref()?))).collect();
-    // A base was stored long enough ago to be named, and may have stayed only for the sake of its deltas.
+    // A base needs no grace as new content: it was stored long enough ago to be named, and may have stayed only for the
+    // sake of its deltas.
     released.extend(bases.values());
     let is_new = |stored_at: Millis| now.since(stored_at) < ORPHAN_AFTER;
     let awaiting_a_name = shelf.contents.iter().filter(|it| is_new(it.stored_at) && !released.contains(&*it.revision));

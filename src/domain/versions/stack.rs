@@ -31,7 +31,7 @@ impl Placement {
 pub fn stack<'a>(versions: impl IntoIterator<Item = &'a Version>) -> Vec<&'a Version> {
     let mut by_number: BTreeMap<u64, &Version> = versions.into_iter().map(|it| (it.number, it)).collect();
     let top = by_number.pop_last().map(|(_, version)| version);
-    // Each version is taken out as it is reached, so a damaged list cannot make the walk go round.
+    // Each version is taken out as it is reached, so a damaged list cannot cause an endless loop.
     std::iter::successors(top, |above| by_number.remove(&above.below?)).collect()
 }
 

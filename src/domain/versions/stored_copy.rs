@@ -38,7 +38,7 @@ pub struct StoredCopy {
 /// A stored copy that cannot be read, or a first one that is no valid decofile.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnreadCopy {
-    /// The [`Decofile::fingerprint`] under which it was tried.
+    /// The [`Decofile::fingerprint`] under which the read failed.
     pub fingerprint: u64,
     pub since: Millis,
     pub cause: String,
@@ -104,12 +104,14 @@ impl Versions {
             }
             Some(seen) => {
                 self.is_only_watched = false;
-                // The copy of a branch changes under one spec, whose date then says nothing.
+                // The copy of a branch changes while the spec stays the same, so the spec's date does not date the
+                // change.
                 if seen.spec == copy.spec {
                     copy.changed_at = now;
                 }
             }
-            // A new Decofile's first copy is what would have been found, had the operator been quicker than the publish.
+            // A new Decofile's first copy is what would have been found, had the operator been quicker than the
+            // publish.
             None if decofile.generation <= 1 => {
                 copy.is_judged |= self.last_event.is_some_and(|last| last.stored_at + SAME_CHANGE >= copy.changed_at);
             }
@@ -122,7 +124,8 @@ impl Versions {
         self.settle_stored_copy();
     }
 
-    /// Only the first failure under a fingerprint is noted, so that retries write nothing.
+    /// Notes that the stored copy could not be read. Only the first failure under a fingerprint is noted, so that
+    /// retries write nothing.
     pub fn fail_to_read(&mut self, decofile: &Decofile, cause: &str, now: Millis) {
         let fingerprint = decofile.fingerprint();
         if !self.has_read(decofile) && self.unread_copy.as_ref().is_none_or(|it| it.fingerprint != fingerprint) {
@@ -153,7 +156,7 @@ impl Versions {
         !self.has_read(decofile) || self.waiting_deploy().is_some()
     }
 
-    /// Whether such a deploy may supersede an event that was stored at `stored_at`.
+    /// Whether a deploy that has not been judged may supersede an event that was stored at `stored_at`.
     pub fn may_have_deploy_after(&self, decofile: &Decofile, stored_at: Millis) -> bool {
         let date = match self.has_read(decofile) {
             true => self.waiting_deploy().map(|copy| copy.changed_at),

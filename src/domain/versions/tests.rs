@@ -130,7 +130,7 @@ impl Story {
         self.store(content)
     }
 
-    /// From the bottom up.
+    /// The contents on the stack, from the bottom up.
     fn live(&self) -> Vec<u128> {
         stack(&self.all).iter().rev().map(|version| version.value.unwrap().0).collect()
     }

@@ -34,7 +34,7 @@ pub struct Version {
     pub changed_blocks: Option<u32>,
     /// `None` for a deploy, for what was found, and for what a withdrawal has brought back.
     pub publish: Option<Publication>,
-    /// No failure of its publish withdraws the version: ops have forced it, or pods had long served the same content.
+    /// No failure of the version's publish withdraws it: ops have forced it, or pods had long served the same content.
     pub is_proven: bool,
     /// Why the version was struck from the stack, if it was.
     pub withdrawn: Option<String>,
@@ -50,7 +50,7 @@ pub struct Withdrawal {
     pub message: String,
     /// Where the content is that was brought back.
     pub restored: ContentAddress,
-    /// See [`Version::unproven_publish`], of the version that was brought back.
+    /// The [`Version::unproven_publish`] of the version that was brought back.
     pub unproven_publish: Option<Order>,
 }
 

@@ -6,9 +6,9 @@ use crate::domain::event::order::Order;
 /// What a withdrawal does to a stack.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Strike {
-    /// The versions that are struck, and those that now have another one below them.
+    /// The versions that are struck, and those that now have another version below them.
     pub rewritten: Vec<Version>,
-    /// If the top is struck, the version that takes pods back to the first one that is not.
+    /// If the top is struck, the new version that takes pods back to the highest version that is not struck.
     pub new_top: Option<Version>,
 }
 
@@ -44,7 +44,8 @@ mod tests {
         versions::stack::stack,
     };
 
-    /// Version `n` is of the publish `n`. A capital F marks one that has failed, and P one that has failed and is proven.
+    /// Version `n` is of the publish `n`. A capital F marks one that has failed, and P one that has failed and is
+    /// proven.
     fn left_after(marks: &str) -> Vec<String> {
         let version = |(mark, number): (char, u64)| {
             let rank = Rank { order: Order { epoch: 1, sequence: number }, replay: 0 };

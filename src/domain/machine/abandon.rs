@@ -1,5 +1,5 @@
-//! What a lease owner does when it has to stop before its work is done: it notes on the record what it had sent, so that
-//! the next owner sends the head again after those requests can no longer arrive.
+//! What a lease owner does when it has to stop before its work is done: it notes on the record what it had sent, so
+//! that the next owner sends the head again after those requests can no longer arrive.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub struct Abandon {
     lease_id: u64,
     sent: Option<UnconfirmedSend>,
     tries: u32,
-    /// `None` while a try is under way.
+    /// When to try the write next. `None` while a try is under way.
     pub retry_at: Option<Uptime>,
 }
 
@@ -34,7 +34,8 @@ impl Abandon {
         }
     }
 
-    /// After a try that failed. Gives `None` when it is time to give up: the lease then expires by itself.
+    /// Schedules another try after a failed one. Gives `None` when it is time to give up: the lease then expires by
+    /// itself.
     pub fn retry(self, now: Uptime) -> Option<Self> {
         (self.tries < MOST_TRIES).then_some(Self { retry_at: Some(now + BETWEEN_TRIES), ..self })
     }

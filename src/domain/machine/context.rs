@@ -27,13 +27,13 @@ pub struct Config {
     /// The most pods that have a request in flight at once.
     pub fanout: usize,
     pub condition_type: String,
-    /// For an event that names no level, and for a deploy.
+    /// The guard's level for an event that names none, and for a deploy.
     pub guard: Guard,
     pub canary_settle: Duration,
 }
 
 impl Config {
-    /// What [`crate::domain::versions::wanted::wanted`] goes by.
+    /// The settings that [`crate::domain::versions::wanted::wanted`] takes.
     pub fn rules(&self) -> (&Policy, &str) {
         (&self.policy, &self.condition_type)
     }
@@ -46,7 +46,7 @@ pub enum Task {
     Owner,
     /// The owner's report, which runs beside its sending.
     Report,
-    /// Leaving word of what was sent under the lease with this id.
+    /// Noting on the record what was sent under the lease with this id.
     Abandon(u64),
     RecordCache,
     Lookups,
@@ -77,7 +77,7 @@ pub struct Requests {
 
 struct Waiting {
     task: Task,
-    /// False for those that the machine answers by itself.
+    /// False for a request that the machine answers by itself.
     sent_to_worker: bool,
 }
 
@@ -94,7 +94,7 @@ impl Requests {
         id
     }
 
-    /// False once it has been answered or cancelled.
+    /// False once the request has been answered or cancelled.
     pub fn is_awaited(&self, id: RequestId) -> bool {
         self.waiting.contains_key(&id)
     }
@@ -158,14 +158,14 @@ impl Context {
         self.requests.send(self.task, self.trace.clone(), request)
     }
 
-    /// Applies `update` to the stored record, after those that were asked for before. It is answered by `Updated`.
+    /// Applies `update` to the stored record, after the updates that were asked for before. The response is `Updated`.
     pub fn update_record(&mut self, update: Update) -> RequestId {
         let id = self.requests.register(self.task, false);
         self.record.enqueue(id, update, self.now, &mut self.requests);
         id
     }
 
-    /// Reads the Decofile and its pods, starting no earlier than now. It is answered by `Lookup`.
+    /// Reads the Decofile and its pods, starting no earlier than now. The response is `Lookup`.
     pub fn look_up(&mut self) -> RequestId {
         let id = self.requests.register(self.task, false);
         self.lookups.enqueue(id, self.trace.clone(), self.now, &mut self.requests);

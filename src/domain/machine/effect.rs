@@ -46,11 +46,11 @@ use crate::domain::{
 pub enum Effect {
     /// Carry out the request, and answer it with [`super::Input::Response`]. Every request needs an answer in time.
     Request(RequestId, Trace, Request),
-    /// Stop that request if it still can be, and do not answer it.
+    /// Stop the request with this id if that is still possible, and do not answer it.
     Cancel(RequestId),
     /// The machine is done with a delivery or a claim.
     JobDone(JobId, Disposition),
-    /// This job took the lease. Its slot stays in use until one of the next two.
+    /// This job took the lease. Its slot stays in use until [`Self::OnlyWaiting`] or [`Self::LeaseEnded`].
     LeaseTaken(JobId),
     /// The owner has nothing to do but wait for pods that are slow to answer.
     OnlyWaiting,
@@ -67,18 +67,18 @@ pub struct RequestId(pub(super) u64);
 pub enum Trace {
     #[default]
     None,
-    /// The one that [`Request::OpenSpan`] opened for this job.
+    /// The span that [`Request::OpenSpan`] opened for this job.
     Job(JobId),
-    /// The owner's turn at this event, or at a version that no event has made.
+    /// The span of the owner's work on this event, or on a version that no event has made.
     Head(Option<Arc<Event>>),
-    /// One repair within such a turn.
+    /// The span of one repair within the owner's work on a head.
     Repair(Option<Arc<Event>>),
 }
 
 #[derive(Debug)]
 pub enum Notice {
     TookOver(Arc<Event>),
-    /// The stored copy has become this version. With it is the date of its deploy.
+    /// The stored copy has become this version. The time is the date of its deploy.
     Followed(Box<Version>, Option<Millis>),
     /// The stored copy is not followed, for this reason.
     NotFollowed(String),
@@ -120,7 +120,7 @@ pub enum Disposition {
     /// Nothing. An event has been acknowledged, or will be by whichever worker finishes it.
     Nothing,
     Ack,
-    /// For a job that has no delivery, that means looking again.
+    /// Have NATS deliver the message again after this long. A job that has no delivery is run again instead.
     Redeliver(Duration),
     /// Like `Redeliver`, but the wait may be cut short: by a newer head, and by a change to the Decofile if `reason`
     /// waits for one.
@@ -136,7 +136,7 @@ pub enum Disposition {
     Failed(Failure),
 }
 
-/// Each request names the [`Response`] that answers it. Those to NATS may fail instead.
+/// Each request's comment names the [`Response`] that answers it. A request to NATS may fail instead.
 #[derive(Debug)]
 pub enum Request {
     /// `Record`
@@ -160,23 +160,24 @@ pub enum Request {
     ReadSite,
     /// `Decofile`
     ReadDecofile,
-    /// `Patch`: replaces all conditions, unless the Decofile has changed since it was read. `reason` is ours.
+    /// `Patch`: replaces all conditions, unless the Decofile has changed since it was read. `reason` is that of our own
+    /// condition.
     WriteConditions { read: Arc<Decofile>, conditions: Vec<Value>, reason: Reason },
 
-    /// `Message`: the one that an event came in, from its dead letter or from the publish stream.
+    /// `Message`: the message that an event came in, from its dead letter or from the publish stream.
     FindMessage(Arc<Event>),
     /// `Content`. The Decofile is needed for a stored copy only.
     FetchContent { message: Arc<Message>, source: Source, decofile: Option<Arc<Decofile>> },
 
     /// `Content`
     FetchStoredCopy(Arc<Decofile>),
-    /// `Content`: a version's, from wherever it is. With the Decofile, the stored copy is among those places.
+    /// `Content`: a version's content, from wherever it is. If the Decofile is given, its stored copy is tried too.
     FetchVersion(ContentAddress, Option<Arc<Decofile>>),
-    /// `FileRevision`: what a pod names that has loaded this content from a file.
+    /// `FileRevision`: the revision that a pod names after loading this content from a file.
     HashAsFile(ContentAddress, Arc<Decofile>),
     /// `Done`: puts the content in the store of versions.
     SaveContent(Arc<Content>),
-    /// `Versions`: the target's log in that store, oldest first.
+    /// `Versions`: the target's log in the store of versions, oldest first.
     ReadVersions,
     /// `Restored`: the newest of the `rollbacks` whose every change `content` still has, and `baseline` has not.
     FindRestored { content: Arc<Content>, rollbacks: Vec<Undone>, baseline: Option<ContentAddress> },
@@ -188,7 +189,7 @@ pub enum Request {
 
     /// `Pod`: a probe without the token.
     AskRevision { pod: Pod, not_after: Uptime },
-    /// `Pod`: the value of what it serves, if that is still this revision.
+    /// `Pod`: the value of the content that the pod serves, if that is still this revision.
     HashPodContent { pod: Pod, revision: RevisionKey, not_after: Uptime },
     /// `Pages`. An empty `host` stands for the pod's address.
     FetchPages { pod: Pod, host: String, views: Vec<View> },
@@ -197,18 +198,19 @@ pub enum Request {
     PublishResult { result: Arc<EventResult>, letter: Option<OwnLetter> },
     /// `Outcome`: that of the result with this sequence.
     ReadOutcome(u64),
-    /// `HasResult`: whether the event has a final one.
+    /// `HasResult`: whether the event has a final result.
     FindFinalResult(Arc<Event>),
     /// `Done`
     Ack(AckAddress),
-    /// `Done`: has NATS deliver an event that waits, now.
+    /// `Done`: has NATS deliver a waiting event at once.
     Redeliver(AckAddress),
 
-    /// `Placed`. There is no message if NATS no longer holds it.
+    /// `Placed`. `message` is `None` if NATS no longer holds the event's message.
     StoreLetter { result: Arc<EventResult>, message: Option<Arc<Message>> },
-    /// `Letter`, by its number. Like the next two, it sees only this target's letters in this cluster.
+    /// `Letter`, by its number. Like `NextLetter` and `CloseLetter`, it sees only this target's letters in this
+    /// cluster.
     ReadLetter(u64),
-    /// `NextLetter`: the next that a delivery may close.
+    /// `NextLetter`: the first letter with a number above `after` that a delivery may close.
     NextLetter { after: u64 },
     /// `Done`, also when the letter is not open.
     CloseLetter(u64),
@@ -239,7 +241,7 @@ pub enum Response {
     Controls(Controls),
     Rollouts(Arc<Rollouts>),
     Placement(SitePlacement),
-    /// The message's sequence. A duplicate has that of the first with its id.
+    /// The stored message's sequence. A duplicate gets the sequence of the first message with its id.
     Placed {
         sequence: u64,
         duplicate: bool,
@@ -247,7 +249,7 @@ pub enum Response {
     Outcome(Option<Outcome>),
     HasResult(bool),
     Letter(Letter),
-    /// Its number, and its event's rank if it names one.
+    /// The letter's number, and its event's rank if the letter names one.
     NextLetter(Option<(u64, Option<Rank>)>),
     Traceparent(String),
     /// The machine gives itself this answer, for [`super::context::Context::update_record`].
@@ -259,11 +261,12 @@ pub enum Response {
 /// What a missing Decofile means.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SitePlacement {
-    /// This cluster is the only one, or has or lately had a Decofile in the namespace. The missing one may be on its way.
+    /// This cluster is the only one, or has or lately had a Decofile in the namespace. The missing one may be on its
+    /// way.
     MayBeHere,
-    /// This cluster has no use for the namespace, and another has the Decofile.
+    /// This cluster has had no Decofile in the namespace lately, and another cluster has the missing one.
     Elsewhere,
-    /// This cluster has no use for the namespace, and no other is known to have the Decofile.
+    /// This cluster has had no Decofile in the namespace lately, and no other is known to have the missing one.
     Unknown,
 }
 
@@ -279,7 +282,7 @@ pub struct EventResult {
 #[derive(Clone, Copy, Debug)]
 pub struct OwnLetter {
     pub number: u64,
-    /// An earlier try stored it. The result is then copied from it, so that the two say the same.
+    /// An earlier try stored the letter. The result is then copied from the letter, so that the two say the same.
     pub is_earlier: bool,
 }
 
@@ -299,9 +302,9 @@ pub enum Patch {
 
 #[derive(Debug)]
 pub enum NoContent {
-    /// It was read and is no decofile, for this reason.
+    /// The content was read and is no decofile, for this reason.
     Invalid(String),
-    /// It is not there at all. This says what is not.
+    /// The content does not exist. The text says what is missing.
     Missing(String),
     Unavailable(Blocker),
     /// The stored copy differs from the Decofile's inline source, so the operator has yet to write it.
@@ -311,7 +314,7 @@ pub enum NoContent {
 }
 
 impl NoContent {
-    /// What holds up an event whose content this is. `None` if nothing is wrong but that memory is short.
+    /// The blocker for an event that lacks its content for this reason. `None` if only memory is short.
     pub fn blocker(self) -> Option<Blocker> {
         Some(match self {
             Self::NoMemory => return None,
@@ -320,7 +323,7 @@ impl NoContent {
             Self::Outdated => {
                 Blocker::new(Reason::CommitMismatch, "the stored copy is not yet that of the Decofile's inline source")
             }
-            // The worker that admitted it may have had a higher --max-content.
+            // The worker that admitted the event may have had a higher --max-content.
             Self::Invalid(flaw) => {
                 Blocker::new(Reason::ContentUnavailable, format!("this worker cannot send the content: {flaw}"))
             }
@@ -334,11 +337,11 @@ impl NoContent {
 
 #[derive(Debug)]
 pub enum PodResponse {
-    /// Its time had passed before a socket was free.
+    /// The request's `not_after` had passed before a socket was free.
     NotSent,
     /// The pod let a probe in. That confirms nothing: the content has yet to be sent.
     ProbeAccepted,
-    /// To an upload. To a probe, it is a refusal or silence. With it is what a failing pod said.
+    /// The answer to an upload, or a probe's refusal or silence. The text is what a failing pod said.
     Answered(Answer, String),
     Revision(Option<RevisionKey>),
     Value(Result<PodContent, Unread>),
@@ -347,7 +350,7 @@ pub enum PodResponse {
 /// Why a pod's content could not be read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unread {
-    /// It has no such route, or gives what is not a decofile.
+    /// The pod has no route that gives its content, or gives what is not a decofile.
     ForGood,
     ForNow,
 }
@@ -362,7 +365,7 @@ pub enum Letter {
 /// What a replay needs from a dead letter.
 #[derive(Debug)]
 pub struct OpenLetter {
-    /// Of the run that failed.
+    /// The rank of the run that failed.
     pub rank: Rank,
     pub id: String,
     pub commit: String,

@@ -1,5 +1,5 @@
-//! Ending an event: a word to the other clusters and its dead letter if it needs those, then its result, then the
-//! acknowledgement.
+//! Ending an event: a report to the other clusters and a dead letter if the event needs those, then its result, then
+//! the acknowledgement.
 //!
 //! Any worker may repeat this after a crash, because the streams keep only the first letter and the first final result.
 
@@ -20,7 +20,7 @@ pub struct Finish {
 }
 
 enum State {
-    /// With the message, where the caller had it.
+    /// Updating the rollouts. The state keeps the event's message, if the caller had it.
     TellingClusters(Option<Arc<Message>>),
     FindingMessage,
     StoringLetter,

@@ -30,29 +30,30 @@ pub enum GateUpdate {
     Request(HoldRequest, Option<Arc<Decofile>>),
     /// Replaces the record's copy of the wide holds, and ends the holds that have run out.
     Cover(Vec<Hold>),
-    /// Lists an event as one that waits for a release. With it are the wide holds, whose end must find the event.
+    /// Lists an event as one that waits for a release. The wide holds are copied to the record too, so that their end
+    /// wakes the event.
     Wait(Arc<Event>, Vec<Hold>),
-    /// The content of an event that waits has been saved, if the event has any of its own.
+    /// Keeps a held event whose message is about to expire. Its content, if it has any of its own, has been saved.
     Keep(Box<Event>),
     /// Keeps a skipped event until this time, in case its Decofile appears.
     KeepSkipped(Box<Event>, Millis),
     ForgetKept(Rank),
     /// Sets when the kept event with this rank is next taken up.
     PostponeKept(Rank, Millis),
-    /// If the kept event is due, this keeps other workers from taking it up for so long.
+    /// If the kept event is due, keeps other workers from taking it up for this long.
     ClaimKept(Duration),
 
     Stop(Stopped),
     /// Asks for this canary, unless another must go first.
     BeginCanary(Canary),
-    /// Notes the pod before it is sent anything, so that any later owner can take the content back.
+    /// Notes the canary's pod before it is sent anything, so that any later owner can give it the head back.
     CanarySent {
         change: Change,
         pod: UnprovenPod,
         checks: Vec<Check>,
         lease_id: u64,
     },
-    /// The pod with this UID has turned out not to have the content, so the canary needs another.
+    /// The pod with this UID has turned out not to have the content, so the canary needs another pod.
     CanaryNotSent {
         change: Change,
         uid: String,
@@ -134,7 +135,7 @@ fn own_tried<'a>(change: &Change, tried: &'a mut [Tried]) -> Option<&'a mut Trie
     tried.iter_mut().find(|tried| tried.content.has_content_of(change.content_id()))
 }
 
-/// False if the canary no longer waits for a pod.
+/// Notes that the canary of `change` is sent to `pod`. False if the canary no longer waits for a pod.
 fn note_sent(change: &Change, pod: &UnprovenPod, checks: &[Check], gate: &mut Gate, now: Millis) -> bool {
     let Some(canary) = own_canary(change, &mut gate.canary).filter(|it| it.stage == CanaryStage::Requested) else {
         return false;

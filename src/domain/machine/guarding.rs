@@ -27,7 +27,8 @@ use crate::domain::{
     versions::Undone,
 };
 
-/// The owner asks for an event as soon as its canary has concluded, so this is only in case that request is lost.
+/// How often an event is delivered again during its canary. The owner has it redelivered as soon as the canary has
+/// concluded, so this matters only if that request is lost.
 const DURING_OWN_CANARY: Duration = Duration::from_secs(5);
 const SOON: Duration = Duration::from_secs(1);
 /// How long a canary may wait for an owner, and for a pod to try.
@@ -52,7 +53,7 @@ pub struct Guarding {
 enum Awaiting {
     BaselineContent,
     Restored,
-    /// The outcome, once the record says so.
+    /// An update of the record, after which the guard gives this outcome.
     Update(Guarded),
 }
 
@@ -68,7 +69,7 @@ pub struct Review {
 pub enum Guarded {
     Pass,
     Stop(Reason, String),
-    /// To be looked at again after this long.
+    /// The change is to be looked at again after this long.
     Later(Duration),
     Blocked(Blocker),
 }
@@ -156,7 +157,7 @@ impl Guarding {
         matches!(self.awaiting, Awaiting::Update(_))
     }
 
-    /// A level that can stop content waits for earlier content that may yet be read. Any other goes on without it.
+    /// Says how to wait for earlier content that may yet be read. A level that cannot stop content never waits.
     fn wait_for_content(&self, no_content: NoContent) -> Option<Guarded> {
         match no_content {
             _ if !self.can_stop() => None,
@@ -170,8 +171,9 @@ impl Guarding {
         self.level >= Guard::Refuse || self.has_wave
     }
 
-    /// A change of an app's block is the kind that takes every page down. And once a pod has been sent some content,
-    /// only a whole trial accepts that, whatever has become of the baseline.
+    /// `auto` asks for a canary when an app's block changes, since such a change can take every page down. It also does
+    /// once a pod has been sent the content, which then only a whole trial accepts, whatever has become of the
+    /// baseline.
     fn needs_canary(&self) -> bool {
         let apps_before = self.baseline.as_ref().map_or(0, |baseline| baseline.apps);
         let is_risky = self.content.inventory.apps != apps_before || self.record.gate.tried_for(&self.change).is_some();
@@ -245,7 +247,8 @@ impl Guarding {
             CanaryStage::Requested | CanaryStage::Sent(_) => self.done(Guarded::Later(DURING_OWN_CANARY)),
             CanaryStage::Concluded(CanaryVerdict::Accepted { remark, .. }) => self.pass(&remark),
             CanaryStage::Concluded(CanaryVerdict::Failed(message)) => self.stop(Reason::CanaryFailed, message, cx),
-            // Any write of the record has a waiting deploy looked at again, so the canary stays until a retry is due.
+            // Any write of the record makes a worker look at a waiting deploy again, so the canary stays on the record
+            // until a retry is due.
             CanaryStage::Concluded(CanaryVerdict::Blocked(blocker))
                 if self.change.event().is_none() && cx.now.server < canary.until =>
             {
@@ -258,7 +261,8 @@ impl Guarding {
         }
     }
 
-    /// An event counts its own time to give up. A deploy's is counted from its first trial.
+    /// Gives `blocker`, or stops a deploy `--give-up-after` after its first trial. An event's admission keeps its own
+    /// deadline.
     fn blocked(self: Box<Self>, blocker: Blocker, update: Option<GateUpdate>, cx: &mut Context) -> Transition {
         let tried = self.record.gate.tried_for(&self.change).filter(|_| self.change.event().is_none());
         if tried.is_some_and(|tried| tried.since + cx.config.policy.give_up_after <= cx.now.server) {

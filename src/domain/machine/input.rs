@@ -16,7 +16,8 @@ pub enum Input {
     Delivery(JobId, Box<Delivery>),
     /// The scheduler has found that the target may need a lease owner.
     Claim(JobId, Due),
-    /// The Decofile's stored copy may have changed, or a deploy may be due. See [`crate::domain::record::summary::Summary::follow_in`].
+    /// The Decofile's stored copy may have changed, or a deploy may be due. See
+    /// [`crate::domain::record::summary::Summary::follow_in`].
     Follow(JobId),
     /// The record may be out of line with the [`crate::domain::gate::controls::Controls`], or a hold may have run out.
     Reconcile(JobId),
@@ -35,7 +36,8 @@ pub enum Input {
     Abort,
 }
 
-/// Names a delivery, a claim, a follow or a reconcile. The worker chooses it, and holds one of its slots until the job is done.
+/// Names a delivery, a claim, a follow or a reconcile. The worker chooses it, and holds one of its slots until the job
+/// is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub u64);
 
@@ -44,13 +46,13 @@ pub struct Delivery {
     /// A replay request starts as an event with the request's own place in the stream.
     pub event: Event,
     pub message: Arc<Message>,
-    /// Set if the message is a valid request, and no event.
+    /// Set if the message is a valid request from ops, and not an event.
     pub request: Option<OpsRequest>,
     /// When the message is about to expire.
     pub keep_at: Option<Millis>,
-    /// A worker may have begun on it before.
+    /// A worker may have begun on the message before.
     pub redelivered: bool,
-    /// The message's header.
+    /// The message's `traceparent` header.
     pub traceparent: String,
     /// The rank of the newest event that has passed the gate, as the watch last saw it.
     pub watched_head: Option<Rank>,
@@ -67,6 +69,6 @@ pub struct ReplayRequest {
     pub letter: u64,
     /// The rank that the asker expects the replay to have, and waits for a result under.
     pub expected_rank: Option<Rank>,
-    /// The guard must not stop it.
+    /// The guard must not stop the replay.
     pub force: bool,
 }

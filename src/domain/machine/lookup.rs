@@ -1,4 +1,4 @@
-//! Live reads of the Decofile and its pods. Those who ask while one is under way share the next.
+//! Live reads of the Decofile and its pods. Tasks that ask while a read is under way share the next read.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Empty if they could not be listed.
+    /// The pods, or none if they could not be listed.
     pub fn listed_pods(&self) -> &[Pod] {
         self.pods.as_ref().map_or(&[], |site| &site.pods)
     }

@@ -10,8 +10,8 @@
 //! | --- | --- | --- |
 //! | [`admission`] | one for each delivery | ends the event, sends it back to wait, or makes it the head |
 //! | a claim | one for each time that the target falls due | takes the lease |
-//! | [`following`] | one for each change to a Decofile | reads its stored copy, and makes that a version if it is the first or a deploy |
-//! | [`reconciling`] | one for each change of a hold or a rollout | sets free what waited, reports bakes, and withdraws what has failed |
+//! | [`following`] | one for each change to a Decofile | reads its stored copy, which may become a version |
+//! | [`reconciling`] | one for each change of a hold or a rollout | wakes events, reports bakes, withdraws versions |
 //! | [`owner`] | one while it has the lease | sends the head to the pods, reports on it, and runs a canary or a bake |
 //! | [`abandon`] | one for each lease given up early | notes what may still be on its way to the pods |
 //! | [`record_cache`], [`lookup`] | one each | update the record and list the pods for all the others |
@@ -57,12 +57,12 @@ pub struct Machine {
     follows: BTreeMap<JobId, Following>,
     reconciles: BTreeMap<JobId, Reconciling>,
     owner: Option<Owner>,
-    /// By lease id.
+    /// The abandoned leases that have yet to be noted on the record, by lease id.
     abandons: BTreeMap<u64, Abandon>,
 }
 
 impl Machine {
-    /// `connection` is the number of the worker's NATS connection. `seed` fixes its lease ids and its jitter.
+    /// `connection` is the number of the worker's NATS connection. `seed` fixes the machine's lease ids and its jitter.
     pub fn new(config: Arc<Config>, connection: u64, seed: u64) -> Self {
         let cx = Context::new(config, connection, seed);
         Self {
@@ -94,7 +94,7 @@ impl Machine {
         }
     }
 
-    /// When it needs [`Input::Timer`], unless another input comes first.
+    /// When the machine needs [`Input::Timer`], unless another input comes first.
     pub fn wake_at(&self) -> Option<Uptime> {
         let retries = self.abandons.values().filter_map(|abandon| abandon.retry_at);
         self.owner.iter().map(|owner| owner.wake_at(&self.cx)).chain(retries).min()
@@ -173,7 +173,7 @@ impl Machine {
         }
     }
 
-    /// Starts what no response was needed for.
+    /// Does the work that waits for no response.
     fn advance(&mut self) {
         let lifecycle = self.cx.lifecycle;
         if lifecycle != Lifecycle::Running {
@@ -278,7 +278,7 @@ impl Machine {
         self.cx.emit(Effect::JobDone(job, disposition));
     }
 
-    /// Any earlier owner has ended by now, on observing that the lease is another.
+    /// Any earlier owner has ended by now, since it has observed another lease on the record.
     fn start_owner(&mut self, job: JobId, lease: NewLease) {
         self.owner = Owner::new(lease, &self.cx);
         self.cx.emit(Effect::LeaseTaken(job));

@@ -21,11 +21,11 @@ const MOST_CONFLICTS: u32 = 32;
 
 pub struct RecordCache {
     known: Option<(Arc<Record>, KeyState)>,
-    /// The record's latest sequence by the watch.
+    /// The record's latest sequence, as the watch has seen it.
     watched: u64,
     /// The number of the worker's NATS connection.
     pub connection: u64,
-    /// The first is the one in progress.
+    /// The waiting updates. The first is in progress.
     queue: VecDeque<Queued>,
     state: State,
 }
@@ -54,7 +54,8 @@ impl RecordCache {
         self.watched = sequence;
     }
 
-    /// Whether the watch has seen a change that we lack. An update that has not started yet will bring it too.
+    /// Whether the record must be read because the watch has seen a change that the cache lacks. No read is needed if
+    /// an update has yet to start, since that reads the record too.
     pub fn needs_read(&self) -> bool {
         let begun = if let State::Writing(updates) = &self.state { updates.len() } else { 1 };
         self.queue.len() <= begun && self.current().is_none()

@@ -28,7 +28,7 @@ pub enum Update {
     /// Changes nothing. It gives the record as last known, which may be a moment old.
     Read,
     Version(Box<VersionUpdate>),
-    /// Notes how an event stands that is not the head. With `begins_letter`, it is about to be dead-lettered.
+    /// Notes how an event that is not the head stands. With `begins_letter`, the event is about to be dead-lettered.
     Note {
         event: Arc<Event>,
         standing: Standing,
@@ -54,7 +54,7 @@ pub enum Update {
         head: HeadId,
         report: Box<EventReport>,
     },
-    /// See [`Head::result_begun`].
+    /// See [`crate::domain::record::head::Head::result_begun`].
     BeginResult(HeadId),
     /// Notes that the target has no open letters, unless one has been begun since this time.
     ForgetLetters(Millis),

@@ -33,7 +33,8 @@ pub enum VersionUpdate {
         /// Set if a later wave waits for this cluster.
         bake: Option<Box<Bake>>,
     },
-    /// Accepts a rollback of content that this cluster never had. That supersedes what waits, and makes no version.
+    /// Accepts a rollback of content that this cluster never had. The rollback supersedes the waiting changes, and
+    /// makes no version.
     DropWaiting { event: Arc<Event>, judged_by: Arc<Record> },
     /// Takes in a Decofile and, if it is current, its stored copy.
     See(Box<Sight>),
@@ -53,7 +54,7 @@ pub enum VersionUpdate {
 pub struct Sight {
     pub decofile: Arc<Decofile>,
     pub copy: Option<StoredCopy>,
-    /// The record as it was before the look. The look counts only if no other has been noted since.
+    /// The record as it was before the look. The look counts only if the head and the stored copy are unchanged since.
     pub before: Arc<Record>,
     /// The condition was not written under the Decofile's present spec.
     pub condition_is_old: bool,
@@ -194,7 +195,8 @@ fn displaced(record: &Record) -> Option<Arc<Event>> {
     record.head.as_ref().filter(|head| head.is_open() && !is_being_ended(head))?.event.clone()
 }
 
-/// Whether `event` brings content that pods have served for so long that no failure in another cluster should take it away.
+/// Whether `event` brings content that pods have served for so long that no failure in another cluster should take it
+/// away.
 fn repeats_proven_content(event: &Event, record: &Record, now: Millis) -> bool {
     const PROVEN_AFTER: Duration = Duration::from_secs(3600);
     let is_proven = |top: &Version| {
@@ -299,7 +301,7 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
     let has_ended = matches!(standing, Standing::Ends(_));
     let canary =
         record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));
-    // A wave that is awaited ends any pause of the repairs.
+    // Waiting for a wave ends any pause of the repairs.
     let begins_to_wait = awaited_before.is_none() && record.gate.awaited_wave.is_some();
     if canary.is_some() || begins_to_wait || (was_only_watched && !record.versions.is_only_watched) {
         record.wake_owner(now);

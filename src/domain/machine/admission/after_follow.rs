@@ -1,6 +1,6 @@
-//! An event whose fate depends on the Decofile's stored copy waits for that to be looked at first.
+//! An event whose outcome depends on the Decofile's stored copy waits for that copy to be read first.
 //!
-//! The event's own content is let go meanwhile, so that two such events cannot wait for each other's memory.
+//! The event's own content is dropped meanwhile, so that two such events cannot wait for each other's memory.
 
 use super::{Candidate, Qualify, State, Transition};
 use crate::domain::{
@@ -17,7 +17,8 @@ use crate::domain::{
 /// Why the stored copy comes first.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dependency {
-    /// The stored copy is what the event is compared with, and rolled back to. The event can do without.
+    /// The site lacks a version, so the stored copy is what the event is compared with, and rolled back to. The event
+    /// goes on even if the copy cannot be read.
     Baseline,
     /// The Decofile has changed since the event was stored, and the event must not undo a deploy.
     LaterDeploy,

@@ -15,9 +15,10 @@ use crate::domain::{
 };
 
 pub enum Ending {
-    /// Noting the end on the record, for the copies that the event claims, and so that a later delivery looks for its letter.
+    /// Noting the event's end on the record, so that the stored copies which it claims share that end, and so that a
+    /// later delivery looks for its letter.
     Noting(EventReport),
-    /// Fixing the report, so that a worker that repeats this after a crash does not come to another.
+    /// Storing the report, so that a worker that repeats the ending after a crash gives the same one.
     SavingReport(EventReport),
     Finishing(Finish),
 }

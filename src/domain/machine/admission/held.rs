@@ -16,13 +16,14 @@ use crate::domain::{
     site::decofile::Decofile,
 };
 
-/// A release asks for the events that wait, so this is only in case that is lost.
+/// How often a held event is delivered again. A release has the waiting events redelivered at once, so this matters
+/// only if that request is lost.
 const WHILE_HELD: Duration = Duration::from_secs(60);
 const SOON: Duration = Duration::from_secs(1);
 
 pub enum Held {
     Listing(Hold),
-    /// Its message is about to expire. An older event that was kept is ended first, since there is room for one.
+    /// The event's message is about to expire. An older kept event is ended first, since the record keeps only one.
     EndingKept(Hold, Finish),
     FetchingContent(Hold),
     Copying(Hold),
@@ -36,8 +37,8 @@ impl Held {
         if changes_nothing || candidate.event.details.passes_hold {
             return None;
         }
-        // An older event that was only in a backlog is part of what the hold freezes. One that has waited for
-        // anything else, such as its canary, is not.
+        // An event from before the hold that was only in a backlog still goes through. An event that has waited for
+        // anything else, such as its canary, is held.
         let first = candidate.controls.hold_request.as_ref().and_then(|request| request.repeats);
         let comes_after = |hold: &Hold| {
             let since = first.filter(|_| hold.breadth == Breadth::Site).into_iter().chain([hold.since]);
@@ -52,7 +53,8 @@ impl Held {
         if let Some(newest) = newer.first().filter(|_| newer.len() >= MOST_HELD || is_expiring(candidate, cx)) {
             return candidate.reject(EventReport::superseded(newest.order), cx);
         }
-        // Content that cannot be read may not be valid, so it must not keep older events from their turn.
+        // Content that cannot be read may not be valid, so its event is not listed, and keeps no older event waiting
+        // after a release.
         if candidate.event.revision.is_empty() && source(candidate) != Source::Stored {
             return defer(&hold, candidate, cx);
         }
@@ -145,7 +147,8 @@ fn update(update: GateUpdate, cx: &mut Context) {
     cx.update_record(Update::Gate(Box::new(update)));
 }
 
-/// It never times out, and comes back in time to be kept.
+/// Sends a held event back to NATS. The event never times out, and comes back before its message expires so that it can
+/// be kept.
 fn defer(hold: &Hold, candidate: &mut Candidate, cx: &mut Context) -> Transition {
     let (now, next) = (cx.now.server, cx.now.server + WHILE_HELD);
     let next = candidate.keep_at.filter(|at| *at > now).map_or(next, |at| at.min(next));

@@ -1,4 +1,4 @@
-//! A delivery that asks for a hold or a release. It has no result.
+//! A delivery that asks for a hold or a release. Such a request gets no result.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ const AFTER_FAILED_READ: Duration = Duration::from_secs(2);
 pub enum ApplyingRequest {
     ReadingDecofile(HoldRequest),
     Writing(HoldRequest),
-    /// This many of the events that waited have yet to be asked for.
+    /// Redelivery has been requested for the events that waited, and this many of the requests are still unanswered.
     Waking(usize),
 }
 
@@ -36,7 +36,7 @@ impl ApplyingRequest {
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
         Ok(match (self, response) {
-            // Admissions go by the request meanwhile.
+            // The delay does no harm, since each admission reads the latest request from the stream by itself.
             (Self::ReadingDecofile(_), Response::Decofile(Err(blocker))) => Transition::Done(Disposition::Redeliver(
                 blocker.retry_after.unwrap_or_default().clamp(AFTER_FAILED_READ, Duration::from_secs(60)),
             )),

@@ -15,7 +15,7 @@ use crate::domain::{
 
 pub struct Identify {
     awaiting: Awaiting,
-    /// The delivery's header.
+    /// The delivery's `traceparent` header.
     traceparent: String,
     /// For a replay, the trace of the failure.
     link: Option<String>,
@@ -29,9 +29,10 @@ enum Awaiting {
     /// The message of an event that the record has kept.
     KeptMessage,
     Record,
-    /// This is read after the record, because a worker that displaces the event writes the two in the other order.
+    /// The pending event is read after the record, because a worker that displaces the event writes the two in the
+    /// other order.
     Pending,
-    /// The event is the head already, and may have left something from when it waited.
+    /// The event is the head already, and may have left a pending event in the store from when it waited.
     Leftover {
         has_result: bool,
     },
@@ -85,7 +86,8 @@ impl Identify {
                 Self { awaiting, ..self }
             }
             (Awaiting::Leftover { has_result }, Response::Pending(pending, version)) => {
-                // A final report there is the head's dead letter, which another worker is about to displace.
+                // A pending event with a final report must stay: it holds the dead letter of this head, which another
+                // worker is about to displace.
                 if pending.is_none_or(|pending| has_result || pending.final_report().is_none()) {
                     candidate.pending_version = version;
                 }

@@ -62,14 +62,14 @@ struct Candidate {
     pending: PendingEvent,
     pending_version: KeyState,
     snapshot: Option<Arc<Snapshot>>,
-    /// It was delivered before and left no record, so it may have ended already.
+    /// The event was delivered before and left no pending event, so it may have ended already.
     maybe_finished: bool,
     watched_head: Option<Rank>,
-    /// Of the message that was delivered, which for a replay is the request.
+    /// The place of the message that was delivered, which for a replay is the request.
     place: Place,
-    /// When that message is about to expire.
+    /// When the delivered message is about to expire.
     keep_at: Option<Millis>,
-    /// As it was last read.
+    /// The target's record, as it was last read.
     record: Arc<Record>,
     controls: Controls,
     /// No delivery has brought the event. The record has kept it, and must be told what comes of this try.
@@ -81,11 +81,11 @@ struct Candidate {
 }
 
 enum State {
-    /// It is a request to hold or release.
+    /// The delivery is a request to hold or release.
     ApplyingRequest(ApplyingRequest),
     /// Finding out which event this is, and whether a worker has begun on it.
     Identifying(Identify),
-    /// Reading the content, the Decofile and the record, to see whether it may take over.
+    /// Reading the content, the Decofile and the record, to see whether the event may take over.
     Qualifying(Qualify),
     /// Looking at the stored copy first.
     AfterFollow(Box<AfterFollow>),
@@ -94,11 +94,11 @@ enum State {
     Skipping(Skipping),
     Guarding(GuardStep),
     TakingOver(TakeOver),
-    /// Reporting why it cannot take over yet.
+    /// Reporting why the event cannot take over yet.
     Waiting(Waiting),
-    /// Giving it a final result, without its having taken over.
+    /// Giving a final result to an event that has not taken over.
     Ending(Ending),
-    /// Removing what was stored about it while it waited.
+    /// Removing what was stored about the event while it waited.
     CleaningUp(Disposition),
 }
 
@@ -106,7 +106,7 @@ enum State {
 #[expect(clippy::large_enum_variant, reason = "it is never stored, and nearly every step gives a state")]
 enum Transition {
     To(State),
-    /// It has become the head. The owner can use what it has read.
+    /// The event has become the head. The owner can use what the admission has read.
     TookOver(Box<Handover>, Box<Transition>),
     Done(Disposition),
 }
@@ -176,7 +176,8 @@ impl Admission {
         }
     }
 
-    /// Whether a worker that is stopping hands the event back. While it drains, it completes what it has begun to write.
+    /// Whether a worker that is stopping hands the event back. While it drains, it completes what it has begun to
+    /// write.
     pub fn stops_at(&self, lifecycle: Lifecycle) -> bool {
         match lifecycle {
             Lifecycle::Running => false,
@@ -221,12 +222,12 @@ impl Candidate {
         }
     }
 
-    /// Notes on the record how the event stands. It is answered by `Updated`.
+    /// Notes on the record how the event stands. The response is `Updated`.
     fn note(&self, standing: Standing, begins_letter: bool, cx: &mut Context) {
         cx.update_record(Update::Note { event: self.shared_event(), standing, begins_letter });
     }
 
-    /// Stores the event as pending, with any `report` its latest. It is answered by `Written`.
+    /// Stores the event as pending, with any `report` as its latest. The response is `Written`.
     fn save_pending(&mut self, report: Option<&EventReport>, cx: &mut Context) {
         let Self { event, pending, .. } = self;
         pending.remember(event, report);
@@ -242,7 +243,8 @@ impl Candidate {
     }
 }
 
-/// What the record is told in place of the consumer, about the kept event with this rank.
+/// The update that applies `disposition` to the kept event with this rank. No delivery brought that event, so the
+/// record takes the consumer's place.
 fn about_kept(rank: Rank, disposition: &Disposition, cx: &Context) -> GateUpdate {
     let delay = match disposition {
         Disposition::Nothing | Disposition::Ack | Disposition::NoHead => return GateUpdate::ForgetKept(rank),

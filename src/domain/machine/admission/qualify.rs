@@ -35,7 +35,7 @@ pub struct Qualify {
 }
 
 enum Awaiting {
-    /// This many of the reads that run together.
+    /// This many of the concurrent first reads are still unanswered.
     FirstReads(usize),
     FinalResult,
     /// The event has ended before, and may have left its letter open.
@@ -167,7 +167,8 @@ impl Qualify {
         // A hold is on one Decofile, and ends with it. It does not end because Kubernetes is away.
         let decofile = lookup.as_ref().ok().and_then(|snapshot| snapshot.decofile.as_deref());
         if let Some(decofile) = decofile {
-            // So that the event is known to be superseded if the Decofile passes its commit while it waits.
+            // Tying the event to the Decofile now shows it as superseded if the Decofile moves past its commit while it
+            // waits.
             if !candidate.event.is_tied()
                 && !candidate.record.head.as_ref().is_some_and(|head| head.is_of(&candidate.event))
             {
@@ -186,7 +187,7 @@ impl Qualify {
     }
 
     fn admit(mut self, candidate: &mut Candidate, cx: &mut Context) -> Transition {
-        // The time that it was held does not count towards giving up.
+        // The time for which the event was held does not count towards giving up.
         if candidate.pending.was_waiting_for(Reason::Held) {
             candidate.pending.since = cx.now.server;
         }

@@ -34,8 +34,8 @@ pub enum TakeOver {
     Writing { admitted: Admitted, begun: Uptime },
     /// The old head was about to be dead-lettered, and that is completed first.
     FinishingOldHead { admitted: Admitted, old: OldHead, finish: Finish },
-    /// That failed, as when a stream is full. Its report is stored as a pending event's instead, from where it is
-    /// completed when NATS delivers that event again.
+    /// Dead-lettering the old head failed, as when a stream is full. Its report is stored as a pending event instead,
+    /// and is completed when NATS delivers that event again.
     PostponingOldHead { admitted: Admitted, old: OldHead },
     /// The event is the head now, and the one that it displaced is ended as superseded.
     Superseding(Finish),
@@ -92,7 +92,8 @@ impl TakeOver {
         Ok(match self {
             Self::ReadingVersions(qualified) => match response {
                 Ok(Response::Versions(log)) => Self::roll_back(qualified, log, candidate, cx),
-                // A store that may not be read must not keep bad content on the pods.
+                // A rollback goes on without the log, since a store that NATS refuses to read must not keep bad content
+                // on the pods.
                 Err(Failure::NatsRefuses(_)) => Self::roll_back(qualified, Vec::new(), candidate, cx),
                 other => return Err(other.err().unwrap_or_else(Failure::wrong_response)),
             },
@@ -180,7 +181,8 @@ impl TakeOver {
         Transition::TookOver(Box::new(Handover { rank, content, snapshot, lease }), Box::new(then))
     }
 
-    /// The event is the head already, is superseded or must be judged again, or the record's head must be dead-lettered first.
+    /// Handles a takeover that was not applied: the event is the head already, is superseded or must be judged again,
+    /// or the record's head must be dead-lettered first.
     fn held_back(
         admitted: Admitted,
         record: &Record,

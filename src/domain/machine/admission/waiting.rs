@@ -1,6 +1,6 @@
 //! Reporting on an event that cannot take over yet, and sending it back to NATS until it is due.
 //!
-//! While it waits it holds nothing in any worker, and so it outlives them all.
+//! While the event waits it holds nothing in any worker, and so it outlives them all.
 
 use std::time::Duration;
 

@@ -13,7 +13,8 @@ use crate::domain::{
     machine::{context::Context, effect::Disposition},
 };
 
-/// The watch of the rollouts asks for an event when its wait is over, so this is only in case that request is lost.
+/// How often an event that waits for its wave is delivered again. The watch of the rollouts has it redelivered when the
+/// wait is over, so this matters only if that request is lost.
 const WHILE_AWAITED: Duration = Duration::from_secs(10);
 /// Ops replay the letters of several clusters at once, and each cluster needs a moment to take its failure back.
 const REPLAYED_TOGETHER_WITHIN: Duration = Duration::from_secs(3);
@@ -74,14 +75,15 @@ impl Candidate {
     pub(super) fn await_wave(&mut self, cx: &mut Context) -> Option<Transition> {
         let (rollout, cluster, now) = (self.rollout()?, &cx.config.cluster, cx.now.server);
         let Turn::Awaited(clusters) = rollout.turn_of(cluster) else {
-            // The earlier waves have had their time to give up, and this one gets its own.
+            // The wait for the earlier waves does not count towards giving up in this cluster.
             if self.pending.was_waiting_for(Reason::AwaitingWave) {
                 self.pending.since = now;
             }
             return None;
         };
         let end = self.pending.since + cx.config.policy.give_up_after + rollout.baking_before(cluster);
-        // An event that a hold has delayed may expire first. It becomes a dead letter before that, which keeps a copy.
+        // An event that a hold has delayed may expire before its wave. It is dead-lettered before it expires, since the
+        // letter keeps a copy.
         let is_kept = self.record.gate.holds.kept.as_ref().is_some_and(|kept| kept.rank == self.event.rank);
         let end = self.keep_at.filter(|_| !is_kept).map_or(end, |keep_at| end.min(keep_at));
         let message = match now < end {

@@ -60,7 +60,7 @@ impl Deploying {
         cx: &mut Context,
     ) -> Result<Transition, Failure> {
         Ok(match (std::mem::replace(&mut self.awaiting, Awaiting::Stopped), response, self.content.clone()) {
-            // A version whose content could not be saved is a version all the same, and is saved later.
+            // A deploy whose content could not be saved becomes a version all the same, and is saved later.
             (Awaiting::Saved { changed_blocks }, _, Ok(content)) => {
                 let head = self.site.head(self.copy.version(VersionCause::Deploy, changed_blocks), &content, cx);
                 update(VersionUpdate::Deploy { head, baseline: self.site.record.head_id() }, cx);
@@ -82,7 +82,8 @@ impl Deploying {
         let (holds, now) = (&self.site.record.gate.holds, cx.now.server);
         let stops = |hold: &Hold| hold.breadth == Breadth::Site || !self.copy.is_redeploy;
         if holds.in_force(controls, Some(&self.site.decofile), now).iter().any(stops) {
-            // The end of a hold changes the record, but only if the record has that hold.
+            // A hold that the record has wakes the deploy when it ends, by changing the record. Any other hold must be
+            // polled.
             return Some(if holds.stop_deploy(&self.copy) { Followed::Settled } else { Followed::Later(SOON) });
         }
         let is_newer = |held: &HeldEvent| held.published_at.is_none_or(|at| at > self.copy.changed_at + SAME_CHANGE);
@@ -137,7 +138,7 @@ impl Deploying {
                 Step::Done(Followed::Settled)
             }
             (Step::Done((_, Guarded::Blocked(blocker))), _) => Step::Done(Followed::Blocked(blocker)),
-            // Nothing asks for a deploy when its canary has concluded, so the deploy looks again soon.
+            // Nothing wakes a deploy when its canary has concluded, so the deploy looks again soon.
             (Step::Done((_, Guarded::Later(_) | Guarded::Pass)), _) => Step::Done(Followed::Later(SOON)),
         }
     }

@@ -1,6 +1,7 @@
 //! Following the Decofile: reading its stored copy, and making that a version if it is the first or a deploy.
 //!
-//! A worker does this whenever a Decofile has changed. An admission does it first when its event's fate depends on it.
+//! A worker follows a Decofile whenever it has changed. An admission does so first when its event's outcome depends on
+//! the stored copy.
 
 mod deploying;
 
@@ -47,7 +48,8 @@ pub enum Followed {
     Settled,
     /// The operator has yet to store the commit that the spec names. The Decofile changes when it has.
     Lagging,
-    /// A deploy waits for an event, for newer events or for its canary, or another worker came between.
+    /// A deploy waits for an event, for newer events or for its canary, or another worker has changed the record
+    /// meanwhile.
     Later(Duration),
     Blocked(Blocker),
 }
@@ -60,15 +62,16 @@ pub enum Following {
     ReadingCopy(Site),
     /// The Decofile is read again, since a copy that was read while it changed may be another commit's.
     Confirming(Site, Result<Arc<Content>, String>),
-    /// A cluster that joins during a hold is never given the request for that.
+    /// Looking for a hold in the stream, since a cluster that joins during a hold is never delivered the request for
+    /// it.
     LookingForHold(Site, Arc<Content>),
     ApplyingHold(Site, Arc<Content>),
     /// The copy is saved before it becomes a version, since the operator may replace it at any time.
     SavingFound(Site, Arc<Content>),
     Noting(Arc<Decofile>, Result<Arc<Content>, String>),
-    /// With what the look has come to.
+    /// Noting that the copy could not be read. The state keeps the outcome to give afterwards.
     NotingFailure(Followed),
-    /// With the head that the record had before.
+    /// Noting a spec whose copy the operator has yet to store. The state keeps the id of the record's head from before.
     NotingSpec(Option<HeadId>),
     Deploying(Box<Deploying>),
     AddingVersion,
@@ -93,7 +96,7 @@ impl Following {
         Self::ReadingRecord
     }
 
-    /// For a caller that has just read both.
+    /// Starts for a caller that has just read both the record and the Decofile.
     pub fn start_from(record: Arc<Record>, decofile: Arc<Decofile>, cx: &mut Context) -> Transition {
         let site = Site { record, decofile };
         let has_news = site.lacks_version(cx) || site.record.versions.may_have_deploy(&site.decofile);
@@ -145,7 +148,8 @@ impl Following {
                 Step::Next(Self::ApplyingHold(site, content))
             }
             (Self::ApplyingHold(site, content), Ok(Response::Updated(_))) => site.save_found(content, cx),
-            // A look does not count if a version was made meanwhile, and no watch brings another while the operator lags.
+            // The update is dropped if a version was made meanwhile. It is then tried again, since no watch fires while
+            // the operator lags.
             (Self::NotingSpec(head), Ok(response)) => {
                 let has_counted = response.updated()?.0.head_id() == head;
                 Step::Done(if has_counted { Followed::Lagging } else { Followed::Later(SOON) })

@@ -92,7 +92,8 @@ impl Baker {
         cx: &mut Context,
     ) -> Option<Millis> {
         let (listed, now) = (work.serving.as_ref()?.snapshot.listed_pods(), cx.now.server);
-        // One pod may die of anything, and so may two of a large site's.
+        // One container may restart for any reason, and so may two of a large site's. So a bake fails only at two
+        // restarts, or at half as many as there are pods if that is more.
         if head.upkeep.deaths as usize >= listed.len().div_ceil(2).max(2) {
             let why = format!("{} under the content", count(head.upkeep.deaths as usize, "container restart"));
             return self.note(bake, bake.failure(&why), cx);
@@ -186,7 +187,7 @@ fn open_bake(work: &Work) -> Option<(&Head, &Bake)> {
     Some((head, work.record.gate.open_bake_of(&head.version)?))
 }
 
-/// Whether the container of `pod` is still listed, has settled on the head, and is in no canary's hands.
+/// Whether the container of `pod` is still listed, has settled on the head, and has no canary's content.
 fn can_tell(pod: &Pod, head: &Head, work: &Work) -> bool {
     let is_same =
         |listed: &Pod| listed.uid == pod.uid && listed.container_start == pod.container_start && listed.address.is_ok();
@@ -196,7 +197,8 @@ fn can_tell(pod: &Pod, head: &Head, work: &Work) -> bool {
         && !work.record.gate.is_unproven(&pod.uid)
 }
 
-/// A pod that has booted from a file with the head's content names a revision of its own, which its progress knows.
+/// Whether `pod`, which has `named` this revision, still has the head. A pod that has booted from a file with the
+/// head's content names a revision of its own, which its progress knows.
 fn still_has(head: &Head, pod: &Pod, named: Option<RevisionKey>, work: &Work) -> bool {
     let named = Named::of(named, RevisionKey::of(&head.version.revision));
     !matches!(named, Named::Other(_)) || work.record.progress.get(&pod.uid).is_some_and(|it| it.sync.named == named)

@@ -1,9 +1,9 @@
 //! Finding out what pods serve: asking for their revisions, and comparing other revisions with the head by value.
 //!
-//! A pod that has loaded the head from a file names a hash of it, and that is looked at first. The pod's own content
-//! would not do, since loaders write into it.
+//! A pod that has loaded the head from a file names a hash of that file, and this hash is checked first. Reading the
+//! pod's own content is less reliable, since loaders write into it.
 //!
-//! A pod that is found stale is left without a confirmation, and so is sent the head like any other.
+//! A pod that is found stale is left without a confirmation, and so is sent the head like any other pod.
 
 use std::collections::BTreeMap;
 
@@ -85,7 +85,7 @@ impl Comparer {
         }
     }
 
-    /// A publish does not wait for questions about the content before it.
+    /// Cancels the inspections that were begun for an earlier head, so that a publish does not wait for them.
     pub fn cancel_outdated(&mut self, work: &mut Work, cx: &mut Context) {
         let head = work.record.head.as_ref().map(Head::content_id);
         for (id, inspection) in self.inspections.extract_if(.., |_, inspection| Some(inspection.sent.content) != head) {
@@ -121,7 +121,8 @@ impl Comparer {
                 progress.conclude(Sync::Unknown, head, now, policy)
             }
             _ => {
-                // So the next sweep finds something new in its revision, and the content is asked for again.
+                // Forgetting the pod's revision makes the next sweep find it new, so that the content is asked for
+                // again.
                 (progress.sync.to_ask, progress.sync.named) = (false, Named::Nothing);
                 progress.conclude(Sync::Unknown, head, now, policy);
             }
@@ -151,7 +152,7 @@ impl Comparer {
                 }
                 _ => continue,
             };
-            // A pod's file watcher loads each new stored copy once, and that is no other writer.
+            // A pod's file watcher loads each new stored copy once, which must not count as another writer.
             if let Some(copy) = &work.record.versions.stored_copy {
                 progress.sync.repairs.forget_losses_before(copy.noticed_at);
             }

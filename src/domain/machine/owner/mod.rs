@@ -74,7 +74,7 @@ pub struct NewLease {
     pub begun: Uptime,
 }
 
-/// How a lease owner's turn ends.
+/// How an owner's time with the lease ends.
 #[derive(Debug, PartialEq)]
 pub enum Ended {
     Released,
@@ -254,7 +254,7 @@ impl Owner {
         }
         if !reports_only {
             self.sender.advance(work, cx);
-            // A head that has been replaced is not worth a question.
+            // Pods are not asked about a head that has been replaced.
             if !work.is_behind() {
                 self.comparer.advance(work, cx);
             }
@@ -277,7 +277,8 @@ impl Owner {
         Some(in_flight.last_begun.filter(|_| !in_flight.busy.is_empty() && !self.is_working())? + LONG_WAIT)
     }
 
-    /// Hung pods must not keep other sites from slots and memory. The content is read again if it is needed.
+    /// Gives up the slot and the content, so that hung pods do not keep other sites from them. The content is read
+    /// again if it is needed.
     fn wait_lightly(&mut self, cx: &mut Context) {
         let is_needed_soon = self.due_at.is_some_and(|at| at <= cx.now.server + LONGEST_IDLE);
         if !is_needed_soon && !self.work.serving.as_ref().is_some_and(Serving::needs_content) {

@@ -23,7 +23,8 @@ use crate::domain::{
 };
 
 const WHEN_NO_MEMORY: Duration = Duration::from_secs(2);
-/// Most deliveries are over sooner, and save their groups as they release the lease.
+/// How soon changed pod groups are saved to the record. Most deliveries end sooner, and save the groups as they release
+/// the lease.
 const GROUPS_SAVED_WITHIN: Duration = Duration::from_secs(1);
 /// How often to look for a deleted Decofile. It is short enough that the owner keeps its lease meanwhile.
 const DELETION_POLL: Duration = Duration::from_secs(1);
@@ -44,7 +45,7 @@ struct Reading {
 
 /// Why a head cannot be served, which the reporter must say.
 pub enum Obstacle {
-    /// The head can be served later. The Decofile is there if it could be read.
+    /// The head can be served later. The Decofile is given if it could be read.
     Blocked(HeadId, Blocker, Option<Arc<Decofile>>),
     /// The head's content is nowhere to be found.
     ContentGone(HeadId, Blocker, Option<Arc<Decofile>>),
@@ -109,7 +110,7 @@ impl Preparer {
         cx: &mut Context,
     ) -> Option<Obstacle> {
         let head = *self.reading.take()?.head;
-        // The next plan says again whether the listing will do.
+        // The next plan sets this flag again if the listing is still too old.
         work.listing_is_old = false;
         let no_content = match response {
             Ok(Response::Lookup(lookup)) => return self.serve(head, lookup, work, cx),
@@ -158,7 +159,7 @@ impl Preparer {
         }
         let site = match &snapshot.pods {
             pods if wanted == Wanted::Outdated => {
-                // Otherwise every worker would claim the target to look at the same pods.
+                // The checksum is noted, or every worker would claim the target to look at the same pods.
                 pods.iter().for_each(|site| work.record.pods = site.checksum.clone());
                 let newer = observed.and_then(|observed| observed.successor_of(&head.mark));
                 return set_aside(&head, newer.map_or_else(EventReport::moved_on, EventReport::superseded), work);
@@ -177,7 +178,7 @@ impl Preparer {
     }
 }
 
-/// Stops serving `head`. If its event has no result yet, it gets this one.
+/// Stops serving `head`. If its event has no result yet, the event ends with `result`.
 fn set_aside(head: &Head, result: EventReport, work: &mut Work) -> Option<Obstacle> {
     (work.content, work.record.comparisons_begun) = (None, work.record.comparisons_asked);
     work.set_aside = head.has_result().then(|| head.id());

@@ -48,7 +48,7 @@ impl Reporter {
         self.running.is_some()
     }
 
-    /// Reports whatever there is to say that has not been said.
+    /// Starts a report if there is anything new to say.
     pub fn report_changes(&mut self, work: &Work, cx: &mut Context) {
         if self.running.is_none() && self.queued.is_none() {
             self.queued = self.unreported(work, cx).map(|report| Report { decofile: work.decofile(), ..report });
@@ -91,7 +91,7 @@ impl Reporter {
         if record.gate.stopped_deploy().is_some() && report.basis != Basis::StoppedDeploy {
             report.condition = None;
         }
-        // Pods that have gone back do not have what the Decofile or its last publish asks for.
+        // After a withdrawal, the pods lack what the Decofile or its last publish asks for, so the condition is False.
         let withdrawal = record.newest_version().and_then(|top| top.withdrawal.as_ref()).filter(|_| stage.is_some());
         if let (Some(condition), Some(withdrawal)) = (report.condition.as_mut().filter(|it| it.notified()), withdrawal)
         {
@@ -177,8 +177,8 @@ impl Reporter {
         }
     }
 
-    /// Waits a blocker out, and reports it. The condition says so only if `decofile` could be read. `judged` is what the
-    /// pods had answered by then.
+    /// Pauses the head for a blocker, and reports that. The condition is written only if `decofile` could be read.
+    /// `judged` is what the pods had answered by then.
     fn blocked(
         &mut self,
         id: HeadId,
@@ -212,7 +212,7 @@ impl Reporter {
     }
 }
 
-/// What the pods' answers have to say about `head` that has not been said.
+/// The report on `head` that the pods' answers call for, unless it has been made already.
 fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str, now: Millis) -> Option<Report> {
     let (pods, progress) = (serving.snapshot.listed_pods(), &record.progress);
     let counts = |pod: &PodProgress| serving.is_sent_to(pod) || pod.has_confirmed(head);
@@ -231,13 +231,14 @@ fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str
     if head.is_open() {
         return (head.reported != Some(fingerprint)).then_some(Report { result: Some(judged), ..report });
     }
-    // After the result, only the condition changes. That the failed pods are gone delivers nothing by itself.
+    // After the result, only the condition changes. It does not turn True merely because the failed pods are gone.
     let has_never_failed = head.upkeep.was_live || head.event.is_none();
     let is_news = !is_success || judged.reached_a_pod() || (has_never_failed && now < head.catch_up_until);
     if serving.reported == Some(fingerprint) || !is_news {
         return None;
     }
-    // Pods come and go all day, and each write costs the operator a reconcile.
+    // The condition is not written again while it is True, since pods come and go all day, and each write costs the
+    // operator a reconcile.
     let observed = observed_condition(condition_type, &serving.decofile.conditions);
     // A newer generation in the condition would say that pods have a commit which a hold keeps from them.
     let is_held = record.gate.holds.is_on(&serving.decofile);

@@ -32,7 +32,7 @@ pub struct Report {
     pub about: About,
     pub basis: Basis,
     pub condition: Option<Condition>,
-    /// Saves a read before the condition is written.
+    /// The Decofile if it has been read, which saves a read before the condition is written.
     pub decofile: Option<Arc<Decofile>>,
     pub result: Option<EventReport>,
     /// See [`crate::domain::record::head::Upkeep::latest`].
@@ -42,7 +42,7 @@ pub struct Report {
 /// What a report rests on. A fingerprint is remembered afterwards, so that the same report is not made again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Basis {
-    /// Every pod's answer. Its result is published only once its condition stands.
+    /// Every pod's answer. The result is published only once the condition has been written.
     Pods {
         fingerprint: u64,
         is_success: bool,
@@ -50,7 +50,7 @@ pub enum Basis {
     Blocker {
         fingerprint: u64,
     },
-    /// Pods' failures on events that this one superseded.
+    /// Pods' failures on events that the head superseded.
     EarlierFailures,
     /// An outcome that no pod can change any more.
     Decided,
@@ -113,7 +113,8 @@ type Transition = Step<State, Reported>;
 
 impl Reporting {
     pub fn start(report: Report, cx: &mut Context) -> Self {
-        // A report may need no request at all. It starts in a step of its own, so that it always ends in one.
+        // A report may need no request at all. It still starts with a response, so that `resume` is the only place
+        // where it ends.
         cx.acting_as(Task::Report, Trace::None).resume_at_once();
         Self { report, condition: None, state: State::Starting }
     }

@@ -85,7 +85,8 @@ impl Sender {
             let not_after = work.lease.uploads_until().min(listed + ADDRESS_LIFE * 2);
             let (request, content) = match pod.token {
                 Token::Readable(_) => (Request::Upload { pod: pod.clone(), content, not_after }, None),
-                // Such a pod will most likely refuse us, and two bytes show that as well as megabytes.
+                // A pod without a readable token will most likely refuse, and a two-byte probe shows that as well as an
+                // upload.
                 Token::Missing | Token::Unreadable => (Request::Probe { pod: pod.clone(), not_after }, Some(content)),
             };
             let (pod, event, begun) = (pod.clone(), serving.head.event.clone(), cx.now.local);

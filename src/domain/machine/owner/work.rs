@@ -32,9 +32,9 @@ const PLAN_EVERY: Duration = Duration::from_millis(25);
 
 pub struct Work {
     pub lease: OwnLease,
-    /// The owner's copy. The stored record gets it with each renewal.
+    /// The owner's copy of the record, which is saved with each renewal.
     pub record: Record,
-    /// The head that pods are being sent, and the pods. The record's head may be newer, while that one is prepared.
+    /// The head that pods are being sent, and the pods. The record's head may be newer, while it is being prepared.
     pub serving: Option<Serving>,
     /// The content of the head that is being served, once a pod has needed it.
     pub content: Option<Arc<Content>>,
@@ -59,7 +59,7 @@ pub struct Serving {
     pub to_inspect: VecDeque<(usize, Option<RevisionKey>)>,
     /// A pod has named another revision than the head's, and has not been compared yet.
     pub has_undecided: bool,
-    /// A pod's value is known, and waits for that of a head which an earlier release made.
+    /// A pod's value is known, but the head is an earlier release's, and its content must be read to learn its value.
     pub needs_value: bool,
     /// The fingerprint of the last report on these pods.
     pub reported: Option<u64>,
@@ -72,11 +72,11 @@ pub struct Serving {
 /// The requests to pods that have not been answered, whichever part has made them.
 #[derive(Default)]
 pub struct InFlight {
-    /// The UIDs of their pods.
+    /// The UIDs of the pods that have a request in flight.
     pub busy: BTreeSet<String>,
     /// Everything that has been sent under this lease.
     pub all_sent: Option<UnconfirmedSend>,
-    /// When the last request began, until the owner has said that it only waits.
+    /// When the last request began. It is cleared once the owner has emitted `OnlyWaiting`.
     pub last_begun: Option<Uptime>,
 }
 
@@ -172,7 +172,8 @@ impl Work {
         self.record.head.as_ref().is_some_and(|head| matches!(head.stage, Stage::DeadLetterPending(_)))
     }
 
-    /// Waits without reporting anything. If a newer head has come meanwhile, the owner turns to that one instead.
+    /// Pauses the head with this id without reporting anything. If a newer head has come meanwhile, the owner turns to
+    /// that head instead.
     pub fn pause(&mut self, id: HeadId, delay: Duration, cx: &Context) {
         match self.record.head_at(id) {
             Some(head) => head.paused_until = Some(cx.now.server + delay),
@@ -194,7 +195,7 @@ impl Work {
             .is_some_and(|it| it.plan_is_stale && !(is_busy_and_large && now < it.planned + PLAN_EVERY))
     }
 
-    /// Works out which pods are due. `for_trial` overrides what may be done with the pod that has some UID.
+    /// Works out which pods are due. `for_trial` takes a pod's UID, and may override what is done with that pod.
     pub fn plan(&mut self, for_trial: impl Fn(&str) -> Option<Access>, cx: &Context) {
         let (record, now, Some(serving)) = (&self.record, cx.now.server, &mut self.serving) else { return };
         if let Some(head) = record.head.as_ref().filter(|head| head.id() == serving.head.id()) {

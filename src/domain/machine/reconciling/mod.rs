@@ -22,7 +22,8 @@ use crate::domain::{
 pub enum Reconciling {
     ReadingControls,
     CopyingHolds(Arc<Rollouts>),
-    /// This many of the events that waited for a release have yet to be asked for.
+    /// Redelivery has been requested for the events that waited for a release, and this many of the requests are still
+    /// unanswered.
     Waking(usize, Arc<Record>, Arc<Rollouts>),
     CheckingRollouts(Box<CheckingRollouts>),
     ClaimingKept,
@@ -84,7 +85,7 @@ impl Reconciling {
     }
 }
 
-/// Unless a hold is left, this asks NATS for the events that waited, the newest first. Gives the number of requests.
+/// Has NATS redeliver the events that waited, the newest first, unless a hold is left. Gives the number of requests.
 pub fn wake_released(holds: &Holds, cx: &mut Context) -> usize {
     let released = holds.waiting.iter().rev().filter(|_| !holds.is_held());
     released.map(|held| cx.request(Request::Redeliver(held.ack_address.clone()))).count()

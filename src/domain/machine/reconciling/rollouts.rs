@@ -46,7 +46,7 @@ enum Awaiting {
     /// The content that pods go back to, whose outline the new head needs.
     Content(Arc<Decofile>),
     Checked,
-    /// The withdrawn version's event had no result yet. NATS brings it again, and it is then a dead letter.
+    /// The withdrawn version's event had no result yet. NATS redelivers it, and it is then dead-lettered.
     Redelivery,
 }
 
@@ -65,7 +65,8 @@ impl CheckingRollouts {
 
     pub(super) fn resume(mut self: Box<Self>, response: Response, cx: &mut Context) -> Result<Transition, Failure> {
         Ok(match (std::mem::replace(&mut self.awaiting, Awaiting::Report), response) {
-            // The record was read after the first rollouts. A standing that has come due since brings another look.
+            // The newer rollouts are ignored, because they must not be newer than the record that they are compared
+            // with. Any change in them brings another reconcile.
             (Awaiting::Report, Response::Rollouts(_)) => self.report(cx),
             (Awaiting::BakesNoted, Response::Updated(_)) => self.look_for_failures(cx),
             (Awaiting::Versions, Response::Versions(log)) => {
@@ -82,13 +83,14 @@ impl CheckingRollouts {
                     self.ask(fetch, Awaiting::Content(decofile), cx)
                 }
                 (Err(blocker), _) => Step::Done(Reconciled::Blocked(blocker)),
-                // A Decofile that is made again brings another look.
+                // A Decofile that is made again brings another reconcile.
                 _ => Step::Done(Reconciled::Settled),
             },
             (Awaiting::Content(decofile), Response::Content(content)) => match content {
                 Err(NoContent::NoMemory) => Step::Done(Reconciled::Later(SOON)),
                 Err(NoContent::Unavailable(blocker)) => Step::Done(Reconciled::Blocked(blocker)),
-                // The owner reports content that is gone, and pods that start are no longer sent what has failed.
+                // The withdrawal goes ahead even if the earlier content is gone. The owner reports that, and new pods
+                // are no longer sent what has failed.
                 content => {
                     let head = self.new_head(&decofile, content.ok().as_deref(), cx);
                     self.write(head, cx)
@@ -162,7 +164,7 @@ impl CheckingRollouts {
     }
 }
 
-/// What to say of a rollout that waits for this cluster, although its publish is past the gate here and does not bake.
+/// The report for a rollout that waits for this cluster, although its publish is past the gate here and does not bake.
 fn without_bake(rollout: &Rollout, record: &Record, cluster: &str) -> Option<RolloutUpdate> {
     let (order, last) = (rollout.order, record.versions.last_rank()?);
     let is_baking = record.gate.bakes.iter().any(|bake| bake.rank.order == order);

@@ -18,7 +18,7 @@ use crate::domain::{
 pub struct Search {
     /// The UID of the pod that is being given the baseline. Repairs of the others may be paused meanwhile.
     pub preparing: Option<String>,
-    /// The pods that will not do, by UID, each with its name and its answer.
+    /// The pods that cannot be used, by UID, each with its name and its answer.
     passed_over: BTreeMap<String, (String, Answer)>,
 }
 
@@ -27,14 +27,14 @@ pub enum Choice {
     /// The best pod lacks the baseline.
     Prepare(String),
     Wait,
-    /// No pod will do. With it are the name and the answer of the pod that is most likely to do later.
+    /// No pod can be used. The name and the answer are those of the pod that is most likely to be usable later.
     Nobody(Option<(String, Answer)>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     Serves,
-    /// An answer is due that will tell.
+    /// An answer is due that will show what the pod serves.
     Awaited,
     LacksBaseline,
     Refuses(Answer),
@@ -45,9 +45,9 @@ impl Search {
         self.passed_over.insert(pod.uid.clone(), (pod.name.clone(), answer));
     }
 
-    /// `random` is between 0 and 1, so that another try does not meet the same pod's trouble.
+    /// `random`, from 0 to 1, picks among equally good pods, so that another try need not meet the same pod's trouble.
     pub fn choose(&mut self, serving: &Serving, work: &Work, now: Millis, random: f64) -> Choice {
-        // A site that asks for a pause is given one, and not a trial on each of its pods.
+        // A site that has answered 429 gets its pause, and not a trial on each of its other pods.
         if let Some(limiter) = self.passed_over.values().find(|(_, answer)| answer.cause == Some(Cause::RateLimited)) {
             return Choice::Nobody(Some(limiter.clone()));
         }

@@ -1,4 +1,5 @@
-//! Running the record's canary, and giving its pod the head back when the content is not accepted.
+//! Running the record's canary, and giving its pod the head back when the content is not accepted. That is called the
+//! *way back*.
 //!
 //! The pod is on record before it is sent anything. So whichever owner comes next finds it there, and restores it.
 //!
@@ -6,7 +7,7 @@
 //! | --- | --- |
 //! | [`choice`] | chooses the pod |
 //! | [`steps`] | takes one trial through its phases |
-//! | [`verdict`] | says what its pages and its pod's fate come to |
+//! | [`verdict`] | turns the pages' answers and the pod's state into a verdict |
 
 mod choice;
 mod steps;
@@ -37,17 +38,18 @@ use crate::domain::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
-/// Nothing counts a deploy's tries, so a canary that decided nothing always waits as an event's third try would.
+/// Nothing counts a deploy's tries, so its undecided canary always waits as long as an event would before its fourth
+/// try.
 const DEPLOY_BACKOFF_STEPS: u32 = 2;
 
 #[derive(Default)]
 pub struct Trials {
     trial: Option<Trial>,
     search: Search,
-    /// An update of the gate that no trial waits for, or the request that asks for the event.
+    /// The request under way that belongs to no trial: an update of the gate, or the redelivery of the canary's event.
     errand: Option<RequestId>,
     not_before: Millis,
-    /// The pod of a verdict that is on its way to the record.
+    /// The UID of the pod that keeps accepted content, while that verdict is being written to the record.
     accepted: Option<String>,
 }
 
@@ -138,7 +140,8 @@ impl Trials {
         let (change, until) = (canary.change.clone(), canary.until);
         let has_no_head = work.set_aside.is_some() && !work.needs_lookup();
         match &canary.stage {
-            // The way back does not depend on the verdict. Nobody knows which routes the trial has left on the pod.
+            // An earlier owner was interrupted. The pod gets the head back whatever the verdict, and its routes are
+            // unknown.
             CanaryStage::Sent(uid) => {
                 if let Some(progress) = work.record.progress.get_mut(uid) {
                     progress.routes.last = Some(Routes::UNKNOWN);
@@ -171,7 +174,8 @@ impl Trials {
                 self.trial = Some(Trial::start(canary, pod, work, cx));
             }
             Choice::Prepare(uid) => {
-                // An earlier failure may be long over, and its retry far off.
+                // The pod is sent the baseline at once, since its earlier failure may be long over and its retry far
+                // off.
                 if let Some(progress) = work.record.progress.get_mut(&uid) {
                     progress.last.take_if(|last| last.answer.cause.is_some());
                 }
@@ -194,7 +198,7 @@ impl Trials {
                 let jitter = cx.jitter();
                 blocker.delay(DEPLOY_BACKOFF_STEPS, &cx.config.policy, jitter)
             }
-            // Long enough for the event to come back after its worker has died too.
+            // The verdict must last until the event comes back, even if the event's worker has died too.
             _ => cx.config.ack_wait * 3 + Duration::from_secs(10),
         };
         let until = cx.now.server + lasts;
@@ -227,7 +231,7 @@ impl Trials {
         let serving =
             work.serving.as_ref().filter(|serving| serving.head.id() == head.id() && work.record.abandoned.is_none());
         let is_proven = |unproven: &&UnprovenPod| {
-            // Nothing is left to give back.
+            // A head that has been set aside cannot be given back to any pod.
             let Some(serving) = serving else { return work.set_aside == Some(head.id()) };
             let is_there = |pod: &Pod| {
                 pod.uid == unproven.uid && pod.container_start == unproven.container_start && pod.address.is_ok()

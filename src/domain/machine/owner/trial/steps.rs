@@ -1,4 +1,5 @@
-//! One trial on one pod: its pages under the baseline, the content, its pages again, and if need be the way back.
+//! One trial on one pod: fetch its pages under the baseline, send the content, fetch the pages again, and if need be
+//! send the head back.
 
 use std::{sync::Arc, time::Duration};
 
@@ -42,7 +43,7 @@ pub struct Trial {
     pub change: Change,
     pub pod: Pod,
     plan: TrialPlan,
-    /// Kept from when it is read until its last upload begins.
+    /// The content, kept from when it is read until its last upload has been answered.
     content: Option<Arc<Content>>,
     checks: Vec<Check>,
     /// The pod may have the content.
@@ -56,7 +57,7 @@ pub struct Trial {
 }
 
 enum Phase {
-    /// A pod without a token will most likely refuse, and two bytes show that as well as megabytes.
+    /// A pod without a readable token will most likely refuse, and a two-byte probe shows that as well as an upload.
     Probing,
     FetchingContent,
     Watching(Watch, Under),
@@ -69,7 +70,7 @@ enum Phase {
     Settling(Upload),
     /// The pages count only if the pod still has the content.
     ConfirmingContent(Watch),
-    /// The pod is sent the head like any other. The trial waits for that, and for a listing from after this time.
+    /// The pod is sent the head like any other pod. The trial waits for that, and for a listing from after this time.
     Restoring(Millis, Then),
 }
 
@@ -93,7 +94,8 @@ enum Then {
 }
 
 pub enum End {
-    /// The pod does not have the content. With an answer it will not do, and without one it may be chosen again.
+    /// The pod does not have the content. With an answer the pod is passed over, and without one it may be chosen
+    /// again.
     NotSent(Option<Answer>),
     Verdict {
         verdict: CanaryVerdict,
@@ -146,7 +148,8 @@ impl Trial {
         self.request.is_none().then_some(self.wake_at)
     }
 
-    /// The canary has been replaced or stopped, or this worker is stopping. Gives the trial if it cannot end yet.
+    /// Ends the trial early, because the canary has been replaced or stopped, or this worker is stopping. Gives the
+    /// trial back if it cannot end yet.
     pub fn leave(self, work: &mut Work, cx: &mut Context) -> Option<Self> {
         // An upload cannot be taken back, so its answer is waited for.
         if matches!(self.phase, Phase::Uploading(..)) {
@@ -159,7 +162,7 @@ impl Trial {
         None
     }
 
-    /// The steps that wait for a time or a listing, and not for a response.
+    /// Takes the steps that wait for a time or a listing, and not for a response.
     pub fn advance(mut self, work: &mut Work, cx: &mut Context) -> Transition {
         // A write that is under way is waited for, whatever has become of the pod.
         let is_writing = matches!(self.phase, Phase::Announcing | Phase::Uploading(..));
@@ -344,7 +347,7 @@ impl Trial {
         (self.has_sent, self.unconfirmed) = (true, answer.cause.map(|_| answer));
         let sends_again = upload == Upload::First && self.plan.needs_second_revision && answer.cause.is_none();
         self.content.take_if(|_| !sends_again);
-        // Under the second revision the pod installs what it has already, so its pages are the content's throughout.
+        // Under the second revision the pod reinstalls what it has already, so its pages need no time to settle.
         let settle = if upload == Upload::First { cx.config.canary_settle } else { Duration::ZERO };
         self.wait(settle, Phase::Settling(upload), cx)
     }
@@ -379,7 +382,7 @@ impl Trial {
         self.restore(Then::End(verdict.into()), work, cx)
     }
 
-    /// The pod has stopped answering or has restarted, which Kubernetes may not show yet.
+    /// Ends the trial for a pod that has stopped answering or has restarted, which Kubernetes may not show yet.
     fn die(self, work: &mut Work, cx: &mut Context) -> Transition {
         let verdict = verdict::died(&self.pod, &self.change, &work.record.gate);
         self.restore(Then::End(End::Verdict { verdict, pod_died: true }), work, cx)
@@ -396,7 +399,7 @@ impl Trial {
         })
     }
 
-    /// A request of the trial has failed for a reason that is not the pod's.
+    /// Ends the trial without a decision, after a request has failed for a reason that is not the pod's.
     fn lose_track(self, work: &mut Work, cx: &mut Context) -> Transition {
         if !self.has_sent {
             return self.end(End::NotSent(None));
@@ -444,7 +447,8 @@ impl Trial {
                 let checks = failures.iter().filter(|it| it.can_recover()).map(|it| it.check.clone());
                 self.watch(Watch::new(checks.collect()), Under::BaselineAgain(failures), work, cx)
             }
-            // Trying again would break another pod that might not take the baseline back either.
+            // The pod has not taken the baseline back. The canary fails, since another try would break another pod that
+            // might not take it back either.
             Phase::Restoring(_, Then::WatchAgain(failures)) => {
                 let verdict = verdict::failed(&self.pod, &describe(&failures));
                 self.end(verdict.into())

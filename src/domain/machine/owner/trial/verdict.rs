@@ -20,7 +20,8 @@ pub fn untried(change: &Change, gate: &Gate, why: &str) -> CanaryVerdict {
         .map_or_else(CanaryVerdict::Blocked, |remark| CanaryVerdict::Accepted { remark, pod: None })
 }
 
-/// No pod could be tried. `refusal` is the name and the answer of the one that is most likely to take content later.
+/// The verdict when no pod could be tried. `refusal` is the name and the answer of the pod that is most likely to take
+/// content later.
 pub fn without_pod(change: &Change, gate: &Gate, refusal: Option<(String, Answer)>) -> CanaryVerdict {
     let Some((pod, answer @ Answer { cause: Some(cause), .. })) = refusal else {
         return untried(change, gate, "the site has no pod");
@@ -50,7 +51,7 @@ pub fn failed(pod: &Pod, why: &str) -> CanaryVerdict {
     CanaryVerdict::Failed(format!("the canary failed on {}: {why}", pod.name))
 }
 
-/// One pod may die of anything. A second one under the same content is no accident.
+/// One pod may die for any reason, so only a second death under the same content fails the canary.
 pub fn died(pod: &Pod, change: &Change, gate: &Gate) -> CanaryVerdict {
     match gate.tried_for(change).is_some_and(|tried| tried.deaths > 0) {
         true => failed(pod, "a pod has died under the content for the second time"),
@@ -70,7 +71,8 @@ pub fn passed(pod: &Pod, watch: &Watch, plan: &TrialPlan) -> CanaryVerdict {
     }
 }
 
-/// The content is to blame for the `failures` that have ended with it. `watch` has their pages under the baseline.
+/// Blames the content for those `failures` that ended once the pod had the baseline back. `watch` has their pages under
+/// the baseline.
 pub fn after_way_back(pod: &Pod, failures: &[Failure], watch: &Watch) -> CanaryVerdict {
     let has_recovered = |failure: &Failure| watch.is_sound(&failure.check.view);
     // A page that cannot recover proves nothing while pages that can are still down.

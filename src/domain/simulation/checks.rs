@@ -129,7 +129,7 @@ impl World {
     pub fn check_at_rest(&mut self) {
         let has_lost_data = self.has_lost_data();
         for event in &self.nats.events {
-            // The record carries on the event that outlives its message under a hold.
+            // The record keeps the event that outlives its message under a hold.
             let is_carried_on = event.has_expired(self.now)
                 && (has_lost_data || event.hold_request().is_some() || self.nats.final_result(event.rank).is_some());
             self.judge.require(Check::EveryEventEnds, event.acked || is_carried_on, || name(event.rank));
@@ -293,7 +293,8 @@ impl World {
         else {
             return;
         };
-        // A restored NATS hands out sequences again, so only the times tell which of two events that took over is newer.
+        // A restored NATS hands out sequences again, so only the times tell which of two events that took over is
+        // newer.
         let is_later =
             self.has_lost_data() && before.is_some_and(|it| it.published_at < published_at || it.head != it.order);
         let is_in_order = before.and_then(|it| it.order) <= Some(order) || is_later;
@@ -338,7 +339,8 @@ impl World {
 
 /// Guarantee 6: it stays live.
 impl World {
-    /// The version that pods must be kept on. A version that NATS has lost, or may have outdated, is not known for sure.
+    /// The version that pods must be kept on. A version that NATS has lost, or may have outdated, is not known for
+    /// sure.
     fn kept_version(&self) -> Option<Version> {
         let top = self.sent_version().filter(|top| self.model.lost_data_at < Some(top.at))?;
         let saved = self.nats.versions.log.get(&top.number).map(|logged| &logged.revision);

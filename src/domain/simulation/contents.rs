@@ -79,9 +79,9 @@ pub fn content(revision: String) -> Arc<Content> {
 
 #[derive(Clone, Default)]
 pub struct VersionStore {
-    /// The revisions whose content it has.
+    /// The revisions whose content the store has.
     pub contents: BTreeSet<String>,
-    /// By number.
+    /// The versions, by number.
     pub log: BTreeMap<u64, Version>,
 }
 

@@ -1,4 +1,4 @@
-//! Corners that random scenarios seldom reach. The model judges them.
+//! Corner cases that random scenarios seldom reach. The model judges them.
 
 use super::{
     assert_holds,

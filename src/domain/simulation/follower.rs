@@ -15,12 +15,12 @@ const FOR_ANOTHERS_SHARE: u64 = 2000;
 pub struct Look {
     /// How many looks in a row have failed.
     failures: u32,
-    /// The worker whose share the target is has had its time.
+    /// This worker has already waited for the worker whose share the target is.
     has_waited: bool,
 }
 
 impl World {
-    /// A timer that is due sooner stays as it is.
+    /// Sets the worker's follow timer, unless it is due sooner already.
     pub fn follow_after(&mut self, index: usize, delay: u64, look: Look) {
         let delay = delay.min(millis(LONGEST_DELAY));
         if self.workers[index].look.is_none_or(|(sooner, _)| self.now + delay < sooner) {

@@ -2,7 +2,7 @@
 
 use strum::{EnumCount, VariantArray};
 
-/// Each is named for what must be true.
+/// Each check is named for what must be true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumCount, VariantArray)]
 pub enum Check {
     // The machine itself.

@@ -1,4 +1,5 @@
-//! A model of the API server and the operator: one Decofile under an optimistic lock, its stored copy, its pods, and outages.
+//! A model of the API server and the operator: one Decofile under an optimistic lock, its stored copy, its pods, and
+//! outages.
 
 use std::sync::Arc;
 
@@ -46,7 +47,7 @@ pub struct Kubernetes {
     created_at: u64,
     pub edited_at: u64,
     deployed_at: u64,
-    /// With the time at which it ends.
+    /// The current outage, and the time at which it ends.
     outage: Option<(Outage, u64)>,
 }
 
@@ -192,7 +193,7 @@ impl World {
             .choose(&Default::default())
     }
 
-    /// Fails if there is an outage of everything, or the one that is named.
+    /// Fails during an outage of the whole API server, or during the outage `or`.
     fn reach(&self, or: Option<Outage>) -> Result<(), Blocker> {
         match self.kubernetes.outage.filter(|(_, until)| self.now < *until) {
             Some((Outage::Throttled, _)) => Err(Blocker::new(Reason::RateLimited, "Kubernetes answered 429")),

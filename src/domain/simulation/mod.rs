@@ -43,8 +43,8 @@ fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
-/// The actions that each aim one fault at one of so many effects. A long run tries every fault after every effect, and
-/// a quick one a crash and one of the others in turn.
+/// The actions that each aim one fault at one of so many effects. A long run tries every fault after every effect. A
+/// quick run tries a crash, and one of the other faults in turn.
 fn aimed_faults(effects: u32) -> impl Iterator<Item = Action> {
     let (is_long, others) = (variable("SIMULATION_CASES").is_some(), EVERY_FAULT.len() - 1);
     (0..effects).flat_map(move |after| {

@@ -44,7 +44,7 @@ pub enum Payload {
 #[derive(Clone)]
 pub struct StoredEvent {
     pub payload: Payload,
-    /// The rank under which it gets its result.
+    /// The rank under which the event gets its result.
     pub rank: Rank,
     pub stored_at: u64,
     pub time: Millis,
@@ -68,7 +68,7 @@ pub struct Nats {
     /// Counts the consumer's replacements.
     consumer: i64,
     last_worker: usize,
-    /// Each value with its sequence.
+    /// The record and the pending events, each with its sequence.
     pub record: Option<(u64, Record)>,
     pending: BTreeMap<Rank, (u64, PendingEvent)>,
     /// The final results.
@@ -82,7 +82,7 @@ pub struct Nats {
     pub clusters: Vec<String>,
     /// This cluster lacks the site, and another has a record of it.
     pub site_is_elsewhere: bool,
-    /// The part that takes nothing, and until when.
+    /// The store that is full, and until when.
     pub full: Option<(Store, u64)>,
 }
 
@@ -184,7 +184,7 @@ impl World {
         rank
     }
 
-    /// A message that no machine of this cluster is given.
+    /// Stores a message that no machine of this cluster is given.
     pub fn store_unrelated(&mut self) {
         self.store_event(Payload::Invalid, Details::default());
         self.nats.events.last_mut().unwrap().acked = true;

@@ -58,31 +58,31 @@ pub struct SimPod {
     uid: u64,
     container_start: u64,
     pub behavior: Behavior,
-    /// When its behaviour or its container last changed.
+    /// When the pod's behaviour or its container last changed.
     pub changed_at: u64,
-    /// When it was created.
+    /// When the pod was created.
     pub since: u64,
-    /// The revision in its memory.
+    /// The revision in the pod's memory.
     pub serves: String,
-    /// Something other than a worker has put that there.
+    /// The pod's content came from a file, and not from a worker.
     pub loaded_file: bool,
-    /// When it last booted or loaded a file.
+    /// When the pod last booted or loaded a file.
     pub loaded_at: u64,
-    /// When it last applied an upload.
+    /// When the pod last applied an upload.
     swapped_at: u64,
-    /// The content whose routes it has cached.
+    /// The content whose routes the pod has cached.
     routes_from: Value,
     pub has_misbehaved: bool,
     pub newest_sent: Option<Stamp>,
-    /// The number of the newest version that it was sent.
+    /// The number of the newest version that the pod was sent.
     pub newest_version: u64,
-    /// The events that it has answered with a 200, or had the content of when it was asked.
+    /// The events that the pod has answered with a 200, or had the content of when it was asked.
     pub confirmed: BTreeSet<Stamp>,
-    /// The contents that it has confirmed in those ways, with or without an event.
+    /// The contents that the pod has confirmed by a 200 or when asked, with or without an event.
     pub confirmed_values: BTreeSet<Value>,
-    /// The newest event that it has refused or left unanswered since it last confirmed one.
+    /// The newest event that the pod has refused or left unanswered since it last confirmed an event.
     pub refused: Option<Stamp>,
-    /// It has given an answer that is not retried until its container starts again.
+    /// The pod has given an answer that is not retried until its container starts again.
     pub refused_for_good: bool,
     /// Each request that may be unanswered, and whether it is an upload.
     pub in_flight: Vec<(Call, bool)>,
@@ -166,7 +166,8 @@ impl SimPod {
         }
     }
 
-    /// Any other refusal than a 401 comes from something in front of the runtime.
+    /// The revision that the pod names. Any other refusal than a 401 comes from a proxy in front of the runtime, and
+    /// names none.
     pub fn names_revision(&self) -> Option<RevisionKey> {
         (!matches!(self.behavior, Behavior::Hang | Behavior::Status(_))).then(|| RevisionKey::of(&self.serves))
     }
@@ -204,9 +205,9 @@ impl World {
         }
     }
 
-    /// Its file watcher loads this content, or else the stored copy, over whatever it has.
+    /// The pod's file watcher loads this content, or else the stored copy, over whatever the pod has.
     pub fn load_file(&mut self, index: usize, content: Option<Value>) {
-        // If it happens often enough, the condition says that there is another writer.
+        // If loads happen often enough, the condition says that there is another writer.
         (self.expectations.real_failure, self.model.has_odd_pods) = (true, true);
         self.expectations.files_loaded += 1;
         self.pods[index].load(content.unwrap_or(self.kubernetes.file), self.now);

@@ -1,6 +1,6 @@
 //! Random scenarios.
 //!
-//! Half of them have only what users do, so that the model leaves the workers no room. The others add faults.
+//! Half of the scenarios have only what users do, so that the model excuses no lateness. The others add faults.
 
 use proptest::{prelude::*, sample::select};
 

@@ -13,7 +13,7 @@ pub enum Action {
     },
     /// So much time passes that NATS drops every message that it has now.
     Expire,
-    /// Two days pass, unless the site is held.
+    /// Two days pass, unless the site is held or has had failing pods.
     WaitTwoDays,
     Publish {
         content: Value,
@@ -50,11 +50,12 @@ pub enum Action {
     Replay {
         letter: usize,
     },
-    /// The same, past the guard.
+    /// Like `Replay`, but past the guard.
     Force {
         letter: usize,
     },
-    /// The spec names a new source, and the operator stores its content `lag` seconds later. A missing Decofile is created.
+    /// The spec names a new source, and the operator stores its content `lag` seconds later. A missing Decofile is
+    /// created.
     Deploy {
         source: Source,
         lag: u64,
@@ -95,7 +96,7 @@ pub enum Action {
         outage: Outage,
         seconds: u64,
     },
-    /// This part of NATS takes nothing for this long.
+    /// This store of NATS is full for this long.
     Fill {
         store: Store,
         seconds: u64,
@@ -153,7 +154,7 @@ pub enum Fault {
     Freeze {
         seconds: u64,
     },
-    /// The same, and the others see its connection close, although it lives on and is not told.
+    /// Like `Freeze`, but the other workers see its connection close, although it lives on and is not told.
     CutOff {
         seconds: u64,
     },
@@ -168,7 +169,7 @@ pub enum Fault {
     Reconnect,
 }
 
-/// The crash comes first.
+/// `Crash` must come first, since a quick run tries the first fault after every effect.
 pub const EVERY_FAULT: [Fault; 9] = [
     Fault::Crash,
     Fault::LoseAnswer,

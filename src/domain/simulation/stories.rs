@@ -1,4 +1,5 @@
-//! Scenarios that are written out. Those with a known ending judge the model too, since they do not rest on it.
+//! Scenarios that are written out. A scenario with a known ending tests the model too, since it does not rest on the
+//! model.
 
 use super::{
     aimed_faults,
@@ -16,7 +17,7 @@ use super::{
     world::World,
 };
 
-/// Between them these reach every kind of effect.
+/// Typical scenarios, which together reach every kind of effect.
 pub fn typical() -> Vec<Vec<Action>> {
     let pod = |behavior| SetPod { pod: 0, behavior };
     let load = |pod, content| LoadFile { pod, content: Some(content) };
@@ -45,7 +46,8 @@ pub fn typical() -> Vec<Vec<Action>> {
 /// How a story must end: each event's result, and the content that every pod serves.
 struct End<'a>(&'a [Ending], Value);
 
-/// Plays `before` in peace and then `story`, with `fault` armed in between. Gives the number of the story's effects.
+/// Plays `before` without faults and then `story`, with `fault` armed in between. Gives the number of the story's
+/// effects.
 #[track_caller]
 fn play(before: &[Action], fault: Option<Action>, story: &[Action], end: &End) -> u32 {
     let run = |tell: bool| {

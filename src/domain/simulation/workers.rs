@@ -89,19 +89,19 @@ pub struct Worker {
     aborting: bool,
     pub connection: u64,
     machine: Option<(u64, Machine)>,
-    /// The requests that it has made and has neither cancelled nor had answered.
+    /// The requests that the worker has made and has neither cancelled nor had answered.
     awaited: BTreeSet<Call>,
     jobs: BTreeMap<JobId, Job>,
-    /// With the sequence of the record that it is based on.
+    /// The schedule, and the sequence of the record that it is based on.
     pub schedule: Option<(u64, TargetSchedule)>,
-    /// That sequence and the number of the Decofile's changes, when the schedule was last shown the Decofile.
+    /// The record's sequence and the number of the Decofile's changes, when the schedule was last shown the Decofile.
     shown_to_schedule: Option<(u64, u64)>,
     watched_pods: Option<u64>,
     timer: Option<u64>,
     postponed: BTreeMap<Rank, Postponed>,
     /// The follower's timer.
     pub look: Option<(u64, Look)>,
-    /// When the follower next has the record brought in line with the holds.
+    /// When the follower next has the record brought in line with the holds and the rollouts.
     pub reconcile_at: Option<u64>,
     /// The saver has a timer.
     pub will_save: bool,
@@ -176,7 +176,7 @@ impl World {
         self.tell_worker(worker, 2, WorkerEvent::Swept(wanted.id, sum));
     }
 
-    /// It is connected again shortly after it wakes.
+    /// Whether NATS has lost the worker's connection. The worker reconnects shortly after it wakes.
     fn is_cut_off(&self, worker: usize) -> bool {
         self.gone.contains(&self.worker_id(worker))
     }

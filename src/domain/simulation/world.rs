@@ -53,7 +53,7 @@ pub enum Happening {
         life: u32,
         event: WorkerEvent,
     },
-    /// A request that was delayed reaches NATS or Kubernetes. Not even its worker's death calls it back.
+    /// A request that was delayed reaches NATS or Kubernetes, even if its worker has died meanwhile.
     Arrive(Call, Trace, Request),
     Restart {
         worker: usize,
@@ -101,7 +101,7 @@ pub struct World {
     pub broken_contents: BTreeSet<Value>,
     /// What a fleet's oracle has yet to be shown.
     pub observations: Vec<Observation>,
-    /// Each with the number of requests still to pass before it.
+    /// The faults that have yet to strike, each with the number of requests still to pass before it.
     pub armed: Vec<(u32, Fault)>,
     pub effects_run: u32,
     pub expectations: Expectations,
@@ -192,7 +192,7 @@ impl World {
         self.end_faults();
         self.act(wait(400));
         self.check_pods_ended_on_the_newest();
-        // Pods still misbehave, and the condition must own up to it.
+        // Pods still misbehave, and the condition must say so.
         self.act_out(&[Action::Sweep, wait(60)]);
         self.check_condition_admits_stale_pods();
         self.mend_pods();

@@ -1,5 +1,5 @@
-//! Runs three clusters side by side. Each is a [`World`], and they share the publish stream, the rollouts, the wide holds
-//! and the stored contents.
+//! Runs three clusters side by side. Each is a [`World`], and they share the publish stream, the rollouts, the wide
+//! holds and the stored contents.
 //!
 //! The model of one cluster's versions knows nothing of waves and withdrawals, so here it judges nothing. The
 //! [`oracle`] judges what the clusters do together, beside the checks that need no model.

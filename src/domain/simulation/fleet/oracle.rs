@@ -32,7 +32,7 @@ pub enum Observation {
 struct Publish {
     sequence: u64,
     at: Time,
-    /// With the length of the bake.
+    /// The publish's waves, and the length of their bakes.
     waves: Option<(WaveOf, Time)>,
     /// The index of the publish whose rollout was surely under way when this one came without waves.
     takes_over: Option<usize>,
@@ -60,7 +60,7 @@ struct Progress {
 
 pub struct Oracle {
     placement: Placement,
-    /// By their content, less [`FIRST_CONTENT`].
+    /// The publishes, indexed by their content less [`FIRST_CONTENT`].
     publishes: Vec<Publish>,
     held_until: Time,
     had_restart: [bool; CLUSTERS.len()],
@@ -85,7 +85,7 @@ impl Oracle {
         }
     }
 
-    /// Gives its content.
+    /// Notes a publish, and gives its content.
     pub fn add_publish(&mut self, sequence: u64, at: Time, waves: Option<(WaveOf, Time)>) -> Value {
         let is_under_way = |index: &usize| {
             let earlier = &self.publishes[*index];
@@ -133,7 +133,7 @@ impl Oracle {
         }
     }
 
-    /// A release lasts for no time.
+    /// Notes a hold. A release is a hold that lasts for no time.
     pub fn hold(&mut self, now: Time, lasts: Time) {
         if now >= self.held_until {
             self.publishes.iter_mut().for_each(|publish| publish.was_held = false);

@@ -45,7 +45,7 @@ impl Model {
     /// Whether a worker that judges the change at `now` can find it claimed by this event.
     pub(super) fn may_claim(&self, publish: &Publish, change: &Change, now: Time) -> bool {
         let came_at = change.came_at();
-        // A deploy passes an event that waits for its commit by, and does not replace it.
+        // A deploy does not replace an event that still waits for its commit.
         let has_version = self.version_of(publish).is_some();
         let next = self.successors(publish).find(|next| has_version || matches!(next.cause, Cause::Event(_)));
         let was_stopped = publish.endings.iter().any(|(_, it)| matches!(it, Ending::Refused | Ending::CanaryFailed));

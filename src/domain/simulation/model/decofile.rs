@@ -81,7 +81,7 @@ impl Model {
         seen.zip(self.history.live.top()).is_some_and(|(copy, top)| copy != top.content && now < top.at + WEEK)
     }
 
-    /// Oldest first.
+    /// The changes of the stored copy, oldest first.
     pub(super) fn changes(&self) -> Vec<Change> {
         let mut changes: Vec<Change> = Vec::new();
         for period in self.periods() {

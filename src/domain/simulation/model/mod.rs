@@ -25,7 +25,8 @@ pub const HAS_FINDING: Value = 4;
 /// The guard finds nothing in this content, and it alone has an app that fails to install, so every page answers 412.
 pub const BREAKS_PAGES: Value = 5;
 
-/// A change of the stored copy waits this long for an event, and an event within this long of it is neither older nor newer.
+/// A change of the stored copy waits this long for an event, and an event within this long of it is neither older nor
+/// newer.
 const GRACE: Time = 5000;
 /// With nothing in the way, the workers act on a fact within this long.
 pub const PROMPTLY: Time = 1000;
@@ -132,7 +133,7 @@ pub struct HoldMessage {
 pub struct History {
     pub publishes: Vec<Publish>,
     pub holds: Vec<HoldMessage>,
-    /// Oldest first.
+    /// The versions, oldest first.
     pub versions: Vec<Version>,
     pub live: Stack,
     /// Each content that a rollback has taken back, since the last whole content was accepted.

@@ -24,13 +24,15 @@ impl Stack {
         self.0.iter().rfind(|version| version.content != top.content)
     }
 
-    /// Whether the site had the version to be undone. Equal content that came only before `restored` is another version.
+    /// Whether the site had the version to be undone. Equal content that came only before `restored` is another
+    /// version.
     pub fn can_undo(&self, undone: Value, restored: Value) -> bool {
         let first_restored = self.0.iter().position(|version| version.content == restored);
         self.position(undone).is_some_and(|index| first_restored.is_none_or(|first| first <= index))
     }
 
-    /// Pushes the version, or puts it in the top's place if the two are equal. Gives the number of the version below it.
+    /// Pushes the version, or puts it in the top's place if the two are equal. Gives the number of the version below
+    /// it.
     pub fn push(&mut self, version: Version) -> Option<u64> {
         self.0.pop_if(|top| top.content == version.content);
         let below = self.top().map(|top| top.number);

@@ -10,7 +10,8 @@ use super::{
 
 /// After this long, NATS has dropped an event.
 pub const LONGEST_EVENT_LIFE: Duration = Duration::from_secs(8 * 86_400);
-/// Each redeploy deletes a Decofile, and every worker watches every record, so none is kept for ever.
+/// How long a record outlives its Decofile while it overrides the stored copy. Each redeploy deletes a Decofile, and
+/// every worker watches every record, so no record is kept for ever.
 const OVERRIDE_OUTLIVES_DECOFILE: Duration = Duration::from_secs(7 * 86_400);
 
 /// Whether `record` may be removed, once its Decofile is gone.

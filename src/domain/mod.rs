@@ -8,11 +8,11 @@
 //! | event | one publish, or one replay of it |
 //! | rank | an event's place in the order of events |
 //! | revision | the SHA-256 of some content. Knative's are always called Knative revisions. |
-//! | version | content that a site has been meant to serve. The newest is *wanted*, and pods that differ from it are *stale*. |
+//! | version | content that a site has been meant to serve. The newest is *wanted*, and pods without it are *stale*. |
 //! | head | the newest version, with the state of its delivery |
 //! | stored copy | the content that the operator keeps for a Decofile, which new pods boot from |
 //! | deploy | a change of the stored copy that no event claims |
-//! | record | what a cluster's workers have stored about a target: its head, its gate, its lease, and each pod's progress |
+//! | record | what a cluster's workers have stored about a target: its head, gate and lease, and each pod's progress |
 //! | owner | the worker that has a target's lease, and so may send to its pods |
 //! | baseline | the newest version, as the guard compares new content with it |
 //! | report | what has become of an event so far, which goes out as a result and as the condition |

@@ -25,7 +25,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Repairs that are undone within this long of each other count towards there being another writer.
+    /// Repairs that are undone within this long of each other suggest that another program writes to the pod.
     pub fn repair_window(&self) -> Duration {
         if self.sweep.is_zero() { USUAL_SWEEP } else { self.sweep }.saturating_mul(10)
     }

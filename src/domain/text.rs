@@ -18,7 +18,7 @@ pub fn printable(text: &str, most: usize) -> String {
     safe
 }
 
-/// Control characters, line separators and the marks that reorder text.
+/// Whether `c` is a control character, a line separator or a mark that reorders text.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

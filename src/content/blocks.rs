@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-/// In the order of the text. Of two with one key, the last has the place of the first, as in JavaScript.
+/// The members in the order of the text. A repeated key has its first place and its last value, as in JavaScript.
 pub struct Members<'a>(pub Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 pub const FILE_NAME: &str = "decofile.bin";
-/// Starts a brotli stream whose window may take a gigabyte. The operator never writes one.
+/// The first byte of a brotli stream whose window may take a gigabyte. The operator never writes such a stream.
 const LARGE_WINDOW: u8 = 0x11;
 
 /// The brotli stream inside the text.

@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ErrorCode};
 
 const LEVEL: i32 = 3;
-/// The least and the most that zstd allows on every platform.
+/// The smallest and the largest window that zstd allows on every platform, as powers of two.
 const WINDOW_LOGS: (u32, u32) = (10, 30);
 
 /// Compresses `content`. Whatever it shares with `base`, which may be empty, takes next to no room.
@@ -24,14 +24,15 @@ pub fn pack(content: &[u8], base: &[u8]) -> io::Result<Bytes> {
     write_into(zstd_safe::compress_bound(content.len()), |room| context.compress2(room, content))
 }
 
-/// Undoes [`pack`], given the same `base`. It fails if the content is longer than `size`.
+/// Undoes [`pack`], given the same `base`. Fails if the content is longer than `size`.
 pub fn unpack(packed: &[u8], base: &[u8], size: usize) -> io::Result<Bytes> {
     let mut context = DCtx::try_create().ok_or(io::ErrorKind::OutOfMemory)?;
     context.ref_prefix(base).map_err(failure)?;
     write_into(size, |room| context.decompress(room, packed))
 }
 
-/// A mapping takes memory only where it is written, and gives it back at once. The allocator would keep it.
+/// Writes into a memory mapping, which takes memory only where it is written and returns that to the system as soon as
+/// it is dropped. The allocator would keep freed memory.
 fn write_into(most: usize, write: impl FnOnce(&mut [u8]) -> Result<usize, ErrorCode>) -> io::Result<Bytes> {
     let mut room = MmapMut::map_anon(most)?;
     let length = write(&mut room).map_err(failure)?;

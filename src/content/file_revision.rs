@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use super::value::{characters, walk};
 
-/// The tree takes memory outside the budget. Real sites have a tenth of this.
+/// The tree takes memory outside the budget, so its size is bounded. Real sites have a tenth of this many nodes.
 const MOST_NODES: usize = 500_000;
 
 struct Tree<'a> {
@@ -17,7 +17,7 @@ struct Tree<'a> {
     children: Vec<Tree<'a>>,
 }
 
-/// `None` for content with a lone surrogate or too many nodes. Pods that have it are compared by value.
+/// `None` for content with a lone surrogate or too many nodes. Pods that serve such content are compared by value.
 pub fn file_revision(json: &[u8]) -> Option<String> {
     let (mut open, mut nodes) = (Vec::<Tree<'_>>::new(), 0);
     walk(json, |node| {

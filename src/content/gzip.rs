@@ -9,7 +9,7 @@ use flate2::{
 
 const MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// `None` if that would not make it smaller.
+/// Gzips `content`. `None` if the result would not be smaller.
 pub fn pack(content: &[u8]) -> Option<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(content).ok()?;
@@ -18,7 +18,7 @@ pub fn pack(content: &[u8]) -> Option<Vec<u8>> {
 
 /// Passes chunks on to `W`, decompressed if they start as gzip. Errors are `W`'s own, or mean corrupt gzip.
 pub enum Unpacker<W: Write> {
-    /// Holds what has come so far, which is too little to tell.
+    /// Holds the bytes so far, which are too few to tell gzip from plain content.
     Starting(W, Vec<u8>),
     Plain(W),
     Gzip(Box<MultiGzDecoder<W>>),

@@ -144,7 +144,7 @@ impl ListChange {
     }
 }
 
-/// An item of another list that is equal to none of ours.
+/// An item of the list that [`match_equal`] searched, which was paired with no equal item.
 struct LeftOver {
     index: usize,
     traits: Vec<Hash>,
@@ -197,7 +197,7 @@ impl<'a> Part<'a> {
         Some(Self { text: json.trim_ascii(), hash: hash(json)?.0 as Hash, depth: 0 })
     }
 
-    /// By the hashes of their keys. Of two members with one key, JavaScript keeps the last.
+    /// An object's members, by the hashes of their keys. Of two members with one key, JavaScript keeps the last.
     fn members(self) -> BTreeMap<Hash, Self> {
         let mut members = BTreeMap::new();
         walk(self.text, |node| {

@@ -12,11 +12,12 @@ use super::{
 
 /// The most fields that are listed for one block.
 const MOST_FIELDS: usize = 1000;
-/// The bytes that all the fields of a diff may take beside their values. Each takes its path, and this much more.
+/// The bytes that all the fields of a diff may take beside their values. Each field counts as the length of its path
+/// plus [`COST_OF_FIELD`].
 const ROOM: usize = 8 << 20;
 const COST_OF_FIELD: usize = 128;
 
-/// What is left of [`ROOM`]. Without it, one long key would be copied into the path of every field under it.
+/// What is left of [`ROOM`]. Without this bound, one long key would be copied into the path of every field under it.
 pub struct Room(usize);
 
 /// A child of two lists or two objects that is not the same in both.
@@ -86,8 +87,8 @@ impl Lister<'_> {
     }
 }
 
-/// `None` if the two can only be compared as a whole. It gives no more children than can be listed, since every level
-/// keeps its own while the levels below it are compared.
+/// The children that differ, or `None` if the two values can only be compared as a whole. The list is cut just past
+/// [`MOST_FIELDS`], since every level keeps its list in memory while the levels below it are compared.
 fn children<'a>(before: Value<'a>, after: Value<'a>) -> Option<Vec<Child<'a>>> {
     if before.is_object() {
         let (old, new) = (before.members()?, after.members()?);
@@ -128,7 +129,7 @@ impl Place<'_> {
     }
 }
 
-/// As `JSON.stringify` writes a key between its quotes.
+/// The key as `JSON.stringify` writes it, without the quotes.
 fn escaped(key: &[u8]) -> String {
     let mut all = String::new();
     for (text, surrogate) in around_surrogates(key) {

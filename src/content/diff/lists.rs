@@ -12,15 +12,17 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::tree::{Hash, Value, mix};
 
-/// The nth copy of an item is matched with the old copies this close to the nth. Each bound keeps the work linear.
+/// The nth copy of a repeated item is matched only with the old copies that are this close to the nth. This bound and
+/// those below keep the work linear.
 const NEAREST_COPIES: usize = 4;
-/// Only this many of a list's edited items are recognised by their likeness, each among this many to either side.
+/// At most this many of a list's edited items are recognised by their likeness. Each is compared with [`REACH`]
+/// candidates to either side.
 const MOST_RECOGNISED: usize = 1000;
 const REACH: usize = 50;
 /// An item is recognised by this many of the values in its top levels.
 const MOST_TRAITS: usize = 64;
 const DEEPEST_TRAIT: usize = 4;
-/// In thousandths.
+/// The likeness, in thousandths, from which a value counts as an edit of another.
 const LEAST_LIKENESS: usize = 500;
 
 /// What became of one item. The numbers are indexes, the old one first.
@@ -44,7 +46,7 @@ struct Origins {
 /// What a value is recognised by after an edit.
 pub struct Traits {
     kind: Option<Hash>,
-    /// Sorted. Each stands for a value and the keys that lead to it.
+    /// Sorted hashes, each of a value and of the keys that lead to it.
     values: Vec<Hash>,
 }
 
@@ -194,7 +196,8 @@ impl Traits {
         Self { kind: value.kind().map(|kind| kind.hash), values }
     }
 
-    /// In thousandths. `None` unless the two are of one kind, and share half of their traits.
+    /// The part of their traits that two values share, in thousandths. `None` unless the values are of one kind, and
+    /// share at least half.
     pub fn likeness(&self, other: &Self) -> Option<usize> {
         let shared = self.values.iter().filter(|value| other.values.binary_search(value).is_ok()).count();
         let likeness = shared * 2000 / (self.values.len() + other.values.len());

@@ -21,12 +21,13 @@ use self::{
 };
 use super::validate::Flaw;
 
-/// A diff's time grows with the number of values, far more than with their bytes.
+/// The most values in content that [`Diff::bounded`] compares. A diff's time depends on the number of values far more
+/// than on their bytes.
 const MOST_PREVIEWED: usize = 1_000_000;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
-    /// A renamed block is in both of these, for programs that know of no renames.
+    /// A renamed block is also listed in `added` and `removed`, for programs that know of no renames.
     pub added: Vec<String>,
     pub removed: Vec<String>,
     pub changed: Vec<ChangedBlock>,
@@ -34,7 +35,7 @@ pub struct Diff {
     pub renamed: Vec<RenamedBlock>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rerouted: Vec<Rerouted>,
-    /// For each added or removed block that says what it is, and for each page that the diff names.
+    /// A label for each added or removed block that has a name or a type, and for each page that the diff names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Label>,
 }
@@ -63,7 +64,7 @@ pub struct Edits {
     pub has_more: bool,
 }
 
-/// A side that lacks the field is left out.
+/// One field that differs. `before` or `after` is left out if that side lacks the field.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Field {
@@ -111,7 +112,8 @@ pub enum DiffError {
 }
 
 impl Diff {
-    /// For a diff that is shown beside something else, and so must not take long.
+    /// Like [`Self::between`], but refuses content with very many values. A preview uses this, since it must not take
+    /// long.
     pub fn bounded(before: &str, after: &str) -> Result<Self, DiffError> {
         if [before, after].into_iter().any(|text| has_more_values(text, MOST_PREVIEWED)) {
             return Err(DiffError::TooManyValues);
@@ -150,7 +152,7 @@ impl Diff {
     }
 }
 
-/// Each value inside a list or an object follows a comma or an opening bracket.
+/// Counts without parsing: each value inside a list or an object follows a comma or an opening bracket.
 fn has_more_values(json: &str, most: usize) -> bool {
     let (mut is_in_string, mut is_escaped) = (false, false);
     let begins_value = |byte: &u8| {

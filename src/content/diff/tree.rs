@@ -17,7 +17,7 @@ pub const MOST_CHILDREN: usize = 50_000;
 /// A value is noted if reading it again would take this many bytes. So the notes are smaller than the text.
 const WORTH_NOTING: usize = 128;
 
-/// Equal for values that are equal by value.
+/// Two JSON values have the same hash if they are equal by value.
 pub type Hash = u64;
 
 pub struct Tree<'a> {
@@ -35,7 +35,7 @@ pub struct Value<'a> {
 }
 
 pub struct Member<'a> {
-    /// UTF-8 that may hold lone surrogates.
+    /// The key in UTF-8, except that it may hold lone surrogates.
     pub key: Cow<'a, [u8]>,
     pub value: Value<'a>,
 }
@@ -67,7 +67,7 @@ impl<'a> Tree<'a> {
         self.text.as_bytes().get(at..).unwrap_or_default()
     }
 
-    /// The text is valid, so the separators say nothing.
+    /// Where the next token starts. The text is known to be valid, so commas and colons are skipped like white space.
     fn token_from(&self, at: usize) -> usize {
         at + self.rest(at).iter().take_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t' | b',' | b':')).count()
     }
@@ -115,7 +115,7 @@ impl<'a> Children<'a> {
         Self { tree, at: start + 1, has_keys: tree.rest(start).starts_with(b"{"), noted: 0 }
     }
 
-    /// Reads on to the closing bracket.
+    /// Hashes the list or object, and stops at its closing bracket.
     fn hash(&mut self) -> Hash {
         if !self.has_keys {
             return self.fold(b'['.into(), |hash, item| mix(hash, item.value.hash));
@@ -175,8 +175,8 @@ impl<'a> Value<'a> {
         self.children('[').map(|item| item.value)
     }
 
-    /// As JavaScript lists them: whole numbers first, and a repeated key with its first place and its last value.
-    /// `None` for anything but an object of at most [`MOST_CHILDREN`].
+    /// The members in JavaScript's order: whole numbers first, and a repeated key with its first place and its last
+    /// value. `None` for anything but an object with at most [`MOST_CHILDREN`] members.
     pub fn members(self) -> Option<Vec<Member<'a>>> {
         let (mut members, mut places) = (Vec::<Member<'a>>::new(), HashMap::new());
         for member in self.children('{') {
@@ -208,7 +208,7 @@ impl<'a> Value<'a> {
         Some(well_formed(&characters(quoted.as_bytes())?))
     }
 
-    /// The `__resolveType`. A wrapper such as `Lazy.tsx` has that of the section which it wraps.
+    /// The value's `__resolveType`. A wrapper such as `Lazy.tsx` gives the type of the section that it wraps.
     pub fn kind(self) -> Option<Self> {
         let [own, section] = self.get(["__resolveType", "section"]);
         section.and_then(|section| section.get(["__resolveType"])[0]).or(own)

@@ -22,9 +22,9 @@ pub enum Verb {
 /// What became of one block, or of one path.
 pub struct Entry<'d> {
     pub verb: Verb,
-    /// Safe to print, like `detail`. A page is called by its name and path, and any other block by its id.
+    /// A page is called by its name and path, and any other block by its id. The title and `detail` are safe to print.
     pub title: String,
-    /// What an added or removed block is, or where a path leads. It may be empty.
+    /// What an added or removed block is, or where a path leads. Empty for other changes.
     pub detail: String,
     pub edits: &'d Edits,
 }
@@ -33,7 +33,8 @@ struct Labels<'d>(HashMap<&'d str, &'d Label>);
 
 static NO_EDITS: Edits = Edits { fields: Vec::new(), has_more: false };
 
-/// A name or a path from the content, made safe. A long one keeps both ends, since names often differ only at the end.
+/// A name or a path from the content, made safe to print. A long name keeps both ends, since names often differ only at
+/// the end.
 pub fn name(text: &str) -> String {
     if text.len() <= LONGEST_NAME {
         return Visible(text).to_string();
@@ -102,7 +103,7 @@ impl Diff {
         entries
     }
 
-    /// The first few blocks by name, for a line of a history. It is safe to print.
+    /// The first few blocks by name, for a line of a history. The text is safe to print.
     pub fn headline(&self) -> String {
         let mut entries = self.entries();
         entries.sort_by_key(|entry| entry.verb != Verb::Changed);
@@ -131,7 +132,7 @@ impl Diff {
 }
 
 impl Field {
-    /// For a move, what was moved and from where. It is safe to print.
+    /// For a move, what was moved and from where. The text is safe to print.
     pub fn movement(&self) -> Option<String> {
         let from = self.moved_from?;
         let item = self.after.as_ref().and_then(|item| {

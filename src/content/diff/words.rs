@@ -16,7 +16,8 @@ const SHORTEST_MARKED: usize = 48;
 const CONTEXT: usize = 40;
 /// If the first change and the last are more bytes apart, all that lies between them is marked.
 const LONGEST_COMPARED: usize = 256 << 10;
-/// For all the fields of one diff. After this, all between a value's first change and its last is marked.
+/// The time for comparing words in all the fields of one diff. Once that is spent, everything between a value's first
+/// change and its last is marked.
 const COMPARED_WITHIN: Duration = Duration::from_secs(2);
 
 /// A stretch of a value. Print its text through [`Visible`].
@@ -144,7 +145,7 @@ fn add(side: &mut Vec<Piece>, text: &str, is_marked: bool) {
     }
 }
 
-/// Combining accents count too, since `c` with one looks like `ç` and is other text.
+/// Combining accents count as invisible, since `c` with a combining cedilla looks like `ç` but is different text.
 fn is_invisible(c: char) -> bool {
     is_unprintable(c)
         || (c.is_whitespace() && c != ' ')

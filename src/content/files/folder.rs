@@ -9,7 +9,7 @@ use std::{
 use super::{FileError, Problem, at, read_file};
 use crate::content::validate::{DEEPEST, Flaw, validate_json};
 
-/// The blocks folder itself, given it, `.deco` or the site's root.
+/// Finds the blocks folder. `path` may be that folder, `.deco` or the site's root.
 pub(super) fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
     let named = |name: &str| path.canonicalize().is_ok_and(|path| path.ends_with(name));
     if path.join(".deco/blocks").is_dir() {
@@ -26,7 +26,7 @@ pub(super) fn blocks_folder(path: &Path) -> Result<PathBuf, FileError> {
     Ok(path.into())
 }
 
-/// Leaves out each file that is no block, and gives it to `invalid`.
+/// Joins the folder's files into one decofile. A file that is not a valid block is left out, and added to `invalid`.
 pub(super) fn read_folder(folder: &Path, limit: u64, invalid: &mut Vec<FileError>) -> Result<String, FileError> {
     let mut content = String::from("{");
     for (id, path) in block_files(folder, invalid)? {
@@ -48,7 +48,7 @@ pub(super) fn read_folder(folder: &Path, limit: u64, invalid: &mut Vec<FileError
         content += &serde_json::Value::String(id).to_string();
         content.push(':');
         minify(&block, &mut content);
-        // The caller refuses it, so the rest need not be read.
+        // The caller refuses content over the limit, so the other files need not be read.
         if content.len() as u64 > limit {
             break;
         }
@@ -66,7 +66,7 @@ pub(super) fn block_files(folder: &Path, invalid: &mut Vec<FileError>) -> Result
     let mut files = BTreeMap::new();
     for path in paths {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-        // macOS and Emacs leave files whose names end like the one they belong to.
+        // macOS leaves `._x.json` and Emacs `.#x.json` beside `x.json`, and neither is a block.
         if name.starts_with(b"._") || name.starts_with(b".#") || path.is_dir() {
             continue;
         }

@@ -96,7 +96,7 @@ pub fn read_block(path: &Path, limit: u64) -> Result<String, FileError> {
     Ok(text.trim_ascii().into())
 }
 
-/// Reads one file that holds every block. `is_bin` says that its name is like the ConfigMap's file.
+/// Reads one file that holds every block. `is_bin` says that its name ends in `.bin`, as the ConfigMap's file does.
 fn read_site(source: impl Read, is_bin: bool, limit: u64) -> Result<String, Problem> {
     #[derive(Deserialize)]
     struct Block {

@@ -34,11 +34,12 @@ pub enum Action {
     HoldEnded,
     /// A Decofile was deployed under a hold, and is frozen on what it came with.
     Frozen,
-    /// The final result of a rollback or a replay. It completes the entry that asked for the event.
+    /// The final result of a rollback, a replay or a publish through a hold. This record completes the entry that asked
+    /// for the event.
     Result,
-    /// A worker closed a letter. It is no entry, and is kept for whoever asks about that letter.
+    /// A worker closed a letter. This record is not listed as an entry, and is kept for whoever asks about that letter.
     LetterClosed,
-    /// A session of the console was signed out. It is no entry, and its id names the session.
+    /// A session of the console was signed out. This record is not listed as an entry, and its id names the session.
     SignedOut,
 }
 
@@ -64,7 +65,8 @@ impl ActivityRecord {
         }
     }
 
-    /// Something that the workers of `cluster` have done. Each of them must come to the same `key` for it.
+    /// Something that the workers of `cluster` have done. Every worker must work out the same `key`, so that the record
+    /// is stored once.
     pub fn by_worker(cluster: &str, action: Action, key: &str, scopes: &[Scope]) -> Self {
         Self {
             cluster: cluster.into(),
@@ -73,7 +75,7 @@ impl ActivityRecord {
         }
     }
 
-    /// One entry for each hold of these that has run out. Every cluster comes to the same entries.
+    /// One entry for each hold in `ended`, with all of its scopes. Every cluster comes to the same entries.
     pub fn holds_ended(ended: Vec<(Scope, Arc<Hold>)>) -> Vec<Self> {
         let mut by_hold = BTreeMap::<_, (Arc<Hold>, Vec<Scope>)>::new();
         for (scope, hold) in ended {

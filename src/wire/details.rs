@@ -1,4 +1,5 @@
-//! The fields of a `PublishEvent` that say who published it and how it is guarded.
+//! The fields of a `PublishEvent` that say who published it, what it builds on or undoes, and how it is guarded and
+//! rolled out.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::domain::{
     time::duration_or_zero,
 };
 
-/// In characters. What is longer is cut, since no publish should fail for its note.
+/// In characters. Longer text is cut, since no publish should fail for its author or its note.
 pub const LONGEST_AUTHOR: usize = 256;
 pub const LONGEST_NOTE: usize = 1000;
 
@@ -28,7 +29,7 @@ pub fn cut(text: &str, most: usize) -> String {
     text.chars().take(most).collect()
 }
 
-/// Also says why the event is invalid, if one of these fields makes it so.
+/// Reads the details, and says why the event is invalid if one of these fields makes it so.
 pub(super) fn read(event: &PublishEvent) -> (Details, Result<(), String>) {
     let guard = proto::Guard::try_from(event.guard).map_err(|_| NO_SUCH_GUARD.to_owned());
     let is_valid = guard.clone().and_then(|_| check_paths(&event.guard_paths));
@@ -67,7 +68,8 @@ fn waves(event: &PublishEvent) -> Result<Option<Waves>, String> {
     waves.check().map(|()| Some(waves))
 }
 
-/// The JSON mapping writes a duration as seconds, and people write minutes too. Anything else becomes a negative one.
+/// The JSON mapping writes a duration as seconds, and people write minutes too. Other text becomes a negative duration,
+/// which makes an event with waves invalid.
 pub(super) fn bake_in_json(text: &str) -> pbjson_types::Duration {
     duration_or_zero(text).map_or(pbjson_types::Duration { seconds: -1, nanos: 0 }, Into::into)
 }

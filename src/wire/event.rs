@@ -123,7 +123,7 @@ impl Publish {
         }
     }
 
-    /// The message that this was read from.
+    /// The domain's message for this event. The arguments are those that the event was read from.
     pub fn into_message(self, subject: &str, content_type: &str, payload: Bytes) -> Message {
         let (content_type, details) = (details::cut(content_type, LONGEST_FIELD), Arc::new(self.details));
         Message {
@@ -158,7 +158,7 @@ pub fn is_plain(text: &str) -> bool {
 }
 
 fn from_json(payload: &Bytes) -> Result<Fields, Undecodable> {
-    // Bytes that are not text go to the parser as they are. It says where they matter.
+    // Bytes that are not UTF-8 go to the parser as they are, since its error says where they are.
     let text = decode_in_place(payload, |_| Ok(())).unwrap_or_else(|_| payload.clone());
     // serde would take an array for the fields in order.
     if !text.trim_ascii_start().starts_with(b"{") {
@@ -209,8 +209,8 @@ fn source(Fields { event, content, .. }: &Fields) -> Result<Source, String> {
     }
 }
 
-/// Says what is wrong with a JSON event that names no content, and yet seems to carry some. It would otherwise
-/// deliver the stored copy, and be reported as a success.
+/// Says what is wrong with a JSON event that names no content, and yet seems to carry some. Such an event would
+/// otherwise deliver the stored copy, and be reported as a success.
 fn misplaced_content(payload: &Bytes) -> Option<String> {
     #[derive(Deserialize)]
     struct Block {

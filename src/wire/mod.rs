@@ -45,7 +45,7 @@ impl Encoding {
         }
     }
 
-    /// `None` when the header is absent, and so either may be meant.
+    /// The encoding that a `Content-Type` names. `None` when the header is absent, and so either encoding may be meant.
     fn named(content_type: &str) -> Result<Option<Self>, Undecodable> {
         match content_type.split(';').next().unwrap_or("").trim().to_ascii_lowercase().as_str() {
             "" => Ok(None),
@@ -63,7 +63,7 @@ impl Encoding {
     }
 }
 
-/// For our own types, whose keys are all strings and which therefore always serialize.
+/// Serializes one of our own types. Their keys are all strings, so serializing cannot fail.
 pub fn json(value: &impl Serialize) -> Bytes {
     serde_json::to_vec(value).unwrap_or_default().into()
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkerReport {
     pub version: String,
-    /// In Kubernetes, its pod's name.
+    /// The host's name, which in Kubernetes is the pod's.
     pub host: String,
-    /// Whether it takes a share of the sweep.
+    /// Whether the worker takes a share of the sweep.
     pub sweeps: bool,
-    /// What its `/readyz` says, unless that is ready.
+    /// What the worker's `/readyz` says, unless the worker is ready.
     pub not_ready: Option<String>,
 }

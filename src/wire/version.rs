@@ -42,7 +42,8 @@ impl From<&Version> for proto::Version {
 }
 
 impl proto::Rollback {
-    /// `revision` is that of the rollback's content, which counts over what its publisher has said.
+    /// `revision` is that of the rollback's content. Unless it is empty, it replaces what the publisher gave as
+    /// `restores`.
     pub fn restoring(revision: &str, rollback: Rollback) -> Self {
         let said = Self::from(rollback);
         if revision.is_empty() { said } else { Self { restores: revision.into(), ..said } }
@@ -58,7 +59,8 @@ impl From<Rollback> for proto::Rollback {
 
 impl From<proto::Rollback> for Rollback {
     fn from(proto::Rollback { restores, undoes, undoes_value, chosen }: proto::Rollback) -> Self {
-        // A rollback that does not say what it undoes cannot depend on a cluster's having had that.
+        // A rollback that does not say what it undoes counts as chosen, since no cluster can check whether it has had
+        // the undone content.
         let is_chosen = chosen || undoes.is_empty();
         Self { restores, undoes, undoes_value: undoes_value.parse().ok(), is_chosen }
     }

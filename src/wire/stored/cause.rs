@@ -9,7 +9,8 @@ use crate::domain::event::reason::Cause;
 pub struct StoredCause {
     #[serde(default)]
     pub cause: Option<String>,
-    /// This release never sets the field. It stays serializable, or a rewrite would keep it as a later release's.
+    /// This release never sets the field. The field stays serializable, or a rewrite would take it for a later
+    /// release's and keep it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exact_cause: Option<String>,
 }

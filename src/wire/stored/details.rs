@@ -1,4 +1,4 @@
-//! What the guard adds to an event and to a head. All of it is optional.
+//! An event's details, and the outline that the guard keeps with a head. Both are optional in a record.
 
 use std::sync::Arc;
 
@@ -78,7 +78,7 @@ struct StoredPages {
     apps: u32,
     routes: u32,
     paths: String,
-    /// The checksums of its block's id and of its path.
+    /// The checksums of the home page's block id and of its path.
     home: Option<(u32, u32)>,
     #[serde(default, skip_serializing_if = "is_default")]
     home_loops: bool,
@@ -208,7 +208,7 @@ impl From<&Outline> for StoredOutline {
 }
 
 impl StoredOutline {
-    /// One that is damaged counts as none, and is then made again from the content.
+    /// A damaged outline counts as absent, and is then made again from the content.
     pub fn read(self) -> Option<Arc<Outline>> {
         let blocks = unpack(&self.blocks)?.as_chunks().0.iter().map(|&[id, text]| BlockSums { id, text }).collect();
         let pages = self.pages;

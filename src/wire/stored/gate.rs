@@ -1,4 +1,4 @@
-//! A record's gate: the event that the guard has stopped, and the canary.
+//! A record's gate: its holds, the change that the guard has stopped, the canary and the bakes.
 
 use std::{sync::Arc, time::Duration};
 

@@ -36,7 +36,7 @@ use crate::domain::{
     },
 };
 
-/// Those formats gave a head that no event had made a replay count from this up.
+/// In those formats, a head that no event had made had a rank whose replay count was at least this.
 const FIRST_WITHOUT_EVENT: u32 = 1 << 31;
 
 #[derive(Deserialize)]
@@ -128,7 +128,8 @@ pub fn record(json: &str) -> Result<Record, Unreadable> {
     Ok(record)
 }
 
-/// `hold_spares` is a head that was not wanted when the hold came, and was not made so by it.
+/// `hold_spares` is the rank of a head that was no longer wanted when the hold came, and that the hold therefore does
+/// not keep wanted.
 fn migrate_head(earlier: EarlierHead, hold_spares: Option<Rank>, record: &mut Record) -> Result<(), Unreadable> {
     let mut event = Event::from(earlier.event);
     if event.details.restores.is_some() {
@@ -152,7 +153,7 @@ fn migrate_head(earlier: EarlierHead, hold_spares: Option<Rank>, record: &mut Re
     let version = Version { number: event.published_at.0.try_into().unwrap_or(0), ..Version::of(&event) };
     let version = match earlier.followed {
         Some(_) => Version { cause: VersionCause::Deploy, publish: None, ..version },
-        // Such a head was what a pod served when the guard stopped a publish.
+        // A head without a Decofile's UID was what a pod served when the guard stopped a publish.
         None if event.decofile_identity.uid.is_empty() => {
             Version { cause: VersionCause::Found, publish: None, ..version }
         }

@@ -1,14 +1,14 @@
-//! The formats of the values in the state bucket. They are types of their own, so that renaming or reshaping a domain
-//! type cannot change what is stored.
+//! The formats of the values in the state bucket and in the logs of versions. They are types of their own, so that
+//! renaming or reshaping a domain type cannot change what is stored.
 //!
-//! Every value is `{"version": N, "value": …}`, or is [`packed`]. Each kind of value counts its versions by itself. Workers of two
-//! releases share the bucket during an upgrade, so a format grows in one of these ways:
+//! Every value is `{"version": N, "value": …}`, or is [`packed`]. Each kind of value counts its versions by itself.
+//! Workers of two releases share the bucket during an upgrade, so a format grows in one of these ways:
 //!
 //! | Change | Do | An earlier release |
 //! | --- | --- | --- |
 //! | a fact that it may ignore | add an optional field | keeps the field when it rewrites the value |
 //! | a new stage, reason or cause | add the word | refuses the values that hold that word |
-//! | anything that it would misread | raise the kind's version, and migrate the earlier ones | refuses the values that have the new version |
+//! | anything that it would misread | raise the kind's version, and migrate | refuses values of the new version |
 //!
 //! A refused value is left as it is, and its events wait for a newer worker. Only a damaged one is taken to be absent.
 

@@ -1,4 +1,5 @@
-//! A value that would not fit one message. Its envelope's `value` is a string: the whole plain envelope, as zstd in base64.
+//! A value that would not fit one message. Its envelope's `value` is a string: the whole plain envelope, as zstd in
+//! base64.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;

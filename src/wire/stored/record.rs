@@ -22,7 +22,7 @@ use crate::domain::{
     time::Millis,
 };
 
-/// Earlier versions have another `Head`.
+/// `Head` is a parameter because earlier format versions store the head differently.
 #[derive(Serialize, Deserialize)]
 pub struct StoredRecord<Head> {
     head: Option<Head>,
@@ -38,7 +38,7 @@ pub struct StoredRecord<Head> {
     census: StoredChecksum,
     notified: Option<bool>,
     lettered_at: Option<i64>,
-    /// How many have been asked for, and how many begun.
+    /// How many comparisons have been asked for, and how many begun.
     #[serde(default, skip_serializing_if = "is_default")]
     comparisons: (u64, u64),
     #[serde(default, skip_serializing_if = "is_default")]

@@ -12,7 +12,7 @@ use crate::domain::{
     time::Millis,
 };
 
-/// In hex, since not every reader of JSON keeps 128 bits.
+/// A value's hash. It is stored in hex, since not every reader of JSON keeps 128 bits.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct StoredValue(#[serde(with = "hex")] [u8; 16]);
 

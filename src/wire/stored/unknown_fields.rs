@@ -3,7 +3,8 @@
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-/// What tells one head, lease, pod's container, attempt or report from the next that is stored in its place.
+/// The fields that tell one version, head, lease, pod's container, attempt or report from the next that is stored in
+/// its place.
 const IDENTITIES: [&str; 7] = ["/version/number", "/number", "/event/rank", "/id", "/incarnation", "/rank", "/reason"];
 
 /// `new` as JSON, with each field of `original` that `T` does not have.

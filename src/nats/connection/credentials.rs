@@ -1,4 +1,4 @@
-//! Who we say we are. Files are read again for each connection, so that renewed credentials take effect.
+//! The credentials for NATS. Files are read again for each connection, so that renewed credentials take effect.
 
 use std::path::{Path, PathBuf};
 
@@ -38,7 +38,8 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// The answer to a server's `nonce`. The flags win over what a URL holds. It blocks while it reads files.
+    /// The answer to a server's `nonce`. The flags win over what a URL holds. This function blocks while it reads
+    /// files.
     pub(in crate::nats) fn answer(&self, in_url: Option<&UserInfo>, nonce: &[u8]) -> Result<Auth, ConnectError> {
         let mut auth = Auth::new();
         match in_url {
@@ -79,7 +80,8 @@ fn sign(seed: &str, nonce: &[u8]) -> Option<(String, Vec<u8>)> {
     Some((key.public_key(), key.sign(nonce).ok()?))
 }
 
-/// Each stands on one line between two rules of dashes. The library's parser serves only a file that is read once.
+/// In a credentials file, the JWT and the seed each stand on one line between two lines of dashes. The library's parser
+/// cannot be used, since it serves only a file that is read once.
 fn jwt_and_seed(text: &str) -> Option<(&str, &str)> {
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
     let is_rule = |line: &str| line.starts_with("---");

@@ -77,7 +77,7 @@ impl NatsError {
         matches!(self, Self::Api(error) if error.error_code() == code)
     }
 
-    /// Without subjects and flags, for pages, results and the activity. The error itself belongs in the log.
+    /// The failure without subjects and flags, for pages, results and the activity. The full error belongs in the log.
     pub fn plain_words(&self) -> &'static str {
         match self {
             Self::Timeout(_) | Self::NoResponders(_) | Self::NoJetStream => "NATS did not answer in time",
@@ -96,7 +96,7 @@ impl NatsError {
 
     /// Whether a compare-and-swap has lost to another write.
     pub fn is_conflict(&self) -> bool {
-        /// What a replicated stream answers while that write is still in flight.
+        /// What a replicated stream answers while the rival write is still in flight.
         const RIVAL_WRITE_IN_FLIGHT: ErrorCode = ErrorCode(10164);
         self.is(ErrorCode::STREAM_WRONG_LAST_SEQUENCE) || self.is(RIVAL_WRITE_IN_FLIGHT)
     }
@@ -106,7 +106,7 @@ impl NatsError {
         matches!(self, Self::NoStream(_)) || self.is(ErrorCode::STREAM_NOT_FOUND)
     }
 
-    /// Whether it lasts until somebody changes a setting, here or on the server.
+    /// Whether the failure lasts until somebody changes a setting, of decocast or of the server.
     pub fn needs_a_change(&self) -> bool {
         matches!(
             self,
@@ -114,8 +114,8 @@ impl NatsError {
         ) || self.is(ErrorCode::MAXIMUM_STREAMS_LIMIT)
     }
 
-    /// Sorts an error of the client library. Each of its calls has an error type of its own, which holds the
-    /// server's answer either as its kind or as its source.
+    /// Classifies an error of the client library. Each of the library's calls has an error type of its own, which holds
+    /// the server's answer either as its kind or as its source.
     pub(in crate::nats) fn classify(subject: &str, error: async_nats::Error) -> Self {
         let mut causes = std::iter::successors(Some(&*error as &dyn Error), |cause| (*cause).source());
         causes.find_map(|cause| Self::recognize(subject, cause)).unwrap_or(Self::Client(error))

@@ -31,7 +31,7 @@ use crate::wire::names::Names;
 
 /// How long NATS has to answer one request.
 pub const DEADLINE: Duration = Duration::from_secs(5);
-/// How long it has to store a chunk of an object, which waits behind the chunks before it.
+/// How long NATS has to store a chunk of an object, which waits behind the chunks before it.
 pub(in crate::nats) const CHUNK_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -45,7 +45,8 @@ struct Shared {
     violations: broadcast::Sender<Violation>,
     missed_a_stream: AtomicBool,
     round_trips: AtomicU64,
-    /// While it is set, a write could be confirmed and lost.
+    /// A fatal flaw of a stream. While there is one, writes are refused, since NATS could confirm a write and still
+    /// lose it.
     unsuitable: Mutex<Option<StreamFlaw>>,
     refusals: Mutex<StorageRefusals>,
 }
@@ -54,7 +55,7 @@ struct Shared {
 #[derive(Default)]
 struct StorageRefusals {
     count: u64,
-    /// The size of the latest that says something about the room for records.
+    /// The size of the latest refused write that suggests that records will not fit either.
     latest_size: Option<usize>,
 }
 
@@ -93,7 +94,8 @@ impl Connection {
         self.0.client.connection_state() == State::Connected
     }
 
-    /// Grows with each reconnection, after which the server may have lost its storage.
+    /// Counts the connections so far. After a reconnection the server may have lost its storage, so callers compare
+    /// this number to tell whether what they read earlier still holds.
     pub fn number(&self) -> u64 {
         self.0.client.statistics().connects.load(Ordering::Relaxed)
     }
@@ -116,7 +118,8 @@ impl Connection {
         self.0.refusals.lock().count
     }
 
-    /// The size of a write that was refused since the last call, unless only one stream of messages or objects is full.
+    /// The size of the latest write that NATS had no room for since the last call. A write that only met the limit of
+    /// its own stream does not count, unless that stream is the state bucket.
     pub fn take_refused_size(&self) -> Option<usize> {
         self.0.refusals.lock().latest_size.take()
     }
@@ -199,7 +202,8 @@ impl Connection {
         self.within(subject, deadline, call).await
     }
 
-    /// Awaits a library call about `subject`. It ends early if, from now on, the server refuses us that subject.
+    /// Awaits a library call about `subject`. The wait ends early if the server reports, from now on, that this user
+    /// may not use that subject.
     ///
     /// The library alone would wait out its time-out on a refusal, and for ever while it is disconnected.
     pub(in crate::nats) fn within<T, E, C>(

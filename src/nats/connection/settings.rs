@@ -114,7 +114,7 @@ impl NatsSettings {
             .map_err(|error| ConnectError::Settings(error.to_string()))?;
 
         let credentials = self.credentials.clone();
-        // A file that cannot be used is named now, and not taken for a refusal by the server.
+        // Reading the files now reports an unusable file by name. Later it would look like a refusal by the server.
         credentials.answer(in_url.as_ref(), b"")?;
         let authenticate = move |nonce: Vec<u8>| {
             let (credentials, in_url) = (credentials.clone(), in_url.clone());

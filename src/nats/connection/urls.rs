@@ -1,4 +1,5 @@
-//! The list of servers, and the credentials that its URLs may hold. The text is never repeated in an error.
+//! The list of servers, and the credentials that its URLs may hold. No error quotes a URL, since that could show a
+//! password.
 
 use async_nats::ServerAddr;
 
@@ -24,7 +25,7 @@ pub(in crate::nats) fn parse(list: &str) -> Result<(Vec<ServerAddr>, Option<User
     let (mut servers, mut user_info) = (Vec::new(), None);
     let entries: Vec<&str> = list.split(',').map(str::trim).collect();
     for (index, entry) in entries.iter().enumerate() {
-        // Such a URL can still parse, with a part of the password as its host or port.
+        // A URL with an unescaped password can still parse, with a part of the password as its host or port.
         let after_scheme = entry.split_once("://").map_or(*entry, |(_, rest)| rest);
         if after_scheme.rsplit_once('@').is_some_and(|(secret, _)| secret.contains(['/', '?', '#'])) {
             return Err(BadUrls::Unescaped);

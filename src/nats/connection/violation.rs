@@ -23,13 +23,13 @@ pub(in crate::nats) enum Operation {
 }
 
 impl Violation {
-    /// Whether it stops a request on `subject`, or on a subject below it, from being answered.
+    /// Whether this violation stops a request on `subject`, or on a subject below it, from being answered.
     pub(in crate::nats) fn stops(&self, subject: &str) -> bool {
         match self.operation {
             Operation::Publish => domain::unrouted(&self.subject)
                 .strip_prefix(subject)
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
-            // Nearly all that we subscribe to is for replies, and without that no request is answered.
+            // Nearly every subscription of ours is for replies, so a refused one is taken to stop every request.
             Operation::Subscription => true,
             Operation::Reply => false,
         }

@@ -25,7 +25,8 @@ use crate::{
     },
 };
 
-/// How long one pull waits for new messages. A dead consumer shows by not ending the wait.
+/// How long one pull waits for new messages. A live consumer then sends a time-out status, so silence shows that the
+/// consumer is dead.
 const WAIT: Duration = Duration::from_secs(2);
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 
@@ -33,7 +34,7 @@ const IDLE_LIFE: Duration = Duration::from_secs(60);
 pub(in crate::nats) struct Query {
     pub filter: String,
     pub since: Option<Millis>,
-    /// Only what follows this sequence. It goes before `since`.
+    /// Only the messages after this sequence. If this is set, `since` is ignored.
     pub after: Option<u64>,
     pub headers_only: bool,
     /// The most messages on their way at once.
@@ -58,7 +59,7 @@ pub(in crate::nats) struct Puller {
     subject: String,
     reply_subject: Subject,
     subscriber: Subscriber,
-    /// Those since the latest pull.
+    /// The permission violations since the latest pull.
     violations: broadcast::Receiver<Violation>,
 }
 
@@ -98,10 +99,10 @@ pub struct Cursor {
     consumer: String,
     puller: Puller,
     filter: String,
-    /// The stream sequence after which its next message lies.
+    /// The stream sequence after which the cursor's next message lies.
     position: u64,
     batch: usize,
-    /// The connection on which it was opened.
+    /// The [`Connection::number`] at the time when the cursor was opened.
     opened_on: u64,
     received: u64,
     pending: u64,
@@ -156,8 +157,9 @@ impl Cursor {
         Ok(None)
     }
 
-    /// Like [`Self::next`], for a caller that takes the end as proof that a message is absent. It reads up to the
-    /// sequence `last`. The consumer may be on a replica that is behind, so the leader gives whatever that one lacks.
+    /// Like [`Self::next`], for a caller that takes the end as proof that a message is absent. Reading ends once the
+    /// sequence `last` is reached. The consumer may be on a replica that is behind, so the stream's leader is asked for
+    /// whatever that replica lacks.
     pub(in crate::nats) async fn next_through(&mut self, last: u64) -> Result<Option<StoredMessage>, NatsError> {
         if self.position >= last {
             return Ok(None);
@@ -222,7 +224,7 @@ impl Cursor {
 }
 
 impl Drop for Cursor {
-    /// If this request is lost, the server removes the consumer once it has been idle.
+    /// Deletes the consumer. If the request is lost, the server removes the consumer once it has been idle.
     fn drop(&mut self) {
         let (stream, consumer) = (self.stream.clone(), std::mem::take(&mut self.consumer));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {

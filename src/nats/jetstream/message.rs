@@ -10,7 +10,7 @@ use crate::{
     nats::Connection,
 };
 
-/// On results and dead letters, so that they can be sorted by their headers alone.
+/// Results and dead letters carry their event's rank in this header, so that they can be sorted without being read.
 pub(in crate::nats) const RANK: &str = "Decocast-Rank";
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct StoredMessage {
     pub time: Millis,
     pub payload: Bytes,
     pub(in crate::nats) headers: HeaderMap,
-    /// It has headers that cannot be read, and they are left out.
+    /// True if the message's headers cannot be parsed. `headers` is then empty.
     pub garbled: bool,
 }
 
@@ -43,7 +43,7 @@ impl StoredMessage {
         self.header(RANK).parse().ok()
     }
 
-    /// Reads what a consumer delivered. Gives `None` for its status messages.
+    /// Reads what a consumer delivered. Gives `None` for the server's status messages.
     pub(in crate::nats) fn delivered(connection: &Connection, message: Message) -> Option<(Self, DeliveryInfo)> {
         let delivered = jetstream::Message { message, context: connection.jetstream().clone() };
         let info = delivered.info().ok()?;
@@ -60,7 +60,7 @@ impl StoredMessage {
     }
 }
 
-/// One of the server's time stamps.
+/// Converts a time stamp of the server.
 pub(in crate::nats) fn millis(time: impl Into<SystemTime>) -> Millis {
     jiff::Timestamp::try_from(time.into()).unwrap_or_default().into()
 }

@@ -20,24 +20,25 @@ use super::{
 };
 use crate::nats::NatsError;
 
-/// Holds the id of a message that had to be stored without `Nats-Msg-Id`.
+/// The header for the id of a message that had to be stored without `Nats-Msg-Id`.
 const OWN_ID: &str = "Decocast-Id";
 /// What later servers answer in place of a duplicate of sequence 0.
 const ID_IN_FLIGHT: ErrorCode = ErrorCode(10158);
-/// Longer than a write that is only on its way takes to land.
+/// Longer than a write that is still in flight takes to be stored.
 const SETTLES_WITHIN: Duration = Duration::from_secs(1);
-/// Each starts an id in turn. The TypeScript client has the same.
+/// The prefixes that are put before an id in turn, until the server accepts one. The TypeScript client has the same
+/// list.
 const SUBSTITUTES: [&str; 4] = ["", "again1:", "again2:", "again3:"];
 
 /// Where a stream put a message.
 #[derive(Clone, Copy, Debug)]
 pub struct Placed {
     pub sequence: u64,
-    /// It held one with the same id already, and `sequence` is that one's.
+    /// True if the stream already had a message with this id. `sequence` is then that earlier message's.
     pub duplicate: bool,
 }
 
-/// A message whose `id` is not among its `headers` yet. An empty id is none.
+/// A message whose `id` is not among its `headers` yet. A message with an empty id is not deduplicated.
 pub(in crate::nats) struct Outgoing {
     pub subject: String,
     pub id: String,
@@ -58,8 +59,8 @@ pub(in crate::nats) fn header_bytes(id: &str) -> usize {
 }
 
 impl Stream {
-    /// For workers. When the id is taken and leads nowhere, it looks for the message itself, and stores it only if
-    /// nothing has come on its subject since.
+    /// The way for workers. If the server knows the id and names no message, this searches the subject for the message.
+    /// A missing message is then stored, provided that nothing else has come on its subject meanwhile.
     pub async fn store_once(&self, message: Outgoing) -> Result<Placed, NatsError> {
         if let Some(placed) = self.store_under(&message, &message.id).await? {
             return Ok(placed);
@@ -78,8 +79,8 @@ impl Stream {
         Ok(Placed { sequence, duplicate: false })
     }
 
-    /// For publishers, who may not create the consumer that a search of the stream takes. Each publisher that repeats
-    /// the message comes to the same substitute id.
+    /// The way for publishers, who may not create the consumer that a search of the stream takes. An unusable id is
+    /// replaced by a substitute, and every publisher that repeats the message comes to the same substitute.
     pub async fn store_once_unread(&self, message: Outgoing) -> Result<Placed, NatsError> {
         for start in SUBSTITUTES {
             let id = format!("{start}{}", message.id);
@@ -94,7 +95,7 @@ impl Stream {
         Err(NatsError::IdUnusable)
     }
 
-    /// Gives `None` if the server knows the id, and no message that has it.
+    /// Gives `None` if the server remembers the id, but names no stored message with it.
     async fn store_under(&self, message: &Outgoing, id: &str) -> Result<Option<Placed>, NatsError> {
         let mut headers = message.headers.clone();
         if !id.is_empty() {

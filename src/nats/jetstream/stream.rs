@@ -116,12 +116,12 @@ impl Stream {
         }))
     }
 
-    /// Removes a message. One that is gone already is no error.
+    /// Removes a message. A message that is already gone is no error.
     ///
     /// The library's `delete_message` has the server overwrite the message on disk, which holds up the whole stream.
     pub async fn remove(&self, sequence: u64) -> Result<(), NatsError> {
         match self.request::<IgnoredAny>("STREAM.MSG.DELETE", json!({ "seq": sequence, "no_erase": true })).await {
-            // Servers have several error codes for a message that is not there, so look.
+            // Servers have several error codes for a message that is not there, so a read settles whether it is gone.
             Err(NatsError::Api(_)) if self.get(sequence).await?.is_none() => Ok(()),
             other => other.map(drop),
         }

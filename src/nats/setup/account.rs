@@ -21,12 +21,12 @@ pub struct Account {
     limits: Limits,
     /// Limits for each number of replicas, under the names R1, R3 and so on. They replace the account's own.
     tiers: HashMap<String, Account>,
-    /// How often the limit counts each byte of a stream.
+    /// How many times each byte of a stream counts against the limit: once in a tier, and else once for each replica.
     #[serde(skip)]
     copies: u64,
 }
 
-/// A limit that is not above zero is none.
+/// A value of zero or less means that there is no limit.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Limits {
@@ -72,12 +72,12 @@ impl Account {
         self.limits.max_bytes_required
     }
 
-    /// The part of its storage that is in use, from 0 to 1, if it has a limit.
+    /// The part of the account's storage that is in use, from 0 to 1, if the account has a limit.
     pub fn used(&self) -> Option<f64> {
         Some(self.storage as f64 / self.max_storage()? as f64)
     }
 
-    /// What decocast takes when nobody has said: half of the account, or what is left of it if that is less.
+    /// The storage that decocast takes without `--max-storage`: half of the account's, or what is left if that is less.
     pub(in crate::nats) fn fair_storage(&self) -> Option<u64> {
         let total = self.max_storage()?;
         Some((total / 2).min(total.saturating_sub(self.storage.max(self.reserved_storage))) / self.copies.max(1))

@@ -12,8 +12,8 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// How long an id keeps an event, a final result or a dead letter from being stored twice.
 pub const DUPLICATE_WINDOW: Duration = DAY;
 
-/// In the order of creation. A large one comes first, so that a size which does not fit leaves nothing behind. The
-/// publish stream comes after the rest that is needed, so that nobody can publish before that is in place.
+/// The streams, in the order of creation. A large stream comes first, so that a size which does not fit leaves nothing
+/// behind. The publish stream is the last of the required ones, so that nobody can publish before the others exist.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Store {
@@ -42,7 +42,7 @@ impl Store {
         self.config(names, None).name
     }
 
-    /// Its share of `--max-storage`.
+    /// The stream's share of `--max-storage`.
     pub(in crate::nats) fn percent(self) -> u64 {
         match self {
             Self::Publish | Self::Content => 30,

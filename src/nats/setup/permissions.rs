@@ -35,7 +35,7 @@ pub enum Role {
 /// A subject that a role publishes to.
 pub struct Permission {
     pub subject: String,
-    /// What is lost without it, if the role can do the rest of its job.
+    /// What fails without this permission, if the role can still do the rest of its job. `None` if it is required.
     pub only_for: Option<&'static str>,
 }
 
@@ -133,7 +133,7 @@ pub async fn refused_publishes(
     Ok(refused)
 }
 
-/// Without a `subject`, it asks about this user's replies. Gives the subject, if the server refused it.
+/// Gives the subject if the server refuses a subscription to it. Without a `subject`, this user's inbox is tried.
 pub async fn refuses_subscribing(
     connection: &Connection,
     subject: Option<String>,
@@ -144,7 +144,8 @@ pub async fn refuses_subscribing(
     Ok(violations.into_iter().find(|it| it.operation == Operation::Subscription).map(|it| it.subject))
 }
 
-/// The violations up to the one that answers the last publish, in order. A subscription that is allowed gets no answer of its own.
+/// The violations in order, up to the one that answers the last publish. A subscription that is allowed gets no answer
+/// of its own.
 async fn probe(
     connection: &Connection,
     subscribe: Option<String>,
@@ -157,7 +158,8 @@ async fn probe(
             None => None,
         };
         for publish in publishes {
-            // Should a server ever pass it on, no stream would store it and JetStream could not read it.
+            // Should a server ever pass the probe on, no stream would store it and the JetStream API could not parse
+            // it.
             let (headers, payload) = (headers([("Nats-Expected-Stream", "NONE")]), "?".into());
             client.publish_with_reply_and_headers(connection.routed(publish), RESERVED_REPLY, headers, payload).await?;
         }

@@ -13,12 +13,12 @@ pub struct StreamFlaw {
     /// Completes "the stream X …".
     pub problem: String,
     pub fix: String,
-    /// A worker refuses to run on it. Otherwise it only narrows a guarantee.
+    /// True if a worker refuses to run on the stream. Any other flaw only narrows a guarantee.
     pub is_fatal: bool,
 }
 
 impl StreamFlaw {
-    /// `other` is the stream that has one of the `subjects` already, if its name can be had.
+    /// `other` is the stream that has one of the `subjects` already, if its name is known.
     pub(in crate::nats) fn overlap(stream: &str, subjects: &[String], other: Option<&str>) -> Self {
         let other =
             other.map_or_else(|| "another stream".into(), |name| format!("the stream {}", printable(name, 255)));
@@ -31,7 +31,7 @@ impl StreamFlaw {
     }
 }
 
-/// The fatal ones come first.
+/// The flaws of the stream's configuration, with the fatal ones first.
 pub(in crate::nats) fn flaws(store: Store, names: &Names, found: &Config) -> Vec<StreamFlaw> {
     let mut flaws = Vec::new();
     let mut add = |is_fatal: bool, problem: &str, fix: &str| {

@@ -21,14 +21,15 @@ pub struct StreamState {
     pub messages: u64,
     pub last_sequence: u64,
     pub max_bytes: Option<u64>,
-    /// How near it is to a limit at which something is refused or lost, from 0 to 1, if it has one.
+    /// How near the stream is to a limit at which messages are refused or lost, from 0 to 1. `None` without such a
+    /// limit.
     pub used: Option<f64>,
     pub replicas: usize,
     max_age: Duration,
     pub flaws: Vec<StreamFlaw>,
 }
 
-/// Those of the streams that were asked for which exist.
+/// The state of each stream that was asked for and exists.
 pub struct Survey(pub Vec<StreamState>);
 
 impl StreamState {

@@ -12,29 +12,32 @@ use super::{
 };
 use crate::nats::{Connection, NatsError, jetstream::message::headers};
 
-/// For an account that requires sizes and has no limit of its own.
+/// The total size of the streams in an account that requires `max_bytes` and has no storage limit of its own.
 const DEFAULT_STORAGE: u64 = 1 << 30;
 pub const LEAST_STORAGE: u64 = 1 << 20;
 /// A server names its limit on the duplicate window only in an error's text, so these are tried in turn. Zero stands
 /// for the server's default.
 const SHORTER_WINDOWS: [Duration; 3] = [Duration::from_secs(3600), Duration::from_secs(600), Duration::ZERO];
-/// A plain subscriber to all subjects keeps the server from saying that nothing answers.
+/// How long the probe for another domain waits. If some client subscribes to all subjects, the server never says "no
+/// responders", and the probe ends only by this deadline.
 const PROBE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// How the streams that are missing are made.
 #[derive(Clone, Copy, Debug)]
 pub struct NewStreams {
     pub replicas: u8,
-    /// Divided among the streams.
+    /// The total size, which is divided among the streams.
     pub max_storage: Option<u64>,
 }
 
-/// The server's version, if it is one on whose replicated streams two rival compare-and-swaps can both succeed.
+/// The server's version, if it is older than 2.10. On such a server's replicated streams, two rival compare-and-swaps
+/// can both succeed.
 pub fn unsafe_to_replicate(connection: &Connection) -> Option<String> {
     (!connection.client().is_server_compatible(2, 10, 0)).then(|| connection.server_version())
 }
 
-/// Fails on a stream that is unsuitable, and then nothing is stored over this connection until a later call succeeds.
+/// Creates the missing streams. Fails if an existing stream is unsuitable, and then nothing is stored over this
+/// connection until a later call succeeds.
 pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Result<Survey, NatsError> {
     let survey = Survey::take(connection, &Store::REQUIRED).await?;
     let fatal = survey.flaws().find(|flaw| flaw.is_fatal).cloned();
@@ -50,7 +53,8 @@ pub async fn ensure_streams(connection: &Connection, mut new: NewStreams) -> Res
     for store in missing {
         create(connection, store, &mut new).await?;
     }
-    // NATS 2.9 can crash on a read of a stream that is being created, and workers read one of these as they deliver.
+    // The optional streams are created now and not on first use: NATS 2.9 can crash on a read of a stream that is being
+    // created, and workers read the store of versions as they deliver.
     for store in Store::OPTIONAL {
         offer(connection, store).await;
     }
@@ -64,7 +68,8 @@ pub async fn offer(connection: &Connection, store: Store) {
     }
 }
 
-/// For a stream that is not required. It gets its share of the storage that the publish stream was given.
+/// Creates an optional stream if it is missing, and fails if it is unsuitable. Its size and replicas are worked out
+/// from those of the publish stream.
 pub(in crate::nats) async fn ensure_optional(connection: &Connection, store: Store) -> Result<(), NatsError> {
     let survey = Survey::take(connection, &[store, Store::Publish]).await?;
     match (survey.of(store), survey.of(Store::Publish)) {
@@ -81,7 +86,8 @@ pub(in crate::nats) async fn ensure_optional(connection: &Connection, store: Sto
     }
 }
 
-/// Leaves the size that it chose in `new`, if it had to choose one.
+/// Creates one stream. If the account requires a size and `new` has none, the total that is chosen is stored in `new`
+/// for the next streams.
 async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> Result<(), NatsError> {
     // A cluster accepts an identical request for a stream that exists, and gives the stream a new creation time. On the
     // publish stream that would begin an epoch, so no two requests for it are alike.
@@ -101,7 +107,7 @@ async fn create(connection: &Connection, store: Store, new: &mut NewStreams) -> 
         };
         let is_too_large = matches!(error, NatsError::Full { .. }) || error.is(ErrorCode::CLUSTER_NO_PEERS);
         if error.is(ErrorCode::STREAM_NAME_EXIST) {
-            // Another worker was first.
+            // Another worker has just created the stream.
             return Ok(());
         } else if error.is(ErrorCode::STREAM_MAX_BYTES_REQUIRED) && new.max_storage.is_none() {
             let account = Account::read(connection, new.replicas.into()).await?;
@@ -146,7 +152,8 @@ pub async fn overlap_with_missing(connection: &Connection, missing: &[Store]) ->
     None
 }
 
-/// Over a leaf node, a hub's streams hear their subjects although the leaf's own JetStream does not list them.
+/// Fails if decocast's streams exist in another JetStream domain. Over a leaf node, a hub's streams receive their
+/// subjects although the leaf's own JetStream does not list them.
 ///
 /// A second set of streams would split the workers. The probe expects a stream that does not exist, so none stores it.
 async fn check_no_other_domain(connection: &Connection) -> Result<(), NatsError> {
@@ -154,7 +161,7 @@ async fn check_no_other_domain(connection: &Connection) -> Result<(), NatsError>
     let probe = connection.store(&subject, headers([("Nats-Expected-Stream", "NONE")]), Default::default());
     let answer = tokio::time::timeout(PROBE_DEADLINE, probe).await;
     let is_heard = matches!(answer, Ok(Err(error)) if error.is(ErrorCode::STREAM_NOT_MATCH));
-    // Another worker may have just created it here.
+    // The stream that answered may be in this domain, if another worker has just created it.
     if !is_heard || StreamState::read(connection, Store::Letters).await?.is_some() {
         return Ok(());
     }

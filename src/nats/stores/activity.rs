@@ -22,7 +22,7 @@ use crate::{
 };
 
 const MARK: &str = "activity";
-/// A reader has many messages on their way at once, so none is as large as NATS would allow.
+/// A reader has many records in flight at once, so records are kept well below NATS's `max_payload`.
 const LARGEST_RECORD: usize = 64 << 10;
 /// What the step and the part's number add to an id.
 const LONGEST_SUFFIX: usize = 32;
@@ -38,7 +38,7 @@ pub enum Step {
     Ended,
 }
 
-/// How far the stream has come. A stream that was made again has another `created`.
+/// How far the stream has come. A stream that was recreated has another `created`.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Extent {
     pub created: Millis,
@@ -46,7 +46,7 @@ pub struct Extent {
 }
 
 impl StoredMessage {
-    /// `None` for what has only strayed onto the subject, and for a format of a later release.
+    /// `None` for a message without the header that marks activity, and for a format of a later release.
     pub fn activity(&self) -> Option<ActivityRecord> {
         let record: ActivityRecord = wire::decode(self.header("Content-Type"), &self.payload).ok()?;
         (self.header(OPS_REQUEST) == MARK && record.format <= FORMAT).then_some(record)
@@ -62,7 +62,7 @@ impl ActivityLog {
         Self(Stream::new(connection, connection.names().activity_stream()))
     }
 
-    /// False if this step of the entry is stored already.
+    /// Stores one step of an entry. False if that step is stored already.
     pub async fn add(&self, record: &ActivityRecord, step: Step) -> Result<bool, NatsError> {
         let connection = &self.0.connection;
         let headers = headers([("Content-Type", Encoding::Json.content_type()), (OPS_REQUEST, MARK)]);
@@ -112,8 +112,8 @@ impl ActivityLog {
         self.0.last_on(&self.0.connection.names().activity(action.into())).await
     }
 
-    /// Shows `each` the messages that follow the sequence `after`, at least up to `last`. From the start of the stream,
-    /// it passes over those from before `since`.
+    /// Passes `each` the messages that follow the sequence `after`, at least up to `last`. If `after` is 0, the
+    /// messages from before `since` are skipped.
     pub async fn read(
         &self,
         only: Option<Action>,

@@ -16,7 +16,8 @@ use crate::{
 const KEY: &str = "epoch";
 /// Workers that start together race to write the same value, so a few tries are enough.
 pub(in crate::nats) const WRITE_ATTEMPTS: usize = 3;
-/// Results are not stored in the order of their events, so the highest sequence may not be in the very last.
+/// How many of the latest results are read. Results are not stored in the order of their events, so the very last
+/// result may not name the highest sequence.
 const RESULTS_SEARCHED: u64 = 8;
 /// Streams can have different leaders, whose clocks differ a little.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(500);

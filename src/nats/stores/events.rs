@@ -26,9 +26,10 @@ use crate::{
     },
 };
 
-/// Anyone who may ask JetStream something can have its answer sent to any subject, but cannot give that a header.
+/// The header that marks a request as ops'. The subject alone proves nothing: anyone who may use the JetStream API can
+/// have its answer sent to any subject, but cannot give that answer a header.
 pub(in crate::nats) const OPS_REQUEST: &str = "Decocast-Request";
-/// The most that either way of storing adds to a publish's headers.
+/// The most bytes that a [`Storing`] adds to a publish's headers.
 const LONGEST_CONDITION: usize = "Nats-Expected-Last-Subject-Sequence: 18446744073709551615\r\n".len();
 
 /// How many of a target's earlier requests are searched for the start of its hold.
@@ -41,16 +42,18 @@ pub struct Events(Stream);
 #[derive(Clone, Copy)]
 pub enum Storing {
     Plainly,
-    /// Only if this is the sequence of the target's last publish, or 0 and it has none.
+    /// The publish is stored only if the target's last publish has this sequence. 0 means that the target must have
+    /// none.
     After(u64),
-    /// On the subject that only ops have. `after` is as in [`Self::After`], for that subject.
+    /// The publish goes on the subject that only ops may use. `after` is as in [`Self::After`], for that subject.
     ThroughHold {
         after: Option<u64>,
     },
 }
 
 impl StoredMessage {
-    /// What its subject asks for. `None` also for what has only strayed onto one of ops' subjects.
+    /// What the message's subject asks for. `None` also for a message on one of ops' subjects that lacks
+    /// [`OPS_REQUEST`].
     pub fn route<'a>(&'a self, names: &Names) -> Option<Route<'a>> {
         let needs_header =
             |route: &Route<'_>| !matches!(route, Route::Replay { .. } | Route::Publish { by_ops: false, .. });
@@ -223,7 +226,7 @@ impl Events {
         Ok(subjects.iter().filter_map(|subject| Target::from_tokens(names.after(kind, subject)?).ok()).collect())
     }
 
-    /// When the stream was created. Before that, its sequences meant other events.
+    /// When the stream was created. A sequence from before that time names an event of an earlier stream.
     pub async fn created(&self) -> Result<Millis, NatsError> {
         Ok(millis(self.0.info().await?.created))
     }

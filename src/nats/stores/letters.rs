@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// Lets letters be matched to Decofiles without reading their events.
+/// This header lets letters be matched to Decofiles without reading their events.
 const DECOFILE_UID: &str = "Decocast-Decofile-Uid";
 
 #[derive(Clone)]
@@ -123,7 +123,8 @@ impl Letters {
 
     /// A target's next letter after the number `after` that a worker may close by itself.
     ///
-    /// That is any but an `InvalidEvent`, which no later delivery or deletion makes less worth seeing.
+    /// A worker may close any letter but an `InvalidEvent`, which ops should see whatever is delivered or deleted
+    /// later.
     pub async fn next_closable(
         &self,
         cluster: &str,
@@ -149,7 +150,7 @@ impl Letters {
         Cursor::open(&self.stream, Query::headers(self.subjects(filter))).await
     }
 
-    /// Changes whenever any letter opens or closes.
+    /// A pair of numbers that changes whenever any letter opens or closes.
     pub async fn version(&self) -> Result<(u64, u64), NatsError> {
         let state = self.stream.info().await?.state;
         Ok((state.messages, state.last_sequence))

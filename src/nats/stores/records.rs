@@ -46,7 +46,8 @@ pub struct RecordChange {
     pub summary: Option<Summary>,
 }
 
-/// Finds the records that change, in every cluster. It takes no consumer, which ops may not create on this bucket.
+/// Finds the records that change, in every cluster. This polls without a consumer, since ops may not create one on this
+/// bucket.
 pub struct ChangedRecords {
     bucket: StateBucket,
     after: u64,
@@ -75,7 +76,7 @@ impl ChangedRecords {
         Ok(Self { after: bucket.stream.info().await?.state.last_sequence, bucket })
     }
 
-    /// The target and cluster of the next. A record that is removed may be missed.
+    /// The target and cluster of the next record that has changed. A record that is removed may be missed.
     pub async fn next(&mut self) -> Result<Option<(Target, String)>, NatsError> {
         let start = self.bucket.subject("target.");
         let Some(message) = self.bucket.stream.next_on(&format!("{start}>"), self.after).await? else {
@@ -143,7 +144,7 @@ impl Records {
         self.bucket.read(&self.pending_key(rank)).await
     }
 
-    /// Gives `None` when another worker has written since it was `read`.
+    /// Gives `None` when another worker has written the key since it was `read`.
     pub async fn write_pending(
         &self,
         rank: Rank,
@@ -170,7 +171,7 @@ impl Records {
         Ok(())
     }
 
-    /// Brings each target's record, and then every change. Read what it brings with [`Self::change`].
+    /// A cursor over each target's record, and then over every change. Read its messages with [`Self::change`].
     pub async fn watch(&self) -> Result<Cursor, NatsError> {
         Cursor::open(&self.bucket.stream, Query::headers(self.bucket.subject(&self.target_key(">")))).await
     }

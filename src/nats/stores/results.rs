@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// With the rank, it lets results be sorted out by their headers alone.
+/// Together with the rank's header, this one lets results be filtered without being read.
 const OUTCOME: &str = "Decocast-Outcome";
 
 #[derive(Clone)]
@@ -104,7 +104,7 @@ impl Results {
         Cursor::open(&self.0, Query { after: Some(after), ..Query::headers(self.filter(target)) }).await
     }
 
-    /// Reads all results that were stored `since` then, and can go on to follow the new ones.
+    /// A cursor over all results from the time `since` on, which can go on to follow new ones.
     pub async fn read_since(&self, since: Millis) -> Result<Cursor, NatsError> {
         Cursor::open(&self.0, Query { since: Some(since), batch: 256, ..Query::messages(self.filter(None)) }).await
     }
@@ -115,7 +115,7 @@ impl Results {
         Some((Target::lossy(tokens), cluster.into()))
     }
 
-    /// Shows `each` all of a target's results. For a user who may create no consumer, it reads them one by one.
+    /// Passes `each` all of a target's results. For a user who may create no consumer, they are read one by one.
     pub async fn read_all(&self, target: &Target, mut each: impl FnMut(StoredMessage)) -> Result<(), NatsError> {
         match Cursor::open(&self.0, Query::messages(self.filter(Some(target)))).await {
             Err(NatsError::Refused(_)) => {
@@ -135,7 +135,7 @@ impl Results {
         Ok(())
     }
 
-    /// Shows `each` a target's results after the sequence `after`, until it breaks or there are no more.
+    /// Passes `each` a target's results after the sequence `after`, until `each` breaks or there are no more.
     pub async fn read_after(
         &self,
         target: &Target,

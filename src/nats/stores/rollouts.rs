@@ -24,7 +24,7 @@ pub struct RolloutStore(StateBucket);
 pub struct RolloutChange {
     pub target: Target,
     pub sequence: u64,
-    /// Empty if this release cannot read them.
+    /// Empty if this release cannot read the stored rollouts.
     pub rollouts: Rollouts,
 }
 
@@ -46,7 +46,7 @@ impl RolloutStore {
         Ok((rollouts.unwrap_or_default(), state))
     }
 
-    /// False when the rollouts have changed since they were `read`. The oldest give way if not all fit one message.
+    /// False when the rollouts have changed since they were `read`. The oldest are dropped if not all fit one message.
     pub async fn write(&self, target: &Target, rollouts: &mut Rollouts, read: &KeyState) -> Result<bool, NatsError> {
         let room = self.0.stream.connection.room_beside(&Default::default()).saturating_sub(FOR_HEADERS);
         while rollouts.0.len() > 1 && stored::encode(rollouts, read.original.as_ref()).len() > room {
@@ -67,12 +67,12 @@ impl RolloutStore {
         Ok((subjects.iter().filter_map(|subject| self.target_of(subject)).collect(), sequence))
     }
 
-    /// The next write after the sequence `after`. This takes no consumer, which ops may not create on this bucket.
+    /// The next write after the sequence `after`. This needs no consumer, since ops may not create one on this bucket.
     pub async fn next_change(&self, after: u64) -> Result<Option<RolloutChange>, NatsError> {
         Ok(self.0.stream.next_on(&self.all(), after).await?.and_then(|message| self.change(&message)))
     }
 
-    /// Brings each target's rollouts, and then every change. Read what it brings with [`Self::change`].
+    /// A cursor over each target's rollouts, and then over every change. Read its messages with [`Self::change`].
     pub async fn watch(&self) -> Result<Cursor, NatsError> {
         Cursor::open(&self.0.stream, Query::messages(self.all())).await
     }

@@ -1,7 +1,8 @@
 //! The state bucket. Every write is a compare-and-swap.
 //!
-//! It has the layout of a key-value bucket. The library's `kv::Store` is not used, because it cannot attach headers to
-//! a write, removes no key without leaving a marker, and would read from a replica that is behind if ops allowed that.
+//! The stream has the layout of a key-value bucket. The library's `kv::Store` is not used, because it cannot attach
+//! headers to a write, removes no key without leaving a marker, and would read from a replica that is behind if ops
+//! allowed direct gets.
 
 use async_nats::{HeaderMap, header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE};
 use bytes::Bytes;

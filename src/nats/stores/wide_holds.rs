@@ -51,7 +51,7 @@ impl WideHoldStore {
 
     async fn fold(&self, table: &mut WideHolds) -> Result<(), NatsError> {
         let (names, applied) = (self.requests.connection.names(), table.applied.unwrap_or_default());
-        // In a stream that was made again, the table's sequence is another message's.
+        // If the stream has been recreated, the table's sequence belongs to another message.
         let is_same_stream = self.requests.get(applied.sequence).await?.is_some_and(|it| it.place() == applied);
         let mut after = if is_same_stream { applied.sequence } else { 0 };
         for _ in 0..MOST_FOLDED {

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// The reason in a reply that stands in for an answer.
+/// The reason in a reply that carries no answer, because the worker is overloaded or the answer is too large.
 pub const NO_ANSWER: &str = "NoAnswer";
 
 const ASK: &str = "Decocast-Ask";
@@ -68,7 +68,7 @@ impl From<Ask> for Question<'_> {
     }
 }
 
-/// What the headers beside `Decocast-Ask` say. Each is as in [`Question`].
+/// What the headers beside `Decocast-Ask` say. Each field is as in [`Question`].
 #[derive(Debug, Default)]
 pub struct Selection {
     pub before: Option<u64>,
@@ -111,7 +111,7 @@ pub struct CheckRequest {
 }
 
 impl CheckRequest {
-    /// The event that it carries, if any.
+    /// The event that the request carries, if any.
     pub fn event(&self) -> Option<Publish> {
         (!self.payload.is_empty()).then(|| Publish::decode(&self.content_type, &self.payload))
     }
@@ -158,7 +158,8 @@ impl Checks {
         let subject = names.subject(&format!("{kind}.>"));
         let subscribed = self.0.client().queue_subscribe(subject.clone(), "decocast".into());
         let read = move |message: async_nats::Message| {
-            // The asker names the reply's subject, and must not get us to write where it may not.
+            // The asker names the reply's subject, and must not get this worker to publish on system subjects or on
+            // decocast's own.
             let reply_subject =
                 message.reply.filter(|to| !to.starts_with('$') && !to.starts_with(&names.subject("")))?;
             let headers = message.headers.unwrap_or_default();
@@ -219,7 +220,7 @@ fn shorten(reply: &mut CheckReply) -> bool {
         halve(&mut page.specs);
         return halve(&mut page.targets);
     }
-    // Pods in trouble are the last to go, since exit statuses are chosen by them.
+    // Stale and failing pods are dropped last, since they decide the command's exit status.
     reply.pods.sort_by_key(|pod| (pod.sync() != Sync::Stale, pod.answer == "Accepted"));
     halve(&mut reply.pods) || halve(&mut reply.revisions) || halve(&mut reply.findings)
 }

@@ -12,7 +12,7 @@ use crate::{
 
 /// Readings differ by their round trips, so a smaller difference than this is not drift.
 const LEAST_DRIFT_MILLIS: u64 = 100;
-/// A stamp that is further ahead comes from another server's clock.
+/// A stamp that is further ahead than this is taken to come from another server's clock, and is ignored.
 const LONGEST_ROUND_TRIP_MILLIS: i64 = 1000;
 
 /// The server's time at an instant of this process.
@@ -38,7 +38,8 @@ impl Clock {
         }
     }
 
-    /// A reading is late by its round trip. A message in hand shows that the server has come at least to its `stamp`.
+    /// Moves the clock forward to a received message's `stamp`. A reading lags by its round trip, and the stamp proves
+    /// that the server's clock has come at least that far.
     pub fn catch_up_with(&self, stamp: Millis) {
         if (1..=LONGEST_ROUND_TRIP_MILLIS).contains(&stamp.0.saturating_sub(self.now().server.0)) {
             *self.reading.lock() = Reading { server: stamp, at: Instant::now() };
@@ -50,7 +51,7 @@ impl Clock {
         Now { server: server + now.duration_since(at), local: Uptime(now.duration_since(self.started)) }
     }
 
-    /// When a timer for `time` should fire. One that is more than a day ahead fires early.
+    /// When a timer for `time` should fire. A time that is more than a day ahead is cut to a day.
     pub fn instant(&self, time: Uptime) -> Instant {
         self.started + time.0.min(self.started.elapsed() + Duration::from_secs(86_400))
     }
@@ -77,7 +78,8 @@ impl ServerTime {
         Ok(Reading { server: stamped.ok_or_else(|| NatsError::Malformed(self.subject.clone()))?.time, at })
     }
 
-    /// Fails if NATS has no room for a record of `size` bytes. It writes to this key because nobody reads its value.
+    /// Fails if NATS has no room for a record of `size` bytes. The probe goes to the clock's key, whose value nobody
+    /// reads.
     pub async fn check_room(&self, size: usize) -> Result<(), NatsError> {
         let padded = format!("{{}}{}", " ".repeat(size));
         self.bucket.stream.connection.store(&self.subject, Default::default(), padded.into()).await.map(drop)

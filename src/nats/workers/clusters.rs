@@ -50,20 +50,22 @@ pub struct ConsumerState {
     pub undelivered: u64,
     /// The highest sequence that a worker has been given.
     pub last_delivered: u64,
-    /// How many deliveries it has made.
+    /// How many deliveries the consumer has made.
     pub deliveries: u64,
     /// Every event up to this sequence is acknowledged.
     pub ack_floor: u64,
-    /// A worker sets neither `max_deliver` nor `max_ack_pending`.
+    /// Whether the consumer has a `max_deliver`, and below whether it has a `max_ack_pending`. A worker sets neither.
     pub limits_deliveries: bool,
     pub limits_pending: bool,
 }
 
-/// Several times what a worker has in hand at the default `--concurrency`.
+/// The most events that [`Clusters::recall_latest`] asks for. That is several times what a worker holds at the default
+/// `--concurrency`.
 const MOST_RECALLED: usize = 1024;
 
 impl ConsumerState {
-    /// A consumer that began in the middle of the stream may have no floor until its first acknowledgement.
+    /// The sequence up to which every event is finished. The ack floor alone does not say, since a consumer that began
+    /// in the middle of the stream may have no floor until its first acknowledgement.
     pub fn finished_up_to(&self) -> u64 {
         if self.backlog == self.undelivered { self.last_delivered } else { self.ack_floor }
     }
@@ -118,13 +120,13 @@ impl Clusters {
         Ok(self.consumer(cluster).await?.filter(|state| state.created == membership.consumer))
     }
 
-    /// The ack subject of an event whose own never reached us. The server goes by the stream's sequence in it, and only
-    /// checks that the number of the delivery is a recent one.
+    /// Builds the ack subject for an event that was not delivered to this worker. The server goes by the stream
+    /// sequence in the subject, and only checks that the delivery's number is a recent one.
     pub(in crate::nats) fn ack_subject(&self, cluster: &str, sequence: u64, state: &ConsumerState) -> String {
         format!("$JS.ACK.{}.{}.1.{sequence}.{}.0.0", self.stream.name, self.consumer_name(cluster), state.deliveries)
     }
 
-    /// Has the consumer deliver again those of its latest events that are not acknowledged, whoever has them.
+    /// Has the consumer redeliver its latest unacknowledged events, whichever worker has them.
     pub async fn recall_latest(&self, cluster: &str) -> Result<(), NatsError> {
         let (Some(state), acks) = (self.consumer(cluster).await?, Acks::new(&self.stream.connection)) else {
             return Ok(());
@@ -135,7 +137,7 @@ impl Clusters {
         Ok(())
     }
 
-    /// Finds the cluster's consumer, or creates it. `rejoining` says that this process has had one before.
+    /// Finds the cluster's consumer, or creates it. `rejoining` says that this process has had a consumer before.
     pub(in crate::nats) async fn join(
         &self,
         cluster: &str,
@@ -163,7 +165,7 @@ impl Clusters {
                 consumer
             }
         };
-        // The epoch belongs to the stream that was read first.
+        // The epoch was worked out for the stream that was read above, and is wrong if that has been recreated since.
         if self.stream.info().await?.created != stream.created {
             return Err(NatsError::Interrupted(self.stream.name.clone()));
         }
@@ -171,7 +173,8 @@ impl Clusters {
         Ok((Membership { epoch, consumer: millis(info.created), ack_wait: info.config.ack_wait }, consumer))
     }
 
-    /// The sequence after which a new consumer starts. It is stored first, so that all workers choose alike.
+    /// The sequence after which a new consumer starts. The choice is stored first, so that all workers make the same
+    /// one.
     async fn starting_point(
         &self,
         cluster: &str,

@@ -1,4 +1,4 @@
-//! Taking events from the cluster's consumer, no more than there is room for, and answering for them.
+//! Pulling events from the cluster's consumer, no more than there is room for, and acknowledging them.
 //!
 //! The library's `messages()` is not used. It pulls ahead while each event's `ack_wait` runs, never ends when the
 //! consumer is gone, and takes an event whose headers have a status line for the server's own message.
@@ -29,9 +29,10 @@ use crate::{
 const WAIT: Duration = Duration::from_secs(1);
 /// After a longer break between pulls, the consumer may have been replaced without our noticing.
 const LONGEST_UNCHECKED_BREAK: Duration = Duration::from_millis(250);
-/// A worker that stayed in an old epoch would rank every event below the others'.
+/// How often the epoch is read. A worker that stayed in an old epoch would rank its events below those of other
+/// workers.
 const EPOCH_CHECK_EVERY: Duration = Duration::from_secs(5);
-/// The most that one pull can bring, unless a single event is larger.
+/// The most bytes that one pull can bring, unless a single event is larger.
 pub const BATCH_BYTES: usize = 32 << 20;
 /// The most events that one search for garbled headers reads.
 const MOST_SEARCHED: u64 = 1024;
@@ -41,14 +42,14 @@ pub struct Delivery {
     pub message: StoredMessage,
     pub epoch: u64,
     pub ack_address: AckAddress,
-    /// A worker may have begun on it before.
+    /// True if some worker may have begun on this event before.
     pub redelivered: bool,
     pub times_delivered: u32,
-    /// The consumer had further messages to deliver.
+    /// True if the consumer had further messages to deliver.
     pub has_more_behind: bool,
 }
 
-/// Answers the consumer. Nothing here waits for the server: an answer that is lost only brings the event again.
+/// Sends acknowledgements. Nothing here waits for the server, since a lost acknowledgement only brings the event again.
 #[derive(Clone)]
 pub struct Acks(Connection);
 
@@ -75,14 +76,14 @@ impl Acks {
     }
 }
 
-/// The deliveries of one consumer. It fails when that consumer is gone, since the epoch may have changed too.
+/// The deliveries of one consumer. The inbox fails when that consumer is gone, since the epoch may have changed too.
 pub struct Inbox {
     connection: Connection,
     clusters: Clusters,
     cluster: String,
     pub membership: Membership,
     puller: Puller,
-    /// The connection on which it was opened.
+    /// The [`Connection::number`] at the time when the inbox was opened.
     opened_on: u64,
     /// The events that the current pull can still bring.
     awaited: usize,
@@ -165,9 +166,11 @@ impl Inbox {
         Ok(Some(Delivery { times_delivered, has_more_behind, ..self.delivery(message, info.ack_subject, redelivered) }))
     }
 
-    /// Finds events whose headers the client cannot parse. It drops its connection on each, so they never arrive.
+    /// Finds events whose headers the client library cannot parse. The library drops its connection on each such event,
+    /// so they never arrive.
     ///
-    /// One is likely just after the sequence that was `last_received`, and in the end it is the oldest unacknowledged.
+    /// Such an event is most likely just after the sequence `last_received`. One that is missed there becomes the
+    /// oldest unacknowledged event in the end, so that place is searched too.
     pub async fn garbled_events(&self, last_received: u64) -> Result<Vec<Delivery>, NatsError> {
         let Some(state) = self.clusters.joined(&self.cluster, self.membership).await? else { return Ok(Vec::new()) };
         let from = last_received.max(state.ack_floor + 1);
@@ -185,7 +188,8 @@ impl Inbox {
 
     /// Hands back what is still on its way, so that another worker gets it at once.
     ///
-    /// It waits for the pull to end. After an unsubscribe the server may drop an event that it counts as delivered.
+    /// This waits for the pull to end, since after an unsubscribe the server may drop an event that it counts as
+    /// delivered.
     pub async fn close(mut self) {
         let acks = Acks::new(&self.connection);
         let hand_back = async {

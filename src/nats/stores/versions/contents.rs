@@ -22,13 +22,14 @@ use crate::{
 pub(super) const CONTENT: &str = "content";
 pub(super) const PART: &str = "part";
 const FRAME: &str = "Decocast-Frame";
-/// Deliveries share the connection, and wait behind each message.
+/// Parts are kept small because deliveries share the connection, and wait behind each message.
 const LARGEST_PART: usize = 256 << 10;
 /// Room for the headers of a frame's own message.
 const HEADER_BYTES: usize = 512;
 const STRIDE: u32 = 8;
 const FRAMES_PER_WHOLE: u32 = STRIDE * STRIDE;
-/// A chain has three frames, or a few more if a lost base was stored again. The bound stops a damaged one.
+/// A chain has at most three frames, or a few more if a lost base was stored again. The bound ends the read of a
+/// damaged chain.
 const LONGEST_CHAIN: usize = 8;
 
 /// What a frame's header says. It is a stored format, so a field that is added must be one that can be missing.
@@ -87,7 +88,8 @@ impl FrameHeader {
 }
 
 impl Chain {
-    /// The bytes of the largest content or frame that unpacking meets.
+    /// The size to check against a limit before unpacking: the largest content in the chain. A frame counts at half its
+    /// size, since content that does not compress grows a little.
     pub fn largest(&self) -> u64 {
         self.0.iter().map(|frame| frame.header.size.max(frame.header.packed / 2)).max().unwrap_or(0)
     }
@@ -115,7 +117,7 @@ fn base_position(position: u32) -> Option<u32> {
 }
 
 impl Packed {
-    /// It blocks for as long as compressing takes. `base` comes with its content.
+    /// Compresses `content`, and blocks for as long as that takes. `base` comes with its unpacked content.
     pub fn new(revision: &str, content: &[u8], base: Option<(Base, Bytes)>) -> std::io::Result<Self> {
         let mut header = FrameHeader {
             size: content.len() as u64,
@@ -141,7 +143,7 @@ impl Packed {
     }
 }
 
-/// A revision goes into a subject, and a publisher may have chosen it.
+/// A revision is checked before it goes into a subject, since a publisher may have chosen it.
 fn is_revision(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
@@ -153,7 +155,8 @@ impl VersionStore {
         if chain.largest() > limit { Err(ObjectError::Corrupt) } else { self.unpack(target, &chain).await }
     }
 
-    /// It fails as `Incomplete` or `Corrupt` if the content's own frame is there, and cannot be used.
+    /// Finds the frames of a content. Fails as `Missing` if the content's own frame is absent, as `Incomplete` if a
+    /// base is absent, and as `Corrupt` if a header is damaged or the chain is too long.
     pub async fn find(&self, target: &Target, revision: &str) -> Result<Chain, ObjectError> {
         let (mut frames, mut next) = (Vec::new(), Some(revision.to_owned()));
         while let Some(revision) = next {
@@ -219,7 +222,8 @@ impl VersionStore {
             self.write(&self.subject(target, CONTENT, &revision), headers, end).await
         };
         let Err(error) = stored.await else { return Ok(()) };
-        // After any other failure the frame may have been stored. If it has not, its parts go as orphans.
+        // The parts are purged only after a clear refusal, since after any other failure the frame may have been
+        // stored. The pruner removes parts that no frame names.
         let is_refused = error.is_conflict() || matches!(error, NatsError::Full { .. });
         if let Some(subject) = parts_subject.filter(|_| is_refused) {
             self.stream.purge(&subject).await?;

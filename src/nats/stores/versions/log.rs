@@ -1,7 +1,7 @@
 //! A cluster's log of one target's versions.
 //!
-//! Workers append without regard for each other, so a version can be in the log twice, or out of order. Readers sort
-//! by number, and the later of two entries with one number counts. An empty message says that the target was gone.
+//! Workers append without coordination, so a version can be in the log twice, or out of order. Readers sort by number,
+//! and the later of two entries with one number counts. An empty message says that the target was gone.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -88,7 +88,7 @@ impl VersionStore {
         self.write(&self.subject(target, LOG, cluster), HeaderMap::new(), Bytes::new()).await
     }
 
-    /// Removes all of a cluster's logs. The workers of the others then remove the contents that nothing names.
+    /// Removes all of a cluster's logs. The other clusters' workers then remove the contents that nothing names.
     pub(in crate::nats) async fn purge_logs(&self, cluster: &str) -> Result<(), NatsError> {
         empty_if_missing(self.stream.purge(&format!("{}*.*.{LOG}.{cluster}", self.start)).await)
     }

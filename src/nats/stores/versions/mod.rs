@@ -1,7 +1,7 @@
 //! The store of versions: the contents of each target, which the clusters share, and each cluster's log of versions.
 //!
-//! Its stream is set up as a bucket of objects, so that ops can make it as they make the others. Its messages are not
-//! objects, because the record of one would be several times as large as a typical delta.
+//! The stream is configured as an object store, so that ops can create it as they create the others. Its messages are
+//! not objects, because an object's metadata would be several times as large as a typical delta.
 //!
 //! | Subject, after `$O.<bucket>.C.<namespace>.<name>.` | Holds |
 //! | --- | --- |
@@ -50,7 +50,8 @@ impl VersionStore {
         }
     }
 
-    /// A name is made one token, so that a wildcard after it matches no other target. No name has an underscore.
+    /// The Decofile's name becomes one token, so that a wildcard after it matches no other target. Its dots become
+    /// underscores, which no Kubernetes name has.
     fn subject(&self, target: &Target, kind: &str, key: &str) -> String {
         format!("{}{}.{}.{kind}.{key}", self.start, target.namespace(), target.name().replace('.', "_"))
     }

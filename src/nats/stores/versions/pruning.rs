@@ -95,7 +95,7 @@ impl VersionStore {
         Ok(self.replaceable_notice(target, now).await?.is_none())
     }
 
-    /// Leaves the notice, unless another worker's is in force.
+    /// Stores the notice that this worker is pruning the target. `None` if another worker's notice is in force.
     pub async fn begin_pruning(&self, target: &Target, now: Millis) -> Result<Option<KeyState>, NatsError> {
         let Some(old) = self.replaceable_notice(target, now).await? else { return Ok(None) };
         self.notices().swap(&notice_key(target), Default::default(), Bytes::new(), &old).await

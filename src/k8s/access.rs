@@ -11,11 +11,11 @@ use super::{Kube, KubeError, decofiles::DECOFILES, item::Kind, knative::SERVICES
 pub struct Right {
     pub verb: &'static str,
     pub group: &'static str,
-    /// A subresource follows a slash.
+    /// A resource such as `pods`, or a subresource such as `decofiles/status`.
     pub resource: &'static str,
 }
 
-/// As in `deploy/base/rbac.yaml`, less the verbs that no request uses.
+/// The rights in `deploy/base/rbac.yaml`, without the verbs that no request uses.
 pub const WORKER_RIGHTS: [Right; 9] = [
     right("list", "", "pods"),
     right("watch", "", "pods"),

@@ -14,7 +14,8 @@ use serde_json::json;
 use tokio::{io::AsyncReadExt, process::Command};
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
-/// A projected token is replaced minutes before it ends.
+/// How long a token from a file is used before the file is read again. The kubelet replaces a projected token minutes
+/// before it expires.
 const TOKEN_FILE_LIFE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +46,7 @@ struct Status {
     expiration_timestamp: Option<Timestamp>,
 }
 
-/// Leaves a token or a certificate in `user`, and gives when that ends.
+/// Puts a token or a certificate into `user`, and gives the time at which that must be renewed, if ever.
 pub(super) async fn resolve(user: &mut AuthInfo, deadline: Duration) -> Result<Option<Timestamp>, CredentialsError> {
     user.token.take_if(|token| token.expose_secret().is_empty());
     let (file, plugin) = (user.token_file.take().filter(|path| !path.is_empty()), user.exec.take());
@@ -78,7 +79,8 @@ async fn run(plugin: &ExecConfig, deadline: Duration) -> Result<Status, Credenti
     command.args(plugin.args.iter().flatten()).env("KUBERNETES_EXEC_INFO", info.to_string());
     command.envs(plugin.env.iter().flatten().filter_map(|entry| entry.get("name").zip(entry.get("value"))));
     if !interactive {
-        // In a group of its own, a script can be ended together with what it has started. It then has no terminal.
+        // A process group lets a script be killed together with its children. An interactive plugin gets no group of
+        // its own, since it could then not read the terminal.
         command.stdin(Stdio::null()).process_group(0);
     }
     let cannot_run = |error| CredentialsError::Start(program.clone(), error);

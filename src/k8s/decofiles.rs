@@ -118,7 +118,8 @@ impl Kube {
         Ok(self.list(&DECOFILES, namespace, "", DecofileItem::decofile).await?.unwrap_or_default())
     }
 
-    /// The list is atomic, so it is replaced whole. A 409 means that the Decofile has changed since it was `read`.
+    /// A merge patch cannot change one item of a list, so all conditions are replaced. A 409 means that the Decofile
+    /// has changed since it was `read`.
     pub async fn set_conditions(
         &self,
         target: &Target,

@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::KubeConfigError;
 use crate::domain::event::{blocker::Blocker, reason::Reason};
 
-/// A variant with text starts with what Kubernetes was asked to do.
+/// Each `&'static str` is the action that Kubernetes was asked for, such as "list pods".
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum KubeError {
     #[error("Kubernetes answered 429 when asked to {0}")]

@@ -59,7 +59,8 @@ impl<Spec, Status> Item<Spec, Status> {
         self.metadata.labels.as_ref()?.get(key).map(String::as_str)
     }
 
-    /// In whole seconds. It also moves when the writer of the spec changes a label.
+    /// When the spec was last written, in whole seconds. The time also moves when the same field manager changes a
+    /// label.
     pub fn spec_changed_at(&self) -> Option<jiff::Timestamp> {
         self.metadata.managed_fields.iter().flatten().filter_map(|manager| Some(manager.time.as_ref()?.0)).max()
     }

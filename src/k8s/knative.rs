@@ -63,7 +63,7 @@ struct Traffic {
 struct Ignored {}
 
 impl ServiceItem {
-    /// Whether it asks the operator for a reload token, and its next revision would have none.
+    /// Whether the Service asks the operator for a reload token, and its next revision would have none.
     pub fn would_start_without_token(&self) -> bool {
         let asks = self.metadata.annotations.as_ref().and_then(|all| all.get(INJECT)).is_some_and(|it| it == "true");
         asks && !self.is_terminating() && matches!(self.spec.template.spec.token(), Token::Missing)
@@ -71,7 +71,7 @@ impl ServiceItem {
 }
 
 impl Kube {
-    /// Those labelled with `deployment_id`, or all.
+    /// The Services that are labelled with `deployment_id`, or all Services if that is `None`.
     pub async fn services(
         &self,
         namespace: Option<&str>,

@@ -27,7 +27,7 @@ pub enum KubeConfigError {
 /// Where a configuration is read from.
 #[derive(Clone, Debug)]
 pub enum Origin {
-    /// Merged, with the first file that has a name winning.
+    /// The files are merged. Where two define the same name, the first wins.
     Files {
         paths: Vec<PathBuf>,
         context: Option<String>,
@@ -37,9 +37,9 @@ pub enum Origin {
 
 pub(super) struct Loaded {
     pub config: Config,
-    /// It names the context that was used, so that a later load never moves to another cluster.
+    /// The origin names the context that was used, so that a later load never moves to another cluster.
     pub origin: Origin,
-    /// The proxy is the kubeconfig's own, and not one from the environment.
+    /// True if the proxy is the kubeconfig's own `proxy-url`, and not from the environment.
     pub has_proxy_url: bool,
 }
 
@@ -54,7 +54,8 @@ impl fmt::Display for Origin {
     }
 }
 
-/// The flag's file, else those of `KUBECONFIG`, else the home folder's, else the pod's ServiceAccount.
+/// Loads the file of `--kubeconfig`, else the files of `KUBECONFIG`, else `~/.kube/config`, else the pod's
+/// ServiceAccount.
 pub(super) async fn find(flag: Option<&Path>, context: Option<&str>) -> Result<Loaded, KubeConfigError> {
     let files = |paths: Vec<PathBuf>| Origin::Files { paths, context: context.map(Into::into) };
     if let Some(path) = flag {

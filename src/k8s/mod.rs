@@ -1,4 +1,5 @@
-//! The Kubernetes API. Every call has a deadline, none is retried here, and objects are read only as far as needed.
+//! The Kubernetes API. Every call has a deadline, and objects are read only as far as needed. Retries are left to the
+//! caller, except that a 401 is tried once more with newer credentials.
 
 pub mod access;
 mod credentials;

@@ -7,11 +7,12 @@ use kube::api::ListParams;
 
 use super::{Kube, KubeError, decofiles::DECOFILES, pods::PODS};
 
-/// Longer than a refused watch waits before it tries again.
+/// How long a watch counts as refused. This must be longer than the pause before the watch tries again.
 const REFUSAL_LASTS: Duration = Duration::from_secs(15);
 
 impl Kube {
-    /// While watches are refused, it finds out whether the lists that every delivery needs are refused too.
+    /// Asks for the server's version. While watches are refused, this instead tries the lists that every delivery
+    /// needs.
     pub async fn ping(&self) -> Result<(), KubeError> {
         if self.watch_refused.borrow().is_some_and(|at| at.elapsed() < REFUSAL_LASTS) {
             let one = ListParams::default().limit(1);
@@ -23,7 +24,7 @@ impl Kube {
         }
         let request = Request::get("/version").body(Vec::new()).map_err(kube::core::request::Error::BuildRequest);
         match self.send("tell its version", request).await {
-            // Some clusters tell nobody, and the refusal shows that our credentials were taken.
+            // Some clusters forbid `/version`. A 403 still shows that the server has accepted our credentials.
             Ok(_) | Err(KubeError::Forbidden(_, StatusCode::FORBIDDEN)) => Ok(()),
             Err(error) => Err(error),
         }

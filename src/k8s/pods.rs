@@ -81,7 +81,7 @@ impl PodItem {
     }
 }
 
-/// Where to look first for a site's pods. Either way the lookup is live and whole, and only its cost differs.
+/// Where to look first for a site's pods. Either way the lookup is live and finds every pod, and only its cost differs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Neighbourhood {
     /// The namespace seems to hold this site's Knative pods alone. One list shows whether that is so.

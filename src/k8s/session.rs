@@ -26,7 +26,8 @@ use super::{
     kubeconfig::{KubeConfigError, Loaded, Origin, client_cause},
 };
 
-/// Keeps a plugin that always fails, or credentials that are always refused, from being loaded for each request.
+/// The least time between two clients. Otherwise a plugin that always fails, or credentials that are always refused,
+/// would be loaded again for each request.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(15);
 
@@ -34,7 +35,8 @@ const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProxyVariables {
     Honour,
-    /// A worker's pod often has them for the way out of the cluster, which does not lead to the API server.
+    /// A worker's pod often has proxy variables for traffic that leaves the cluster, and that proxy cannot reach the
+    /// API server.
     Ignore,
 }
 
@@ -75,19 +77,19 @@ struct Made {
 }
 
 impl Session {
-    /// Fails if the first credentials cannot be had.
+    /// Fails if the first credentials cannot be loaded.
     pub async fn start(loaded: Loaded, options: Options) -> Result<Self, KubeConfigError> {
         let origin = loaded.origin.clone();
         let made = authenticate(loaded, options).await?;
         Ok(Self { origin, options, current: Mutex::new(generation(async { Ok(made) })) })
     }
 
-    /// Waits for credentials that are being loaded, which has a deadline of its own.
+    /// Waits for any credentials that are being loaded. An exec plugin has a deadline of its own.
     pub async fn ready(&self) -> Result<(), KubeConfigError> {
         self.current().await.made.as_ref().map(drop).map_err(Clone::clone)
     }
 
-    /// Waits for the answer's head. A request that is refused is sent once more, if there are newer credentials.
+    /// Waits for the response's headers. After a 401 the request is sent once more, if there are newer credentials.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
         let first = self.current().await;
         let response = first.send(request.clone(), self.options.deadline).await?;
@@ -98,7 +100,7 @@ impl Session {
         if Arc::ptr_eq(&first, &second) { Ok(response) } else { second.send(request, self.options.deadline).await }
     }
 
-    /// For a caller whose own deadline has passed.
+    /// Has the client replaced. A caller uses this when its own deadline has passed without an answer.
     pub fn went_silent(&self) {
         self.current.lock().peek().inspect(|generation| generation.was_silent.store(true, Relaxed));
     }
@@ -184,7 +186,7 @@ fn make(config: Config, expires: Option<Timestamp>, origin: &Origin) -> Result<M
     Ok(Made { client, config, expires })
 }
 
-/// kubectl takes `HTTPS_PROXY` for no other server.
+/// kubectl uses `HTTPS_PROXY` only for an HTTPS server that is not on loopback.
 fn is_remote_https(url: &http::Uri) -> bool {
     let host = url.host().unwrap_or("").trim_matches(['[', ']']);
     url.scheme_str() == Some("https") && host != "localhost" && !host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())

@@ -52,7 +52,7 @@ impl Container {
 }
 
 impl PodSpec {
-    /// The site's container. A service mesh may have put its own before it.
+    /// The site's container. A service mesh may have put a proxy's container first.
     fn app(&self) -> Option<&Container> {
         let own = || self.containers.iter().filter(|container| !PROXIES.contains(&container.name.as_str()));
         let named = own().find(|container| container.name == "app");

@@ -25,8 +25,8 @@ use crate::domain::{
     target::Target,
 };
 
-/// The server is asked to end each watch after this, and it is resumed where it was. kube takes five more seconds of
-/// silence for a dead connection.
+/// The server is asked to end each watch after this many seconds, and the watch then resumes where it was. kube treats
+/// five more seconds of silence as a dead connection.
 const WATCH_SECONDS: u32 = 20;
 /// A watch that has gone this long without failing has recovered, even if it has had nothing to tell.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
@@ -40,7 +40,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const WARN_AFTER: usize = 6;
 
 pub enum WatchEvent<T> {
-    /// A full listing begins. What it does not bring again by [`Self::Listed`] is gone.
+    /// A full listing begins. An object that has not come again by [`Self::Listed`] is gone.
     Listing,
     Listed,
     Present(T),
@@ -68,7 +68,8 @@ impl Kube {
         self.watch(PODS, &selector, |item: PodItem| Some((item.namespace().to_owned(), item.pod())), on_event).await;
     }
 
-    /// It sends through whichever client is current, so a watch keeps its place when that is replaced.
+    /// A client that sends through the session's current client, so that a watch keeps its place when the session
+    /// replaces its client.
     fn watch_client(&self) -> Client {
         let session = self.session.clone();
         let send = move |get: http::Request<Body>| {

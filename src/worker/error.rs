@@ -1,4 +1,4 @@
-//! Why a worker exits. All but the last are settings that can never work.
+//! Why a worker exits. Most causes are settings that can never work, since a worker waits out a server that is away.
 
 use bytesize::ByteSize;
 

@@ -1,5 +1,5 @@
-//! Having a target looked at when no event asks for that: its stored copy when that may have changed or a deploy is
-//! due, and its record when a hold or a rollout has changed.
+//! Checking a target when no event asks for that. Its stored copy is read when that may have changed or a deploy is
+//! due, and its record is reconciled when a hold or a rollout has changed. Each such check is called a *look*.
 
 use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
 
@@ -17,17 +17,21 @@ use crate::{
     worker::controls::ControlReader,
 };
 
-/// An event for the same change usually comes within this long, and its delivery goes first.
+/// The delay before a changed Decofile is read. An event for the same change usually comes within this time, and its
+/// delivery goes first.
 const AFTER_A_CHANGE: Duration = Duration::from_millis(250);
-/// A worker leaves another's share of the targets alone for this long, by when the other has mostly done the work.
+/// How long a worker waits before it looks at a target in another worker's share. By then the other has usually done
+/// the work.
 const FOR_ANOTHERS_SHARE: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// A first start follows every Decofile of the cluster, and must leave room for publishes.
+/// The looks that one queue runs at once. A first start follows every Decofile of the cluster, and must leave room for
+/// publishes.
 const AT_ONCE: usize = 4;
-/// So a worker asks the API server about at most 50 Decofiles a second, three times each.
+/// The pause between the looks of one queue, which thus reads at most 50 Decofiles a second. A look at a stored copy
+/// takes three requests to the API server.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
-/// Timers for the targets that are to be looked at. There are no more of them than there are Decofiles.
+/// Timers for the targets that are to be looked at, with at most one for each target.
 #[derive(Default)]
 pub struct Timers(Mutex<State>);
 
@@ -41,11 +45,11 @@ struct Look {
     target: Target,
     /// How many looks in a row have failed.
     failures: u32,
-    /// The worker whose share the target is has had its time.
+    /// True once the worker whose share includes the target has been given time to do the look.
     has_waited: bool,
 }
 
-/// A change has timers of its own, so that it does not wait behind a listing of every Decofile.
+/// Each cause of a look has a queue of its own, so that a change does not wait behind a listing of every Decofile.
 #[derive(Default)]
 pub struct FollowQueue {
     changed: Timers,
@@ -55,7 +59,6 @@ pub struct FollowQueue {
     rollouts: Timers,
 }
 
-/// What a look is at.
 #[derive(Clone, Copy)]
 enum Subject {
     StoredCopy,
@@ -139,7 +142,7 @@ impl DecofileFollower {
         ];
         let work = futures::future::join_all(lanes.map(|(timers, subject)| self.work_through(timers, subject)));
         shutdown.draining.run_until_cancelled(work).await;
-        // The worker takes a component that ends for a fault.
+        // The worker treats a component that returns as a fault, so this one never returns.
         std::future::pending().await
     }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{domain::target::Target, nats::Connection, telemetry::metrics::Readings, worker::controls::ControlReader};
 
-/// It answers from the start, also while NATS is away.
+/// Health is served from the worker's start, and also while NATS cannot be reached.
 pub struct Health {
     pub readiness: Arc<Readiness>,
     pub running: OnceLock<Running>,
@@ -31,7 +31,7 @@ pub struct Running {
 
 impl Health {
     pub fn not_ready(&self) -> Option<NotReady> {
-        // It takes a moment to learn why a connection was lost, and none to learn that it was.
+        // A lost connection shows here at once, before the readiness has learnt its cause.
         let is_disconnected = self.running.get().is_some_and(|running| !running.connection.is_connected());
         self.readiness.not_ready().or_else(|| is_disconnected.then(NotReady::disconnected))
     }

@@ -17,7 +17,7 @@
 //! | [`announcer`] | tells the other workers, and ops, that this one is alive |
 //! | [`peers`] | finds the lease owners that have died |
 //! | [`check`] | answers `check` requests |
-//! | [`upkeep`], [`storage`], [`reachability`] | keep the streams, the checkpoint, the gauges and [`readiness`] current |
+//! | [`upkeep`], [`storage`], [`reachability`] | keep the streams, checkpoint, gauges and [`readiness`] current |
 //! | [`health`] | answers `/readyz` and `/metrics` |
 //!
 //! [`run`] connects them.

@@ -1,4 +1,4 @@
-//! Keeping readiness current about the two servers.
+//! Keeping readiness current about whether NATS and Kubernetes can be reached.
 
 use std::{sync::Arc, time::Duration};
 

@@ -77,7 +77,7 @@ impl NotReady {
         Self::new(NotReadyReason::NatsUnreachable, NO_NATS)
     }
 
-    /// Gives `None` for an answer that shows the API server to be in use, such as a 429.
+    /// Gives `None` for an answer that shows the API server to be up, such as a 429.
     pub fn of_kubernetes(error: &KubeError) -> Option<Self> {
         Some(match error {
             KubeError::Timeout(_) | KubeError::Unreachable(..) => {

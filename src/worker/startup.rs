@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Files kept for NATS, watches, stored copies, health and the runtime.
+/// The file descriptors that are reserved for NATS, Kubernetes, stored copies, health checks and the runtime.
 const OTHER_FILES: usize = 80 + k8s::CONNECTIONS;
 const ENOUGH_FILES: u64 = 16_384;
 const FEWEST_POD_SOCKETS: usize = 16;
@@ -50,7 +50,7 @@ pub async fn reach_nats(
     loop {
         let prepared = async {
             let survey = topology::ensure_streams(&connection, settings.new_streams()).await?;
-            // An earlier release has made the other streams without this one, and ops may not create it.
+            // After an upgrade, the other streams exist without the activity stream, which ops may not create.
             topology::offer(&connection, Store::Activity).await;
             Ok((survey, ServerTime::new(&connection, &settings.cluster).read().await?))
         };

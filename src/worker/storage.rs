@@ -20,7 +20,7 @@ use crate::{
 };
 
 const ACCOUNT_EVERY: Duration = Duration::from_secs(30);
-/// With room for this much, deliveries go on even if some large dead letter has to wait.
+/// The largest write that probes for room. If this much fits, deliveries go on even if a large dead letter has to wait.
 const LARGEST_PROBE: usize = 16 << 10;
 
 pub struct StorageWatch {
@@ -52,7 +52,8 @@ impl StorageWatch {
             for store in Store::OPTIONAL {
                 match StreamState::read(&self.connection, store).await? {
                     Some(stream) => self.metrics.set_storage(store.into(), stream.bytes, stream.used),
-                    // Ops write to this stream and cannot create it, so it does not wait for a worker's first write.
+                    // Ops write to the activity stream and cannot create it, so it is created before a worker's first
+                    // write.
                     None if store == Store::Activity => topology::offer(&self.connection, store).await,
                     None => {}
                 }

@@ -105,7 +105,8 @@ impl NatsUpkeep {
 
     async fn check_streams(&self) -> Result<Survey, NatsError> {
         let survey = topology::ensure_streams(&self.connection, self.new_streams).await;
-        // One failure that may pass, as in an election, is left to the intake to notice.
+        // Only a lasting failure makes the worker unready here. A passing one, as in an election, is left to the intake
+        // to notice.
         let lasting = survey.as_ref().err().filter(|error| error.needs_a_change());
         lasting.iter().for_each(|error| tracing::error!(%error, "the streams cannot be used"));
         self.readiness.set(Need::Streams, lasting.map(NotReady::from));
@@ -128,7 +129,7 @@ impl NatsUpkeep {
 
     async fn count_letters(&mut self, survey: &Survey) -> Result<(), NatsError> {
         let letters = Letters::new(&self.connection);
-        // These two change whenever any letter opens or closes.
+        // The count and the last sequence together change whenever any letter opens or closes.
         let state = survey.of(Store::Dead).map(|dead| (dead.messages, dead.last_sequence));
         if self.last.letters == state {
             return Ok(());

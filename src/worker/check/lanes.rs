@@ -6,10 +6,12 @@ use crate::nats::workers::checks::{Ask, CheckRequest};
 
 /// How many requests of one lane are worked on at once.
 pub const AT_ONCE: usize = 16;
-/// How many requests one lane holds, waiting or not. A request takes one more place for each `PLACE_BYTES` of its event.
+/// How many requests one lane holds, waiting or not. A request takes one more place for each `PLACE_BYTES` of its
+/// event.
 const PLACES: u32 = 1024;
 const PLACE_BYTES: usize = 32 << 10;
-/// The requests that all lanes hold, and as many more that are being turned away.
+/// The most requests that a worker handles at once: as many as the three lanes hold, and as many again that are being
+/// refused.
 pub const MOST_IN_HAND: usize = 2 * 3 * PLACES as usize;
 
 #[derive(Default)]

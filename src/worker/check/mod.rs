@@ -76,7 +76,7 @@ pub struct Checker {
     results: ResultPages,
     comparer: Comparer,
     lanes: Lanes,
-    /// Bounds the sockets that the probes of all checks hold.
+    /// The permits that bound how many sockets the probes of all checks hold.
     probes: Semaphore,
 }
 
@@ -127,7 +127,7 @@ impl Checker {
             if let Some(Blocker { reason, message, .. }) = failure {
                 conclude(&mut reply, Assessment::new(SwapVerdict::Unknown, reason.as_str(), message));
             }
-            // If this fails, the asker's time-out says so.
+            // If the reply cannot be sent, the asker times out and reports that.
             let _ = self.checks.reply(request, reply, self.encoding).await;
         };
         loop {
@@ -174,7 +174,7 @@ impl Checker {
             Ask::Verdict => {
                 let target = target?;
                 let decofile = self.decofile(target).await?;
-                // The verdict needs no JetStream.
+                // The verdict needs no JetStream, so it is given even if this read fails.
                 let site = self.sites.read(target, &decofile).await;
                 match &site {
                     Ok(site) => self.describe(site, Backlog::default(), request, reply).await,
@@ -193,8 +193,8 @@ impl Checker {
         decofile.ok_or_else(|| Blocker::new(Reason::DecofileNotFound, "there is no such Decofile"))
     }
 
-    /// Both are read again if an event has passed the gate in between. The backlog may not know of that event, and its
-    /// version would then look like a disagreement with the other clusters.
+    /// Reads the backlog and the site, and reads both again if an event has passed the gate in between. The backlog may
+    /// not know of that event, and its version would then look like a disagreement with the other clusters.
     async fn backlog_and_site<'a>(
         &self,
         target: &'a Target,

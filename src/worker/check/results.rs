@@ -11,9 +11,9 @@ use crate::{
     wire::{Encoding, proto::ResultPage},
 };
 
-/// What a reply takes beside its results, at most.
+/// The most bytes that a reply takes beside its results.
 const BESIDE_A_PAGE: usize = 512;
-/// What a list takes beside each item, at most.
+/// The most bytes that encoding a list adds to each item.
 const BESIDE_A_RESULT: usize = 8;
 
 pub struct ResultPages {

@@ -49,7 +49,8 @@ async fn baseline(fetcher: &Fetcher, site: &Site<'_>) -> Result<Option<Arc<Outli
     Ok(unless_gone(content)?.map(|content| Arc::new(content.inventory.outline())))
 }
 
-/// The gate waits for earlier content that may yet be read, and goes on without any other.
+/// Gives `None` for earlier content that is gone for good, since the gate goes on without that. Any other failure stays
+/// an error, since the gate would wait.
 fn unless_gone<T>(read: Result<T, NoContent>) -> Result<Option<T>, NoContent> {
     match read {
         Err(NoContent::Invalid(_) | NoContent::Missing(_) | NoContent::Outdated) => Ok(None),

@@ -24,19 +24,19 @@ use crate::{
     worker::content::Fetcher,
 };
 
-/// The asker is waiting. What has not been compared by then is unknown.
+/// How long all comparisons may take, since the asker is waiting. A pod that has not been compared by then is unknown.
 const DEADLINE: Duration = Duration::from_secs(10);
 const READS_AT_ONCE: usize = 4;
 /// Enough for `check --all` on a large fleet, in about 3 MB.
 const MOST_REMEMBERED: usize = 14_000;
 
-/// The value of some content, and what a pod names that has loaded it from a file.
+/// The hash of some content's value, and the revision that a pod names once it has loaded that content from a file.
 type Hashes = (ValueHash, Option<RevisionKey>);
 
 pub struct Comparer {
     fetcher: Arc<Fetcher>,
     pub reloader: Arc<Reloader>,
-    /// By revision. A record has these hashes only once its owner has needed them, and a check writes no record.
+    /// Hashes by revision. A record has these only once its owner has needed them, and a check writes no record.
     remembered: Mutex<HashMap<String, Hashes>>,
 }
 

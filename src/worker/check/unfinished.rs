@@ -29,8 +29,8 @@ const MOST_LOOKED_AT: usize = 32;
 pub struct Backlog {
     /// The last message on the site's publish subject, or 0.
     pub newest_sequence: u64,
-    /// The oldest publish that has neither passed the gate nor ended, or 0. One that is only being delivered is wanted
-    /// already, however long a pod keeps it retrying.
+    /// The oldest publish that has neither passed the gate nor ended, or 0. A publish that is being delivered does not
+    /// count: it is wanted already, however long a pod keeps it retrying.
     pub unfinished_sequence: u64,
     /// The newest publish or replay that has yet to pass the gate.
     pub waiting: Option<Unfinished>,

@@ -18,11 +18,12 @@ use crate::{
     worker::content::Fetcher,
 };
 
-/// The reply drops those that do not fit.
+/// The most versions in one page. The reply then drops those that do not fit one message.
 const MOST_IN_A_PAGE: usize = 2000;
-/// What a reply takes beside its part, at most.
+/// The most bytes that a reply takes beside its part of the content.
 const BESIDE_A_PART: usize = 1024;
-/// Bounds the time that one part takes to pack, and the memory that it takes to unpack.
+/// The most content in one part. This bounds the time that a part takes to pack, and the memory that it takes to
+/// unpack.
 const MOST_UNPACKED: usize = 16 << 20;
 
 pub struct VersionReader {
@@ -40,7 +41,7 @@ impl VersionReader {
     }
 
     pub async fn page(&self, target: &Target, before: Option<u64>) -> Result<VersionPage, Blocker> {
-        // The record comes first, so that a version which is saved meanwhile is in one of the two.
+        // The record is read before the log, so that a version which is saved meanwhile is in one of the two.
         let record = self.record(target).await.map_err(unavailable)?;
         let all = record.all_versions(self.fetcher.version_log(target).await.map_err(unavailable)?);
         let mut earlier = all.iter().rev().filter(|version| before.is_none_or(|before| version.number < before));

@@ -60,7 +60,7 @@ impl SiteReader {
         })
     }
 
-    /// `None` until the Decofiles have been listed.
+    /// The wide holds in force, with how many sites each covers. `None` until the Decofiles have been listed.
     pub async fn wide_holds(&self, decofiles: &DecofileIndex) -> Result<Option<proto::WideHolds>, NatsError> {
         let (table, targets) = (self.controls.wide_holds.current().await?, decofiles.targets());
         let mut sites: HashMap<_, _> =
@@ -120,7 +120,7 @@ impl Site<'_> {
         }
     }
 
-    /// Of the newest publish or deploy that has yet to be judged.
+    /// The revision of the newest publish or deploy that has yet to be judged.
     fn waiting_revision(&self, publish: Option<Unfinished>) -> Option<String> {
         let versions = &self.record.versions;
         let publish = publish.filter(|it| Some(it.order) > versions.last_rank().map(|rank| rank.order));

@@ -1,4 +1,4 @@
-//! Reading what the gate goes by from outside a target's record. See [`Controls`].
+//! Reading the holds and rollouts that the gate needs from outside a target's record. See [`Controls`].
 
 mod rollouts;
 mod wide_holds;

@@ -28,7 +28,8 @@ pub struct RolloutAccess {
     cluster: String,
     clusters: Clusters,
     clock: Arc<Clock>,
-    /// By the sequence of their deliveries. There are no more of them than deliveries that are being taken in.
+    /// Each target's queued updates, by the sequence of their events. There is at most one for each delivery that is
+    /// being taken in.
     queued: Mutex<HashMap<Target, BTreeMap<u64, RolloutUpdate>>>,
     watched: Mutex<HashMap<Target, Watched>>,
 }
@@ -43,7 +44,7 @@ pub struct Watched {
 
 /// An update that every read of the target's rollouts stores first, until this is dropped.
 ///
-/// A site's newest event is often admitted before an older one. It must still find the older one's waves.
+/// A site's newest event is often admitted before an older one, and must still find the older event's waves.
 pub struct QueuedUpdate {
     access: Arc<RolloutAccess>,
     target: Target,
@@ -106,7 +107,7 @@ impl RolloutAccess {
         self.watched.lock().get(target).copied().unwrap_or_default()
     }
 
-    /// A new watch begins, perhaps on a server that has lost the rollouts.
+    /// Called when a new watch begins, since the server may have lost the rollouts.
     pub fn forget_watched(&self) {
         self.watched.lock().clear();
     }

@@ -48,7 +48,8 @@ impl WideHoldCache {
         Ok(self.remember(folded.table, connection, false))
     }
 
-    /// Stores the requests that are new, so that their holds outlive them, and records the holds that have run out.
+    /// Stores the table if it has new requests, so that their holds outlive the messages. Holds that have run out are
+    /// removed, and recorded in the activity.
     pub async fn save(&self, now: Millis) -> Result<(), NatsError> {
         let (table, is_stored) = (self.current().await?, self.known.lock().is_stored);
         if is_stored && table.in_force(now).count() == table.holds.len() {
@@ -63,7 +64,7 @@ impl WideHoldCache {
         Ok(())
     }
 
-    /// Reads can overtake each other, so a table that lacks a request which the known one has is passed over.
+    /// Reads can finish out of order, so `table` is ignored if it lacks a request that the cached table has.
     fn remember(&self, table: WideHolds, connection: u64, is_stored: bool) -> Arc<WideHolds> {
         let mut known = self.known.lock();
         let is_older = known.table.applied.is_some_and(|applied| table.is_news(applied));

@@ -96,7 +96,7 @@ impl Janitor {
         Ok(())
     }
 
-    /// A record that is still in use is left. It changes again, and is then looked at again.
+    /// A record that is still in use is kept. Its next change brings it back here.
     async fn remove_record(&self, target: &Target) -> Result<(), CleanupError> {
         let (record, version) = self.records.read(target).await?;
         let Some(mut record) = record else {

@@ -1,4 +1,4 @@
-//! What the janitor has yet to look at. What does not fit here is found by the next look at everything.
+//! The janitor's pending work. Work that does not fit the queue is found by the next [`Cleanup::Everything`].
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -12,19 +12,19 @@ use tokio_util::time::DelayQueue;
 
 use crate::domain::target::Target;
 
-/// After this long with nothing to do, everything is looked at.
+/// After this long with nothing to do, the janitor looks for leftovers everywhere.
 const LONGEST_IDLE: Duration = Duration::from_secs(3600);
 const MOST_TARGETS: usize = 200_000;
 
 #[derive(Debug, PartialEq)]
 pub enum Cleanup {
-    /// Look for what happened while nobody watched.
+    /// Searches all records and letters for deletions that no watch has reported.
     Everything,
     Letters(Target, Suspicion),
     Record(Target),
 }
 
-/// What seems to have happened to a target's Decofile. The greater takes in the lesser.
+/// What seems to have happened to a target's Decofile. If both are queued, `Deleted` wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
     /// The target's letters may be about an earlier Decofile of the same name.
@@ -44,7 +44,7 @@ struct State {
     everything: bool,
     letters: BTreeMap<Target, Suspicion>,
     record_timers: DelayQueue<Target>,
-    /// The targets that have such a timer.
+    /// The targets that have a timer in `record_timers`.
     records: HashSet<Target>,
 }
 
@@ -66,7 +66,7 @@ impl CleanupQueue {
         self.added.notify_one();
     }
 
-    /// The target has a record, and seems to have no Decofile. The grace counts from the first call.
+    /// Queues a target that has a record, and seems to have no Decofile. The grace period counts from the first call.
     pub fn check_record(&self, target: &Target) {
         self.check_record_in(target.clone(), self.record_grace);
     }

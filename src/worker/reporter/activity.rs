@@ -17,7 +17,7 @@ pub struct ActivityWriter {
     cluster: String,
     log: ActivityLog,
     controls: Arc<ControlReader>,
-    /// A worker that drains waits for these.
+    /// The writes in flight, which a draining worker waits for.
     tasks: TaskTracker,
 }
 

@@ -51,7 +51,7 @@ pub struct KubeEvents {
 }
 
 impl KubeEvents {
-    /// Also gives the task that sends them.
+    /// Also gives the task that sends the queued Events.
     pub fn new(kube: Kube, decofiles: Arc<DecofileIndex>, clock: Arc<Clock>) -> (Self, impl Future<Output = ()>) {
         let (queue, queued) = mpsc::channel(MOST_QUEUED);
         (Self { queue, decofiles, clock, queued: Mutex::default() }, send(kube, queued))

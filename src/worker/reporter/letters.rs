@@ -112,7 +112,8 @@ impl LetterWriter {
         }
     }
 
-    /// An event that was kept for a hold has its content in the store of versions, which keeps it no longer than the hold.
+    /// An event that was kept for a hold has its content in the store of versions, which keeps that no longer than the
+    /// hold.
     async fn copy_version(&self, target: &Target, revision: &str, copy: &str) -> Result<bool, ObjectError> {
         if self.letters.copies.find(copy).await.is_ok() {
             return Ok(true);
@@ -147,7 +148,8 @@ impl LetterWriter {
     pub async fn close(&self, target: &Target, number: u64) -> Result<(), NatsError> {
         let Some(letter) = self.letters.get_for(&self.cluster, target, number).await? else { return Ok(()) };
         self.letters.close(&letter).await?;
-        // A replay's own result has been recorded by now, and a reader goes by that first.
+        // If a replay has closed the letter, its result has been recorded by now, and readers show that in place of
+        // this cause.
         let why = "its content or a later publish was delivered";
         self.activity.note(&ActivityRecord::of_closing(&self.cluster, target, (number, letter.time), why)).await;
         Ok(())

@@ -93,7 +93,8 @@ impl ResultWriter {
         Ok(placed)
     }
 
-    /// The worker that stored the result with this sequence may have died before it told the activity.
+    /// Records an earlier result in the activity, since the worker that stored the result may have died before doing
+    /// so.
     async fn note_stored(&self, sequence: u64, event: &Event) {
         let stored = self.results.get(sequence).await.ok().flatten().and_then(|message| message.result().ok());
         if let Some(record) = stored.and_then(|result| ActivityRecord::of_result(&result, event)) {
@@ -124,7 +125,7 @@ impl ResultWriter {
         }
     }
 
-    /// `None` if the result with this sequence is gone, or does not say.
+    /// `None` if the result with this sequence is gone, or names no outcome that this release knows.
     pub async fn outcome_of(&self, sequence: u64) -> Result<Option<Outcome>, NatsError> {
         Ok(self.results.get(sequence).await?.and_then(|message| message.result().ok()?.outcome().known()))
     }
@@ -141,7 +142,8 @@ impl ResultWriter {
         if self.is_current(address) { self.acks.redeliver_in(&address.subject, Duration::ZERO).await } else { Ok(()) }
     }
 
-    /// To a later consumer the address means another delivery. That consumer brings the event again by itself.
+    /// Whether the address belongs to the current consumer. To a recreated consumer it would mean another delivery, and
+    /// that consumer brings the event again by itself.
     fn is_current(&self, address: &AckAddress) -> bool {
         self.joined.borrow().is_some_and(|membership| membership.consumer == address.consumer)
     }

@@ -29,7 +29,7 @@ impl History {
         Self { cluster: cluster.into(), events: Events::new(connection), results: Results::new(connection) }
     }
 
-    /// The versions have no number, place or value yet.
+    /// The target's delivered publishes, oldest first, as versions that have no `number`, `below` or `value` yet.
     pub(super) async fn delivered(&self, target: &Target) -> Result<Vec<Version>, NatsError> {
         let (created, mut delivered) = (self.events.created().await?, BTreeMap::<Order, Version>::new());
         let read = self.results.read_all(target, |message| {

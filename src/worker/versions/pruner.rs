@@ -29,14 +29,15 @@ use crate::{
     worker::{Settings, sweep::Share},
 };
 
-/// Room is made once the store is this full. That is below the alert, which so means that no more can go.
+/// Room is made once the store is this full. The storage alert fires above this, so an alert means that no more
+/// versions can be removed.
 const FILLING: f64 = 0.75;
 const EMPTY_ENOUGH: f64 = 0.65;
-/// The store is measured again each time this part of its limit has been gone through.
+/// While room is made, the store is measured again each time this part of its limit has been scanned.
 const STEP: f64 = 0.03;
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const BETWEEN_TARGETS: Duration = Duration::from_millis(20);
-/// A worker that is restarted every day must still come to prune.
+/// The first pass comes early, so that a worker which is restarted every day still prunes.
 const FIRST_PASS_WITHIN: Duration = Duration::from_secs(1800);
 
 pub struct Pruner {
@@ -65,7 +66,8 @@ impl Pruner {
         }
     }
 
-    /// The saver has written to the store, or has tried to. The store had no room for `refused` bytes.
+    /// Has the pruner check how full the store is, after the saver has written or tried to. `refused` is the size of a
+    /// write that the store had no room for, or 0.
     pub(super) fn look_at_room(&self, refused: u64) {
         let mut most = self.refused.lock();
         *most = refused.max(*most);
@@ -83,12 +85,14 @@ impl Pruner {
             if let Err(error) = self.make_room().await {
                 tracing::debug!(%error, "no room could be made among the versions");
             }
-            // A store that is full of what must stay is gone through in vain, so that gets only a part of the time.
+            // If the store is full of versions that must stay, every scan is in vain. So scans get at most a fifth of
+            // the time.
             sleep(BETWEEN_LOOKS.max(begun.elapsed() * 4)).await;
         }
     }
 
-    /// With the default of 90 days, it goes through the store once a day.
+    /// Removes the versions that are past `--keep-versions`. With the default of 90 days, this scans the store once a
+    /// day.
     async fn keep_young(&self) {
         let every = (self.keep / 90).max(BETWEEN_LOOKS);
         let mut next = Instant::now() + every.min(FIRST_PASS_WITHIN).mul_f32(0.5 + fastrand::f32() / 2.0);
@@ -115,7 +119,7 @@ impl Pruner {
         self.prune_each(targets, Limit::Age { cluster: &self.cluster, keep: self.keep }).await
     }
 
-    /// Only the store's own limit counts. A server that others have filled is no reason to give up every site's past.
+    /// Only the store's own limit counts. A server that others have filled is no reason to remove every site's history.
     async fn make_room(&self) -> Result<(), NatsError> {
         let refused = std::mem::take(&mut *self.refused.lock());
         let Some((bytes, limit)) = self.fullness().await? else { return Ok(()) };
@@ -155,7 +159,7 @@ impl Pruner {
         let clusters = Clusters::new(&self.connection).names().await?;
         for target in targets {
             match self.prune(&target, &clusters, limit).await {
-                // A later release may need what this one cannot read.
+                // A later release may need the versions that this release cannot read.
                 Err(error @ NatsError::Record(..)) => tracing::debug!(%target, %error, "its versions all stay"),
                 // The note that a target is gone can wait for room.
                 Err(NatsError::Full { .. }) => self.look_at_room(0),
@@ -168,7 +172,7 @@ impl Pruner {
 
     async fn prune(&self, target: &Target, joined: &[String], limit: Limit<'_>) -> Result<(), NatsError> {
         let mut clusters: BTreeSet<String> = joined.iter().cloned().collect();
-        // Most looks find nothing to remove, and those need not hold up the savers.
+        // Most plans remove nothing, so the first is made without the notice that holds up the savers.
         let mut plan = self.plan(target, &mut clusters, limit).await?;
         if plan.is_none() {
             plan = self.plan(target, &mut clusters, limit).await?;

@@ -35,7 +35,7 @@ use crate::{
 };
 
 const AT_ONCE: usize = 4;
-/// A busy site's lease owner writes the record too.
+/// A write of the record may conflict several times, since a busy site's lease owner writes it too.
 const WRITE_ATTEMPTS: usize = 8;
 /// The first failures are usually a worker that has just started, or NATS being away for a moment.
 const FAILURES_BEFORE_WARNING: u32 = 3;
@@ -64,7 +64,7 @@ enum SaveError {
     NotNow(&'static str),
 }
 
-/// One turn at one target.
+/// The state of one attempt to save a target's versions.
 struct Turn<'a> {
     target: &'a Target,
     decofile: Option<Decofile>,
@@ -76,7 +76,7 @@ impl Saver {
     /// What is unsaved when the worker drains stays in the records, for the other workers.
     pub async fn run(self, shutdown: Shutdown) {
         shutdown.draining.run_until_cancelled(self.take_turns()).await;
-        // The worker takes a component that ends for a fault.
+        // The worker treats a component that returns as a fault, so this one never returns.
         std::future::pending().await
     }
 
@@ -118,7 +118,8 @@ impl Saver {
             let link = |record: &mut Record| record.link_to_history(&earlier, &valued);
             let Some(linked) = self.update(target, (record, read), link).await? else { return Ok(()) };
             (record, read) = linked;
-            // Versions may have come with the update, and only a later look for a pruner covers those.
+            // The update may have brought new versions, and the pruner's notice must be checked after they are in the
+            // record.
             turn = self.begin(target).await?;
         }
         let (mut saved, mut failure) = (Vec::new(), None);
@@ -249,7 +250,7 @@ impl Saver {
     }
 }
 
-/// Fails unless no later try could find the content.
+/// Succeeds if the content is gone for good, and fails if a later try might find it.
 fn unless_gone(no_content: NoContent) -> Result<(), SaveError> {
     if matches!(no_content, NoContent::Missing(_)) {
         return Ok(());

@@ -23,18 +23,18 @@ pub struct DecofileIndex {
 #[derive(Default)]
 struct State {
     entries: HashMap<Target, Entry>,
-    /// The first listing is complete.
+    /// True once the first listing is complete.
     listed: bool,
     /// When each namespace last lost a Decofile.
     last_deletions: HashMap<String, Instant>,
 }
 
 struct Entry {
-    /// Without its conditions.
+    /// The Decofile without its conditions.
     decofile: Decofile,
     fingerprint: u64,
     notified: Option<bool>,
-    /// False while a new listing has yet to bring it again.
+    /// False while a new listing has yet to bring this Decofile again.
     confirmed: bool,
 }
 
@@ -42,7 +42,7 @@ struct Entry {
 pub enum DecofileChange {
     Appeared,
     Changed,
-    /// Another Decofile has its name now.
+    /// A Decofile with another UID now has the target's name.
     Replaced,
     Deleted,
 }
@@ -99,7 +99,7 @@ impl DecofileIndex {
         }
     }
 
-    /// Differs from an earlier one if something has changed since that an event could be waiting for.
+    /// A checksum of the Decofile, which changes with anything that an event could be waiting for.
     pub fn fingerprint(&self, target: &Target) -> Option<u64> {
         self.state.lock().entries.get(target).map(|entry| entry.fingerprint)
     }
@@ -112,7 +112,8 @@ impl DecofileIndex {
         self.state.lock().entries.get(target).map(|entry| entry.decofile.deployment_id.clone())
     }
 
-    /// Looks at a target's Decofile, unless it is too early to say that there is none.
+    /// Calls `look` with the target's Decofile, or with `None` if there is none. Until the first listing is complete,
+    /// `look` is not called for a target that has not been seen.
     pub fn inspect(&self, target: &Target, look: impl FnOnce(Option<&Decofile>)) {
         let state = self.state.lock();
         match state.entries.get(target) {
@@ -138,7 +139,8 @@ impl DecofileIndex {
         self.state.lock().entries.keys().cloned().collect()
     }
 
-    /// Describes the first `most` Decofiles that sort after `after`, in order. `None` until the first listing is complete.
+    /// Describes the first `most` Decofiles that sort after `after`, in order. `None` until the first listing is
+    /// complete.
     pub fn page_after<T>(
         &self,
         after: Option<&Target>,
@@ -159,7 +161,7 @@ impl DecofileIndex {
         self.state.lock().entries.get(target).is_some_and(|entry| entry.decofile.uid == uid)
     }
 
-    /// False until the first listing is complete.
+    /// Whether the target is known to have no Decofile. False until the first listing is complete.
     pub fn lacks(&self, target: &Target) -> bool {
         let state = self.state.lock();
         state.listed && !state.entries.contains_key(target)

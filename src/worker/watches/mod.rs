@@ -1,4 +1,5 @@
-//! Following the records, the holds, the rollouts, the Decofiles and the pods, and telling the components that a change concerns.
+//! Following the records, the holds, the rollouts, the Decofiles and the pods, and telling the components that a change
+//! concerns.
 //!
 //! Watches only say when to look. A delivery always goes by live reads.
 
@@ -39,7 +40,8 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// An admission reads the holds for itself. This is only how soon a release sets free what waits, and a hold stops a trial.
+/// How often the wide holds are polled. An admission reads the holds for itself, so this only decides how soon a
+/// release frees waiting events, and how soon a hold stops a trial.
 const HOLDS_EVERY: Duration = Duration::from_millis(500);
 const ROLLOUTS_REMOVED_EVERY: Duration = Duration::from_secs(3600);
 
@@ -72,7 +74,7 @@ impl Watches {
             records.change(&message).into_iter().for_each(|change| self.record_changed(change));
         }
         self.scheduler.records_listed();
-        // NATS may have lost its records.
+        // NATS may have lost its records while the watch was down, so every Decofile is checked again.
         self.decofiles.targets().iter().for_each(|target| self.follows.listed(target));
         loop {
             if let Some(change) = cursor.follow().await?.and_then(|message| records.change(&message)) {
@@ -131,7 +133,7 @@ impl Watches {
             self.follows.listed(target)
         }
         match change {
-            // It may only be the first listing, and no head can be waiting for its Decofile to appear.
+            // The Decofile may only be new to the first listing, and no head can be waiting for its Decofile to appear.
             DecofileChange::Appeared => return self.scheduler.decofile_appeared(target),
             DecofileChange::Changed => {}
             DecofileChange::Replaced => {

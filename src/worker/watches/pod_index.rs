@@ -43,7 +43,7 @@ struct Entry {
     checksum: u64,
     address: Option<SocketAddr>,
     container_start: u64,
-    /// False while a new listing has yet to bring it again.
+    /// False while a new listing has yet to bring this pod again.
     confirmed: bool,
 }
 
@@ -90,7 +90,7 @@ impl PodIndex {
         }
     }
 
-    /// The sum that a lookup would come to now. `None` until the pods have been listed.
+    /// The checksum that a live lookup of the site's pods would give now. `None` until the pods have been listed.
     pub fn checksum(&self, site: &SiteChecksum) -> Option<u64> {
         let state = self.0.lock();
         let pods = || state.members(site.groups.iter().chain(&site.services));
@@ -108,7 +108,7 @@ impl PodIndex {
     pub fn neighbourhood(&self, namespace: &str, deployment_id: &str) -> Neighbourhood {
         let (state, group) = (self.0.lock(), Group::Id.name(namespace, deployment_id));
         let own = state.members([&group]).filter(|pod| pod.is_knative).count();
-        // Without any pod to go by, the site's first may turn out not to be Knative's.
+        // A namespace without pods counts as shared, since the site's first pod may turn out not to be Knative's.
         let is_alone = state.is_listed() && state.namespaces.get(&fingerprint([namespace])) == Some(&own);
         if is_alone { Neighbourhood::Alone } else { Neighbourhood::Shared }
     }

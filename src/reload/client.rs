@@ -16,7 +16,7 @@ pub fn build(timeout: Duration) -> Client {
         // A token goes to its own pod and nowhere else.
         .no_proxy()
         .redirect(redirect::Policy::none())
-        // Only the machine knows whether content may be sent again.
+        // Only the target's state machine knows whether content may be sent again.
         .retry(retry::never())
         // The pool bounds idle connections for each host and not in all, so a fleet of pods would use up every file.
         .pool_max_idle_per_host(0)

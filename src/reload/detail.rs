@@ -13,7 +13,7 @@ const SHORTEST_RUN: usize = 8;
 pub fn detail(body: &[u8], status: u16, token: &Token) -> String {
     let body = match token {
         Token::Readable(token) => without(body, token.expose_secret().as_bytes()),
-        // It may name the token that it expected, which we could not recognise.
+        // The body may name the token that the pod expected, which cannot be removed without knowing it.
         Token::Unreadable if matches!(status, 401 | 403) => return String::new(),
         Token::Unreadable | Token::Missing => body.to_vec(),
     };

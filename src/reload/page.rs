@@ -17,17 +17,19 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// What lies beyond this is not read, and so not judged.
+/// The most bytes of a page that are read, and so judged.
 const MOST_READ: usize = 8 << 20;
 const MOST_REDIRECTS: usize = 5;
-/// This has the runtime render lazy sections at once, as it does for a search engine.
+/// This query has the runtime render lazy sections at once, as it does for a search engine.
 const RENDER_ALL: &str = "__decoFBT=0";
-/// This does the same where the address has a query. Routes match a query exactly, so adding to it would ask for another page.
+/// This header does what [`RENDER_ALL`] does, for an address that has a query of its own. Routes match a query exactly,
+/// so adding to the query would ask for another page.
 const AS_CRAWLER: (&str, &str) = ("cf-verified-bot", "true");
-/// The runtime's fallback for a section that threw goes on with the section's name, a colon and the error.
+/// How the runtime's fallback for a section that threw begins. The section's name, a colon and the error follow.
 const FALLBACK: &[u8] = b"Error happened rendering ";
 const LONGEST_NAME: usize = 100;
-/// The id of a section goes on with a number for its place in the content, a dash, and one that changes between visits.
+/// How a section begins. Its id is a number for its place in the content, a dash, and a number that changes between
+/// visits.
 const SECTION: &[u8] = b"<section id=\"";
 
 const DESKTOP: &str = concat!(
@@ -59,7 +61,8 @@ impl PodClient<'_> {
         answer.unwrap_or(PageAnswer::Silence)
     }
 
-    /// Redirects within the site are followed to find loops. A page that they end on is judged only if it is this one.
+    /// Redirects within the site are followed to find loops. The page that they end on is judged only if it has the
+    /// path that was asked for.
     async fn visit(&self, view: &View, host: &str) -> Option<PageAnswer> {
         // Without its leading slash, a path such as `@host` would send the request to another host.
         let path = Some(&view.path).filter(|path| path.starts_with('/'))?;

@@ -15,7 +15,7 @@ const READ_DEADLINE: Duration = Duration::from_millis(100);
 /// What one POST came to.
 pub struct Reply {
     pub result: HttpResult,
-    /// The one that the pod says it serves.
+    /// The revision that the pod says it serves.
     pub revision: Option<String>,
     /// The start of the body, unless the status is a success.
     pub body: Vec<u8>,
@@ -34,7 +34,7 @@ pub fn revision(response: &Response) -> Option<String> {
     Some(printable(revision, LONGEST_REVISION))
 }
 
-/// Reads a little of the body: enough to know a page by its first character, and to quote a refusal.
+/// Reads a little of the body: enough to recognise HTML by its first character, and to quote a refusal.
 pub async fn read(mut response: Response) -> Reply {
     let text = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
     let mut html = text("content-type").to_ascii_lowercase().contains("html");

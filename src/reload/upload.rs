@@ -29,8 +29,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::client;
 use crate::domain::{event::Content, site::answer::HttpResult};
 
-/// Content up to this size is copied, and leaves in one write. A pod that refuses it unread then has no later write to
-/// break, so the refusal's status arrives.
+/// Content up to this size is copied, and sent in one write. If a pod refuses the request without reading it, no later
+/// write can then fail and hide the refusal's status.
 const LARGEST_COPIED: usize = 64 << 10;
 /// A frame must leave room in the connection's write buffer, which takes 408 KiB.
 const FRAME: usize = 256 << 10;
@@ -41,7 +41,7 @@ const LEAST_PROGRESS: usize = 1 << 20;
 const LONGEST_ABORT: Duration = Duration::from_secs(1);
 const CLOSING: &[u8] = b"}";
 
-/// Dropping it gives the upload up, so it must be kept until the response has been read.
+/// Dropping this value aborts the upload, so it must be kept until the response has been read.
 pub struct Upload {
     shared: Arc<Shared>,
     _give_up: DropGuard,
@@ -50,7 +50,7 @@ pub struct Upload {
 /// What an upload shares with its body, which is in the connection's task.
 struct Shared {
     given_up: CancellationToken,
-    /// Its only permit goes with the frame that the connection has.
+    /// The only permit is held by the frame that the connection is writing.
     loan: Arc<Semaphore>,
     /// The bytes of shared content that the connection has not written yet.
     unwritten: AtomicUsize,
@@ -141,7 +141,7 @@ impl Shared {
         };
         self.unwritten.store(rest.len(), Ordering::Relaxed);
         if rest.is_empty() {
-            // The closing brace waits its turn too, because a body that has ended can no longer fail.
+            // The closing brace also waits for the previous frame, because a body that has ended can no longer fail.
             return Ok((Bytes::from_static(CLOSING), None));
         }
         let bytes = rest.split_to(rest.len().min(FRAME));

@@ -43,7 +43,8 @@ impl Listener {
     /// Serves at most `connections` at once, over TLS if there is a configuration for it.
     pub async fn serve(self, routes: Router, connections: usize, tls: Option<RustlsConfig>) {
         let free = Arc::new(Semaphore::new(connections));
-        // The server accepts nothing more while it waits here, and a connection holds its permit until it closes.
+        // The server accepts no connection while it waits here for a permit, and a connection holds its permit until it
+        // closes.
         let per_connection = tower::service_fn(move |_: SocketAddr| {
             let (free, routes) = (free.clone(), routes.clone());
             async move { Ok::<_, AcquireError>(routes.layer(Extension(Arc::new(free.acquire_owned().await?)))) }

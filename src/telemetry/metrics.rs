@@ -24,7 +24,7 @@ use crate::domain::{
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-/// In seconds. The rules in `deploy` count on 5.
+/// In seconds. The rules in `deploy` rely on the bucket of 5 seconds.
 const LATENCY_BUCKETS: [f64; 15] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 
@@ -58,7 +58,7 @@ pub struct Readings {
     /// Each reason, and whether it is the one that `/readyz` gives.
     pub not_ready: Vec<(&'static str, bool)>,
     pub notified: Vec<(Target, bool)>,
-    /// The sites that have any.
+    /// How many stale pods each site has. Sites without any are left out.
     pub stale_pods: BTreeMap<Target, u64>,
     pub held_targets: usize,
     pub open_ended_holds: usize,
@@ -115,7 +115,7 @@ impl Metrics {
         registry.register("decocast_backlog", "Events without a final result in this cluster", backlog);
         registry.register("decocast_kubernetes_requests", "Requests to Kubernetes, watches aside", kubernetes_requests);
         for reason in Reason::VARIANTS {
-            // A held event never ends as such.
+            // `Held` is only ever a reason for waiting, so it has no series for a final outcome.
             for outcome in reason.waiting().into_iter().chain((*reason != Reason::Held).then(|| reason.ending())) {
                 metrics.events(outcome, *reason);
                 if outcome.is_final() {

@@ -11,7 +11,7 @@ use prometheus_client::{
 
 use crate::domain::{event::reason::Reason, target::Target};
 
-/// These are the first in alphabetical order, so that every worker names the same ones.
+/// How many sites are named. The first in alphabetical order are taken, so that every worker names the same ones.
 const MOST_SITES: usize = 100;
 
 /// How many open dead letters each site has, by reason.

@@ -22,17 +22,17 @@ fn context(traceparent: &str) -> Context {
 }
 
 pub trait Traced: Sized {
-    /// Continues the trace that `traceparent` names. A bad one leaves the span to start its own.
+    /// Continues the trace that `traceparent` names. If that is malformed, the span starts a trace of its own.
     fn under(self, traceparent: &str) -> Self;
     fn linked_to(self, traceparent: &str) -> Self;
     fn traceparent(&self) -> String;
     fn tag(&self, key: &'static str, value: impl Into<Value>);
     /// `cause` is one of a few fixed words; `detail` is for people.
     fn fail(&self, cause: &'static str, detail: &str);
-    /// Adds what ops search by.
+    /// Adds the attributes by which ops search for an event.
     fn about(&self, cluster: &str, target: &Target, event: &Event);
     fn about_site(&self, cluster: &str, target: &Target);
-    /// A failure, unless it only defers the event.
+    /// Marks the span as failed, unless the blocker only defers the event.
     fn blocked_by(&self, blocker: &Blocker);
 }
 

@@ -1,4 +1,4 @@
-//! A TLS certificate that follows its files. While they are broken, the last good one is kept.
+//! A TLS certificate that is reloaded when its files change. While they are broken, the last good certificate is kept.
 
 use std::{
     path::{Path, PathBuf},

@@ -14,7 +14,7 @@ const WARNING: &str = "this Service asks for Decofile injection but has no DECO_
                        will refuse every publish (MissingReloadToken): redeploy once its Decofile exists";
 
 pub struct Review {
-    /// The body to answer with. It always admits the object.
+    /// The response's body, which always admits the object.
     pub reply: Bytes,
     /// The Service, as `namespace/name`, if it would start without its token.
     pub tokenless: Option<String>,

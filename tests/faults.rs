@@ -313,6 +313,21 @@ async fn fault_07_the_leader_of_a_three_node_nats_cluster_is_killed_under_load()
 }
 
 #[tokio::test]
+async fn fault_07_a_worker_shows_that_it_is_alive_again_after_the_server_with_its_consumer_has_died() {
+    let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
+    let _worker = stack.worker("--replicas 3").await;
+    stack.until_workers_announced(1).await;
+    let names = stack.js(&format!("CONSUMER.NAMES.{PUBLISH}"), json!({})).await["consumers"].take();
+    let name = names.as_array().unwrap().iter().map(text).find(|name| name.contains("_worker_")).unwrap();
+    let info = stack.js(&format!("CONSUMER.INFO.{PUBLISH}.{name}"), Value::Null).await;
+
+    stack.nats.retain(|nats| info["cluster"]["leader"] != nats.name());
+
+    assert_eq!(stack.nats.len(), 2);
+    eventually("doctor sees it", async || stack.cli("doctor").await.out.contains("eks has 1 live worker")).await;
+}
+
+#[tokio::test]
 async fn fault_07_a_consumer_that_has_lost_its_quorum_for_good_is_replaced() {
     let mut stack = Stack::on(Api::shared().await, Nats::three().await).await;
     stack.worker("--replicas 3").await.stop().await;

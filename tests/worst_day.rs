@@ -14,14 +14,6 @@ async fn without_workers() -> Stack {
     stack
 }
 
-async fn until_markers(stack: &Stack, workers: usize) {
-    let markers = async || {
-        let names = stack.js("CONSUMER.NAMES.DECOCAST_PUBLISH", json!({})).await;
-        names["consumers"].to_string().matches("_connected_").count() == workers
-    };
-    eventually("each worker has a marker", markers).await;
-}
-
 #[tokio::test]
 async fn a_backlog_sends_only_each_sites_newest_and_still_ends_every_event() {
     let stack = without_workers().await;
@@ -78,7 +70,7 @@ async fn a_killed_workers_targets_are_taken_over_without_waiting_for_its_leases(
     shops.round(&stack).await;
     eventually("both are being delivered", async || shops.pods().all(|pod| !pod.received().is_empty())).await;
     let _other = stack.worker("--ack-wait 10m --request-timeout 2s").await;
-    until_markers(&stack, 2).await;
+    stack.until_workers_announced(2).await;
     shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
 
     victim.kill();
@@ -98,7 +90,7 @@ async fn an_event_that_a_killed_worker_was_still_taking_in_comes_again_at_once()
     let sequence = stack.publish(&site, 1).await;
     eventually("it reads the Decofile", async || kube.count("/decofiles/acme") > 0).await;
     let _other = stack.worker(LONG_LEASES).await;
-    until_markers(&stack, 2).await;
+    stack.until_workers_announced(2).await;
 
     victim.kill();
 
@@ -115,7 +107,7 @@ async fn a_worker_that_is_only_cut_off_from_nats_sends_nothing_after_its_success
     shops.round(&stack).await;
     let held = until("one pod is sent it", async || shops.pods().find(|pod| pod.received() == [1])).await;
     let _other = stack.worker("--ack-wait 10m --request-timeout 3s").await;
-    until_markers(&stack, 2).await;
+    stack.until_workers_announced(2).await;
     shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
 
     drop(proxy);
@@ -127,27 +119,41 @@ async fn a_worker_that_is_only_cut_off_from_nats_sends_nothing_after_its_success
 }
 
 #[tokio::test]
-async fn a_frozen_worker_keeps_its_lease_and_one_that_stops_leaves_no_marker() {
-    let (stack, frozen) = Stack::running(LONG_LEASES).await;
+async fn a_worker_that_waits_for_a_pod_keeps_its_lease_and_one_that_stops_leaves_no_consumer() {
+    let (stack, _owner) = Stack::running(LONG_LEASES).await;
     let site = stack.site("acme").await;
     let pod = site.pod_with(PodSpec::behavior(Behavior::Hold)).await;
     let sequence = stack.publish(&site, 1).await;
     pod.until_sent(1).await;
     let other = stack.worker(LONG_LEASES).await;
-    until_markers(&stack, 2).await;
+    stack.until_workers_announced(2).await;
     let round_trips = async || other.metric("decocast_nats_round_trips_total").await.unwrap();
 
-    frozen.signal(Signal::STOP);
-    // Most of these are its questions about the frozen worker, of which two would be enough for a takeover.
-    let enough = round_trips().await + 30.0;
+    // Most of these are its questions about the owner, of which two would be enough for a takeover. They last for
+    // longer than one of the owner's pulls.
+    let enough = round_trips().await + 130.0;
     eventually("the other worker has asked again and again", async || round_trips().await > enough).await;
-    frozen.signal(Signal::CONT);
     pod.release();
 
     stack.delivered(sequence).await;
     assert_eq!(pod.received(), [1]);
     other.stop().await;
-    until_markers(&stack, 1).await;
+    stack.until_workers_announced(1).await;
+}
+
+#[tokio::test]
+async fn a_frozen_workers_targets_are_taken_over_without_waiting_for_its_leases() {
+    let (stack, frozen) = Stack::running(LONG_LEASES).await;
+    let shops = Shops::open(&stack, 1, 1, || PodSpec::behavior(Behavior::Hang)).await;
+    shops.round(&stack).await;
+    eventually("it is being delivered", async || shops.pods().all(|pod| !pod.received().is_empty())).await;
+    let _other = stack.worker("--ack-wait 10m --request-timeout 2s").await;
+    stack.until_workers_announced(2).await;
+    shops.pods().for_each(|pod| pod.set(Behavior::Healthy));
+
+    frozen.signal(Signal::STOP);
+
+    shops.verify(&stack, 0).await;
 }
 
 #[tokio::test]

@@ -171,11 +171,6 @@ impl Names {
         format!("{}_worker_{cluster}_", self.prefix)
     }
 
-    /// Starts the name of the consumer that shows whether a worker is connected.
-    pub fn connection_marker(&self, cluster: &str) -> String {
-        format!("{}_connected_{cluster}_", self.prefix)
-    }
-
     pub fn content_bucket(&self) -> String {
         format!("{}-content", self.prefix)
     }

@@ -1,4 +1,4 @@
-//! Keeping this worker's presence on NATS, by which the others divide the sweep and `doctor` and `status` see it.
+//! Keeping this worker's presence on NATS, by which other workers, `doctor` and `status` know that it is alive.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -16,10 +16,14 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// Each announcement moves targets between the workers, so a change of readiness must last this long first.
+/// The consumer is gone for a moment while it is made again, so a change of readiness must last this long first.
 const SETTLES_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Announcer {
+    /// The id that this worker's leases name.
+    pub own: u64,
+    /// A dead worker's consumer is of use to the others for as long as its leases would last.
+    pub lease_length: Duration,
     pub presence: Presence,
     pub readiness: Arc<Readiness>,
     /// Zero when this worker does not sweep.
@@ -53,22 +57,24 @@ impl Announcer {
             sweeps: !self.sweep.is_zero(),
             not_ready: not_ready.map(|it| it.message.clone()),
         };
-        let Some(announced) = self.draining.run_until_cancelled(self.presence.announce(&report)).await else {
+        let announcing = self.presence.announce(self.own, &report, self.lease_length);
+        let Some(announced) = self.draining.run_until_cancelled(announcing).await else {
             return Ok(None);
         };
         let mut announcement = announced?;
-        let own = announcement.id;
+
         let ended = tokio::select! {
             Err(error) = announcement.keep_up() => Err(error),
-            never = self.list_others(own), if report.sweeps => match never {},
+            never = self.list_others(), if report.sweeps => match never {},
             changed = self.changed_from(not_ready) => Ok(changed),
             () = self.draining.cancelled() => Ok(None),
         };
-        announcement.withdraw().await;
+        self.presence.withdraw(self.own).await;
         ended
     }
 
-    async fn list_others(&self, own: u64) -> Infallible {
+    async fn list_others(&self) -> Infallible {
+        let own = self.own;
         loop {
             let listed = self.presence.listed().await.unwrap_or_default();
             let alive = self.presence.reports(listed.into_iter().filter(|id| *id != own)).await.unwrap_or_default();

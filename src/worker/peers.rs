@@ -8,66 +8,29 @@ use tokio_util::sync::CancellationToken;
 use super::scheduler::Scheduler;
 use crate::nats::{
     NatsError,
-    workers::{clusters::Clusters, markers::Markers},
+    workers::{clusters::Clusters, presence::Presence},
 };
 
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(200);
 /// A worker that is only taking events in holds no lease, so all are asked this often while any event is out.
-const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(1);
-const BETWEEN_OWN_CHECKS: Duration = Duration::from_secs(5);
-const AFTER_A_WRONG_MARKER: Duration = Duration::from_secs(300);
-const DELETE_WITHIN: Duration = Duration::from_secs(1);
+const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(500);
 
 pub struct Peers {
     pub own: u64,
     pub cluster: String,
     pub clusters: Clusters,
-    pub markers: Markers,
+    pub presence: Presence,
     pub scheduler: Arc<Scheduler>,
-    /// A marker is of no use for longer than a lease lasts.
-    pub lease_length: Duration,
     pub draining: CancellationToken,
 }
 
 impl Peers {
-    /// Ends when the worker drains. Without a marker, its leases simply last their whole length.
+    /// Ends when the worker drains.
     pub async fn run(self) {
-        tokio::select! {
-            never = self.keep_own_marker() => match never {},
-            never = self.find_the_gone() => match never {},
-            () = self.draining.cancelled() => {}
-        }
-        let _ = tokio::time::timeout(DELETE_WITHIN, self.markers.delete(self.own)).await;
+        self.draining.run_until_cancelled(self.find_the_gone()).await;
     }
 
-    async fn keep_own_marker(&self) -> Infallible {
-        let binding = loop {
-            match self.markers.subscribe().await {
-                Ok(binding) => break binding,
-                Err(_) => tokio::time::sleep(BETWEEN_OWN_CHECKS).await,
-            }
-        };
-        loop {
-            let check = async {
-                match self.markers.is_connected(self.own).await? {
-                    Some(true) => {}
-                    None => self.markers.create(self.own, &binding, self.lease_length).await?,
-                    // Some layout of servers hides our subscription, and the others must not take us for dead.
-                    Some(false) => {
-                        self.markers.delete(self.own).await?;
-                        tokio::time::sleep(AFTER_A_WRONG_MARKER).await;
-                    }
-                }
-                Ok::<_, NatsError>(())
-            };
-            if let Err(error) = check.await {
-                tracing::debug!(%error, "other workers cannot see whether this one is connected");
-            }
-            tokio::time::sleep(BETWEEN_OWN_CHECKS).await;
-        }
-    }
-
-    /// A worker that moves to another server is unbound for a moment, so it takes two answers in a row.
+    /// A worker that moves to another server has no pull waiting for a moment, so it takes two answers in a row.
     async fn find_the_gone(&self) -> Infallible {
         let (mut suspected, mut gone) = (HashSet::new(), HashSet::new());
         let mut next_roll_call = Instant::now();
@@ -83,7 +46,7 @@ impl Peers {
                 }
             }
             for worker in asked.into_iter().filter(|worker| *worker != self.own) {
-                match self.markers.is_connected(worker).await {
+                match self.presence.is_alive(worker).await {
                     Ok(Some(false)) => {
                         suspected.insert(worker);
                     }
@@ -96,7 +59,7 @@ impl Peers {
             for worker in suspected.intersection(&before) {
                 self.scheduler.worker_is_gone(*worker);
                 if !gone.contains(worker) && self.clusters.recall_latest(&self.cluster).await.is_ok() {
-                    tracing::info!("another worker has lost its connection, so its work is taken over");
+                    tracing::info!("another worker shows no sign of life, so its work is taken over");
                     gone.insert(*worker);
                 }
             }
@@ -105,7 +68,7 @@ impl Peers {
 
     async fn listed_if_events_are_out(&self) -> Result<Option<Vec<u64>>, NatsError> {
         match self.clusters.consumer(&self.cluster).await? {
-            Some(consumer) if consumer.backlog > consumer.undelivered => self.markers.listed().await.map(Some),
+            Some(consumer) if consumer.backlog > consumer.undelivered => self.presence.listed().await.map(Some),
             _ => Ok(None),
         }
     }

@@ -37,7 +37,7 @@ use crate::{
         Connection,
         connection::settings::NatsSettings,
         stores::{activity::ActivityLog, events::Events, letters::Letters, records::Records, versions::VersionStore},
-        workers::{clock::Clock, clusters::Clusters, inbox::Acks, markers::Markers, presence::Presence},
+        workers::{clock::Clock, clusters::Clusters, inbox::Acks, presence::Presence},
     },
     reload::Reloader,
     server::{health, listener::Listener, signals::Signals},
@@ -204,6 +204,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let mut components = JoinSet::new();
     components.spawn(shutdown.tasks.track_future(intake.run()));
     let announcer = Announcer {
+        own,
+        lease_length: settings.ack_wait,
         presence: Presence::new(nats, cluster),
         readiness: readiness.clone(),
         sweep: settings.sweep,
@@ -215,9 +217,9 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         own,
         cluster: cluster.clone(),
         clusters: Clusters::new(nats),
-        markers: Markers::new(nats, cluster),
+        presence: Presence::new(nats, cluster),
         scheduler: scheduler.clone(),
-        lease_length: settings.ack_wait,
+
         draining: shutdown.draining.clone(),
     };
     components.spawn(shutdown.tasks.track_future(peers.run()));

@@ -63,7 +63,7 @@ pub struct Settings {
     /// How long a canary's pod gets between the new content and its pages being fetched
     #[arg(long, env = "DECOCAST_CANARY_SETTLE", default_value = "1s", value_name = "DURATION", value_parser = duration_or_zero)]
     pub canary_settle: Duration,
-    /// How long a silent worker keeps its events and leases
+    /// The longest that a silent worker keeps its events and leases
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
     pub ack_wait: Duration,
     /// The largest content, once decompressed

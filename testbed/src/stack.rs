@@ -380,7 +380,7 @@ impl Stack {
         eventually("every version is saved", async || self.state("target.eks.>").await.iter().all(is_saved)).await;
     }
 
-    /// Waits until this many workers have a consumer by which they divide the sweep.
+    /// Waits until this many workers have the consumer that shows whether they are alive.
     pub async fn until_workers_announced(&self, workers: usize) {
         let announced = async || {
             self.js(&format!("CONSUMER.NAMES.{PUBLISH}"), json!({})).await["consumers"]

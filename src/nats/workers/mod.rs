@@ -4,8 +4,7 @@
 //! | --- | --- |
 //! | [`clusters::Clusters`] | each cluster's consumer and checkpoint |
 //! | [`inbox::Inbox`] | the events, as one cluster's consumer delivers them |
-//! | [`presence::Presence`] | a consumer for each worker that is alive |
-//! | [`markers::Markers`] | a second consumer for each worker, which shows at once when its connection closes |
+//! | [`presence::Presence`] | a consumer for each worker, which shows whether that worker is alive |
 //! | [`checks::Checks`] | nothing: it carries `check` requests and their replies |
 //! | [`clock::Clock`] | the server's time, which all workers go by |
 
@@ -13,5 +12,5 @@ pub mod checks;
 pub mod clock;
 pub mod clusters;
 pub mod inbox;
-pub mod markers;
+
 pub mod presence;

@@ -1,9 +1,10 @@
 //! Which of a cluster's workers are alive.
 //!
-//! Each keeps pulling from a consumer of its own that no message ever matches, and the server removes that consumer
-//! soon after the pulls stop. So it takes no write to any stream, and no permission beyond those that a worker has.
+//! Each worker has a consumer of its own that no message ever matches, and keeps pulls waiting on it. The server drops
+//! those pulls as soon as the worker's connection closes, and they expire if the worker is frozen or cut off. So a worker
+//! is alive while a pull waits. That takes no write to any stream, and no permission beyond those that a worker has.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use async_nats::{
     StatusCode,
@@ -13,6 +14,7 @@ use async_nats::{
     },
 };
 use futures::future::try_join_all;
+use tokio::time::Instant;
 
 use crate::{
     nats::{
@@ -26,10 +28,9 @@ use crate::{
     wire::presence::WorkerReport,
 };
 
-const PULL: Duration = Duration::from_secs(3);
-const IDLE_LIFE: Duration = Duration::from_secs(5);
-/// Longer than a live worker takes from the end of one pull to the next.
-const BETWEEN_PULLS: Duration = Duration::from_millis(500);
+/// Pulls overlap, so that a worker which is only slow always has one waiting.
+const PULL_EVERY: Duration = Duration::from_secs(1);
+const PULL_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Presence {
@@ -39,8 +40,6 @@ pub struct Presence {
 
 /// This worker's own consumer.
 pub struct Announcement {
-    pub id: u64,
-    stream: Stream,
     name: String,
     puller: Puller,
 }
@@ -54,8 +53,14 @@ impl Presence {
         format!("{}{id:016x}", self.stream.connection.names().presence(&self.cluster))
     }
 
-    pub async fn announce(&self, report: &WorkerReport) -> Result<Announcement, NatsError> {
-        let (id, connection) = (fastrand::u64(..), &self.stream.connection);
+    /// The server removes the consumer once no pull has waited for `kept_for`.
+    pub async fn announce(
+        &self,
+        id: u64,
+        report: &WorkerReport,
+        kept_for: Duration,
+    ) -> Result<Announcement, NatsError> {
+        let connection = &self.stream.connection;
         let config = pull::Config {
             name: Some(self.name(id)),
             description: serde_json::to_string(report).ok(),
@@ -66,58 +71,68 @@ impl Presence {
             headers_only: true,
             memory_storage: true,
             num_replicas: 1,
-            inactive_threshold: IDLE_LIFE,
+            inactive_threshold: kept_for.max(PULL_LIFE),
             ..pull::Config::default()
         };
-        let puller = Puller::new(connection, self.stream.create_consumer(config).await?).await?;
-        Ok(Announcement { id, stream: self.stream.clone(), name: self.name(id), puller })
+        let created = self.stream.create_consumer(config).await;
+        if created.is_err() {
+            // The name may still belong to a consumer on a server that is down.
+            self.withdraw(id).await;
+        }
+        let puller = Puller::new(connection, created?).await?;
+        Ok(Announcement { name: self.name(id), puller })
     }
 
-    /// The ids that are listed. A consumer on a server that is down stays listed.
+    /// If this fails, the server removes the consumer later.
+    pub async fn withdraw(&self, id: u64) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.stream.delete_consumer(&self.name(id))).await;
+    }
+
+    /// The workers that have a consumer, whether or not they are alive.
     pub async fn listed(&self) -> Result<Vec<u64>, NatsError> {
         let (names, prefix) =
             (self.stream.consumer_names().await?, self.stream.connection.names().presence(&self.cluster));
         Ok(names.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix(&prefix)?, 16).ok()).collect())
     }
 
-    /// The reports of those of the workers `ids` whose consumers are being pulled from.
+    /// `None` if the worker has no consumer, which says nothing about the worker.
+    pub async fn is_alive(&self, id: u64) -> Result<Option<bool>, NatsError> {
+        Ok(self.stream.consumer(&self.name(id)).await?.as_ref().map(is_pulled))
+    }
+
+    /// The reports of those of the workers `ids` that are alive.
     pub async fn reports(&self, ids: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, WorkerReport)>, NatsError> {
-        let report = async |id: u64| match self.pulled_consumer(id).await {
-            Ok(Some(consumer)) => {
+        let report = async |id: u64| match self.stream.consumer(&self.name(id)).await {
+            Ok(Some(consumer)) if is_pulled(&consumer) => {
                 let description = consumer.cached_info().config.description.as_deref().unwrap_or("");
                 Ok(Some((id, serde_json::from_str(description).unwrap_or_default())))
             }
             Err(refused @ NatsError::Refused(_)) => Err(refused),
-            Ok(None) | Err(_) => Ok(None),
+            Ok(_) | Err(_) => Ok(None),
         };
         Ok(try_join_all(ids.into_iter().map(report)).await?.into_iter().flatten().collect())
     }
+}
 
-    /// A cluster can fail to remove an idle consumer, and then goes on describing it. Only a pull shows a live worker.
-    async fn pulled_consumer(&self, id: u64) -> Result<Option<PullConsumer>, NatsError> {
-        let (name, is_pulled) = (self.name(id), |consumer: &PullConsumer| consumer.cached_info().num_waiting > 0);
-        let consumer = self.stream.consumer(&name).await?;
-        if consumer.as_ref().is_none_or(is_pulled) {
-            return Ok(consumer);
-        }
-        tokio::time::sleep(BETWEEN_PULLS).await;
-        Ok(self.stream.consumer(&name).await?.filter(is_pulled))
-    }
+fn is_pulled(consumer: &PullConsumer) -> bool {
+    consumer.cached_info().num_waiting > 0
 }
 
 impl Announcement {
-    /// Keeps the consumer alive until that fails.
-    pub async fn keep_up(&mut self) -> Result<std::convert::Infallible, NatsError> {
+    /// Keeps pulls waiting until that fails. The server shows that it still has the consumer by ending the old pulls.
+    pub async fn keep_up(&mut self) -> Result<Infallible, NatsError> {
+        let (mut next_pull, mut last_heard) = (Instant::now(), Instant::now());
         loop {
-            self.puller.pull(BatchConfig { batch: 1, expires: Some(PULL), ..BatchConfig::default() }).await?;
-            if server_status(&self.puller.receive(PULL + DEADLINE).await?) != Some(StatusCode::TIMEOUT) {
+            let patience = (PULL_LIFE + DEADLINE).saturating_sub(last_heard.elapsed());
+            let Ok(ended) = tokio::time::timeout_at(next_pull, self.puller.receive(patience)).await else {
+                self.puller.pull(BatchConfig { batch: 1, expires: Some(PULL_LIFE), ..BatchConfig::default() }).await?;
+                next_pull = Instant::now() + PULL_EVERY;
+                continue;
+            };
+            if server_status(&ended?) != Some(StatusCode::TIMEOUT) {
                 return Err(NatsError::Interrupted(self.name.clone()));
             }
+            last_heard = Instant::now();
         }
-    }
-
-    /// If this fails, the server removes the consumer a moment later.
-    pub async fn withdraw(self) {
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.stream.delete_consumer(&self.name)).await;
     }
 }

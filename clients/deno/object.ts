@@ -38,7 +38,7 @@ export class EventObject {
   #isUsed = false;
 
   constructor(bus: Bus, target: string) {
-    const name = `${target.split("/")[0]}/${crypto.randomUUID()}`;
+    const name = `${target.split("/")[0]}/${randomBytes(16).toString("hex")}`;
     this.#bus = bus;
     this.#record = { name, bucket: `${bus.prefix}-content`, nuid: randomBytes(16).toString("hex") };
   }
@@ -49,6 +49,8 @@ export class EventObject {
     const packed = new Uint8Array(await promisify(gzip)(content));
     const bytes = packed.length < content.length ? packed : content, replaces = this.#isUsed;
     const size = Math.max(1, Math.min(CHUNK, this.#bus.room(rollup()))), chunks = Math.ceil(bytes.length / size);
+    // A worker asks for the chunk that such a name points to along with the record, which saves it a round trip.
+    if (!replaces && chunks === 1) this.#record.nuid = this.#record.name.slice(-32);
     this.#holds = "part";
     this.#isUsed = true;
     const sent: Promise<void>[] = [];

@@ -5,7 +5,7 @@ use serde_json::json;
 use testbed::{
     process::root,
     roles::{role, with_roles},
-    stack::RESULT,
+    stack::{PUBLISH, RESULT},
     *,
 };
 
@@ -72,6 +72,44 @@ async fn an_object_is_read_whole_though_other_uploads_lie_between_its_chunks() {
     let got = stack.cli(&format!("get {} 1 {}", site.target(), role("admin"))).await.exits(0);
 
     assert!(got.out == contents[1]);
+}
+
+#[tokio::test]
+async fn a_worker_asks_for_the_only_chunk_of_an_object_without_waiting_for_its_record() {
+    let (stack, worker) = Stack::running("").await;
+    worker.stop().await;
+    let (by_command, by_client) = (stack.site("acme").await, stack.site("bolt").await);
+    let path = stack.file("site.json", sized(1, 50_000));
+    stack.cli(&format!("publish {} site.json --guard off", by_command.target())).await.exits(0);
+    let script = format!("tests/deno/publish_file.ts {} {}", by_client.target(), path.display());
+    let _client = process::Process::spawn(&mut stack.deno(root(), &script));
+    stack.until_count(PUBLISH, 2).await;
+    let chunks = stack.messages("OBJ_decocast-content", "$O.decocast-content.C.>", 0).await;
+    let mut unasked: Vec<String> = chunks.iter().map(|chunk| chunk.subject.to_string()).collect();
+    assert_eq!(unasked.len(), 2);
+    stack.js("STREAM.PURGE.OBJ_decocast-content", json!({ "filter": "$O.decocast-content.M.>" })).await;
+    let mut requests = stack.client.subscribe("$JS.API.STREAM.MSG.GET.OBJ_decocast-content").await.unwrap();
+
+    let _worker = stack.worker("").await;
+
+    while !unasked.is_empty() {
+        let request = tokio::time::timeout(PATIENCE, requests.next()).await.unwrap().unwrap();
+        unasked.retain(|subject| !String::from_utf8_lossy(&request.payload).contains(subject));
+    }
+}
+
+#[tokio::test]
+async fn a_chunk_that_an_objects_name_only_seems_to_point_to_is_not_taken_for_its_content() {
+    let (stack, _worker) = Stack::running("").await;
+    let (site, end) = (stack.site("acme").await, "0123456789abcdef".repeat(2));
+    let (pod, name) = (site.pod().await, format!("uploads/{end}"));
+    stack.store(&format!("$O.decocast-content.C.{end}"), &[], content(2)).await;
+    let bucket = async_nats::jetstream::new(stack.client.clone()).get_object_store("decocast-content").await.unwrap();
+    bucket.put(name.as_str(), &mut content(1).as_bytes()).await.unwrap();
+
+    stack.delivered(stack.send(&site, json!({ "object": name })).await).await;
+
+    assert_eq!(pod.history(), [1]);
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ use crate::{
         connection::{CHUNK_DEADLINE, DEADLINE},
         jetstream::{
             cursor::{Cursor, Query},
-            message::{StoredMessage, headers},
+            message::headers,
             stream::Stream,
         },
     },
@@ -71,6 +71,9 @@ pub struct Object {
     deleted: bool,
     #[serde(skip_serializing_if = "Value::is_null")]
     metadata: Value,
+    /// The object's only chunk, if that has come with the record.
+    #[serde(skip)]
+    only_chunk: Option<Bytes>,
 }
 
 /// One bucket.
@@ -89,6 +92,8 @@ pub struct Download {
 }
 
 enum ChunkSource {
+    /// The only chunk has come with the object's record.
+    InHand(Option<Bytes>),
     /// `after` is the sequence of the latest chunk.
     Requests { stream: Stream, after: u64 },
     /// `asked` has a place for each chunk that is on its way.
@@ -130,6 +135,11 @@ fn meta_subject(bucket: &str, name: &str) -> String {
     format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
 }
 
+/// Publishers end the name of an object of one chunk with its nuid, so that a reader need not wait for its record.
+fn nuid_in(name: &str) -> Option<&str> {
+    name.rsplit('/').next().filter(|end| end.len() == 32 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 impl Objects {
     pub(in crate::nats) fn new(connection: &Connection, bucket: String) -> Self {
         Self { stream: Stream::new(connection, format!("OBJ_{bucket}")), bucket }
@@ -161,9 +171,30 @@ impl Objects {
         Ok(Object { bucket: self.bucket.clone(), ..object })
     }
 
+    /// Like [`Self::find`], for a caller that will download the object. One of one chunk then takes one round trip in all.
+    pub async fn find_to_download(&self, name: &str) -> Result<Object, ObjectError> {
+        let Some(nuid) = nuid_in(name) else { return self.find(name).await };
+        let first_chunk = async {
+            // The chunk's size is not known yet, so in a burst the object waits for its record, and takes a place that fits.
+            let place = FOR_FEW_CHUNKS.try_take(CHUNK as u64)?;
+            let subject =
+                Object { bucket: self.bucket.clone(), nuid: nuid.into(), ..Object::default() }.chunk_subject();
+            // After a failure here, the download asks for the chunk again, and reports its own.
+            let chunk = self.stream.next_on(&subject, 0).await.ok()??;
+            place.arrived();
+            // The chunk is outside the memory budget until the download begins.
+            Some(chunk.payload).filter(|payload| payload.len() <= CHUNK)
+        };
+        let (object, chunk) = tokio::join!(self.find(name), first_chunk);
+        let object = object?;
+        Ok(Object { only_chunk: chunk.filter(|_| object.nuid == nuid && object.chunks == 1), ..object })
+    }
+
     /// Starts to read an object that was found in this bucket.
     pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
-        let source = if object.chunks <= FEW_CHUNKS {
+        let source = if object.only_chunk.is_some() {
+            ChunkSource::InHand(object.only_chunk.clone())
+        } else if object.chunks <= FEW_CHUNKS {
             ChunkSource::Requests { stream: self.stream.clone(), after: 0 }
         } else {
             let cursor = Cursor::open(&self.stream, Query { batch: 1, ..Query::messages(object.chunk_subject()) });
@@ -205,15 +236,16 @@ impl Download {
         if self.chunks == self.object.chunks {
             return Ok(None);
         }
-        let chunk = self.fetch().await?.ok_or(ObjectError::Incomplete)?.payload;
+        let chunk = self.fetch().await?.ok_or(ObjectError::Incomplete)?;
         self.hash.update(&chunk);
         (self.chunks, self.size) = (self.chunks + 1, self.size + chunk.len() as u64);
         if self.size > self.object.size { Err(ObjectError::Corrupt) } else { Ok(Some(chunk)) }
     }
 
-    async fn fetch(&mut self) -> Result<Option<StoredMessage>, NatsError> {
+    async fn fetch(&mut self) -> Result<Option<Bytes>, NatsError> {
         let (chunk_size, left) = (self.object.size.div_ceil(self.object.chunks), self.object.chunks - self.chunks);
         let (chunk, place) = match &mut self.source {
+            ChunkSource::InHand(chunk) => return Ok(chunk.take()),
             ChunkSource::Requests { stream, after } => {
                 let place = FOR_FEW_CHUNKS.take(chunk_size).await;
                 let chunk = stream.next_on(&self.object.chunk_subject(), *after).await?;
@@ -232,7 +264,7 @@ impl Download {
             }
         };
         place.into_iter().filter(|_| chunk.is_some()).for_each(Place::arrived);
-        Ok(chunk)
+        Ok(chunk.map(|chunk| chunk.payload))
     }
 
     /// Copies the rest of the object, without holding it in memory.

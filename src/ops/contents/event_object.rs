@@ -56,7 +56,9 @@ impl EventObject {
         if state.holds != filled && state.holds != Holds::Named {
             let plain = content.clone();
             let packed = tokio::task::spawn_blocking(move || gzip::pack(&plain)).await.ok().flatten();
-            let (mut rest, mut upload) = (packed.map_or_else(|| content.clone(), Bytes::from), state.slot.upload());
+            let mut rest = packed.map_or_else(|| content.clone(), Bytes::from);
+            state.slot.expect_size(rest.len());
+            let mut upload = state.slot.upload();
             state.holds = Holds::Part;
             upload.set_unpacked_size(content.len());
             let shrinkage = content.len() as f64 / rest.len().max(1) as f64;

@@ -52,9 +52,9 @@ impl Fetcher {
                 ObjectError::Corrupt | ObjectError::Nats(_) => FetchError::unavailable(message),
             }
         };
-        let object = bucket.find(stored_name).await.map_err(failed)?;
+        let object = bucket.find_to_download(stored_name).await.map_err(failed)?;
         self.within_limit(object.size)?;
-        // Memory is reserved before the first chunk is asked for, so that none waits outside the budget.
+        // Memory is reserved before the download begins, so that no large content waits outside the budget.
         let mut unpacker =
             Unpacker::new(self.budget.buffer(object.expected_size().max(least), self.max_content).await?);
         let mut download = bucket.download(&object).await.map_err(|error| failed(error.into()))?;

@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use futures::stream::FuturesOrdered;
 
-use super::{Object, Objects, Upload, meta_subject, rollup};
+use super::{CHUNK, Object, Objects, Upload, meta_subject, nuid_in, rollup};
 use crate::{
     nats::{Connection, NatsError},
     wire,
@@ -32,6 +32,13 @@ impl Objects {
 impl Slot {
     pub fn name(&self) -> &str {
         &self.empty.name
+    }
+
+    /// Lets workers read the object sooner, if `size` bytes are one chunk. Later uploads keep the first one's nuid.
+    pub fn expect_size(&mut self, size: usize) {
+        if let Some(nuid) = nuid_in(&self.empty.name).filter(|_| !self.is_used && size <= CHUNK) {
+            self.empty.nuid = nuid.into();
+        }
     }
 
     /// Begins an upload, which takes the place of whatever the slot holds.

@@ -13,6 +13,8 @@ const SMALLEST: u64 = 256 << 10;
 const FIRST: u64 = 1 << 20;
 /// These bytes are outside the memory budget.
 const LARGEST: u64 = 16 << 20;
+/// A worker reads no faster than this many bytes a second. Whatever a short link brings beyond that only waits in memory.
+const FASTEST: f64 = 250e6;
 /// How much longer than on an idle link a chunk may take.
 const QUEUE_DELAY: Duration = Duration::from_millis(100);
 
@@ -85,7 +87,8 @@ impl Place<'_> {
         if factor < 1.0 || self.is_window_in_use {
             // Each chunk scales its own share, so a whole window of them scales the window by the factor.
             let change = self.bytes as f64 * (factor - 1.0);
-            state.size = state.size.saturating_add_signed(change as i64).clamp(SMALLEST, LARGEST);
+            let largest = ((state.idle_time.as_secs_f64() * FASTEST) as u64).clamp(FIRST, LARGEST);
+            state.size = state.size.saturating_add_signed(change as i64).clamp(SMALLEST, largest);
         }
     }
 }
@@ -108,7 +111,7 @@ mod tests {
     /// The window is tried against a model of a link, on a clock that the test moves.
     #[tokio::test(start_paused = true)]
     async fn the_window_keeps_a_link_full_and_its_queue_short() {
-        for (bytes_per_second, millis) in [(2.5e6, 150), (0.5e6, 300), (50e6, 150), (500e6, 2)] {
+        for (bytes_per_second, millis) in [(2.5e6, 150), (0.5e6, 300), (50e6, 150), (200e6, 2)] {
             let (window, start, one_way) = (Window::new(), Instant::now(), Duration::from_millis(millis) / 2);
             let sending = Duration::from_secs_f64(CHUNK as f64 / bytes_per_second);
             let (free_at, longest_wait) = (Cell::new(start), Cell::new(Duration::ZERO));
@@ -128,6 +131,17 @@ mod tests {
 
             let (slowdown, wait) = (start.elapsed().div_duration_f64(sending * 4000), longest_wait.get());
             assert!(slowdown < 1.2 && wait < 3 * QUEUE_DELAY, "{bytes_per_second}: {slowdown}, {wait:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_window_stays_small_on_a_short_link_whose_reader_is_the_bottleneck() {
+        let (window, mut asked) = (Window::new(), std::collections::VecDeque::new());
+        for _ in 0..1000 {
+            asked.extend(std::iter::from_fn(|| window.try_take(CHUNK)));
+            assert!(asked.len() <= 8);
+            tokio::time::advance(Duration::from_micros(200)).await;
+            asked.pop_front().unwrap().arrived();
         }
     }
 }

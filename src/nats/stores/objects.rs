@@ -96,8 +96,9 @@ enum ChunkSource {
     InHand(Option<Bytes>),
     /// `after` is the sequence of the latest chunk.
     Requests { stream: Stream, after: u64 },
-    /// `asked` has a place for each chunk that is on its way.
-    Consumer { cursor: Box<Cursor>, asked: VecDeque<Place<'static>> },
+    /// `asked` has a place for each chunk that is on its way. More are asked for once only `ask_at` of them are left,
+    /// since a pull for each chunk would cost nearly as much as the chunk.
+    Consumer { cursor: Box<Cursor>, asked: VecDeque<Place<'static>>, ask_at: usize },
 }
 
 pub struct Upload {
@@ -198,7 +199,7 @@ impl Objects {
             ChunkSource::Requests { stream: self.stream.clone(), after: 0 }
         } else {
             let cursor = Cursor::open(&self.stream, Query { batch: 1, ..Query::messages(object.chunk_subject()) });
-            ChunkSource::Consumer { cursor: Box::new(cursor.await?), asked: VecDeque::new() }
+            ChunkSource::Consumer { cursor: Box::new(cursor.await?), asked: VecDeque::new(), ask_at: 0 }
         };
         Ok(Download { object: object.clone(), source, hash: Context::new(&SHA256), size: 0, chunks: 0 })
     }
@@ -252,14 +253,17 @@ impl Download {
                 *after = chunk.as_ref().map_or(*after, |chunk| chunk.sequence);
                 (chunk, Some(place))
             }
-            ChunkSource::Consumer { cursor, asked } => {
+            ChunkSource::Consumer { cursor, asked, ask_at } => {
                 let (before, most) = (asked.len(), left.min(MOST_CHUNKS_ASKED as u64) as usize);
-                if asked.is_empty() {
-                    asked.push_back(FOR_MANY_CHUNKS.take(chunk_size).await);
+                if before <= *ask_at {
+                    if asked.is_empty() {
+                        asked.push_back(FOR_MANY_CHUNKS.take(chunk_size).await);
+                    }
+                    let more = most.saturating_sub(asked.len());
+                    asked.extend(std::iter::from_fn(|| FOR_MANY_CHUNKS.try_take(chunk_size)).take(more));
+                    cursor.ask_ahead(asked.len() - before).await?;
+                    *ask_at = asked.len() / 2;
                 }
-                let more = most.saturating_sub(asked.len());
-                asked.extend(std::iter::from_fn(|| FOR_MANY_CHUNKS.try_take(chunk_size)).take(more));
-                cursor.ask_ahead(asked.len() - before).await?;
                 (cursor.next_through(u64::MAX).await?, asked.pop_front())
             }
         };

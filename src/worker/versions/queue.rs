@@ -3,7 +3,7 @@
 use std::{collections::HashMap, task::Poll, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::time::{DelayQueue, delay_queue::Key};
 
 use crate::{
@@ -11,8 +11,11 @@ use crate::{
     worker::sweep::Share,
 };
 
-/// By then a delivery is usually over, and its owner's writes of the record do not collide with the saver's.
+/// Once a record has stood still for this long, its delivery is usually over. The saver then competes with it for neither
+/// memory, the cores nor the record.
 const OWN_DELAY: Duration = Duration::from_secs(1);
+/// A record that keeps changing is saved after this long, which is before other workers would step in.
+const LONGEST_OWN_DELAY: Duration = Duration::from_secs(5);
 /// The worker whose share has the target may have died, or be behind.
 const OTHERS_DELAY: Duration = Duration::from_secs(6);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -33,6 +36,7 @@ struct State {
 
 struct Entry {
     unsaved: u32,
+    since: Instant,
     /// The record has changed since the saver took the target.
     has_changed: bool,
     /// How many times in a row saving has failed.
@@ -73,7 +77,7 @@ impl SaveQueue {
             Some((_, 0, _)) if timer().0 == Lane::Urgent => state.set_timer(target, unsaved, timer()),
             // A version that cannot be stored must not keep a later one waiting for the whole of its backoff.
             Some((_, 1.., true)) => state.hasten(target),
-            Some(_) => {}
+            Some(_) => state.put_off(target),
         }
     }
 
@@ -136,6 +140,7 @@ impl State {
     fn set_timer(&mut self, target: &Target, unsaved: u32, (lane, delay): (Lane, Duration)) {
         let entry = self.entries.entry(target.clone()).or_insert(Entry {
             unsaved,
+            since: Instant::now(),
             has_changed: false,
             failures: 0,
             timer: None,
@@ -146,10 +151,16 @@ impl State {
         }
     }
 
+    fn put_off(&mut self, target: &Target) {
+        if let Some(Entry { timer: Some((Lane::Own, key)), since, .. }) = self.entries.get(target) {
+            self.timers[Lane::Own as usize].reset_at(key, (Instant::now() + OWN_DELAY).min(*since + LONGEST_OWN_DELAY));
+        }
+    }
+
     fn hasten(&mut self, target: &Target) {
         if let Some((lane, key)) = self.entries.get(target).and_then(|entry| entry.timer) {
             let timers = &mut self.timers[lane as usize];
-            timers.reset_at(&key, timers.deadline(&key).min(tokio::time::Instant::now() + OWN_DELAY));
+            timers.reset_at(&key, timers.deadline(&key).min(Instant::now() + OWN_DELAY));
         }
     }
 
@@ -162,7 +173,7 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{Instant, timeout};
+    use tokio::time::{sleep, timeout};
 
     use super::*;
 
@@ -192,6 +203,21 @@ mod tests {
         queue.failed(&target);
         queue.record_changed(&target, 2);
         assert_eq!((next(&queue).await, queue.unsaved()), (Some((Lane::Rest, 1)), 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_record_that_keeps_changing_is_saved_once_it_stands_still_or_after_five_seconds() {
+        for (changes, seconds) in [(5, 3), (40, 5)] {
+            let (queue, target) = (SaveQueue::new(watch::channel(Share::default()).1), "sites/a".parse().unwrap());
+            let deliver = async {
+                for _ in 0..changes {
+                    queue.record_changed(&target, 1);
+                    sleep(OWN_DELAY / 2).await;
+                }
+            };
+
+            assert_eq!(tokio::join!(deliver, next(&queue)).1, Some((Lane::Own, seconds)));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use futures::StreamExt;
-use testbed::{CommandOutput, Link, PATIENCE, ms, process};
+use testbed::{CommandOutput, Link, PATIENCE, ms, process, sized, text};
 
 use super::{
     Bench, MB,
@@ -14,13 +14,46 @@ use super::{
 };
 
 const BYTES_PER_SECOND: f64 = 2.5e6;
+const ROUND_TRIP_MS: u64 = 150;
 
 impl Bench {
+    /// The same publishes go to a worker next to NATS and to one far from it, so that the difference is the link's.
+    pub(super) async fn round_trips_to_a_pod(&mut self) {
+        let (fixture, stack) = (&self.fixture, &self.fixture.stack);
+        let link = Link::start(&stack.nats[0], ms(ROUND_TRIP_MS), 1e9).await;
+        let mut rows = Vec::new();
+        for (what, size) in [("10 KB, inline", 10_000), ("300 KB, as an object", 300_000)] {
+            let (group, mut timings) =
+                (fixture.group(&format!("trips{size}"), 1, 1, PodKind::Prompt).await, Vec::new());
+            for (place, url) in [("near", stack.nats_url()), ("far", link.url.clone())] {
+                let (worker, mut samples) = (fixture.worker(&format!("--nats {url}")).await, Vec::new());
+                for round in 0..self.pick(3, 11) {
+                    stack.file("site.json", sized((100 * timings.len() + round + 1) as u64, size));
+                    let publish = format!("publish {} site.json --wait -o json", group.sites[0].target());
+                    let result = stack.cli(&publish).await.exits(0).json()["results"][0].take();
+                    let stored = fixture.stored_at(Contender::Worker, text(&result["sequence"]).parse().unwrap()).await;
+                    let at = fixture.pods.inspect(group.pods.clone()).await[0].at.unwrap();
+                    samples.push(millis_between(stored, at));
+                    // The delivery ends after its result, and the next must not find the lease still held.
+                    stack.at_rest().await;
+                }
+                timings.push(Timing::new(place, samples));
+                worker.stop().await;
+            }
+            let round_trips = (timings[1].median - timings[0].median) / ROUND_TRIP_MS as f64;
+            let row = Row::new(format!("a publish of {what}, from NATS to its pod"), &timings)
+                .with("the link's share of its time, in round trips", round_trips)
+                .at_most("the same in whole crossings of the link", (round_trips * 2.0).round() / 2.0, 2.5);
+            rows.push(row);
+        }
+        rows.into_iter().for_each(|row| self.add(row));
+    }
+
     pub(super) async fn objects_over_a_narrow_link(&mut self) {
         let (fixture, stack, objects) = (&self.fixture, &self.fixture.stack, self.pick(12, 20));
         let large = fixture.group("far-large", objects, 1, PodKind::Prompt).await;
         let small = fixture.group("far-small", 1, 1, PodKind::Prompt).await;
-        let link = Link::start(&stack.nats[0], ms(150), BYTES_PER_SECOND).await;
+        let link = Link::start(&stack.nats[0], ms(ROUND_TRIP_MS), BYTES_PER_SECOND).await;
         let worker = fixture.worker(&format!("--nats {}", link.url)).await;
         stack.until_versions_are_saved().await;
         let (event, mut waits) = (fixture.event(Contender::Worker, 4 * MB).await, Vec::new());

@@ -174,6 +174,7 @@ impl Bench {
             Part::Hard => self.hard_content().await,
             Part::Checks => self.beside_checks_of_hung_sites().await,
             Part::Far => {
+                self.round_trips_to_a_pod().await;
                 self.objects_over_a_narrow_link().await;
                 self.commands_far_from_nats().await;
             }

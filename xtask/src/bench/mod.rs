@@ -3,6 +3,7 @@
 mod bystander;
 mod capacity;
 mod catalogue;
+mod diffs;
 mod disk;
 mod far;
 mod fixture;
@@ -171,7 +172,10 @@ impl Bench {
             }
             Part::Stalled => self.beside_stalled_sites().await,
             Part::Busy => self.beside_a_busy_site().await,
-            Part::Hard => self.hard_content().await,
+            Part::Hard => {
+                self.hard_content().await;
+                self.hard_diffs().await;
+            }
             Part::Checks => self.beside_checks_of_hung_sites().await,
             Part::Far => {
                 self.round_trips_to_a_pod().await;

@@ -166,8 +166,11 @@ impl Bench {
         // The same flood into a stream that nobody reads shows what the publisher and NATS alone cost this machine.
         drop(fixture.baseline(Contender::Floor, "").await);
         let (beside_unread, _) = tokio::join!(healthy.sample(span), flood(Contender::Floor));
-        let mut row = against_calm("50 KB beside a site that publishes as fast as it can".into(), calm, troubled, 2.0);
-        row.timings.push(Timing::new("unread flood", beside_unread));
+        let timings =
+            [Timing::new("calm", calm), Timing::new("troubled", troubled), Timing::new("unread flood", beside_unread)];
+        let row = Row::new("50 KB beside a site that publishes as fast as it can", &timings)
+            .with("p99, times that of the calm run", timings[1].p99 / timings[0].p99)
+            .at_most("p99, times that beside the unread flood", timings[1].p99 / timings[2].p99, 1.5);
         let row = row.with("its events of 10 KB a second", f64::from(events) / span.as_secs_f64());
         self.add(row.with("its last is live after, ms", lag.as_secs_f64() * 1000.0));
     }

@@ -16,7 +16,7 @@ use super::{
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{DecofileFollower, FollowQueue},
     health::{Health, Running},
-    intake::{Backlog, Handler, Intake, JoinStatus, Postponed, SUPERSEDED_AT_ONCE},
+    intake::{Backlog, Handler, Intake, JoinStatus, Postponed},
     janitor::{CleanupQueue, Janitor},
     peers::Peers,
     reachability,
@@ -146,7 +146,6 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         scheduler: scheduler.clone(),
         backlog: Backlog::new(Events::new(nats), clock.clone()),
         turns: Arc::default(),
-        superseded_places: Semaphore::new(SUPERSEDED_AT_ONCE),
     };
     let follows = Arc::<FollowQueue>::default();
     let (update_share, share) = watch::channel(Share::default());

@@ -31,10 +31,8 @@ use crate::{
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// A slow read for one event must not hold up its site's next.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
-/// One that is superseded already only waits for NATS, which may be far away.
+/// A superseded event only waits for NATS, which may be far away.
 const LONGEST_SUPERSEDED_TURN: Duration = Duration::from_millis(1);
-/// So many that are superseded already pass their turn on at once. One by one, they could not keep up with a publisher.
-pub const SUPERSEDED_AT_ONCE: usize = 16;
 /// For an event that has lost its place in line. It doubles with each delivery.
 const WHEN_CROWDED_OUT: Duration = Duration::from_secs(2);
 const MOST_DOUBLINGS: u32 = 5;
@@ -70,7 +68,6 @@ pub struct Handler {
     pub rollouts: Arc<RolloutAccess>,
     pub backlog: Backlog,
     pub turns: Arc<Turns>,
-    pub superseded_places: Semaphore,
 }
 
 impl Handler {
@@ -136,11 +133,8 @@ impl Handler {
         };
         let Some(slot) = slot.slot().await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
         let is_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
-        let place = is_superseded.then(|| self.superseded_places.try_acquire().ok()).flatten();
         let pass_turn_on = async {
-            if place.is_none() {
-                tokio::time::sleep(if is_superseded { LONGEST_SUPERSEDED_TURN } else { LONGEST_TURN }).await;
-            }
+            tokio::time::sleep(if is_superseded { LONGEST_SUPERSEDED_TURN } else { LONGEST_TURN }).await;
             drop(turn);
             std::future::pending::<Infallible>().await
         };

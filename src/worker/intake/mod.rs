@@ -15,7 +15,7 @@ use tokio::{
 
 pub use self::{
     backlog::Backlog,
-    handler::{Handler, SUPERSEDED_AT_ONCE},
+    handler::Handler,
     postponed::{Postponed, Wake},
 };
 use self::{

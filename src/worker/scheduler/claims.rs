@@ -22,21 +22,13 @@ pub struct Claims {
     scheduler: Arc<Scheduler>,
     drivers: Arc<Drivers>,
     slots: Arc<Semaphore>,
-    /// The other half of the slots is kept for new events.
-    share: Arc<Semaphore>,
+
     shutdown: Shutdown,
 }
 
 impl Claims {
-    /// None of the `slots` may be in use yet.
     pub fn new(scheduler: Arc<Scheduler>, drivers: Arc<Drivers>, slots: Arc<Semaphore>, shutdown: Shutdown) -> Self {
-        Self {
-            scheduler,
-            drivers,
-            share: Arc::new(Semaphore::new(slots.available_permits().div_ceil(2))),
-            slots,
-            shutdown,
-        }
+        Self { scheduler, drivers, slots, shutdown }
     }
 
     pub async fn run(self) {
@@ -68,8 +60,9 @@ impl Claims {
         }
     }
 
+    /// Each lane waits for one slot at a time, so new events are never behind more than two claims.
     async fn slot(&self) -> Option<Slot> {
-        Some(vec![self.share.clone().acquire_owned().await.ok()?, self.slots.clone().acquire_owned().await.ok()?])
+        Some(vec![self.slots.clone().acquire_owned().await.ok()?])
     }
 
     fn start(&self, target: Target, slot: Slot) -> Option<JoinHandle<()>> {

@@ -223,14 +223,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     };
     components.spawn(shutdown.tasks.track_future(peers.run()));
     if !settings.sweep.is_zero() {
-        let sweeper = Sweeper {
-            interval: settings.sweep,
-            scheduler: scheduler.clone(),
-            pods,
-            reloader: reloader.clone(),
-            slots: slots.clone(),
-            all_slots: concurrency,
-        };
+        let sweeper =
+            Sweeper { interval: settings.sweep, scheduler: scheduler.clone(), pods, reloader: reloader.clone() };
         components.spawn(sweeper.run(share.clone(), shutdown.clone()));
     }
     let follower = DecofileFollower {

@@ -13,10 +13,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use tokio::{
-    sync::{Semaphore, watch},
-    time::{Instant, MissedTickBehavior},
-};
+use tokio::{sync::watch, time::MissedTickBehavior};
 
 pub use self::share::Share;
 use super::{
@@ -40,15 +37,12 @@ const TARGETS_AT_ONCE: usize = 64;
 const PODS_AT_ONCE: usize = 16;
 /// How often a site is swept while its pods' file watchers may load a stored copy that is not wanted.
 const WHILE_COPY_DIFFERS: Duration = Duration::from_secs(2);
-const WHILE_BUSY: Duration = Duration::from_millis(50);
 
 pub struct Sweeper {
     pub interval: Duration,
     pub scheduler: Arc<Scheduler>,
     pub pods: Arc<PodIndex>,
     pub reloader: Arc<Reloader>,
-    pub slots: Arc<Semaphore>,
-    pub all_slots: usize,
 }
 
 impl Sweeper {
@@ -73,7 +67,7 @@ impl Sweeper {
         if !share.borrow().includes(&target) {
             return;
         }
-        self.yield_to_publishes(interval).await;
+
         let Some(SweepOrder { head, revision, groups }) = self.scheduler.sweep_order(&target, interval) else {
             return;
         };
@@ -87,14 +81,6 @@ impl Sweeper {
     async fn ask(&self, address: SocketAddr, container_start: u64, wanted: RevisionKey) -> u64 {
         let named = self.reloader.sweep(address).await;
         Named::of(named.as_deref().map(RevisionKey::of), wanted).checksum(container_start)
-    }
-
-    /// Waits while most slots are in use. Hung pods can hold them for long, so it gives way for only so long.
-    async fn yield_to_publishes(&self, interval: Duration) {
-        let end = Instant::now() + interval / 4;
-        while self.slots.available_permits() < self.all_slots / 2 && Instant::now() < end {
-            tokio::time::sleep(WHILE_BUSY).await;
-        }
     }
 }
 
@@ -125,6 +111,8 @@ fn position(target: &Target) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::Instant;
+
     use std::collections::HashSet;
 
     use super::*;

@@ -7,16 +7,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::time::DelayQueue;
 
 use crate::domain::target::Target;
 
-/// After this long with nothing to do, the janitor looks for leftovers everywhere.
-const LONGEST_IDLE: Duration = Duration::from_secs(3600);
+/// How often the janitor looks for leftovers everywhere.
+const EVERYTHING_EVERY: Duration = Duration::from_secs(3600);
 const MOST_TARGETS: usize = 200_000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Cleanup {
     /// Searches all records and letters for deletions that no watch has reported.
     Everything,
@@ -25,7 +25,7 @@ pub enum Cleanup {
 }
 
 /// What seems to have happened to a target's Decofile. If both are queued, `Deleted` wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Suspicion {
     /// The target's letters may be about an earlier Decofile of the same name.
     Replaced,
@@ -39,22 +39,28 @@ pub struct CleanupQueue {
     added: Notify,
 }
 
-#[derive(Default)]
 struct State {
-    everything: bool,
+    everything_at: Instant,
     letters: BTreeMap<Target, Suspicion>,
-    record_timers: DelayQueue<Target>,
-    /// The targets that have a timer in `record_timers`.
-    records: HashSet<Target>,
+    /// Records in their grace period, and cleanups that have failed. These come only when nothing above is due.
+    timers: DelayQueue<Cleanup>,
+    /// The cleanups that are in `timers`.
+    timed: HashSet<Cleanup>,
 }
 
 impl CleanupQueue {
     pub fn new(record_grace: Duration) -> Self {
-        Self { record_grace, state: Mutex::default(), added: Notify::new() }
+        let state = State {
+            everything_at: Instant::now() + EVERYTHING_EVERY,
+            letters: BTreeMap::new(),
+            timers: DelayQueue::new(),
+            timed: HashSet::new(),
+        };
+        Self { record_grace, state: Mutex::new(state), added: Notify::new() }
     }
 
     pub fn check_everything(&self) {
-        self.state.lock().everything = true;
+        self.state.lock().everything_at = Instant::now();
         self.added.notify_one();
     }
 
@@ -68,46 +74,49 @@ impl CleanupQueue {
 
     /// Queues a target that has a record, and seems to have no Decofile. The grace period counts from the first call.
     pub fn check_record(&self, target: &Target) {
-        self.check_record_in(target.clone(), self.record_grace);
+        self.set_timer(Cleanup::Record(target.clone()), self.record_grace);
     }
 
-    fn check_record_in(&self, target: Target, delay: Duration) {
-        let state = &mut *self.state.lock();
-        if state.records.len() < MOST_TARGETS && state.records.insert(target.clone()) {
-            state.record_timers.insert(target, delay);
-        }
-    }
-
+    /// A cleanup that keeps failing goes to the back each time, so that it holds up no other.
     pub(super) fn retry(&self, cleanup: Cleanup) {
-        match cleanup {
-            Cleanup::Everything => self.check_everything(),
-            Cleanup::Letters(target, suspicion) => self.check_letters(&target, suspicion),
-            Cleanup::Record(target) => self.check_record_in(target, Duration::ZERO),
+        self.set_timer(cleanup, Duration::ZERO);
+    }
+
+    fn set_timer(&self, cleanup: Cleanup, delay: Duration) {
+        let state = &mut *self.state.lock();
+        if state.timed.len() < MOST_TARGETS && state.timed.insert(cleanup.clone()) {
+            // Timers that are due at once come last in, first out. A millisecond puts this one behind those that are due.
+            state.timers.insert(cleanup, delay + Duration::from_millis(1));
         }
     }
 
     pub(super) async fn next(&self) -> Cleanup {
         loop {
-            if std::mem::take(&mut self.state.lock().everything) {
-                return Cleanup::Everything;
-            }
-            if let Some((target, suspicion)) = self.state.lock().letters.pop_first() {
-                return Cleanup::Letters(target, suspicion);
-            }
+            let everything_at = {
+                let state = &mut *self.state.lock();
+                if state.everything_at <= Instant::now() {
+                    state.everything_at = Instant::now() + EVERYTHING_EVERY;
+                    return Cleanup::Everything;
+                }
+                if let Some((target, suspicion)) = state.letters.pop_first() {
+                    return Cleanup::Letters(target, suspicion);
+                }
+                state.everything_at
+            };
             tokio::select! {
-                target = self.next_record() => return Cleanup::Record(target),
+                cleanup = self.next_timer() => return cleanup,
                 () = self.added.notified() => {}
-                () = tokio::time::sleep(LONGEST_IDLE) => return Cleanup::Everything,
+                () = tokio::time::sleep_until(everything_at) => {}
             }
         }
     }
 
-    async fn next_record(&self) -> Target {
+    async fn next_timer(&self) -> Cleanup {
         std::future::poll_fn(|cx| {
             let state = &mut *self.state.lock();
             // An empty queue still wakes us when a timer is added.
-            let Poll::Ready(Some(expired)) = state.record_timers.poll_expired(cx) else { return Poll::Pending };
-            state.records.remove(expired.get_ref());
+            let Poll::Ready(Some(expired)) = state.timers.poll_expired(cx) else { return Poll::Pending };
+            state.timed.remove(expired.get_ref());
             Poll::Ready(expired.into_inner())
         })
         .await
@@ -116,12 +125,12 @@ impl CleanupQueue {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::{Instant, sleep};
+    use tokio::time::sleep;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn letters_come_at_once_a_record_after_its_grace_and_everything_after_an_idle_hour() {
+    async fn letters_come_at_once_a_record_after_its_grace_and_everything_each_hour() {
         let (queue, start) = (CleanupQueue::new(Duration::from_secs(300)), Instant::now());
         let target: Target = "sites/a".parse().unwrap();
         let next = async || (queue.next().await, start.elapsed().as_secs());
@@ -138,6 +147,29 @@ mod tests {
         assert_eq!(tokio::join!(next(), watch).0, (Cleanup::Record(target.clone()), 310));
         queue.retry(Cleanup::Record(target.clone()));
         assert_eq!(next().await, (Cleanup::Record(target), 310));
-        assert_eq!(next().await, (Cleanup::Everything, 3910));
+        assert_eq!(next().await, (Cleanup::Everything, 3600));
+        assert_eq!(next().await, (Cleanup::Everything, 7200));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cleanup_that_keeps_failing_holds_up_no_other() {
+        let (queue, [failing, later]) =
+            (CleanupQueue::new(Duration::ZERO), ["sites/a", "sites/b"].map(|it| it.parse::<Target>().unwrap()));
+        queue.check_letters(&failing, Suspicion::Deleted);
+        queue.check_letters(&later, Suspicion::Deleted);
+        queue.check_record(&later);
+
+        let mut done = Vec::new();
+        for _ in 0..4 {
+            match queue.next().await {
+                Cleanup::Letters(target, suspicion) if target == failing => {
+                    sleep(Duration::from_secs(2)).await;
+                    queue.retry(Cleanup::Letters(target, suspicion));
+                }
+                other => done.push(other),
+            }
+        }
+
+        assert_eq!(done, [Cleanup::Letters(later.clone(), Suspicion::Deleted), Cleanup::Record(later)]);
     }
 }

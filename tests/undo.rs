@@ -179,6 +179,28 @@ async fn publish_rollback_and_release_do_nothing_unless_the_newest_content_is_wh
 }
 
 #[tokio::test]
+async fn of_several_changes_through_a_hold_that_expect_the_same_content_only_one_is_made() {
+    let stack = Stack::new().await;
+    // Over this link, each command makes its check before any has stored its event. Those that lose check again before
+    // the worker has judged the winner's.
+    let link = Link::start(&stack.nats[0], ms(100), 1e9).await;
+    let _worker = stack.worker(&format!("--nats {}", link.url)).await;
+    for (name, command) in [("acme", "publish _ three.json --through-hold"), ("bolt", "rollback _ --yes")] {
+        let (site, _pods) = live_shop(&stack, name).await;
+        stack.delivered(publish(&stack, &site, "two").await).await;
+        stack.cli(&format!("hold {}", site.target())).await.exits(0);
+        stack.file("three.json", storefront("three").to_string());
+        let words = format!("{} --expect {}", command.replace('_', &site.target()), rev("two"));
+
+        let outputs = futures::future::join_all((0..3).map(|_| stack.cli(&words))).await;
+
+        let mut codes: Vec<i32> = outputs.iter().map(|output| output.code).collect();
+        codes.sort();
+        assert_eq!(codes, [0, 1, 1], "{command}");
+    }
+}
+
+#[tokio::test]
 async fn the_admin_is_told_that_its_rollback_waits_under_a_hold() {
     let stack = with_roles().await;
     let _worker = stack.worker(&role("worker")).await;

@@ -14,6 +14,13 @@ use super::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expectation(Vec<RevisionPrefix>);
 
+/// The sequences of a site's last publishes when it was checked, by which NATS can tell that another has come since.
+pub struct LastPublishes {
+    pub plain: u64,
+    /// The last that was to pass a hold.
+    pub by_ops: u64,
+}
+
 /// A site's newest content, by revision.
 enum Newest {
     /// The revisions of the content that waits in any cluster.
@@ -49,12 +56,15 @@ impl Expectation {
         Ok(Newest::of(site, clusters).await?.shown())
     }
 
-    /// Fails unless the expectation holds. Gives the sequence of the site's last publish, so that the caller can tell
-    /// if another comes after this check.
-    pub async fn check(&self, site: Site<'_>) -> Result<u64, OpsError> {
+    /// Fails unless the expectation holds.
+    pub async fn check(&self, site: Site<'_>) -> Result<LastPublishes, OpsError> {
         let clusters = WantedByCluster::ask(site.briefly()).await?;
         self.check_against(site, &clusters).await?;
-        Ok(clusters.each().iter().map(|it| it.wanted.newest_sequence).min().unwrap_or(0))
+        let wanted = || clusters.each().iter().map(|it| &it.wanted);
+        Ok(LastPublishes {
+            plain: wanted().map(|it| it.newest_sequence).min().unwrap_or(0),
+            by_ops: wanted().map(|it| it.last_by_ops).min().unwrap_or(0),
+        })
     }
 
     pub(super) async fn check_against(&self, site: Site<'_>, clusters: &WantedByCluster) -> Result<(), OpsError> {

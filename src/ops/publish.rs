@@ -203,7 +203,11 @@ impl<'a> Draft<'a> {
 
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
-        let Some(expected) = &self.expected else { return self.store(self.storing_or(Storing::Plainly)).await };
+        let Some(expected) = &self.expected else {
+            return self
+                .store(if self.through_hold { Storing::ThroughHold { after: None } } else { Storing::Plainly })
+                .await;
+        };
         let stored = self.store_while(expected).await;
         self.object.discard().await;
         match stored {
@@ -212,14 +216,20 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn storing_or(&self, usual: Storing) -> Storing {
-        if self.through_hold { Storing::ThroughHold { after: None } } else { usual }
+    /// The same draft, as one that passes a hold.
+    pub(super) fn through_hold(self) -> Self {
+        Self { through_hold: true, ..self }
     }
 
     async fn store_while(&self, expected: &Expectation) -> Result<Published, OpsError> {
         let deadline = Instant::now() + self.site.timeout;
         loop {
-            match self.store(self.storing_or(Storing::After(expected.check(self.site).await?))).await {
+            let last = expected.check(self.site).await?;
+            let storing = match self.through_hold {
+                true => Storing::ThroughHold { after: Some(last.by_ops) },
+                false => Storing::After(last.plain),
+            };
+            match self.store(storing).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }

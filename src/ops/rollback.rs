@@ -161,13 +161,21 @@ impl Rollback {
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
         let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
         if hold || self.may_be_held {
-            if let Some(expected) = expected {
-                expected.check(site).await?;
-            }
-            if hold && needs_hold(site).await {
+            let needs_hold = hold && needs_hold(site).await;
+            let after = match expected {
+                Some(expected) => Some(expected.check(site).await?.by_ops),
+                None => None,
+            };
+            if needs_hold {
                 Events::new(site.connection).request_hold(site.target, &hold_request).await?;
             }
-            match draft.store(Storing::ThroughHold { after: None }).await {
+            match draft.store(Storing::ThroughHold { after }).await {
+                Err(OpsError::Overtaken) => {
+                    return Ok(RolledBack {
+                        published: draft.through_hold().store_if_expected().await?,
+                        waits_for: None,
+                    });
+                }
                 // The admin's rollback waits for the release, like any publish.
                 Err(OpsError::Nats(NatsError::Refused(_))) => {}
                 done => return Ok(RolledBack { published: done?, waits_for: None }),

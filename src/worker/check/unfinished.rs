@@ -85,11 +85,12 @@ impl BacklogReader {
         let sequence_of = |rank: Rank| (Some(rank.order.epoch) == epoch).then_some(rank.order.sequence);
         let mut unfinished = None;
         let (mut after, mut waiting) = (record.versions.last_rank().and_then(sequence_of).unwrap_or(0), None);
-        let last_by_ops_is_unfinished =
+        let unfinished_by_ops =
             match by_ops.as_ref().filter(|it| it.sequence > after && it.route(&self.names).is_some()) {
-                Some(message) => !self.has_ended(target, message, &record).await?,
-                None => false,
+                Some(message) if !self.has_ended(target, message, &record).await? => Some(message.clone()),
+                _ => None,
             };
+        let last_by_ops_is_unfinished = unfinished_by_ops.is_some();
         for count in 0..=MOST_LOOKED_AT {
             let next = match count {
                 _ if after >= newest_sequence => None,
@@ -103,7 +104,7 @@ impl BacklogReader {
                 waiting = Some(message).filter(|it| it.publish(&self.names).source.is_ok()).or(waiting);
             }
         }
-        let waiting = match waiting {
+        let waiting = match waiting.into_iter().chain(unfinished_by_ops).max_by_key(|message| message.sequence) {
             Some(message) => self.identify(target, &message, &record).await?,
             None => None,
         };
@@ -119,8 +120,8 @@ impl BacklogReader {
         })
     }
 
-    /// The newest event that waits for a release or for its canary. Only the record knows of a replay, or of a rollback
-    /// through a hold, since neither is on the site's publish subject.
+    /// The newest event that waits for a release or for its canary. Only the record knows of a replay, which is on
+    /// none of the site's publish subjects.
     async fn at_the_gate(&self, record: &Record) -> Result<Option<Unfinished>, NatsError> {
         let held = record.gate.holds.waiting.iter().map(|held| (held.rank, held.published_at.unwrap_or_default()));
         let tried = record.gate.canary.iter().filter_map(|canary| canary.change.event());

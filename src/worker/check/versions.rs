@@ -35,6 +35,10 @@ fn unavailable(message: impl ToString) -> Blocker {
     Blocker::new(Reason::ContentUnavailable, message.to_string())
 }
 
+fn unreadable(error: NatsError) -> Blocker {
+    unavailable(error.reported())
+}
+
 impl VersionReader {
     async fn record(&self, target: &Target) -> Result<Record, NatsError> {
         Ok(self.records.read(target).await?.0.unwrap_or_default())
@@ -42,8 +46,8 @@ impl VersionReader {
 
     pub async fn page(&self, target: &Target, before: Option<u64>) -> Result<VersionPage, Blocker> {
         // The record is read before the log, so that a version which is saved meanwhile is in one of the two.
-        let record = self.record(target).await.map_err(unavailable)?;
-        let all = record.all_versions(self.fetcher.version_log(target).await.map_err(unavailable)?);
+        let record = self.record(target).await.map_err(unreadable)?;
+        let all = record.all_versions(self.fetcher.version_log(target).await.map_err(unreadable)?);
         let mut earlier = all.iter().rev().filter(|version| before.is_none_or(|before| version.number < before));
         let versions = earlier.by_ref().take(MOST_IN_A_PAGE).map(Into::into).collect();
         Ok(VersionPage { versions, has_more: earlier.next().is_some() })
@@ -57,7 +61,7 @@ impl VersionReader {
         decofile: Option<&Decofile>,
     ) -> Result<Arc<Content>, Blocker> {
         // The content of every other version is in the store, where its revision is enough to find it.
-        let recent = self.record(target).await.map_err(unavailable)?.all_versions(Vec::new());
+        let recent = self.record(target).await.map_err(unreadable)?.all_versions(Vec::new());
         let version = recent.iter().rfind(|version| revision.is_none_or(|revision| version.revision == revision));
         let address = match (version, revision) {
             (Some(version), _) => version.address(),

@@ -1,7 +1,7 @@
 //! What must hold for any input to each parser. `./dev fuzz` searches for inputs, and the tests run those in
 //! `tests/corpus`.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+use std::{ffi::OsStr, fmt::Display, fs, os::unix::ffi::OsStrExt, path::Path, str::FromStr, sync::Arc};
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -12,6 +12,7 @@ use crate::{
         diff::{Diff, words::Marker},
         files,
         inventory::inventory,
+        restores::Changes,
         text::decode_in_place,
         validate::validate,
         value,
@@ -22,11 +23,16 @@ use crate::{
             order::{Checkpoint, Epoch},
             pending::PendingEvent,
         },
+        gate::{rollout::Rollouts, wide_holds::WideHolds},
         record::{Record, summary::Summary},
+        scope::Scope,
         site::pod::Token,
+        target::Target,
         text::is_unprintable,
+        versions::version::Version,
     },
-    reload::{detail::detail, reply},
+    ops::{expect::Expectation, naming::VersionName},
+    reload::{detail::detail, page, reply},
     wire::{
         self,
         event::{Publish, is_plain},
@@ -47,6 +53,7 @@ pub fn check(parser: &str, input: &[u8], scratch: &Path) {
         "folders" => folder(input, &scratch.join("site")),
         "records" => records(input),
         "answers" => answer(input),
+        "names" => names(&String::from_utf8_lossy(input)),
         _ => panic!("there is no parser called {parser}"),
     }
 }
@@ -58,6 +65,10 @@ fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
 fn event(input: &[u8]) {
     let payload = Bytes::copy_from_slice(input);
     for content_type in ["", "application/json", "application/protobuf"] {
+        if let Ok(request) = wire::decode::<proto::HoldRequest>(content_type, input) {
+            let (request, scopes) = request.read(Default::default());
+            WideHolds::default().apply(&request, &scopes);
+        }
         let publish = Publish::decode(content_type, &payload);
         assert!(is_plain(&publish.id) && is_plain(&publish.commit), "{publish:?}");
         // What is accepted means the same once it has been written again, as a rollback does.
@@ -94,6 +105,12 @@ fn content(input: &[u8]) {
         if let Ok(Value::Object(tree)) = serde_json::from_str(text) {
             assert_eq!(found.blocks.len(), tree.values().filter(|block| !block.is_null()).count());
         }
+    }
+    if let [before, after] = &texts[..] {
+        let (before, after) = (before.as_bytes(), after.as_bytes());
+        let changes = Changes::between(before, after);
+        assert_eq!(changes.is_none(), value::hash(before) == value::hash(after));
+        assert!(changes.is_none_or(|changes| changes.are_all_in(after) && !changes.are_all_in(before)));
     }
     if let [before, after] = &texts[..]
         && let Ok(diff) = Diff::between(before, after)
@@ -135,6 +152,9 @@ fn records(input: &[u8]) {
     record::<PendingEvent>(&bytes);
     record::<Epoch>(&bytes);
     record::<Checkpoint>(&bytes);
+    record::<Version>(&bytes);
+    record::<Rollouts>(&bytes);
+    record::<WideHolds>(&bytes);
     if let Ok(decoded) = stored::decode::<Record>(&bytes) {
         stored::encode(&Summary::of(&decoded.value), None);
     }
@@ -151,6 +171,19 @@ fn record<T: Stored>(bytes: &Bytes) {
     assert_eq!(stored::encode(&second.value, None), stored::encode(&first.value, None));
 }
 
+/// What users type to name a site, a scope or a version. What is accepted means the same once it has been shown.
+fn names(text: &str) {
+    fn name<T: FromStr + Display>(text: &str) {
+        let Ok(shown) = text.parse::<T>().map(|name| name.to_string()) else { return };
+        assert!(!shown.chars().any(is_unprintable), "{shown:?}");
+        assert_eq!(shown.parse::<T>().ok().map(|name| name.to_string()), Some(shown));
+    }
+    name::<Target>(text);
+    name::<Scope>(text);
+    name::<Expectation>(text);
+    let _ = text.parse::<VersionName>();
+}
+
 /// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body.
 fn answer(input: &[u8]) {
     const TOKEN: &str = "s3cret-0123456789";
@@ -159,13 +192,15 @@ fn answer(input: &[u8]) {
     for name in ["retry-after", "content-type", "x-deco-revision"] {
         response = response.header(name, parts.next().unwrap_or_default());
     }
-    let Ok(response) = response.body(parts.next().unwrap_or_default().to_vec()) else { return };
+    let body = parts.next().unwrap_or_default();
+    let Ok(response) = response.body(body.to_vec()) else { return };
     let status = response.status().as_u16();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime");
     let reply = runtime.block_on(reply::read(response.into()));
     let said = detail(&reply.body, status, &Token::Readable(Arc::new(TOKEN.into())));
     assert!((0..TOKEN.len() - 7).all(|at| !said.contains(&TOKEN[at..at + 8])), "{said}");
-    for shown in [said, reply.revision.unwrap_or_default()] {
+    let page = runtime.block_on(page::broken_sections(http::Response::new(body.to_vec()).into())).expect("it is whole");
+    for shown in [said, reply.revision.unwrap_or_default()].into_iter().chain(page.names) {
         assert!(shown.chars().count() <= 301 && !shown.chars().any(is_unprintable), "{shown:?}");
     }
 }

@@ -2,7 +2,7 @@
 
 mod client;
 pub mod detail;
-mod page;
+pub mod page;
 pub mod reply;
 #[cfg(test)]
 mod tests;

@@ -110,7 +110,7 @@ fn redirect_within(response: &Response, url: &Url, host: &str) -> Option<Url> {
 }
 
 /// `None` if a page breaks off. The body of any other response decides nothing, and is not read.
-async fn broken_sections(mut response: Response) -> Option<BrokenSections> {
+pub async fn broken_sections(mut response: Response) -> Option<BrokenSections> {
     let (mut scanner, mut read) = (Scanner::default(), 0);
     while response.status().is_success() && read < MOST_READ {
         let Some(chunk) = response.chunk().await.ok()? else { break };

@@ -68,6 +68,16 @@ impl Fleet {
         snapshot.failure.clone().map_or(Ok(snapshot), |failure| Err(Refusal::unavailable(failure)))
     }
 
+    fn count_changes<'a>(&self, targets: impl Iterator<Item = &'a Target>) {
+        // Each redeploy brings a new target. Forgetting the counts costs one more read of what is cached.
+        const MOST_COUNTED: usize = 200_000;
+        let mut versions = self.versions.lock();
+        if versions.len() > MOST_COUNTED {
+            versions.clear();
+        }
+        targets.for_each(|target| *versions.entry(target.clone()).or_default() += 1);
+    }
+
     pub fn version_of(&self, target: &Target) -> u64 {
         self.versions.lock().get(target).copied().unwrap_or(0)
     }
@@ -100,9 +110,7 @@ impl Fleet {
     ) -> Result<(), OpsError> {
         let (begun, had_failed) = (Instant::now(), self.snapshot.borrow().failure.is_some());
         let changed = tracker.update().await?;
-        for (target, _) in &changed {
-            *self.versions.lock().entry(target.clone()).or_default() += 1;
-        }
+        self.count_changes(changed.iter().map(|(target, _)| target));
         let letters =
             (letters.update(connection).await? || had_failed).then(|| letters.by_number.values().cloned().collect());
         // In a fleet without sites, a hold changes no place.

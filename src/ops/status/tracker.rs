@@ -40,6 +40,8 @@ const MOST_RECORD_CHANGES: usize = 2000;
 /// Nothing announces a record's removal, a waiting event's next attempt, or that a deploy or a save is now overdue. So
 /// a site that is not live, has unsaved versions or has a hold of its own is read again this often.
 const REREAD_TROUBLED: Duration = Duration::from_secs(30);
+/// Nothing announces that a deleted site's last result has expired either, so all that is known is read afresh this often.
+const REREAD_ALL: Duration = Duration::from_secs(86_400);
 
 /// The number of each event's open letter.
 type OpenLetters = BTreeMap<Place, BTreeMap<Order, u64>>;
@@ -66,6 +68,7 @@ struct Known {
     letters_version: Option<(u64, u64)>,
     places: BTreeMap<Place, Read>,
     troubled_read_at: Instant,
+    begun_at: Instant,
 }
 
 impl Tracker {
@@ -77,7 +80,9 @@ impl Tracker {
     pub async fn update(&mut self) -> Result<BTreeSet<Place>, OpsError> {
         let (connection, scope, mut changed) = (&self.connection, &self.scope, BTreeSet::new());
         let (is_first, mut known) = match self.known.take() {
-            Some(known) if known.connection == connection.number() => (false, known),
+            Some(known) if known.connection == connection.number() && known.begun_at.elapsed() < REREAD_ALL => {
+                (false, known)
+            }
             outdated => {
                 changed.extend(outdated.iter().flat_map(Known::all_places));
                 (true, Known::nothing(connection).await?)
@@ -145,6 +150,7 @@ impl Known {
             letters_version: None,
             places: BTreeMap::new(),
             troubled_read_at: Instant::now(),
+            begun_at: Instant::now(),
         })
     }
 

@@ -26,6 +26,8 @@ const SHARED: usize = 1024;
 const MOST_LISTENERS: usize = 128;
 /// Each listener that catches up has a batch of results in memory.
 const CATCHING_UP_AT_ONCE: usize = 8;
+/// A listener that reads slowly then goes to the back of the line, so that it keeps no other from catching up.
+const LONGEST_TURN: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// A result as JSON, or `None` for one that cannot be read.
@@ -138,7 +140,15 @@ impl Listener {
 
     async fn catch_up(&mut self) -> Result<(), OpsError> {
         let console = self.console.clone();
-        let (_turn, connection) = (console.feed.catching_up.acquire().await, console.connected()?);
+        loop {
+            let (_turn, connection) = (console.feed.catching_up.acquire().await, console.connected()?);
+            if let Ok(done) = tokio::time::timeout(LONGEST_TURN, self.give_stored(connection)).await {
+                return done;
+            }
+        }
+    }
+
+    async fn give_stored(&mut self, connection: &Connection) -> Result<(), OpsError> {
         if self.position.is_out_of_reach(connection).await? {
             let _ = self.to.send(Heard::Gap).await;
         }

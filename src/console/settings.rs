@@ -10,7 +10,7 @@ pub struct Settings {
     /// Where to serve; any address but loopback needs --token-file or --user-header
     #[arg(long, env = "DECOCAST_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
     pub listen: SocketAddr,
-    /// Let users roll back, hold, release, replay and discard
+    /// Let users roll back, hold, release, promote, replay, force and discard
     #[arg(long, env = "DECOCAST_ALLOW_CHANGES")]
     pub allow_changes: bool,
     /// A file with the token that users sign in with, and that programs send as a bearer token

@@ -1,5 +1,7 @@
 //! Freezing a site, and what only ops may do about it.
 
+use async_nats::jetstream::consumer::PullConsumer;
+use futures::StreamExt;
 use serde_json::{Value, json};
 use testbed::{roles::*, stack::*, storefront::*, *};
 
@@ -128,4 +130,21 @@ async fn a_hold_is_on_one_decofile_and_needs_no_running_worker() {
     site.set_spec(json!({ "deploymentId": "redeployed" })).await;
     stack.delivered(stack.publish_guarded(&site, "WARN", &storefront("three")).await).await;
     assert_eq!(stack.cli("status -o json").await.exits(0).json()[0]["hold"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_worker_that_stops_hands_over_the_held_events_whose_commit_it_was_watching_for() {
+    let (stack, worker) = Stack::running("").await;
+    let site = stack.site_at("acme", "one").await;
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+    let waiting = stack.publish_at(&site, "two", 2).await;
+    stack.progress(waiting, "DEFERRED", "Held").await;
+
+    worker.stop().await;
+
+    // By itself the event would come again only after a minute, when its commit may have come and gone.
+    let stream = async_nats::jetstream::new(stack.client.clone()).get_stream(PUBLISH).await.unwrap();
+    let consumer: PullConsumer = stream.get_consumer("decocast-eks").await.unwrap();
+    let mut pulled = consumer.batch().max_messages(1).expires(ms(10_000)).messages().await.unwrap();
+    assert_eq!(pulled.next().await.unwrap().unwrap().info().unwrap().stream_sequence, waiting);
 }

@@ -110,6 +110,13 @@ impl Intake {
         if let Some(inbox) = inbox {
             inbox.close().await;
         }
+        // An event that is still being taken in may yet be postponed. Its admission ends with the drain at the latest.
+        drop(self.bytes_in_hand.subscribe().wait_for(|bytes| *bytes == 0).await);
+        for subject in self.handler.postponed.hand_over() {
+            if self.handler.acks.redeliver_in(&subject, Duration::ZERO).await.is_err() {
+                break;
+            }
+        }
     }
 
     async fn keep_consuming(&self, inbox: &mut Option<Inbox>) {

@@ -1,6 +1,6 @@
 //! The events that this worker has sent back to NATS to wait, so that it can ask for them early when their wait is over.
 //!
-//! It is only a shortcut: an event that is forgotten here comes again when it is due.
+//! An event that is forgotten here comes again when it is due, and misses whatever its Decofile has named meanwhile.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -81,6 +81,12 @@ impl Postponed {
             Wake::Head(head) => head > *rank,
         });
         woken.filter(|(_, entry)| entry.due > Instant::now()).map(|(_, entry)| entry.ack_subject).collect()
+    }
+
+    /// Gives the ack subjects of the events that some worker must go on watching a Decofile for.
+    pub fn hand_over(&self) -> Vec<String> {
+        let targets: Vec<Target> = self.0.lock().events.keys().cloned().collect();
+        targets.iter().flat_map(|target| self.wake(target, Wake::DecofileChanged)).collect()
     }
 }
 

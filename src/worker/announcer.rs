@@ -16,13 +16,15 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// The consumer is gone for a moment while it is made again, so a change of readiness must last this long first.
+/// A change of readiness is announced only once it has lasted this long. Announcing it recreates this worker's
+/// consumer, which leaves the worker without a sign of life for a moment.
 const SETTLES_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Announcer {
     /// The id that this worker's leases name.
     pub own: u64,
-    /// A dead worker's consumer is of use to the others for as long as its leases would last.
+    /// How long NATS keeps this worker's consumer after the worker has died. The other workers need the consumer for as
+    /// long as the dead worker's leases would last.
     pub lease_length: Duration,
     pub presence: Presence,
     pub readiness: Arc<Readiness>,
@@ -49,7 +51,7 @@ impl Announcer {
         }
     }
 
-    /// Lasts until the worker drains, or its readiness is no longer `not_ready`. Gives what it is then.
+    /// Announces this worker until it drains, or until its readiness differs from `not_ready`. Gives the new readiness.
     async fn announce(&self, not_ready: Option<&NotReady>) -> Result<Option<NotReady>, NatsError> {
         let report = WorkerReport {
             version: env!("CARGO_PKG_VERSION").into(),

@@ -1,5 +1,5 @@
-//! Spreading out the work of sites that are in trouble. A thousand of them fall due together, and their requests would
-//! otherwise stand in line at the API server ahead of a new publish's.
+//! Spreading out background work, such as retries and reads of stored copies. A thousand sites can fall due together,
+//! and their requests would otherwise stand in line at the API server ahead of those of a new publish.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 /// About how long a publish needs the API server.
 const AFTER_AN_EVENT: Duration = Duration::from_millis(20);
-/// The next piece of work begins after this even if the last is not done, so at least 30 begin each second.
+/// The next piece of work begins after this long even if the previous one is not done. With a wait for an event before
+/// each, at least 30 pieces still begin each second.
 pub const LONGEST_PACED_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -23,7 +24,8 @@ impl Pacer {
         *self.quiet_from.lock() = Some(Instant::now() + AFTER_AN_EVENT);
     }
 
-    /// Waits for the latest event's moment to pass. Events that come meanwhile do not make it wait longer.
+    /// Waits until [`AFTER_AN_EVENT`] has passed since the latest event. Events that come meanwhile do not make the
+    /// wait longer.
     async fn give_way(&self) {
         let quiet_from = *self.quiet_from.lock();
         if let Some(at) = quiet_from.filter(|at| *at > Instant::now()) {
@@ -41,7 +43,7 @@ impl Pacer {
         work.await
     }
 
-    /// Once it is `urgent`, the work waits for its turn no longer.
+    /// Like [`Self::in_turn`], but the work stops waiting for its turn once `urgent` is cancelled.
     pub async fn in_turn_until<T>(&self, urgent: &CancellationToken, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         match urgent.run_until_cancelled(self.in_turn(&mut work)).await {

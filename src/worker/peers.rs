@@ -12,7 +12,8 @@ use crate::nats::{
 };
 
 const BETWEEN_QUESTIONS: Duration = Duration::from_millis(200);
-/// A worker that is only taking events in holds no lease, so all are asked this often while any event is out.
+/// A worker that is only taking events in holds no lease that could show its death. So every worker's presence is
+/// checked this often while any delivered event is unacknowledged.
 const BETWEEN_ROLL_CALLS: Duration = Duration::from_millis(500);
 
 pub struct Peers {
@@ -30,7 +31,8 @@ impl Peers {
         self.draining.run_until_cancelled(self.find_the_gone()).await;
     }
 
-    /// A worker that moves to another server has no pull waiting for a moment, so it takes two answers in a row.
+    /// A worker counts as gone only if two checks in a row find no pull waiting, since a worker that moves to another
+    /// server has none for a moment.
     async fn find_the_gone(&self) -> Infallible {
         let (mut suspected, mut gone) = (HashSet::new(), HashSet::new());
         let mut next_roll_call = Instant::now();

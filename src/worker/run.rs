@@ -102,7 +102,8 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
     let Clients { nats, clock, kube, reloader, metrics, readiness } = &clients;
     let (cluster, concurrency) = (&settings.cluster, usize::from(settings.concurrency));
     let records = Records::new(nats, cluster);
-    // One slot is held for each event that is being taken in, and for each target whose lease we hold.
+    // One slot is held for each event that is being admitted, for each look of the follower, and for each lease whose
+    // owner does more than wait for pods.
     let slots = Arc::new(Semaphore::new(concurrency));
     let budget = Arc::new(Budget::new(settings.memory_budget.0, settings.max_content.0, concurrency));
     let (join, joined) = watch::channel(None);

@@ -1,6 +1,6 @@
 //! `--memory-budget`. Content is held only against a reservation, which ends with the last request that carries it.
 //!
-//! Large contents wait their turn. Small ones have a share of their own, so they never wait behind large ones.
+//! Large contents wait their turn. Small contents have a pool of their own, so they never wait behind large ones.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -14,9 +14,10 @@ use tokio::{
 };
 
 const UNIT: u64 = 1024;
-/// Content is small up to this size, or up to an eighth of the small ones' share if that is more.
+/// Content is small up to this size, or up to an eighth of the small contents' pool if that is more.
 const SMALL: u64 = 1 << 20;
-/// Content that found no room goes back to NATS, and asks again within this time.
+/// How long memory counts as short after some content has found no room. Such content may have gone back to NATS, and
+/// asks again within this time.
 const SHORT_FOR: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -25,7 +26,7 @@ pub struct Budget {
     large: Pool,
     /// Each large content that waits holds one of the worker's slots, so only so many may wait.
     queue_places: Semaphore,
-    /// Each content that waits for room has a clone.
+    /// Each content that waits for room holds a clone, so the count of references shows whether any waits.
     waiting: Arc<()>,
     short_until: Mutex<Instant>,
 }
@@ -63,13 +64,14 @@ pub struct Buffer {
     reservation: Reservation,
 }
 
-/// Large contents get a mapping, which goes back to the system at once. The allocator would keep the memory.
+/// Large contents get an anonymous mapping, which goes back to the system as soon as it is dropped. The allocator would
+/// keep that memory.
 enum Memory {
     Heap(Vec<u8>),
     Mapped(MmapMut),
 }
 
-/// Why a [`Buffer`] refused a write. It is the source of the `io::Error`.
+/// Why a [`Buffer`] refused a write. The write's `io::Error` wraps this value.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Overflow {
     #[error("the content is larger than its buffer")]
@@ -136,7 +138,7 @@ impl Budget {
         self.large.largest
     }
 
-    /// For a task that holds a reservation already, and so must not wait for another.
+    /// Reserves without waiting. A task that holds a reservation already must not wait for another.
     pub fn reserve_now(&self, bytes: u64) -> Option<Reservation> {
         let small = (bytes <= self.small.largest).then(|| self.small.take_now(bytes)).flatten();
         small.or_else(|| self.large.take_now(bytes))
@@ -156,7 +158,7 @@ impl Budget {
         self.large.take(bytes).await
     }
 
-    /// Counts `more` bytes that are in memory already, for as long as `content` is.
+    /// Counts `more` bytes that are in memory already against the budget, until the returned `content` is dropped.
     ///
     /// The charge neither waits nor fails. If the budget has no room, the bytes are owed: they take their place in the
     /// line of large contents, and nothing behind them is let in until they have been given room or are dropped.
@@ -178,7 +180,8 @@ impl Budget {
             Memory::Heap(vec![0; capacity as usize])
         } else {
             let mapping = MmapOptions::new().len(capacity as usize).map_anon().map_err(|_| NoMemory)?;
-            // Faulting in small pages takes ten times as long as the copy. It stays within the reservation.
+            // Huge pages are asked for, since faulting in small pages takes ten times as long as the copy. The advice
+            // covers only the reserved bytes.
             #[cfg(target_os = "linux")]
             let _ = mapping.advise_range(memmap2::Advice::HugePage, 0, expected.min(capacity) as usize);
             Memory::Mapped(mapping)
@@ -199,7 +202,8 @@ impl Reservation {
         drop(self.permit.split(spare));
     }
 
-    /// It never waits, because two that waited while holding a reservation could wait for each other.
+    /// Says whether the reservation now covers `bytes`. Growing never waits, because two tasks that each waited while
+    /// holding a reservation could wait for each other.
     fn grow_to(&mut self, bytes: u64) -> bool {
         let short = bytes.saturating_sub(self.permit.num_permits() as u64 * UNIT);
         let fits = bytes <= self.pool.largest;

@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// No server's `max_payload` is larger.
+/// No NATS server has a larger `max_payload`, so no event is larger.
 const LARGEST_EVENT: u64 = 64 << 20;
 
 pub struct Messages {
@@ -38,7 +38,7 @@ impl Messages {
         Self { cluster: cluster.into(), names: connection.names().clone(), events, letters }
     }
 
-    /// `None` once NATS no longer holds it.
+    /// The message of `event`, or `None` once NATS no longer holds that message.
     pub async fn find(&self, target: &Target, event: &Event) -> Result<Option<Arc<Message>>, NatsError> {
         if let Some(number) = event.letter
             && let Letter::Open(letter) = self.read_letter(target, number).await?
@@ -74,7 +74,8 @@ impl Messages {
         ))))
     }
 
-    /// A message for an event that was kept for a hold. It is whole enough to be dead-lettered and replayed.
+    /// Makes up a message for a held event whose own message may have expired. The new message says enough to be
+    /// dead-lettered and replayed.
     fn in_place_of_expired(&self, target: &Target, event: &Event, is_stored: bool) -> Message {
         let object_copy = (!is_stored).then(|| ObjectCopy::Version(event.revision.clone()));
         let object = (!is_stored).then(|| event.revision.clone());

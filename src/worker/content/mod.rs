@@ -44,9 +44,10 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(300);
-/// Inline content is in memory while it waits for the budget, so it soon goes back to NATS instead.
+/// How long inline content waits for the budget. Such content is in memory while it waits, so its event soon goes back
+/// to NATS instead.
 const INLINE_WAIT: Duration = Duration::from_millis(250);
-/// Checking more than this would hold up the other tasks on its thread.
+/// Content up to this size is checked on the async thread. Checking more there would hold up the thread's other tasks.
 const QUICK_TO_CHECK: usize = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -65,13 +66,13 @@ type Validate = fn(&str) -> Result<(), Flaw>;
 /// Bytes as they were fetched.
 struct Fetched {
     bytes: Bytes,
-    /// Their SHA-256, if fetching has computed it already.
+    /// The SHA-256 of `bytes`, if fetching has computed it already.
     digest: Option<Digest>,
 }
 
 enum FetchError {
     NoContent(NoContent),
-    /// It grew past its reservation, and must be read again with a larger one.
+    /// The content grew past its reservation, and must be read again with a larger one.
     Outgrown,
 }
 
@@ -145,7 +146,8 @@ impl Fetcher {
         self.read_checked(read, validate).await
     }
 
-    /// Accepts any JSON. A pod that has been wiped serves `{}`, and is stale for it.
+    /// Like [`Self::read_valid`], but accepts any JSON. A pod that has been wiped serves `{}`, which must be read in
+    /// order to find the pod stale.
     async fn read_json<F: Future<Output = Result<Fetched, FetchError>>>(
         &self,
         read: impl Fn(u64) -> F,
@@ -207,7 +209,8 @@ impl Fetcher {
         if size > self.max_content { Err(Flaw::TooLarge { limit: self.max_content }) } else { Ok(()) }
     }
 
-    /// Why a write to a buffer failed: for want of room, or else as `otherwise` says, because of what was being decoded.
+    /// The error for a failed write to a buffer. If the write did not fail for lack of room, the input of a decoder was
+    /// corrupt, and `otherwise` is the message.
     fn write_failed(&self, error: &io::Error, otherwise: &str) -> FetchError {
         match Overflow::behind(error) {
             Some(Overflow::Capacity) => Flaw::TooLarge { limit: self.max_content }.into(),

@@ -26,8 +26,8 @@ impl ContentObjects {
         Self { uploads: Objects::content(connection), letter_copies: Letters::new(connection).copies }
     }
 
-    /// Where the object is that `message` calls `name`. A replay uses its letter's copy, since the original expires.
-    /// The content of an event that was kept for a hold is no object, and is not found here.
+    /// The bucket and the stored name of the object that `message` calls `name`. A replay uses its letter's copy, since
+    /// the original expires. Content that was kept for a hold is in the store of versions, and is not found here.
     pub fn locate<'a>(&'a self, message: &'a Message, name: &'a str) -> (&'a Objects, &'a str) {
         match &message.object_copy {
             Some(ObjectCopy::Letter(copy)) => (&self.letter_copies, copy),
@@ -37,7 +37,7 @@ impl ContentObjects {
 }
 
 impl Fetcher {
-    /// `name` is the one that the publisher knows it by.
+    /// `name` is the publisher's name for the object, which error messages use.
     pub(super) async fn read_object(
         &self,
         (bucket, stored_name): (&Objects, &str),

@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Fetcher {
-    /// What a pod names that has loaded this content from a file.
+    /// The revision that a pod names after loading this version's content from a file.
     pub async fn file_revision(
         &self,
         target: &Target,
@@ -33,7 +33,7 @@ impl Fetcher {
         Some(RevisionKey::of(&named))
     }
 
-    /// The value of the pod's content, if the pod still has `revision` once that has been read.
+    /// Reads and hashes the pod's content. The answer counts only if the pod still names `revision` after the read.
     pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<PodContent, Unread> {
         let value = self.read_json(|least| self.read_pod(pod, least)).await;
         let value = value.map(|content| PodContent { value: content.value(), routes: content.inventory.routes });

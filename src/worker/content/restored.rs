@@ -15,15 +15,17 @@ use crate::{
     },
 };
 
-/// A task that waits for its turn holds content, and the task whose turn it is may need that memory.
+/// The longest wait for the turn to compare. A task that waits holds content, and the task whose turn it is may need
+/// that memory.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// The new content, the restored, and the undone with its base.
+/// A comparison holds the new content, the content that a rollback restored, the content that it undid, and the base of
+/// a delta that is being unpacked.
 const CONTENTS_AT_ONCE: u64 = 4;
 const TOO_LITTLE_MEMORY: &str =
     "--memory-budget must be four times the content, to compare that with what was rolled back";
 
 impl Fetcher {
-    /// The newest of the `rollbacks` whose every change `content` still has, and `baseline` has not.
+    /// The newest of the `rollbacks` whose undone changes are all in `content`, and not all in `baseline`.
     ///
     /// A rollback whose contents are no longer kept does not count.
     pub async fn find_restored(

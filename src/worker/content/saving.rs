@@ -1,4 +1,4 @@
-//! Putting content into the store of versions, as a delta on the version before it.
+//! Putting content into the store of versions, where possible as a delta on an earlier version.
 
 use bytes::Bytes;
 
@@ -22,7 +22,7 @@ const LEAST_FOR_A_DELTA: usize = 1024;
 
 pub enum NotSaved {
     NoContent(NoContent),
-    /// `bytes` is what the store was asked to take, or 0 if it did not come to that.
+    /// `bytes` is the size of the write that failed, or 0 if the failure came before the write.
     Nats {
         error: NatsError,
         bytes: u64,
@@ -36,7 +36,7 @@ impl From<NatsError> for NotSaved {
 }
 
 impl Fetcher {
-    /// For content that may be gone by the time that its version is saved.
+    /// Saves content that is in hand, because its source may be gone by the time that the saver comes to its version.
     pub async fn save_content(&self, target: &Target, content: &Content) -> Result<(), NatsError> {
         let (is_saved, previous) = tokio::try_join!(
             self.is_saved(target, &content.revision),
@@ -50,7 +50,7 @@ impl Fetcher {
         self.versions.store.put(target, packed).await
     }
 
-    /// `previous` is the revision of the version before.
+    /// Finds a version's content and saves it. `previous` is the revision of the version before.
     pub async fn find_and_save(
         &self,
         target: &Target,
@@ -67,7 +67,8 @@ impl Fetcher {
         self.versions.store.put(target, packed).await.map_err(|error| NotSaved::Nats { error, bytes })
     }
 
-    /// A frame whose base is lost is cleared away, so that the content can be saved again.
+    /// Whether the store has this revision. A frame that is damaged or has lost its base is removed, so that the
+    /// content can be saved again.
     async fn is_saved(&self, target: &Target, revision: &str) -> Result<bool, NatsError> {
         match self.versions.store.find(target, revision).await {
             Ok(_) => Ok(true),
@@ -79,7 +80,8 @@ impl Fetcher {
         }
     }
 
-    /// Also gives what accounts for the compressed bytes: a reservation or, if there is no room now, a packer's place.
+    /// Compresses `content`. Also gives what the caller must hold while it has the compressed bytes: a reservation or,
+    /// if the budget has no room now, one of the `packers` permits.
     async fn pack(
         &self,
         target: &Target,
@@ -91,7 +93,7 @@ impl Fetcher {
             Some(previous) => self.base_after(target, previous).await?,
             None => None,
         };
-        // Every holder of a place has a deadline, so this wait ends.
+        // Every holder of a permit has a deadline, so this wait ends.
         let (place, revision) = (self.versions.packers.acquire().await, revision.to_owned());
         let packed = tokio::task::spawn_blocking(move || Packed::new(&revision, &content, base)).await;
         let packed =
@@ -100,7 +102,8 @@ impl Fetcher {
         Ok((packed, memory))
     }
 
-    /// `None` if the next version is to be stored whole. The caller holds content, so it cannot wait for more memory.
+    /// The base for a delta that follows the revision `previous`, or `None` if the content is to be stored whole. That
+    /// is also the answer when memory is short, since the caller holds content and so must not wait for more.
     async fn base_after(&self, target: &Target, previous: &str) -> Result<Option<(Base, Bytes)>, NatsError> {
         let read = async {
             let base = self.versions.store.find(target, previous).await?.into_base();

@@ -17,7 +17,7 @@ use crate::{
     k8s::Kube,
 };
 
-/// A guess at how well a decofile compresses.
+/// A guess at how many times larger content is than its brotli form in a ConfigMap.
 const EXPANSION: u64 = 8;
 /// Each download holds a socket.
 const DOWNLOADS_AT_ONCE: usize = 16;
@@ -26,7 +26,7 @@ const DECODERS_AT_ONCE: usize = 2;
 
 pub struct StoredCopies {
     kube: Kube,
-    /// It is built on first use, since most clusters have no copy at a URL.
+    /// The client is built on first use, since most clusters have no copy at a URL.
     http: OnceCell<reqwest::Client>,
     read_timeout: Duration,
     downloads: Semaphore,
@@ -41,7 +41,8 @@ impl StoredCopies {
 }
 
 impl Fetcher {
-    /// The copy of an inline source is given only if it is equal to that source.
+    /// Reads and validates the stored copy. If the Decofile's source is inline, a copy that is not equal to that source
+    /// by value is `Outdated`.
     pub async fn stored_copy(&self, target: &Target, decofile: &Decofile) -> Result<Arc<Content>, NoContent> {
         let content = self.read_valid(|least| self.read_stored(target, decofile, least)).await?;
         if decofile.is_inline {

@@ -21,17 +21,18 @@ use crate::{
     },
 };
 
-/// Each holds a thread, and zstd's tables outside the budget.
+/// Each compression holds a thread, and zstd's tables outside the budget.
 const PACKERS_AT_ONCE: usize = 2;
 
-/// The places that only versions are in.
+/// The stores in which a version's content is looked for, and the limits on compressing and comparing it.
 pub struct VersionContents {
     pub(super) cluster: String,
     pub(super) store: VersionStore,
     old_buckets: OldBuckets,
     records: Records,
     pub(super) packers: Semaphore,
-    /// Held by the one task that may wait for memory while it holds content.
+    /// The turn to compare content with what was rolled back. Only the task that has this turn may wait for memory
+    /// while it holds content.
     pub(super) comparing: Semaphore,
 }
 
@@ -76,7 +77,7 @@ impl Search {
 }
 
 impl Fetcher {
-    /// The one search for a version's content. With the Decofile, its stored copy is among the places.
+    /// Finds and validates a version's content. If the Decofile is given, its stored copy is searched too.
     pub async fn version_content(
         &self,
         target: &Target,
@@ -86,12 +87,13 @@ impl Fetcher {
         let search = |least| Box::pin(self.search(target, address, decofile, least));
         let read = |least| search(least).map_ok(|bytes| Fetched { bytes, digest: None });
         let mut content = self.read_valid(read).await?;
-        // A stand-in goes out under the version's revision, so that pods which take it are known to be current.
+        // The bytes may be a stand-in, which is equal by value to content that is lost. They still go out under the
+        // version's revision, so that pods which take them are known to be current.
         Arc::make_mut(&mut content).revision.clone_from(&address.revision);
         Ok(content)
     }
 
-    /// Like [`Self::version_content`], for a caller that does not look into the content, and so need not pay for that.
+    /// Like [`Self::version_content`], but without validation and inventory, for a caller that needs only the bytes.
     pub async fn version_bytes(
         &self,
         target: &Target,
@@ -108,7 +110,8 @@ impl Fetcher {
 
     /// What one place held is dropped before the next is looked in, so the search never waits for its own memory.
     ///
-    /// The future is large, so callers box it. Nested in theirs, it overflows a thread's stack in a debug build.
+    /// The future is large, so callers box it. Nested in a caller's future, it overflows a thread's stack in a debug
+    /// build.
     async fn search(
         &self,
         target: &Target,
@@ -189,7 +192,8 @@ async fn with_revision(fetched: Fetched, revision: &str) -> Result<Option<Bytes>
     Ok((own == revision).then_some(bytes))
 }
 
-/// Gives the content and its revision. Content with a version's revision was found valid when it became that version.
+/// Gives the content and its revision. Validation is skipped, since content with a version's revision was found valid
+/// when it became that version.
 async fn identify(fetched: Fetched) -> Result<(Bytes, String), FetchError> {
     if fetched.bytes.len() <= QUICK_TO_CHECK {
         return check(fetched, |_| Ok(()));

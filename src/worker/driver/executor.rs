@@ -23,7 +23,7 @@ use crate::{
 
 pub struct Executor {
     pub records: Records,
-    /// It hears of our own reads and writes at once, without waiting for the watch.
+    /// The scheduler is told of this worker's own reads and writes at once, and so need not wait for the watch.
     pub scheduler: Arc<Scheduler>,
     pub sites: SiteAccess,
     pub pods: PodCaller,
@@ -36,7 +36,8 @@ pub struct Executor {
     pub activity: ActivityWriter,
 }
 
-/// Each request is boxed by itself, so that a hundred uploads do not each take the room of the largest kind.
+/// Each kind of request is boxed by itself, so that a hundred uploads do not each take the memory of the largest kind
+/// of future.
 fn boxed(
     work: impl Future<Output = Result<Response, NatsError>> + Send + 'static,
 ) -> BoxFuture<'static, Result<Response, Failure>> {

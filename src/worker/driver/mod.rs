@@ -29,10 +29,12 @@ use crate::{
     nats::{Connection, workers::clock::Clock},
 };
 
-/// The permits that a job holds. One that takes the lease keeps them until the lease ends.
+/// The permits that a job holds. If the job takes the lease, they are kept until the lease ends or its owner only waits
+/// for pods.
 pub type Slot = Vec<OwnedSemaphorePermit>;
 
-/// The most owners that wait for slow pods without a slot.
+/// The number of waiting places. An owner that only waits for slow pods trades its slot for such a place, if one is
+/// free.
 const MOST_WAITING: usize = 4096;
 
 pub struct Drivers {
@@ -129,7 +131,7 @@ impl Drivers {
         self.tell_if_running(target, |mail| mail.record_changed = Some(sequence));
     }
 
-    /// The target's Decofile or pods have changed.
+    /// Tells the target's driver, if there is one, that its Decofile or pods have changed.
     pub fn site_changed(&self, target: &Target) {
         self.tell_if_running(target, |mail| mail.site_changed = true);
     }
@@ -165,7 +167,7 @@ impl Drivers {
         self.running.lock().get_mut(target).map(|mailbox| std::mem::take(&mut mailbox.mail)).unwrap_or_default()
     }
 
-    /// Removes an idle driver's mailbox, unless a job has arrived. Says whether it did.
+    /// Removes an idle driver's mailbox, unless a job has arrived. Says whether the mailbox was removed.
     fn retire(&self, target: &Target) -> bool {
         let mut running = self.running.lock();
         let has_jobs = running.get(target).is_some_and(|mailbox| !mailbox.mail.jobs.is_empty());

@@ -31,7 +31,7 @@ impl PlacementReader {
         }
         let read = async |cluster: &String| Records::new(&self.connection, cluster).read(target).await;
         let records = join_all(others.iter().map(read)).await;
-        // A record that cannot be read leaves the event waiting, as if there were no other cluster.
+        // A record that cannot be read is no sign that the site is elsewhere, so the event goes on waiting.
         let is_elsewhere = records.into_iter().filter_map(|read| read.ok()?.0).any(|record| record.shows_decofile());
         Ok(if is_elsewhere { SitePlacement::Elsewhere } else { SitePlacement::Unknown })
     }

@@ -67,7 +67,8 @@ impl PodCaller {
         self.metrics.repairs(answer.state()).inc();
     }
 
-    /// The wait for a socket, or a freeze of the whole process, can outlast the lease or the pod's address.
+    /// `None` if the pod has no address, or `not_after` has passed. The time is checked last, because the wait for a
+    /// socket, or a freeze of the whole process, can outlast the lease or the pod's address.
     async fn client<'a>(&'a self, pod: &'a Pod, not_after: Uptime) -> Option<PodClient<'a>> {
         let client = self.reloader.client(pod).await?;
         (self.clock.now().local < not_after).then_some(client)

@@ -56,7 +56,7 @@ impl SiteAccess {
         };
         let limit = PodLimit::of(&self.connection);
         let pods = pods.map_err(Blocker::from).and_then(|site| match site.pods.len() {
-            // No owner could store what these pods have answered, so each would send to them all again.
+            // The answers of so many pods would not fit the record, so each new owner would send to them all again.
             count if count > limit.pods => Err(Blocker::new(
                 Reason::NotificationFailed,
                 format!("{}, and this one has {count}: raise it", limit.words()),

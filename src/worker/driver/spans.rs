@@ -20,19 +20,19 @@ use crate::{
     wire::names::Names,
 };
 
-/// The owner serves one head while it prepares the next.
+/// The most heads that have an open span. The owner serves one head while it prepares the next.
 const MOST_HEADS: usize = 2;
 
 pub struct Spans {
     cluster: Arc<str>,
     consumer: String,
     jobs: HashMap<JobId, JobSpan>,
-    /// By the rank of the head's event, if it has one.
+    /// The heads' spans, by the rank of the head's event. The key is `None` for a head that has no event.
     heads: BTreeMap<Option<Rank>, Span>,
 }
 
 struct JobSpan {
-    /// Of the message that was delivered, which for a replay is the request.
+    /// The subject of the message that was delivered, which for a replay is the request.
     subject: String,
     sequence: u64,
     span: Span,
@@ -49,7 +49,7 @@ impl Spans {
         self.jobs.insert(job, JobSpan { subject, sequence, span: Span::none() });
     }
 
-    /// Gives the new span's `traceparent`.
+    /// Opens a delivery's span, and gives that span's `traceparent`.
     pub fn open(&mut self, job: JobId, target: &Target, event: &Event, parent: &str, link: Option<&str>) -> String {
         let Some(job) = self.jobs.get_mut(&job) else { return String::new() };
         let span = tracing::info_span!(

@@ -32,9 +32,10 @@ pub struct Driver {
     connection: u64,
     last_job: u64,
     jobs: HashMap<JobId, RunningJob>,
-    /// The slot of the job that took the lease.
+    /// The slot of the job that took the lease, or the waiting place that it has been traded for.
     lease_slot: Slot,
-    /// Set while the owner has only waited for pods since the last event came. The next event cancels it.
+    /// Set once the owner has only waited for pods, and from then on requests to Kubernetes go through the pacer. The
+    /// target's next event cancels the token, which ends that pacing.
     waiting: Option<CancellationToken>,
     requests: JoinSet<(RequestId, Result<Response, Failure>)>,
     cancellers: HashMap<RequestId, AbortHandle>,
@@ -163,7 +164,8 @@ impl Driver {
 
     fn start_request(&mut self, id: RequestId, trace: &Trace, request: Request) {
         let span = self.spans.under(trace, &self.target);
-        // The pods of an outage all time out together, and each time-out leads to a lookup and a condition.
+        // In an outage the pods of many sites time out together, and each time-out leads to a lookup and a write of the
+        // condition. Those requests are paced, so that they do not queue at the API server.
         let calls_kubernetes =
             matches!(request, Request::ReadSite | Request::ReadDecofile | Request::WriteConditions { .. });
         let work = self.drivers.executor.clone().execute(self.target.clone(), request).instrument(span);

@@ -1,7 +1,7 @@
-//! In a backlog, an event goes back to NATS once if a newer one for its site is still to come. So the consumer soon
-//! reaches each site's newest, and the others are superseded afterwards without touching a pod.
+//! In a backlog, an event goes back to NATS once if a newer event for its site is still to come. So the consumer soon
+//! reaches each site's newest event, and the others are superseded afterwards without touching a pod.
 //!
-//! Nothing is decided here. If the newest does not take over, the others come back and are admitted as usual.
+//! This only delays events. If the newest event does not take over, the others come back and are admitted as usual.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -19,10 +19,11 @@ use crate::{
 
 /// An event that has waited less than this is in no backlog, and is not worth a read.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
-/// Time for the newest event to take over.
+/// The least that an older event waits, which gives the newest event time to take over.
 const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// These are slower than a worker passes events by, so a site's events come back newest first.
+/// An event waits this much longer for each sequence by which it trails its site's newest, and more if it is large. A
+/// worker gets through a backlog faster than that, so a site's events come back newest first.
 const DELAY_PER_EVENT: Duration = Duration::from_micros(250);
 const DELAY_PER_BYTE: Duration = Duration::from_nanos(10);
 const MOST_TARGETS: usize = 50_000;
@@ -30,11 +31,11 @@ const MOST_TARGETS: usize = 50_000;
 pub struct Backlog {
     events: Events,
     clock: Arc<Clock>,
-    /// A site's events that arrive together wait for one read.
+    /// Each site has a lock of its own, so that its events share one read when they arrive together.
     newest: Mutex<HashMap<Target, Arc<tokio::sync::Mutex<Newest>>>>,
 }
 
-/// A site's last publish when it was read.
+/// A site's last publish in the stream, as of the latest read.
 #[derive(Clone, Copy, Default)]
 struct Newest {
     sequence: u64,
@@ -68,7 +69,7 @@ impl Backlog {
             if has_waited { all.entry(target.clone()).or_default().clone() } else { all.get(&target)?.clone() }
         };
         let mut newest = entry.lock().await;
-        // The time shows a sequence that is from before the stream was recreated.
+        // The times are compared too, since a remembered sequence may be from before the stream was recreated.
         if newest.sequence < message.sequence || newest.time < message.time {
             *newest = Newest { sequence: message.sequence, time: message.time, could_take_over: false };
             if has_waited

@@ -28,7 +28,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// What the target's rollouts must be told of a delivery, before any later event of the target is admitted.
+    /// The promotion, or the start of a rollout, that a delivery brings. The update must be stored before any later
+    /// event of the target is admitted.
     pub fn rollout_update(&self, delivery: &Delivery) -> Option<(Target, RolloutUpdate)> {
         let (stored, content_type) = (&delivery.message, delivery.message.header("Content-Type"));
         let (target, update) = match stored.route(&self.names)? {
@@ -52,7 +53,8 @@ impl Decoder {
         Some((Target::from_tokens(target).ok()?, update))
     }
 
-    /// `None` when the delivery is for other clusters. One that cannot be read is passed on, to be dead-lettered.
+    /// `None` when the machine has nothing to do with the delivery, as when it is for other clusters. An event that
+    /// cannot be read is passed on, to be dead-lettered.
     pub fn decode(&self, delivery: Delivery) -> Option<(Target, input::Delivery)> {
         let Delivery { message: stored, epoch, ack_address, redelivered, .. } = delivery;
         let rank = Rank { order: Order { epoch, sequence: stored.sequence }, replay: 0 };

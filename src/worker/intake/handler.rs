@@ -29,11 +29,13 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// A slow read for one event must not hold up its site's next.
+/// An event passes its turn on after this long even if it is not done, so that one slow read does not hold up the
+/// site's next event.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
-/// A superseded event only waits for NATS, which may be far away.
+/// An event that seems superseded passes its turn on almost at once, since it only waits for NATS, which may be far
+/// away.
 const LONGEST_SUPERSEDED_TURN: Duration = Duration::from_millis(1);
-/// For an event that has lost its place in line. It doubles with each delivery.
+/// The base of the delay for an event that has lost its place in line. The delay doubles with each delivery.
 const WHEN_CROWDED_OUT: Duration = Duration::from_secs(2);
 const MOST_DOUBLINGS: u32 = 5;
 
@@ -42,7 +44,7 @@ pub(super) fn size_in_hand(delivery: &Delivery) -> usize {
     delivery.message.payload.len() + (4 << 10)
 }
 
-/// A delivery's way to one of the worker's slots.
+/// The slot that a delivery has taken already, or else the means to wait for one.
 pub(super) struct SlotClaim {
     pub taken: Option<OwnedSemaphorePermit>,
     pub slots: Arc<Semaphore>,
@@ -168,7 +170,8 @@ impl Handler {
             Disposition::Postpone { rank, delay, reason } => {
                 self.acks.redeliver_in(subject, delay).await?;
                 self.postponed.add(target, rank, subject, delay, reason);
-                // What it waits for may have come while it was being looked at, and so before it was on the list.
+                // What the event waits for may have come during its admission, when it was not yet on the list of those
+                // to wake.
                 let decofile_changed =
                     minds_the_decofile(reason) && self.decofiles.fingerprint(target) != decofile_before;
                 let rollouts_changed = self.rollouts.watched(target).sequence != rollouts_before;

@@ -39,11 +39,12 @@ use crate::nats::{
 
 const LARGEST_BATCH: usize = 64;
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// Longer than an election. A consumer that is silent for this long is replaced, which the checkpoint makes safe.
+/// A consumer that is silent for this long is replaced, which is safe because the new one starts from the cluster's
+/// checkpoint. An election among the NATS servers takes less time.
 const STALLED_AFTER: Duration = Duration::from_secs(20);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(100);
 
-/// The consumer that this worker has joined. `None` while it looks for it.
+/// The consumer that this worker has joined. `None` while the worker is looking for the consumer.
 pub type Joined = watch::Receiver<Option<Membership>>;
 
 /// Tells the other components whether this worker has its consumer.
@@ -58,7 +59,7 @@ impl JoinStatus {
         self.readiness.set(Need::Consumer, None);
     }
 
-    /// Says whether it had one until now.
+    /// Says whether the worker had its consumer until now.
     fn leave(&self, error: &NatsError) -> bool {
         self.readiness.set(Need::Consumer, Some(error.into()));
         self.joined.send_replace(None).is_some()
@@ -75,7 +76,8 @@ pub struct Intake {
     status: JoinStatus,
     handler: Arc<Handler>,
     shutdown: Shutdown,
-    /// The size of the events that are being taken in. They are outside the memory budget.
+    /// The bytes of the events that are being taken in. They are outside the memory budget, so pulling pauses while
+    /// they exceed [`BATCH_BYTES`].
     bytes_in_hand: watch::Sender<usize>,
 }
 
@@ -110,7 +112,8 @@ impl Intake {
         if let Some(inbox) = inbox {
             inbox.close().await;
         }
-        // An event that is still being taken in may yet be postponed. Its admission ends with the drain at the latest.
+        // Postponed events are handed to the other workers, but only once none can be added: an event that is still
+        // being taken in may yet be postponed. The drain ends every admission, so this wait ends too.
         drop(self.bytes_in_hand.subscribe().wait_for(|bytes| *bytes == 0).await);
         for subject in self.handler.postponed.hand_over() {
             if self.handler.acks.redeliver_in(&subject, Duration::ZERO).await.is_err() {
@@ -142,7 +145,7 @@ impl Intake {
         }
     }
 
-    /// `last_received` is where the last inbox failed, if this process has had one.
+    /// `last_received` is the sequence of the last event that the previous inbox received, if this process has had one.
     async fn consume(&self, inbox: &mut Option<Inbox>, last_received: Option<u64>) -> Result<Infallible, NatsError> {
         let (connection, cluster) = (&self.connection, &self.decoder.cluster);
         topology::ensure_streams(connection, self.new_streams).await?;
@@ -177,7 +180,7 @@ impl Intake {
         let taken = self.slots.clone().try_acquire_owned().ok();
         let slot = SlotClaim { taken, slots: self.slots.clone(), draining: self.shutdown.draining.clone() };
         let (handler, decoder) = (self.handler.clone(), self.decoder.clone());
-        // This is done here, in the order of delivery, since the tasks run in any order.
+        // The update is queued here, in the order of delivery, since the tasks below run in any order.
         let queued = decoder
             .rollout_update(&delivery)
             .map(|(target, update)| handler.rollouts.queue(target, delivery.message.sequence, update));

@@ -1,6 +1,7 @@
 //! The events that this worker has sent back to NATS to wait, so that it can ask for them early when their wait is over.
 //!
-//! An event that is forgotten here comes again when it is due, and misses whatever its Decofile has named meanwhile.
+//! The list is bounded. An event that is not on it still comes again when its delay ends, but misses any commit that
+//! its Decofile has named only meanwhile.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -40,12 +41,12 @@ pub enum Wake {
     DecofileChanged,
     /// A wave may have begun, or a failure may have stopped any event that waits.
     RolloutsChanged,
-    /// The target has this head, so older events are superseded.
+    /// The event with this rank has passed the gate, so older events are superseded.
     Head(Rank),
 }
 
-/// An event that waits for a release or a wave must see the Decofile name its commit. Otherwise it would afterwards
-/// wait for a commit that has passed.
+/// Whether an event that waits for `reason` is woken when its Decofile changes. Even an event that waits for a release
+/// or a wave must see the Decofile name its commit, or it would afterwards wait for a commit that has passed.
 pub fn minds_the_decofile(reason: Reason) -> bool {
     reason.waits_for_decofile() || reason.is_planned_wait()
 }
@@ -71,7 +72,8 @@ impl Postponed {
 
     /// Forgets the events whose wait is over, and gives their ack subjects.
     ///
-    /// One that is due already is left out: it may be with a worker again, which must not lose it to another.
+    /// An event whose delay has ended is left out. NATS may have delivered it again, and a second redelivery would give
+    /// it to two workers.
     pub fn wake(&self, target: &Target, wake: Wake) -> Vec<String> {
         let mut state = self.0.lock();
         let Some(entries) = state.events.get_mut(target) else { return Vec::new() };
@@ -83,7 +85,8 @@ impl Postponed {
         woken.filter(|(_, entry)| entry.due > Instant::now()).map(|(_, entry)| entry.ack_subject).collect()
     }
 
-    /// Gives the ack subjects of the events that some worker must go on watching a Decofile for.
+    /// For a worker that stops: forgets the events that a change of their Decofile would wake, and gives their ack
+    /// subjects. Another worker must watch for those events from now on.
     pub fn hand_over(&self) -> Vec<String> {
         let targets: Vec<Target> = self.0.lock().events.keys().cloned().collect();
         targets.iter().flat_map(|target| self.wake(target, Wake::DecofileChanged)).collect()

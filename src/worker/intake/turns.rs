@@ -1,7 +1,7 @@
 //! A site's events are taken in one at a time, so that a busy site cannot fill the slots.
 //!
-//! Those that wait go in rounds, each from its newest down. So one event of a round takes over, and the others find
-//! that they are superseded.
+//! The events that wait go in rounds, each round from its newest event down. So one event of a round takes over, and
+//! the others find that they are superseded.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,17 +14,18 @@ use tokio::{sync::oneshot, time::Instant};
 
 use crate::domain::target::Target;
 
-/// After a round of several events, the next begins no sooner. It bounds what one site asks of Kubernetes.
+/// A round of several events lasts at least this long, which bounds what one site asks of Kubernetes.
 const SHORTEST_ROUND: Duration = Duration::from_millis(100);
-/// Beyond this, a site's oldest events go back to NATS, so that there is room to pull those of other sites.
+/// The most bytes that a site's waiting events may take. Beyond that, the oldest go back to NATS, so that there is room
+/// to pull the events of other sites.
 const MOST_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Turns(Mutex<HashMap<Target, Line>>);
 
-/// It exists while one of the site's events has the turn.
+/// One site's waiting events. A line exists only while one of the site's events has the turn.
 struct Line {
-    /// By sequence, each with its size.
+    /// The events by their sequence, each with its size.
     waiting: BTreeMap<u64, (usize, oneshot::Sender<Turn>)>,
     bytes: usize,
     /// The sequence that has the turn.
@@ -33,7 +34,7 @@ struct Line {
     round_begun: Instant,
 }
 
-/// Dropping it passes the turn on.
+/// An event's right to be taken in. Dropping the turn passes it to the site's next event.
 pub struct Turn {
     turns: Arc<Turns>,
     target: Target,
@@ -51,7 +52,7 @@ impl Queued {
     /// `None` if the event has lost its place, and should go back to NATS.
     pub async fn wait(self) -> Option<Turn> {
         let turn = self.0.await.ok()?;
-        // Even a timer that is due takes a millisecond.
+        // The sleep is skipped where possible, since even a timer that is due takes a millisecond.
         if turn.not_before > Instant::now() {
             tokio::time::sleep_until(turn.not_before).await;
         }
@@ -106,7 +107,7 @@ impl Turns {
 impl Drop for Turn {
     fn drop(&mut self) {
         if let Some((sender, not_before)) = self.turns.next(&self.target) {
-            // A turn that cannot be sent is dropped, and so goes to the next.
+            // If the event no longer waits, the turn is dropped, and so goes to the event after it.
             let _ = sender.send(Self { turns: self.turns.clone(), target: self.target.clone(), not_before });
         }
     }

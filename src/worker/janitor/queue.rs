@@ -42,7 +42,8 @@ pub struct CleanupQueue {
 struct State {
     everything_at: Instant,
     letters: BTreeMap<Target, Suspicion>,
-    /// Records in their grace period, and cleanups that have failed. These come only when nothing above is due.
+    /// Records in their grace period, and cleanups that have failed. They are taken only when `letters` is empty and
+    /// `everything_at` has not come.
     timers: DelayQueue<Cleanup>,
     /// The cleanups that are in `timers`.
     timed: HashSet<Cleanup>,
@@ -77,7 +78,7 @@ impl CleanupQueue {
         self.set_timer(Cleanup::Record(target.clone()), self.record_grace);
     }
 
-    /// A cleanup that keeps failing goes to the back each time, so that it holds up no other.
+    /// Queues a failed cleanup again. It goes to the back each time, so that it holds up no other cleanup.
     pub(super) fn retry(&self, cleanup: Cleanup) {
         self.set_timer(cleanup, Duration::ZERO);
     }
@@ -85,7 +86,8 @@ impl CleanupQueue {
     fn set_timer(&self, cleanup: Cleanup, delay: Duration) {
         let state = &mut *self.state.lock();
         if state.timed.len() < MOST_TARGETS && state.timed.insert(cleanup.clone()) {
-            // Timers that are due at once come last in, first out. A millisecond puts this one behind those that are due.
+            // `DelayQueue` gives timers that are due on insertion last in, first out. The extra millisecond puts this
+            // timer behind those that are due already.
             state.timers.insert(cleanup, delay + Duration::from_millis(1));
         }
     }

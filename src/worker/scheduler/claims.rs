@@ -33,7 +33,7 @@ impl Claims {
 
     pub async fn run(self) {
         self.shutdown.draining.run_until_cancelled(join(self.follow_news(), self.retry())).await;
-        // The worker takes a component that ends for a fault.
+        // The worker treats a component that returns as a fault, so this one never returns.
         std::future::pending().await
     }
 
@@ -49,7 +49,7 @@ impl Claims {
     async fn retry(&self) -> Option<()> {
         loop {
             let (target, mut slot) = (self.scheduler.next_due(Lane::Retries).await, self.slot().await?);
-            // A permit that goes with the slot shows when the owner is done with it.
+            // This extra permit is dropped together with the slot, and so shows when the owner has given the slot up.
             let done = Arc::new(Semaphore::new(1));
             slot.extend(done.clone().try_acquire_owned());
             let attempt = async {

@@ -32,7 +32,7 @@ use crate::{
     nats::workers::clock::Clock,
 };
 
-/// Workers that all woke at one instant would all read the record, and all but one in vain.
+/// Timers are jittered, since workers that woke at one instant would all read the record, and all but one in vain.
 const MOST_JITTER_MICROS: u64 = 2000;
 
 pub struct Scheduler {
@@ -45,14 +45,14 @@ pub struct Scheduler {
 #[derive(Default)]
 struct State {
     entries: HashMap<Target, Entry>,
-    /// By [`Lane`].
+    /// One queue for each [`Lane`].
     timers: [DelayQueue<Target>; 2],
     groups: PodGroups,
     /// The targets that have a lease.
     leased: HashSet<Target>,
     /// The targets whose pods' file watchers may be about to load other content than the newest version.
     swept_often: HashSet<Target>,
-    /// The first listing of the records is complete.
+    /// True once the first listing of the records is complete.
     is_listed: bool,
     retention: Option<Retention>,
 }
@@ -71,7 +71,7 @@ enum Lane {
     Retries,
 }
 
-/// What a sweep of one target goes by.
+/// What a sweep of one target needs: the head, its revision, and the groups of pods to ask.
 pub struct SweepOrder {
     pub head: HeadId,
     pub revision: RevisionKey,
@@ -92,7 +92,8 @@ impl Scheduler {
         self.state.lock().entries.contains_key(target)
     }
 
-    /// How soon the target's stored copy is to be looked at. `None` if it need not be, or it is too early to say.
+    /// How soon the target's stored copy is to be read. `None` if no read is needed, or if the watches have not yet
+    /// brought the Decofile and the record.
     pub fn follow_in(&self, target: &Target) -> Option<Duration> {
         let (state, now, mut delay) = (self.state.lock(), self.clock.now().server, None);
         let summary = state.entries.get(target).map(|entry| &entry.schedule.summary);
@@ -102,7 +103,8 @@ impl Scheduler {
         delay.filter(|_| state.is_listed || summary.is_some())
     }
 
-    /// How soon the target's record must be brought in line with the holds. `wide` are those that cover it now.
+    /// How soon the target's record must be brought in line with the holds. `wide` are the holds of namespaces and the
+    /// fleet that cover the target now.
     pub fn reconcile_holds_in(&self, target: &Target, wide: &[Hold]) -> Option<Duration> {
         let (state, now, mut delay) = (self.state.lock(), self.clock.now().server, None);
         let summary = &state.entries.get(target)?.schedule.summary;
@@ -132,7 +134,8 @@ impl Scheduler {
         self.state.lock().entries.iter().filter_map(notified).collect()
     }
 
-    /// Takes in a record, from the watch or from this worker's own read or write. An older one is ignored.
+    /// Takes in a record, from the watch or from this worker's own read or write. A record that is no newer than the
+    /// known one is ignored.
     pub fn record_changed(&self, target: &Target, sequence: u64, summary: Summary) {
         let (state, now) = (&mut *self.state.lock(), self.clock.now().local);
         match state.entries.get_mut(target) {
@@ -165,12 +168,12 @@ impl Scheduler {
         }
     }
 
-    /// A new watch of the records begins, perhaps on a server whose sequences have started again.
+    /// Notes that a new watch of the records begins, perhaps on a server whose sequences have started again.
     pub fn records_listing(&self) {
         self.state.lock().entries.values_mut().for_each(|entry| entry.sequence = 0);
     }
 
-    /// The records that the new watch has not brought are gone.
+    /// Notes that the new watch has listed every record, and forgets the targets that it has not brought.
     pub fn records_listed(&self) {
         self.targets().iter().for_each(|target| self.record_removed(target, 0));
         self.state.lock().is_listed = true;
@@ -184,7 +187,7 @@ impl Scheduler {
         self.change(target, |_| ());
     }
 
-    /// `None` if the target has no wanted content, or needs no sweep yet.
+    /// `None` if the target has no version or no Decofile, or if its head is under half an `interval` old.
     pub fn sweep_order(&self, target: &Target, interval: Duration) -> Option<SweepOrder> {
         let state = self.state.lock();
         let schedule = &state.entries.get(target)?.schedule;
@@ -200,7 +203,7 @@ impl Scheduler {
         }
     }
 
-    /// The targets that have any.
+    /// The number of stale pods of each target that has any.
     pub fn stale_pods(&self) -> BTreeMap<Target, u64> {
         let stale = |(target, entry): (&Target, &Entry)| {
             let count = entry.schedule.head()?.stale_pods;
@@ -209,7 +212,7 @@ impl Scheduler {
         self.state.lock().entries.iter().filter_map(stale).collect()
     }
 
-    /// The targets that have a hold of their own, each with whether that ends by itself.
+    /// The targets that have a hold of their own, each with whether that hold ends by itself.
     pub fn own_holds(&self) -> HashMap<Target, bool> {
         let is_held = |(target, entry): &(&Target, &Entry)| {
             let held_on = &entry.schedule.summary.held_on;
@@ -224,7 +227,7 @@ impl Scheduler {
             .collect()
     }
 
-    /// Gives the targets that these groups of pods matter to.
+    /// Sets the timers of the targets that these groups of pods matter to, and gives those targets.
     pub fn pods_changed(&self, groups: &[u64]) -> HashSet<Target> {
         let state = &mut *self.state.lock();
         let targets = state.groups.targets(groups);
@@ -239,7 +242,7 @@ impl Scheduler {
         recorded.is_some_and(|recorded| self.pods.checksum(recorded).is_some_and(|sum| sum != recorded.sum))
     }
 
-    /// The workers that have not renewed some lease for a moment.
+    /// The workers with a lease that has stood still for long enough to ask whether they are alive.
     pub fn silent_owners(&self) -> HashSet<u64> {
         let (state, now) = (self.state.lock(), self.clock.now().local);
         state.leased.iter().filter_map(|target| state.entries.get(target)?.schedule.silent_owner(now)).collect()
@@ -277,7 +280,8 @@ impl Scheduler {
         .await
     }
 
-    /// `None` if the target is no longer due. Otherwise it falls due again shortly, unless its record changes.
+    /// `None` if the target is no longer due. Otherwise the timer is set to fire again shortly, in case the claim
+    /// changes nothing in the record.
     fn begin_claim(&self, target: &Target) -> Option<Due> {
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
         let schedule = &mut state.entries.get_mut(target)?.schedule;

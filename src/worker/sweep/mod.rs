@@ -1,7 +1,7 @@
 //! The sweep: asking each serving pod for its revision, once in each `--sweep`.
 //!
-//! It goes by the watches alone and decides nothing. When the pods name other revisions than their record knows of,
-//! the target's owner looks again, with live reads.
+//! The sweep goes by the watches alone and decides nothing. When the pods name other revisions than the target's record
+//! has, the target's owner compares them, with live reads.
 
 mod share;
 
@@ -31,7 +31,7 @@ use crate::{
 
 /// The interval is cut into this many slices at most, and each target has its turn in one of them.
 const MOST_SLICES: u32 = 240;
-/// A slice's pods are asked together, since waking up for each would cost more than its question.
+/// The pods of one slice are asked together, since waking up for each pod would cost more than asking it.
 const SHORTEST_SLICE: Duration = Duration::from_millis(250);
 const TARGETS_AT_ONCE: usize = 64;
 const PODS_AT_ONCE: usize = 16;
@@ -59,7 +59,7 @@ impl Sweeper {
             sweep_all(WHILE_COPY_DIFFERS, Scheduler::swept_often),
         );
         shutdown.draining.run_until_cancelled(sweeps).await;
-        // The worker takes a component that ends for a fault.
+        // The worker treats a component that returns as a fault, so this one never returns.
         std::future::pending().await
     }
 
@@ -84,7 +84,7 @@ impl Sweeper {
     }
 }
 
-/// Each of the `targets` once in every `interval`, always at the same point of it.
+/// Yields each of the `targets` once in every `interval`, always at the same point of the interval.
 fn turns(interval: Duration, targets: impl Fn() -> Vec<Target>) -> impl stream::Stream<Item = Target> {
     let slices = (interval.div_duration_f64(SHORTEST_SLICE) as u32).clamp(1, MOST_SLICES);
     let mut ticks = tokio::time::interval(interval / slices);
@@ -92,7 +92,8 @@ fn turns(interval: Duration, targets: impl Fn() -> Vec<Target>) -> impl stream::
     let ticks = stream::poll_fn(move |cx| ticks.poll_tick(cx).map(Some));
     let mut by_slice = Vec::new();
     ticks.zip(stream::iter((0..slices).cycle())).flat_map(move |(_, slice)| {
-        // A new target needs no sweep in its first half interval, so it is on the list in time.
+        // The list is made four times in an interval. That is often enough, since a new target needs no sweep in its
+        // first half interval.
         if slice % (slices / 4).max(1) == 0 {
             by_slice = vec![Vec::new(); slices as usize];
             for target in targets() {

@@ -1,10 +1,11 @@
-//! Which targets are this worker's to sweep. The workers that are alive divide them without talking to each other.
+//! Which targets are this worker's to sweep and prune, and to follow and save before others step in. The workers that
+//! are alive divide the targets without talking to each other.
 //!
-//! While their views differ, a target may be swept twice or miss a turn, and neither does harm.
+//! While the workers disagree on who is alive, a target may be swept twice or miss a turn, and neither does harm.
 
 use crate::domain::{fingerprint, target::Target};
 
-/// With no other worker known, every target is ours.
+/// The ids of this worker and of the others that are alive. With no other worker known, every target is this worker's.
 #[derive(Clone, Default)]
 pub struct Share {
     pub own: u64,
@@ -12,7 +13,7 @@ pub struct Share {
 }
 
 impl Share {
-    /// Rendezvous hashing, so that a worker which comes or goes moves only its own targets.
+    /// Targets are divided by rendezvous hashing, so that a worker which comes or goes moves only its own targets.
     pub fn includes(&self, target: &Target) -> bool {
         let score = |worker: &u64| fingerprint([&*worker.to_string(), target.namespace(), target.name()]);
         self.others.iter().map(score).all(|other| other < score(&self.own))

@@ -1,4 +1,4 @@
-//! A timer for each target that has unsaved versions. There are no more of them than there are records.
+//! A timer for each target that has unsaved versions. The number of records bounds the number of timers.
 
 use std::{collections::HashMap, task::Poll, time::Duration};
 
@@ -11,12 +11,13 @@ use crate::{
     worker::sweep::Share,
 };
 
-/// Once a record has stood still for this long, its delivery is usually over. The saver then competes with it for neither
-/// memory, the cores nor the record.
+/// A target in this worker's share is saved once its record has stood still for this long. The delivery is then usually
+/// over, so the saver does not compete with it for memory, cores or the record.
 const OWN_DELAY: Duration = Duration::from_secs(1);
 /// A record that keeps changing is saved after this long, which is before other workers would step in.
 const LONGEST_OWN_DELAY: Duration = Duration::from_secs(5);
-/// The worker whose share has the target may have died, or be behind.
+/// A target in another worker's share is saved after one to two times this delay, since that worker may have died or be
+/// behind.
 const OTHERS_DELAY: Duration = Duration::from_secs(6);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// A record has room for only so many unsaved versions, so with this many they are saved at once.
@@ -30,14 +31,14 @@ pub struct SaveQueue {
 #[derive(Default)]
 struct State {
     entries: HashMap<Target, Entry>,
-    /// By [`Lane`].
+    /// One queue for each [`Lane`].
     timers: [DelayQueue<Target>; 3],
 }
 
 struct Entry {
     unsaved: u32,
     since: Instant,
-    /// The record has changed since the saver took the target.
+    /// True if the record has changed since the saver took the target.
     has_changed: bool,
     /// How many times in a row saving has failed.
     failures: u32,
@@ -48,7 +49,7 @@ struct Entry {
 /// Of the targets that are due, those of an earlier lane go first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
-    /// Waiting could lose a version.
+    /// Targets with so many unsaved versions that waiting could lose one.
     Urgent,
     Own,
     /// Other workers' targets, and retries.
@@ -71,7 +72,7 @@ impl SaveQueue {
         match known {
             None if unsaved == 0 => {}
             None => state.set_timer(target, unsaved, timer()),
-            // The saver has the target, and says when it is done.
+            // The saver is working on the target, and the next timer is set when it is done.
             Some((false, ..)) => {}
             Some(_) if unsaved == 0 => state.forget(target),
             Some((_, 0, _)) if timer().0 == Lane::Urgent => state.set_timer(target, unsaved, timer()),
@@ -93,12 +94,12 @@ impl SaveQueue {
         }
     }
 
-    /// The versions that no worker of this cluster has saved yet.
+    /// The number of versions that no worker of this cluster has saved yet.
     pub fn unsaved(&self) -> u32 {
         self.state.lock().entries.values().map(|entry| entry.unsaved).fold(0, u32::saturating_add)
     }
 
-    /// Follow it with [`Self::saved`] or [`Self::failed`].
+    /// Waits for the next target that is due. The caller must then call [`Self::saved`] or [`Self::failed`].
     pub(super) async fn next(&self) -> (Target, Lane) {
         std::future::poll_fn(|cx| {
             let state = &mut *self.state.lock();
@@ -116,7 +117,7 @@ impl SaveQueue {
         .await
     }
 
-    /// Whatever the target's record had when the saver read it is saved. Later versions get a timer of their own.
+    /// Notes that the saver has saved every version that it read in the record. Later versions get a new timer.
     pub(super) fn saved(&self, target: &Target) {
         let state = &mut *self.state.lock();
         if let Some(Entry { unsaved: unsaved @ 1.., has_changed: true, .. }) = state.entries.remove(target) {
@@ -124,7 +125,7 @@ impl SaveQueue {
         }
     }
 
-    /// Gives how many times in a row saving has failed now.
+    /// Schedules a retry, and gives how many times in a row saving has now failed.
     pub(super) fn failed(&self, target: &Target) -> u32 {
         let state = &mut *self.state.lock();
         let Some(entry) = state.entries.get_mut(target) else { return 0 };

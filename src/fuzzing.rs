@@ -41,7 +41,7 @@ use crate::{
     },
 };
 
-/// Splits an input that stands for several things. No JSON text has it.
+/// The byte that splits an input which stands for several things. No JSON text has this byte.
 const SEPARATOR: u8 = 0x1e;
 const LIMIT: u64 = 1 << 16;
 
@@ -71,7 +71,7 @@ fn event(input: &[u8]) {
         }
         let publish = Publish::decode(content_type, &payload);
         assert!(is_plain(&publish.id) && is_plain(&publish.commit), "{publish:?}");
-        // What is accepted means the same once it has been written again, as a rollback does.
+        // An accepted event must mean the same after it is encoded again, as it is for a rollback.
         let (content, object) = match &publish.source {
             Ok(Source::Inline(content)) => (Some(content.to_vec()), None),
             Ok(Source::Object(name)) => (None, Some(name.clone())),
@@ -87,9 +87,10 @@ fn event(input: &[u8]) {
     }
 }
 
-/// One content or two. serde_json's own tree is the judge wherever it can read them.
+/// The input is one content or two. The tree that serde_json builds is the judge wherever serde_json can read them.
 fn content(input: &[u8]) {
-    // A worker begins this before it knows that the content is valid.
+    // A worker begins the inventory before it knows that the content is valid, so invalid content must not make it
+    // panic.
     let _ = inventory(input);
     let valid = parts(input).take(2).filter_map(|part| decode_in_place(&Bytes::copy_from_slice(part), validate).ok());
     let texts: Vec<String> = valid.map(|bytes| String::from_utf8(bytes.into()).expect("it is text")).collect();
@@ -124,7 +125,7 @@ fn content(input: &[u8]) {
     }
 }
 
-/// Names and contents of files, in turn.
+/// The input is the names and the contents of files, in turn.
 fn folder(input: &[u8], folder: &Path) {
     let _ = fs::remove_dir_all(folder);
     fs::create_dir(folder).expect("there is room for scratch files");
@@ -163,7 +164,7 @@ fn records(input: &[u8]) {
     }
 }
 
-/// What opens, opens the same after a rewrite.
+/// A stored value that can be decoded must decode to the same value after it has been encoded again.
 fn record<T: Stored>(bytes: &Bytes) {
     let Ok(first) = stored::decode::<T>(bytes) else { return };
     let rewritten = stored::encode(&first.value, first.original.as_ref());
@@ -171,7 +172,8 @@ fn record<T: Stored>(bytes: &Bytes) {
     assert_eq!(stored::encode(&second.value, None), stored::encode(&first.value, None));
 }
 
-/// What users type to name a site, a scope or a version. What is accepted means the same once it has been shown.
+/// The input is what users type to name a site, a scope or a version. An accepted name must mean the same when it is
+/// shown and parsed again.
 fn names(text: &str) {
     fn name<T: FromStr + Display>(text: &str) {
         let Ok(shown) = text.parse::<T>().map(|name| name.to_string()) else { return };
@@ -184,7 +186,7 @@ fn names(text: &str) {
     let _ = text.parse::<VersionName>();
 }
 
-/// A status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body.
+/// The input is a pod's answer: a status, the headers Retry-After, Content-Type and X-Deco-Revision, and a body.
 fn answer(input: &[u8]) {
     const TOKEN: &str = "s3cret-0123456789";
     let mut parts = input.splitn(5, |byte| *byte == SEPARATOR);

@@ -1,13 +1,13 @@
 //! How much one content may hold, beside its size and depth. The limits are far above what any site has, and bound the
-//! time and the memory that looking into content takes. The TypeScript client has the same.
+//! time and the memory that looking into content takes. The TypeScript client has the same limits.
 
 /// Real sites have at most 300 blocks.
 pub const MOST_BLOCKS: usize = 200_000;
 /// The most fields of one object, and items of one list.
 pub const MOST_MEMBERS: usize = 200_000;
-/// Counts each block, field and item, at any depth.
+/// The most blocks, fields and items together, at any depth.
 pub const MOST_VALUES: usize = 2_500_000;
-/// In bytes of UTF-8. Real ids are under 200.
+/// The longest id of a block, in bytes of UTF-8. Real ids are under 200 bytes.
 pub const LONGEST_ID: usize = 1024;
 pub const MOST_PAGES: usize = 10_000;
 pub const MOST_REFERENCES: usize = 100_000;
@@ -32,7 +32,7 @@ pub enum Excess {
 /// Counts what a pass over some content has met so far. Each method fails as soon as a limit is passed.
 #[derive(Default)]
 pub(super) struct Tally {
-    /// By depth, the members so far of each object or list that is still open.
+    /// For each depth, how many members the object or list that is open there has had so far.
     members: Vec<usize>,
     values: usize,
     pages: usize,

@@ -1,4 +1,4 @@
-//! What counts as a decofile. Content is checked in place: no tree is built and no byte changes.
+//! What counts as a site's content. Content is checked in place: no tree is built and no byte changes.
 
 use serde::de::IgnoredAny;
 
@@ -7,7 +7,7 @@ use super::limits::Excess;
 /// The most levels of nesting. Real sites have about 15.
 pub const DEEPEST: usize = 256;
 
-/// Why some bytes are not a decofile.
+/// Why some bytes are not valid content.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Flaw {
     #[error("it is empty, which would wipe the site")]

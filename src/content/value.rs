@@ -12,13 +12,13 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::validate::DEEPEST;
 use crate::domain::record::sync::ValueHash;
 
-/// Equal for contents that are equal by value. The answer means something only if `json` passes
+/// A hash that is equal for contents that are equal by value. The answer means something only if `json` passes
 /// [`super::validate::validate_json`]. Hashes are stored, so the way they are made must never change.
 pub fn hash(json: &[u8]) -> Option<ValueHash> {
     walk(json, |_| {})
 }
 
-/// The same for `spec.inline.value`, from whose keys the operator cuts `.json`.
+/// Like [`hash`], for a Decofile's `spec.inline.value`, from whose keys the operator cuts `.json`.
 pub fn hash_inline_source(json: &[u8]) -> Option<ValueHash> {
     Reader::new(json, |_| Some(())).value(0, b".json").map(ValueHash)
 }
@@ -72,9 +72,10 @@ impl Kind {
 
 struct Reader<'a, V> {
     rest: &'a [u8],
-    /// Ends the reading by giving `None`.
+    /// Is shown each node, and ends the reading by giving `None`.
     visit: V,
-    /// The hashes of the keys and values of every object that is still open. One stack saves an allocation for each.
+    /// The hashes of the keys and values of every object that is still open. They share one stack, which saves an
+    /// allocation for each object.
     members: Vec<[[u8; 16]; 2]>,
     /// The hashes of the items of every list that is still open.
     items: Vec<[u8; 16]>,
@@ -251,7 +252,7 @@ mod tests {
         }
     }
 
-    /// These were worked out by another program, with the reference implementation of XXH3.
+    /// The pinned hashes were worked out by another program, with the reference implementation of XXH3.
     #[test]
     fn hashes_never_change_because_they_are_stored() {
         let long = format!(r#"["{}"]"#, "é".repeat(1000));

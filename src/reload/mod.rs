@@ -39,7 +39,8 @@ const PROBE: &str = "{}";
 /// `?__d` has the pod name its revision, as it is once the request has been handled.
 const ROUTE_WITH_REVISION: &str = "/.decofile/reload?__d";
 const CONTENT_ROUTE: &str = "/.decofile";
-/// Two bytes each way take no time, and a slow answer holds up a sweep.
+/// The deadline for asking a pod its revision. The question and its answer are tiny, and a slow answer holds up a
+/// sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Reloader {
@@ -68,7 +69,7 @@ pub struct Inspection {
     pub revision: Option<String>,
 }
 
-/// What one attempt came to. The detail is what the pod said, if it failed.
+/// What one attempt came to. `detail` is what the pod said, if the attempt failed.
 pub struct Attempted {
     pub answer: Answer,
     pub detail: String,
@@ -128,7 +129,8 @@ impl PodClient<'_> {
         Some(self.attempted(Answer::of_probe(reply.result, self.pod)?, &reply, &span))
     }
 
-    /// It lets go of the content once that is written. One that stalls while memory is short counts as timed out.
+    /// Sends `content` to the pod, and lets go of the content once it is written. An upload that stalls while memory is
+    /// short counts as timed out.
     pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
         let (upload, revision) = (Upload::new(), content.revision.clone());
@@ -149,14 +151,14 @@ impl PodClient<'_> {
         self.attempted(answer.checked_against(&revision, reply.revision.as_deref()), &reply, &span)
     }
 
-    /// Also marks the span with what went wrong.
+    /// Adds what the pod said to a failed `answer`, and marks the span with what went wrong.
     fn attempted(&self, answer: Answer, reply: &Reply, span: &Span) -> Attempted {
         let mut detail = String::new();
         if let Some(cause) = answer.cause {
             span.tag("decocast.cause", cause.as_str());
             if cause.state() == PodState::Failed {
                 span.fail(cause.as_str(), cause.as_str());
-                // Without a status, the reply is to a probe that was let in.
+                // Without a status there is no refusal to quote: `reply` may be to a probe that was let in.
                 if answer.status != 0 {
                     detail = detail::detail(&reply.body, answer.status, &self.pod.token);
                     span.tag("decocast.detail", detail.clone());
@@ -173,7 +175,7 @@ impl PodClient<'_> {
         Inspection { refusal: Answer::of_probe(result, self.pod), status, revision }
     }
 
-    /// A probe without the token. A pod names its revision on a 401 too.
+    /// Asks for the pod's revision with a probe that has no token, since a pod names its revision on a 401 too.
     pub async fn ask_revision(&self) -> (HttpResult, Option<String>) {
         let span = self.span("ask");
         let asked = timeout(QUESTION_DEADLINE, self.post_probe(None, &span)).await;

@@ -2,8 +2,8 @@
 
 use crate::domain::{event::reason::Reason, target::Target};
 
-/// Only ops may publish under `replay`, so their other requests go there too, in the place of a cluster's name. No
-/// cluster can have one of these.
+/// Only ops may publish under `replay`, so their other requests go there too, with one of these tokens in the place of
+/// a cluster's name. No cluster's name can have a `~`.
 pub const HOLD: &str = "~hold";
 const WIDE_HOLDS: &str = "~holds";
 const PROMOTE: &str = "~promote";
@@ -18,7 +18,7 @@ pub struct Names {
 /// What a subject of the publish stream asks for. The target is as written, and may name no Decofile.
 #[derive(Debug, PartialEq)]
 pub enum Route<'a> {
-    /// `by_ops` says that it came on the subject which passes a hold.
+    /// `by_ops` says that the event came on the subject which passes a hold.
     Publish {
         target: &'a str,
         by_ops: bool,
@@ -166,7 +166,7 @@ impl Names {
         format!("{}-{cluster}", self.prefix)
     }
 
-    /// Starts the name of each worker's own consumer. It must not start like a cluster's.
+    /// The start of the name of each worker's own consumer, which must not start like the name of a cluster's consumer.
     pub fn presence(&self, cluster: &str) -> String {
         format!("{}_worker_{cluster}_", self.prefix)
     }

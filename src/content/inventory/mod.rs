@@ -1,4 +1,5 @@
-//! One pass over a decofile, for its value hash and what the guard needs. It builds no tree, since every publish pays for it.
+//! One pass over some content, for its value hash and what the guard needs. The pass builds no tree, since every
+//! publish pays for it.
 
 use std::{
     borrow::Cow,
@@ -22,7 +23,7 @@ use crate::domain::{
 const LONGEST_NAME: usize = 128;
 /// A path that is cut to this length is too long for a canary to ask for.
 const LONGEST_PATH: usize = 520;
-/// Content may have more faults and redirects than these, and the guard then looks only at the first.
+/// The most faults, and below the most redirects, that an inventory lists. The guard does not see any beyond those.
 const MOST_FAULTS: usize = 10_000;
 const MOST_REDIRECTS: usize = 10_000;
 
@@ -32,16 +33,17 @@ type Text<'a> = Cow<'a, [u8]>;
 #[derive(Default)]
 struct Block<'a> {
     id: Text<'a>,
-    /// A checksum of its value.
+    /// A checksum of the block's value.
     value: u32,
-    /// The first byte of its value.
+    /// The first byte of the block's value, which tells its JSON type.
     kind: u8,
     resolve_type: Option<Text<'a>>,
     path: Option<Text<'a>>,
     has_sections: bool,
-    /// Set once the member that is being read has `variants`, and true if one of them has a list that is not empty.
+    /// Set once the member that is being read has `variants`. True if the `value` of some variant is an object, or a
+    /// list that is not empty.
     has_variant_with_items: Option<bool>,
-    /// Each `__resolveType` in it that is neither a module nor built in.
+    /// Each `__resolveType` in the block that is neither a module nor built in, and so names another block.
     references: Vec<Text<'a>>,
     /// The depth and the text of the last `from` and `to`, until the object that has them ends.
     from_and_to: [Option<(usize, Text<'a>)>; 2],
@@ -50,11 +52,12 @@ struct Block<'a> {
     has_redirect: bool,
     /// True if one of the block's members is an object whose `from` is a string.
     has_from: bool,
-    /// A checksum of its redirects and of its list of routes.
+    /// A checksum of the block's redirects and of its list of routes.
     routes: u32,
 }
 
-/// The answer means something only if `json` passes [`super::validate::validate_json`]. What is no object has no blocks.
+/// The answer means something only if `json` passes [`super::validate::validate_json`]. JSON that is not an object has
+/// no blocks.
 ///
 /// The pass ends as soon as the content is past a limit.
 pub fn inventory(json: &[u8]) -> Result<Inventory, Excess> {
@@ -158,7 +161,8 @@ impl<'a> Block<'a> {
         Ok(())
     }
 
-    /// A redirect is an object with a `from` that is a path, and a `to`. Its own node comes after those two.
+    /// A redirect is an object with a `from` that is a path, and a `to`. The object's own node comes after those two
+    /// members.
     fn note_redirect(&mut self, node: &Node<'a>, redirects_left: &mut usize) {
         let [from, to] = self.from_and_to.each_mut().map(|member| member.take_if(|(depth, _)| *depth > node.depth));
         if let (Some((_, from)), Some((_, to))) = (from, to)
@@ -275,7 +279,8 @@ fn shown_path(path: &[u8]) -> String {
     shown(path.trim_ascii(), LONGEST_PATH)
 }
 
-/// Only enough of `text` for more than this many characters is decoded, so showing a huge text many times takes no time.
+/// `text` made printable, and cut to `characters`. Only its start is decoded, so showing a huge text many times takes
+/// no time.
 fn shown(text: &[u8], characters: usize) -> String {
     let start = text.get(..(characters + 1) * 4).unwrap_or(text);
     printable(&String::from_utf8_lossy(start), characters)
@@ -294,7 +299,8 @@ fn checksum(kind: u8, text: &[u8]) -> u32 {
     let mut sum = Crc::new();
     sum.update(&[kind]);
     sum.update(text);
-    // A CRC keeps the pattern of similar ids, and a sample by lowest checksum must not.
+    // The CRCs of similar ids follow a pattern. The multiplication breaks that up, so that the blocks with the lowest
+    // checksums are a fair sample.
     (u64::from(sum.sum()).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 

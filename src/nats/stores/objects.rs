@@ -1,7 +1,8 @@
 //! Objects in NATS's object store format, read and written chunk by chunk.
 //!
-//! The library's `ObjectStore` is not used. It looks objects up by direct get, a right that would let the admin forge
-//! messages. Its reader waits for ever on missing chunks and cannot be paced, and its writer reports errors as text.
+//! The `ObjectStore` of async-nats is not used. It looks objects up by direct get, a right that would let the admin
+//! forge messages. Its reader waits for ever on missing chunks and cannot be paced, and its writer reports errors as
+//! text.
 
 mod chunks;
 mod slot;
@@ -36,9 +37,9 @@ use crate::{
 const CHUNK: usize = 128 * 1024;
 /// An object of so few chunks is read sooner with a request for each than through a consumer.
 const FEW_CHUNKS: u64 = 2;
-/// Bounds the places that one download of tiny chunks holds.
+/// The most chunks that one download asks for ahead, which bounds its places in the window when the chunks are tiny.
 const MOST_CHUNKS_ASKED: usize = 128;
-/// In an object's metadata, the size of a gzipped content.
+/// The key in an object's metadata that gives the size of gzipped content once it is unpacked.
 const UNPACKED_SIZE: &str = "decocast-unpacked-size";
 const UNCONFIRMED_CHUNKS: usize = 16;
 /// Objects of few chunks have a window of their own, so that they do not wait in line behind large ones.
@@ -96,8 +97,8 @@ enum ChunkSource {
     InHand(Option<Bytes>),
     /// `after` is the sequence of the latest chunk.
     Requests { stream: Stream, after: u64 },
-    /// `asked` has a place for each chunk that is on its way. More are asked for once only `ask_at` of them are left,
-    /// since a pull for each chunk would cost nearly as much as the chunk.
+    /// `asked` has a place in the window for each chunk that is on its way. More chunks are asked for once only
+    /// `ask_at` places are left, since a pull for each chunk would cost nearly as much as the chunk.
     Consumer { cursor: Box<Cursor>, asked: VecDeque<Place<'static>>, ask_at: usize },
 }
 
@@ -105,13 +106,14 @@ pub struct Upload {
     connection: Connection,
     object: Object,
     hash: Context,
-    /// The first chunk is to remove those of an earlier upload to the same [`Slot`].
+    /// True if the next chunk must remove the chunks of an earlier upload to the same [`Slot`].
     replaces: bool,
     unconfirmed: FuturesOrdered<BoxFuture<'static, Result<(), NatsError>>>,
 }
 
 impl Object {
-    /// How much memory its content is likely to take. The publisher may be wrong.
+    /// How much memory the object's content is likely to take once unpacked. The publisher gave that size, and may be
+    /// wrong.
     pub fn expected_size(&self) -> u64 {
         self.metadata[UNPACKED_SIZE].as_str().and_then(|size| size.parse().ok()).unwrap_or(0).max(self.size)
     }
@@ -136,7 +138,8 @@ fn meta_subject(bucket: &str, name: &str) -> String {
     format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
 }
 
-/// Publishers end the name of an object of one chunk with its nuid, so that a reader need not wait for its record.
+/// Publishers end the name of a one-chunk object with its nuid, which names the chunk's subject. So a reader can ask
+/// for the chunk before it has the object's record.
 fn nuid_in(name: &str) -> Option<&str> {
     name.rsplit('/').next().filter(|end| end.len() == 32 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
@@ -172,18 +175,20 @@ impl Objects {
         Ok(Object { bucket: self.bucket.clone(), ..object })
     }
 
-    /// Like [`Self::find`], for a caller that will download the object. One of one chunk then takes one round trip in all.
+    /// Like [`Self::find`], for a caller that will download the object. An object of one chunk then takes one round
+    /// trip in all.
     pub async fn find_to_download(&self, name: &str) -> Result<Object, ObjectError> {
         let Some(nuid) = nuid_in(name) else { return self.find(name).await };
         let first_chunk = async {
-            // The chunk's size is not known yet, so in a burst the object waits for its record, and takes a place that fits.
+            // The chunk's size is not known yet, so a place for a whole chunk is needed. If none is free, the download
+            // asks for the chunk later, with a place of the size that the record gives.
             let place = FOR_FEW_CHUNKS.try_take(CHUNK as u64)?;
             let subject =
                 Object { bucket: self.bucket.clone(), nuid: nuid.into(), ..Object::default() }.chunk_subject();
-            // After a failure here, the download asks for the chunk again, and reports its own.
+            // A failure here is ignored, since the download then asks for the chunk again and reports its own failure.
             let chunk = self.stream.next_on(&subject, 0).await.ok()??;
             place.arrived();
-            // The chunk is outside the memory budget until the download begins.
+            // An oversized chunk is dropped, since the chunk is outside the memory budget until the download begins.
             Some(chunk.payload).filter(|payload| payload.len() <= CHUNK)
         };
         let (object, chunk) = tokio::join!(self.find(name), first_chunk);
@@ -208,7 +213,8 @@ impl Objects {
         self.slot(name).upload()
     }
 
-    /// Reads a whole object of at most `limit` bytes into memory. It takes no consumer, which the admin may not create.
+    /// Reads a whole object of at most `limit` bytes into memory. The read needs no consumer, since the admin may not
+    /// create one.
     pub async fn read(&self, name: &str, limit: u64) -> Result<Bytes, ObjectError> {
         let object = self.find(name).await?;
         if object.size > limit {

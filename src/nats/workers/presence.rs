@@ -53,7 +53,7 @@ impl Presence {
         format!("{}{id:016x}", self.stream.connection.names().presence(&self.cluster))
     }
 
-    /// The server removes the consumer once no pull has waited for `kept_for`.
+    /// Creates this worker's consumer, which the server removes once no pull has waited for `kept_for`.
     pub async fn announce(
         &self,
         id: u64,
@@ -64,7 +64,7 @@ impl Presence {
         let config = pull::Config {
             name: Some(self.name(id)),
             description: serde_json::to_string(report).ok(),
-            // A replay request's subject goes on to name its target.
+            // No message matches this filter, since the subject of a replay request goes on to name its target.
             filter_subject: connection.names().subject(&format!("replay.{}", self.cluster)),
             deliver_policy: DeliverPolicy::New,
             ack_policy: AckPolicy::None,
@@ -83,7 +83,7 @@ impl Presence {
         Ok(Announcement { name: self.name(id), puller })
     }
 
-    /// If this fails, the server removes the consumer later.
+    /// Deletes the worker's consumer. If that fails, the server removes the consumer later.
     pub async fn withdraw(&self, id: u64) {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.stream.delete_consumer(&self.name(id))).await;
     }
@@ -100,7 +100,7 @@ impl Presence {
         Ok(self.stream.consumer(&self.name(id)).await?.as_ref().map(is_pulled))
     }
 
-    /// The reports of those of the workers `ids` that are alive.
+    /// The reports of the workers among `ids` that are alive.
     pub async fn reports(&self, ids: impl IntoIterator<Item = u64>) -> Result<Vec<(u64, WorkerReport)>, NatsError> {
         let report = async |id: u64| match self.stream.consumer(&self.name(id)).await {
             Ok(Some(consumer)) if is_pulled(&consumer) => {
@@ -119,7 +119,8 @@ fn is_pulled(consumer: &PullConsumer) -> bool {
 }
 
 impl Announcement {
-    /// Keeps pulls waiting until that fails. The server shows that it still has the consumer by ending the old pulls.
+    /// Keeps pulls waiting until that fails. The server answers each expired pull with a time-out, which shows that it
+    /// still has the consumer.
     pub async fn keep_up(&mut self) -> Result<Infallible, NatsError> {
         let (mut next_pull, mut last_heard) = (Instant::now(), Instant::now());
         loop {

@@ -17,7 +17,8 @@ use crate::{
 /// How much is uploaded between two reports of progress.
 const UPLOAD_STEP: usize = 512 << 10;
 
-/// Every try of one publish shares this, so the publish leaves one object at most, however often it is built again.
+/// Every try of one publish shares this object, so the publish leaves one object at most, however often its content is
+/// built again.
 #[derive(Clone)]
 pub struct EventObject(Arc<Mutex<State>>);
 
@@ -45,7 +46,7 @@ impl EventObject {
 
     /// Uploads `content`, gzipped, unless the object has it already. Gives the object's name.
     ///
-    /// `uploaded` is told how many more bytes of the content itself have left.
+    /// `uploaded` is told of each further step of the upload, in bytes of the content before it was gzipped.
     pub async fn fill(
         &self,
         content: &Bytes,
@@ -78,7 +79,7 @@ impl EventObject {
         self.0.lock().await.holds = Holds::Named;
     }
 
-    /// Removes the object, unless an event may name it. One that cannot be removed now expires with the others.
+    /// Removes the object, unless an event may name it. If the removal fails, the object expires as any upload does.
     pub async fn discard(&self) {
         let mut state = self.0.lock().await;
         if matches!(state.holds, Holds::Part | Holds::Content(_)) {

@@ -10,7 +10,8 @@ use crate::nats::jetstream::stream::Stream;
 
 const MOST_BYTES_AHEAD: usize = 1 << 20;
 const MOST_CHUNKS_AHEAD: usize = 16;
-/// After a round that took longer, a larger one could run into the deadline.
+/// The number of requests in a round grows only after a round as quick as this. After a slower round, a larger one
+/// could run into the deadline.
 const QUICK_ROUND: Duration = Duration::from_secs(1);
 
 /// Joins the messages on `subject`, until they come to `size` bytes or more.

@@ -34,7 +34,9 @@ impl Slot {
         &self.empty.name
     }
 
-    /// Lets workers read the object sooner, if `size` bytes are one chunk. Later uploads keep the first one's nuid.
+    /// If `size` bytes fit one chunk, takes the nuid from the end of the object's name, so that a worker can read the
+    /// chunk and the record in one round trip. After the first upload the nuid stays, since a rollup must reach the
+    /// earlier chunks.
     pub fn expect_size(&mut self, size: usize) {
         if let Some(nuid) = nuid_in(&self.empty.name).filter(|_| !self.is_used && size <= CHUNK) {
             self.empty.nuid = nuid.into();

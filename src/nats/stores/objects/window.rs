@@ -11,9 +11,10 @@ use tokio::{sync::Notify, time::Instant};
 
 const SMALLEST: u64 = 256 << 10;
 const FIRST: u64 = 1 << 20;
-/// These bytes are outside the memory budget.
+/// The largest window. Bytes that are on their way are outside the memory budget.
 const LARGEST: u64 = 16 << 20;
-/// A worker reads no faster than this many bytes a second. Whatever a short link brings beyond that only waits in memory.
+/// A worker reads no faster than this many bytes a second. On a link with short round trips, a window for a higher rate
+/// would only leave chunks waiting in memory.
 const FASTEST: f64 = 250e6;
 /// How much longer than on an idle link a chunk may take.
 const QUEUE_DELAY: Duration = Duration::from_millis(100);
@@ -38,7 +39,8 @@ pub struct Place<'a> {
     bytes: u64,
     taken_at: Instant,
     is_alone: bool,
-    /// A window that is mostly empty shows nothing about whether the link could carry a larger one.
+    /// True if at least half of the window was in use. A window that is mostly empty shows nothing about whether the
+    /// link could carry a larger one.
     is_window_in_use: bool,
 }
 
@@ -118,7 +120,7 @@ mod tests {
             let fetch = async |index: u32| {
                 let place = window.take(CHUNK).await;
                 let asked_at = Instant::now() + one_way;
-                // The first window is a guess.
+                // The first chunks do not count, since the first window is only a guess.
                 if index > 32 {
                     longest_wait.set(longest_wait.get().max(free_at.get() - asked_at));
                 }

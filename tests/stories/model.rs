@@ -154,7 +154,13 @@ impl Cluster {
 
     fn update_claims(&mut self) {
         let (is_current, (spec, _), copy) = (!self.lags(), self.spec, self.copy);
-        self.events.iter_mut().for_each(|event| event.was_named |= event.link == Link::Commit(spec));
+        for event in self.events.iter_mut().filter(|event| event.link == Link::Commit(spec) && !event.was_named) {
+            event.was_named = true;
+            // Equal content may have come and gone under other commits, but this is the one that the event waits for.
+            if event.outcome == Outcome::Waits {
+                event.claim = Claim::Reached;
+            }
+        }
         for event in self.events.iter_mut().filter(|event| event.claim != Claim::Over) {
             // A revert is equal to the copy that a trailing cluster still has, and its own commit has yet to come.
             let is_still_to_come = !self.is_copy_new && event.link != Link::None && !event.names(copy.0);

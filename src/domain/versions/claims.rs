@@ -110,6 +110,15 @@ impl Claims {
         self.0.drain(..self.0.len().saturating_sub(MOST_CLAIMS));
     }
 
+    /// Lets an event claim anew if the Decofile has named its commit since `copy` was stored. The claim may have ended on
+    /// equal content that came and went under other commits.
+    pub(super) fn renew(&mut self, event: &Event, copy: &StoredCopy) {
+        let tied_at = event.decofile_identity.spec().filter(|_| event.is_tied() && !commit::is_branch(&event.commit));
+        if tied_at.is_some_and(|spec| copy.spec.is_at_or_before(spec)) {
+            self.0.retain(|claim| claim.order != event.rank.order || !claim.has_ended());
+        }
+    }
+
     pub(super) fn drop_expired(&mut self, now: Millis) {
         self.0.retain(|claim| !claim.has_expired(now));
     }

@@ -205,6 +205,9 @@ impl Versions {
     /// Notes how `event` stands, so that the stored copies which it claims share its fate.
     pub fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
         self.is_only_watched = false;
+        if let Some(copy) = &self.stored_copy {
+            self.claims.renew(event, copy);
+        }
         self.claims.note(event, fate, now);
         self.settle_stored_copy();
     }

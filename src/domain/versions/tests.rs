@@ -200,6 +200,20 @@ fn a_revert_claims_its_commit_although_a_trailing_decofile_began_on_equal_conten
 }
 
 #[test]
+fn an_event_claims_its_own_commit_although_equal_content_has_come_and_gone_before() {
+    let mut story = Story::new();
+    let waiting = story.next_waiting(5);
+    story.set_spec(3);
+    assert!(!story.store(5));
+    assert!(story.move_to(4));
+    story.set_spec(5);
+
+    story.accept(waiting, Placement::OnTop);
+
+    assert!(!story.store(5));
+}
+
+#[test]
 fn an_event_that_still_waits_does_not_claim_again_once_the_decofile_has_left_it() {
     for commit_that_brings_it_back in [2, 4] {
         let mut story = Story::new();

@@ -110,8 +110,8 @@ impl Claims {
         self.0.drain(..self.0.len().saturating_sub(MOST_CLAIMS));
     }
 
-    /// Lets an event claim anew if the Decofile has named its commit since `copy` was stored. The claim may have ended on
-    /// equal content that came and went under other commits.
+    /// Lets an event claim anew if the Decofile has named its commit since `copy` was stored. The claim may have
+    /// ended on equal content that came and went under other commits.
     pub(super) fn renew(&mut self, event: &Event, copy: &StoredCopy) {
         let tied_at = event.decofile_identity.spec().filter(|_| event.is_tied() && !commit::is_branch(&event.commit));
         if tied_at.is_some_and(|spec| copy.spec.is_at_or_before(spec)) {

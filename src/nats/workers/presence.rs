@@ -1,8 +1,8 @@
 //! Which of a cluster's workers are alive.
 //!
 //! Each worker has a consumer of its own that no message ever matches, and keeps pulls waiting on it. The server drops
-//! those pulls as soon as the worker's connection closes, and they expire if the worker is frozen or cut off. So a worker
-//! is alive while a pull waits. That takes no write to any stream, and no permission beyond those that a worker has.
+//! those pulls as soon as the worker's connection closes, and they expire if the worker is frozen or cut off. So a
+//! worker is alive while a pull waits. That takes no write to any stream, and no further permission.
 
 use std::{convert::Infallible, time::Duration};
 

@@ -41,7 +41,7 @@ fn of_place(facts: Facts<'_>, log: Option<&Log>) -> Vec<(Millis, Row)> {
     let mut dated = newest_first(rows);
     let Some(now) = facts.standing() else { return dated };
     if let Some(newest) = facts.newest().filter(|newest| newest.has_arrived) {
-        // Of a publish and its replays, only the last run is marked as live.
+        // Only the last run of a publish and its replays is marked as live.
         let is_live = |row: &Row| match newest.order() {
             Some(order) => row.result.rank().order == order,
             None => row.version.as_ref().is_some_and(|version| version.number == newest.version.number),

@@ -40,7 +40,7 @@ const MOST_RECORD_CHANGES: usize = 2000;
 /// Nothing announces a record's removal, a waiting event's next attempt, or that a deploy or a save is now overdue. So
 /// a site that is not live, has unsaved versions or has a hold of its own is read again this often.
 const REREAD_TROUBLED: Duration = Duration::from_secs(30);
-/// Nothing announces that a deleted site's last result has expired either, so all that is known is read afresh this often.
+/// Nothing announces that a deleted site's last result has expired either, so everything is read afresh this often.
 const REREAD_ALL: Duration = Duration::from_secs(86_400);
 
 /// The number of each event's open letter.

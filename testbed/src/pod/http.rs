@@ -17,8 +17,8 @@ use super::{
 const LARGEST_KEPT: usize = 32 << 10;
 
 thread_local! {
-    /// With a buffer for each upload, a sender that serves all pods at once would be charged for the page faults, which real
-    /// pods take on cores of their own.
+    /// With a buffer for each upload, a sender that serves all pods at once would be charged for the page faults,
+    /// which real pods take on cores of their own.
     static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
 }
 

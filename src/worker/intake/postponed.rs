@@ -61,7 +61,7 @@ impl Postponed {
                 !entries.is_empty()
             });
         }
-        if state.events.len() < MOST_TARGETS {
+        if state.events.len() < MOST_TARGETS || state.events.contains_key(target) {
             let entries = state.events.entry(target.clone()).or_default();
             entries.insert(rank, Entry { ack_subject: ack_subject.into(), due: now + delay, reason });
             if entries.len() > MOST_PER_TARGET {
@@ -121,13 +121,15 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_list_takes_no_more_until_its_events_are_due() {
+    async fn a_full_list_takes_no_more_targets_until_its_events_are_due() {
         let postponed = Postponed::default();
         let is_taken = |number| {
             postponed.add(&site(number), rank(1), "ack", MINUTE, Reason::DecofileNotFound);
             postponed.0.lock().events.contains_key(&site(number))
         };
         assert!((0..MOST_TARGETS).all(is_taken) && !is_taken(MOST_TARGETS));
+        postponed.add(&site(0), rank(2), "later", MINUTE, Reason::Held);
+        assert_eq!(postponed.wake(&site(0), Wake::DecofileChanged), ["ack", "later"]);
 
         tokio::time::advance(MINUTE).await;
 

@@ -1,6 +1,6 @@
 //! The pod's side of a connection: one request after another, each answered as its `Behavior` says.
 
-use std::{cell::RefCell, collections::HashMap, io::ErrorKind, time::Instant};
+use std::{collections::HashMap, time::Instant};
 
 use bytes::Bytes;
 use tokio::{
@@ -15,12 +15,6 @@ use super::{
 
 /// Larger uploads are only checksummed, so that a thousand pods can take 4 MB each.
 const LARGEST_KEPT: usize = 32 << 10;
-
-thread_local! {
-    /// With a buffer for each upload, a sender that serves all pods at once would be charged for the page faults,
-    /// which real pods take on cores of their own.
-    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
-}
 
 struct InFlight<'a>(&'a Shared);
 
@@ -98,18 +92,12 @@ pub(super) async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()>
     let (mut start, mut crc, mut read) = (Vec::new(), flate2::Crc::new(), buffer.len() - head_length);
     absorb(&mut start, &mut crc, &buffer[head_length..]);
     let mut body = (length <= LARGEST_KEPT).then(|| buffer[head_length..].to_vec());
+    buffer = Vec::with_capacity(length.min(256 << 10));
     while read < length {
-        socket.readable().await.ok()?;
-        read += READ_BUFFER.with_borrow_mut(|buffer| match socket.try_read(buffer) {
-            Ok(count @ 1..) => {
-                absorb(&mut start, &mut crc, &buffer[..count]);
-                body.iter_mut().for_each(|body| body.extend(&buffer[..count]));
-                Some(count)
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Some(0),
-            _ => None,
-        })?;
-        tokio::task::consume_budget().await;
+        buffer.clear();
+        read += socket.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        absorb(&mut start, &mut crc, &buffer);
+        body.iter_mut().for_each(|body| body.extend(&buffer));
     }
     if behavior == Behavior::Page {
         return respond(socket, 200, "content-type: text/html\r\n", "<!doctype html><p>Shop").await;

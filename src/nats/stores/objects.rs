@@ -93,8 +93,6 @@ pub struct Download {
 }
 
 enum ChunkSource {
-    /// The only chunk has come with the object's record.
-    InHand(Option<Bytes>),
     /// `after` is the sequence of the latest chunk.
     Requests { stream: Stream, after: u64 },
     /// `asked` has a place in the window for each chunk that is on its way. More chunks are asked for once only
@@ -198,9 +196,7 @@ impl Objects {
 
     /// Starts to read an object that was found in this bucket.
     pub async fn download(&self, object: &Object) -> Result<Download, NatsError> {
-        let source = if object.only_chunk.is_some() {
-            ChunkSource::InHand(object.only_chunk.clone())
-        } else if object.chunks <= FEW_CHUNKS {
+        let source = if object.chunks <= FEW_CHUNKS {
             ChunkSource::Requests { stream: self.stream.clone(), after: 0 }
         } else {
             let cursor = Cursor::open(&self.stream, Query { batch: 1, ..Query::messages(object.chunk_subject()) });
@@ -250,9 +246,11 @@ impl Download {
     }
 
     async fn fetch(&mut self) -> Result<Option<Bytes>, NatsError> {
+        if let Some(chunk) = self.object.only_chunk.take() {
+            return Ok(Some(chunk));
+        }
         let (chunk_size, left) = (self.object.size.div_ceil(self.object.chunks), self.object.chunks - self.chunks);
         let (chunk, place) = match &mut self.source {
-            ChunkSource::InHand(chunk) => return Ok(chunk.take()),
             ChunkSource::Requests { stream, after } => {
                 let place = FOR_FEW_CHUNKS.take(chunk_size).await;
                 let chunk = stream.next_on(&self.object.chunk_subject(), *after).await?;

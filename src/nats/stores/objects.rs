@@ -132,6 +132,11 @@ fn rollup() -> HeaderMap {
     headers([("Nats-Rollup", "sub")])
 }
 
+/// Any chunk may have to carry the rollup header, and must still fit the server's `max_payload`.
+fn largest_chunk(connection: &Connection) -> usize {
+    CHUNK.min(connection.room_beside(&rollup())).max(1)
+}
+
 fn meta_subject(bucket: &str, name: &str) -> String {
     format!("$O.{bucket}.M.{}", URL_SAFE.encode(name))
 }
@@ -297,7 +302,7 @@ impl Upload {
     }
 
     pub async fn write(&mut self, mut bytes: Bytes) -> Result<(), NatsError> {
-        let most = CHUNK.min(self.connection.room_beside(&rollup())).max(1);
+        let most = largest_chunk(&self.connection);
         while !bytes.is_empty() {
             let chunk = bytes.split_to(most.min(bytes.len()));
             self.hash.update(&chunk);

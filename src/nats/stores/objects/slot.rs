@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use futures::stream::FuturesOrdered;
 
-use super::{CHUNK, Object, Objects, Upload, meta_subject, nuid_in, rollup};
+use super::{Object, Objects, Upload, largest_chunk, meta_subject, nuid_in, rollup};
 use crate::{
     nats::{Connection, NatsError},
     wire,
@@ -38,7 +38,8 @@ impl Slot {
     /// chunk and the record in one round trip. After the first upload the nuid stays, since a rollup must reach the
     /// earlier chunks.
     pub fn expect_size(&mut self, size: usize) {
-        if let Some(nuid) = nuid_in(&self.empty.name).filter(|_| !self.is_used && size <= CHUNK) {
+        let is_one_chunk = size <= largest_chunk(&self.connection);
+        if let Some(nuid) = nuid_in(&self.empty.name).filter(|_| is_one_chunk && !self.is_used) {
             self.empty.nuid = nuid.into();
         }
     }

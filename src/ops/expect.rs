@@ -14,13 +14,6 @@ use super::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expectation(Vec<RevisionPrefix>);
 
-/// The sequences of a site's last publishes when it was checked, by which NATS can tell that another has come since.
-pub struct LastPublishes {
-    pub plain: u64,
-    /// The last that was to pass a hold.
-    pub by_ops: u64,
-}
-
 /// A site's newest content, by revision.
 enum Newest {
     /// The revisions of the content that waits in any cluster.
@@ -57,14 +50,10 @@ impl Expectation {
     }
 
     /// Fails unless the expectation holds.
-    pub async fn check(&self, site: Site<'_>) -> Result<LastPublishes, OpsError> {
+    pub async fn check(&self, site: Site<'_>) -> Result<WantedByCluster, OpsError> {
         let clusters = WantedByCluster::ask(site.briefly()).await?;
         self.check_against(site, &clusters).await?;
-        let wanted = || clusters.each().iter().map(|it| &it.wanted);
-        Ok(LastPublishes {
-            plain: wanted().map(|it| it.newest_sequence).min().unwrap_or(0),
-            by_ops: wanted().map(|it| it.last_by_ops).min().unwrap_or(0),
-        })
+        Ok(clusters)
     }
 
     pub(super) async fn check_against(&self, site: Site<'_>, clusters: &WantedByCluster) -> Result<(), OpsError> {

@@ -16,7 +16,6 @@ use super::{
 use crate::{
     content::{self, blocks, files},
     domain::site::commit,
-    nats::stores::events::Storing,
     wire::proto::Wanted,
 };
 
@@ -80,11 +79,7 @@ impl Patch {
                 expected.check_against(site, &clusters).await?;
             }
             let draft = Draft::with_object(site, built, object.clone()).await?;
-            let storing = match (&clusters.agreed()?.wanted, request.through_hold) {
-                (wanted, true) => Storing::ThroughHold { after: Some(wanted.last_by_ops) },
-                (wanted, false) => Storing::After(wanted.newest_sequence),
-            };
-            match draft.store(storing).await {
+            match draft.store(Some(&clusters)).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }

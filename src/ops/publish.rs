@@ -32,7 +32,7 @@ use crate::{
     telemetry::trace::Traced,
     wire::{
         Encoding,
-        proto::{self, ActivityItem as Item, ActivityOutcome as Outcome, Finding, PublishEvent},
+        proto::{self, ActivityItem as Item, ActivityOutcome as Outcome, Finding, PublishEvent, Wanted},
     },
 };
 
@@ -204,9 +204,7 @@ impl<'a> Draft<'a> {
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
         let Some(expected) = &self.expected else {
-            return self
-                .store(if self.through_hold { Storing::ThroughHold { after: None } } else { Storing::Plainly })
-                .await;
+            return self.store(None).await;
         };
         let stored = self.store_while(expected).await;
         self.object.discard().await;
@@ -216,20 +214,15 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The same draft, as one that passes a hold.
-    pub(super) fn through_hold(self) -> Self {
-        Self { through_hold: true, ..self }
+    pub(super) fn set_through_hold(&mut self, through_hold: bool) {
+        self.through_hold = through_hold;
     }
 
     async fn store_while(&self, expected: &Expectation) -> Result<Published, OpsError> {
         let deadline = Instant::now() + self.site.timeout;
         loop {
-            let last = expected.check(self.site).await?;
-            let storing = match self.through_hold {
-                true => Storing::ThroughHold { after: Some(last.by_ops) },
-                false => Storing::After(last.plain),
-            };
-            match self.store(storing).await {
+            let seen = expected.check(self.site).await?;
+            match self.store(Some(&seen)).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }
@@ -241,9 +234,16 @@ impl<'a> Draft<'a> {
         self.published(Placed { sequence, duplicate: true }, 0).await
     }
 
-    /// Stores the event. After [`OpsError::Overtaken`] the object is still there for the next try, and the caller must
-    /// discard it.
-    pub(super) async fn store(&self, storing: Storing) -> Result<Published, OpsError> {
+    /// Stores the event. With `seen`, that fails as [`OpsError::Overtaken`] if a publish has come which those clusters
+    /// did not know of. The object is then still there for the next try, and the caller must discard it.
+    pub(super) async fn store(&self, seen: Option<&WantedByCluster>) -> Result<Published, OpsError> {
+        let last = |on_subject: fn(&Wanted) -> u64| {
+            seen.map(|clusters| clusters.each().iter().map(|it| on_subject(&it.wanted)).min().unwrap_or(0))
+        };
+        let storing = match self.through_hold {
+            true => Storing::ThroughHold { after: last(|wanted| wanted.last_by_ops) },
+            false => last(|wanted| wanted.newest_sequence).map_or(Storing::Plainly, Storing::After),
+        };
         let stored = self.try_store(storing).await;
         if !matches!(stored, Err(OpsError::Overtaken)) {
             self.object.discard().await;

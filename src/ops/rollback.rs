@@ -21,10 +21,7 @@ use crate::{
         gate::{guard::Guard, hold::Breadth},
         versions::version,
     },
-    nats::{
-        NatsError,
-        stores::events::{Events, Storing},
-    },
+    nats::{NatsError, stores::events::Events},
     wire::proto::{Hold, HoldRequest, Version},
 };
 
@@ -159,25 +156,19 @@ impl Rollback {
             HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
         let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
-        let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
-        if hold || self.may_be_held {
-            let needs_hold = hold && needs_hold(site).await;
-            let after = match expected {
-                Some(expected) => Some(expected.check(site).await?.by_ops),
-                None => None,
-            };
-            if needs_hold {
-                Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+        let mut draft = Draft::with_object(site, request, EventObject::new(site)).await?;
+        if hold && needs_hold(site).await {
+            // A rollback whose expectation has failed already must not leave the site frozen.
+            if let Some(expected) = expected {
+                expected.check(site).await?;
             }
-            match draft.store(Storing::ThroughHold { after }).await {
-                Err(OpsError::Overtaken) => {
-                    return Ok(RolledBack {
-                        published: draft.through_hold().store_if_expected().await?,
-                        waits_for: None,
-                    });
-                }
+            Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+        }
+        if hold || self.may_be_held {
+            draft.set_through_hold(true);
+            match draft.store_if_expected().await {
                 // The admin's rollback waits for the release, like any publish.
-                Err(OpsError::Nats(NatsError::Refused(_))) => {}
+                Err(OpsError::Nats(NatsError::Refused(_))) => draft.set_through_hold(false),
                 done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
         }

@@ -106,12 +106,36 @@ impl Process {
         line.split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok()).unwrap_or(0) * 1024
     }
 
+    /// Waits for the process to end, and gives its peak memory in bytes. /proc forgets that at the end, so it is polled.
+    pub async fn peak_memory(&mut self) -> u64 {
+        let mut peak = 0;
+        while !self.has_ended() {
+            peak = peak.max(self.memory("VmHWM"));
+            tokio::time::sleep(super::ms(2)).await;
+        }
+        peak
+    }
+
     /// The CPU time of all its threads, including those that have ended.
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-        ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+        cpu_seconds_at(self.id(), UTIME_FIELD)
     }
+}
+
+/// The CPU time of this process's children that have been waited for.
+pub fn cpu_seconds_of_children() -> f64 {
+    cpu_seconds_at(std::process::id(), CUTIME_FIELD)
+}
+
+/// The numbers that proc(5) gives these fields of a process's `stat`. The time in the kernel follows each.
+const UTIME_FIELD: usize = 14;
+const CUTIME_FIELD: usize = 16;
+
+fn cpu_seconds_at(process: u32, field: usize) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    // The second field is the program's name in brackets, which may have spaces.
+    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(field - 3).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
 impl Drop for Process {

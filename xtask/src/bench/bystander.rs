@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use testbed::{Site, eventually, ms};
 
 use super::{
-    Bench, MB,
+    Bench, MB, MIB,
     fixture::{Contender, Fixture, Group, millis_between},
     pods::PodKind,
     report::{Row, Timing},
@@ -133,7 +133,7 @@ impl Bench {
         let timings = [Timing::new("troubled", healthy.sample(self.span(45)).await)];
         let row =
             Row::new("2 MB beside 24 stalled sites of 20 MB", &timings).at_most("p99, ms", timings[0].p99, 1000.0);
-        let row = row.at_most("worker peak memory, MiB", worker.memory("VmHWM") as f64 / f64::from(1 << 20), 640.0);
+        let row = row.at_most("worker peak memory, MiB", worker.memory("VmHWM") as f64 / MIB, 640.0);
         self.add(row);
     }
 

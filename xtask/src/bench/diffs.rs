@@ -1,11 +1,13 @@
 //! What a diff costs when its content is hard: a long key over many changes, or deep nesting.
 
 use futures::future::join_all;
-use testbed::{Site, get, ms, process::Process, sized};
+use testbed::{
+    Site, get,
+    process::{Process, cpu_seconds_of_children},
+    sized,
+};
 
-use super::{Bench, MB, report::Row};
-
-const MIB: f64 = (1 << 20) as f64;
+use super::{Bench, MB, MIB, report::Row};
 
 /// The path of each of 1,000 changes has a key of 0.5 MB.
 fn under_a_long_key(first: usize) -> String {
@@ -16,13 +18,6 @@ fn under_a_long_key(first: usize) -> String {
 /// An ordinary site of 4 MB, which begins this many levels down.
 fn nested(levels: usize, n: u64) -> String {
     format!("{}{}{}", r#"{"a":"#.repeat(levels), sized(n, 4 * MB), "}".repeat(levels))
-}
-
-/// The CPU time of this process's children that have been waited for.
-fn cpu_of_children() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-    let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(13).take(2);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum()
 }
 
 impl Bench {
@@ -71,15 +66,12 @@ impl Bench {
 
     /// The CPU of several runs of `decocast diff`, and their peak memory in MiB.
     async fn cost_of_diff(&self, site: &Site) -> (f64, f64) {
-        let (before, mut peak) = (cpu_of_children(), 0);
+        let (before, mut peak) = (cpu_seconds_of_children(), 0);
         for _ in 0..self.pick(2, 10) {
             let mut diff = Process::spawn(&mut self.fixture.stack.command(&format!("diff {}", site.target())));
-            while !diff.has_ended() {
-                peak = peak.max(diff.memory("VmHWM"));
-                tokio::time::sleep(ms(2)).await;
-            }
+            peak = peak.max(diff.peak_memory().await);
             assert!(diff.exit_code().await != Some(2) && diff.log().contains("1 changed"), "{}", diff.log());
         }
-        (cpu_of_children() - before, peak as f64 / MIB)
+        (cpu_seconds_of_children() - before, peak as f64 / MIB)
     }
 }

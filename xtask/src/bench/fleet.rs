@@ -78,12 +78,9 @@ impl Bench {
     }
 
     async fn run_command(&self, command: &str, sites: usize) -> Spent {
-        let (start, mut peak) = (Instant::now(), 0);
+        let start = Instant::now();
         let mut process = Process::spawn(&mut self.fixture.stack.command(command));
-        while !process.has_ended() {
-            peak = peak.max(process.memory("VmHWM"));
-            tokio::time::sleep(ms(2)).await;
-        }
+        let peak = process.peak_memory().await;
         let (millis, output) = (start.elapsed().as_secs_f64() * 1000.0, process.log());
         let covers_all = output.lines().count() >= sites || output.contains(&format!("{sites} "));
         assert!(process.exit_code().await != Some(2) && covers_all, "{command}: {output}");

@@ -6,13 +6,12 @@ use futures::future::join_all;
 use testbed::{hard, sized};
 
 use super::{
-    Bench, MB,
+    Bench, MB, MIB,
     fixture::Contender,
     pods::PodKind,
     report::{Row, Timing},
 };
 
-const MIB: f64 = (1 << 20) as f64;
 const BUDGET_MIB: usize = 256;
 const HUNG_CHECKS: usize = 64;
 

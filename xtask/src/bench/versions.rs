@@ -6,7 +6,7 @@ use serde_json::Value;
 use testbed::{CommandOutput, PATIENCE, Worker, ms, revision, until};
 
 use super::{
-    Bench, Cost, MB,
+    Bench, Cost, MB, MIB,
     bystander::{Bystander, against_calm},
     catalogue::catalogue,
     fixture::{Group, VERSIONS},
@@ -125,7 +125,7 @@ impl Bench {
         let row = against_calm(format!("50 KB while {sites} stored copies of 100 KB are found"), calm, troubled, 2.0)
             .with("all are recorded after, s", took.as_secs_f64())
             .at_most("pods written to", written as f64, 0.0)
-            .at_most("worker peak memory, MiB", worker.memory("VmHWM") as f64 / f64::from(1 << 20), 512.0)
+            .at_most("worker peak memory, MiB", worker.memory("VmHWM") as f64 / MIB, 512.0)
             .with("Kubernetes requests per Decofile", requests / sites as f64)
             .at_most("Kubernetes requests a second, at the peak", rates.into_iter().fold(0.0, f64::max), 300.0);
         self.add(row);

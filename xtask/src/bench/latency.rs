@@ -1,6 +1,6 @@
 //! How long one publish takes.
 
-use testbed::ms;
+use testbed::{Worker, ms};
 
 use super::{
     Bench, Cost, MB,
@@ -48,24 +48,8 @@ impl Bench {
         );
         self.add(spent.since(&worker, rounds + 1, "publish", row).await);
 
-        for (kind, label, rounds) in [
-            (PodKind::Slow, "pods that take 200 ms", self.pick(3, 15)),
-            (PodKind::Prompt, "prompt pods", self.pick(7, 90)),
-        ] {
-            self.fixture.pods.set(hundred.pods.clone(), kind).await;
-            self.fixture.pods.set(their_hundred.pods.clone(), kind).await;
-            let spent = Cost::of(&worker).await;
-            let contenders =
-                [(Contender::Worker, hundred), (Contender::Floor, &their_hundred), (Contender::Old, &their_hundred)];
-            let timings = self.race(contenders, 4 * MB, rounds).await;
-            let row = Row::new(format!("4 MB to 100 {label}"), &timings).at_most(
-                "times the floor",
-                timings[0].median / timings[1].median,
-                if kind == PodKind::Slow { 1.25 } else { 1.15 },
-            );
-            let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
-            let row = if kind == PodKind::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
-            self.add(spent.since(&worker, rounds + 1, "publish", row).await);
+        for kind in [PodKind::Slow, PodKind::Prompt] {
+            self.large_publish(&worker, [hundred, &their_hundred], kind).await;
         }
 
         let (mut ours, mut old, mut sent) = (Vec::new(), Vec::new(), 0);
@@ -90,5 +74,30 @@ impl Bench {
         let row = row.at_least("times sooner than the old schedule", timings[1].median / timings[0].median, 100.0);
         self.add(row.at_most("body bytes sent", sent as f64, 1000.0));
         worker.stop().await;
+    }
+
+    pub(super) async fn large_publish_alone(&mut self, hundred: &Group) {
+        let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
+        let worker = self.fixture.worker("").await;
+        let _baselines =
+            [self.fixture.baseline(Contender::Floor, "").await, self.fixture.baseline(Contender::Old, "").await];
+        self.large_publish(&worker, [hundred, &their_hundred], PodKind::Prompt).await;
+    }
+
+    async fn large_publish(&mut self, worker: &Worker, [ours, theirs]: [&Group; 2], kind: PodKind) {
+        let (label, rounds, most) = match kind {
+            PodKind::Slow => ("pods that take 200 ms", self.pick(3, 15), 1.25),
+            _ => ("prompt pods", self.pick(7, 90), 1.15),
+        };
+        self.fixture.pods.set(ours.pods.clone(), kind).await;
+        self.fixture.pods.set(theirs.pods.clone(), kind).await;
+        let spent = Cost::of(worker).await;
+        let contenders = [(Contender::Worker, ours), (Contender::Floor, theirs), (Contender::Old, theirs)];
+        let timings = self.race(contenders, 4 * MB, rounds).await;
+        let row = Row::new(format!("4 MB to 100 {label}"), &timings);
+        let row = row.at_most("times the floor", timings[0].median / timings[1].median, most);
+        let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
+        let row = if kind == PodKind::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
+        self.add(spent.since(worker, rounds + 1, "publish", row).await);
     }
 }

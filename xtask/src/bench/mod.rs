@@ -68,6 +68,8 @@ enum Part {
     Fleet,
     /// The last row of `fleet`, without the rows before it
     Sweep,
+    /// One row of `latency`
+    LargePublish,
     /// One row of `guard`
     Canary,
     /// One row of `guard`
@@ -191,6 +193,7 @@ impl Bench {
             Part::Scale => self.ten_times_the_sites().await,
             Part::Fleet => self.large_fleet().await,
             Part::Sweep => self.sweep_alone().await,
+            Part::LargePublish => self.large_publish_alone(&hundred().await).await,
             Part::Canary => self.canary(&hundred().await).await,
             Part::Diff => self.diff().await,
             Part::Throughput => self.throughput(&many().await).await,

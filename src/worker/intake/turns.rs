@@ -80,26 +80,29 @@ impl Turns {
     fn next(&self, target: &Target) -> Option<(oneshot::Sender<Turn>, Instant)> {
         let (mut lines, now) = (self.0.lock(), Instant::now());
         let line = lines.get_mut(target)?;
-        line.waiting
-            .extract_if(.., |_, (_, sender)| sender.is_closed())
-            .for_each(|(_, (bytes, _))| line.bytes -= bytes);
-        let (sequence, not_before) =
-            match (line.waiting.range(..line.current).next_back(), line.waiting.last_key_value()) {
-                (Some((older, _)), _) => {
-                    line.next_round_at = line.round_begun + SHORTEST_ROUND;
-                    (*older, now)
-                }
-                (None, Some((newest, _))) => {
-                    line.round_begun = line.next_round_at.max(now);
-                    (*newest, line.round_begun)
-                }
-                (None, None) => {
-                    lines.remove(target);
-                    return None;
-                }
-            };
-        let (bytes, sender) = line.waiting.remove(&sequence)?;
-        (line.bytes, line.current) = (line.bytes - bytes, sequence);
+        let next = std::iter::from_fn(|| line.take_next(now)).find(|(sender, _)| !sender.is_closed());
+        if next.is_none() {
+            lines.remove(target);
+        }
+        next
+    }
+}
+
+impl Line {
+    /// Takes the event whose turn is next out of the line. Gives the time before which that event must not begin.
+    fn take_next(&mut self, now: Instant) -> Option<(oneshot::Sender<Turn>, Instant)> {
+        let (sequence, not_before) = match self.waiting.range(..self.current).next_back() {
+            Some((older, _)) => {
+                self.next_round_at = self.round_begun + SHORTEST_ROUND;
+                (*older, now)
+            }
+            None => {
+                self.round_begun = self.next_round_at.max(now);
+                (*self.waiting.last_key_value()?.0, self.round_begun)
+            }
+        };
+        let (bytes, sender) = self.waiting.remove(&sequence)?;
+        (self.bytes, self.current) = (self.bytes - bytes, sequence);
         Some((sender, not_before))
     }
 }

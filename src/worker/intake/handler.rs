@@ -32,9 +32,6 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// An event passes its turn on after this long even if it is not done, so that one slow read does not hold up the
 /// site's next event.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
-/// An event that seems superseded passes its turn on almost at once, since it only waits for NATS, which may be far
-/// away.
-const LONGEST_SUPERSEDED_TURN: Duration = Duration::from_millis(1);
 /// The base of the delay for an event that has lost its place in line. The delay doubles with each delivery.
 const WHEN_CROWDED_OUT: Duration = Duration::from_secs(2);
 const MOST_DOUBLINGS: u32 = 5;
@@ -136,7 +133,13 @@ impl Handler {
         let Some(slot) = slot.slot().await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
         let is_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
         let pass_turn_on = async {
-            tokio::time::sleep(if is_superseded { LONGEST_SUPERSEDED_TURN } else { LONGEST_TURN }).await;
+            // An event that seems superseded only waits for NATS, so it keeps its turn just until the other tasks have
+            // run. A timer would let fewer through than one publisher can store, and the rest would go back to NATS.
+            if is_superseded {
+                tokio::task::yield_now().await;
+            } else {
+                tokio::time::sleep(LONGEST_TURN).await;
+            }
             drop(turn);
             std::future::pending::<Infallible>().await
         };

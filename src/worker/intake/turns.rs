@@ -1,4 +1,4 @@
-//! A site's events are taken in one at a time, so that a busy site cannot fill the slots.
+//! A site's events take turns at being admitted, so that a busy site cannot fill the slots with slow work.
 //!
 //! The events that wait go in rounds, each round from its newest event down. So one event of a round takes over, and
 //! the others find that they are superseded.

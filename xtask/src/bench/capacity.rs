@@ -138,17 +138,18 @@ impl Bench {
         self.fixture.pods.set(group.pods, PodKind::Prompt).await;
     }
 
-    pub(super) async fn ten_times_the_sites(&mut self) {
-        let thousand = self.fixture.group("few", 1000, 1, PodKind::Prompt).await;
-        let backlogs = [self.backlog(&thousand, 10).await, self.backlog(&thousand, 100).await];
+    pub(super) async fn ten_times_the_backlog(&mut self, thousand: &Group) {
+        let backlogs = [self.backlog(thousand, 10).await, self.backlog(thousand, 100).await];
         self.tenfold("backlog, 10,000 to 100,000 events of 1 KB", "event", backlogs);
+    }
 
+    pub(super) async fn ten_times_the_sites(&mut self, thousand: &Group) {
         let per_site = async |group: &Group, rounds: usize| {
             let worker = self.fixture.worker("").await;
             self.fixture.deliver(Contender::Worker, group, 10_000).await;
             (self.cpu(&worker, group, 10_000, rounds).await / group.sites.len() as f64, worker)
         };
-        let (before, worker) = per_site(&thousand, 5).await;
+        let (before, worker) = per_site(thousand, 5).await;
         worker.stop().await;
         let (after, worker) = per_site(&self.fixture.group("all", 10_000, 1, PodKind::Prompt).await, 1).await;
         worker.stop().await;
@@ -166,6 +167,8 @@ impl Bench {
 
     /// CPU per event for a backlog that was stored while no worker ran. The worker's start is not counted.
     async fn backlog(&self, group: &Group, rounds: usize) -> f64 {
+        // The first worker records the sites and saves what is unsaved, so that the second shows the cost of a start alone.
+        self.fixture.worker("").await.stop().await;
         let worker = self.fixture.worker("").await;
         let (before, results) = (worker.cpu_seconds(), self.fixture.stack.count(RESULT).await);
         worker.stop().await;

@@ -86,6 +86,8 @@ enum Part {
     DeadWorker,
     /// Two rows of `recovery`
     Backlog,
+    /// One row of `scale`
+    LongBacklog,
 }
 
 struct Bench {
@@ -143,6 +145,7 @@ impl Bench {
     async fn run(&mut self, part: Part) {
         let hundred = async || self.fixture.group("hundred", 1, 100, PodKind::Prompt).await;
         let many = async || self.fixture.group("many", self.pick(200, 1000), 3, PodKind::Prompt).await;
+        let thousand = async || self.fixture.group("few", 1000, 1, PodKind::Prompt).await;
         match part {
             Part::Latency => {
                 let hundred = hundred().await;
@@ -190,7 +193,11 @@ impl Bench {
             Part::DayOne => self.day_one().await,
             Part::Holds => self.holds().await,
             Part::Rollouts => self.wave_after_a_bake().await,
-            Part::Scale => self.ten_times_the_sites().await,
+            Part::Scale => {
+                let thousand = thousand().await;
+                self.ten_times_the_backlog(&thousand).await;
+                self.ten_times_the_sites(&thousand).await;
+            }
             Part::Fleet => self.large_fleet().await,
             Part::Sweep => self.sweep_alone().await,
             Part::LargePublish => self.large_publish_alone(&hundred().await).await,
@@ -202,6 +209,7 @@ impl Bench {
             Part::ColdStart => self.cold_start().await,
             Part::DeadWorker => self.dead_worker().await,
             Part::Backlog => self.return_to_a_backlog().await,
+            Part::LongBacklog => self.ten_times_the_backlog(&thousand().await).await,
         }
     }
 }

@@ -79,7 +79,7 @@ impl Patch {
                 expected.check_against(site, &clusters).await?;
             }
             let draft = Draft::with_object(site, built, object.clone()).await?;
-            match draft.store(Some(&clusters)).await {
+            match draft.store(Some(&clusters), request.through_hold).await {
                 Err(OpsError::Overtaken) if Instant::now() < deadline => {}
                 done => return done,
             }

@@ -203,29 +203,36 @@ impl<'a> Draft<'a> {
 
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
+        self.store_after(std::future::ready(Ok(())), self.through_hold).await
+    }
+
+    /// Like [`Self::store_if_expected`], with a step that must come before the event. The step is left out if the
+    /// expectation has failed already.
+    pub(super) async fn store_after(
+        &self,
+        step: impl Future<Output = Result<(), OpsError>>,
+        through_hold: bool,
+    ) -> Result<Published, OpsError> {
         let Some(expected) = &self.expected else {
-            return self.store(None).await;
+            step.await?;
+            return self.store(None, through_hold).await;
         };
-        let stored = self.store_while(expected).await;
+        let store_while_expected = async {
+            let deadline = Instant::now() + self.site.timeout;
+            let mut seen = expected.check(self.site).await?;
+            step.await?;
+            loop {
+                match self.store(Some(&seen), through_hold).await {
+                    Err(OpsError::Overtaken) if Instant::now() < deadline => seen = expected.check(self.site).await?,
+                    done => return done,
+                }
+            }
+        };
+        let stored = store_while_expected.await;
         self.object.discard().await;
         match stored {
             Err(error) => self.repeat_of(duplicate::first_or(self.site, &self.event.id, error).await?).await,
             stored => stored,
-        }
-    }
-
-    pub(super) fn set_through_hold(&mut self, through_hold: bool) {
-        self.through_hold = through_hold;
-    }
-
-    async fn store_while(&self, expected: &Expectation) -> Result<Published, OpsError> {
-        let deadline = Instant::now() + self.site.timeout;
-        loop {
-            let seen = expected.check(self.site).await?;
-            match self.store(Some(&seen)).await {
-                Err(OpsError::Overtaken) if Instant::now() < deadline => {}
-                done => return done,
-            }
         }
     }
 
@@ -236,11 +243,15 @@ impl<'a> Draft<'a> {
 
     /// Stores the event. With `seen`, that fails as [`OpsError::Overtaken`] if a publish has come which those clusters
     /// did not know of. The object is then still there for the next try, and the caller must discard it.
-    pub(super) async fn store(&self, seen: Option<&WantedByCluster>) -> Result<Published, OpsError> {
+    pub(super) async fn store(
+        &self,
+        seen: Option<&WantedByCluster>,
+        through_hold: bool,
+    ) -> Result<Published, OpsError> {
         let last = |on_subject: fn(&Wanted) -> u64| {
             seen.map(|clusters| clusters.each().iter().map(|it| on_subject(&it.wanted)).min().unwrap_or(0))
         };
-        let storing = match self.through_hold {
+        let storing = match through_hold {
             true => Storing::ThroughHold { after: last(|wanted| wanted.last_by_ops) },
             false => last(|wanted| wanted.newest_sequence).map_or(Storing::Plainly, Storing::After),
         };

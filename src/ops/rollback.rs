@@ -154,21 +154,20 @@ impl Rollback {
         let details = self.details(actor);
         let hold_request =
             HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
-        let expected = request.expected.clone();
+
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
-        let mut draft = Draft::with_object(site, request, EventObject::new(site)).await?;
-        if hold && needs_hold(site).await {
-            // A rollback whose expectation has failed already must not leave the site frozen.
-            if let Some(expected) = expected {
-                expected.check(site).await?;
-            }
-            Events::new(site.connection).request_hold(site.target, &hold_request).await?;
-        }
+        let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
         if hold || self.may_be_held {
-            draft.set_through_hold(true);
-            match draft.store_if_expected().await {
+            let places_hold = hold && needs_hold(site).await;
+            let place_hold = async {
+                if places_hold {
+                    Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+                }
+                Ok(())
+            };
+            match draft.store_after(place_hold, true).await {
                 // The admin's rollback waits for the release, like any publish.
-                Err(OpsError::Nats(NatsError::Refused(_))) => draft.set_through_hold(false),
+                Err(OpsError::Nats(NatsError::Refused(_))) if !places_hold => {}
                 done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
         }

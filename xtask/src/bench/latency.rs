@@ -1,12 +1,38 @@
 //! How long one publish takes.
 
-use testbed::{Worker, ms};
+use testbed::{Process, Worker, ms};
 
 use super::{
     Bench, Cost, MB,
     fixture::{Contender, Group},
     pods::PodKind,
     report::{Row, Timing},
+};
+
+/// One row of 4 MB to a hundred pods.
+struct LargePublish {
+    kind: PodKind,
+    label: &'static str,
+    /// In quick mode, and otherwise.
+    rounds: (usize, usize),
+    most_times_the_floor: f64,
+    /// The target against the old schedule, if the row has one.
+    least_times_faster: Option<f64>,
+}
+
+const PROMPT: LargePublish = LargePublish {
+    kind: PodKind::Prompt,
+    label: "prompt pods",
+    rounds: (7, 90),
+    most_times_the_floor: 1.15,
+    least_times_faster: None,
+};
+const SLOW: LargePublish = LargePublish {
+    kind: PodKind::Slow,
+    label: "pods that take 200 ms",
+    rounds: (3, 15),
+    most_times_the_floor: 1.25,
+    least_times_faster: Some(3.5),
 };
 
 impl Bench {
@@ -29,15 +55,11 @@ impl Bench {
         std::array::from_fn(|turn| Timing::new(contenders[turn].0.prefix(), samples[turn].clone()))
     }
 
-    /// The baselines have pods of their own, since the worker's sweep would repair what they send.
     pub(super) async fn against_the_baselines(&mut self, hundred: &Group) {
         let small = self.fixture.group("small", 1, 3, PodKind::Prompt).await;
         let their_small = self.fixture.group("their-small", 1, 3, PodKind::Prompt).await;
-        let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
         let tokenless = self.fixture.group("tokenless", 1, 16, PodKind::Tokenless).await;
-        let worker = self.fixture.worker("").await;
-        let _baselines =
-            [self.fixture.baseline(Contender::Floor, "").await, self.fixture.baseline(Contender::Old, "").await];
+        let (worker, their_hundred, _baselines) = self.contenders().await;
 
         let (rounds, spent) = (self.pick(60, 500), Cost::of(&worker).await);
         let timings = self.race([(Contender::Worker, &small), (Contender::Floor, &their_small)], 50_000, rounds).await;
@@ -48,8 +70,8 @@ impl Bench {
         );
         self.add(spent.since(&worker, rounds + 1, "publish", row).await);
 
-        for kind in [PodKind::Slow, PodKind::Prompt] {
-            self.large_publish(&worker, [hundred, &their_hundred], kind).await;
+        for case in [&SLOW, &PROMPT] {
+            self.large_publish(&worker, [hundred, &their_hundred], case).await;
         }
 
         let (mut ours, mut old, mut sent) = (Vec::new(), Vec::new(), 0);
@@ -77,27 +99,34 @@ impl Bench {
     }
 
     pub(super) async fn large_publish_alone(&mut self, hundred: &Group) {
-        let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
-        let worker = self.fixture.worker("").await;
-        let _baselines =
-            [self.fixture.baseline(Contender::Floor, "").await, self.fixture.baseline(Contender::Old, "").await];
-        self.large_publish(&worker, [hundred, &their_hundred], PodKind::Prompt).await;
+        let (worker, their_hundred, _baselines) = self.contenders().await;
+        self.large_publish(&worker, [hundred, &their_hundred], &PROMPT).await;
     }
 
-    async fn large_publish(&mut self, worker: &Worker, [ours, theirs]: [&Group; 2], kind: PodKind) {
-        let (label, rounds, most) = match kind {
-            PodKind::Slow => ("pods that take 200 ms", self.pick(3, 15), 1.25),
-            _ => ("prompt pods", self.pick(7, 90), 1.15),
-        };
+    /// The worker, a hundred pods for the baselines, and the baselines. They have pods of their own, since the worker's
+    /// sweep would repair what they send.
+    async fn contenders(&self) -> (Worker, Group, [Process; 2]) {
+        let their_hundred = self.fixture.group("their-hundred", 1, 100, PodKind::Prompt).await;
+        let worker = self.fixture.worker("").await;
+        let baseline = async |contender: Contender| self.fixture.baseline(contender, "").await;
+        (worker, their_hundred, [baseline(Contender::Floor).await, baseline(Contender::Old).await])
+    }
+
+    async fn large_publish(&mut self, worker: &Worker, [ours, theirs]: [&Group; 2], case: &LargePublish) {
+        let &LargePublish { kind, label, rounds: (quick, full), most_times_the_floor, least_times_faster } = case;
+        let rounds = self.pick(quick, full);
         self.fixture.pods.set(ours.pods.clone(), kind).await;
         self.fixture.pods.set(theirs.pods.clone(), kind).await;
         let spent = Cost::of(worker).await;
         let contenders = [(Contender::Worker, ours), (Contender::Floor, theirs), (Contender::Old, theirs)];
         let timings = self.race(contenders, 4 * MB, rounds).await;
         let row = Row::new(format!("4 MB to 100 {label}"), &timings);
-        let row = row.at_most("times the floor", timings[0].median / timings[1].median, most);
+        let row = row.at_most("times the floor", timings[0].median / timings[1].median, most_times_the_floor);
         let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);
-        let row = if kind == PodKind::Slow { row.at_least(name, faster, 3.5) } else { row.with(name, faster) };
+        let row = match least_times_faster {
+            Some(least) => row.at_least(name, faster, least),
+            None => row.with(name, faster),
+        };
         self.add(spent.since(worker, rounds + 1, "publish", row).await);
     }
 }

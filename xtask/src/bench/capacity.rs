@@ -139,7 +139,11 @@ impl Bench {
     }
 
     pub(super) async fn ten_times_the_backlog(&mut self, thousand: &Group) {
-        let backlogs = [self.backlog(thousand, 10).await, self.backlog(thousand, 100).await];
+        self.record_the_sites().await;
+        let worker = self.fixture.worker("").await;
+        let start = worker.cpu_seconds();
+        worker.stop().await;
+        let backlogs = [self.backlog(thousand, 10, start).await, self.backlog(thousand, 100, start).await];
         self.tenfold("backlog, 10,000 to 100,000 events of 1 KB", "event", backlogs);
     }
 
@@ -165,13 +169,16 @@ impl Bench {
         );
     }
 
-    /// CPU per event for a backlog that was stored while no worker ran. The worker's start is not counted.
-    async fn backlog(&self, group: &Group, rounds: usize) -> f64 {
-        // The first worker records the sites and saves what is unsaved, so that the second shows the cost of a start alone.
-        self.fixture.worker("").await.stop().await;
+    /// Has a worker record every site and save its versions, so that the next worker has nothing to catch up with.
+    async fn record_the_sites(&self) {
         let worker = self.fixture.worker("").await;
-        let (before, results) = (worker.cpu_seconds(), self.fixture.stack.count(RESULT).await);
+        self.fixture.stack.until_versions_are_saved().await;
         worker.stop().await;
+    }
+
+    /// CPU per event for a backlog that was stored while no worker ran, less the `start` seconds that any start takes.
+    async fn backlog(&self, group: &Group, rounds: usize, start: f64) -> f64 {
+        let results = self.fixture.stack.count(RESULT).await;
         let mut last = None;
         for _ in 0..rounds {
             self.fixture
@@ -187,7 +194,8 @@ impl Bench {
         self.fixture.until_drained().await;
         assert!(self.fixture.stack.count(RESULT).await >= results + events as u64);
         self.fixture.check(group, &last.unwrap()).await;
-        let spent = (worker.cpu_seconds() - before) * 1000.0 / events as f64;
+        let spent = (worker.cpu_seconds() - start) * 1000.0 / events as f64;
+        self.fixture.stack.until_versions_are_saved().await;
         worker.stop().await;
         spent
     }

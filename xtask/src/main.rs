@@ -8,6 +8,8 @@ mod soak;
 
 use clap::Parser;
 
+const MIB: f64 = (1 << 20) as f64;
+
 #[derive(Parser)]
 #[command(bin_name = "./dev")]
 enum Command {

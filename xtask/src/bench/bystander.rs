@@ -9,11 +9,12 @@ use futures::{StreamExt, stream};
 use testbed::{Site, eventually, ms};
 
 use super::{
-    Bench, MB, MIB,
+    Bench, MB,
     fixture::{Contender, Fixture, Group, millis_between},
     pods::PodKind,
     report::{Row, Timing},
 };
+use crate::MIB;
 
 /// A site and those of its pods that are healthy.
 pub(super) struct Bystander<'a> {

@@ -7,7 +7,8 @@ use testbed::{
     sized,
 };
 
-use super::{Bench, MB, MIB, report::Row};
+use super::{Bench, MB, report::Row};
+use crate::MIB;
 
 /// The path of each of 1,000 changes has a key of 0.5 MB.
 fn under_a_long_key(first: usize) -> String {

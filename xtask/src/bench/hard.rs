@@ -6,11 +6,12 @@ use futures::future::join_all;
 use testbed::{hard, sized};
 
 use super::{
-    Bench, MB, MIB,
+    Bench, MB,
     fixture::Contender,
     pods::PodKind,
     report::{Row, Timing},
 };
+use crate::MIB;
 
 const BUDGET_MIB: usize = 256;
 const HUNG_CHECKS: usize = 64;

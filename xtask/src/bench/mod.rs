@@ -27,7 +27,6 @@ use testbed::Worker;
 use self::{fixture::Fixture, pods::PodKind, report::Row};
 
 const MB: usize = 1_000_000;
-const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Clone, clap::Args)]
 pub struct Args {

@@ -6,13 +6,14 @@ use serde_json::Value;
 use testbed::{CommandOutput, PATIENCE, Worker, ms, revision, until};
 
 use super::{
-    Bench, Cost, MB, MIB,
+    Bench, Cost, MB,
     bystander::{Bystander, against_calm},
     catalogue::catalogue,
     fixture::{Group, VERSIONS},
     pods::PodKind,
     report::Row,
 };
+use crate::MIB;
 
 const EDITS: usize = 40;
 /// The size of deco's own storefront template, minified.

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::*;
 
-use super::MIB;
+use crate::MIB;
 
 /// The MiB that a worker may take beyond its budget. The target is for the release build. An unoptimised one is larger,
 /// and is held to the margin that the chart requires of a memory limit.
@@ -33,7 +33,7 @@ pub async fn stays_within_the_budget() {
     }
     assert!(sites.iter().all(|(pods, .., swap)| pods.iter().all(|pod| pod.log(|log| log.swaps == [swap.clone()]))));
     stack.until_versions_are_saved().await;
-    let peak = worker.memory("VmHWM") / MIB;
+    let peak = (worker.memory("VmHWM") as f64 / MIB) as u64;
     println!("50 sites published 20 MB at once: the worker peaked at {peak} MiB, and may take 512 + {MARGIN}");
     assert!(peak <= 512 + MARGIN);
 }

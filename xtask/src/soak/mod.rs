@@ -23,9 +23,9 @@ use self::{
     mistakes::Mistakes,
     versions::Versions,
 };
+use crate::MIB;
 
 const FLAGS: &str = "--replicas 3 --ack-wait 3s --request-timeout 2s --kube-timeout 2s --sweep 1s --log-level info";
-const MIB: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,8 +80,7 @@ pub async fn run(Args { duration, seed, faults: fixed }: Args) {
             drop(soak);
             std::panic::resume_unwind(panic);
         }
-        let memory =
-            soak.rig.workers.iter().map(|worker| format!("{:5.1}", worker.memory("VmRSS") as f64 / MIB as f64));
+        let memory = soak.rig.workers.iter().map(|worker| format!("{:5.1}", worker.memory("VmRSS") as f64 / MIB));
         let memory = memory.collect::<Vec<_>>().join(" ");
         println!("{:>5}s {:>7}  {memory:<18} {}", start.elapsed().as_secs(), soak.events, names.join(", "));
         names.into_iter().for_each(|name| *tally.entry(name).or_insert(0) += 1);

@@ -29,9 +29,6 @@ use crate::{
 };
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// An event passes its turn on after this long even if it is not done, so that one slow read does not hold up the
-/// site's next event.
-const LONGEST_TURN: Duration = Duration::from_millis(250);
 /// The base of the delay for an event that has lost its place in line. The delay doubles with each delivery.
 const WHEN_CROWDED_OUT: Duration = Duration::from_secs(2);
 const MOST_DOUBLINGS: u32 = 5;
@@ -131,21 +128,11 @@ impl Handler {
             }
         };
         let Some(slot) = slot.slot().await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
-        let is_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
-        let pass_turn_on = async {
-            // An event that seems superseded only waits for NATS, so it keeps its turn just until the other tasks have
-            // run. A timer would let fewer through than one publisher can store, and the rest would go back to NATS.
-            if is_superseded {
-                tokio::task::yield_now().await;
-            } else {
-                tokio::time::sleep(LONGEST_TURN).await;
-            }
-            drop(turn);
-            std::future::pending::<Infallible>().await
-        };
-        tokio::select! {
-            answered = self.admit(&target, delivery, subject, slot) => answered,
-            never = pass_turn_on => match never {},
+        let seems_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
+        let admission = self.admit(&target, delivery, subject, slot);
+        match turn {
+            Some(turn) => turn.during(seems_superseded, admission).await,
+            None => admission.await,
         }
     }
 

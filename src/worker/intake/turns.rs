@@ -5,12 +5,16 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    convert::Infallible,
     sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{Semaphore, oneshot},
+    time::Instant,
+};
 
 use crate::domain::target::Target;
 
@@ -19,9 +23,23 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(100);
 /// The most bytes that a site's waiting events may take. Beyond that, the oldest go back to NATS, so that there is room
 /// to pull the events of other sites.
 const MOST_BYTES: usize = 8 << 20;
+/// An event passes its turn on after this long even if it is not done, so that one slow read does not hold up the
+/// site's next event.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+/// How many superseded events, of all sites, may go on after they have passed their turn on. Each of them takes a slot,
+/// so far from NATS a flood would otherwise take them all.
+const MOST_OVERLAPPING: usize = 32;
 
-#[derive(Default)]
-pub struct Turns(Mutex<HashMap<Target, Line>>);
+pub struct Turns {
+    lines: Mutex<HashMap<Target, Line>>,
+    overlapping: Semaphore,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { lines: Mutex::default(), overlapping: Semaphore::new(MOST_OVERLAPPING) }
+    }
+}
 
 /// One site's waiting events. A line exists only while one of the site's events has the turn.
 struct Line {
@@ -62,7 +80,7 @@ impl Queued {
 
 impl Turns {
     pub fn ask(self: &Arc<Self>, target: &Target, sequence: u64, bytes: usize) -> Asked {
-        let (mut lines, now) = (self.0.lock(), Instant::now());
+        let (mut lines, now) = (self.lines.lock(), Instant::now());
         let Some(line) = lines.get_mut(target) else {
             let line =
                 Line { waiting: BTreeMap::new(), bytes: 0, current: sequence, next_round_at: now, round_begun: now };
@@ -78,7 +96,7 @@ impl Turns {
     }
 
     fn next(&self, target: &Target) -> Option<(oneshot::Sender<Turn>, Instant)> {
-        let (mut lines, now) = (self.0.lock(), Instant::now());
+        let (mut lines, now) = (self.lines.lock(), Instant::now());
         let line = lines.get_mut(target)?;
         let next = std::iter::from_fn(|| line.take_next(now)).find(|(sender, _)| !sender.is_closed());
         if next.is_none() {
@@ -104,6 +122,28 @@ impl Line {
         let (bytes, sender) = self.waiting.remove(&sequence)?;
         (self.bytes, self.current) = (self.bytes - bytes, sequence);
         Some((sender, not_before))
+    }
+}
+
+impl Turn {
+    /// Runs the event's admission, and passes the turn on when that ends, or earlier.
+    ///
+    /// An event that seems superseded mostly waits for NATS, so the site's next event need not wait for it. One at a
+    /// time, such events would be fewer than one publisher can store.
+    pub async fn during<T>(self, seems_superseded: bool, admission: impl Future<Output = T>) -> T {
+        let turns = self.turns.clone();
+        let pass_on = async {
+            let _place = tokio::select! {
+                place = turns.overlapping.acquire(), if seems_superseded => Some(place),
+                () = tokio::time::sleep(LONGEST_TURN) => None,
+            };
+            drop(self);
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            done = admission => done,
+            never = pass_on => match never {},
+        }
     }
 }
 
@@ -142,6 +182,30 @@ mod tests {
         tokio::join!(take(3, 1), take(4, 2), take(5, 3), take(6, 4), take(7, 15), finish_first);
 
         assert_eq!(*served.lock(), [(6, 10), (5, 20), (4, 30), (7, 110)]);
-        assert!(turns.0.lock().is_empty());
+        assert!(turns.lines.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_superseded_events_overlap_and_only_so_many_and_a_slow_event_passes_its_turn_on() {
+        let in_two_groups =
+            (0..2 * MOST_OVERLAPPING).map(|index| 10 * (index / (MOST_OVERLAPPING + 1)) as u128).collect();
+        for (seems_superseded, takes, expected) in
+            [(false, 10, vec![0, 10, 20]), (false, 900, vec![0, 250, 500]), (true, 10, in_two_groups)]
+        {
+            let (turns, target, start) = (Arc::<Turns>::default(), "sites/a".parse().unwrap(), Instant::now());
+            let admit = async |asked: Asked| {
+                let turn = match asked {
+                    Asked::Granted(turn) => turn,
+                    Asked::Queued(queued) => queued.wait().await.unwrap(),
+                };
+                let begun = start.elapsed().as_millis();
+                turn.during(seems_superseded, tokio::time::sleep(Duration::from_millis(takes))).await;
+                begun
+            };
+            let asked: Vec<_> =
+                (0..expected.len() as u64).rev().map(|sequence| turns.ask(&target, sequence, 1)).collect();
+
+            assert_eq!(futures::future::join_all(asked.into_iter().map(admit)).await, expected);
+        }
     }
 }

@@ -45,8 +45,8 @@ pub struct Delivery {
     /// True if some worker may have begun on this event before.
     pub redelivered: bool,
     pub times_delivered: u32,
-    /// True if the consumer had further messages to deliver.
-    pub has_more_behind: bool,
+    /// How many further messages the consumer had to deliver.
+    pub behind: u64,
 }
 
 /// Sends acknowledgements. Nothing here waits for the server, since a lost acknowledgement only brings the event again.
@@ -161,9 +161,12 @@ impl Inbox {
         self.awaited = self.awaited.saturating_sub(1);
         (self.consumer_sequence, self.last_received) = (info.consumer_sequence, message.sequence);
         let redelivered = info.times_delivered > 1 || message.time <= self.membership.consumer;
-        let (times_delivered, has_more_behind) =
-            (info.times_delivered.try_into().unwrap_or(u32::MAX), info.pending > 0);
-        Ok(Some(Delivery { times_delivered, has_more_behind, ..self.delivery(message, info.ack_subject, redelivered) }))
+        let times_delivered = info.times_delivered.try_into().unwrap_or(u32::MAX);
+        Ok(Some(Delivery {
+            times_delivered,
+            behind: info.pending,
+            ..self.delivery(message, info.ack_subject, redelivered)
+        }))
     }
 
     /// Finds events whose headers the client library cannot parse. The library drops its connection on each such event,
@@ -204,7 +207,7 @@ impl Inbox {
     fn delivery(&self, message: StoredMessage, subject: String, redelivered: bool) -> Delivery {
         let Membership { epoch, consumer, .. } = self.membership;
         let (epoch, ack_address) = (epoch.at(message.time), AckAddress { subject, consumer });
-        Delivery { epoch, message, ack_address, redelivered, times_delivered: 1, has_more_behind: false }
+        Delivery { epoch, message, ack_address, redelivered, times_delivered: 1, behind: 0 }
     }
 
     fn interrupted(&self) -> NatsError {

@@ -22,8 +22,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 /// The least that an older event waits, which gives the newest event time to take over.
 const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// An event waits this much longer for each sequence by which it trails its site's newest, and more if it is large. A
-/// worker gets through a backlog faster than that, so a site's events come back newest first.
+/// An event waits this much longer for each event behind it, and more if it is large. A worker gets through a backlog
+/// faster than that. So a site's events come back newest first, and only once every site's newest has been reached,
+/// which matters because NATS redelivers before it delivers anything new.
 const DELAY_PER_EVENT: Duration = Duration::from_micros(250);
 const DELAY_PER_BYTE: Duration = Duration::from_nanos(10);
 const MOST_TARGETS: usize = 50_000;
@@ -54,7 +55,7 @@ impl Backlog {
         if delivery.times_delivered > 1 {
             return None;
         }
-        if !delivery.has_more_behind {
+        if delivery.behind == 0 {
             *self.newest.lock() = HashMap::new();
             return None;
         }
@@ -81,10 +82,10 @@ impl Backlog {
                 *newest = Newest { sequence: last.sequence, time: last.time, could_take_over };
             }
         }
-        let distance = newest.sequence.saturating_sub(message.sequence).try_into().unwrap_or(u32::MAX);
+        let behind = delivery.behind.try_into().unwrap_or(u32::MAX);
         let each =
             DELAY_PER_EVENT + DELAY_PER_BYTE.saturating_mul(message.payload.len().try_into().unwrap_or(u32::MAX));
-        (newest.could_take_over && distance > 0)
-            .then(|| (SHORTEST_DELAY + each.saturating_mul(distance)).min(LONGEST_DELAY))
+        (newest.could_take_over && newest.sequence > message.sequence)
+            .then(|| (SHORTEST_DELAY + each.saturating_mul(behind)).min(LONGEST_DELAY))
     }
 }

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// The limit for commands that only show content on the side, and so have no `--max-content`.
+pub const DEFAULT_MAX_CONTENT: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Reach {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     CommandResult, Exit,
     activity::warn_if_unrecorded,
-    arguments::{Byline, Expect},
+    arguments::{Byline, DEFAULT_MAX_CONTENT, Expect},
     changes,
     error::CommandError,
     output::{self, Output},
@@ -33,7 +33,6 @@ use crate::{
 };
 
 const DIFF_WITHIN: Duration = Duration::from_secs(10);
-const LARGEST_DIFFED: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 struct Scopes {
@@ -120,7 +119,7 @@ async fn ask_about_waiting(scopes: &[Scope], connection: &Connection, out: &Outp
     let mut shown = read().await?;
     show_waiting(&shown, out);
     if let ([Scope::Site(target)], false) = (scopes, shown.is_empty()) {
-        let site = Site { connection, target, clusters: &[], timeout: DIFF_WITHIN, max_content: LARGEST_DIFFED };
+        let site = Site { connection, target, clusters: &[], timeout: DIFF_WITHIN, max_content: DEFAULT_MAX_CONTENT };
         if let Err(error) = show_diffs(site, out).await {
             output::note(&format!("There is no diff to show: {error}."));
         }

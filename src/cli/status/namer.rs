@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Args;
 use crate::{
-    cli::output::Output,
+    cli::{arguments::DEFAULT_MAX_CONTENT, output::Output},
     nats::Connection,
     ops::{
         changed_blocks::{ChangedBlocks, Headlines, place_of},
@@ -17,7 +17,6 @@ use crate::{
 /// `PATIENCE`.
 const MOST_NAMED: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(2);
-const LARGEST_CONTENT: u64 = 64 << 20;
 
 pub struct Namer<'a> {
     /// `None` if no table will have names.
@@ -34,7 +33,7 @@ impl<'a> Namer<'a> {
             target,
             clusters: &[],
             timeout: PATIENCE / 2,
-            max_content: LARGEST_CONTENT,
+            max_content: DEFAULT_MAX_CONTENT,
         });
         Self { site, known: ChangedBlocks::default() }
     }

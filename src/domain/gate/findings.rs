@@ -14,7 +14,8 @@ use crate::domain::{
 pub const MOST_FINDINGS: usize = 100;
 const FEWEST_FOR_MASS_DELETION: usize = 10;
 const FEWEST_FOR_LOST_PATHS: usize = 6;
-const LONGEST_NAMED_PATH: usize = 80;
+/// A message shows this many characters of a page's path.
+pub(super) const LONGEST_NAMED_PATH: usize = 80;
 
 /// Findings are listed in this order, the most severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Display, EnumString, strum::VariantArray)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
+    findings::LONGEST_NAMED_PATH,
     guard::is_page_path,
     outline::{Inventory, Outline, Page, Redirect, path_sum},
 };
@@ -11,7 +12,6 @@ use crate::domain::text::{first_few, printable};
 /// Few pages are tried, because a canary renders each one twice at once, on a pod that also serves shoppers.
 const MOST_CHANGED_PAGES: usize = 4;
 const MOST_WITH_CARRIED_ON: usize = 12;
-const LONGEST_NAMED_PATH: usize = 80;
 const LONGEST_LOOP: usize = 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]

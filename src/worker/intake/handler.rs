@@ -166,6 +166,7 @@ impl Handler {
                     minds_the_decofile(reason) && self.decofiles.fingerprint(target) != decofile_before;
                 let rollouts_changed = self.rollouts.watched(target).sequence != rollouts_before;
                 if decofile_changed || rollouts_changed || self.scheduler.head(target) > Some(rank) {
+                    self.postponed.forget(target, rank);
                     self.acks.redeliver_in(subject, Duration::ZERO).await?;
                 }
                 Ok(())

@@ -70,6 +70,11 @@ impl Postponed {
         }
     }
 
+    /// Takes an event off the list, for a caller that asks for the event again by itself.
+    pub fn forget(&self, target: &Target, rank: Rank) {
+        self.0.lock().events.get_mut(target).and_then(|entries| entries.remove(&rank));
+    }
+
     /// Forgets the events whose wait is over, and gives their ack subjects.
     ///
     /// An event whose delay has ended is left out. NATS may have delivered it again, and a second redelivery would give
@@ -110,6 +115,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_event_is_woken_once_by_what_it_waits_for_and_never_after_it_is_due() {
         let postponed = Postponed::default();
+        postponed.add(&site(0), rank(0), "forgotten", MINUTE, Reason::CommitMismatch);
+        postponed.forget(&site(0), rank(0));
         postponed.add(&site(0), rank(1), "commit", MINUTE, Reason::CommitMismatch);
         postponed.add(&site(0), rank(2), "content", MINUTE, Reason::ContentUnavailable);
         postponed.add(&site(0), rank(3), "newest", MINUTE, Reason::ContentUnavailable);

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use futures::StreamExt;
 use serde_json::{Value, json};
 use testbed::{process::root, roles::*, stack::*, storefront::*, *};
 
@@ -175,6 +176,28 @@ async fn publish_rollback_and_release_do_nothing_unless_the_newest_content_is_wh
     run("release _", "one").await.exits(1).says("which waits");
     assert!(all_have(&pods, &storefront("one")));
     run("release _", "three").await.exits(0);
+    stack.delivered(waiting).await;
+}
+
+#[tokio::test]
+async fn a_rollback_checks_again_under_its_own_hold_and_says_that_the_hold_stays() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = live_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    // Over this link, the command's second check comes long after its hold.
+    let link = Link::start(&stack.nats[0], ms(800), 1e9).await;
+    let mut holds = stack.client.subscribe(format!("decocast.replay.*.{}", site.tokens())).await.unwrap();
+    let rollback = format!("rollback {} --hold --yes --expect {} --nats {}", site.target(), rev("two"), link.url);
+    let publish_behind_the_hold = async {
+        tokio::time::timeout(PATIENCE, holds.next()).await.expect("a hold");
+        publish(&stack, &site, "three").await
+    };
+
+    let (output, waiting) = tokio::join!(stack.cli(&rollback), publish_behind_the_hold);
+
+    output.exits(1).says(&format!("newest content is {}", rev("three"))).says("The site is now held");
+    assert!(all_have(&pods, &storefront("two")));
+    stack.cli(&format!("release {}", site.target())).await.exits(0);
     stack.delivered(waiting).await;
 }
 

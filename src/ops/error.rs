@@ -54,8 +54,12 @@ pub enum OpsError {
     NoSuchVersion { target: Target, name: Name },
     #[error("more than one revision starts like that: {}", first_few(.0.iter().map(RevisionPrefix::to_string)))]
     AmbiguousRevision(Vec<RevisionPrefix>),
-    #[error("the site's newest content is {found}, and {expected} was expected. Nothing was changed")]
-    Unexpected { expected: String, found: String },
+    /// With `has_held`, the change had frozen the site before it found that.
+    #[error(
+        "the site's newest content is {found}, and {expected} was expected. {}",
+        if *.has_held { "The site is now held, and nothing was published" } else { "Nothing was changed" }
+    )]
+    Unexpected { expected: String, found: String, has_held: bool },
     #[error("{cluster} could not look at the content: {cause}")]
     NotReviewed { cluster: String, cause: String },
     #[error("{1} has no earlier version {0}. See `decocast status {1} --history`")]

@@ -67,7 +67,8 @@ impl Expectation {
         if is_met {
             return Ok(());
         }
-        Err(OpsError::Unexpected { expected: self.to_string(), found: format!("{}{state}", newest.shown()) })
+        let found = format!("{}{state}", newest.shown());
+        Err(OpsError::Unexpected { expected: self.to_string(), found, has_held: false })
     }
 }
 

@@ -203,36 +203,30 @@ impl<'a> Draft<'a> {
 
     /// Stores the event, unless the site's newest content is not what the request expects.
     pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
-        self.store_after(std::future::ready(Ok(())), self.through_hold).await
+        self.store_as_expected(self.through_hold).await
     }
 
-    /// Like [`Self::store_if_expected`], with a step that must come before the event. The step is left out if the
-    /// expectation has failed already.
-    pub(super) async fn store_after(
-        &self,
-        step: impl Future<Output = Result<(), OpsError>>,
-        through_hold: bool,
-    ) -> Result<Published, OpsError> {
+    /// Like [`Self::store_if_expected`], whatever the request has said about passing a hold.
+    pub(super) async fn store_as_expected(&self, through_hold: bool) -> Result<Published, OpsError> {
         let Some(expected) = &self.expected else {
-            step.await?;
             return self.store(None, through_hold).await;
         };
-        let store_while_expected = async {
-            let deadline = Instant::now() + self.site.timeout;
-            let mut seen = expected.check(self.site).await?;
-            step.await?;
-            loop {
-                match self.store(Some(&seen), through_hold).await {
-                    Err(OpsError::Overtaken) if Instant::now() < deadline => seen = expected.check(self.site).await?,
-                    done => return done,
-                }
-            }
-        };
-        let stored = store_while_expected.await;
+        let stored = self.store_while(expected, through_hold).await;
         self.object.discard().await;
         match stored {
             Err(error) => self.repeat_of(duplicate::first_or(self.site, &self.event.id, error).await?).await,
             stored => stored,
+        }
+    }
+
+    async fn store_while(&self, expected: &Expectation, through_hold: bool) -> Result<Published, OpsError> {
+        let deadline = Instant::now() + self.site.timeout;
+        loop {
+            let seen = expected.check(self.site).await?;
+            match self.store(Some(&seen), through_hold).await {
+                Err(OpsError::Overtaken) if Instant::now() < deadline => {}
+                done => return done,
+            }
         }
     }
 

@@ -154,20 +154,25 @@ impl Rollback {
         let details = self.details(actor);
         let hold_request =
             HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
-
+        let places_hold = hold && needs_hold(site).await;
+        let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
         let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
+        if places_hold {
+            // The expectation is checked before the hold, so that a rollback which is out of date freezes nothing. The
+            // draft checks it again under the hold, so that no publish is undone unseen.
+            if let Some(expected) = expected {
+                expected.check(site).await?;
+            }
+            Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+        }
         if hold || self.may_be_held {
-            let places_hold = hold && needs_hold(site).await;
-            let place_hold = async {
-                if places_hold {
-                    Events::new(site.connection).request_hold(site.target, &hold_request).await?;
-                }
-                Ok(())
-            };
-            match draft.store_after(place_hold, true).await {
+            match draft.store_as_expected(true).await {
                 // The admin's rollback waits for the release, like any publish.
-                Err(OpsError::Nats(NatsError::Refused(_))) if !places_hold => {}
+                Err(OpsError::Nats(NatsError::Refused(_))) => {}
+                Err(OpsError::Unexpected { expected, found, .. }) => {
+                    return Err(OpsError::Unexpected { expected, found, has_held: places_hold });
+                }
                 done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
         }

@@ -22,10 +22,11 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 /// The least that an older event waits, which gives the newest event time to take over.
 const SHORTEST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// An event waits this much longer for each event behind it, and more if it is large. A worker gets through a backlog
-/// faster than that. So a site's events come back newest first, and only once every site's newest has been reached,
-/// which matters because NATS redelivers before it delivers anything new.
+/// An event waits this much longer for each event behind it, and a worker gets through a backlog faster than that. So a
+/// site's events come back newest first, and only once the other sites' newest have been reached. That matters because
+/// NATS redelivers before it delivers anything new.
 const DELAY_PER_EVENT: Duration = Duration::from_micros(250);
+/// The events up to a site's newest are taken to be as large as the one that waits, and so to take longer.
 const DELAY_PER_BYTE: Duration = Duration::from_nanos(10);
 const MOST_TARGETS: usize = 50_000;
 
@@ -82,10 +83,29 @@ impl Backlog {
                 *newest = Newest { sequence: last.sequence, time: last.time, could_take_over };
             }
         }
-        let behind = delivery.behind.try_into().unwrap_or(u32::MAX);
-        let each =
-            DELAY_PER_EVENT + DELAY_PER_BYTE.saturating_mul(message.payload.len().try_into().unwrap_or(u32::MAX));
-        (newest.could_take_over && newest.sequence > message.sequence)
-            .then(|| (SHORTEST_DELAY + each.saturating_mul(behind)).min(LONGEST_DELAY))
+        let up_to_newest = newest.sequence.saturating_sub(message.sequence);
+        (newest.could_take_over && up_to_newest > 0)
+            .then(|| delay(delivery.behind, up_to_newest, message.payload.len()))
+    }
+}
+
+/// The delay of an event of `size` bytes, with so many events `behind` it, and so many `up_to_newest` of its site.
+fn delay(behind: u64, up_to_newest: u64, size: usize) -> Duration {
+    let times = |each: Duration, count: u64| each.saturating_mul(count.try_into().unwrap_or(u32::MAX));
+    let for_bytes = times(times(DELAY_PER_BYTE, size as u64), up_to_newest);
+    (SHORTEST_DELAY + times(DELAY_PER_EVENT, behind)).saturating_add(for_bytes).min(LONGEST_DELAY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_whole_backlog_delays_an_event_and_its_size_counts_only_up_to_its_sites_newest() {
+        for (behind, up_to_newest, size, millis) in
+            [(4, 4, 0, 1001), (4000, 4, 0, 2000), (4000, 4, 900_000, 2036), (u64::MAX, u64::MAX, usize::MAX, 30_000)]
+        {
+            assert_eq!(delay(behind, up_to_newest, size), Duration::from_millis(millis));
+        }
     }
 }

@@ -16,7 +16,7 @@ use super::{
     driver::{Drivers, Executor, PodCaller, SiteAccess},
     follower::{DecofileFollower, FollowQueue},
     health::{Health, Running},
-    intake::{Backlog, Handler, Intake, JoinStatus, Postponed},
+    intake::{Backlog, Handler, Intake, JoinStatus, Postponed, Turns},
     janitor::{CleanupQueue, Janitor},
     peers::Peers,
     reachability,
@@ -146,7 +146,7 @@ fn start(settings: &Settings, clients: Clients, shutdown: &Shutdown) -> (JoinSet
         decofiles: decofiles.clone(),
         scheduler: scheduler.clone(),
         backlog: Backlog::new(Events::new(nats), clock.clone()),
-        turns: Arc::default(),
+        turns: Arc::new(Turns::new(settings.concurrency.into())),
     };
     let follows = Arc::<FollowQueue>::default();
     let (update_share, share) = watch::channel(Share::default());

@@ -17,6 +17,7 @@ pub use self::{
     backlog::Backlog,
     handler::Handler,
     postponed::{Postponed, Wake},
+    turns::Turns,
 };
 use self::{
     decode::Decoder,

@@ -26,19 +26,13 @@ const MOST_BYTES: usize = 8 << 20;
 /// An event passes its turn on after this long even if it is not done, so that one slow read does not hold up the
 /// site's next event.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
-/// How many superseded events, of all sites, may go on after they have passed their turn on. Each of them takes a slot,
-/// so far from NATS a flood would otherwise take them all.
-const MOST_OVERLAPPING: usize = 32;
+/// Superseded events that have passed their turn on may take one in this many slots, for all sites together. Far from
+/// NATS, a flood would otherwise take them all.
+const SLOTS_PER_OVERLAP: usize = 8;
 
 pub struct Turns {
     lines: Mutex<HashMap<Target, Line>>,
     overlapping: Semaphore,
-}
-
-impl Default for Turns {
-    fn default() -> Self {
-        Self { lines: Mutex::default(), overlapping: Semaphore::new(MOST_OVERLAPPING) }
-    }
 }
 
 /// One site's waiting events. A line exists only while one of the site's events has the turn.
@@ -79,6 +73,10 @@ impl Queued {
 }
 
 impl Turns {
+    pub fn new(slots: usize) -> Self {
+        Self { lines: Mutex::default(), overlapping: Semaphore::new(slots / SLOTS_PER_OVERLAP) }
+    }
+
     pub fn ask(self: &Arc<Self>, target: &Target, sequence: u64, bytes: usize) -> Asked {
         let (mut lines, now) = (self.lines.lock(), Instant::now());
         let Some(line) = lines.get_mut(target) else {
@@ -162,7 +160,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn rounds_go_from_the_newest_down_and_the_oldest_lose_their_place_when_too_many_wait() {
-        let (turns, target, start) = (Arc::<Turns>::default(), "sites/a".parse().unwrap(), Instant::now());
+        let (turns, target, start) = (Arc::new(Turns::new(16)), "sites/a".parse().unwrap(), Instant::now());
         let Asked::Granted(first) = turns.ask(&target, 1, 1) else { panic!() };
         assert!(matches!(turns.ask(&"sites/b".parse().unwrap(), 2, 1), Asked::Granted(_)));
         let served = Mutex::new(Vec::new());
@@ -187,12 +185,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_superseded_events_overlap_and_only_so_many_and_a_slow_event_passes_its_turn_on() {
-        let in_two_groups =
-            (0..2 * MOST_OVERLAPPING).map(|index| 10 * (index / (MOST_OVERLAPPING + 1)) as u128).collect();
         for (seems_superseded, takes, expected) in
-            [(false, 10, vec![0, 10, 20]), (false, 900, vec![0, 250, 500]), (true, 10, in_two_groups)]
+            [(false, 10, vec![0, 10, 20]), (false, 900, vec![0, 250, 500]), (true, 10, vec![0, 0, 0, 10])]
         {
-            let (turns, target, start) = (Arc::<Turns>::default(), "sites/a".parse().unwrap(), Instant::now());
+            let (turns, target, start) = (Arc::new(Turns::new(16)), "sites/a".parse().unwrap(), Instant::now());
             let admit = async |asked: Asked| {
                 let turn = match asked {
                     Asked::Granted(turn) => turn,

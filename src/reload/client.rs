@@ -1,4 +1,4 @@
-//! The HTTP client for pods, and what its errors mean.
+//! The one HTTP client for pods, and what its errors mean.
 
 use std::time::Duration;
 
@@ -8,12 +8,9 @@ use crate::domain::site::answer::HttpResult;
 
 const USER_AGENT: &str = concat!("decocast/", env!("CARGO_PKG_VERSION"));
 const LONGEST_CONNECT: Duration = Duration::from_secs(5);
-/// A connection that has been idle for this long is not used again, and is closed within as long again.
-pub const LONGEST_IDLE: Duration = Duration::from_secs(15);
 
 /// A client for requests that the caller gives up after `timeout`. The client itself limits only the time to connect.
-/// It keeps `idle_per_pod` connections to each pod that it has spoken to.
-pub fn build(timeout: Duration, idle_per_pod: usize) -> Client {
+pub fn build(timeout: Duration) -> Client {
     let builder = Client::builder()
         .user_agent(USER_AGENT)
         // A token goes to its own pod and nowhere else.
@@ -21,8 +18,8 @@ pub fn build(timeout: Duration, idle_per_pod: usize) -> Client {
         .redirect(redirect::Policy::none())
         // Only the target's state machine knows whether content may be sent again.
         .retry(retry::never())
-        .pool_max_idle_per_host(idle_per_pod)
-        .pool_idle_timeout(LONGEST_IDLE)
+        // The pool bounds idle connections for each host and not in all, so a fleet of pods would use up every file.
+        .pool_max_idle_per_host(0)
         .tcp_keepalive(None)
         .tcp_keepalive_interval(None)
         .tcp_keepalive_retries(None)

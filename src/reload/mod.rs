@@ -2,7 +2,6 @@
 
 mod client;
 pub mod detail;
-mod kept;
 pub mod page;
 pub mod reply;
 #[cfg(test)]
@@ -21,7 +20,7 @@ use tokio::{
 };
 use tracing::Span;
 
-use self::{kept::KeptClients, reply::Reply, upload::Upload};
+use self::{reply::Reply, upload::Upload};
 use crate::{
     domain::{
         event::{Content, reason::PodState},
@@ -43,13 +42,9 @@ const CONTENT_ROUTE: &str = "/.decofile";
 /// The deadline for asking a pod its revision. The question and its answer are tiny, and a slow answer holds up a
 /// sweep.
 const QUESTION_DEADLINE: Duration = Duration::from_secs(5);
-/// The most pods whose connection is kept between uploads. Each takes a socket, and memory for its buffers.
-const MOST_KEPT: usize = 256;
 
 pub struct Reloader {
-    /// Keeps no connection.
     http: Client,
-    kept: KeptClients,
     /// A permit is the right to one connection at a time.
     sockets: Semaphore,
     /// The part of the sockets that sweeps may take, so that hung pods in a sweep leave the rest to publishes.
@@ -60,7 +55,6 @@ pub struct Reloader {
 /// A socket to one pod, held for one exchange.
 pub struct PodClient<'a> {
     http: &'a Client,
-    kept: &'a KeptClients,
     pod: &'a Pod,
     address: SocketAddr,
     timeout: Duration,
@@ -100,12 +94,10 @@ impl Download {
 impl Reloader {
     /// Keeps at most `sockets` open.
     pub fn new(timeout: Duration, sockets: usize) -> Self {
-        let most_kept = (sockets / 4).min(MOST_KEPT);
         // A request can begin before the previous request's task has closed its socket, so each permit stands for two.
-        let permits = ((sockets - most_kept) / 2).max(1);
+        let permits = (sockets / 2).max(1);
         Self {
-            http: client::build(timeout, 0),
-            kept: KeptClients::new(timeout, most_kept),
+            http: client::build(timeout),
             sockets: Semaphore::new(permits),
             sweep_sockets: Semaphore::new(permits.div_ceil(4)),
             timeout,
@@ -125,7 +117,7 @@ impl Reloader {
     pub async fn client<'a>(&'a self, pod: &'a Pod) -> Option<PodClient<'a>> {
         let address = pod.address.ok()?;
         let _socket = self.sockets.acquire().await.ok()?;
-        Some(PodClient { http: &self.http, kept: &self.kept, pod, address, timeout: self.timeout, _socket })
+        Some(PodClient { http: &self.http, pod, address, timeout: self.timeout, _socket })
     }
 }
 
@@ -142,21 +134,15 @@ impl PodClient<'_> {
     pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
         let (upload, revision) = (Upload::new(), content.revision.clone());
-        let own = self.kept.take(self.address);
-        let request = self.post(own.as_ref().map_or(self.http, |own| &own.http), token, &span);
         let sending = async {
             tokio::select! {
                 biased;
-                response = upload.send(request, content) => response,
+                response = upload.send(self.post(token, &span), content) => response,
                 () = upload.must_give_way(is_memory_short) => Err(HttpResult::Timeout),
             }
         };
         let reply = self.reply_to(sending, &span).await;
         drop(upload);
-        // A pod that has refused the upload may never read it, and so would not come to a later request either.
-        if let (Some(own), HttpResult::Response { status: 200, .. }) = (own, reply.result) {
-            self.kept.keep(self.address, own);
-        }
         if reply.result == HttpResult::Broken {
             let probe = self.post_probe(token, &span.in_scope(|| self.span("probe"))).await;
             return self.attempted(Answer::of_broken_upload(probe.result, self.pod), &probe, &span);
@@ -211,13 +197,13 @@ impl PodClient<'_> {
     }
 
     async fn post_probe(&self, token: Option<&Token>, span: &Span) -> Reply {
-        self.reply_to(client::send(self.post(self.http, token, span).body(PROBE)), span).await
+        self.reply_to(client::send(self.post(token, span).body(PROBE)), span).await
     }
 
     /// A request to the reload route, still without its body.
-    fn post(&self, http: &Client, token: Option<&Token>, span: &Span) -> RequestBuilder {
+    fn post(&self, token: Option<&Token>, span: &Span) -> RequestBuilder {
         span.tag("url.full", reload_url(self.address));
-        let mut request = reload_request(http, self.address);
+        let mut request = reload_request(self.http, self.address);
         if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {

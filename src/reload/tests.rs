@@ -43,11 +43,7 @@ fn content(size: usize) -> (Arc<Content>, Weak<[u8]>) {
 }
 
 async fn accept_head(listener: &TcpListener) -> (TcpStream, String) {
-    read_head(listener.accept().await.unwrap().0).await
-}
-
-async fn read_head(mut socket: TcpStream) -> (TcpStream, String) {
-    let mut head = String::new();
+    let (mut socket, mut head) = (listener.accept().await.unwrap().0, String::new());
     while !head.ends_with("\r\n\r\n") {
         head.push(socket.read_u8().await.unwrap().into());
     }
@@ -126,35 +122,6 @@ async fn a_refusal_of_an_unread_upload_keeps_its_status_and_lets_go_of_the_conte
         eventually("the content is let go", async || held.strong_count() == 0).await;
         assert!(read_until_closed(socket).await < LARGE);
     }
-}
-
-#[tokio::test]
-async fn uploads_share_a_connection_until_the_pod_refuses_one_or_closes_the_connection() {
-    let ((listener, pod), reloader) = (listening_pod().await, Reloader::new(NEVER, 4));
-    let upload = async |kept: Option<TcpStream>, status: u16| {
-        let serve = async {
-            let (mut socket, _) = match kept {
-                Some(socket) => read_head(socket).await,
-                None => accept_head(&listener).await,
-            };
-            while socket.read_u8().await.unwrap() != b'}' {}
-            socket.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: 0\r\n\r\n").as_bytes()).await.unwrap();
-            socket
-        };
-        let client = reloader.client(&pod).await.unwrap();
-        let both = timeout(PATIENCE, async { tokio::join!(client.upload(content(9).0, || false), serve) });
-        let (attempted, socket) = both.await.expect("the upload comes over the expected connection");
-        assert_eq!(attempted.answer.status, status);
-        socket
-    };
-
-    let first = upload(None, 200).await;
-    let refused = upload(Some(first), 429).await;
-    assert_eq!(read_until_closed(refused).await, 0);
-    let mut closed = upload(None, 200).await;
-    closed.shutdown().await.unwrap();
-    assert_eq!(read_until_closed(closed).await, 0);
-    upload(None, 200).await;
 }
 
 #[tokio::test]

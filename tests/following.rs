@@ -455,3 +455,30 @@ async fn a_held_site_is_repaired_however_many_commits_its_file_watchers_load() {
         stack.at_rest().await;
     }
 }
+
+#[tokio::test]
+async fn a_found_version_is_not_sent_by_an_owner_that_was_listing_pods_when_a_publish_replaced_it() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    let _owner = stack.worker(&format!("--concurrency 1 --sweep 200ms --kube-timeout 2m {}", proxy.flag())).await;
+    let (site, pods) = crate::undo::found_shop(&stack, "acme").await;
+    pods[0].mount(&storefront("better").to_string());
+    let status = format!("status {} -o json", site.target());
+    eventually("the pod is stale", async || stack.cli(&status).await.json()[0]["stalePods"] == 1).await;
+
+    stack.at_rest().await;
+    proxy.fail("/pods?", KubeFault::Hang);
+    let listings = proxy.count("/pods?");
+    pods[1].restart().await;
+    eventually("the owner lists the pods", async || proxy.count("/pods?") > listings).await;
+    // This event uses up the owner's pull, so the other worker takes the publish in.
+    stack.send(&stack.site_without_decofile("other"), json!({ "content": "[]" })).await;
+    let _other = stack.worker("--sweep 0").await;
+    let sequence = stack.send(&site, json!({ "content": storefront("one").to_string() })).await;
+    eventually("it has taken over", async || stack.record(&site).await["head"]["event"].is_object()).await;
+    proxy.heal();
+
+    stack.delivered(sequence).await;
+    let found = revision(storefront("zero").to_string().as_bytes());
+    assert!(pods.iter().all(|pod| pod.log(|log| log.received.iter().all(|swap| swap.revision != found))));
+}

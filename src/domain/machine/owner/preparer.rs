@@ -136,8 +136,10 @@ impl Preparer {
     /// Starts to serve `head` to the pods that `lookup` found.
     fn serve(&mut self, head: Head, lookup: Lookup, work: &mut Work, cx: &mut Context) -> Option<Obstacle> {
         let (id, now) = (head.id(), cx.now.server);
-        let head = work.record.head_at(id).cloned().unwrap_or(head);
         (work.serving, work.set_aside, work.listing_is_old) = (None, None, false);
+        // A head that was replaced during the lookup is served only if its event is open, so that a burst of publishes
+        // still reaches the pods. Whether any other is sent depends on the record, which now speaks of the newer head.
+        let head = work.record.head_at(id).cloned().or(Some(head).filter(|head| !head.has_result()))?;
         work.content.take_if(|content| content.revision != head.version.revision);
         let snapshot = match lookup {
             Ok(snapshot) => snapshot,

@@ -482,3 +482,22 @@ async fn a_found_version_is_not_sent_by_an_owner_that_was_listing_pods_when_a_pu
     let found = revision(storefront("zero").to_string().as_bytes());
     assert!(pods.iter().all(|pod| pod.log(|log| log.received.iter().all(|swap| swap.revision != found))));
 }
+
+#[tokio::test]
+async fn a_first_publish_waits_for_its_baseline_while_kubernetes_fails_to_give_the_stored_copy() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    proxy.fail("/configmaps/", KubeFault::Status(500));
+    let _worker = stack.worker(&format!("{FLAGS} {}", proxy.flag())).await;
+    let site = stack.site_at("acme", "zero").await;
+    site.reconcile(&shop("zero")).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+
+    let wipe = stack.send(&site, json!({ "content": r#"{"Header":{}}"# })).await;
+    let first = until("it has a result", async || stack.results_of(wipe).await.first().cloned()).await;
+    proxy.heal();
+
+    assert_eq!(first["reason"], "KubernetesUnavailable");
+    assert_eq!(stack.ended(wipe).await["reason"], "ContentRefused");
+    assert_eq!(pod.uploads(), 0);
+}

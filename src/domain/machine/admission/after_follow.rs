@@ -4,7 +4,7 @@
 
 use super::{Candidate, Qualify, State, Transition};
 use crate::domain::{
-    event::{Event, Source},
+    event::{Event, Source, reason::Reason},
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
@@ -18,7 +18,7 @@ use crate::domain::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dependency {
     /// The site lacks a version, so the stored copy is what the event is compared with, and rolled back to. The event
-    /// goes on even if the copy cannot be read.
+    /// goes on if the copy is missing, damaged or behind, and waits if it is Kubernetes that fails.
     Baseline,
     /// The Decofile has changed since the event was stored, and the event must not undo a deploy.
     LaterDeploy,
@@ -75,13 +75,20 @@ impl AfterFollow {
             }
             Step::Done(followed) => followed,
         };
-        if dependency == Dependency::LaterDeploy {
-            if let Followed::Later(delay) = followed {
+        let blocker = match (dependency, followed) {
+            (Dependency::LaterDeploy, Followed::Later(delay)) => {
                 return Transition::Done(Disposition::Redeliver(delay));
             }
-            if let Some(blocker) = followed.blocker() {
-                return candidate.reject(blocker, cx);
+            (Dependency::LaterDeploy, followed) => followed.blocker(),
+            (Dependency::Baseline, Followed::Blocked(blocker))
+                if matches!(blocker.reason, Reason::KubernetesUnavailable | Reason::RateLimited) =>
+            {
+                Some(blocker)
             }
+            (Dependency::Baseline, _) => None,
+        };
+        if let Some(blocker) = blocker {
+            return candidate.reject(blocker, cx);
         }
         candidate.has_followed = true;
         qualify.read_record_again(cx)

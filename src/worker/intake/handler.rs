@@ -108,7 +108,7 @@ impl Handler {
             return self.acks.redeliver_in(subject, delay).await;
         }
         let (sequence, size, times) = (delivery.message.sequence, size_in_hand(&delivery), delivery.times_delivered);
-        let Some((target, delivery)) = decoder.decode(delivery) else { return self.acks.ack(subject).await };
+        let Some((target, mut delivery)) = decoder.decode(delivery) else { return self.acks.ack(subject).await };
         // Ops' requests do not wait behind a site's publishes.
         let turn = match delivery.request.is_none().then(|| self.turns.ask(&target, sequence, size)) {
             None => None,
@@ -128,7 +128,8 @@ impl Handler {
             }
         };
         let Some(slot) = slot.slot().await else { return self.acks.redeliver_in(subject, Duration::ZERO).await };
-        let seems_superseded = self.scheduler.head(&target) > Some(delivery.event.rank);
+        delivery.watched_head = self.scheduler.head(&target);
+        let seems_superseded = delivery.watched_head > Some(delivery.event.rank);
         let admission = self.admit(&target, delivery, subject, slot);
         match turn {
             Some(turn) => turn.during(seems_superseded, admission).await,
@@ -144,7 +145,6 @@ impl Handler {
         slot: OwnedSemaphorePermit,
     ) -> Result<(), NatsError> {
         let sequence = delivery.event.rank.order.sequence;
-        delivery.watched_head = self.scheduler.head(target);
         delivery.keep_at = self.scheduler.retention().map(|retention| retention.keep_at(delivery.event.published_at));
         let (decofile_before, rollouts_before) =
             (self.decofiles.fingerprint(target), self.rollouts.watched(target).sequence);

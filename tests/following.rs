@@ -1,5 +1,11 @@
 //! What a Decofile's stored copy does to a site: found versions, deploys, and the copies that events claim.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use testbed::{
     stack::{PUBLISH, RESULT},
@@ -500,4 +506,48 @@ async fn a_first_publish_waits_for_its_baseline_while_kubernetes_fails_to_give_t
     assert_eq!(first["reason"], "KubernetesUnavailable");
     assert_eq!(stack.ended(wipe).await["reason"], "ContentRefused");
     assert_eq!(pod.uploads(), 0);
+}
+
+/// A site whose stored copy is at a URL, which answers 503 until the flag is set.
+async fn site_with_failing_url(stack: &Stack) -> (Site, Arc<AtomicBool>, impl Drop) {
+    let (bucket, is_up) = (std::net::SocketAddr::from((address(), 18_000)), Arc::new(AtomicBool::new(false)));
+    let seen = is_up.clone();
+    let answer =
+        async move || seen.load(Ordering::Relaxed).then(|| shop("zero")).ok_or(StatusCode::SERVICE_UNAVAILABLE);
+    let server = proxy::serve(bucket, axum::Router::new().route("/", axum::routing::get(answer))).await;
+    let site = stack.site_without_decofile("acme");
+    site.create(json!({ "target": "s3" })).await;
+    let hash = revision(shop("zero").as_bytes());
+    site.set_status(json!({ "s3URL": format!("http://{bucket}/"), "contentHash": hash })).await;
+    (site, is_up, server)
+}
+
+#[tokio::test]
+async fn a_first_publish_waits_for_its_baseline_while_the_stored_copys_url_fails() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, is_up, _server) = site_with_failing_url(&stack).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+
+    let wipe = stack.send(&site, json!({ "content": r#"{"Header":{}}"# })).await;
+    let first = until("it has a result", async || stack.results_of(wipe).await.first().cloned()).await;
+    is_up.store(true, Ordering::Relaxed);
+
+    assert_eq!(first["reason"], "ContentUnavailable");
+    assert!(text(&first["message"]).contains("baseline, and status.s3URL cannot be read"), "{first}");
+    assert_eq!(stack.ended(wipe).await["reason"], "ContentRefused");
+    assert_eq!(pod.uploads(), 0);
+}
+
+#[tokio::test]
+async fn a_stored_copy_that_stays_unreadable_stops_neither_a_dry_run_nor_a_publish() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 1s")).await;
+    let (site, _, _server) = site_with_failing_url(&stack).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+    stack.file("one.json", shop("one"));
+
+    let dry_run = format!("publish {} one.json --dry-run", site.target());
+    eventually("the dry run passes", async || stack.cli(&dry_run).await.code == 0).await;
+    stack.delivered(stack.send(&site, json!({ "content": shop("one") })).await).await;
+
+    assert!(pod.has(&shop("one")));
 }

@@ -254,8 +254,8 @@ impl Machine {
                 return;
             }
             Ok(Step::Done(Followed::Settled | Followed::Lagging)) => Disposition::Nothing,
-            Ok(Step::Done(Followed::Later(delay))) => Disposition::Redeliver(delay),
-            Ok(Step::Done(Followed::Blocked(blocker))) => Disposition::Blocked(blocker),
+            Ok(Step::Done(Followed::Later(delay) | Followed::Interrupted(delay))) => Disposition::Redeliver(delay),
+            Ok(Step::Done(Followed::Blocked(blocker) | Followed::NoCopy(blocker))) => Disposition::Blocked(blocker),
             Err(failure) => Disposition::Failed(failure),
         };
         self.end_job(job, disposition);

@@ -15,6 +15,7 @@ pub enum Check {
     VersionIsPushed,
     RollbackPops,
     FoundComesFirst,
+    FirstPublishHasABaseline,
     CopyIsPresent,
     DeployWaitsForAnEvent,
     DeployIsAChange,

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::domain::{
     fingerprint,
+    policy::Policy,
     record::sync::ValueHash,
     site::decofile::{Decofile, SAME_CHANGE, Spec},
     time::Millis,
@@ -131,6 +132,13 @@ impl Versions {
         if !self.has_read(decofile) && self.unread_copy.as_ref().is_none_or(|it| it.fingerprint != fingerprint) {
             self.unread_copy = Some(UnreadCopy { fingerprint, since: now, cause: cause.into() });
         }
+    }
+
+    /// Whether the stored copy of `decofile` first failed to be read over `--decofile-wait` ago. Some workers can never
+    /// reach a copy's URL, and their sites must still take publishes.
+    pub fn is_long_unreadable(&self, decofile: &Decofile, policy: &Policy, now: Millis) -> bool {
+        let unread = self.unread_copy.as_ref().filter(|unread| unread.fingerprint == decofile.fingerprint());
+        unread.is_some_and(|unread| unread.since + policy.decofile_wait <= now)
     }
 
     /// When the spec came to name the commit that the operator lags behind. Another edit of the spec leaves that date.

@@ -44,7 +44,10 @@ async fn baseline(fetcher: &Fetcher, site: &Site<'_>) -> Result<Option<Arc<Outli
         Some(Head { outline: Some(outline), .. }) => return Ok(Some(outline.clone())),
         Some(head) => fetcher.version_content(site.target, &head.version.address(), Some(site.decofile)).await,
         None if site.decofile.stored_commit_lags() || site.decofile.storage == Storage::Podless => return Ok(None),
-        None => fetcher.stored_copy(site.target, site.decofile).await,
+        None => match fetcher.stored_copy(site.target, site.decofile).await {
+            Err(NoContent::Unavailable(_)) if site.copy_is_long_unreadable => return Ok(None),
+            read => read,
+        },
     };
     Ok(unless_gone(content)?.map(|content| Arc::new(content.inventory.outline())))
 }

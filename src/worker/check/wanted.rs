@@ -32,6 +32,8 @@ pub struct Site<'a> {
     pub hold: Option<Hold>,
     /// The rollouts that have failed, as the guard remembers them for content without waves.
     pub failed: Vec<Undone>,
+    /// The gate no longer waits for the stored copy, which has failed to be read for too long.
+    pub copy_is_long_unreadable: bool,
     /// `None` if the record has no version.
     wanted: Option<wanted::Wanted>,
     is_paused: bool,
@@ -54,6 +56,7 @@ impl SiteReader {
             decofile,
             hold: record.gate.holds.in_force(&controls, Some(decofile), now).into_iter().next(),
             failed: controls.rollouts.undone_since(record.versions.whole_at),
+            copy_is_long_unreadable: record.versions.is_long_unreadable(decofile, policy, now),
             wanted: head.map(|head| wanted::wanted(head, &record, decofile, (policy, condition_type), now)),
             is_paused: head.and_then(|head| pause_ends_at(head, &record, decofile, policy)) > Some(now),
             record,

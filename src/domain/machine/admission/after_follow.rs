@@ -4,7 +4,7 @@
 
 use super::{Candidate, Qualify, State, Transition};
 use crate::domain::{
-    event::{Event, Source, reason::Reason},
+    event::{Event, Source, blocker::Blocker, reason::Reason},
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
@@ -18,7 +18,7 @@ use crate::domain::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dependency {
     /// The site lacks a version, so the stored copy is what the event is compared with, and rolled back to. The event
-    /// goes on if the copy is missing, damaged or behind, and waits if it is Kubernetes that fails.
+    /// waits for a copy that may soon be read, and goes on without any other.
     Baseline,
     /// The Decofile has changed since the event was stored, and the event must not undo a deploy.
     LaterDeploy,
@@ -76,16 +76,18 @@ impl AfterFollow {
             Step::Done(followed) => followed,
         };
         let blocker = match (dependency, followed) {
-            (Dependency::LaterDeploy, Followed::Later(delay)) => {
+            (_, Followed::Interrupted(delay)) | (Dependency::LaterDeploy, Followed::Later(delay)) => {
                 return Transition::Done(Disposition::Redeliver(delay));
             }
-            (Dependency::LaterDeploy, followed) => followed.blocker(),
-            (Dependency::Baseline, Followed::Blocked(blocker))
-                if matches!(blocker.reason, Reason::KubernetesUnavailable | Reason::RateLimited) =>
-            {
-                Some(blocker)
+            (_, Followed::Settled) => None,
+            (Dependency::Baseline, Followed::Lagging | Followed::Later(_) | Followed::NoCopy(_)) => None,
+            (Dependency::Baseline, Followed::Blocked(blocker)) => Some(for_baseline(blocker)),
+            (Dependency::LaterDeploy, Followed::Lagging) => {
+                Some(for_deploy("the operator has yet to store its content"))
             }
-            (Dependency::Baseline, _) => None,
+            (Dependency::LaterDeploy, Followed::Blocked(blocker) | Followed::NoCopy(blocker)) => {
+                Some(if blocker.reason == Reason::RateLimited { blocker } else { for_deploy(&blocker.message) })
+            }
         };
         if let Some(blocker) = blocker {
             return candidate.reject(blocker, cx);
@@ -93,4 +95,14 @@ impl AfterFollow {
         candidate.has_followed = true;
         qualify.read_record_again(cx)
     }
+}
+
+fn for_baseline(blocker: Blocker) -> Blocker {
+    let message = format!("a site's first publish needs the stored copy as its baseline, and {}", blocker.message);
+    Blocker { retry_after: blocker.retry_after, ..Blocker::new(blocker.reason, message) }
+}
+
+/// This reason leaves the condition alone, which suits an event that will most likely be superseded.
+fn for_deploy(cause: &str) -> Blocker {
+    Blocker::new(Reason::CommitMismatch, format!("a deploy has come since this publish, and {cause}"))
 }

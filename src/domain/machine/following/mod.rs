@@ -51,7 +51,12 @@ pub enum Followed {
     /// A deploy waits for an event, for newer events or for its canary, or another worker has changed the record
     /// meanwhile.
     Later(Duration),
+    /// The stored copy was not taken in, since memory is short or the Decofile changed while the copy was read.
+    Interrupted(Duration),
+    /// Something has failed that should soon work again.
     Blocked(Blocker),
+    /// No stored copy can be expected soon. It is missing, is behind its inline source, or has long been unreadable.
+    NoCopy(Blocker),
 }
 
 type Transition = Step<Following, Followed>;
@@ -137,7 +142,7 @@ impl Following {
                 if now.fingerprint() == site.decofile.fingerprint() {
                     Site { decofile: now, ..site }.take_in(content, cx)
                 } else {
-                    Step::Done(Followed::Later(Duration::ZERO))
+                    Step::Done(Followed::Interrupted(Duration::ZERO))
                 }
             }
             (Self::LookingForHold(site, content), Ok(Response::Controls(controls))) => {
@@ -186,17 +191,22 @@ impl Site {
             Err(NoContent::Invalid(flaw)) => Err(flaw),
             // The operator writes the Decofile's status after the first copy, so the watch says when there is one.
             Err(NoContent::Missing(_)) if self.decofile.stored_at.is_none() => return Step::Done(Followed::Settled),
-            Err(no_content) => {
-                return match no_content.blocker() {
-                    Some(blocker) if blocker.reason == Reason::ContentUnavailable => {
-                        self.note_failure(blocker.message.clone(), Followed::Blocked(blocker), cx)
-                    }
-                    blocker => Step::Done(blocker.map_or(Followed::Later(SOON), Followed::Blocked)),
-                };
-            }
+            Err(no_content) => return self.after_failure(no_content, cx),
         };
         cx.request(Request::ReadDecofile);
         Step::Next(Following::Confirming(self, content))
+    }
+
+    fn after_failure(self, no_content: NoContent, cx: &mut Context) -> Transition {
+        let may_soon_be_read = matches!(no_content, NoContent::Unavailable(_))
+            && !self.record.versions.is_long_unreadable(&self.decofile, &cx.config.policy, cx.now.server);
+        let Some(blocker) = no_content.blocker() else { return Step::Done(Followed::Interrupted(SOON)) };
+        let cause = (blocker.reason == Reason::ContentUnavailable).then(|| blocker.message.clone());
+        let followed = if may_soon_be_read { Followed::Blocked(blocker) } else { Followed::NoCopy(blocker) };
+        match cause {
+            Some(cause) => self.note_failure(cause, followed, cx),
+            None => Step::Done(followed),
+        }
     }
 
     fn take_in(self, content: Result<Arc<Content>, String>, cx: &mut Context) -> Transition {
@@ -251,22 +261,6 @@ impl Site {
     fn head(&self, version: Version, content: &Content, cx: &Context) -> Box<Head> {
         let head = Head::of_copy(version, self.mark(cx), &self.decofile, cx.now.server, &cx.config.policy);
         Box::new(Head { outline: Some(Arc::new(content.inventory.outline())), ..head })
-    }
-}
-
-impl Followed {
-    /// What holds up an event that must know whether a deploy has come since it was stored.
-    pub fn blocker(self) -> Option<Blocker> {
-        // This reason leaves the condition alone, which suits an event that will most likely be superseded.
-        let waiting = |why: &str| {
-            Blocker::new(Reason::CommitMismatch, format!("a deploy has come since this publish, and {why}"))
-        };
-        match self {
-            Self::Settled | Self::Later(_) => None,
-            Self::Lagging => Some(waiting("the operator has yet to store its content")),
-            Self::Blocked(blocker) if blocker.reason == Reason::RateLimited => Some(blocker),
-            Self::Blocked(blocker) => Some(waiting(&blocker.message)),
-        }
     }
 }
 

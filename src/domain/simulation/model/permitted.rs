@@ -112,6 +112,10 @@ impl Model {
 
     fn judge_event(&self, publish: &Publish, now: Time, judge: &mut Judge) {
         let name = || format!("event {} becomes a version", publish.sequence);
+        let readable = || self.periods().filter(|period| self.may_be_read(period, now));
+        if self.history.live.top().is_none() {
+            judge.require(Check::FirstPublishHasABaseline, readable().any(|period| period.copy().is_none()), name);
+        }
         if self.lost_data_at.is_some() {
             return;
         }
@@ -127,7 +131,6 @@ impl Model {
                 && later.endings.first().is_some_and(|(_, ending)| *ending == super::Ending::Delivered)
         });
         judge.require(Check::RollbackDropsWhatWaits, !is_dropped, name);
-        let readable = || self.periods().filter(|period| self.may_be_read(period, now));
         let may_be_tied = readable().any(|period| names(publish, &period));
         if let Tie::Commit(_) = publish.tie {
             let may_be_untied = readable().any(|period| period.state.is_some_and(|state| state.commit.is_none()));

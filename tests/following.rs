@@ -73,6 +73,28 @@ async fn a_found_version_is_only_compared_until_a_publish_comes() {
 }
 
 #[tokio::test]
+async fn a_found_version_is_not_sent_while_a_publish_only_waits_for_its_commit_or_after_a_429() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    let worker = stack.worker(&format!("{FLAGS} {}", proxy.flag())).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    pod.mount(&shop("published before NATS was wiped"));
+    worker.until_metric("decocast_stale_pods", Some(1.0)).await;
+
+    proxy.fail("/decofiles/acme", KubeFault::Status(429));
+    let sequence = stack.send(&site, json!({ "content": shop("two"), "commit": "c2" })).await;
+    stack.progress(sequence, "DEFERRED", "RateLimited").await;
+    proxy.heal();
+    stack.progress(sequence, "DEFERRED", "CommitMismatch").await;
+    pod.until_swept(3).await;
+    assert_eq!(pod.uploads(), 0);
+
+    site.set_commit("c2").await;
+    stack.delivered(sequence).await;
+    assert_eq!((pod.uploads(), pod.has(&shop("two"))), (1, true));
+}
+
+#[tokio::test]
 async fn a_deploy_is_a_version_and_is_what_pods_stay_on_when_the_next_commit_is_refused() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let (site, pod) = found_site(&stack, "acme").await;

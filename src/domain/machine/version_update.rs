@@ -67,8 +67,10 @@ pub enum Standing {
     WaitsForDecofile,
     /// The event waits for an earlier wave.
     AwaitsWave,
-    /// The event waits for anything else.
+    /// The event waits for a release or for its canary.
     Waits,
+    /// Something has failed or answered 429, and the event is tried again.
+    Retries,
     /// The event is about to get a final result with this reason.
     Ends(Reason),
 }
@@ -292,12 +294,17 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         _ if is_passed => return,
         _ => record.versions.note(event, Fate::Open, now),
     }
+    // An event that has yet to reach the gate will most likely replace a found version. Sending that version meanwhile
+    // could only take pods back to older content.
+    record.versions.is_only_watched &=
+        matches!(standing, Standing::WaitsForDecofile | Standing::Retries | Standing::Ends(Reason::Superseded));
     let awaited_before = record.gate.awaited_wave;
     record.gate.awaited_wave = match standing {
         Standing::AwaitsWave => awaited_before.max(Some(event.rank)),
         _ => awaited_before.filter(|awaited| *awaited != event.rank),
     };
-    record.gate.holds.waiting.retain(|held| held.rank != event.rank || standing == Standing::Waits);
+    let may_be_held = matches!(standing, Standing::Waits | Standing::Retries);
+    record.gate.holds.waiting.retain(|held| held.rank != event.rank || may_be_held);
     let has_ended = matches!(standing, Standing::Ends(_));
     let canary =
         record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));

@@ -34,11 +34,14 @@ pub struct Expectations {
     pub was_deleted: bool,
     pub decofile_changed_at: u64,
     pub files_loaded: u32,
+    /// A found version has been sent, which only a publish that is then stopped can explain.
+    pub awaits_stopped_publish: bool,
 }
 
 impl World {
     /// After a loss, only what the condition names is sure to outrank the events that come back.
     pub fn expect_losses(&mut self) {
+        self.expectations.awaits_stopped_publish = false;
         let named = self.kubernetes.condition().filter(|it| it.head == it.order);
         let named = named.and_then(|it| Some((it.published_at?, it.order?.sequence)));
         for pod in &mut self.pods {
@@ -143,6 +146,10 @@ impl World {
             self.nats.record.as_ref().is_some_and(|(_, record)| record.lease.is_some() || record.due_at.is_some());
         let is_idle = !busy && self.workers.iter().all(|worker| worker.is_idle());
         self.judge.require(Check::WorkersComeToRest, is_idle, || "the target is left leased or due".into());
+        if self.expectations.awaits_stopped_publish {
+            let is_explained = self.model.may_have_stopped_a_publish();
+            self.judge.require(Check::WatchedVersionIsNotSent, is_explained, || "every publish has passed".into());
+        }
         self.model.judge_at_rest(self.now, &mut self.judge);
         self.check_store();
         self.check_pods_ended_on_the_newest();
@@ -198,6 +205,7 @@ impl World {
             is_way_back || self.model.sending(&version, now) != Sending::MustNot,
             || format!("{version:?} is to be compared only"),
         );
+        self.expectations.awaits_stopped_publish |= !is_way_back && self.model.is_sent_only_for_a_publish(&version);
         if matches!(trace, Trace::Repair(_)) && !is_way_back {
             let is_paused = self.model.must_pause(&version, now);
             self.judge.require(Check::RepairsPause, !is_paused, || format!("pod {index} is repaired"));

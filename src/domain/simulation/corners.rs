@@ -62,3 +62,9 @@ fn a_first_publish_gets_its_baseline_whichever_request_fails() {
         assert_holds(Flags::DEFAULT, &[wait(1), Action::LoseRecord, fault, publish(1)]);
     }
 }
+
+#[test]
+fn a_found_version_is_not_sent_while_the_first_publish_retries() {
+    let retries = Action::PublishUnavailable { content: 3, tie: Tie::Untied, seconds: 30 };
+    assert_holds(Flags::DEFAULT, &[wait(1), Action::LoadFile { pod: 0, content: Some(2) }, Action::Sweep, retries]);
+}

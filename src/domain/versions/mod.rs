@@ -46,7 +46,7 @@ pub struct Versions {
     pub last_event: Option<LastEvent>,
     /// The date of the latest deploy, or the creation of the Decofile whose stored copy was found.
     pub deployed_at: Option<Millis>,
-    /// The newest version was found, and neither a publish nor a change of the stored copy has come since.
+    /// The newest version was found. Since then no publish has reached the gate, and the stored copy has not changed.
     pub is_only_watched: bool,
     /// The stored copy as it was last read.
     pub stored_copy: Option<StoredCopy>,
@@ -204,7 +204,6 @@ impl Versions {
 
     /// Notes how `event` stands, so that the stored copies which it claims share its fate.
     pub fn note(&mut self, event: &Event, fate: Fate, now: Millis) {
-        self.is_only_watched = false;
         if let Some(copy) = &self.stored_copy {
             self.claims.renew(event, copy);
         }

@@ -87,8 +87,9 @@ impl Waiting {
         let Some(retry_at) = report.next_attempt_at else { return Ending::start(report, candidate, cx) };
         let standing = match report.reason {
             Reason::AwaitingWave => Standing::AwaitsWave,
+            Reason::Held => Standing::Waits,
             reason if reason.waits_for_decofile() => Standing::WaitsForDecofile,
-            _ => Standing::Waits,
+            _ => Standing::Retries,
         };
         candidate.note(standing, false, cx);
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Noted { retry_at } }))

@@ -47,19 +47,34 @@ impl Model {
 
     /// A `found` version is watched first: it is sent only once the stored copy has changed or a publish has come.
     fn sending_found(&self, found: &Version) -> Sending {
-        let later = || self.periods().filter(|period| period.from >= found.at || self.may_be_read(period, found.at));
-        let is_other = |period: &Period| period.copy().is_some_and(|copy| copy != found.content);
         let was_stopped = |publish: &Publish| {
             publish.at > found.at && publish.endings.iter().any(|(_, ending)| *ending == Ending::Refused)
         };
-        let has_changed = later().any(|it| it.from > found.at && is_other(&it) && self.was_seen(&it, 0));
+        let has_changed = self.other_copies(found).any(|it| it.from > found.at && self.was_seen(&it, 0));
         if has_changed || self.history.publishes.iter().any(was_stopped) {
             Sending::Must
-        } else if later().any(|period| is_other(&period)) || !self.history.publishes.is_empty() {
+        } else if self.other_copies(found).next().is_some() || !self.history.publishes.is_empty() {
             Sending::May
         } else {
             Sending::MustNot
         }
+    }
+
+    /// The periods with another stored copy that the workers may have seen since they found this version.
+    fn other_copies(&self, found: &Version) -> impl Iterator<Item = Period> {
+        let later = self.periods().filter(|period| period.from >= found.at || self.may_be_read(period, found.at));
+        later.filter(|period| period.copy().is_some_and(|copy| copy != found.content))
+    }
+
+    pub fn is_sent_only_for_a_publish(&self, version: &Version) -> bool {
+        version.cause == Cause::Found && self.other_copies(version).next().is_none()
+    }
+
+    /// Whether some publish may have been held or has been dead-lettered. One that merely retried does not count.
+    pub fn may_have_stopped_a_publish(&self) -> bool {
+        let has_passed =
+            |publish: &Publish| matches!(publish.endings.first(), Some((_, Ending::Delivered | Ending::Superseded)));
+        !self.history.holds.is_empty() || !self.history.publishes.iter().all(has_passed)
     }
 
     /// The version with this content that a worker may still take for the newest. `sequence` is that of its event.

@@ -174,7 +174,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
         (None, None) => "the stored copy".into(),
     };
     let asks = output::can_ask() && !args.yes && args.guard != Some(Guard::Off);
-    let storing = Box::pin(prepare(site, patch, request, asks).await?.store(site));
+    let storing = Box::pin(prepare(site, patch, request, asks).await?.store(site, superseded.is_some()));
     let (published, more) = match &superseded {
         Some(superseded) => {
             let supersedes: Vec<String> = superseded.publishes.iter().map(u64::to_string).collect();
@@ -199,9 +199,9 @@ enum Prepared<'a> {
 }
 
 impl Prepared<'_> {
-    async fn store(self, site: Site<'_>) -> Result<Published, OpsError> {
+    async fn store(self, site: Site<'_>, through_hold: bool) -> Result<Published, OpsError> {
         match self {
-            Self::Whole(draft) => draft.store_if_expected().await,
+            Self::Whole(draft) => draft.store_if_expected(through_hold).await,
             Self::Change(patch, request) => patch.publish(site, *request).await,
             Self::Repeat(first) => Ok(*first),
         }

@@ -98,7 +98,6 @@ pub struct Draft<'a> {
     clusters: Vec<String>,
     expected: Option<Expectation>,
     will_wait: bool,
-    through_hold: bool,
     span: Span,
 }
 
@@ -134,7 +133,7 @@ impl<'a> Draft<'a> {
         object: EventObject,
     ) -> Result<Self, OpsError> {
         let (clusters, span) = (clusters::choose(site.connection, site.clusters).await?, span(site, &request));
-        let PublishRequest { content, commit, id, details, expected, will_wait, through_hold, .. } = request;
+        let PublishRequest { content, commit, id, details, expected, will_wait, .. } = request;
         let (id, commit) = (id.unwrap_or_default(), commit.unwrap_or_default());
         let mut event = PublishEvent { id, commit, clusters: site.clusters.into(), content, ..(&details).into() };
         let room = Events::new(site.connection).room_for(site.target, &event, &span.traceparent());
@@ -145,7 +144,7 @@ impl<'a> Draft<'a> {
             .is_none_or(|content| content.len() < room && Encoding::Json.encode(&event).len() <= room);
         let content = event.content.take().map(Bytes::from);
         let content = content.map(|text| DraftContent { revision: content::revision(&text), text, fits });
-        Ok(Self { site, event, content, object, clusters, expected, will_wait, through_hold, span })
+        Ok(Self { site, event, content, object, clusters, expected, will_wait, span })
     }
 
     /// The whole event. Its content is inline if that fits and has at most `largest_inline` bytes.
@@ -202,12 +201,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Stores the event, unless the site's newest content is not what the request expects.
-    pub async fn store_if_expected(&self) -> Result<Published, OpsError> {
-        self.store_as_expected(self.through_hold).await
-    }
-
-    /// Like [`Self::store_if_expected`], whatever the request has said about passing a hold.
-    pub(super) async fn store_as_expected(&self, through_hold: bool) -> Result<Published, OpsError> {
+    pub async fn store_if_expected(&self, through_hold: bool) -> Result<Published, OpsError> {
         let Some(expected) = &self.expected else {
             return self.store(None, through_hold).await;
         };

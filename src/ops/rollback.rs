@@ -167,7 +167,7 @@ impl Rollback {
             Events::new(site.connection).request_hold(site.target, &hold_request).await?;
         }
         if hold || self.may_be_held {
-            match draft.store_as_expected(true).await {
+            match draft.store_if_expected(true).await {
                 // The admin's rollback waits for the release, like any publish.
                 Err(OpsError::Nats(NatsError::Refused(_))) => {}
                 Err(OpsError::Unexpected { expected, found, .. }) => {
@@ -176,7 +176,7 @@ impl Rollback {
                 done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
         }
-        Ok(RolledBack { published: draft.store_if_expected().await?, waits_for: self.hold })
+        Ok(RolledBack { published: draft.store_if_expected(false).await?, waits_for: self.hold })
     }
 
     fn details(&self, Actor { author, note, .. }: &Actor) -> Details {

@@ -83,7 +83,7 @@ async fn every_change_is_recorded_with_its_outcome_though_nobody_waits_for_it() 
         expected[2..5]
     );
     stack.cli(&format!("activity --since 2999-01-01T00:00:00Z {ops}")).await.exits(0).says("No activity matches");
-    stack.cli(&format!("activity {ops}")).await.says("letter 1").says("to sequence 2").says("Nothing was changed");
+    stack.cli(&format!("activity {ops}")).await.says("letter 1").says("to sequence 2").says("No content was changed");
     stack.cli(&format!("activity Not/this {ops}")).await.exits(2).says("NAMESPACE/NAME");
     assert!(!worker.log().contains("Violation"), "{}", worker.log());
 }

@@ -202,6 +202,19 @@ async fn a_rollback_checks_again_under_its_own_hold_and_says_that_the_hold_stays
 }
 
 #[tokio::test]
+async fn a_rollback_that_nats_refuses_says_that_its_hold_stays() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, _pods) = live_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    // The request for the hold fits in this size, and the rollback's event does not.
+    stack.configure(PUBLISH, json!({ "max_msg_size": 400 })).await;
+
+    stack.cli(&format!("rollback {} --hold --yes", site.target())).await.exits(2).says("The site is now held");
+
+    eventually("it is held", async || stack.cli("holds -o json").await.json()[0]["scope"] == site.target()).await;
+}
+
+#[tokio::test]
 async fn of_several_changes_through_a_hold_that_expect_the_same_content_only_one_is_made() {
     let stack = Stack::new().await;
     // Over this link, each command makes its check before any has stored its event. Those that lose check again before
@@ -266,7 +279,8 @@ async fn a_confirmation_expects_what_it_showed() {
     for (words, title) in [("rollback _", "3"), ("publish _ bad.json", "4"), ("publish _ --unset Header", "5")] {
         let mut command = stack.command(&words.replace('_', &site.target()));
         let meanwhile = async { drop(stack.delivered(publish(&stack, &site, title).await).await) };
-        let output = CommandOutput::confirmed_after(&mut command, meanwhile).await.exits(1).says("Nothing was changed");
+        let output =
+            CommandOutput::confirmed_after(&mut command, meanwhile).await.exits(1).says("No content was changed");
         if words == "rollback _" {
             output.says(r#"title: "3" → "two""#);
         }

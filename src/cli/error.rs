@@ -56,14 +56,13 @@ pub enum CommandError {
 impl CommandError {
     /// Whether the command was used rightly and could tell, and the answer is no.
     pub fn is_bad_news(&self) -> bool {
+        let Self::Ops(error) = self else { return false };
         matches!(
-            self,
-            Self::Ops(
-                OpsError::Unexpected { .. }
-                    | OpsError::OtherContentWaits
-                    | OpsError::NothingToPromote(_)
-                    | OpsError::RolloutMovedOn
-            )
+            error.cause(),
+            OpsError::Unexpected { .. }
+                | OpsError::OtherContentWaits
+                | OpsError::NothingToPromote(_)
+                | OpsError::RolloutMovedOn
         )
     }
 }

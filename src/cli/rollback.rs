@@ -76,7 +76,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     };
     let actor: Actor = args.byline.into();
     let RolledBack { published, waits_for } = match rollback.publish(site, request, args.hold, &actor).await {
-        Err(error @ OpsError::Unexpected { .. }) if !args.yes => {
+        Err(error) if !args.yes && matches!(error.cause(), OpsError::Unexpected { .. }) => {
             output::note("The site has changed since that was shown. Now a rollback would do this:");
             Rollback::plan(site, args.to.as_ref()).await.iter().for_each(|anew| show(anew, out));
             return Err(error.into());

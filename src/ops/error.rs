@@ -15,6 +15,8 @@ use crate::{
     nats::NatsError,
 };
 
+const HOLD_STAYS: &str = "The site is now held, until it is released";
+
 #[derive(Debug, thiserror::Error)]
 pub enum OpsError {
     #[error(
@@ -54,12 +56,11 @@ pub enum OpsError {
     NoSuchVersion { target: Target, name: Name },
     #[error("more than one revision starts like that: {}", first_few(.0.iter().map(RevisionPrefix::to_string)))]
     AmbiguousRevision(Vec<RevisionPrefix>),
-    /// With `has_held`, the change had frozen the site before it found that.
-    #[error(
-        "the site's newest content is {found}, and {expected} was expected. {}",
-        if *.has_held { "The site is now held, and nothing was published" } else { "Nothing was changed" }
-    )]
-    Unexpected { expected: String, found: String, has_held: bool },
+    #[error("the site's newest content is {found}, and {expected} was expected. No content was changed")]
+    Unexpected { expected: String, found: String },
+    /// A rollback has frozen the site, and has then failed.
+    #[error("{0}. {HOLD_STAYS}")]
+    AfterHold(Box<OpsError>),
     #[error("{cluster} could not look at the content: {cause}")]
     NotReviewed { cluster: String, cause: String },
     #[error("{1} has no earlier version {0}. See `decocast status {1} --history`")]
@@ -111,9 +112,14 @@ pub enum OpsError {
 }
 
 impl OpsError {
+    /// The error that stopped a change, whether or not the change had placed a hold by then.
+    pub fn cause(&self) -> &Self {
+        if let Self::AfterHold(cause) = self { cause } else { self }
+    }
+
     /// What came of a change that ended with this error. After a time-out, it may have been made all the same.
     pub fn outcome(&self) -> Outcome {
-        match self {
+        match self.cause() {
             Self::MaybePublished(_) | Self::Nats(NatsError::Timeout(_)) => Outcome::TimedOut,
             _ => Outcome::Failed,
         }
@@ -147,6 +153,7 @@ impl OpsError {
             Self::TooManyHolds => {
                 "so many holds do not fit one NATS message, so nothing was held: release some, or hold the fleet".into()
             }
+            Self::AfterHold(cause) => format!("{}. {HOLD_STAYS}", cause.plain_words()),
             Self::Nats(error) => error.plain_words().into(),
             other => other.to_string(),
         }

@@ -68,7 +68,7 @@ impl Expectation {
             return Ok(());
         }
         let found = format!("{}{state}", newest.shown());
-        Err(OpsError::Unexpected { expected: self.to_string(), found, has_held: false })
+        Err(OpsError::Unexpected { expected: self.to_string(), found })
     }
 }
 

@@ -166,17 +166,17 @@ impl Rollback {
             }
             Events::new(site.connection).request_hold(site.target, &hold_request).await?;
         }
-        if hold || self.may_be_held {
-            match draft.store_if_expected(true).await {
-                // The admin's rollback waits for the release, like any publish.
-                Err(OpsError::Nats(NatsError::Refused(_))) => {}
-                Err(OpsError::Unexpected { expected, found, .. }) => {
-                    return Err(OpsError::Unexpected { expected, found, has_held: places_hold });
+        let stored = async {
+            if hold || self.may_be_held {
+                match draft.store_if_expected(true).await {
+                    // The admin's rollback waits for the release, like any publish.
+                    Err(OpsError::Nats(NatsError::Refused(_))) => {}
+                    done => return Ok(RolledBack { published: done?, waits_for: None }),
                 }
-                done => return Ok(RolledBack { published: done?, waits_for: None }),
             }
-        }
-        Ok(RolledBack { published: draft.store_if_expected(false).await?, waits_for: self.hold })
+            Ok(RolledBack { published: draft.store_if_expected(false).await?, waits_for: self.hold })
+        };
+        stored.await.map_err(|error| if places_hold { OpsError::AfterHold(Box::new(error)) } else { error })
     }
 
     fn details(&self, Actor { author, note, .. }: &Actor) -> Details {

@@ -104,7 +104,7 @@ pub async fn make(visit: Visit, Form(form): Form<Confirmed>) -> Result<Redirect,
     let change = visit.console.start(Change::new(actor.under_id(form.id.clone()), action))?;
     if let Some(confirmation) = confirmation_of(&visit).filter(|_| change.action.has_expectation())
         && let Ok(Err(
-            OpsError::Unexpected { has_held: false, .. }
+            OpsError::Unexpected { .. }
             | OpsError::LeadsElsewhere(_)
             | OpsError::OtherContentWaits
             | OpsError::OtherHolds

@@ -1,42 +1,80 @@
-//! The one HTTP client for pods, and what its errors mean.
+//! One HTTP request to a pod, on a connection of its own.
+//!
+//! No connection is kept, since a fleet of pods would use up every file. There is no proxy and no redirect, so a token
+//! goes to its own pod and nowhere else. There is no retry, since only the target's state machine knows whether content
+//! may be sent again.
 
-use std::time::Duration;
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use reqwest::{Client, RequestBuilder, Response, redirect, retry};
+use bytes::Bytes;
+use futures::stream;
+use http::{HeaderValue, header, request};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use reqwest::{Body, Response};
+use tokio::{net::TcpStream, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::domain::site::answer::HttpResult;
 
 const USER_AGENT: &str = concat!("decocast/", env!("CARGO_PKG_VERSION"));
 const LONGEST_CONNECT: Duration = Duration::from_secs(5);
 
-/// A client for requests that the caller gives up after `timeout`. The client itself limits only the time to connect.
-pub fn build(timeout: Duration) -> Client {
-    let builder = Client::builder()
-        .user_agent(USER_AGENT)
-        // A token goes to its own pod and nowhere else.
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        // Only the target's state machine knows whether content may be sent again.
-        .retry(retry::never())
-        // The pool bounds idle connections for each host and not in all, so a fleet of pods would use up every file.
-        .pool_max_idle_per_host(0)
-        .tcp_keepalive(None)
-        .tcp_keepalive_interval(None)
-        .tcp_keepalive_retries(None)
-        // Pods speak plain HTTP, so the system's certificates need not be read, or even exist.
-        .tls_certs_only([])
-        .connect_timeout((timeout / 2).min(LONGEST_CONNECT));
-    // Otherwise the kernel would go on sending what is left of an upload long after the socket was closed.
-    #[cfg(target_os = "linux")]
-    let builder = builder.tcp_user_timeout(timeout + Duration::from_secs(1));
-    builder.build().expect("these settings read nothing from outside the program")
+pub struct Client {
+    /// The time after which the caller gives a request up. The client itself limits only the time to connect.
+    pub timeout: Duration,
 }
 
-/// Waits for the head of the response, with no deadline of its own.
-pub async fn send(request: RequestBuilder) -> Result<Response, HttpResult> {
-    request.send().await.map_err(|error| match (error.is_connect(), error.is_timeout()) {
-        (true, true) => HttpResult::ConnectTimeout,
-        (true, false) => HttpResult::Refused,
-        (false, _) => HttpResult::Broken,
-    })
+impl Client {
+    /// Sends `request` with the parts of `body`, and waits for the head of the response with no deadline of its own.
+    ///
+    /// Each part is dropped once it is written. Dropping the future or the response closes the connection, and drops
+    /// the parts that are left.
+    pub async fn send(
+        &self,
+        pod: SocketAddr,
+        request: request::Builder,
+        body: Vec<Bytes>,
+    ) -> Result<Response, HttpResult> {
+        let length: usize = body.iter().map(Bytes::len).sum();
+        let frames = body.into_iter().map(|part| Ok::<_, Infallible>(Frame::data(part)));
+        let mut request = request.body(StreamBody::new(stream::iter(frames))).map_err(|_| HttpResult::Broken)?;
+        let host = HeaderValue::try_from(pod.to_string()).map_err(|_| HttpResult::Broken)?;
+        let headers = request.headers_mut();
+        headers.entry(header::HOST).or_insert(host);
+        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        if length > 0 {
+            headers.insert(header::CONTENT_LENGTH, length.into());
+        }
+
+        let socket = TokioIo::new(self.connect(pod).await?);
+        let (mut sender, connection) = http1::handshake(socket).await.map_err(|_| HttpResult::Broken)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let mut response = sender.send_request(request).await.map_err(|_| HttpResult::Broken)?;
+        response.extensions_mut().insert(Arc::new(connection));
+        Ok(response.map(Body::wrap).into())
+    }
+
+    async fn connect(&self, pod: SocketAddr) -> Result<TcpStream, HttpResult> {
+        let socket = match timeout((self.timeout / 2).min(LONGEST_CONNECT), TcpStream::connect(pod)).await {
+            Ok(Ok(socket)) => socket,
+            Ok(Err(error)) if error.kind() != io::ErrorKind::TimedOut => return Err(HttpResult::Refused),
+            _ => return Err(HttpResult::ConnectTimeout),
+        };
+        // A request works without these options, and some sandboxes refuse them.
+        let _ = socket.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        {
+            let options = socket2::SockRef::from(&socket);
+            // The kernel would otherwise copy up to 4 MB for each pod, outside the memory budget. A small queue also
+            // stays in the processor's cache, which makes a large upload about twice as cheap.
+            let _ = options.set_tcp_notsent_lowat(128 << 10);
+            // The kernel would otherwise go on sending what is left of an upload long after the socket was closed.
+            let _ = options.set_tcp_user_timeout(Some(self.timeout + Duration::from_secs(1)));
+        }
+        Ok(socket)
+    }
 }

@@ -1,4 +1,4 @@
-//! Bounded HTTP exchanges with pods. A token goes to its own pod only: no proxy, no redirect.
+//! Bounded HTTP exchanges with pods.
 
 mod client;
 pub mod detail;
@@ -11,8 +11,8 @@ mod upload;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, header};
-use reqwest::{Client, RequestBuilder, Response};
+use http::{HeaderValue, Request, header, request};
+use reqwest::Response;
 use secrecy::ExposeSecret;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
@@ -20,7 +20,7 @@ use tokio::{
 };
 use tracing::Span;
 
-use self::{reply::Reply, upload::Upload};
+use self::{client::Client, reply::Reply};
 use crate::{
     domain::{
         event::{Content, reason::PodState},
@@ -49,7 +49,6 @@ pub struct Reloader {
     sockets: Semaphore,
     /// The part of the sockets that sweeps may take, so that hung pods in a sweep leave the rest to publishes.
     sweep_sockets: Semaphore,
-    timeout: Duration,
 }
 
 /// A socket to one pod, held for one exchange.
@@ -57,7 +56,6 @@ pub struct PodClient<'a> {
     http: &'a Client,
     pod: &'a Pod,
     address: SocketAddr,
-    timeout: Duration,
     _socket: SemaphorePermit<'a>,
 }
 
@@ -97,10 +95,9 @@ impl Reloader {
         // A request can begin before the previous request's task has closed its socket, so each permit stands for two.
         let permits = (sockets / 2).max(1);
         Self {
-            http: client::build(timeout),
+            http: Client { timeout },
             sockets: Semaphore::new(permits),
             sweep_sockets: Semaphore::new(permits.div_ceil(4)),
-            timeout,
         }
     }
 
@@ -108,8 +105,8 @@ impl Reloader {
     pub async fn sweep(&self, address: SocketAddr) -> Option<String> {
         let _sweep_socket = self.sweep_sockets.acquire().await.ok()?;
         let _socket = self.sockets.acquire().await.ok()?;
-        let question = client::send(reload_request(&self.http, address).body(PROBE));
-        let response = timeout(QUESTION_DEADLINE.min(self.timeout), question).await.ok()?.ok()?;
+        let question = self.http.send(address, reload_request(), vec![PROBE.into()]);
+        let response = timeout(QUESTION_DEADLINE.min(self.http.timeout), question).await.ok()?.ok()?;
         reply::revision(&response)
     }
 
@@ -117,7 +114,7 @@ impl Reloader {
     pub async fn client<'a>(&'a self, pod: &'a Pod) -> Option<PodClient<'a>> {
         let address = pod.address.ok()?;
         let _socket = self.sockets.acquire().await.ok()?;
-        Some(PodClient { http: &self.http, pod, address, timeout: self.timeout, _socket })
+        Some(PodClient { http: &self.http, pod, address, _socket })
     }
 }
 
@@ -133,16 +130,16 @@ impl PodClient<'_> {
     /// short counts as timed out.
     pub async fn upload(&self, content: Arc<Content>, is_memory_short: impl Fn() -> bool) -> Attempted {
         let (span, token) = (self.span("POST"), Some(&self.pod.token));
-        let (upload, revision) = (Upload::new(), content.revision.clone());
+        let ((body, progress), revision) = (upload::body(&content), content.revision.clone());
+        drop(content);
         let sending = async {
             tokio::select! {
                 biased;
-                response = upload.send(self.post(token, &span), content) => response,
-                () = upload.must_give_way(is_memory_short) => Err(HttpResult::Timeout),
+                response = self.post(token, body, &span) => response,
+                () = progress.must_give_way(is_memory_short) => Err(HttpResult::Timeout),
             }
         };
         let reply = self.reply_to(sending, &span).await;
-        drop(upload);
         if reply.result == HttpResult::Broken {
             let probe = self.post_probe(token, &span.in_scope(|| self.span("probe"))).await;
             return self.attempted(Answer::of_broken_upload(probe.result, self.pod), &probe, &span);
@@ -184,9 +181,9 @@ impl PodClient<'_> {
 
     /// Asks for the content that the pod has in memory. The body must have arrived within the time-out too.
     pub async fn get_content(&self) -> Result<Download, Unread> {
-        let deadline = Instant::now() + self.timeout;
-        let request = self.http.get(format!("http://{}{CONTENT_ROUTE}", self.address));
-        let Ok(Ok(response)) = timeout_at(deadline, client::send(request)).await else {
+        let deadline = Instant::now() + self.http.timeout;
+        let sending = self.http.send(self.address, Request::get(CONTENT_ROUTE), Vec::new());
+        let Ok(Ok(response)) = timeout_at(deadline, sending).await else {
             return Err(Unread::ForNow);
         };
         match response.status().as_u16() {
@@ -197,13 +194,13 @@ impl PodClient<'_> {
     }
 
     async fn post_probe(&self, token: Option<&Token>, span: &Span) -> Reply {
-        self.reply_to(client::send(self.post(token, span).body(PROBE)), span).await
+        self.reply_to(self.post(token, vec![PROBE.into()], span), span).await
     }
 
-    /// A request to the reload route, still without its body.
-    fn post(&self, token: Option<&Token>, span: &Span) -> RequestBuilder {
-        span.tag("url.full", reload_url(self.address));
-        let mut request = reload_request(self.http, self.address);
+    /// Posts `body` to the reload route.
+    async fn post(&self, token: Option<&Token>, body: Vec<Bytes>, span: &Span) -> Result<Response, HttpResult> {
+        span.tag("url.full", format!("http://{}{ROUTE_WITH_REVISION}", self.address));
+        let mut request = reload_request();
         if let Some(Token::Readable(token)) = token
             && let Ok(mut value) = HeaderValue::from_str(&format!("Token {}", token.expose_secret()))
         {
@@ -213,11 +210,11 @@ impl PodClient<'_> {
         if let Some(traceparent) = HeaderValue::try_from(span.traceparent()).ok().filter(|value| !value.is_empty()) {
             request = request.header("traceparent", traceparent);
         }
-        request
+        self.http.send(self.address, request, body).await
     }
 
     async fn reply_to(&self, sending: impl Future<Output = Result<Response, HttpResult>>, span: &Span) -> Reply {
-        match timeout(self.timeout, sending).await.unwrap_or(Err(HttpResult::Timeout)) {
+        match timeout(self.http.timeout, sending).await.unwrap_or(Err(HttpResult::Timeout)) {
             Ok(response) => {
                 span.tag("http.response.status_code", i64::from(response.status().as_u16()));
                 reply::read(response).await
@@ -240,10 +237,6 @@ impl PodClient<'_> {
     }
 }
 
-fn reload_url(pod: SocketAddr) -> String {
-    format!("http://{pod}{ROUTE_WITH_REVISION}")
-}
-
-fn reload_request(http: &Client, pod: SocketAddr) -> RequestBuilder {
-    http.post(reload_url(pod)).header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
+fn reload_request() -> request::Builder {
+    Request::post(ROUTE_WITH_REVISION).header(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use http::header;
+use http::{Request, header};
 use memchr::memmem;
 use reqwest::{Response, Url};
 use tokio::time::timeout;
 
-use super::{PodClient, client};
+use super::PodClient;
 use crate::{
     domain::{
         gate::pages::{BrokenSections, Device, MOST_PLACES, PageAnswer, View},
@@ -54,7 +54,7 @@ impl PodClient<'_> {
             k8s.pod.name = self.pod.name
         );
         let host = if host.is_empty() { self.address.to_string() } else { host.into() };
-        let answer = timeout(DEADLINE.min(self.timeout), self.visit(view, &host)).await.ok().flatten();
+        let answer = timeout(DEADLINE.min(self.http.timeout), self.visit(view, &host)).await.ok().flatten();
         if let Some(PageAnswer::Response(status, _)) = &answer {
             span.tag("http.response.status_code", i64::from(*status));
         }
@@ -69,7 +69,7 @@ impl PodClient<'_> {
         let first = Url::parse(&format!("http://{}{path}", self.address)).ok()?;
         let (mut url, mut redirected) = (first.clone(), None);
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.get(url.clone(), view.device, host).await?;
+            let response = self.get(&url, view.device, host).await?;
             let status = response.status().as_u16();
             match (redirect_within(&response, &url, host), redirected) {
                 (Some(next), _) => (url, redirected) = (next, redirected.or(Some(status))),
@@ -82,18 +82,16 @@ impl PodClient<'_> {
         Some(PageAnswer::Loop)
     }
 
-    async fn get(&self, mut url: Url, device: Device, host: &str) -> Option<Response> {
-        if url.query().is_none_or(str::is_empty) {
-            url.set_query(Some(RENDER_ALL));
-        }
-        let has_own_query = url.query() != Some(RENDER_ALL);
+    async fn get(&self, url: &Url, device: Device, host: &str) -> Option<Response> {
+        let query = url.query().filter(|query| !query.is_empty()).unwrap_or(RENDER_ALL);
         let browser = match device {
             Device::Desktop => DESKTOP,
             Device::Phone => PHONE,
         };
-        let request = self.http.get(url).header(header::HOST, host).header(header::USER_AGENT, browser);
-        let request = if has_own_query { request.header(AS_CRAWLER.0, AS_CRAWLER.1) } else { request };
-        client::send(request.header(header::ACCEPT, "text/html")).await.ok()
+        let request = Request::get(format!("{}?{query}", url.path())).header(header::HOST, host);
+        let request = request.header(header::USER_AGENT, browser).header(header::ACCEPT, "text/html");
+        let request = if query == RENDER_ALL { request } else { request.header(AS_CRAWLER.0, AS_CRAWLER.1) };
+        self.http.send(self.address, request, Vec::new()).await.ok()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the worker relies on in reqwest and reqwest does not promise, tried over loopback sockets.
+//! What the worker relies on in hyper and in the kernel, tried over loopback sockets.
 
 use std::sync::Weak;
 
@@ -60,7 +60,7 @@ async fn read_until_closed(mut socket: TcpStream) -> usize {
 #[tokio::test]
 async fn content_of_any_size_arrives_whole_and_is_let_go_before_the_answer() {
     let ((listener, pod), reloader) = (listening_pod().await, Reloader::new(NEVER, 2));
-    for size in [2, 64 << 10, (64 << 10) + 1, 256 << 10, (256 << 10) + 1, 5_000_000] {
+    for size in [2, 256 << 10, (256 << 10) + 1, 5_000_000] {
         let (content, held) = content(size);
         let expected = [br#"{"timestamp":"r1","source":"decocast","decofile":"#, &content.bytes[..], b"}"].concat();
         let serve = async {
@@ -99,6 +99,20 @@ async fn an_upload_that_is_dropped_while_its_pod_does_not_read_lets_go_of_the_co
 
     eventually("the content is let go", async || held.strong_count() == 0).await;
     assert!(read_until_closed(socket).await < LARGE);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_kernel_keeps_little_of_an_upload_whose_pod_does_not_read() {
+    let ((listener, pod), reloader) = (listening_pod().await, Reloader::new(NEVER, 2));
+    socket2::SockRef::from(&listener).set_recv_buffer_size(64 << 10).unwrap();
+    let client = reloader.client(&pod).await.unwrap();
+
+    let (attempted, (socket, _)) = tokio::join!(client.upload(content(LARGE).0, || true), accept_head(&listener));
+
+    assert_eq!(attempted.answer.cause, Some(Cause::Timeout));
+    let kept = read_until_closed(socket).await;
+    assert!((1..1 << 20).contains(&kept), "{kept}");
 }
 
 #[tokio::test]

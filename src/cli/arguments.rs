@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::{error::CommandError, output};
 use crate::{
-    content::{files, files::FileError},
+    content::{files, files::FileError, limits::DEFAULT_MAX_CONTENT},
     domain::{event::Details, target::Target, time::duration},
     nats::Connection,
     ops::{
@@ -22,8 +22,6 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-/// The limit for commands that only show content on the side, and so have no `--max-content`.
-pub const DEFAULT_MAX_CONTENT: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Reach {
@@ -34,7 +32,7 @@ pub struct Reach {
     #[arg(long, env = "DECOCAST_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// The largest content that the workers accept
-    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
+    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = DEFAULT_MAX_CONTENT, value_name = "SIZE")]
     pub max_content: ByteSize,
 }
 

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use super::{
     CommandResult, Exit,
     activity::warn_if_unrecorded,
-    arguments::{Byline, DEFAULT_MAX_CONTENT, Expect},
+    arguments::{Byline, Expect},
     changes,
     error::CommandError,
     output::{self, Output},
 };
 use crate::{
+    content::limits::DEFAULT_MAX_CONTENT_BYTES,
     domain::{
         scope::Scope,
         text::count,
@@ -119,7 +120,8 @@ async fn ask_about_waiting(scopes: &[Scope], connection: &Connection, out: &Outp
     let mut shown = read().await?;
     show_waiting(&shown, out);
     if let ([Scope::Site(target)], false) = (scopes, shown.is_empty()) {
-        let site = Site { connection, target, clusters: &[], timeout: DIFF_WITHIN, max_content: DEFAULT_MAX_CONTENT };
+        let site =
+            Site { connection, target, clusters: &[], timeout: DIFF_WITHIN, max_content: DEFAULT_MAX_CONTENT_BYTES };
         if let Err(error) = show_diffs(site, out).await {
             output::note(&format!("There is no diff to show: {error}."));
         }

@@ -5,6 +5,8 @@ use std::{net::SocketAddr, path::PathBuf};
 use bytesize::ByteSize;
 use http::HeaderName;
 
+use crate::content::limits::DEFAULT_MAX_CONTENT;
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
     /// Where to serve; any address but loopback needs --token-file or --user-header
@@ -26,7 +28,7 @@ pub struct Settings {
     #[arg(long, env = "DECOCAST_TRACE_URL", value_name = "URL", value_parser = trace_url)]
     pub trace_url: Option<String>,
     /// The largest content that the workers accept
-    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
+    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = DEFAULT_MAX_CONTENT, value_name = "SIZE")]
     pub max_content: ByteSize,
 }
 

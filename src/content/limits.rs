@@ -1,6 +1,9 @@
-//! How much one content may hold, beside its size and depth. The limits are far above what any site has, and bound the
+//! How much one content may hold, beside its depth. The limits are far above what any site has, and bound the
 //! time and the memory that looking into content takes. The TypeScript client has the same limits.
 
+/// The default of `--max-content`, as it is typed and in bytes.
+pub const DEFAULT_MAX_CONTENT: &str = "64MiB";
+pub const DEFAULT_MAX_CONTENT_BYTES: u64 = 64 << 20;
 /// Real sites have at most 300 blocks.
 pub const MOST_BLOCKS: usize = 200_000;
 /// The most fields of one object, and items of one list.

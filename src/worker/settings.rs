@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::WorkerError;
 use crate::{
+    content::limits::DEFAULT_MAX_CONTENT,
     domain::{
         gate::guard::Guard,
         machine::Config,
@@ -67,7 +68,7 @@ pub struct Settings {
     #[arg(long, env = "DECOCAST_ACK_WAIT", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
     pub ack_wait: Duration,
     /// The largest content, once decompressed
-    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = "64MiB", value_name = "SIZE")]
+    #[arg(long, env = "DECOCAST_MAX_CONTENT", default_value = DEFAULT_MAX_CONTENT, value_name = "SIZE")]
     pub max_content: ByteSize,
     /// The most content held at once
     #[arg(long, env = "DECOCAST_MEMORY_BUDGET", default_value = "512MiB", value_name = "SIZE")]

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Args;
 use crate::{
-    cli::{arguments::DEFAULT_MAX_CONTENT, output::Output},
+    cli::output::Output,
+    content::limits::DEFAULT_MAX_CONTENT_BYTES,
     nats::Connection,
     ops::{
         changed_blocks::{ChangedBlocks, Headlines, place_of},
@@ -33,7 +34,7 @@ impl<'a> Namer<'a> {
             target,
             clusters: &[],
             timeout: PATIENCE / 2,
-            max_content: DEFAULT_MAX_CONTENT,
+            max_content: DEFAULT_MAX_CONTENT_BYTES,
         });
         Self { site, known: ChangedBlocks::default() }
     }

@@ -72,9 +72,12 @@ impl Player<'_> {
 
     fn compare_results(&self, model: &Model) -> Result<(), Disagreement> {
         for (index, cluster) in model.clusters.iter().enumerate() {
+            // An event that waits for its commit meets a hold at its next try, and only then is a found version sent.
+            let must_meet_hold = cluster.is_held && cluster.wanted().cause == "found";
             for event in &cluster.events {
                 let result = self.world.result(index, &self.sequences[&event.at]);
                 let outcome = match (text(&result["outcome"]), text(&result["reason"])) {
+                    ("OUTCOME_DEFERRED", reason) if must_meet_hold && reason != "Held" => None,
                     ("OUTCOME_DEFERRED", _) => Some(Outcome::Waits),
                     ("OUTCOME_DELIVERED", _) => Some(Outcome::Delivered),
                     ("OUTCOME_SUPERSEDED", _) => Some(Outcome::Superseded),

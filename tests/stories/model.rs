@@ -106,7 +106,6 @@ impl Cluster {
     pub fn receive(&mut self, at: Time, content: Content, link: Link, change: Change) {
         let (outcome, claim) = (Outcome::Waits, Claim::Ahead);
         self.events.push(Event { at, content, link, change, outcome, claim, was_named: false, has_open_letter: false });
-        self.is_only_watched = false;
     }
 
     pub fn set_commit(&mut self, commit: Commit, at: Time) {
@@ -146,6 +145,7 @@ impl Cluster {
             }
         }
         self.is_copy_new = false;
+        self.is_only_watched &= !self.is_held || self.waiting().next().is_none();
         let is_paused = self.awaits_copy() && !self.is_held;
         if !self.is_only_watched && !is_paused {
             self.pod = self.pod.and(Some(self.wanted().content));
@@ -183,7 +183,7 @@ impl Cluster {
             (self.events[index].outcome, self.events[index].claim) = (Outcome::Superseded, Claim::Over);
             return;
         }
-        self.has_stopped_deploy = false;
+        (self.has_stopped_deploy, self.is_only_watched) = (false, false);
         match event.change {
             Change::Rollback { undoes, is_chosen } => {
                 self.roll_back(event, undoes, is_chosen);

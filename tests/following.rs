@@ -95,6 +95,38 @@ async fn a_found_version_is_not_sent_while_a_publish_only_waits_for_its_commit_o
 }
 
 #[tokio::test]
+async fn a_found_version_is_not_sent_when_the_copy_of_a_publish_that_retries_arrives() {
+    let (stack, worker) = Stack::running(FLAGS).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    pod.mount(&shop("published before NATS was wiped"));
+    worker.until_metric("decocast_stale_pods", Some(1.0)).await;
+    let sequence = stack.send(&site, json!({ "object": "not-uploaded-yet", "forCommit": "c2" })).await;
+    stack.progress(sequence, "RETRYING", "ContentUnavailable").await;
+
+    deploy(&site, "c2", &shop("two")).await;
+    let is_read = async || stack.record(&site).await["versions"]["stored_copy"]["commit"] == "c2";
+    eventually("the new copy is read", is_read).await;
+    pod.until_swept(5).await;
+
+    assert_eq!(pod.uploads(), 0);
+}
+
+#[tokio::test]
+async fn a_canary_gives_a_found_version_only_to_its_own_pod() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --canary-settle 300ms")).await;
+    let site = stack.site_at("acme", "c1").await;
+    site.reconcile(shop("one")).await;
+    let pods = site.pods(3, || PodSpec::booting(&shop("published before NATS was wiped"))).await;
+    stack.until_compared(&site, 3).await;
+
+    stack.delivered(stack.publish_guarded(&site, "CANARY", &storefront("two")).await).await;
+
+    let found = revision(shop("one").as_bytes());
+    let was_given_it = |pod: &&Pod| pod.log(|log| log.received.iter().any(|swap| swap.revision == found));
+    assert_eq!(pods.iter().filter(was_given_it).count(), 1);
+}
+
+#[tokio::test]
 async fn a_deploy_is_a_version_and_is_what_pods_stay_on_when_the_next_commit_is_refused() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let (site, pod) = found_site(&stack, "acme").await;

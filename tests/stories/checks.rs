@@ -180,7 +180,7 @@ impl Player<'_> {
             };
             for upload in place.pod.iter().flat_map(|pod| pod.log(|log| std::mem::take(&mut log.received))) {
                 let content = self.contents_by_revision.get(&upload.revision);
-                if !content.is_some_and(is_wanted) || after.clusters[index].is_only_watched {
+                if !content.is_some_and(is_wanted) || after.clusters[index].is_only_watched() {
                     return Err(format!("the pod in {} was sent {content:?}, as {}", CLUSTERS[index], upload.revision));
                 }
             }

@@ -74,7 +74,8 @@ pub struct Cluster {
     pub pod: Option<Content>,
     /// The guard's latest word was against a deploy, and nothing has passed since.
     pub has_stopped_deploy: bool,
-    pub is_only_watched: bool,
+    /// The found version is wanted, and no publish or deploy has been judged, nor a publish held.
+    is_untouched: bool,
     has_version_under_spec: bool,
     /// The stored copy has changed by value in this step.
     is_copy_new: bool,
@@ -98,7 +99,7 @@ impl Event {
 
 impl Cluster {
     pub fn found(content: Content, pod: Option<Content>) -> Self {
-        let mut cluster = Self { copy: (0, content), pod, is_only_watched: true, ..Self::default() };
+        let mut cluster = Self { copy: (0, content), pod, is_untouched: true, ..Self::default() };
         cluster.push(content, "found", None);
         cluster
     }
@@ -120,7 +121,7 @@ impl Cluster {
     pub fn store(&mut self, content: Content) {
         self.is_copy_new = content != self.copy.1;
         if self.is_copy_new {
-            (self.deploy, self.is_only_watched) = (Some(self.spec.1), false);
+            self.deploy = Some(self.spec.1);
         }
         self.copy = (self.spec.0, content);
     }
@@ -145,9 +146,9 @@ impl Cluster {
             }
         }
         self.is_copy_new = false;
-        self.is_only_watched &= !self.is_held || self.waiting().next().is_none();
+        self.is_untouched &= !self.is_held || self.waiting().next().is_none();
         let is_paused = self.awaits_copy() && !self.is_held;
-        if !self.is_only_watched && !is_paused {
+        if !self.is_only_watched() && !is_paused {
             self.pod = self.pod.and(Some(self.wanted().content));
         }
     }
@@ -183,7 +184,7 @@ impl Cluster {
             (self.events[index].outcome, self.events[index].claim) = (Outcome::Superseded, Claim::Over);
             return;
         }
-        (self.has_stopped_deploy, self.is_only_watched) = (false, false);
+        (self.has_stopped_deploy, self.is_untouched) = (false, false);
         match event.change {
             Change::Rollback { undoes, is_chosen } => {
                 self.roll_back(event, undoes, is_chosen);
@@ -212,6 +213,7 @@ impl Cluster {
 
     fn judge_deploy(&mut self, date: Time) {
         let content = self.copy.1;
+        self.is_untouched = false;
         (self.deploy, self.has_stopped_deploy) = (None, self.finding(content).is_some());
         if !self.has_stopped_deploy {
             self.rollbacks.clear();
@@ -267,6 +269,10 @@ impl Cluster {
 
     pub fn wanted(&self) -> Version {
         *self.live.last().unwrap()
+    }
+
+    pub fn is_only_watched(&self) -> bool {
+        self.is_untouched && self.unclaimed_deploy().is_none()
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = &Event> {

@@ -189,7 +189,7 @@ fn stop(stopped: &Stopped, record: &mut Record, now: Millis) {
     }
     match (&stopped.change, &mut record.versions.stored_copy) {
         (Change::Publish(event), _) => note_event(event, Standing::Ends(stopped.reason), record, now),
-        (Change::Deploy(_), Some(copy)) => copy.is_judged = true,
+        (Change::Deploy(_), Some(copy)) => (copy.is_judged, record.versions.has_stopped_nothing) = (true, false),
         (Change::Deploy(_), None) => {}
     }
     if !record.gate.stopped.as_ref().is_some_and(|other| other.change.is_newer_publish_than(&stopped.change)) {

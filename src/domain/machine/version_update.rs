@@ -67,10 +67,10 @@ pub enum Standing {
     WaitsForDecofile,
     /// The event waits for an earlier wave.
     AwaitsWave,
-    /// The event waits for a release or for its canary.
+    /// The event waits for a release.
+    Held,
+    /// The event waits for its canary, or for another try.
     Waits,
-    /// Something has failed or answered 429, and the event is tried again.
-    Retries,
     /// The event is about to get a final result with this reason.
     Ends(Reason),
 }
@@ -269,7 +269,7 @@ fn find(Sight { decofile, copy, .. }: &Sight, head: &Head, record: &mut Record, 
     record.gate.stopped = None;
     record.replace_head(head.clone(), placement, now);
     record.gate.replace_bakes(None, None);
-    record.versions.is_only_watched = true;
+    record.versions.has_stopped_nothing = true;
 }
 
 /// Notes how an event stands, for the stored copies that it claims and for the events that give way to it.
@@ -278,7 +278,7 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
     if record.head.as_ref().is_some_and(|head| head.is_of(event)) {
         return;
     }
-    let was_only_watched = record.versions.is_only_watched;
+    let was_only_watched = record.versions.is_only_watched();
     let is_passed = record.versions.last_rank() > Some(event.rank);
     match standing {
         Standing::Ends(Reason::Superseded) if is_passed || event.details.wave.is_none() => {
@@ -294,23 +294,23 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         _ if is_passed => return,
         _ => record.versions.note(event, Fate::Open, now),
     }
-    // An event that has yet to reach the gate will most likely replace a found version. Sending that version meanwhile
-    // could only take pods back to older content.
-    record.versions.is_only_watched &=
-        matches!(standing, Standing::WaitsForDecofile | Standing::Retries | Standing::Ends(Reason::Superseded));
+    // An event that nothing has stopped will most likely replace a found version. Sending that version meanwhile could
+    // only take pods back to older content.
+    record.versions.has_stopped_nothing &=
+        matches!(standing, Standing::WaitsForDecofile | Standing::Waits | Standing::Ends(Reason::Superseded));
     let awaited_before = record.gate.awaited_wave;
     record.gate.awaited_wave = match standing {
         Standing::AwaitsWave => awaited_before.max(Some(event.rank)),
         _ => awaited_before.filter(|awaited| *awaited != event.rank),
     };
-    let may_be_held = matches!(standing, Standing::Waits | Standing::Retries);
+    let may_be_held = matches!(standing, Standing::Held | Standing::Waits);
     record.gate.holds.waiting.retain(|held| held.rank != event.rank || may_be_held);
     let has_ended = matches!(standing, Standing::Ends(_));
     let canary =
         record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));
     // Waiting for a wave ends any pause of the repairs.
     let begins_to_wait = awaited_before.is_none() && record.gate.awaited_wave.is_some();
-    if canary.is_some() || begins_to_wait || (was_only_watched && !record.versions.is_only_watched) {
+    if canary.is_some() || begins_to_wait || (was_only_watched && !record.versions.is_only_watched()) {
         record.wake_owner(now);
     }
 }

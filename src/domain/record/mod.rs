@@ -279,7 +279,7 @@ impl Record {
 
     /// Brings the progress in line with the pods that exist now.
     pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
-        let serves_new_pods = (head.is_open() || now < head.catch_up_until) && !self.versions.is_only_watched;
+        let serves_new_pods = (head.is_open() || now < head.catch_up_until) && !self.versions.is_only_watched();
         let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due());
         self.comparisons_begun = self.comparisons_asked;
         let mut old = std::mem::take(&mut self.progress);

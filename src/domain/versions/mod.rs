@@ -46,8 +46,9 @@ pub struct Versions {
     pub last_event: Option<LastEvent>,
     /// The date of the latest deploy, or the creation of the Decofile whose stored copy was found.
     pub deployed_at: Option<Millis>,
-    /// The newest version was found. Since then no publish has reached the gate, and the stored copy has not changed.
-    pub is_only_watched: bool,
+    /// The newest version was found. No publish has been held, sent to wait for a wave or dead-lettered since, and no
+    /// deploy has been refused.
+    pub has_stopped_nothing: bool,
     /// The stored copy as it was last read.
     pub stored_copy: Option<StoredCopy>,
     /// Set from a failure to read the stored copy until one has been read.
@@ -98,6 +99,11 @@ impl Versions {
         self.last_event.map(|last| last.rank)
     }
 
+    /// Whether the newest version was found, and no other content has to be kept off the pods yet.
+    pub fn is_only_watched(&self) -> bool {
+        self.has_stopped_nothing && self.waiting_deploy().is_none()
+    }
+
     /// The report with which `event` ends, if a later event has passed the gate or a deploy has replaced its version.
     pub fn supersede(&self, event: &Event, head: Option<&Head>) -> Option<EventReport> {
         let last = self.last_event?;
@@ -130,7 +136,7 @@ impl Versions {
     pub fn add(&mut self, version: Version, placement: Placement, top: Option<&Version>, now: Millis) -> Version {
         let number = u64::try_from(now.0).unwrap_or(0).max(top.map_or(0, |top| top.number).saturating_add(1));
         let version = Version { number, below: placement.below(&version, top), at: now, ..version };
-        (self.is_only_watched, self.inherited, self.lacks_decofile) = (false, None, false);
+        (self.has_stopped_nothing, self.inherited, self.lacks_decofile) = (false, None, false);
         self.list_unsaved(version.clone());
         version
     }

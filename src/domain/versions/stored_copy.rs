@@ -103,20 +103,14 @@ impl Versions {
                 (copy.changed_at, copy.noticed_at, copy.is_judged) = (seen.changed_at, seen.noticed_at, seen.is_judged);
                 copy.is_redeploy = seen.is_redeploy;
             }
-            Some(seen) => {
-                self.is_only_watched = false;
-                // The copy of a branch changes while the spec stays the same, so the spec's date does not date the
-                // change.
-                if seen.spec == copy.spec {
-                    copy.changed_at = now;
-                }
-            }
+            // The copy of a branch changes while the spec stays the same, so the spec's date does not date the change.
+            Some(seen) if seen.spec == copy.spec => copy.changed_at = now,
             // A new Decofile's first copy is what would have been found, had the operator been quicker than the
             // publish.
             None if decofile.generation <= 1 => {
                 copy.is_judged |= self.last_event.is_some_and(|last| last.stored_at + SAME_CHANGE >= copy.changed_at);
             }
-            None => {}
+            Some(_) | None => {}
         }
         let deployment_before = self.stored_copy.as_ref().and_then(|seen| seen.deployment);
         copy.is_redeploy |= deployment_before.is_some_and(|before| Some(before) != copy.deployment);

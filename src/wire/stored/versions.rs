@@ -311,7 +311,7 @@ impl From<&Versions> for StoredVersions {
         Self {
             last_event: versions.last_event.map(last_event),
             deployed_at: versions.deployed_at.map(|at| at.0),
-            only_watched: versions.is_only_watched,
+            only_watched: versions.has_stopped_nothing,
             stored_copy: versions.stored_copy.as_ref().map(stored_copy),
             awaited: versions.awaited.map(|(source, since)| (source, since.0)),
             claims: versions.claims.0.iter().map(claim).collect(),
@@ -380,7 +380,7 @@ impl TryFrom<StoredVersions> for Versions {
         Ok(Self {
             last_event: stored.last_event.map(last_event),
             deployed_at: stored.deployed_at.map(Millis),
-            is_only_watched: stored.only_watched,
+            has_stopped_nothing: stored.only_watched,
             stored_copy: stored.stored_copy.map(stored_copy),
             awaited: stored.awaited.map(|(source, since)| (source, Millis(since))),
             claims: Claims(stored.claims.into_iter().map(claim).collect()),

@@ -87,9 +87,9 @@ impl Waiting {
         let Some(retry_at) = report.next_attempt_at else { return Ending::start(report, candidate, cx) };
         let standing = match report.reason {
             Reason::AwaitingWave => Standing::AwaitsWave,
-            Reason::Held => Standing::Waits,
+            Reason::Held => Standing::Held,
             reason if reason.waits_for_decofile() => Standing::WaitsForDecofile,
-            _ => Standing::Retries,
+            _ => Standing::Waits,
         };
         candidate.note(standing, false, cx);
         Transition::To(State::Waiting(Self { report, awaiting: Awaiting::Noted { retry_at } }))

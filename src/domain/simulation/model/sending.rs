@@ -45,13 +45,15 @@ impl Model {
         })
     }
 
-    /// A `found` version is watched first: it is sent only once the stored copy has changed or a publish has come.
+    /// A `found` version is watched first: it is sent only once a changed copy or a publish is kept off the pods.
     fn sending_found(&self, found: &Version) -> Sending {
         let was_stopped = |publish: &Publish| {
             publish.at > found.at && publish.endings.iter().any(|(_, ending)| *ending == Ending::Refused)
         };
         let has_changed = self.other_copies(found).any(|it| it.from > found.at && self.was_seen(&it, 0));
-        if has_changed || self.history.publishes.iter().any(was_stopped) {
+        // A publish that is still under way may claim the new copy.
+        let have_ended = self.history.publishes.iter().all(|publish| publish.endings.len() > publish.replays.len());
+        if (has_changed && have_ended) || self.history.publishes.iter().any(was_stopped) {
             Sending::Must
         } else if self.other_copies(found).next().is_some() || !self.history.publishes.is_empty() {
             Sending::May

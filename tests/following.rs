@@ -594,14 +594,50 @@ async fn a_first_publish_waits_for_its_baseline_while_the_stored_copys_url_fails
 
 #[tokio::test]
 async fn a_stored_copy_that_stays_unreadable_stops_neither_a_dry_run_nor_a_publish() {
-    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 1s")).await;
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 2s")).await;
     let (site, _, _server) = site_with_failing_url(&stack).await;
     let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
     stack.file("one.json", shop("one"));
 
     let dry_run = format!("publish {} one.json --dry-run", site.target());
     eventually("the dry run passes", async || stack.cli(&dry_run).await.code == 0).await;
-    stack.delivered(stack.send(&site, json!({ "content": shop("one") })).await).await;
+    // A change of the Decofile does not begin the wait again.
+    let noted = async || stack.record(&site).await["versions"]["unread_copy"][0].take();
+    let before = noted().await;
+    site.set_spec(json!({ "github": { "path": "elsewhere" } })).await;
+    eventually("the next copy has failed too", async || noted().await != before).await;
+    let sequence = stack.send(&site, json!({ "content": shop("one") })).await;
+    stack.delivered(sequence).await;
+
+    assert_eq!((stack.results_of(sequence).await.len(), pod.has(&shop("one"))), (1, true));
+}
+
+#[tokio::test]
+async fn a_first_publish_that_the_guard_cannot_stop_does_not_wait_for_a_baseline() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, _, _server) = site_with_failing_url(&stack).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+
+    stack.delivered(stack.publish_guarded(&site, "WARN", &storefront("one")).await).await;
 
     assert!(pod.has(&shop("one")));
+}
+
+#[tokio::test]
+async fn a_first_publish_waits_out_a_429_though_the_stored_copy_was_long_missing() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    proxy.fail("/configmaps/", KubeFault::Status(404));
+    let _worker = stack.worker(&format!("{FLAGS} --decofile-wait 1s {}", proxy.flag())).await;
+    let site = stack.site_at("acme", "zero").await;
+    site.reconcile(&shop("zero")).await;
+    eventually("the copy is missing", async || stack.record(&site).await["versions"]["unread_copy"].is_array()).await;
+    tokio::time::sleep(ms(1100)).await;
+
+    proxy.fail("/configmaps/", KubeFault::Status(429));
+    let wipe = stack.send(&site, json!({ "content": r#"{"Header":{}}"# })).await;
+    stack.progress(wipe, "DEFERRED", "RateLimited").await;
+    proxy.heal();
+
+    stack.dead(wipe, "ContentRefused").await;
 }

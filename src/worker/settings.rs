@@ -45,7 +45,7 @@ pub struct Settings {
     /// When an event that still waits is dead-lettered
     #[arg(long, env = "DECOCAST_GIVE_UP_AFTER", default_value = "1h", value_name = "DURATION", value_parser = duration)]
     pub give_up_after: Duration,
-    /// How long an event waits for its Decofile to exist and name its commit
+    /// How long an event waits for its Decofile to exist and name its commit, or for an unreadable baseline
     #[arg(long, env = "DECOCAST_DECOFILE_WAIT", default_value = "5m", value_name = "DURATION", value_parser = duration_or_zero)]
     pub decofile_wait: Duration,
     /// How long after a publish new, restarted and stale pods are sent it [default: for as long as it is wanted]

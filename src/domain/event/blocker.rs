@@ -14,7 +14,7 @@ const LONGEST_DECOFILE_DELAY: Duration = Duration::from_secs(15);
 pub struct Blocker {
     pub reason: Reason,
     pub message: String,
-    /// The `Retry-After` of a 429.
+    /// The `Retry-After` of a 429, or a steady pause between tries for content that is unavailable.
     pub retry_after: Option<Duration>,
 }
 
@@ -25,9 +25,10 @@ impl Blocker {
 
     /// How long to wait before the next try, when the event has been blocked `earlier` times in a row before.
     pub fn delay(&self, earlier: u32, policy: &Policy, jitter: f64) -> Duration {
-        match self.reason {
-            Reason::RateLimited => policy.deferral(self.retry_after),
-            reason if reason.waits_for_decofile() => policy.backoff(earlier, jitter).min(LONGEST_DECOFILE_DELAY),
+        match (self.reason, self.retry_after) {
+            (Reason::RateLimited, asked) => policy.deferral(asked),
+            (Reason::ContentUnavailable, Some(pause)) => pause,
+            (reason, _) if reason.waits_for_decofile() => policy.backoff(earlier, jitter).min(LONGEST_DECOFILE_DELAY),
             _ => policy.backoff(earlier, jitter),
         }
     }
@@ -39,5 +40,18 @@ impl Blocker {
         } else {
             policy.give_up_after
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::policy::tests::POLICY;
+
+    #[test]
+    fn unavailable_content_backs_off_unless_it_has_a_steady_pause() {
+        let blocker = Blocker::new(Reason::ContentUnavailable, "");
+        let steady = Blocker { retry_after: Some(Duration::from_secs(5)), ..blocker.clone() };
+        assert_eq!([blocker, steady].map(|it| it.delay(3, &POLICY, 0.5).as_secs_f64().round()), [40.0, 5.0]);
     }
 }

@@ -330,6 +330,16 @@ impl NoContent {
         })
     }
 
+    /// Whether a stored copy that was not read for this reason is worth waiting for. Kubernetes is always expected
+    /// back, however long the copy has been unreadable.
+    pub fn may_soon_be_read(&self, is_long_unreadable: bool) -> bool {
+        match self {
+            Self::NoMemory => true,
+            Self::Unavailable(blocker) => blocker.reason != Reason::ContentUnavailable || !is_long_unreadable,
+            Self::Invalid(_) | Self::Missing(_) | Self::Outdated => false,
+        }
+    }
+
     pub fn unavailable(message: impl AsRef<str>) -> Self {
         Self::Unavailable(Blocker::new(Reason::ContentUnavailable, message))
     }

@@ -119,7 +119,7 @@ impl VersionUpdate {
                 Applied::default()
             }
             Self::CannotRead(decofile, cause) => {
-                record.versions.fail_to_read(decofile, cause, now);
+                record.versions.fail_to_read(decofile, cause, record.head.is_some(), now);
                 Applied::default()
             }
             Self::Found(sight, head) if sight.is_news_to(record) && may_be_replaced(record) => {

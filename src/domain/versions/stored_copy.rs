@@ -120,19 +120,21 @@ impl Versions {
     }
 
     /// Notes that the stored copy could not be read. Only the first failure under a fingerprint is noted, so that
-    /// retries write nothing.
-    pub fn fail_to_read(&mut self, decofile: &Decofile, cause: &str, now: Millis) {
+    /// retries write nothing. Without a version, the date stays that of the very first, or steady commits would keep
+    /// the site's first publish waiting for ever.
+    pub fn fail_to_read(&mut self, decofile: &Decofile, cause: &str, has_version: bool, now: Millis) {
         let fingerprint = decofile.fingerprint();
         if !self.has_read(decofile) && self.unread_copy.as_ref().is_none_or(|it| it.fingerprint != fingerprint) {
-            self.unread_copy = Some(UnreadCopy { fingerprint, since: now, cause: cause.into() });
+            let since = self.unread_copy.as_ref().filter(|_| !has_version).map_or(now, |earlier| earlier.since);
+            self.unread_copy = Some(UnreadCopy { fingerprint, since, cause: cause.into() });
         }
     }
 
-    /// Whether the stored copy of `decofile` first failed to be read over `--decofile-wait` ago. Some workers can never
-    /// reach a copy's URL, and their sites must still take publishes.
-    pub fn is_long_unreadable(&self, decofile: &Decofile, policy: &Policy, now: Millis) -> bool {
-        let unread = self.unread_copy.as_ref().filter(|unread| unread.fingerprint == decofile.fingerprint());
-        unread.is_some_and(|unread| unread.since + policy.decofile_wait <= now)
+    /// Whether no stored copy could be read for `--decofile-wait`. Some workers can never reach a copy's URL, and their
+    /// sites must still take publishes.
+    pub fn is_long_unreadable(&self, policy: &Policy, now: Millis) -> bool {
+        let long = policy.decofile_wait.min(policy.give_up_after / 2);
+        self.unread_copy.as_ref().is_some_and(|unread| unread.since + long <= now)
     }
 
     /// When the spec came to name the commit that the operator lags behind. Another edit of the spec leaves that date.

@@ -45,7 +45,7 @@ async fn baseline(fetcher: &Fetcher, site: &Site<'_>) -> Result<Option<Arc<Outli
         Some(head) => fetcher.version_content(site.target, &head.version.address(), Some(site.decofile)).await,
         None if site.decofile.stored_commit_lags() || site.decofile.storage == Storage::Podless => return Ok(None),
         None => match fetcher.stored_copy(site.target, site.decofile).await {
-            Err(NoContent::Unavailable(_)) if site.copy_is_long_unreadable => return Ok(None),
+            Err(no_content) if !no_content.may_soon_be_read(site.copy_is_long_unreadable) => return Ok(None),
             read => read,
         },
     };

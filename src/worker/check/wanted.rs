@@ -56,7 +56,7 @@ impl SiteReader {
             decofile,
             hold: record.gate.holds.in_force(&controls, Some(decofile), now).into_iter().next(),
             failed: controls.rollouts.undone_since(record.versions.whole_at),
-            copy_is_long_unreadable: record.versions.is_long_unreadable(decofile, policy, now),
+            copy_is_long_unreadable: record.versions.is_long_unreadable(policy, now),
             wanted: head.map(|head| wanted::wanted(head, &record, decofile, (policy, condition_type), now)),
             is_paused: head.and_then(|head| pause_ends_at(head, &record, decofile, policy)) > Some(now),
             record,

@@ -5,6 +5,7 @@
 use super::{Candidate, Qualify, State, Transition};
 use crate::domain::{
     event::{Event, Source, blocker::Blocker, reason::Reason},
+    gate::guard::Guard,
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
@@ -81,7 +82,9 @@ impl AfterFollow {
             }
             (_, Followed::Settled) => None,
             (Dependency::Baseline, Followed::Lagging | Followed::Later(_) | Followed::NoCopy(_)) => None,
-            (Dependency::Baseline, Followed::Blocked(blocker)) => Some(for_baseline(blocker)),
+            (Dependency::Baseline, Followed::Blocked(blocker)) => {
+                can_be_stopped(&candidate.event, cx).then(|| for_baseline(blocker, cx))
+            }
             (Dependency::LaterDeploy, Followed::Lagging) => {
                 Some(for_deploy("the operator has yet to store its content"))
             }
@@ -97,12 +100,19 @@ impl AfterFollow {
     }
 }
 
-fn for_baseline(blocker: Blocker) -> Blocker {
+/// An event that the guard cannot stop is not kept waiting for a baseline.
+fn can_be_stopped(Event { details, .. }: &Event, cx: &Context) -> bool {
+    !details.is_forced && (details.guard.unwrap_or(cx.config.guard) >= Guard::Refuse || details.wave.is_some())
+}
+
+fn for_baseline(blocker: Blocker, cx: &Context) -> Blocker {
     let message = format!("a site's first publish needs the stored copy as its baseline, and {}", blocker.message);
-    Blocker { retry_after: blocker.retry_after, ..Blocker::new(blocker.reason, message) }
+    // Nothing wakes the event when the copy can be read or is given up, so the pauses between its tries must not grow.
+    let pause = (blocker.reason == Reason::ContentUnavailable).then_some(cx.config.policy.retry_delay);
+    Blocker { retry_after: blocker.retry_after.or(pause), ..Blocker::new(blocker.reason, message) }
 }
 
 /// This reason leaves the condition alone, which suits an event that will most likely be superseded.
 fn for_deploy(cause: &str) -> Blocker {
-    Blocker::new(Reason::CommitMismatch, format!("a deploy has come since this publish, and {cause}"))
+    Blocker::new(Reason::CommitMismatch, format!("the Decofile has changed since this publish, and {cause}"))
 }

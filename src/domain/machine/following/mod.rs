@@ -198,8 +198,8 @@ impl Site {
     }
 
     fn after_failure(self, no_content: NoContent, cx: &mut Context) -> Transition {
-        let may_soon_be_read = matches!(no_content, NoContent::Unavailable(_))
-            && !self.record.versions.is_long_unreadable(&self.decofile, &cx.config.policy, cx.now.server);
+        let is_long_unreadable = self.record.versions.is_long_unreadable(&cx.config.policy, cx.now.server);
+        let may_soon_be_read = no_content.may_soon_be_read(is_long_unreadable);
         let Some(blocker) = no_content.blocker() else { return Step::Done(Followed::Interrupted(SOON)) };
         let cause = (blocker.reason == Reason::ContentUnavailable).then(|| blocker.message.clone());
         let followed = if may_soon_be_read { Followed::Blocked(blocker) } else { Followed::NoCopy(blocker) };

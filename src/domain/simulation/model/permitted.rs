@@ -113,7 +113,7 @@ impl Model {
     fn judge_event(&self, publish: &Publish, now: Time, judge: &mut Judge) {
         let name = || format!("event {} becomes a version", publish.sequence);
         let readable = || self.periods().filter(|period| self.may_be_read(period, now));
-        if self.history.live.top().is_none() {
+        if self.history.live.top().is_none() && publish.level >= Level::Refuse && !publish.is_forced() {
             judge.require(Check::FirstPublishHasABaseline, readable().any(|period| period.copy().is_none()), name);
         }
         if self.lost_data_at.is_some() {

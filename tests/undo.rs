@@ -215,6 +215,18 @@ async fn a_rollback_that_nats_refuses_says_that_its_hold_stays() {
 }
 
 #[tokio::test]
+async fn a_rollback_whose_hold_gets_no_answer_says_that_the_site_may_be_held() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, _pods) = live_shop(&stack, "acme").await;
+    stack.delivered(publish(&stack, &site, "two").await).await;
+    let proxy = proxy::NatsProxy::start(&stack.nats[0], "PUB decocast.replay.~hold").await;
+
+    let output = stack.cli(&format!("rollback {} --hold --yes --nats {}", site.target(), proxy.url)).await;
+
+    output.exits(2).says("Nothing was rolled back, but the site may be held");
+}
+
+#[tokio::test]
 async fn of_several_changes_through_a_hold_that_expect_the_same_content_only_one_is_made() {
     let stack = Stack::new().await;
     // Over this link, each command makes its check before any has stored its event. Those that lose check again before

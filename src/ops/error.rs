@@ -16,6 +16,7 @@ use crate::{
 };
 
 const HOLD_STAYS: &str = "The site is now held, until it is released";
+const MAY_BE_HELD: &str = "Nothing was rolled back, but the site may be held";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpsError {
@@ -33,8 +34,12 @@ pub enum OpsError {
     UnknownCluster { asked: String, known: Vec<String> },
     #[error("a worker of {0} is still running: stop them all first")]
     StillRunning(String),
-    #[error("{0}. The event may be stored all the same: with --id, trying again is safe")]
+    #[error(
+        "{0}. The event may be stored all the same: see `decocast status NS/NAME --history`. Only a publish with --id is safe to repeat unseen"
+    )]
     MaybePublished(#[source] NatsError),
+    #[error("{0}. {MAY_BE_HELD}: see `decocast holds`")]
+    MaybeHeld(#[source] NatsError),
     #[error("sequence {sequence} {cause}. See `decocast status {target} --history`")]
     NoContent {
         target: Target,
@@ -120,7 +125,7 @@ impl OpsError {
     /// What came of a change that ended with this error. After a time-out, it may have been made all the same.
     pub fn outcome(&self) -> Outcome {
         match self.cause() {
-            Self::MaybePublished(_) | Self::Nats(NatsError::Timeout(_)) => Outcome::TimedOut,
+            Self::MaybePublished(_) | Self::MaybeHeld(_) | Self::Nats(NatsError::Timeout(_)) => Outcome::TimedOut,
             _ => Outcome::Failed,
         }
     }
@@ -153,6 +158,7 @@ impl OpsError {
             Self::TooManyHolds => {
                 "so many holds do not fit one NATS message, so nothing was held: release some, or hold the fleet".into()
             }
+            Self::MaybeHeld(_) => format!("NATS did not answer in time. {MAY_BE_HELD}"),
             Self::AfterHold(cause) => format!("{}. {HOLD_STAYS}", cause.plain_words()),
             Self::Nats(error) => error.plain_words().into(),
             other => other.to_string(),

@@ -164,7 +164,10 @@ impl Rollback {
             if let Some(expected) = expected {
                 expected.check(site).await?;
             }
-            Events::new(site.connection).request_hold(site.target, &hold_request).await?;
+            match Events::new(site.connection).request_hold(site.target, &hold_request).await {
+                Err(error @ NatsError::Timeout(_)) => return Err(OpsError::MaybeHeld(error)),
+                requested => requested?,
+            };
         }
         let stored = async {
             if hold || self.may_be_held {

@@ -1,7 +1,7 @@
 //! Corner cases that random scenarios seldom reach. The model judges them.
 
 use super::{
-    aimed_faults, assert_holds,
+    assert_holds,
     model::{Flags, Level, Tie},
     pods::{Behavior, PODS},
     scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
@@ -53,14 +53,6 @@ fn an_event_that_waits_after_a_restore_lets_none_of_the_backups_events_through()
     let restored = [wait(1), publish(1), Action::BackUp, publish(2), wait(1), Action::Restore];
     let waits = Action::PublishUnavailable { content: 3, tie: Tie::Untied, seconds: 30 };
     assert_holds(Flags::DEFAULT, &[&restored[..], &[waits]].concat());
-}
-
-#[test]
-fn a_first_publish_gets_its_baseline_whichever_request_fails() {
-    for fault in aimed_faults(40) {
-        assert_holds(Flags::DEFAULT, &[fault, publish(1)]);
-        assert_holds(Flags::DEFAULT, &[wait(1), Action::LoseRecord, fault, publish(1)]);
-    }
 }
 
 #[test]

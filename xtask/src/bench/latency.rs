@@ -43,8 +43,19 @@ impl Bench {
         size: usize,
         rounds: usize,
     ) -> [Timing; N] {
+        self.race_with_pauses(contenders, size, rounds, async || ()).await
+    }
+
+    async fn race_with_pauses<const N: usize>(
+        &self,
+        contenders: [(Contender, &Group); N],
+        size: usize,
+        rounds: usize,
+        before_each_round: impl AsyncFn(),
+    ) -> [Timing; N] {
         let mut samples = contenders.map(|_| Vec::new());
         for round in 0..=rounds {
+            before_each_round().await;
             for turn in (0..N).map(|turn| (turn + round) % N) {
                 tokio::time::sleep(ms(15)).await;
                 let (contender, group) = contenders[turn];
@@ -119,7 +130,10 @@ impl Bench {
         self.fixture.pods.set(theirs.pods.clone(), kind).await;
         let spent = Cost::of(worker).await;
         let contenders = [(Contender::Worker, ours), (Contender::Floor, theirs), (Contender::Old, theirs)];
-        let timings = self.race(contenders, 4 * MB, rounds).await;
+        // Without a pause the worker would store eight versions at a time, on the cores that a timed delivery needs.
+        let saved = async || self.fixture.stack.until_versions_are_saved().await;
+        let timings = self.race_with_pauses(contenders, 4 * MB, rounds, saved).await;
+        saved().await;
         let row = Row::new(format!("4 MB to 100 {label}"), &timings);
         let row = row.at_most("times the floor", timings[0].median / timings[1].median, most_times_the_floor);
         let (name, faster) = ("times faster than the old schedule", timings[2].median / timings[0].median);

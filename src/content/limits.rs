@@ -67,3 +67,13 @@ fn add_one(count: &mut usize, most: usize, excess: Excess) -> Result<(), Excess>
     *count += 1;
     if *count > most { Err(excess) } else { Ok(()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_of_max_content_is_the_same_as_text_and_in_bytes() {
+        assert_eq!(DEFAULT_MAX_CONTENT.parse(), Ok(bytesize::ByteSize(DEFAULT_MAX_CONTENT_BYTES)));
+    }
+}

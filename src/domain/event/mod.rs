@@ -97,6 +97,19 @@ pub enum Origin {
     Skipped,
 }
 
+impl Details {
+    /// The level at which the guard looks at the event. `default` is the worker's `--guard`.
+    pub fn guard_level(&self, default: Guard) -> Guard {
+        let level = self.guard.unwrap_or(default);
+        if self.is_forced { level.min(Guard::Warn) } else { level }
+    }
+
+    /// Whether the event's wave asks for a canary here, whatever the level.
+    pub fn is_tried_by_its_wave(&self) -> bool {
+        self.wave.is_some() && !self.is_forced
+    }
+}
+
 impl Event {
     /// The commit that the event is for, whether or not it waits for the Decofile to name that.
     pub fn any_commit(&self) -> &str {

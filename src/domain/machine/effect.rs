@@ -330,14 +330,19 @@ impl NoContent {
         })
     }
 
+    /// Whether the same read may work later, with no change to the content.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Self::NoMemory | Self::Unavailable(_) => true,
+            Self::Invalid(_) | Self::Missing(_) | Self::Outdated => false,
+        }
+    }
+
     /// Whether a stored copy that was not read for this reason is worth waiting for. Kubernetes is always expected
     /// back, however long the copy has been unreadable.
     pub fn may_soon_be_read(&self, is_long_unreadable: bool) -> bool {
-        match self {
-            Self::NoMemory => true,
-            Self::Unavailable(blocker) => blocker.reason != Reason::ContentUnavailable || !is_long_unreadable,
-            Self::Invalid(_) | Self::Missing(_) | Self::Outdated => false,
-        }
+        let is_the_copys_fault = matches!(self, Self::Unavailable(it) if it.reason == Reason::ContentUnavailable);
+        self.is_temporary() && !(is_the_copys_fault && is_long_unreadable)
     }
 
     pub fn unavailable(message: impl AsRef<str>) -> Self {

@@ -76,6 +76,11 @@ pub enum Guarded {
 
 pub type Transition = Step<Box<Guarding>, (Review, Guarded)>;
 
+/// Whether the guard may stop content at this level, or only reports on it.
+pub(super) fn can_stop(level: Guard, has_wave: bool) -> bool {
+    level >= Guard::Refuse || has_wave
+}
+
 impl Guarding {
     pub fn start(
         change: Change,
@@ -89,8 +94,7 @@ impl Guarding {
         // Content that is wanted already has nothing to prove on a canary.
         let is_wanted = head.is_some_and(|head| head.version.has_content(&content.revision, Some(content.value())));
         let level = if is_wanted { level.min(Guard::Refuse) } else { level };
-        let details = change.event().map(|event| &event.details);
-        let has_wave = !is_wanted && details.is_some_and(|it| it.wave.is_some() && !it.is_forced);
+        let has_wave = !is_wanted && change.event().is_some_and(|event| event.details.is_tried_by_its_wave());
         // What has failed in its waves may come back through waves, which prove it anew.
         let failed = if has_wave { Vec::new() } else { rollouts.undone_since(record.versions.whole_at) };
         let (baseline, address) = (head.and_then(|head| head.outline.clone()), head.map(|head| head.version.address()));
@@ -159,16 +163,12 @@ impl Guarding {
 
     /// Says how to wait for earlier content that may yet be read. A level that cannot stop content never waits.
     fn wait_for_content(&self, no_content: NoContent) -> Option<Guarded> {
-        match no_content {
-            _ if !self.can_stop() => None,
-            NoContent::NoMemory => Some(Guarded::Later(SOON)),
-            NoContent::Unavailable(blocker) => Some(Guarded::Blocked(blocker)),
-            NoContent::Invalid(_) | NoContent::Missing(_) | NoContent::Outdated => None,
-        }
+        let waits = self.can_stop() && no_content.is_temporary();
+        waits.then(|| no_content.blocker().map_or(Guarded::Later(SOON), Guarded::Blocked))
     }
 
     fn can_stop(&self) -> bool {
-        self.level >= Guard::Refuse || self.has_wave
+        can_stop(self.level, self.has_wave)
     }
 
     /// `auto` asks for a canary when an app's block changes, since such a change can take every page down. It also does

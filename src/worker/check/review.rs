@@ -56,7 +56,7 @@ async fn baseline(fetcher: &Fetcher, site: &Site<'_>) -> Result<Option<Arc<Outli
 /// an error, since the gate would wait.
 fn unless_gone<T>(read: Result<T, NoContent>) -> Result<Option<T>, NoContent> {
     match read {
-        Err(NoContent::Invalid(_) | NoContent::Missing(_) | NoContent::Outdated) => Ok(None),
+        Err(no_content) if !no_content.is_temporary() => Ok(None),
         read => read.map(Some),
     }
 }

@@ -5,11 +5,11 @@
 use super::{Candidate, Qualify, State, Transition};
 use crate::domain::{
     event::{Event, Source, blocker::Blocker, reason::Reason},
-    gate::guard::Guard,
     machine::{
         context::{Context, Step},
         effect::{Disposition, Failure, Response},
         following::{Followed, Following, lacks_version},
+        guarding::can_stop,
     },
     record::Record,
     site::decofile::Decofile,
@@ -83,7 +83,10 @@ impl AfterFollow {
             (_, Followed::Settled) => None,
             (Dependency::Baseline, Followed::Lagging | Followed::Later(_) | Followed::NoCopy(_)) => None,
             (Dependency::Baseline, Followed::Blocked(blocker)) => {
-                can_be_stopped(&candidate.event, cx).then(|| for_baseline(blocker, cx))
+                // An event that the guard cannot stop is not kept waiting for a baseline.
+                let details = &candidate.event.details;
+                can_stop(details.guard_level(cx.config.guard), details.is_tried_by_its_wave())
+                    .then(|| for_baseline(blocker, cx))
             }
             (Dependency::LaterDeploy, Followed::Lagging) => {
                 Some(for_deploy("the operator has yet to store its content"))
@@ -98,11 +101,6 @@ impl AfterFollow {
         candidate.has_followed = true;
         qualify.read_record_again(cx)
     }
-}
-
-/// An event that the guard cannot stop is not kept waiting for a baseline.
-fn can_be_stopped(Event { details, .. }: &Event, cx: &Context) -> bool {
-    !details.is_forced && (details.guard.unwrap_or(cx.config.guard) >= Guard::Refuse || details.wave.is_some())
 }
 
 fn for_baseline(blocker: Blocker, cx: &Context) -> Blocker {

@@ -80,11 +80,10 @@ impl GuardStep {
             Arc::make_mut(&mut candidate.event.details).baseline = record.newest_version().map(Version::address);
         }
         let event = &candidate.event;
-        let level = event.details.guard.unwrap_or(cx.config.guard);
+        let level = event.details.guard_level(cx.config.guard);
         // The pods have been sent a replay's content before, if its original is still the newest version.
         let is_replayed = |head: &Head| head.is_of(event) && head.version.revision == event.revision;
-        let must_pass = event.details.is_forced || record.head.as_ref().is_some_and(is_replayed);
-        let level = if must_pass { level.min(Guard::Warn) } else { level };
+        let level = if record.head.as_ref().is_some_and(is_replayed) { level.min(Guard::Warn) } else { level };
         let (content, site) = (self.qualified.content.clone(), (record.clone(), self.qualified.decofile.clone()));
         let change = Change::Publish(candidate.shared_event());
         let step = Guarding::start(change, level, content, site, &candidate.controls.rollouts, cx);

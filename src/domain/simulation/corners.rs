@@ -2,9 +2,12 @@
 
 use super::{
     assert_holds,
+    contents::value_of,
+    kubernetes::Outage,
     model::{Flags, Level, Tie},
     pods::{Behavior, PODS},
     scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
+    world::{POLICY, World},
 };
 
 #[test]
@@ -59,4 +62,19 @@ fn an_event_that_waits_after_a_restore_lets_none_of_the_backups_events_through()
 fn a_found_version_is_not_sent_while_the_first_publish_retries() {
     let retries = Action::PublishUnavailable { content: 3, tie: Tie::Untied, seconds: 30 };
     assert_holds(Flags::DEFAULT, &[wait(1), Action::LoadFile { pod: 0, content: Some(2) }, Action::Sweep, retries]);
+}
+
+#[test]
+fn a_first_publish_waits_until_the_stored_copy_is_read_or_given_up_and_little_longer() {
+    for (seconds, wait_ends) in [(17, 17), (100, POLICY.decofile_wait.as_secs())] {
+        let begin = [Action::Kubernetes { outage: Outage::CopyUnreadable, seconds }, publish(1)];
+        assert_holds(Flags::DEFAULT, &[&begin[..], &[wait(seconds)]].concat());
+
+        let mut world = World::new(Flags::DEFAULT, true);
+        let is_delivered = |world: &World| world.pods.iter().all(|pod| value_of(&pod.serves) == 1);
+        world.act_out(&[&begin[..], &[wait(wait_ends - 1)]].concat());
+        assert!(!is_delivered(&world), "{}", world.account());
+        world.act(wait(8));
+        assert!(is_delivered(&world), "{}", world.account());
+    }
 }

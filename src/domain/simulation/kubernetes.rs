@@ -29,6 +29,8 @@ pub enum Outage {
     Throttled,
     PodsForbidden,
     WritesFail,
+    /// Kubernetes answers, and the place that holds the stored copy does not.
+    CopyUnreadable,
 }
 
 pub struct Kubernetes {
@@ -95,6 +97,9 @@ impl World {
         let until = self.now + seconds * 1000;
         self.model.disturb(self.now, until);
         self.expectations.real_failure |= outage != Outage::Throttled;
+        if outage == Outage::CopyUnreadable {
+            self.model.copy_first_failed_at.get_or_insert(self.now);
+        }
         self.kubernetes.outage = Some((outage, until));
     }
 
@@ -197,6 +202,9 @@ impl World {
     fn reach(&self, or: Option<Outage>) -> Result<(), Blocker> {
         match self.kubernetes.outage.filter(|(_, until)| self.now < *until) {
             Some((Outage::Throttled, _)) => Err(Blocker::new(Reason::RateLimited, "Kubernetes answered 429")),
+            Some((Outage::CopyUnreadable, _)) if or == Some(Outage::CopyUnreadable) => {
+                Err(Blocker::new(Reason::ContentUnavailable, "the stored copy's URL fails"))
+            }
             Some((outage, _)) if outage == Outage::Down || Some(outage) == or => {
                 Err(Blocker::new(Reason::KubernetesUnavailable, "Kubernetes fails"))
             }
@@ -210,7 +218,7 @@ impl World {
 
     /// `read` is the Decofile as the worker knows it. The worker checks an inline source's copy against the live spec.
     pub fn read_stored_copy(&self, read: &Decofile) -> Result<Arc<Content>, NoContent> {
-        self.reach(None).map_err(NoContent::Unavailable)?;
+        self.reach(Some(Outage::CopyUnreadable)).map_err(NoContent::Unavailable)?;
         let stored = self.kubernetes.stored.ok_or(NoContent::Missing("there is no ConfigMap".into()))?;
         if read.is_inline && self.kubernetes.source != Source::Inline(stored.content()) {
             return Err(NoContent::Outdated);

@@ -111,7 +111,13 @@ fn trouble() -> impl Strategy<Value = Action> {
     ];
     let behavior =
         prop_oneof![2 => select(behaviors.to_vec()), 1 => select(vec![429, 500, 404]).prop_map(Behavior::Status)];
-    let outage = select(vec![Outage::Down, Outage::Throttled, Outage::PodsForbidden, Outage::WritesFail]);
+    let outage = select(vec![
+        Outage::Down,
+        Outage::Throttled,
+        Outage::PodsForbidden,
+        Outage::WritesFail,
+        Outage::CopyUnreadable,
+    ]);
     let store = select(vec![Store::Results, Store::Letters, Store::Versions, Store::Versions]);
     prop_oneof![
         1 => select(vec![Action::PublishInvalid, Action::ReplaceConsumer]),

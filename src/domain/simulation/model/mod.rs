@@ -158,6 +158,8 @@ pub struct Model {
     pub has_failing_pods: bool,
     /// The store of versions has failed, so the guard and a canary may lack earlier content.
     pub may_have_lost_content: bool,
+    /// When the stored copy first could not be read although Kubernetes answered.
+    pub copy_first_failed_at: Option<Time>,
 }
 
 impl Model {
@@ -173,6 +175,7 @@ impl Model {
             has_odd_pods: false,
             has_failing_pods: false,
             may_have_lost_content: false,
+            copy_first_failed_at: None,
         }
     }
 

@@ -114,7 +114,9 @@ impl Model {
         let name = || format!("event {} becomes a version", publish.sequence);
         let readable = || self.periods().filter(|period| self.may_be_read(period, now));
         if self.history.live.top().is_none() && publish.level >= Level::Refuse && !publish.is_forced() {
-            judge.require(Check::FirstPublishHasABaseline, readable().any(|period| period.copy().is_none()), name);
+            let is_given_up = self.copy_first_failed_at.is_some_and(|since| since + self.decofile_wait <= now);
+            let has_none = is_given_up || readable().any(|period| period.copy().is_none());
+            judge.require(Check::FirstPublishHasABaseline, has_none, name);
         }
         if self.lost_data_at.is_some() {
             return;

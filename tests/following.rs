@@ -613,6 +613,35 @@ async fn a_stored_copy_that_stays_unreadable_stops_neither_a_dry_run_nor_a_publi
 }
 
 #[tokio::test]
+async fn an_edit_of_the_spec_makes_no_deploy_of_a_stored_copy_that_was_unreadable_before_a_publish() {
+    let (stack, _worker) = Stack::running(FLAGS).await;
+    let (site, is_up, _server) = site_with_failing_url(&stack).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+    stack.delivered(stack.publish_guarded(&site, "WARN", &storefront("one")).await).await;
+
+    site.set_spec(json!({ "deploymentId": site.name })).await;
+    is_up.store(true, Ordering::Relaxed);
+
+    until_judged(&stack, &site).await;
+    assert_eq!((cause(&stack, &site).await, pod.has(&shop("one"))), (json!("publish"), true));
+}
+
+#[tokio::test]
+async fn an_edit_of_the_spec_does_not_end_a_first_publish_that_waits_for_its_baseline() {
+    let (stack, _worker) = Stack::running(&format!("{FLAGS} --decofile-wait 12s")).await;
+    let (site, _, _server) = site_with_failing_url(&stack).await;
+    let pod = site.pod_with(PodSpec::booting(&shop("zero"))).await;
+    let sequence = stack.send(&site, json!({ "content": shop("one") })).await;
+    tokio::time::sleep(PAST_THE_SAME_CHANGE).await;
+
+    site.set_spec(json!({ "deploymentId": site.name })).await;
+
+    stack.delivered(sequence).await;
+    assert!(pod.has(&shop("one")));
+}
+
+#[tokio::test]
 async fn a_first_publish_that_the_guard_cannot_stop_does_not_wait_for_a_baseline() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let (site, _, _server) = site_with_failing_url(&stack).await;

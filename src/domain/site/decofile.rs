@@ -135,11 +135,6 @@ impl Decofile {
         }
     }
 
-    /// Whether the spec has changed since an event was stored, too late to be the same change.
-    pub fn was_changed_after(&self, published_at: Millis) -> bool {
-        self.changed_at() > Some(published_at + SAME_CHANGE)
-    }
-
     /// A fingerprint that changes with the spec and with the stored copy, and not with conditions.
     pub fn fingerprint(&self) -> u64 {
         let rest = format!("{} {:?} {:?} {:?}", self.generation, self.stored_commit, self.stored_at, self.storage);

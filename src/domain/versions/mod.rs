@@ -53,7 +53,7 @@ pub struct Versions {
     pub stored_copy: Option<StoredCopy>,
     /// Set from a failure to read the stored copy until one has been read.
     pub unread_copy: Option<UnreadCopy>,
-    /// The [`Decofile::source`] whose copy the operator has yet to store, and when the spec came to ask for it.
+    /// The [`Decofile::source`] whose copy is not stored yet or cannot be read, and when the spec came to ask for it.
     ///
     /// [`Decofile::source`]: crate::domain::site::decofile::Decofile::source
     pub awaited: Option<(u64, Millis)>,

@@ -92,12 +92,9 @@ impl Versions {
         self.lacks_decofile = false;
         self.claims.drop_expired(now);
         self.claims.see_spec(decofile);
-        let awaited_since = self.awaited_since(decofile);
-        let is_awaited = read.is_none() && self.stored_copy.is_some();
-        self.awaited = awaited_since.or(decofile.changed_at()).filter(|_| is_awaited).map(|at| (decofile.source(), at));
-        let Some(mut copy) = read else { return };
-        self.unread_copy = None;
-        copy.changed_at = awaited_since.unwrap_or(copy.changed_at);
+        let Some(mut copy) = read else { return self.await_copy(decofile) };
+        copy.changed_at = self.date_of_source(decofile).unwrap_or(copy.changed_at);
+        (self.awaited, self.unread_copy) = (None, None);
         match &self.stored_copy {
             Some(seen) if seen.value == copy.value => {
                 (copy.changed_at, copy.noticed_at, copy.is_judged) = (seen.changed_at, seen.noticed_at, seen.is_judged);
@@ -127,6 +124,7 @@ impl Versions {
         if !self.has_read(decofile) && self.unread_copy.as_ref().is_none_or(|it| it.fingerprint != fingerprint) {
             let since = self.unread_copy.as_ref().filter(|_| !has_version).map_or(now, |earlier| earlier.since);
             self.unread_copy = Some(UnreadCopy { fingerprint, since, cause: cause.into() });
+            self.await_copy(decofile);
         }
     }
 
@@ -137,9 +135,21 @@ impl Versions {
         self.unread_copy.as_ref().is_some_and(|unread| unread.since + long <= now)
     }
 
-    /// When the spec came to name the commit that the operator lags behind. Another edit of the spec leaves that date.
-    fn awaited_since(&self, decofile: &Decofile) -> Option<Millis> {
-        self.awaited.filter(|(source, _)| *source == decofile.source()).map(|(_, since)| since)
+    /// Keeps the date of a spec whose copy the workers do not have. Kubernetes only keeps that of the latest edit.
+    fn await_copy(&mut self, decofile: &Decofile) {
+        self.awaited = self.date_of_source(decofile).map(|date| (decofile.source(), date));
+    }
+
+    /// When the spec came to name its source, as far as the workers know. An edit of another field, made while they
+    /// wait for the copy, leaves that date.
+    fn date_of_source(&self, decofile: &Decofile) -> Option<Millis> {
+        let awaited = self.awaited.filter(|(source, _)| *source == decofile.source());
+        awaited.map(|(_, since)| since).or(decofile.changed_at())
+    }
+
+    /// Whether the spec may have come to name other content since an event was stored at `stored_at`.
+    pub fn may_have_source_after(&self, decofile: &Decofile, stored_at: Millis) -> bool {
+        self.date_of_source(decofile) > Some(stored_at + SAME_CHANGE)
     }
 
     /// Works out what the claims and the last event mean for the stored copy.
@@ -160,13 +170,10 @@ impl Versions {
         !self.has_read(decofile) || self.waiting_deploy().is_some()
     }
 
-    /// Whether a deploy that has not been judged may supersede an event that was stored at `stored_at`.
+    /// Whether a deploy that has not been judged may supersede an event that was stored at `stored_at`, given that the
+    /// spec [may name a later source](Self::may_have_source_after).
     pub fn may_have_deploy_after(&self, decofile: &Decofile, stored_at: Millis) -> bool {
-        let date = match self.has_read(decofile) {
-            true => self.waiting_deploy().map(|copy| copy.changed_at),
-            false => self.awaited_since(decofile).or(decofile.changed_at()),
-        };
-        date > Some(stored_at + SAME_CHANGE)
+        !self.has_read(decofile) || self.waiting_deploy().is_some_and(|copy| copy.changed_at > stored_at + SAME_CHANGE)
     }
 
     fn has_read(&self, decofile: &Decofile) -> bool {

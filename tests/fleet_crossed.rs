@@ -127,3 +127,29 @@ async fn flags_for_waves_are_refused_where_they_would_do_nothing_and_variables_a
         );
     }
 }
+
+#[tokio::test]
+async fn a_found_version_keeps_the_copy_of_a_replaced_rollout_off_a_cluster_that_was_away() {
+    let (mut fleet, eks, gke) = two_clusters().await;
+    let deploy = async |shop: &Shop, commit: &str, title: &str| {
+        shop.site.set_commit(commit).await;
+        shop.site.reconcile(storefront(title).to_string()).await;
+    };
+    fleet.kill_worker("gke");
+    let waves = "--wave eks --wave gke --bake 5m --for-commit c2";
+    let sequence = fleet.publish_with(&eks, &storefront("two"), waves).await;
+    fleet.delivered_in("eks", sequence).await;
+    deploy(&eks, "c3", "three").await;
+    eks.until_has(&storefront("three")).await;
+    eventually("the rollout has ended", async || {
+        rollout(&fleet, &eks).await["waves"][0]["clusters"][0]["state"] != "baking"
+    })
+    .await;
+    fleet.start_worker("gke").await;
+    fleet.ends_in("gke", sequence, "Superseded").await;
+
+    deploy(&gke, "c2", "two").await;
+    gke.pods[0].mount(&storefront("two").to_string());
+
+    gke.until_has(&storefront("one")).await;
+}

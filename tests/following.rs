@@ -642,6 +642,24 @@ async fn an_edit_of_the_spec_does_not_end_a_first_publish_that_waits_for_its_bas
 }
 
 #[tokio::test]
+async fn a_held_site_goes_back_to_its_found_version_though_the_event_that_claims_the_copy_is_not_due() {
+    let stack = Stack::new().await;
+    let proxy = KubeProxy::start(&stack).await;
+    let _worker = stack.worker(&format!("{FLAGS} --rate-limit-delay 5m {}", proxy.flag())).await;
+    let (site, pod) = found_site(&stack, "acme").await;
+    proxy.fail("/decofiles/acme", KubeFault::Status(429));
+    let sequence = stack.send(&site, json!({ "content": shop("two"), "commit": "c2" })).await;
+    stack.progress(sequence, "DEFERRED", "RateLimited").await;
+    proxy.heal();
+    stack.cli(&format!("hold {}", site.target())).await.exits(0);
+
+    deploy(&site, "c2", &shop("two")).await;
+    pod.mount(&shop("two"));
+
+    pod.until_has(&shop("one")).await;
+}
+
+#[tokio::test]
 async fn a_first_publish_that_the_guard_cannot_stop_does_not_wait_for_a_baseline() {
     let (stack, _worker) = Stack::running(FLAGS).await;
     let (site, _, _server) = site_with_failing_url(&stack).await;

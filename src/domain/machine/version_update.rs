@@ -278,7 +278,7 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
     if record.head.as_ref().is_some_and(|head| head.is_of(event)) {
         return;
     }
-    let was_only_watched = record.versions.is_only_watched();
+    let was_only_watched = record.is_only_watched();
     let is_passed = record.versions.last_rank() > Some(event.rank);
     match standing {
         Standing::Ends(Reason::Superseded) if is_passed || event.details.wave.is_none() => {
@@ -310,7 +310,7 @@ pub fn note_event(event: &Event, standing: Standing, record: &mut Record, now: M
         record.gate.canary.take_if(|it| has_ended && it.change.event().is_some_and(|own| own.rank == event.rank));
     // Waiting for a wave ends any pause of the repairs.
     let begins_to_wait = awaited_before.is_none() && record.gate.awaited_wave.is_some();
-    if canary.is_some() || begins_to_wait || (was_only_watched && !record.versions.is_only_watched()) {
+    if canary.is_some() || begins_to_wait || (was_only_watched && !record.is_only_watched()) {
         record.wake_owner(now);
     }
 }

@@ -273,13 +273,22 @@ impl Record {
         self.comparisons_asked = self.comparisons_asked.wrapping_add(1);
     }
 
+    /// Whether the newest version was found, and no other content has to be kept off the pods yet. Pods load a changed
+    /// stored copy by themselves, which may stand only while the event that claims it is free to pass the gate.
+    pub fn is_only_watched(&self) -> bool {
+        let Self { versions, gate, .. } = self;
+        let has_changed = self.newest_version().and_then(|found| versions.stored_copy_differs(found)) == Some(true);
+        let is_stopped = gate.holds.is_held() || versions.stored_copy.as_ref().is_some_and(|copy| copy.is_judged);
+        versions.has_stopped_nothing && versions.waiting_deploy().is_none() && !(has_changed && is_stopped)
+    }
+
     pub fn comparison_is_due(&self) -> bool {
         self.comparisons_asked != self.comparisons_begun
     }
 
     /// Brings the progress in line with the pods that exist now.
     pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
-        let serves_new_pods = (head.is_open() || now < head.catch_up_until) && !self.versions.is_only_watched();
+        let serves_new_pods = (head.is_open() || now < head.catch_up_until) && !self.is_only_watched();
         let (abandoned, asks_all) = (self.abandoned.take(), self.comparison_is_due());
         self.comparisons_begun = self.comparisons_asked;
         let mut old = std::mem::take(&mut self.progress);

@@ -99,11 +99,6 @@ impl Versions {
         self.last_event.map(|last| last.rank)
     }
 
-    /// Whether the newest version was found, and no other content has to be kept off the pods yet.
-    pub fn is_only_watched(&self) -> bool {
-        self.has_stopped_nothing && self.waiting_deploy().is_none()
-    }
-
     /// The report with which `event` ends, if a later event has passed the gate or a deploy has replaced its version.
     pub fn supersede(&self, event: &Event, head: Option<&Head>) -> Option<EventReport> {
         let last = self.last_event?;

@@ -48,7 +48,7 @@ pub fn wanted(
         return Wanted::Sent;
     }
     let unsent = match head.version.cause {
-        VersionCause::Found if record.versions.is_only_watched() => Some(Unsent::OnlyWatched),
+        VersionCause::Found if record.is_only_watched() => Some(Unsent::OnlyWatched),
         VersionCause::Deploy if !policy.follow_decofiles => Some(Unsent::NotFollowed),
         _ => match pause_ends_at(head, record, decofile, policy).filter(|until| now < *until) {
             Some(until) => Some(Unsent::Paused { until }),

@@ -118,7 +118,7 @@ impl Pods {
             Some((Reason::NotificationSucceeded, message)) if stale == 0 => Self::CaughtUp(message.clone()),
             Some((Reason::RateLimited, _)) if stale == 0 => Self::AsReported,
             Some((reason, message)) if *reason != Reason::NotificationSucceeded => lack(message.clone()),
-            _ if stale > 0 => lack(other_content(stale, record.versions.is_only_watched())),
+            _ if stale > 0 => lack(other_content(stale, record.is_only_watched())),
             None if has_never_arrived && record.notified == Some(false) => lack("some pods lack the content".into()),
             None if head.event.is_none() && is_being_compared(head, record) => Self::BeingCompared,
             _ => Self::AsReported,

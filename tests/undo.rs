@@ -202,6 +202,28 @@ async fn a_rollback_checks_again_under_its_own_hold_and_says_that_the_hold_stays
 }
 
 #[tokio::test]
+async fn a_rollbacks_hold_keeps_the_reason_of_the_sites_hold_and_not_its_end_with_or_without_a_worker() {
+    for (until, has_worker) in [("--until 1h", true), ("--until 1h", false), ("", false)] {
+        let (stack, worker) = Stack::running("--guard refuse").await;
+        let (site, _pods) = found_shop(&stack, "acme").await;
+        let first = publish(&stack, &site, "one").await;
+        stack.delivered(first).await;
+        stack.delivered(publish(&stack, &site, "two").await).await;
+        stack.cli(&format!("hold {} --author ana --note Friday {until}", site.target())).await.exits(0);
+        if !has_worker {
+            worker.stop().await;
+        }
+
+        stack.cli(&format!("rollback {} --to {first} --hold --yes --author bo", site.target())).await.exits(0);
+
+        let _worker = stack.worker("--guard refuse").await;
+        until_wanted(&stack, &site, &storefront("one").to_string()).await;
+        let hold = stack.cli("holds -o json").await.json()[0].take();
+        assert_eq!([&hold["author"], &hold["note"], &hold["until"]], [&json!("ana"), &json!("Friday"), &Value::Null]);
+    }
+}
+
+#[tokio::test]
 async fn a_rollback_that_nats_refuses_says_that_its_hold_stays() {
     let (stack, _worker) = Stack::running("--guard refuse").await;
     let (site, _pods) = live_shop(&stack, "acme").await;

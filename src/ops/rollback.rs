@@ -9,6 +9,7 @@ use super::{
     contents::{self, EventObject, Named},
     diff::preview,
     expect::Expectation,
+    hold::listing,
     naming::{Name, RevisionPrefix, VersionName},
     publish::{Draft, PublishRequest, Published},
     versions::SiteVersions,
@@ -19,6 +20,7 @@ use crate::{
     domain::{
         event::Details,
         gate::{guard::Guard, hold::Breadth},
+        scope,
         versions::version,
     },
     nats::{NatsError, stores::events::Events},
@@ -110,7 +112,7 @@ impl Rollback {
     }
 
     /// With `hold`, the site is frozen first, so that no publish can come between the two. A hold that the site
-    /// has already stays as it is.
+    /// has already keeps its reason, and loses its end.
     pub async fn publish(
         self,
         site: Site<'_>,
@@ -152,19 +154,17 @@ impl Rollback {
         actor: &Actor,
     ) -> Result<RolledBack, OpsError> {
         let details = self.details(actor);
-        let hold_request =
-            HoldRequest { author: details.author.clone(), note: details.note.clone(), ..Default::default() };
-        let places_hold = hold && needs_hold(site).await;
+        let hold_request = if hold { missing_hold(site, &details).await } else { None };
         let expected = request.expected.clone();
         let request = PublishRequest { content: Some(self.restored.content), commit: None, details, ..request };
         let draft = Draft::with_object(site, request, EventObject::new(site)).await?;
-        if places_hold {
+        if let Some(hold_request) = &hold_request {
             // The expectation is checked before the hold, so that a rollback which is out of date freezes nothing. The
             // draft checks it again under the hold, so that no publish is undone unseen.
             if let Some(expected) = expected {
                 expected.check(site).await?;
             }
-            match Events::new(site.connection).request_hold(site.target, &hold_request).await {
+            match Events::new(site.connection).request_hold(site.target, hold_request).await {
                 Err(error @ NatsError::Timeout(_)) => return Err(OpsError::MaybeHeld(error)),
                 requested => requested?,
             };
@@ -179,7 +179,7 @@ impl Rollback {
             }
             Ok(RolledBack { published: draft.store_if_expected(false).await?, waits_for: self.hold })
         };
-        stored.await.map_err(|error| if places_hold { OpsError::AfterHold(Box::new(error)) } else { error })
+        stored.await.map_err(|error| if hold_request.is_some() { OpsError::AfterHold(Box::new(error)) } else { error })
     }
 
     fn details(&self, Actor { author, note, .. }: &Actor) -> Details {
@@ -201,11 +201,24 @@ impl Rollback {
     }
 }
 
-/// Whether the site may lack a hold of its own. Asking again for a hold that is in force would replace its author and
-/// its note.
-async fn needs_hold(site: Site<'_>) -> bool {
-    let has_own = |it: &InCluster| it.hold.as_ref().is_some_and(|hold| hold.breadth() == Breadth::Site);
-    !WantedByCluster::ask(site.briefly()).await.is_ok_and(|all| all.each().iter().all(has_own))
+/// The request that holds the site until a release, unless every cluster says that it is held so already. A request
+/// replaces the site's hold, and so repeats that hold's reason.
+async fn missing_hold(site: Site<'_>, details: &Details) -> Option<HoldRequest> {
+    let is_held = |it: &InCluster| it.hold.as_ref().is_some_and(Hold::awaits_own_release);
+    let known: Vec<Hold> = match WantedByCluster::ask(site.briefly()).await {
+        Ok(all) if all.have_all_answered() && all.each().iter().all(is_held) => return None,
+        Ok(all) => all.each().iter().filter_map(|it| it.hold.clone()).collect(),
+        Err(_) => {
+            // If the records cannot be read either, only the earlier hold's reason is lost.
+            let status = listing::read(site.connection, &[scope::Scope::Site(site.target.clone())]).await;
+            status.iter().flat_map(listing::holds).map(|listed| listed.hold).collect()
+        }
+    };
+    let (author, note) = match known.into_iter().find(|hold| hold.breadth() == Breadth::Site) {
+        Some(hold) => (hold.author, hold.note),
+        None => (details.author.clone(), details.note.clone()),
+    };
+    Some(HoldRequest { author, note, ..Default::default() })
 }
 
 async fn begin<'a>(site: Site<'_>, to: &VersionName, hold: bool, actor: &'a Actor) -> Result<Recording<'a>, OpsError> {

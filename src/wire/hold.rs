@@ -40,6 +40,11 @@ impl proto::Hold {
         self.scope.parse().map_or(Breadth::Site, |scope| Breadth::of(&scope))
     }
 
+    /// Whether this is a site's own hold, and only a release ends it.
+    pub fn awaits_own_release(&self) -> bool {
+        self.breadth() == Breadth::Site && self.until.is_none()
+    }
+
     /// The scope, for people.
     pub fn scope_name(&self) -> &str {
         if self.breadth() == Breadth::Fleet { "all sites" } else { &self.scope }

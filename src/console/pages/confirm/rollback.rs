@@ -14,8 +14,8 @@ use crate::{
         refusal::Refusal,
     },
     content,
-    domain::gate::hold::Breadth,
     ops::{naming::VersionName, queued::Queue, rollback::Rollback},
+    wire::proto::Hold,
 };
 
 pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
@@ -75,7 +75,7 @@ pub async fn page(visit: Visit, site: Site) -> Result<Markup, Refusal> {
         @if let Some(expected) = &plan.shown { input type="hidden" name="expect" value=(expected); }
         label.choice {
             input #and-hold type="checkbox" name="hold" value="true" checked[visit.parameter("hold").is_some()];
-            @if hold.is_some_and(|hold| hold.breadth() == Breadth::Site) { "Hold the site again, if it is released meanwhile" }
+            @if hold.is_some_and(Hold::awaits_own_release) { "Hold the site again, if it is released meanwhile" }
             @else { "Also hold the site, so that no publish undoes this" }
         }
     };

@@ -174,7 +174,8 @@ fn may_take_over(event: &Event, record: &Record, letter_is_safe: Option<Rank>) -
 
 /// Whether `record` has changed since it was `judged_by` in a way that may change what becomes of `event`.
 ///
-/// An older publish that has passed meanwhile does not count for another publish, or a burst would never end.
+/// An older publish that has passed meanwhile does not count for another publish, or a burst would never end. A site's
+/// first version does count, since the guard had no baseline before.
 pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -> bool {
     let (before, now) = (&judged_by.versions, &record.versions);
     let has_other_stack = event.details.rollback.is_some() && judged_by.head_id() != record.head_id();
@@ -182,7 +183,8 @@ pub fn needs_new_judgement(event: &Event, judged_by: &Record, record: &Record) -
     let has_new_hold = !judged_by.gate.holds.is_held() && record.gate.holds.is_held();
     let has_withdrawal =
         judged_by.head_id() != record.head_id() && record.newest_version().is_some_and(|top| top.withdrawal.is_some());
-    has_other_stack || has_new_rollback || has_withdrawal || has_new_hold || before.deployed_at != now.deployed_at
+    let has_new_baseline = before.deployed_at != now.deployed_at || (judged_by.head.is_none() && record.head.is_some());
+    has_other_stack || has_new_rollback || has_withdrawal || has_new_hold || has_new_baseline
 }
 
 /// A head's dead letter must be completed first, or it would be lost with the head.

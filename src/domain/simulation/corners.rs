@@ -4,7 +4,7 @@ use super::{
     assert_holds,
     contents::value_of,
     kubernetes::Outage,
-    model::{Flags, Level, Tie},
+    model::{BREAKS_PAGES, Flags, Level, Tie},
     pods::{Behavior, PODS},
     scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
     world::{POLICY, World},
@@ -77,4 +77,9 @@ fn a_first_publish_waits_until_the_stored_copy_is_read_or_given_up_and_little_lo
         world.act(wait(8));
         assert!(is_delivered(&world), "{}", world.account());
     }
+}
+
+#[test]
+fn of_two_first_publishes_without_a_baseline_the_second_is_judged_by_the_first() {
+    assert_holds(Flags::DEFAULT, &[lagging(1, 2), publish(0), publish(BREAKS_PAGES)]);
 }

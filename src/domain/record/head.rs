@@ -77,7 +77,7 @@ pub struct Head {
     pub source: Option<u64>,
     /// What the guard compares the next content with. An earlier release's head has none.
     pub outline: Option<Arc<Outline>>,
-    /// The routes of the version before this one, or `None` if there was no earlier version.
+    /// The routes of the version before this one, or `None` if the site is not known to have had any content.
     pub routes_before: Option<Routes>,
     /// The revision that a pod names after loading the version from a file. It is worked out only once a pod has named
     /// another revision than the version's.

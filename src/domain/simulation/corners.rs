@@ -4,7 +4,7 @@ use super::{
     assert_holds,
     contents::value_of,
     kubernetes::Outage,
-    model::{BREAKS_PAGES, Flags, Level, Tie},
+    model::{BREAKS_PAGES, Flags, HAS_NEW_PAGE, Level, Tie},
     pods::{Behavior, PODS},
     scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
     world::{POLICY, World},
@@ -76,6 +76,13 @@ fn a_first_publish_waits_until_the_stored_copy_is_read_or_given_up_and_little_lo
         assert!(!is_delivered(&world), "{}", world.account());
         world.act(wait(8));
         assert!(is_delivered(&world), "{}", world.account());
+    }
+}
+
+#[test]
+fn a_first_publish_without_a_baseline_gets_its_second_revision() {
+    for source in [Source::Commit(1), Source::Inline(1)] {
+        assert_holds(Flags::DEFAULT, &[Action::Deploy { source, lag: 600 }, publish(HAS_NEW_PAGE)]);
     }
 }
 

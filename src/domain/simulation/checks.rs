@@ -253,7 +253,9 @@ impl World {
         if self.has_lost_data() || self.expectations.was_deleted || self.model.may_have_lost_content {
             return;
         }
-        for pod in self.pods.iter().filter(|pod| !pod.loaded_file && !pod.has_misbehaved) {
+        let wanted = self.model.history.live.top().map(|top| top.content);
+        let is_owed = |pod: &&SimPod| Some(pod.value()) == wanted && !pod.loaded_file && !pod.has_unrepaired_load;
+        for pod in self.pods.iter().filter(is_owed).filter(|pod| !pod.has_misbehaved) {
             self.judge.require(Check::RoutesAreMended, !pod.has_stale_routes(), || format!("at {}", pod.serves));
         }
     }

@@ -72,6 +72,10 @@ pub struct SimPod {
     swapped_at: u64,
     /// The content whose routes the pod has cached.
     routes_from: Value,
+    /// The file watcher has loaded content, and no repair has replaced it. Any other upload knows nothing of its routes.
+    pub has_unrepaired_load: bool,
+    /// A worker has asked for the content that the pod last loaded.
+    is_load_read: bool,
     pub has_misbehaved: bool,
     pub newest_sent: Option<Stamp>,
     /// The number of the newest version that the pod was sent.
@@ -109,6 +113,8 @@ impl SimPod {
             loaded_at: now,
             swapped_at: 0,
             routes_from: 0,
+            has_unrepaired_load: false,
+            is_load_read: false,
             has_misbehaved: false,
             newest_sent: None,
             newest_version: 0,
@@ -127,7 +133,7 @@ impl SimPod {
 
     fn load(&mut self, content: Value, now: u64) {
         (self.serves, self.loaded_file, self.loaded_at) = (revision(Writer::Pod, content), true, now);
-        self.routes_from = content;
+        (self.routes_from, self.is_load_read) = (content, false);
     }
 
     /// Under traffic, a swap leaves the routes from before it in the runtime's cache, until another revision comes.
@@ -211,6 +217,7 @@ impl World {
         (self.expectations.real_failure, self.model.has_odd_pods) = (true, true);
         self.expectations.files_loaded += 1;
         self.pods[index].load(content.unwrap_or(self.kubernetes.file), self.now);
+        self.pods[index].has_unrepaired_load = true;
         // The quick sweeps find nothing at any other time, so only the one after a load is played.
         self.after(BETWEEN_QUICK_SWEEPS, Happening::QuickSweep);
         if content.is_none() {
@@ -269,6 +276,7 @@ impl World {
             let (named, value) = (pod.names_revision()?, pod.value());
             pod.confirmed.extend(event.filter(|event| value == value_of(&event.revision)).map(stamp));
             pod.confirmed_values.insert(value);
+            pod.is_load_read |= pod.loaded_file && revision == Some(named);
             Some((named, PodContent { value: hash_of(value), routes: routes_of(value) }))
         });
         let response = match revision {
@@ -326,6 +334,7 @@ impl World {
                 pod.confirmed_values.extend(revision.filter(|_| has_it).map(value_of));
             }
             if let (Some(revision), Some(delay)) = (revision, applies_in) {
+                pod.has_unrepaired_load &= !(pod.is_load_read && matches!(trace, Trace::Repair(_)));
                 pod.uploads.insert(id, Upload { call, revision: revision.into(), applies_at: self.now + delay });
                 self.after(delay, Happening::PodApplies { pod: index, upload: id });
             }

@@ -178,7 +178,8 @@ impl World {
         let collides = |(other, uploads): &(Call, bool)| other.worker == call.worker || (is_upload && *uploads);
         self.judge
             .require(Check::OneRequestInFlight, !in_flight.iter().any(collides), || format!("pod {index} has two"));
-        in_flight.push((call, is_upload));
+        // The next owner counts the upload of a worker that it takes for dead as abandoned.
+        in_flight.push((call, is_upload && !self.is_cut_off(call.worker)));
         self.pods[index].in_flight = in_flight;
     }
 
@@ -220,7 +221,9 @@ impl World {
                 Cause::Event(sequence) => {
                     let endings = self.model.publish(sequence).map_or(&[][..], |publish| &publish.endings);
                     let is_delivered = endings.last().is_some_and(|(_, ending)| *ending == Ending::Delivered);
-                    let is_untroubled = pod.refused < Some(self.stamp_of(sequence)) && !pod.loaded_file;
+                    let may_keep_a_canary = pod.has_misbehaved && self.model.has_had_canary();
+                    let is_untroubled =
+                        pod.refused < Some(self.stamp_of(sequence)) && !pod.loaded_file && !may_keep_a_canary;
                     (is_delivered && is_untroubled).then_some(Check::DeliveryLasts)
                 }
                 Cause::Deploy => {
@@ -242,7 +245,9 @@ impl World {
         if self.has_lost_data() || self.expectations.was_deleted || !self.model.has_had_canary() {
             return;
         }
-        for pod in self.pods.iter().filter(|pod| !pod.loaded_file) {
+        // A pod that fails past `--catch-up` is given up, whatever it serves.
+        let may_be_given_up = |pod: &SimPod| pod.has_misbehaved && self.model.flags.catch_up.is_some();
+        for pod in self.pods.iter().filter(|pod| !pod.loaded_file && !may_be_given_up(pod)) {
             let was_accepted = self.model.history.versions.iter().any(|version| version.content == pod.value());
             self.judge.require(Check::NoPodIsLeftUnproven, was_accepted, || format!("a pod serves {}", pod.serves));
         }

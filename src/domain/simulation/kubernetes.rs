@@ -113,7 +113,10 @@ impl World {
         if self.kubernetes.decofile.is_some() && self.kubernetes.source == source {
             return;
         }
-        (self.kubernetes.source, self.kubernetes.deployed_at) = (source, self.this_second().0);
+        // A Decofile that is made again with the same source is no new deploy.
+        if std::mem::replace(&mut self.kubernetes.source, source) != source {
+            self.kubernetes.deployed_at = self.this_second().0;
+        }
         let old = self.kubernetes.decofile.as_deref().cloned().unwrap_or_else(|| self.empty_decofile());
         self.write_spec(Decofile { commit: source.commit().map(sha), is_inline: source.commit().is_none(), ..old });
         match lag {

@@ -177,7 +177,7 @@ impl World {
     }
 
     /// Whether NATS has lost the worker's connection. The worker reconnects shortly after it wakes.
-    fn is_cut_off(&self, worker: usize) -> bool {
+    pub fn is_cut_off(&self, worker: usize) -> bool {
         self.gone.contains(&self.worker_id(worker))
     }
 

@@ -68,8 +68,16 @@ impl Model {
         // Of two equal changes in quick succession, the worker can have gone by either.
         let was_there = |change: &&Change| change.periods.iter().any(|period| self.may_be_read(period, version.at));
         let changes = self.changes();
+        let is_equal = |change: &&Change| change.content == version.content;
+        // A worker that has missed every change between two equal ones takes them for one.
+        let may_be_missed = |change: &Change| !change.periods.iter().any(|period| self.was_seen(period, 0));
+        let may_seem_to_last = |index: usize| {
+            let between = changes[index..].iter().take_while(|later| !(is_equal(later) && was_there(later)));
+            between.filter(|later| !is_equal(later)).all(may_be_missed)
+        };
+        let lasting = changes.iter().enumerate().filter(|(index, _)| may_seem_to_last(*index));
         let candidates: Vec<&Change> =
-            changes.iter().filter(|change| change.content == version.content).filter(was_there).collect();
+            lasting.map(|(_, change)| change).filter(is_equal).filter(|it| it.came_at() <= version.at).collect();
         let mut require = |check: Check, holds: &dyn Fn(&Change) -> bool| {
             judge.require(check, candidates.iter().any(|change| holds(change)), || format!("{version:?}"));
         };

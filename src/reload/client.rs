@@ -71,7 +71,7 @@ impl Client {
             let options = socket2::SockRef::from(&socket);
             // The kernel would otherwise copy up to 4 MB for each pod, outside the memory budget. A small queue also
             // stays in the processor's cache, which makes a large upload about twice as cheap.
-            let _ = options.set_tcp_notsent_lowat(128 << 10);
+            let _ = options.set_tcp_notsent_lowat(48 << 10);
             // The kernel would otherwise go on sending what is left of an upload long after the socket was closed.
             let _ = options.set_tcp_user_timeout(Some(self.timeout + Duration::from_secs(1)));
         }

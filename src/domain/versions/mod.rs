@@ -28,7 +28,11 @@ use self::{
 };
 use super::event::Origin;
 use crate::domain::{
-    event::{Event, order::Rank, report::EventReport},
+    event::{
+        Event,
+        order::{Order, Rank},
+        report::EventReport,
+    },
     record::head::Head,
     site::decofile::SAME_CHANGE,
     time::Millis,
@@ -79,8 +83,8 @@ pub struct Versions {
 pub struct LastEvent {
     pub rank: Rank,
     pub stored_at: Millis,
-    /// The Decofile named the event's `commit`.
-    pub is_tied: bool,
+    /// The latest event so far whose `commit` the Decofile named when it passed. It may be this one.
+    pub latest_tied: Option<Order>,
     /// False for a rollback that only dropped the waiting changes, and once the version has been withdrawn.
     pub made_version: bool,
 }
@@ -160,7 +164,9 @@ impl Versions {
             self.claims.give_way_to_decofile(top, Some(event.rank.order));
         }
         self.claims.settle_older_than(event.rank.order, now);
-        self.last_event = Some(LastEvent { rank: event.rank, stored_at: event.published_at, is_tied, made_version });
+        let latest_tied = if is_tied { Some(event.rank.order) } else { self.last_event.and_then(|it| it.latest_tied) };
+        self.last_event =
+            Some(LastEvent { rank: event.rank, stored_at: event.published_at, latest_tied, made_version });
         if details.rollback.is_some() {
             self.remember_rollback(event, top.filter(|_| made_version));
             // A rollback drops every waiting change, and that includes a deploy, unless the deploy came while the
@@ -215,10 +221,11 @@ impl Versions {
     /// Notes that `event` has ended as superseded.
     pub fn note_superseded(&mut self, event: &Event, now: Millis) {
         // Where the Decofile's own order has put other content first, that order also decides what comes next.
-        if self.last_event.is_some_and(|last| last.rank.order > event.rank.order && !last.is_tied) {
+        let order = event.rank.order;
+        if self.last_event.is_some_and(|last| last.rank.order > order && last.latest_tied < Some(order)) {
             self.claims.note(event, Fate::Settled(now), now);
         } else {
-            self.claims.withdraw(event.rank.order);
+            self.claims.withdraw(order);
         }
         self.settle_stored_copy();
     }

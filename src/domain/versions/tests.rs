@@ -284,14 +284,17 @@ fn a_rollback_from_a_backlog_drops_no_deploy_that_came_after_it() {
 
 #[test]
 fn the_decofiles_order_decides_between_events_that_name_their_commits() {
-    let mut story = Story::new();
-    let (for_three, for_two) = (story.next_waiting(3), story.next_waiting(2));
+    for publishes_before_the_result in [&[][..], &[4, 5]] {
+        let mut story = Story::new();
+        let (for_three, for_two) = (story.next_waiting(3), story.next_waiting(2));
 
-    assert!(!story.move_to(2));
-    story.accept(for_two, Placement::OnTop);
-    story.versions.note_superseded(&for_three, story.now);
+        assert!(!story.move_to(2));
+        story.accept(for_two, Placement::OnTop);
+        publishes_before_the_result.iter().for_each(|content| story.publish(*content));
+        story.versions.note_superseded(&for_three, story.now);
 
-    assert!(story.move_to(3));
+        assert!(story.move_to(3));
+    }
 }
 
 #[test]

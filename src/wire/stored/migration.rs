@@ -159,8 +159,8 @@ fn migrate_head(earlier: EarlierHead, hold_spares: Option<Rank>, record: &mut Re
         }
         None => version,
     };
-    let is_tied = version.publish.is_some() && event.is_tied();
-    let last_event = |rank| LastEvent { rank, stored_at: event.published_at, is_tied, made_version: true };
+    let latest_tied = (version.publish.is_some() && event.is_tied()).then_some(event.rank.order);
+    let last_event = |rank| LastEvent { rank, stored_at: event.published_at, latest_tied, made_version: true };
     let equal_copy = inherited.own.clone().filter(|_| earlier.kept.as_deref() == Some("stored"));
     record.versions = Versions {
         last_event: last_rank(event.rank).map(last_event),

@@ -110,6 +110,9 @@ struct StoredLastEvent {
     rank: StoredRank,
     stored_at: i64,
     tied: bool,
+    /// Set only if the event itself is not `tied`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    earlier_tied: Option<(u64, u64)>,
     made_version: bool,
 }
 
@@ -266,7 +269,8 @@ impl From<&Versions> for StoredVersions {
         let last_event = |it: LastEvent| StoredLastEvent {
             rank: StoredRank(it.rank),
             stored_at: it.stored_at.0,
-            tied: it.is_tied,
+            tied: it.latest_tied == Some(it.rank.order),
+            earlier_tied: it.latest_tied.filter(|order| *order != it.rank.order).map(|it| (it.epoch, it.sequence)),
             made_version: it.made_version,
         };
         let stored_copy = |it: &StoredCopy| StoredStoredCopy {
@@ -335,7 +339,10 @@ impl TryFrom<StoredVersions> for Versions {
         let last_event = |it: StoredLastEvent| LastEvent {
             rank: it.rank.0,
             stored_at: Millis(it.stored_at),
-            is_tied: it.tied,
+            latest_tied: it
+                .earlier_tied
+                .map(|(epoch, sequence)| Order { epoch, sequence })
+                .or(it.tied.then_some(it.rank.0.order)),
             made_version: it.made_version,
         };
         let stored_copy = |it: StoredStoredCopy| StoredCopy {

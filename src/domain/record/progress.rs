@@ -143,8 +143,10 @@ impl PodProgress {
     }
 
     /// Whether `head` goes to the pod under its second revision. Under the first, the pod may have cached old routes.
-    pub fn gets_second(&self, head: &Head) -> bool {
-        self.has_confirmed(head) && (self.routes.second_at.is_some() || head.changes_routes())
+    /// A second revision that came before its time could be cached with those routes too, and no third follows.
+    pub fn gets_second(&self, head: &Head, now: Millis) -> bool {
+        let is_too_soon = self.routes.awaits_second() && self.routes.second_at > Some(now);
+        self.has_confirmed(head) && (self.routes.second_at.is_some() || head.changes_routes()) && !is_too_soon
     }
 
     /// Notes the answer to a request whose only purpose was to bring the second revision.

@@ -6,7 +6,7 @@ use super::{
     kubernetes::Outage,
     model::{BREAKS_PAGES, Flags, HAS_NEW_PAGE, Level, Tie},
     pods::{Behavior, PODS},
-    scenario::{Action, Source, deploy, lagging, publish, publish_commit, wait},
+    scenario::{Action, Fault, Source, deploy, lagging, publish, publish_commit, wait},
     world::{POLICY, World},
 };
 
@@ -89,4 +89,13 @@ fn a_first_publish_without_a_baseline_gets_its_second_revision() {
 #[test]
 fn of_two_first_publishes_without_a_baseline_the_second_is_judged_by_the_first() {
     assert_holds(Flags::DEFAULT, &[lagging(1, 2), publish(0), publish(BREAKS_PAGES)]);
+}
+
+#[test]
+fn a_resend_after_a_crash_does_not_bring_the_second_revision_early() {
+    // The crash leaves uploads that may yet arrive, so the pods are sent their content again a time-out later.
+    let crash = [wait(1), Action::Arm { after: 4, fault: Fault::Crash }, publish(1), wait(4), publish(2)];
+    for millis in (9000..10_000).step_by(100) {
+        assert_holds(Flags::DEFAULT, &[&crash[..], &[Action::Wait { millis }, publish(HAS_NEW_PAGE)]].concat());
+    }
 }

@@ -78,7 +78,7 @@ impl Sender {
             };
             // A pod that nobody has compared yet may have booted from any copy, whatever the version before was.
             let unseen_routes = serving.head.routes_before.and(Some(Routes::UNKNOWN));
-            let (content, routes) = match progress.is_some_and(|it| it.gets_second(&serving.head)) {
+            let (content, routes) = match progress.is_some_and(|it| it.gets_second(&serving.head, cx.now.server)) {
                 true => (content.under_second_revision(), None),
                 false => (content.clone(), Some((content.inventory.routes, unseen_routes))),
             };

@@ -72,7 +72,7 @@ pub struct SimPod {
     swapped_at: u64,
     /// The content whose routes the pod has cached.
     routes_from: Value,
-    /// The file watcher has loaded content, and no repair has replaced it. Any other upload knows nothing of its routes.
+    /// The file watcher has loaded content, and no repair has replaced it. Only a repair knows that content's routes.
     pub has_unrepaired_load: bool,
     /// A worker has asked for the content that the pod last loaded.
     is_load_read: bool,

@@ -170,10 +170,10 @@ impl Versions {
         !self.has_read(decofile) || self.waiting_deploy().is_some()
     }
 
-    /// Whether a deploy that has not been judged may supersede an event that was stored at `stored_at`, given that the
-    /// spec [may name a later source](Self::may_have_source_after).
+    /// Whether a deploy that has not been judged may supersede an event that was stored at `stored_at`.
     pub fn may_have_deploy_after(&self, decofile: &Decofile, stored_at: Millis) -> bool {
-        !self.has_read(decofile) || self.waiting_deploy().is_some_and(|copy| copy.changed_at > stored_at + SAME_CHANGE)
+        let waits = self.waiting_deploy().is_some_and(|copy| copy.changed_at > stored_at + SAME_CHANGE);
+        self.may_have_source_after(decofile, stored_at) && (waits || !self.has_read(decofile))
     }
 
     fn has_read(&self, decofile: &Decofile) -> bool {

@@ -42,8 +42,10 @@ impl Dependency {
         let is_untied = *source != Source::Stored && decofile.names(&event.commit).is_none();
         let lacks_baseline =
             record.versions.inherited.is_some() || lacks_version(record, decofile, &cx.config.condition_type);
-        let may_be_outdone = record.versions.may_have_source_after(decofile, event.published_at)
-            && (lacks_baseline || record.versions.may_have_deploy_after(decofile, event.published_at));
+        let may_be_outdone = match lacks_baseline {
+            true => record.versions.may_have_source_after(decofile, event.published_at),
+            false => record.versions.may_have_deploy_after(decofile, event.published_at),
+        };
         if is_untied && may_be_outdone && !event.details.passes_hold {
             Some(Self::LaterDeploy)
         } else {

@@ -2,7 +2,6 @@
 
 use super::{
     assert_holds,
-    contents::value_of,
     kubernetes::Outage,
     model::{BREAKS_PAGES, Flags, HAS_NEW_PAGE, Level, Tie},
     pods::{Behavior, PODS},
@@ -71,7 +70,7 @@ fn a_first_publish_waits_until_the_stored_copy_is_read_or_given_up_and_little_lo
         assert_holds(Flags::DEFAULT, &[&begin[..], &[wait(seconds)]].concat());
 
         let mut world = World::new(Flags::DEFAULT, true);
-        let is_delivered = |world: &World| world.pods.iter().all(|pod| value_of(&pod.serves) == 1);
+        let is_delivered = |world: &World| world.pods.iter().all(|pod| pod.value() == 1);
         world.act_out(&[&begin[..], &[wait(wait_ends - 1)]].concat());
         assert!(!is_delivered(&world), "{}", world.account());
         world.act(wait(8));

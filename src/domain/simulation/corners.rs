@@ -5,7 +5,7 @@ use super::{
     kubernetes::Outage,
     model::{BREAKS_PAGES, Flags, HAS_NEW_PAGE, Level, Tie},
     pods::{Behavior, PODS},
-    scenario::{Action, Fault, Source, deploy, lagging, publish, publish_commit, wait},
+    scenario::{Action, Fault, Source, Store, deploy, lagging, publish, publish_commit, wait},
     world::{POLICY, World},
 };
 
@@ -13,6 +13,14 @@ use super::{
 fn a_decofile_that_is_made_again_gets_its_condition_after_a_pause() {
     let inline = Action::Deploy { source: Source::Inline(1), lag: 0 };
     assert_holds(Flags::DEFAULT, &[inline, publish(1), wait(10), Action::RemakeDecofile { lag: 120 }]);
+}
+
+#[test]
+fn a_decofile_that_is_made_again_during_a_report_gets_its_condition() {
+    let for_commit = Action::Publish { content: 0, tie: Tie::ForCommit(0) };
+    let delivered = [Action::Fill { store: Store::Results, seconds: 4 }, for_commit, wait(4)];
+    let remade = [Action::DeployIfDelivered { lag: 0 }, Action::RemakeDecofile { lag: 0 }];
+    assert_holds(Flags::DEFAULT, &[&delivered[..], &remade].concat());
 }
 
 #[test]

@@ -140,11 +140,13 @@ impl Reporter {
         }
         let Some(head) = work.record.head_at(report.head) else { return };
         match report.basis {
-            Basis::Pods { fingerprint, is_success } => {
+            Basis::Pods { fingerprint, is_success, listed_at } => {
                 (head.reported, head.times_blocked) = (Some(fingerprint), 0);
                 head.upkeep.was_live |= is_success;
                 head.upkeep.latest = report.after_result;
-                if let Some(serving) = work.serving.as_mut().filter(|serving| serving.head.id() == report.head) {
+                // A lookup since the report began may have found another Decofile, which still lacks the condition.
+                let is_reported = |it: &&mut Serving| it.head.id() == report.head && it.snapshot.begun == listed_at;
+                if let Some(serving) = work.serving.as_mut().filter(is_reported) {
                     serving.reported = Some(fingerprint);
                 }
             }
@@ -226,8 +228,8 @@ fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str
         return Some(Report { condition, ..Report::about(&serving.head, Basis::EarlierFailures) });
     };
     let (fingerprint, is_success) = (judged.fingerprint(), judged.reason == Reason::NotificationSucceeded);
-    let report =
-        Report { condition: judged.condition(), ..Report::about(head, Basis::Pods { fingerprint, is_success }) };
+    let basis = Basis::Pods { fingerprint, is_success, listed_at: serving.snapshot.begun };
+    let report = Report { condition: judged.condition(), ..Report::about(head, basis) };
     if head.is_open() {
         return (head.reported != Some(fingerprint)).then_some(Report { result: Some(judged), ..report });
     }

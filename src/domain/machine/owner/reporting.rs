@@ -22,6 +22,7 @@ use crate::domain::{
         condition::{About, Condition},
         decofile::Decofile,
     },
+    time::Millis,
 };
 
 pub struct Report {
@@ -46,6 +47,8 @@ pub enum Basis {
     Pods {
         fingerprint: u64,
         is_success: bool,
+        /// When the lookup of these pods and their Decofile began.
+        listed_at: Millis,
     },
     Blocker {
         fingerprint: u64,

@@ -287,6 +287,18 @@ impl Record {
         self.comparisons_asked != self.comparisons_begun
     }
 
+    /// The time from which the pod with this UID is no longer retried with `head`.
+    pub fn retries_end(&self, head: &Head, uid: &str) -> Millis {
+        if head.is_open() {
+            head.give_up_at
+        } else if self.gate.is_unproven(uid) {
+            // `--catch-up` must not leave a pod with content that failed its canary.
+            NEVER
+        } else {
+            head.give_up_at.max(head.catch_up_until)
+        }
+    }
+
     /// Brings the progress in line with the pods that exist now.
     pub fn track_pods(&mut self, pods: &[Pod], head: &Head, now: Millis) {
         let serves_new_pods = (head.is_open() || now < head.catch_up_until) && !self.is_only_watched();

@@ -1,8 +1,7 @@
 //! Which pods are sent the head now, and which are looked at first.
 
-use std::collections::BTreeMap;
-
 use super::{
+    Record,
     head::Head,
     progress::{Need, PodProgress},
     sync::RevisionKey,
@@ -38,7 +37,7 @@ pub enum Access {
 pub fn plan(
     head: &Head,
     pods: &[Pod],
-    progress: &BTreeMap<String, PodProgress>,
+    record: &Record,
     access: impl Fn(&Pod, &PodProgress) -> Access,
     listed_at: Millis,
     now: Millis,
@@ -46,8 +45,8 @@ pub fn plan(
     let mut plan = Plan::default();
     let mut failing = Vec::new();
     for (index, pod) in pods.iter().enumerate() {
-        let Some(pod_progress) = progress.get(&pod.uid) else { continue };
-        let Some((need, due)) = pod_progress.need(pod, head, now) else { continue };
+        let Some(pod_progress) = record.progress.get(&pod.uid) else { continue };
+        let Some((need, due)) = pod_progress.need(pod, head, record.retries_end(head, &pod.uid), now) else { continue };
         let access = access(pod, pod_progress);
         match need {
             _ if access == Access::None => {}

@@ -119,7 +119,7 @@ impl PodProgress {
     }
 
     /// What the pod needs next, and from when. A need that is due at once has the time 0.
-    pub fn need(&self, pod: &Pod, head: &Head, now: Millis) -> Option<(Need, Millis)> {
+    pub fn need(&self, pod: &Pod, head: &Head, retries_end: Millis, now: Millis) -> Option<(Need, Millis)> {
         pod.address.ok()?;
         let content = head.content_id();
         if let Some(revision) = self.sync.undecided(content) {
@@ -133,13 +133,13 @@ impl PodProgress {
         let may_have_it =
             head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(content).is_none();
         let second_at = self.routes.second_at.filter(|_| self.has_confirmed(head));
-        let due_at = earliest(self.due_at(pod, head, now), second_at)?;
+        let due_at = earliest(self.due_at(pod, head, retries_end, now), second_at)?;
         Some((if may_have_it { Need::Question } else { Need::Content }, due_at))
     }
 
     /// Whether a pod that is due for `head` has it, and lacks only its second revision.
-    pub fn needs_only_second(&self, pod: &Pod, head: &Head, now: Millis) -> bool {
-        self.has_confirmed(head) && self.due_at(pod, head, now).is_none_or(|at| at > now)
+    pub fn needs_only_second(&self, head: &Head, now: Millis) -> bool {
+        self.has_confirmed(head) && self.resend_at().is_none_or(|at| at > now)
     }
 
     /// Whether `head` goes to the pod under its second revision. Under the first, the pod may have cached old routes.
@@ -171,13 +171,16 @@ impl PodProgress {
     }
 
     /// When the pod is next to be sent `head`.
-    fn due_at(&self, pod: &Pod, head: &Head, now: Millis) -> Option<Millis> {
+    fn due_at(&self, pod: &Pod, head: &Head, retries_end: Millis, now: Millis) -> Option<Millis> {
         let Some(last) = self.relevant_attempt(pod, head, now) else { return Some(Millis(0)) };
         if last.answer.cause.is_none() {
-            return self.unconfirmed.as_ref()?.resend_at;
+            return self.resend_at();
         }
-        let end = if head.is_open() { head.give_up_at } else { head.give_up_at.max(head.catch_up_until) };
-        last.retry_at.filter(|at| *at < end || last.awaits_quick_retry())
+        last.retry_at.filter(|at| *at < retries_end || last.awaits_quick_retry())
+    }
+
+    fn resend_at(&self) -> Option<Millis> {
+        self.unconfirmed.as_ref()?.resend_at
     }
 
     /// The attempt by which `head` is judged. `None` until the pod has had its quick attempts, and while its
@@ -260,9 +263,9 @@ impl PodProgress {
 
     /// Notes that the pod gave no answer to a question, or a 429. Says whether that counts as a failed attempt, which
     /// it does only if an upload was due.
-    pub fn record_unanswered_question(&mut self, pod: &Pod, head: &Head, now: Millis) -> bool {
+    pub fn record_unanswered_question(&mut self, pod: &Pod, head: &Head, retries_end: Millis, now: Millis) -> bool {
         (self.sync.to_ask, self.sync.named) = (false, Named::Nothing);
-        !self.has_confirmed(head) && self.due_at(pod, head, now).is_some_and(|at| at <= now)
+        !self.has_confirmed(head) && self.due_at(pod, head, retries_end, now).is_some_and(|at| at <= now)
     }
 
     /// Notes the revision that the pod has named.

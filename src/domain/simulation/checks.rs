@@ -192,8 +192,9 @@ impl World {
         // The way back from a canary is the one exception to the order.
         // An event whose version NATS has lost may be on trial again.
         let is_tried = |version: &Version| is_trial && (event.is_none() || Some(version.at) <= self.model.lost_data_at);
-        let Some(version) = version.filter(|version| !is_tried(version)) else { return };
-        let pod = &mut self.pods[index];
+        let (version, pod) = (version.filter(|version| !is_tried(version)), &mut self.pods[index]);
+        pod.has_had_canary |= version.is_none();
+        let Some(version) = version else { return };
         self.judge.require(Check::NoOlderVersionIsSent, version.number >= pod.newest_version, || revision.into());
         pod.newest_version = version.number;
         if let Some(sent) = event.map(stamp) {
@@ -221,7 +222,7 @@ impl World {
                 Cause::Event(sequence) => {
                     let endings = self.model.publish(sequence).map_or(&[][..], |publish| &publish.endings);
                     let is_delivered = endings.last().is_some_and(|(_, ending)| *ending == Ending::Delivered);
-                    let may_keep_a_canary = pod.has_misbehaved && self.model.has_had_canary();
+                    let may_keep_a_canary = pod.has_misbehaved && pod.has_had_canary;
                     let is_untroubled =
                         pod.refused < Some(self.stamp_of(sequence)) && !pod.loaded_file && !may_keep_a_canary;
                     (is_delivered && is_untroubled).then_some(Check::DeliveryLasts)
@@ -245,9 +246,7 @@ impl World {
         if self.has_lost_data() || self.expectations.was_deleted || !self.model.has_had_canary() {
             return;
         }
-        // A pod that fails past `--catch-up` is given up, whatever it serves.
-        let may_be_given_up = |pod: &SimPod| pod.has_misbehaved && self.model.flags.catch_up.is_some();
-        for pod in self.pods.iter().filter(|pod| !pod.loaded_file && !may_be_given_up(pod)) {
+        for pod in self.pods.iter().filter(|pod| !pod.loaded_file) {
             let was_accepted = self.model.history.versions.iter().any(|version| version.content == pod.value());
             self.judge.require(Check::NoPodIsLeftUnproven, was_accepted, || format!("a pod serves {}", pod.serves));
         }

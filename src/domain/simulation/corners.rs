@@ -31,6 +31,15 @@ fn a_canarys_pod_goes_back_if_content_that_passed_makes_no_version() {
 }
 
 #[test]
+fn a_canarys_pod_that_fails_on_its_way_back_is_retried_past_the_catch_up_time() {
+    let flags = Flags { guard: Level::Canary, catch_up: Some(60_000), ..Flags::DEFAULT };
+    let tried = [wait(1), publish(1), wait(200), publish(BREAKS_PAGES), wait(1)];
+    let set_pods = |behavior| (0..PODS).map(move |pod| Action::SetPod { pod, behavior });
+    let failing = set_pods(Behavior::Status(503)).chain([wait(200)]).chain(set_pods(Behavior::Healthy));
+    assert_holds(flags, &tried.into_iter().chain(failing).collect::<Vec<_>>());
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

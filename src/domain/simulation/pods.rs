@@ -77,6 +77,8 @@ pub struct SimPod {
     /// A worker has asked for the content that the pod last loaded.
     is_load_read: bool,
     pub has_misbehaved: bool,
+    /// The pod has been sent content that was on trial.
+    pub has_had_canary: bool,
     pub newest_sent: Option<Stamp>,
     /// The number of the newest version that the pod was sent.
     pub newest_version: u64,
@@ -116,6 +118,7 @@ impl SimPod {
             has_unrepaired_load: false,
             is_load_read: false,
             has_misbehaved: false,
+            has_had_canary: false,
             newest_sent: None,
             newest_version: 0,
             confirmed_values: BTreeSet::new(),

@@ -101,8 +101,11 @@ impl Comparer {
         work.in_flight.busy.remove(&pod.uid);
         let pods = work.record.progress.len();
         let head = work.record.head.as_ref().filter(|head| head.content_id() == sent.content);
+        let Some((head, retries_end)) = head.map(|head| (head, work.record.retries_end(head, &pod.uid))) else {
+            return;
+        };
         let progress = work.record.progress.get_mut(&pod.uid).filter(|it| it.container_start == sent.container_start);
-        let (Some(head), Some(progress)) = (head, progress) else { return };
+        let Some(progress) = progress else { return };
         let (jitter, now, policy) = (cx.jitter(), cx.now.server, &cx.config.policy);
         match (response, revision) {
             (Ok(Response::Pod(PodResponse::NotSent)), _) => {}
@@ -110,7 +113,7 @@ impl Comparer {
                 progress.record_revision(Named::of(named, RevisionKey::of(&sent.revision)), head, now, policy);
             }
             (Ok(Response::Pod(PodResponse::Answered(answer, _))), _) => {
-                if progress.record_unanswered_question(&pod, head, now) {
+                if progress.record_unanswered_question(&pod, head, retries_end, now) {
                     progress.record_answer(&sent, answer, now, policy, jitter);
                 }
             }

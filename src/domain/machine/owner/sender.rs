@@ -73,7 +73,7 @@ impl Sender {
             let progress = work.record.progress.get(&pod.uid);
             let purpose = match progress {
                 Some(it) if it.sync.is_stale(sent.content) => Purpose::Repair,
-                Some(it) if it.needs_only_second(pod, &serving.head, cx.now.server) => Purpose::SecondRevision,
+                Some(it) if it.needs_only_second(&serving.head, cx.now.server) => Purpose::SecondRevision,
                 _ => Purpose::Delivery,
             };
             // A pod that nobody has compared yet may have booted from any copy, whatever the version before was.

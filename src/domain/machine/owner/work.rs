@@ -214,8 +214,7 @@ impl Work {
                 Access::Compare
             }
         };
-        let plan =
-            plan(&serving.head, serving.snapshot.listed_pods(), &record.progress, access, serving.snapshot.begun, now);
+        let plan = plan(&serving.head, serving.snapshot.listed_pods(), record, access, serving.snapshot.begun, now);
         let is_known =
             |(_, revision): &(usize, Option<RevisionKey>)| revision.is_some_and(|it| record.values.get(it).is_some());
         // A pause holds back the condition as well as the repairs, so the target is due even if no pod is stale.

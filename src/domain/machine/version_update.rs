@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::update::Applied;
 use crate::domain::{
     event::{Event, order::Rank, reason::Reason},
-    gate::{Change, bake::Bake, outline::Routes},
+    gate::{Change, bake::Bake},
     machine::Duration,
     record::{
         Record,
@@ -88,8 +88,6 @@ impl VersionUpdate {
                 let (displaced, top) = (displaced(record), record.newest_version().cloned());
                 let mut head = Head::clone(head);
                 head.version.is_proven |= *placement != Placement::OnTop || repeats_proven_content(event, record, now);
-                // Without an earlier version, the pods may have booted from a copy that the workers have not taken in.
-                head.routes_before = decofile.stored_at.as_ref().map(|_| Routes::UNKNOWN);
                 record.replace_head(head, *placement, now);
                 // A replay of the newest version accepts no new content, so the guard must go on remembering rollbacks.
                 if record.newest_version().map(|new| new.number) == top.as_ref().map(|top| top.number) {

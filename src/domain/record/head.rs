@@ -120,6 +120,8 @@ impl Head {
             give_up_at: since + policy.give_up_after,
             catch_up_until: now + policy.catch_up,
             event: Some(Arc::new(event.clone())),
+            // Even a site without a version has had content, if its pods could boot from a stored copy.
+            routes_before: decofile.stored_at.as_ref().map(|_| Routes::UNKNOWN),
             ..Self::of_copy(Version::of(&event), Mark::of(&event), decofile, now, policy)
         }
     }

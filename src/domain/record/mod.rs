@@ -145,11 +145,10 @@ impl Record {
         let is_replayed = |old: &&Head| {
             head.event.as_ref().is_some_and(|event| old.is_of(event) && old.version.revision == event.revision)
         };
-        head.routes_before = match &self.head {
-            Some(old) if is_replayed(&old) => old.routes_before,
-            Some(old) => old.routes().or(Some(Routes::UNKNOWN)),
-            None => head.routes_before,
-        };
+        if let Some(old) = &self.head {
+            head.routes_before =
+                if is_replayed(&old) { old.routes_before } else { old.routes().or(Some(Routes::UNKNOWN)) };
+        }
         head.version = match self.head.as_ref().filter(is_replayed) {
             Some(old) => Version { value: head.version.value, ..old.version.clone() },
             None => self.versions.add(head.version, placement, self.head.as_ref().map(|old| &old.version), now),

@@ -10,6 +10,7 @@ pub mod gzip;
 pub mod inventory;
 pub mod limits;
 pub mod restores;
+mod strings;
 pub mod text;
 pub mod validate;
 pub mod value;

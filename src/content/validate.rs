@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::limits::Excess;
+use super::{limits::Excess, strings::extent};
 
 /// The most levels of nesting. Real sites have about 15.
 pub const DEEPEST: usize = 256;
@@ -62,13 +62,7 @@ fn too_deep_at(json: &[u8], deepest: usize) -> Option<usize> {
             b'{' | b'[' if depth == deepest => return Some(at),
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth = depth.saturating_sub(1),
-            b'"' => loop {
-                at += memchr::memchr2(b'"', b'\\', json.get(at..)?)? + 1;
-                if json[at - 1] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
+            b'"' => at += extent(json.get(at - 1..)?)?.length - 1,
             _ => {}
         }
     }

@@ -9,7 +9,10 @@ use std::{borrow::Cow, fmt};
 use serde::{Deserializer, de::Visitor};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::validate::DEEPEST;
+use super::{
+    strings::{Extent, extent},
+    validate::DEEPEST,
+};
 use crate::domain::record::sync::ValueHash;
 
 /// A hash that is equal for contents that are equal by value. The answer means something only if `json` passes
@@ -65,6 +68,7 @@ enum Kind {
 }
 
 impl Kind {
+    #[inline(always)]
     fn hash(self, bytes: &[u8]) -> u128 {
         xxh3_128(bytes) ^ self as u128
     }
@@ -81,6 +85,7 @@ struct Reader<'a, V> {
     items: Vec<[u8; 16]>,
 }
 
+// The steps that every value takes are inlined, since passing their results through memory would slow the pass.
 impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
     fn new(json: &'a [u8], visit: V) -> Self {
         Self { rest: json, visit, members: Vec::new(), items: Vec::new() }
@@ -101,6 +106,7 @@ impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
     }
 
     /// `key_suffix` is cut from the keys of this value, and not from those inside it.
+    #[inline(always)]
     fn value(&mut self, depth: usize, key_suffix: &[u8]) -> Option<u128> {
         match self.peek()? {
             // This bounds the stack, whatever a caller has checked.
@@ -112,13 +118,14 @@ impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
         }
     }
 
-    fn node(&mut self, depth: usize, key: Option<Cow<'a, [u8]>>) -> Option<[u8; 16]> {
+    #[inline(always)]
+    fn node(&mut self, depth: usize, key: Option<Cow<'a, [u8]>>) -> Option<u128> {
         self.peek()?;
         let start = self.rest;
         let hash = self.value(depth, b"")?;
         let text = start.get(..start.len() - self.rest.len())?;
         (self.visit)(Node { depth, key, text, hash })?;
-        Some(hash.to_le_bytes())
+        Some(hash)
     }
 
     fn object(&mut self, depth: usize, key_suffix: &[u8]) -> Option<u128> {
@@ -126,9 +133,9 @@ impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
         let first = self.members.len();
         while self.peek()? != b'}' {
             let key = self.string()?;
-            let key_hash = Kind::String.hash(key.strip_suffix(key_suffix).unwrap_or(&key)).to_le_bytes();
+            let key_hash = Kind::String.hash(key.strip_suffix(key_suffix).unwrap_or(&key));
             let value_hash = self.node(depth + 1, Some(key))?;
-            self.members.push([key_hash, value_hash]);
+            self.members.push([key_hash.to_le_bytes(), value_hash.to_le_bytes()]);
         }
         self.take(1)?;
         let hash = Kind::Object.hash(in_order_of_keys(&mut self.members[first..]).as_flattened().as_flattened());
@@ -141,7 +148,7 @@ impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
         let first = self.items.len();
         while self.peek()? != b']' {
             let item = self.node(depth + 1, None)?;
-            self.items.push(item);
+            self.items.push(item.to_le_bytes());
         }
         self.take(1)?;
         let hash = Kind::List.hash(self.items[first..].as_flattened());
@@ -149,17 +156,11 @@ impl<'a, V: FnMut(Node<'a>) -> Option<()>> Reader<'a, V> {
         Some(hash)
     }
 
+    #[inline(always)]
     fn string(&mut self) -> Option<Cow<'a, [u8]>> {
-        let (mut end, mut has_escapes) = (1, false);
-        loop {
-            end += memchr::memchr2(b'"', b'\\', self.rest.get(end..)?)?;
-            if self.rest.get(end) == Some(&b'"') {
-                break;
-            }
-            (end, has_escapes) = (end + 2, true);
-        }
-        let quoted = self.take(end + 1)?;
-        if has_escapes { characters(quoted) } else { quoted.get(1..end).map(Cow::Borrowed) }
+        let Extent { length, has_escapes } = extent(self.rest)?;
+        let quoted = self.take(length)?;
+        if has_escapes { characters(quoted) } else { quoted.get(1..length - 1).map(Cow::Borrowed) }
     }
 
     fn literal(&mut self) -> Option<u128> {

@@ -8,6 +8,7 @@ use std::{borrow::Cow, cell::RefCell, collections::HashMap};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::content::{
+    strings::extent,
     validate::{DEEPEST, Flaw, validate_json},
     value::{self, characters},
 };
@@ -73,14 +74,7 @@ impl<'a> Tree<'a> {
     }
 
     fn end_of_string(&self, start: usize) -> usize {
-        let mut at = start + 1;
-        while let Some(offset) = memchr::memchr2(b'"', b'\\', self.rest(at)) {
-            if self.rest(at + offset).starts_with(b"\"") {
-                return at + offset + 1;
-            }
-            at += offset + 2;
-        }
-        self.text.len()
+        extent(self.rest(start)).map_or(self.text.len(), |string| start + string.length)
     }
 
     /// Gives the value that begins at `start`, and how many of its bytes lie in noted values.

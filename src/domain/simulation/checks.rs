@@ -257,7 +257,9 @@ impl World {
         if self.has_lost_data() || self.expectations.was_deleted || self.model.may_have_lost_content {
             return;
         }
-        let wanted = self.model.history.live.top().map(|top| top.content);
+        // A deploy that is not followed is delivered by someone else, and nothing may be sent over it.
+        let is_ours_to_send = |top: &&Version| top.cause != Cause::Deploy || self.model.flags.follow_decofiles;
+        let wanted = self.model.history.live.top().filter(is_ours_to_send).map(|top| top.content);
         let is_owed = |pod: &&SimPod| Some(pod.value()) == wanted && !pod.loaded_file && !pod.has_unrepaired_load;
         for pod in self.pods.iter().filter(is_owed).filter(|pod| !pod.has_misbehaved) {
             self.judge.require(Check::RoutesAreMended, !pod.has_stale_routes(), || format!("at {}", pod.serves));

@@ -78,6 +78,7 @@ impl World {
             (Outcome::Superseded, _) => Ending::Superseded,
             (_, Reason::ContentRefused) => Ending::Refused,
             (_, Reason::CanaryFailed) => Ending::CanaryFailed,
+            (_, Reason::CanaryUndecided) => Ending::CanaryUndecided,
             _ => Ending::GaveUp,
         };
         self.model.event_ends(rank.order.sequence, ending, self.now, &mut self.judge);

@@ -21,7 +21,7 @@ impl Model {
     pub(super) fn must_claim(&self, publish: &Publish, change: &Change, now: Time) -> bool {
         let version = self.version_of(publish);
         let ending = publish.endings.first();
-        let stopped_at = ending.filter(|(_, it)| matches!(it, Ending::Refused | Ending::CanaryFailed)).map(|it| it.0);
+        let stopped_at = ending.filter(|(_, it)| it.is_stopped_by_the_guard()).map(|it| it.0);
         let judged_at = version.map(|version| version.at).or(stopped_at);
         // A copy shares the fate of an event that was judged, so what happens to the event after that does not matter.
         let now = judged_at.map_or(now, |judged_at| now.min(self.known_at(judged_at.max(change.came_at()))));
@@ -48,7 +48,7 @@ impl Model {
         // A deploy does not replace an event that still waits for its commit.
         let has_version = self.version_of(publish).is_some();
         let next = self.successors(publish).find(|next| has_version || matches!(next.cause, Cause::Event(_)));
-        let was_stopped = publish.endings.iter().any(|(_, it)| matches!(it, Ending::Refused | Ending::CanaryFailed));
+        let was_stopped = publish.endings.iter().any(|(_, it)| it.is_stopped_by_the_guard());
         let was_replaced = !was_stopped && next.is_some_and(|next| next.at < came_at && self.must_end_claims(next));
         let has_lapsed = publish.endings.len() > publish.replays.len()
             && publish.endings.last().is_some_and(|(at, ending)| {

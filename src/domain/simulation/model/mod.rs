@@ -82,8 +82,15 @@ pub enum Ending {
     Superseded,
     Refused,
     CanaryFailed,
+    CanaryUndecided,
     /// Any other dead letter.
     GaveUp,
+}
+
+impl Ending {
+    fn is_stopped_by_the_guard(self) -> bool {
+        matches!(self, Self::Refused | Self::CanaryFailed | Self::CanaryUndecided)
+    }
 }
 
 #[derive(Clone, Debug)]

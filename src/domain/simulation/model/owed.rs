@@ -29,7 +29,9 @@ impl Model {
                     Check::FailedCanaryBrokePages,
                     self.may_get_canary(publish.level) && (publish.content == BREAKS_PAGES || self.has_odd_pods),
                 ),
-                Ending::GaveUp => (Check::DeadLetterHasACause, self.may_give_up(publish, now)),
+                Ending::CanaryUndecided | Ending::GaveUp => {
+                    (Check::DeadLetterHasACause, self.may_give_up(publish, now))
+                }
             };
             judge.require(check, holds, || format!("event {sequence} ends as {ending:?}"));
         }

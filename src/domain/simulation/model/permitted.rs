@@ -146,7 +146,8 @@ impl Model {
             let may_be_untied = readable().any(|period| period.state.is_some_and(|state| state.commit.is_none()));
             judge.require(Check::EventWaitsForItsCommit, may_be_tied || may_be_untied, name);
         }
-        if !(may_be_tied && matches!(publish.tie, Tie::Commit(_))) {
+        let changes_nothing = self.history.live.top().is_some_and(|top| top.content == publish.content);
+        if !(changes_nothing || (may_be_tied && matches!(publish.tie, Tie::Commit(_)))) {
             let undone = self.history.versions.iter().find(|version| {
                 version.content != publish.content
                     && self.dates_of(version).is_some_and(|(earliest, _)| publish.at + GRACE < earliest)
@@ -154,7 +155,6 @@ impl Model {
             judge.require(Check::EventUndoesNoLaterDeploy, undone.is_none(), || format!("{} after {undone:?}", name()));
         }
         if let Kind::Rollback { undoes, chosen: false } = publish.kind {
-            let changes_nothing = self.history.live.top().is_some_and(|top| top.content == publish.content);
             let can_undo = self.history.live.can_undo(undoes, publish.content);
             judge.require(Check::RollbackUndoesWhatTheSiteHad, can_undo || changes_nothing, name);
         }

@@ -44,6 +44,8 @@ impl World {
         self.expectations.awaits_stopped_publish = false;
         let named = self.kubernetes.condition().filter(|it| it.head == it.order);
         let named = named.and_then(|it| Some((it.published_at?, it.order?.sequence)));
+        // The condition of a site that has had no event outranks none.
+        let named = named.filter(|(_, sequence)| *sequence > 0);
         for pod in &mut self.pods {
             (pod.newest_sent, pod.newest_version) = (pod.newest_sent.min(named), 0);
         }
@@ -146,7 +148,8 @@ impl World {
         let busy =
             self.nats.record.as_ref().is_some_and(|(_, record)| record.lease.is_some() || record.due_at.is_some());
         let is_idle = !busy && self.workers.iter().all(|worker| worker.is_idle());
-        self.judge.require(Check::WorkersComeToRest, is_idle, || "the target is left leased or due".into());
+        let is_at_rest = is_idle || self.has_lost_wanted_content();
+        self.judge.require(Check::WorkersComeToRest, is_at_rest, || "the target is left leased or due".into());
         if self.expectations.awaits_stopped_publish {
             let is_explained = self.model.may_have_stopped_a_publish();
             self.judge.require(Check::WatchedVersionIsNotSent, is_explained, || "every publish has passed".into());
@@ -362,6 +365,17 @@ impl World {
         let top = self.sent_version().filter(|top| self.model.lost_data_at < Some(top.at))?;
         let saved = self.nats.versions.log.get(&top.number).map(|logged| &logged.revision);
         saved.is_some_and(|revision| self.nats.versions.contents.contains(revision)).then_some(top)
+    }
+
+    /// Whether a pod lacks a copy that the operator replaced before it could be saved. Workers keep looking for that.
+    pub fn has_lost_wanted_content(&self) -> bool {
+        let is_lost = |top: Version| {
+            let is_a_replaced_copy = !matches!(top.cause, Cause::Event(_)) && self.kubernetes.file != top.content;
+            let logged = self.nats.versions.log.get(&top.number);
+            let is_saved = logged.is_some_and(|logged| self.nats.versions.contents.contains(&logged.revision));
+            is_a_replaced_copy && !is_saved && self.pods.iter().any(|pod| pod.value() != top.content)
+        };
+        self.model.may_have_lost_content && self.model.history.live.top().copied().is_some_and(is_lost)
     }
 
     /// Whether the condition is True, unless it is about an event or a deploy that came later and made no version.

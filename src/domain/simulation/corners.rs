@@ -24,6 +24,15 @@ fn a_decofile_that_is_made_again_during_a_report_gets_its_condition() {
 }
 
 #[test]
+fn the_condition_comes_to_rest_when_a_failing_pods_content_is_lost() {
+    let hangs = Action::SetPod { pod: 0, behavior: Behavior::Hang };
+    let claims = [hangs, Action::Publish { content: 1, tie: Tie::ForCommit(1) }, wait(4), publish(0)];
+    let inline = |content| Action::Deploy { source: Source::Inline(content), lag: 0 };
+    let unsaved = [Action::Fill { store: Store::Versions, seconds: 34 }, inline(2), Action::Wait { millis: 34_304 }];
+    assert_holds(Flags::DEFAULT, &[&claims[..], &unsaved, &[inline(1)]].concat());
+}
+
+#[test]
 fn a_canarys_pod_goes_back_if_content_that_passed_makes_no_version() {
     let flags = Flags { guard: Level::Canary, follow_decofiles: false, catch_up: None };
     let [lagging, next] = [(1, 120), (2, 0)].map(|(commit, lag)| lagging(commit, lag));

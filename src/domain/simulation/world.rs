@@ -331,7 +331,8 @@ impl World {
 
     fn come_to_rest(&mut self) {
         self.run_until(self.now + RESTING_MILLIS);
-        self.judge.require(Check::WorkersComeToRest, self.agenda.is_empty(), || "they still work after a day".into());
+        let is_at_rest = self.agenda.is_empty() || self.has_lost_wanted_content();
+        self.judge.require(Check::WorkersComeToRest, is_at_rest, || "they still work after a day".into());
     }
 
     /// A panic in the machine ends the run as a failed check does, so that its story is told.

@@ -236,7 +236,9 @@ fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str
     // After the result, only the condition changes. It does not turn True merely because the failed pods are gone.
     let has_never_failed = head.upkeep.was_live || head.event.is_none();
     let is_news = !is_success || judged.reached_a_pod() || (has_never_failed && now < head.catch_up_until);
-    if serving.reported == Some(fingerprint) || !is_news {
+    // A pod's last failure is older news than that it cannot be tried again, and the two must not take turns.
+    let lacks_content = matches!(head.upkeep.latest, Some((Reason::ContentUnavailable, _))) && serving.needs_content();
+    if serving.reported == Some(fingerprint) || !is_news || lacks_content {
         return None;
     }
     // The condition is not written again while it is True, since pods come and go all day, and each write costs the

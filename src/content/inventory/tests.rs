@@ -36,6 +36,18 @@ fn rename(site: &mut serde_json::Map<String, Value>, old: &str, new: &str) {
 }
 
 #[test]
+fn a_count_of_lost_paths_says_if_it_is_from_a_sample() {
+    let pages = |count: usize, folder: &str| {
+        let page = |n: usize| (n.to_string(), json!({ "path": format!("/{folder}/{n}"), "sections": [{}] }));
+        of(&Value::from_iter((0..count).map(page)))
+    };
+    for (count, lost) in [(20, "20 of 20 paths"), (3000, "1024 of 1024 sampled paths")] {
+        let findings = pages(count, "new").findings(Some(&pages(count, "old").outline()));
+        assert_eq!(findings[0].message, format!("{lost} have no page any more"));
+    }
+}
+
+#[test]
 fn the_home_page_is_lost_only_when_nothing_takes_its_place() {
     let page = |path: &str, sections: Value| json!({ "path": path, "sections": sections });
     let (some, flag) = (json!([{}]), |values: Value| json!({ "variants": [{ "value": [] }, { "value": values }] }));

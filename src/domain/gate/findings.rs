@@ -124,7 +124,8 @@ impl Inventory {
         let paths = self.pages.iter().map(|page| &page.path).chain(self.redirects.iter().map(|it| &it.from));
         let kept: HashSet<u32> = paths.map(|path| path_sum(path)).collect();
         let lost = before.iter().filter(|path| !kept.contains(path)).count();
-        (lost * 2 > before.len()).then(|| format!("{lost} of {} have no page any more", count(before.len(), "path")))
+        let counted = count(before.len(), if baseline.paths.is_sample() { "sampled path" } else { "path" });
+        (lost * 2 > before.len()).then(|| format!("{lost} of {counted} have no page any more"))
     }
 }
 

@@ -127,7 +127,11 @@ impl Sums {
     /// Whether `sum` may be in the set. A sum above the end of a full list counts as present, since a false alarm is
     /// the worse mistake.
     pub fn may_have(&self, sum: u32) -> bool {
-        (self.0.len() >= MOST_SUMS && self.0.last() < Some(&sum)) || self.0.binary_search(&sum).is_ok()
+        (self.is_sample() && self.0.last() < Some(&sum)) || self.0.binary_search(&sum).is_ok()
+    }
+
+    pub fn is_sample(&self) -> bool {
+        self.0.len() >= MOST_SUMS
     }
 }
 

@@ -367,13 +367,13 @@ impl World {
         saved.is_some_and(|revision| self.nats.versions.contents.contains(revision)).then_some(top)
     }
 
-    /// Whether a pod lacks a copy that the operator replaced before it could be saved. Workers keep looking for that.
+    /// Whether the operator replaced the wanted copy before it could be saved. Workers keep looking for such content.
     pub fn has_lost_wanted_content(&self) -> bool {
         let is_lost = |top: Version| {
             let is_a_replaced_copy = !matches!(top.cause, Cause::Event(_)) && self.kubernetes.file != top.content;
             let logged = self.nats.versions.log.get(&top.number);
             let is_saved = logged.is_some_and(|logged| self.nats.versions.contents.contains(&logged.revision));
-            is_a_replaced_copy && !is_saved && self.pods.iter().any(|pod| pod.value() != top.content)
+            is_a_replaced_copy && !is_saved
         };
         self.model.may_have_lost_content && self.model.history.live.top().copied().is_some_and(is_lost)
     }

@@ -1,7 +1,7 @@
 //! Whether an event claims a change of the stored copy, which is then no deploy.
 
 use super::{
-    Cause, Ending, Kind, Model, PROMPTLY, Publish, Tie, Time, Version,
+    Cause, Ending, Kind, Level, Model, PROMPTLY, Publish, Tie, Time, Version,
     decofile::{Change, Period},
 };
 
@@ -49,7 +49,13 @@ impl Model {
         let has_version = self.version_of(publish).is_some();
         let next = self.successors(publish).find(|next| has_version || matches!(next.cause, Cause::Event(_)));
         let was_stopped = publish.endings.iter().any(|(_, it)| it.is_stopped_by_the_guard());
-        let was_replaced = !was_stopped && next.is_some_and(|next| next.at < came_at && self.must_end_claims(next));
+        // An event that is refused in the moment in which it is superseded can end either way, and keep its claim.
+        let may_have_been_refused = |next: &Version| {
+            let is_beside = !has_version && next.at <= self.known_at(publish.at);
+            is_beside && publish.level >= Level::Refuse && self.may_have_had_finding(publish.content, next.at)
+        };
+        let ends_claim = |next: &Version| self.must_end_claims(next) && !may_have_been_refused(next);
+        let was_replaced = !was_stopped && next.is_some_and(|next| next.at < came_at && ends_claim(next));
         let has_lapsed = publish.endings.len() > publish.replays.len()
             && publish.endings.last().is_some_and(|(at, ending)| {
                 let never_passed = *ending == Ending::GaveUp && self.version_of(publish).is_none() && !was_stopped;

@@ -326,7 +326,8 @@ impl Record {
                 progress.add_abandoned_send(abandoned.clone(), &head.version.revision);
             }
             progress.sync.to_ask |= asks_all;
-            progress.is_owed |= serves_new_pods && head.catch_up_until != NEVER && !progress.has_confirmed(head);
+            let becomes_owed = serves_new_pods && head.catch_up_until != NEVER;
+            progress.is_owed = (progress.is_owed || becomes_owed) && !progress.has_confirmed(head);
             if pod.address.is_err() {
                 progress.sync = PodSync::default();
             }

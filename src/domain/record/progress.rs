@@ -53,8 +53,8 @@ pub struct PodProgress {
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
     pub sync: PodSync,
-    /// The pod existed within the catch-up time and has not confirmed the head, so it is sent the head even after that
-    /// time.
+    /// The pod existed within the catch-up time and had not confirmed the head when it was last listed, so it is sent the
+    /// head even after that time.
     pub is_owed: bool,
     pub routes: PodRoutes,
 }
@@ -327,7 +327,6 @@ impl PodProgress {
     }
 
     fn confirm(&mut self, revision: &str, sent_at: Millis, resend_at: Millis) {
-        self.is_owed = false;
         let Some(unconfirmed) = &mut self.unconfirmed else { return };
         match unconfirmed.resend_at {
             Some(at) if at <= sent_at => self.unconfirmed = None,

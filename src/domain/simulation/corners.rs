@@ -49,6 +49,13 @@ fn a_canarys_pod_that_fails_on_its_way_back_is_retried_past_the_catch_up_time() 
 }
 
 #[test]
+fn a_pod_stays_owed_the_newest_version_when_it_confirms_an_older_one() {
+    let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
+    let slow = Action::SetPod { pod: 0, behavior: Behavior::Slow };
+    assert_holds(flags, &[wait(1), slow, publish(1), wait(1), publish(2), wait(2), Action::DeleteDecofile]);
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

@@ -80,9 +80,13 @@ impl Claim {
     }
 
     fn has_expired(&self, now: Millis) -> bool {
+        self.reached.is_none() && self.is_old(now)
+    }
+
+    fn is_old(&self, now: Millis) -> bool {
         match self.fate {
             Fate::Open => false,
-            Fate::Settled(at) | Fate::GaveUp(at) => self.reached.is_none() && now.since(at) > AFTER_RESULT,
+            Fate::Settled(at) | Fate::GaveUp(at) => now.since(at) > AFTER_RESULT,
         }
     }
 }
@@ -121,6 +125,13 @@ impl Claims {
 
     pub(super) fn drop_expired(&mut self, now: Millis) {
         self.0.retain(|claim| !claim.has_expired(now));
+    }
+
+    /// Takes the value out of each old claim that has lasted only because `copy` is under its commit.
+    pub(super) fn drop_expired_values(&mut self, copy: &StoredCopy, now: Millis) {
+        for claim in self.0.iter_mut().filter(|claim| claim.is_old(now) && claim.names(&copy.commit)) {
+            claim.value.take_if(|value| *value != copy.value);
+        }
     }
 
     /// Ends the claim of an event that was never judged.

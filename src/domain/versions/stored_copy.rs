@@ -91,6 +91,9 @@ impl Versions {
     pub fn see(&mut self, decofile: &Decofile, read: Option<StoredCopy>, now: Millis) {
         self.lacks_decofile = false;
         self.claims.drop_expired(now);
+        if let Some(seen) = &self.stored_copy {
+            self.claims.drop_expired_values(seen, now);
+        }
         self.claims.see_spec(decofile);
         let Some(mut copy) = read else { return self.await_copy(decofile) };
         copy.changed_at = self.date_of_source(decofile).unwrap_or(copy.changed_at);

@@ -319,3 +319,16 @@ fn the_oldest_unsaved_versions_are_forgotten_without_breaking_the_stack() {
 
     assert_eq!(kept, (18..50).rev().chain([1]).collect::<Vec<_>>());
 }
+
+#[test]
+fn an_event_whose_commit_has_other_content_claims_its_own_content_for_a_day() {
+    for (seconds, is_deploy) in [(86_000, false), (87_000, true)] {
+        let mut story = Story::new();
+        story.publish(2);
+        story.set_spec(2);
+        assert!(!story.store(7));
+        story.wait(seconds);
+        story.set_spec(3);
+        assert_eq!(story.store(2), is_deploy, "after {seconds} s");
+    }
+}

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::domain::{
     event::reason::{Cause, PodState},
+    gate::outline::Routes,
     policy::{Policy, QUICK_PAUSES},
     site::{answer::Answer, pod::Pod},
     time::{Millis, earliest},
@@ -200,12 +201,14 @@ impl PodProgress {
         })
     }
 
-    /// Notes a request that an earlier owner abandoned. What the pod confirmed may have been overwritten already.
+    /// Notes a request that an earlier owner abandoned. What the pod confirmed may have been overwritten already, by
+    /// content with any routes.
     pub fn add_abandoned_send(&mut self, abandoned: UnconfirmedSend, head_revision: &str) {
         UnconfirmedSend::add(&mut self.unconfirmed, abandoned);
         // The merge has cancelled any resend that was waiting, so it is the merged sends that count here.
         if self.unconfirmed.as_ref().is_some_and(|merged| merged.could_overwrite(head_revision)) {
             self.last = self.last.filter(|last| last.answer.cause.is_some());
+            self.routes.last = Some(Routes::UNKNOWN);
         }
     }
 

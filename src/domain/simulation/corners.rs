@@ -56,6 +56,15 @@ fn a_pod_stays_owed_the_newest_version_when_it_confirms_an_older_one() {
 }
 
 #[test]
+fn a_pod_whose_routes_a_dead_owner_did_not_save_gets_its_second_revision() {
+    for after in 0..40 {
+        let new_page = [wait(1), publish(1), wait(5), Action::Arm { after, fault: Fault::Freeze { seconds: 24 } }];
+        let back = [publish(HAS_NEW_PAGE), Action::Wait { millis: 100 }, publish(1), wait(1), publish(1)];
+        assert_holds(Flags::DEFAULT, &[&new_page[..], &back].concat());
+    }
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

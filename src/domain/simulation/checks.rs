@@ -34,6 +34,8 @@ pub struct Expectations {
     pub was_deleted: bool,
     pub decofile_changed_at: u64,
     pub files_loaded: u32,
+    /// A worker has been held up for so long that NATS may have given its events to others, which it cannot know.
+    pub has_late_worker: bool,
     /// A found version has been sent, which only a publish that is then stopped can explain.
     pub awaits_stopped_publish: bool,
 }
@@ -143,7 +145,9 @@ impl World {
         for letter in self.nats.letters.iter().filter(|letter| letter.open && !has_lost_data) {
             let rank = letter.result.event.rank;
             let outcome = self.nats.final_result(rank).map(|result| result.report.outcome());
-            self.judge.require(Check::OpenLetterHasItsResult, outcome == Some(Outcome::DeadLettered), || name(rank));
+            let has_its_result = outcome == Some(Outcome::DeadLettered)
+                || (outcome == Some(Outcome::Superseded) && self.expectations.has_late_worker);
+            self.judge.require(Check::OpenLetterHasItsResult, has_its_result, || name(rank));
         }
         let busy =
             self.nats.record.as_ref().is_some_and(|(_, record)| record.lease.is_some() || record.due_at.is_some());

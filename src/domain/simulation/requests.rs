@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use super::{
     scenario::Fault,
     workers::{Call, WorkerEvent},
-    world::{Happening, World},
+    world::{ACK_WAIT, Happening, World, millis},
 };
 use crate::domain::{
     event::{blocker::Blocker, reason::Reason},
@@ -61,6 +61,7 @@ impl World {
                 _ => 0,
             };
             self.model.disturb(self.now, self.now + lasts);
+            self.expectations.has_late_worker |= lasts >= millis(ACK_WAIT);
             let is_loss = matches!(fault, Fault::LoseAnswer | Fault::LoseRequest);
             self.expectations.real_failure |= is_loss;
             self.model.may_have_lost_content |= is_loss;

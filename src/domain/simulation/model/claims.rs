@@ -28,7 +28,8 @@ impl Model {
         // An event that meets another worker's write comes back a moment later.
         let is_known =
             self.calm_for(publish.at, 2 * PROMPTLY) <= now || judged_at.is_some_and(|at| at < change.came_at());
-        let is_readable = publish.readable_from <= publish.at;
+        // A superseded event does not wait for content that a fault has kept from it.
+        let is_readable = publish.readable_from <= publish.at && (judged_at.is_some() || !self.may_have_lost_content);
         let has_lapsed = ending.is_some_and(|(at, ending)| {
             let is_crowded_out = *ending == Ending::Superseded && self.may_be_held(publish.at, *at);
             at + DAY <= now || ((*ending == Ending::GaveUp || is_crowded_out) && version.is_none() && *at <= now)

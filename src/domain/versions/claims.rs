@@ -127,10 +127,14 @@ impl Claims {
         self.0.retain(|claim| !claim.has_expired(now));
     }
 
-    /// Takes the value out of each old claim that has lasted only because `copy` is under its commit.
-    pub(super) fn drop_expired_values(&mut self, copy: &StoredCopy, now: Millis) {
-        for claim in self.0.iter_mut().filter(|claim| claim.is_old(now) && claim.names(&copy.commit)) {
+    /// An old claim lasts because the Decofile has come to `copy`. If that has only the claim's commit or only its value,
+    /// the other of the two expires.
+    pub(super) fn narrow_to(&mut self, copy: &StoredCopy, now: Millis) {
+        for claim in self.0.iter_mut().filter(|claim| claim.is_old(now) && claim.covers(copy)) {
             claim.value.take_if(|value| *value != copy.value);
+            if !claim.names(&copy.commit) {
+                claim.commit.clear();
+            }
         }
     }
 

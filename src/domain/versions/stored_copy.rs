@@ -92,7 +92,7 @@ impl Versions {
         self.lacks_decofile = false;
         self.claims.drop_expired(now);
         if let Some(seen) = &self.stored_copy {
-            self.claims.drop_expired_values(seen, now);
+            self.claims.narrow_to(seen, now);
         }
         self.claims.see_spec(decofile);
         let Some(mut copy) = read else { return self.await_copy(decofile) };

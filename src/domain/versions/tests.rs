@@ -321,14 +321,17 @@ fn the_oldest_unsaved_versions_are_forgotten_without_breaking_the_stack() {
 }
 
 #[test]
-fn an_event_whose_commit_has_other_content_claims_its_own_content_for_a_day() {
-    for (seconds, is_deploy) in [(86_000, false), (87_000, true)] {
-        let mut story = Story::new();
-        story.publish(2);
-        story.set_spec(2);
-        assert!(!story.store(7));
-        story.wait(seconds);
-        story.set_spec(3);
-        assert_eq!(story.store(2), is_deploy, "after {seconds} s");
+fn of_a_commit_and_a_content_that_come_apart_the_later_is_claimed_for_a_day() {
+    let (only_commit, only_content) = ((2, 7), (3, 2));
+    for [first, later] in [[only_commit, only_content], [only_content, only_commit]] {
+        for (seconds, is_deploy) in [(86_000, false), (87_000, true)] {
+            let mut story = Story::new();
+            story.publish(2);
+            story.set_spec(first.0);
+            assert!(!story.store(first.1));
+            story.wait(seconds);
+            story.set_spec(later.0);
+            assert_eq!(story.store(later.1), is_deploy, "{later:?} after {seconds} s");
+        }
     }
 }

@@ -122,6 +122,11 @@ impl World {
     /// `back` counts the open letters from the newest.
     pub fn replay(&mut self, back: usize, force: bool) {
         let Some((letter, rank)) = self.nats.open_letter(back) else { return };
+        // The command does not ask for a replay one way while it has been asked for the other way.
+        let is_the_other_way = |payload: &Payload| matches!(*payload, Payload::Replay { letter: own, force: forced, .. } if own == letter && forced != force);
+        if self.nats.events.iter().any(|event| !event.acked && is_the_other_way(&event.payload)) {
+            return;
+        }
         self.tell(|| format!("   letter {letter} is about {}", name(rank)));
         if let Some(publish) = self.model.publish_mut(rank.order.sequence) {
             publish.replays.push((self.now, force));

@@ -52,8 +52,7 @@ impl Model {
         let was_stopped = publish.endings.iter().any(|(_, it)| it.is_stopped_by_the_guard());
         // An event that is refused in the moment in which it is superseded can end either way, and keep its claim.
         let may_have_been_refused = |next: &Version| {
-            let is_beside = !has_version && next.at <= self.known_at(publish.at);
-            is_beside && publish.level >= Level::Refuse && self.may_have_had_finding(publish.content, next.at)
+            !has_version && publish.level >= Level::Refuse && self.may_have_had_finding(publish.content, next.at)
         };
         let ends_claim = |next: &Version| self.must_end_claims(next) && !may_have_been_refused(next);
         let was_replaced = !was_stopped && next.is_some_and(|next| next.at < came_at && ends_claim(next));

@@ -65,19 +65,8 @@ impl Model {
     fn judge_deploy(&self, version: &Version, judge: &mut Judge) {
         let change = self.change_behind(version.content, version.at);
         judge.require(Check::CopyIsPresent, change.is_some(), || format!("{version:?} is not the stored copy"));
-        // Of two equal changes in quick succession, the worker can have gone by either.
-        let was_there = |change: &&Change| change.periods.iter().any(|period| self.may_be_read(period, version.at));
         let changes = self.changes();
-        let is_equal = |change: &&Change| change.content == version.content;
-        // A worker that has missed every change between two equal ones takes them for one.
-        let may_be_missed = |change: &Change| !change.periods.iter().any(|period| self.was_seen(period, 0));
-        let may_seem_to_last = |index: usize| {
-            let between = changes[index..].iter().take_while(|later| !(is_equal(later) && was_there(later)));
-            between.filter(|later| !is_equal(later)).all(may_be_missed)
-        };
-        let lasting = changes.iter().enumerate().filter(|(index, _)| may_seem_to_last(*index));
-        let candidates: Vec<&Change> =
-            lasting.map(|(_, change)| change).filter(is_equal).filter(|it| it.came_at() <= version.at).collect();
+        let candidates = self.may_be_behind(version, &changes);
         let mut require = |check: Check, holds: &dyn Fn(&Change) -> bool| {
             judge.require(check, candidates.iter().any(|change| holds(change)), || format!("{version:?}"));
         };
@@ -98,6 +87,21 @@ impl Model {
             });
         }
         self.judge_content(version.content, self.flags.guard, judge);
+    }
+
+    /// The changes that a worker can have gone by when it made this deploy.
+    fn may_be_behind<'a>(&self, version: &Version, changes: &'a [Change]) -> Vec<&'a Change> {
+        // Of two equal changes in quick succession, the worker can have gone by either.
+        let was_there = |change: &&Change| change.periods.iter().any(|period| self.may_be_read(period, version.at));
+        let is_equal = |change: &&Change| change.content == version.content;
+        // A worker that has missed every change between two equal ones takes them for one.
+        let may_be_missed = |change: &Change| !change.periods.iter().any(|period| self.was_seen(period, 0));
+        let may_seem_to_last = |index: usize| {
+            let between = changes[index..].iter().take_while(|later| !(is_equal(later) && was_there(later)));
+            between.filter(|later| !is_equal(later)).all(may_be_missed)
+        };
+        let lasting = changes.iter().enumerate().filter(|(index, _)| may_seem_to_last(*index));
+        lasting.map(|(_, change)| change).filter(is_equal).filter(|it| it.came_at() <= version.at).collect()
     }
 
     /// A change makes one version at most. The first stored copy is no change once an event has taken over from it.
@@ -192,8 +196,8 @@ impl Model {
             Cause::Event(_) => None,
             Cause::Found => Some((first.created_at, last.created_at)),
             Cause::Deploy => {
-                let change = self.change_behind(version.content, version.at)?;
-                Some((change.date().min(first.deployed_at), last.edited_at))
+                let earliest = self.may_be_behind(version, &self.changes()).iter().map(|it| it.date()).min()?;
+                Some((earliest.min(first.deployed_at), last.edited_at))
             }
         }
     }

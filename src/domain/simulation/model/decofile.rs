@@ -111,6 +111,16 @@ impl Model {
         first_seen.and_then(|period| period.state).map_or(0, |state| state.edited_at)
     }
 
+    /// A worker that misses the spec's trip to another commit and back keeps the date on which it first saw the spec ask
+    /// for this one, and this is the earliest date that a worker can have given the change.
+    pub(super) fn earliest_date(&self, change: &Change) -> Time {
+        let commit = change.periods[0].commit();
+        let before: Vec<Period> = self.periods().filter(|period| period.until <= change.came_at()).collect();
+        let is_awaiting = |period: &&Period| period.commit() == commit && period.copy().is_none();
+        let unbroken = before.iter().rev().take_while(|period| is_awaiting(period) || !self.was_seen(period, 0));
+        unbroken.filter(is_awaiting).filter_map(|period| Some(period.state?.deployed_at)).fold(change.date(), Time::min)
+    }
+
     /// The change that a `found` or a `deploy` version with this content, made at this time, was taken from.
     pub(super) fn change_behind(&self, content: Value, at: Time) -> Option<Change> {
         let was_there = |change: &Change| change.periods.iter().any(|period| self.may_be_read(period, at));

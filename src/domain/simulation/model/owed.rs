@@ -160,7 +160,8 @@ impl Model {
             let is_rollback = matches!(publish.kind, Kind::Rollback { .. });
             // A release goes newest first, and a rollback drops whatever waits.
             let margin = if was_held || is_rollback { 0 } else { GRACE };
-            (is_rollback || self.version_of(publish).is_some()) && publish.at + GRACE > change.date() + 2 * margin
+            (is_rollback || self.version_of(publish).is_some())
+                && publish.at + GRACE > self.earliest_date(change) + 2 * margin
         });
         let may_be_stopped = (level >= Level::Refuse
             && (self.may_have_had_finding(content, change.came_at()) || self.may_have_had_finding(content, due)))

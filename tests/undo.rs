@@ -461,3 +461,19 @@ async fn the_client_reviews_reads_patches_and_rolls_back_as_the_admin_in_both_en
         assert_eq!(diff.json(), printed["diff"], "the command and the client give the same diff");
     }
 }
+
+#[tokio::test]
+async fn a_rollback_undoes_any_value_that_a_publish_accepts() {
+    let (stack, _worker) = Stack::running("--guard refuse").await;
+    let (site, pods) = found_shop(&stack, "acme").await;
+    let deep = format!("{}1{}", "[".repeat(200), "]".repeat(200));
+    for value in [r#""half an emoji: \ud83d""#, "1e999", &deep] {
+        let content = storefront("TITLE").to_string().replace(r#""TITLE""#, value);
+        stack.delivered(stack.send(&site, json!({ "content": content })).await).await;
+
+        let output = stack.cli(&format!("rollback {} --yes --wait -o json", site.target())).await.exits(0);
+
+        assert!(output.out.contains(&format!(r#""before": {value}"#)), "{}", output.out);
+        assert!(all_have(&pods, &storefront("zero")));
+    }
+}

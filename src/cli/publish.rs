@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     CommandError, CommandResult, Exit,
@@ -180,7 +180,7 @@ pub async fn run(args: Args, nats: &NatsSettings, out: &Output) -> CommandResult
             let supersedes: Vec<String> = superseded.publishes.iter().map(u64::to_string).collect();
             (through_hold::recorded(site, &actor, superseded, storing).await?, json!({ "supersedes": supersedes }))
         }
-        None => (storing.await?, Value::Null),
+        None => (storing.await?, json!({})),
     };
     warn_if_unrecorded(&actor);
     let until = if args.until_live { Until::Live } else { Until::Outcome };

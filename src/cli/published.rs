@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -19,6 +20,14 @@ use crate::{
     wire::proto::ResultEvent,
 };
 
+#[derive(Serialize)]
+struct Printed<T> {
+    #[serde(flatten)]
+    usual: Value,
+    #[serde(flatten)]
+    more: T,
+}
+
 /// Says that `what` was published, and waits for the results if that was asked for. `more` has further fields for the
 /// JSON output.
 pub async fn report(
@@ -26,7 +35,7 @@ pub async fn report(
     published: Published,
     what: &str,
     until: Until,
-    more: Value,
+    more: impl Serialize,
     out: &Output,
 ) -> CommandResult {
     let (target, sequence) = (site.target, published.sequence);
@@ -50,7 +59,7 @@ pub async fn report(
     };
     let result_of = if until == Until::Live { Heard::deciding } else { Heard::own };
     let is_live = waiting::is_live(&clusters) && conflict.is_none();
-    let mut printed = json!({
+    let usual = json!({
         "namespace": target.namespace(),
         "decofile": target.name(),
         "sequence": sequence.to_string(),
@@ -62,10 +71,7 @@ pub async fn report(
         "unanswered": with_fate(&clusters, Fate::Open),
         "live": (!clusters.is_empty()).then_some(is_live),
     });
-    for (name, value) in more.as_object().into_iter().flatten() {
-        printed[name] = value.clone();
-    }
-    out.json(&printed);
+    out.json(&Printed { usual, more });
     if let Some(conflict) = conflict {
         output::note(&format!(
             "This content is not live: its id was published as sequence {sequence}, {conflict}. Publish it under a new --id."

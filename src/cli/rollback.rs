@@ -1,6 +1,6 @@
 //! `decocast rollback`
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::{
     CommandResult, Exit,
@@ -11,7 +11,7 @@ use super::{
     published,
 };
 use crate::{
-    content,
+    content::{self, diff::Diff},
     domain::target::Target,
     nats::{Connection, NatsError},
     ops::{
@@ -49,6 +49,17 @@ pub struct Args {
     reach: Reach,
 }
 
+/// The fields that a rollback adds to a publish's JSON. They cannot pass through a `serde_json::Value`, which refuses
+/// some values that a diff may quote.
+#[derive(Serialize)]
+struct More {
+    to: String,
+    restores: String,
+    undoes: Option<String>,
+    held: bool,
+    diff: Option<Diff>,
+}
+
 pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandResult {
     let (target, site) = (&args.target, args.reach.site(connection, &args.target));
     let expected = args.expect.expectation();
@@ -61,13 +72,8 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     let (to, and_hold) = (rollback.to.words(), if args.hold { ", and hold it" } else { "" });
     output::confirm(&format!("Roll {target} back to the content of {to}{and_hold}?"), args.yes)?;
 
-    let more = json!({
-        "to": rollback.to.to_string(),
-        "restores": content::revision(rollback.restored.content.as_bytes()),
-        "undoes": rollback.undone.as_ref().map(|undone| &undone.revision),
-        "held": args.hold,
-        "diff": rollback.diff.as_ref().ok(),
-    });
+    let (name, restores) = (rollback.to.to_string(), content::revision(rollback.restored.content.as_bytes()));
+    let undoes = rollback.undone.as_ref().map(|undone| undone.revision.clone());
     let request = PublishRequest {
         traceparent: std::env::var("TRACEPARENT").ok(),
         expected: expected.or(rollback.shown.clone().filter(|_| !args.yes)),
@@ -75,7 +81,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
         ..PublishRequest::default()
     };
     let actor: Actor = args.byline.into();
-    let RolledBack { published, waits_for } = match rollback.publish(site, request, args.hold, &actor).await {
+    let RolledBack { diff, published, waits_for } = match rollback.publish(site, request, args.hold, &actor).await {
         Err(error) if !args.yes && matches!(error.cause(), OpsError::Unexpected { .. }) => {
             output::note("The site has changed since that was shown. Now a rollback would do this:");
             Rollback::plan(site, args.to.as_ref()).await.iter().for_each(|anew| show(anew, out));
@@ -87,6 +93,7 @@ pub async fn run(args: Args, connection: &Connection, out: &Output) -> CommandRe
     if !matches!(actor.unrecorded(), Some(NatsError::Refused(_))) {
         warn_if_unrecorded(&actor);
     }
+    let more = More { to: name, restores, undoes, held: args.hold, diff };
     let exit = published::report(site, published, &format!("the content of {to}"), Until::Outcome, more, out).await;
     if let Some(hold) = waits_for {
         let release = format!("`decocast release {}`", hold.breadth().around(target).argument());

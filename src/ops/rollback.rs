@@ -58,6 +58,7 @@ pub struct Shown {
 
 /// A rollback that has been stored.
 pub struct RolledBack {
+    pub diff: Option<Diff>,
     pub published: Published,
     /// The hold that this user may not pass.
     pub waits_for: Option<Hold>,
@@ -174,10 +175,14 @@ impl Rollback {
                 match draft.store_if_expected(true).await {
                     // The admin's rollback waits for the release, like any publish.
                     Err(OpsError::Nats(NatsError::Refused(_))) => {}
-                    done => return Ok(RolledBack { published: done?, waits_for: None }),
+                    done => return Ok(RolledBack { diff: self.diff.ok(), published: done?, waits_for: None }),
                 }
             }
-            Ok(RolledBack { published: draft.store_if_expected(false).await?, waits_for: self.hold })
+            Ok(RolledBack {
+                diff: self.diff.ok(),
+                published: draft.store_if_expected(false).await?,
+                waits_for: self.hold,
+            })
         };
         stored.await.map_err(|error| if hold_request.is_some() { OpsError::AfterHold(Box::new(error)) } else { error })
     }

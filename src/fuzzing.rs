@@ -142,7 +142,7 @@ fn folder(input: &[u8], folder: &Path) {
         && name != b".decofile.json"
     {
         let block = files::read_block(&folder.join(OsStr::from_bytes(name)), LIMIT).expect("it is a block");
-        assert_eq!(value::hash(blocks[0].1.get().as_bytes()), value::hash(block.as_bytes()));
+        assert_eq!(value::hash(blocks[0].value.as_bytes()), value::hash(block.as_bytes()));
     }
 }
 

@@ -33,6 +33,19 @@ async fn a_pod_whose_file_watcher_loads_older_content_is_repaired_without_a_seco
 }
 
 #[tokio::test]
+async fn a_pod_that_loads_content_past_a_limit_is_repaired() {
+    let (stack, _worker) = Stack::running(&format!("{SWEEP} --max-content 64KiB")).await;
+    let (_site, pods) = live_site(&stack, "acme", 2).await;
+
+    pods[0].mount(&json!({ "x".repeat(1025): {} }).to_string());
+    pods[1].mount(&sized(2, 100_000));
+
+    for pod in &pods {
+        pod.until_has(&content(1)).await;
+    }
+}
+
+#[tokio::test]
 async fn dead_workers_that_nats_still_lists_get_no_share_of_the_sweep() {
     let (stack, _worker) = Stack::running(SWEEP).await;
     for id in 0..30 {

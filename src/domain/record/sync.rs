@@ -18,6 +18,11 @@ const MOST_DOUBLINGS: u32 = 6;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ValueHash(pub u128);
 
+impl ValueHash {
+    /// Stands for any content that is invalid, and so differs from every version.
+    pub const INVALID: Self = Self(0);
+}
+
 impl fmt::Display for ValueHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)

@@ -8,8 +8,9 @@ use super::{FetchError, Fetched, Fetcher};
 use crate::{
     content::file_revision::file_revision,
     domain::{
+        gate::outline::Routes,
         machine::effect::{NoContent, Unread},
-        record::sync::{PodContent, RevisionKey},
+        record::sync::{PodContent, RevisionKey, ValueHash},
         site::decofile::Decofile,
         target::Target,
         versions::version::ContentAddress,
@@ -35,12 +36,13 @@ impl Fetcher {
 
     /// Reads and hashes the pod's content. The answer counts only if the pod still names `revision` after the read.
     pub async fn hash_pod_content(&self, pod: &PodClient<'_>, revision: RevisionKey) -> Result<PodContent, Unread> {
-        let value = self.read_json(|least| self.read_pod(pod, least)).await;
-        let value = value.map(|content| PodContent { value: content.value(), routes: content.inventory.routes });
-        let value = value.map_err(|no_content| match no_content {
-            NoContent::Invalid(_) | NoContent::Missing(_) => Unread::ForGood,
-            NoContent::Unavailable(_) | NoContent::Outdated | NoContent::NoMemory => Unread::ForNow,
-        })?;
+        let value = match self.read_json(|least| self.read_pod(pod, least)).await {
+            Ok(content) => PodContent { value: content.value(), routes: content.inventory.routes },
+            // A file watcher loads a stored copy even if that is past a limit.
+            Err(NoContent::Invalid(_)) => PodContent { value: ValueHash::INVALID, routes: Routes::UNKNOWN },
+            Err(NoContent::Missing(_)) => return Err(Unread::ForGood),
+            Err(NoContent::Unavailable(_) | NoContent::Outdated | NoContent::NoMemory) => return Err(Unread::ForNow),
+        };
         let is_unchanged = pod.ask_revision().await.1.is_some_and(|named| RevisionKey::of(&named) == revision);
         if is_unchanged { Ok(value) } else { Err(Unread::ForNow) }
     }
@@ -57,6 +59,11 @@ impl Fetcher {
         while let Some(chunk) = download.next().await.map_err(|_| FetchError::unavailable(cause))? {
             buffer.write_all(&chunk).map_err(|error| self.write_failed(&error, cause))?;
         }
-        Ok(Fetched { bytes: buffer.finish(), digest: None })
+        let bytes = buffer.finish();
+        // A site without the route answers with one of its pages.
+        if bytes.trim_ascii_start().starts_with(b"<") {
+            return Err(FetchError::missing(cause));
+        }
+        Ok(Fetched { bytes, digest: None })
     }
 }

@@ -222,7 +222,8 @@ impl Site {
             }
             (false, content) => {
                 // All invalid copies count as one value, which the guard stops.
-                let (revision, value) = content.as_ref().map_or(("", ValueHash(0)), |it| (&it.revision, it.value()));
+                let (revision, value) =
+                    content.as_ref().map_or(("", ValueHash::INVALID), |it| (&it.revision, it.value()));
                 let copy = StoredCopy::new(&self.decofile, revision, value, cx.now.server);
                 update(VersionUpdate::See(self.sight(Some(copy), cx)), cx);
                 Step::Next(Following::Noting(self.decofile, content))

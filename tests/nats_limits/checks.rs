@@ -41,6 +41,14 @@ async fn a_record_past_max_payload_is_packed_and_a_site_with_more_pods_is_told_t
     stack.cli("status").await.exits(0).says("live");
     assert!(pods.iter().all(|pod| pod.uploads() == 1));
 
+    let one_more = site.pod().await;
+    let is_notified = async || site.condition().await["status"] == "True";
+    eventually("the condition says that nothing is repaired", async || !is_notified().await).await;
+    let status = async || stack.cli(&format!("status {}", site.target())).await.out;
+    eventually("status names the limit", async || status().await.contains("allows a site 61 pods")).await;
+    one_more.delete().await;
+    eventually("the condition is True again", is_notified).await;
+
     let _one_more = site.pod().await;
     let result = stack.dead(stack.publish(&site, 2).await, "NotificationFailed").await;
 

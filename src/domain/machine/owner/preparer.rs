@@ -7,7 +7,7 @@ use super::{
     work::{ADDRESS_LIFE, Serving, Work},
 };
 use crate::domain::{
-    event::{blocker::Blocker, report::EventReport},
+    event::{blocker::Blocker, reason::Reason, report::EventReport},
     machine::{
         context::{Context, Task},
         effect::{Failure, NoContent, Request, RequestId, Response, Trace},
@@ -47,8 +47,8 @@ struct Reading {
 pub enum Obstacle {
     /// The head can be served later. The Decofile is given if it could be read.
     Blocked(HeadId, Blocker, Option<Arc<Decofile>>),
-    /// The head's content is nowhere to be found.
-    ContentGone(HeadId, Blocker, Option<Arc<Decofile>>),
+    /// The head is to be sent, and cannot be until somebody acts: its content is gone, or its site has too many pods.
+    Lasting(HeadId, Blocker, Option<Arc<Decofile>>),
     /// The head's event ends with this report.
     End(HeadId, EventReport),
 }
@@ -124,8 +124,9 @@ impl Preparer {
             Ok(Response::Content(Err(no_content))) => no_content,
             other => NoContent::unavailable(other.err().unwrap_or_else(Failure::wrong_response).to_string()),
         };
-        let obstacle =
-            if matches!(no_content, NoContent::Missing(_)) { Obstacle::ContentGone } else { Obstacle::Blocked };
+        let is_sent = work.serving.as_ref().is_some_and(|serving| serving.wanted == Wanted::Sent);
+        let is_lasting = is_sent && matches!(no_content, NoContent::Missing(_));
+        let obstacle = if is_lasting { Obstacle::Lasting } else { Obstacle::Blocked };
         let Some(blocker) = no_content.blocker() else {
             work.pause(head.id(), WHEN_NO_MEMORY, cx);
             return None;
@@ -167,7 +168,11 @@ impl Preparer {
                 return set_aside(&head, newer.map_or_else(EventReport::moved_on, EventReport::superseded), work);
             }
             Ok(site) => site,
-            Err(blocker) => return Some(Obstacle::Blocked(id, blocker.clone(), Some(decofile))),
+            Err(blocker) => {
+                let is_lasting = wanted == Wanted::Sent && blocker.reason == Reason::NotificationFailed;
+                let obstacle = if is_lasting { Obstacle::Lasting } else { Obstacle::Blocked };
+                return Some(obstacle(id, blocker.clone(), Some(decofile)));
+            }
         };
         work.record.track_pods(&site.pods, &head, now);
         // The watches can tell the owner of a new pod only once the record says which groups to look at.

@@ -161,12 +161,11 @@ impl Reporter {
     pub fn meet(&mut self, obstacle: Obstacle, work: &mut Work, cx: &mut Context) {
         match obstacle {
             Obstacle::Blocked(id, blocker, decofile) => self.blocked(id, blocker, decofile, None, work, cx),
-            Obstacle::ContentGone(id, blocker, decofile) => {
-                let is_sent = work.serving.as_ref().is_some_and(|serving| serving.wanted == Wanted::Sent);
+            Obstacle::Lasting(id, blocker, decofile) => {
                 // After the result, nothing else would say that stale pods cannot be repaired.
-                if let Some(head) = work.record.head_at(id).filter(|head| head.has_result() && is_sent) {
+                if let Some(head) = work.record.head_at(id).filter(|head| head.has_result()) {
                     let condition = Condition::new(Reason::NotificationFailed, &blocker.message);
-                    head.upkeep.latest = Some((Reason::ContentUnavailable, blocker.message.clone()));
+                    head.upkeep.latest = Some((blocker.reason, blocker.message.clone()));
                     self.queued = Some(Report { condition: Some(condition), ..Report::about(head, Basis::Decided) });
                 }
                 self.blocked(id, blocker, decofile, None, work, cx);

@@ -250,8 +250,8 @@ impl World {
     }
 
     pub fn check_no_pod_is_left_unproven(&mut self) {
-        // Without the record or the Decofile, nobody knows of a canary's pod.
-        if self.has_lost_data() || self.expectations.was_deleted || !self.model.has_had_canary() {
+        // Without the record, nobody knows of a canary's pod, and without the Decofile nobody can find it.
+        if self.has_lost_data() || self.kubernetes.decofile.is_none() || !self.model.has_had_canary() {
             return;
         }
         for pod in self.pods.iter().filter(|pod| !pod.loaded_file) {

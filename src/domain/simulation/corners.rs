@@ -44,8 +44,11 @@ fn a_canarys_pod_that_fails_on_its_way_back_is_retried_past_the_catch_up_time() 
     let flags = Flags { guard: Level::Canary, catch_up: Some(60_000), ..Flags::DEFAULT };
     let tried = [wait(1), publish(1), wait(200), publish(BREAKS_PAGES), wait(1)];
     let set_pods = |behavior| (0..PODS).map(move |pod| Action::SetPod { pod, behavior });
-    let failing = set_pods(Behavior::Status(503)).chain([wait(200)]).chain(set_pods(Behavior::Healthy));
-    assert_holds(flags, &tried.into_iter().chain(failing).collect::<Vec<_>>());
+    let remade = [wait(5), Action::DeleteDecofile, wait(10), Action::RemakeDecofile { lag: 0 }];
+    for meanwhile in [&[wait(200)][..], &remade] {
+        let failing = set_pods(Behavior::Status(503)).chain(meanwhile.to_vec()).chain(set_pods(Behavior::Healthy));
+        assert_holds(flags, &tried.into_iter().chain(failing).collect::<Vec<_>>());
+    }
 }
 
 #[test]

@@ -230,9 +230,8 @@ impl Trials {
         let (gate, Some(head)) = (&work.record.gate, &work.record.head) else { return };
         let serving =
             work.serving.as_ref().filter(|serving| serving.head.id() == head.id() && work.record.abandoned.is_none());
+        let Some(serving) = serving else { return };
         let is_proven = |unproven: &&UnprovenPod| {
-            // A head that has been set aside cannot be given back to any pod.
-            let Some(serving) = serving else { return work.set_aside == Some(head.id()) };
             let is_there = |pod: &Pod| {
                 pod.uid == unproven.uid && pod.container_start == unproven.container_start && pod.address.is_ok()
             };

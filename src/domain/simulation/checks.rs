@@ -209,10 +209,12 @@ impl World {
             self.judge.require(Check::NoOlderEventIsSent, Some(sent) >= pod.newest_sent, || revision.into());
             pod.newest_sent = Some(sent);
         }
+        // `--catch-up` does not cut short a delivery that lacks only its second revision.
+        let is_second = self.model.flags.catch_up.is_some() && revision.strip_suffix(".2") == Some(&pod.serves);
         let is_way_back = self.model.has_had_canary();
         self.judge.require(
             Check::WatchedVersionIsNotSent,
-            is_way_back || self.model.sending(&version, now) != Sending::MustNot,
+            is_way_back || is_second || self.model.sending(&version, now) != Sending::MustNot,
             || format!("{version:?} is to be compared only"),
         );
         self.expectations.awaits_stopped_publish |= !is_way_back && self.model.is_sent_only_for_a_publish(&version);

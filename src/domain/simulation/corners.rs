@@ -68,6 +68,12 @@ fn a_pod_whose_routes_a_dead_owner_did_not_save_gets_its_second_revision() {
 }
 
 #[test]
+fn the_second_revision_is_sent_even_past_the_catch_up_time() {
+    let flags = Flags { catch_up: Some(1000), ..Flags::DEFAULT };
+    assert_holds(flags, &[wait(1), publish(1), wait(5), publish(HAS_NEW_PAGE)]);
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

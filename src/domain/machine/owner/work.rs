@@ -131,7 +131,10 @@ impl Serving {
     pub fn is_sent_to(&self, progress: &PodProgress) -> bool {
         match self.wanted {
             Wanted::Sent => true,
-            Wanted::Compared(Unsent::PastCatchUp) => progress.is_owed || progress.unconfirmed.is_some(),
+            Wanted::Compared(Unsent::PastCatchUp) => {
+                let is_owed_second = progress.routes.second_at.is_some() && progress.has_confirmed(&self.head);
+                progress.is_owed || is_owed_second || progress.unconfirmed.is_some()
+            }
             Wanted::Compared(_) | Wanted::Outdated => false,
         }
     }

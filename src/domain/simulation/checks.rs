@@ -347,9 +347,11 @@ impl World {
         }
     }
 
-    /// Whether `--catch-up` is over for content that is as old as `since`, and the pod has started again meanwhile.
+    /// Whether `--catch-up` is over for content that is as old as `since`, and the pod has started again meanwhile or
+    /// could not be listed in all that time.
     fn is_past_catch_up(&self, pod: &SimPod, since: u64) -> bool {
-        self.model.flags.catch_up.is_some_and(|catch_up| self.now >= since + catch_up && pod.loaded_at > since)
+        let end = self.model.flags.catch_up.map(|catch_up| since + catch_up).filter(|end| self.now >= *end);
+        end.is_some_and(|end| pod.loaded_at > since || self.model.known_at(since) > end)
     }
 
     /// Every pod that existed when the event was published must have confirmed it.

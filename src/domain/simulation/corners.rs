@@ -74,6 +74,13 @@ fn the_second_revision_is_sent_even_past_the_catch_up_time() {
 }
 
 #[test]
+fn a_second_restore_is_noticed_at_the_sequence_that_the_first_one_lost() {
+    let first = [wait(1), Action::BackUp, publish(1), wait(1), publish(2), wait(1), Action::Restore];
+    let second = [publish(1), wait(4), Action::BackUp, publish(2), wait(1), Action::Restore];
+    assert_holds(Flags::DEFAULT, &[&first[..], &second, &[wait(5), Action::Sweep]].concat());
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

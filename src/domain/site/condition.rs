@@ -147,7 +147,9 @@ impl Condition {
 impl ObservedCondition {
     /// Whether a writer with this mark must leave the condition alone.
     pub fn is_newer_than(&self, mark: &Mark) -> bool {
-        self.order > Some(mark.order) && self.order != mark.overrides
+        // A restored NATS hands out the lost order again, and only the time tells the two events apart.
+        let is_overridden = self.order == mark.overrides && self.published_at < Some(mark.published_at);
+        self.order > Some(mark.order) && !is_overridden
     }
 
     /// The newer event that has taken over from the writer with this mark, if the condition names one.

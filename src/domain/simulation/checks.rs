@@ -210,7 +210,8 @@ impl World {
             pod.newest_sent = Some(sent);
         }
         // `--catch-up` does not cut short a delivery that lacks only its second revision.
-        let is_second = self.model.flags.catch_up.is_some() && revision.strip_suffix(".2") == Some(&pod.serves);
+        let is_second =
+            self.model.flags.catch_up.is_some() && revision.ends_with(".2") && pod.value() == version.content;
         let is_way_back = self.model.has_had_canary();
         self.judge.require(
             Check::WatchedVersionIsNotSent,

@@ -31,6 +31,7 @@ impl Model {
             Some(_) if by_cause == Sending::MustNot => by_cause,
             // A pod that was there in time is owed the version for as long as trouble keeps it from the pod.
             Some(_) if self.has_failing_pods || self.was_disturbed() => Sending::May,
+            Some(_) if self.lacked_decofile_since(version.at) => Sending::May,
             Some(end) if self.known_at(end) < now && !self.may_be_open(version, now) => Sending::MustNot,
             Some(_) => Sending::May,
         }

@@ -3,7 +3,7 @@
 use super::{
     assert_holds,
     kubernetes::Outage,
-    model::{BREAKS_PAGES, Flags, HAS_NEW_PAGE, Level, Tie},
+    model::{BREAKS_PAGES, Flags, HAS_FINDING, HAS_NEW_PAGE, Level, Tie},
     pods::{Behavior, PODS},
     scenario::{Action, Fault, Source, Store, deploy, lagging, publish, publish_commit, wait},
     world::{POLICY, World},
@@ -78,6 +78,12 @@ fn a_second_restore_is_noticed_at_the_sequence_that_the_first_one_lost() {
     let first = [wait(1), Action::BackUp, publish(1), wait(1), publish(2), wait(1), Action::Restore];
     let second = [publish(1), wait(4), Action::BackUp, publish(2), wait(1), Action::Restore];
     assert_holds(Flags::DEFAULT, &[&first[..], &second, &[wait(5), Action::Sweep]].concat());
+}
+
+#[test]
+fn a_second_request_for_a_replay_that_has_ended_announces_nothing() {
+    let replay = Action::Replay { letter: 0 };
+    assert_holds(Flags::DEFAULT, &[publish(HAS_FINDING), wait(4), replay, replay]);
 }
 
 #[test]

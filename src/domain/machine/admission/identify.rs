@@ -7,7 +7,7 @@ use crate::domain::{
     event::{Details, Event, admission::Rejection, reason::Reason, report::EventReport},
     machine::{
         context::Context,
-        effect::{Failure, Letter, Request, Response},
+        effect::{Disposition, Failure, Letter, Request, Response},
         input::ReplayRequest,
         update::Update,
     },
@@ -37,6 +37,7 @@ enum Awaiting {
         has_result: bool,
     },
     Span,
+    FinalResult,
 }
 
 impl Identify {
@@ -108,10 +109,20 @@ impl Identify {
             }
             (Awaiting::Span, Response::Traceparent(traceparent)) => {
                 candidate.event.traceparent = traceparent;
-                let decided = candidate.pending.final_report().cloned().map(Rejection::from);
-                return Ok(match decided.or(self.rejection) {
+                if let Some(decided) = candidate.pending.final_report().cloned() {
+                    return Ok(candidate.reject(decided, cx));
+                }
+                if self.rejection.is_none() {
+                    return Ok(Qualify::start(candidate, cx));
+                }
+                // The letter may be closed because another request has run this very replay.
+                cx.request(Request::FindFinalResult(candidate.shared_event()));
+                Self { awaiting: Awaiting::FinalResult, ..self }
+            }
+            (Awaiting::FinalResult, Response::HasResult(has_result)) => {
+                return Ok(match self.rejection.filter(|_| !has_result) {
                     Some(rejection) => candidate.reject(rejection, cx),
-                    None => Qualify::start(candidate, cx),
+                    None => candidate.clean_up(Disposition::Ack, cx),
                 });
             }
             _ => return Err(Failure::wrong_response()),

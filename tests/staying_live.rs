@@ -130,7 +130,9 @@ async fn a_pod_that_cannot_be_compared_is_sent_the_content_once_for_each_contain
     let (stack, _worker) = Stack::running(SWEEP).await;
     let (site, _pods) = live_site(&stack, "acme", 0).await;
 
-    for behavior in [Behavior::Nameless, Behavior::HidesContent(404), Behavior::HidesContent(503)] {
+    for behavior in
+        [Behavior::Nameless, Behavior::PageForContent, Behavior::HidesContent(404), Behavior::HidesContent(503)]
+    {
         let pod = site.pod_with(PodSpec::behavior(behavior.clone())).await;
         pod.until_serves(content(1)).await;
         pod.mount(&content(7));

@@ -66,6 +66,10 @@ pub(super) async fn exchange(socket: &mut TcpStream, pod: &Shared) -> Option<()>
         Behavior::Refuse(status, lines) => Some((*status, lines.as_str())),
         Behavior::RefuseUploads(status) if length > 2 => Some((*status, "")),
         Behavior::HidesContent(status) if is_get => Some((*status, "")),
+        Behavior::PageForContent if is_get => {
+            drop(flying);
+            return respond(socket, 200, "content-type: text/html\r\n", "<!doctype html>").await;
+        }
         _ if is_get => {
             let content = pod.runtime.lock().shown();
             drop(flying);

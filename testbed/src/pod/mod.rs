@@ -55,6 +55,8 @@ pub enum Behavior {
     Nameless,
     /// Answers `GET /.decofile` with this status.
     HidesContent(u16),
+    /// Answers `GET /.decofile` with a page, as a site does that lacks the route.
+    PageForContent,
     /// A catch-all route that answers 200 with a page.
     Page,
     /// Answers this status with a body that never ends.

@@ -126,7 +126,7 @@ pub fn judge(
     head: &Head,
     pods: &[Pod],
     progress: &BTreeMap<String, PodProgress>,
-    counts: impl Fn(&PodProgress) -> bool,
+    counts: impl Fn(&Pod, &PodProgress) -> bool,
     now: Millis,
 ) -> Option<EventReport> {
     let mut reports = Vec::new();
@@ -137,7 +137,7 @@ pub fn judge(
                 pod,
                 PodReport { name: pod.name.clone(), cause: Some(cause), status: 0, attempts: 0, detail: String::new() },
             ));
-        } else if let Some(pod_progress) = progress.get(&pod.uid).filter(|it| counts(it)) {
+        } else if let Some(pod_progress) = progress.get(&pod.uid).filter(|it| counts(pod, it)) {
             let attempt = pod_progress.deciding_attempt(pod, head, now)?;
             retry_at = earliest(retry_at, attempt.retry_at);
             reports.push((pod, pod_report(pod, attempt, &pod_progress.detail)));

@@ -87,6 +87,16 @@ fn a_second_request_for_a_replay_that_has_ended_announces_nothing() {
 }
 
 #[test]
+fn the_condition_names_a_canarys_pod_that_fails_on_its_way_back_past_the_catch_up_time() {
+    let mut world = World::new(Flags { guard: Level::Canary, catch_up: Some(60_000), ..Flags::DEFAULT }, true);
+    world.act_out(&[wait(1), publish(1), wait(200), publish(BREAKS_PAGES), wait(1)]);
+    let pod = world.pods.iter().position(|pod| pod.value() == BREAKS_PAGES).unwrap();
+    world.act_out(&[Action::SetPod { pod, behavior: Behavior::Status(503) }, wait(5)]);
+    world.act_out(&[Action::RemakeDecofile { lag: 0 }, wait(60)]);
+    assert!(world.kubernetes.condition_message().contains("1 pod failed"), "{}", world.account());
+}
+
+#[test]
 fn a_version_that_was_only_watched_is_not_sent_past_the_catch_up_time() {
     let flags = Flags { catch_up: Some(60_000), ..Flags::DEFAULT };
     assert_holds(flags, &[deploy(2), wait(200), Action::Hold, publish(1)]);

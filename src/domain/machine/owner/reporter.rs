@@ -25,6 +25,7 @@ use crate::domain::{
     site::{
         condition::{About, Condition, observed_condition},
         decofile::Decofile,
+        pod::Pod,
     },
     time::Millis,
     versions::wanted::{Unsent, Wanted},
@@ -216,7 +217,9 @@ impl Reporter {
 /// The report on `head` that the pods' answers call for, unless it has been made already.
 fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str, now: Millis) -> Option<Report> {
     let (pods, progress) = (serving.snapshot.listed_pods(), &record.progress);
-    let counts = |pod: &PodProgress| serving.is_sent_to(pod) || pod.has_confirmed(head);
+    let counts = |pod: &Pod, its: &PodProgress| {
+        serving.is_sent_to(its) || its.has_confirmed(head) || record.gate.is_unproven(&pod.uid)
+    };
     let judged = if serving.head.id() == head.id() { judge(head, pods, progress, counts, now) } else { None };
     let Some(judged) = judged else {
         // Publishes that keep superseding each other must not hide a failing pod.

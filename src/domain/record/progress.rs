@@ -133,9 +133,13 @@ impl PodProgress {
         }
         let may_have_it =
             head.has_result() && !self.has_confirmed(head) && self.sync.comparison_with(content).is_none();
-        let second_at = self.routes.second_at.filter(|_| self.has_confirmed(head));
-        let due_at = earliest(self.due_at(pod, head, retries_end, now), second_at)?;
+        let due_at = earliest(self.due_at(pod, head, retries_end, now), self.second_due_at(head))?;
         Some((if may_have_it { Need::Question } else { Need::Content }, due_at))
+    }
+
+    /// When the pod is to be sent the second revision of `head`, if it has confirmed the first and is owed another.
+    pub fn second_due_at(&self, head: &Head) -> Option<Millis> {
+        self.routes.second_at.filter(|_| self.has_confirmed(head))
     }
 
     /// Whether a pod that is due for `head` has it, and lacks only its second revision.

@@ -101,9 +101,8 @@ impl Comparer {
         work.in_flight.busy.remove(&pod.uid);
         let pods = work.record.progress.len();
         let head = work.record.head.as_ref().filter(|head| head.content_id() == sent.content);
-        let Some((head, retries_end)) = head.map(|head| (head, work.record.retries_end(head, &pod.uid))) else {
-            return;
-        };
+        let Some(head) = head else { return };
+        let retries_end = work.record.retries_end(head, &pod.uid);
         let progress = work.record.progress.get_mut(&pod.uid).filter(|it| it.container_start == sent.container_start);
         let Some(progress) = progress else { return };
         let (jitter, now, policy) = (cx.jitter(), cx.now.server, &cx.config.policy);

@@ -217,9 +217,7 @@ impl Reporter {
 /// The report on `head` that the pods' answers call for, unless it has been made already.
 fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str, now: Millis) -> Option<Report> {
     let (pods, progress) = (serving.snapshot.listed_pods(), &record.progress);
-    let counts = |pod: &Pod, its: &PodProgress| {
-        serving.is_sent_to(its) || its.has_confirmed(head) || record.gate.is_unproven(&pod.uid)
-    };
+    let counts = |pod: &Pod, its: &PodProgress| serving.is_sent_to(pod, its, &record.gate) || its.has_confirmed(head);
     let judged = if serving.head.id() == head.id() { judge(head, pods, progress, counts, now) } else { None };
     let Some(judged) = judged else {
         // Publishes that keep superseding each other must not hide a failing pod.

@@ -9,6 +9,7 @@ use std::{
 use super::lease::OwnLease;
 use crate::domain::{
     event::Content,
+    gate::Gate,
     machine::{context::Context, effect::Trace, lookup::Snapshot},
     record::{
         Record,
@@ -127,13 +128,13 @@ impl Serving {
         earliest(self.next_retry, self.plan_is_stale.then(|| now.server + replan_in))
     }
 
-    /// Whether the head may be sent to the pod with this progress, a canary's way back aside.
-    pub fn is_sent_to(&self, progress: &PodProgress) -> bool {
+    /// Whether the head may be sent to this pod. A pod that may have a canary's content is always sent it.
+    pub fn is_sent_to(&self, pod: &Pod, progress: &PodProgress, gate: &Gate) -> bool {
         match self.wanted {
+            _ if gate.is_unproven(&pod.uid) => true,
             Wanted::Sent => true,
             Wanted::Compared(Unsent::PastCatchUp) => {
-                let is_owed_second = progress.routes.second_at.is_some() && progress.has_confirmed(&self.head);
-                progress.is_owed || is_owed_second || progress.unconfirmed.is_some()
+                progress.is_owed || progress.second_due_at(&self.head).is_some() || progress.unconfirmed.is_some()
             }
             Wanted::Compared(_) | Wanted::Outdated => false,
         }
@@ -205,13 +206,14 @@ impl Work {
             serving.head.stage = head.stage.clone();
             serving.wanted = wanted(head, record, &serving.decofile, cx.config.rules(), now);
         }
-        let access = |Pod { uid, .. }: &Pod, progress: &PodProgress| {
+        let access = |pod: &Pod, progress: &PodProgress| {
+            let uid = &pod.uid;
             let keeps_canary = record.gate.canary.as_ref().is_some_and(|canary| canary.spares(uid));
             if self.in_flight.busy.contains(uid) || keeps_canary {
                 Access::None
             } else if let Some(access) = for_trial(uid) {
                 access
-            } else if serving.is_sent_to(progress) || record.gate.is_unproven(uid) {
+            } else if serving.is_sent_to(pod, progress, &record.gate) {
                 Access::Send
             } else {
                 Access::Compare

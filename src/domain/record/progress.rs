@@ -54,8 +54,8 @@ pub struct PodProgress {
     pub failures_in_a_row: u32,
     pub unconfirmed: Option<UnconfirmedSend>,
     pub sync: PodSync,
-    /// The pod existed within the catch-up time and had not confirmed the head when it was last listed, so it is sent the
-    /// head even after that time.
+    /// The pod existed within the catch-up time and had not confirmed the head when it was last listed, so it is sent
+    /// the head even after that time.
     pub is_owed: bool,
     pub routes: PodRoutes,
 }

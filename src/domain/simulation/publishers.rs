@@ -123,7 +123,10 @@ impl World {
     pub fn replay(&mut self, back: usize, force: bool) {
         let Some((letter, rank)) = self.nats.open_letter(back) else { return };
         // The command does not ask for a replay one way while it has been asked for the other way.
-        let is_the_other_way = |payload: &Payload| matches!(*payload, Payload::Replay { letter: own, force: forced, .. } if own == letter && forced != force);
+        let is_the_other_way = |payload: &Payload| match *payload {
+            Payload::Replay { letter: own, force: forced, .. } => own == letter && forced != force,
+            _ => false,
+        };
         if self.nats.events.iter().any(|event| !event.acked && is_the_other_way(&event.payload)) {
             return;
         }

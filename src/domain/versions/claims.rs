@@ -127,7 +127,7 @@ impl Claims {
         self.0.retain(|claim| !claim.has_expired(now));
     }
 
-    /// An old claim lasts because the Decofile has come to `copy`. If that has only the claim's commit or only its value,
+    /// Narrows each old claim to what `copy` shares with it. If the copy has only the claim's commit or only its value,
     /// the other of the two expires.
     pub(super) fn narrow_to(&mut self, copy: &StoredCopy, now: Millis) {
         for claim in self.0.iter_mut().filter(|claim| claim.is_old(now) && claim.covers(copy)) {

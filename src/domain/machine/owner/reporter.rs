@@ -236,7 +236,8 @@ fn on_pods(head: &Head, serving: &Serving, record: &Record, condition_type: &str
     // After the result, only the condition changes. It does not turn True merely because the failed pods are gone.
     let has_never_failed = head.upkeep.was_live || head.event.is_none();
     let is_news = !is_success || judged.reached_a_pod() || (has_never_failed && now < head.catch_up_until);
-    // A pod's last failure is older news than that it cannot be tried again, and the two must not take turns.
+    // The condition goes on saying that the content is gone. Reporting a pod's earlier failure between the tries would
+    // make the condition change for ever.
     let lacks_content = matches!(head.upkeep.latest, Some((Reason::ContentUnavailable, _))) && serving.needs_content();
     if serving.reported == Some(fingerprint) || !is_news || lacks_content {
         return None;

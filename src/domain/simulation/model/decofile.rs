@@ -111,8 +111,8 @@ impl Model {
         first_seen.and_then(|period| period.state).map_or(0, |state| state.edited_at)
     }
 
-    /// A worker that misses the spec's trip to another commit and back keeps the date on which it first saw the spec ask
-    /// for this one, and this is the earliest date that a worker can have given the change.
+    /// The earliest date that a worker can have given the change. A worker that does not see the spec go to another
+    /// commit and back keeps the date on which the spec first asked for this one.
     pub(super) fn earliest_date(&self, change: &Change) -> Time {
         let commit = change.periods[0].commit();
         let before: Vec<Period> = self.periods().filter(|period| period.until <= change.came_at()).collect();

@@ -91,7 +91,7 @@ impl Model {
 
     /// The changes that a worker can have gone by when it made this deploy.
     fn may_be_behind<'a>(&self, version: &Version, changes: &'a [Change]) -> Vec<&'a Change> {
-        // Of two equal changes in quick succession, the worker can have gone by either.
+        // A worker that makes a deploy can have read either of two equal changes that came in quick succession.
         let was_there = |change: &&Change| change.periods.iter().any(|period| self.may_be_read(period, version.at));
         let is_equal = |change: &&Change| change.content == version.content;
         // A worker that has missed every change between two equal ones takes them for one.
